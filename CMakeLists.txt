@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.22)
+# LLVM 14's package needs C.
+project(detfuse VERSION 0.1.0 LANGUAGES C CXX)
+
+option(DETFUSE_BUILD_TESTS "Build the tests, the driver double and the examples" ON)
+option(DETFUSE_BUILD_PYTHON "Build the Python module" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+
+include(Dependencies)
+include(Layers)
+
+# Each layer uses only those before it.
+add_subdirectory(ir)
+add_subdirectory(scheduler)
+add_subdirectory(codegen)
+add_subdirectory(runtime)
+add_subdirectory(csrc)
+
+if(DETFUSE_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
+if(DETFUSE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(examples)
+endif()

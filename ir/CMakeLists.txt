@@ -1,0 +1,1 @@
+detfuse_layer(ir)

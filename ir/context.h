@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "ir/expr.h"
+#include "ir/tensor.h"
+
+namespace detfuse::ir {
+
+/// Owns nodes and tensors. One thread at a time may add to it.
+class Context {
+ public:
+  Context();
+  ~Context();
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+
+  /// The simplified form of a node. Throws ArgumentError past kMaxDepth.
+  Expr make(Op op, DType type, llvm::ArrayRef<Expr> operands, int64_t imm = 0,
+            const Tensor* tensor = nullptr);
+
+  Expr constant(Number value, DType type) { return make(Op::Const, type, {}, value.bits); }
+  /// `value`, converted to `type` as Op::Cast does.
+  Expr integer(int64_t value, DType type = DType::Int64);
+  Expr real(double value, DType type);
+  Expr boolean(bool value) { return integer(value ? 1 : 0, DType::Bool); }
+  Expr symbol(SymbolRef ref, DType type = DType::Int64) {
+    return make(Op::Symbol, type, {}, ref.pack());
+  }
+  /// A new loop index over [lo, hi), which is empty if hi <= lo. Bind it in one loop only.
+  Expr var(Expr lo, Expr hi) { return make(Op::Var, DType::Int64, {lo, hi}, next_name_++); }
+  /// A new axis over [0, size).
+  Expr axis(Expr size) { return var(integer(0), size); }
+  /// A new accumulator for the Fold over `var`.
+  Expr carry(Expr var, DType type) { return make(Op::Carry, type, {var}, next_name_++); }
+
+  /// An array argument, with a symbol for each size.
+  const Tensor* input(std::string name, int parameter, DType type, size_t rank);
+  /// A list argument, with symbols for its length, its rows and the bounds on its items' sizes.
+  const Tensor* input_list(std::string name, int parameter, DType type, size_t item_rank);
+  const Tensor* choice(std::string name, llvm::ArrayRef<const Tensor*> items);
+  /// `axes` come from `axis`, and are the only Vars free in `body`.
+  const Tensor* map(std::string name, llvm::ArrayRef<Expr> axes, Expr body);
+  const Tensor* buffer(std::string name, DType type, llvm::ArrayRef<Expr> shape);
+  /// Adds a tensor as it is, but for its id.
+  const Tensor* add(Tensor tensor);
+
+  /// How many tensors there are; the next one gets this id.
+  uint32_t tensor_count() const;
+  const Tensor* tensor(uint32_t id) const;
+
+ private:
+  struct Storage;
+  Expr intern(Node node);
+
+  std::unique_ptr<Storage> storage_;
+  int64_t next_name_ = 0;
+};
+
+}  // namespace detfuse::ir

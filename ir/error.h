@@ -1,0 +1,49 @@
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace detfuse {
+
+/// The base of all that detfuse throws. After any of these, the next call works.
+struct Error : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+/// An index was out of range.
+struct BoundsError : Error {
+  using Error::Error;
+};
+/// Ranks or sizes do not fit an op.
+struct ShapeError : Error {
+  using Error::Error;
+};
+/// An element type does not fit an op.
+struct DTypeError : Error {
+  using Error::Error;
+};
+/// Any other bad argument: an unknown mode, mixed devices, input past a stated limit.
+struct ArgumentError : Error {
+  using Error::Error;
+};
+struct OutOfMemoryError : Error {
+  using Error::Error;
+};
+/// The CUDA driver or NVRTC is missing, or reported a failure.
+struct DeviceError : Error {
+  using Error::Error;
+};
+/// A bug in detfuse, never the user's mistake.
+struct InternalError : Error {
+  using Error::Error;
+};
+
+[[noreturn]] inline void internal_error(const std::string& what) {
+  throw InternalError("detfuse bug, please report it: " + what);
+}
+
+/// An assertion that stays on in release builds.
+inline void ensure(bool condition, const char* what) {
+  if (!condition) internal_error(what);
+}
+
+}  // namespace detfuse

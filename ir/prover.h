@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/polynomial.h"
+
+namespace detfuse::ir {
+
+/// Symbolic range analysis: proves integer comparisons from the bounds of Vars, from clamps,
+/// quotients and remainders, and from assumed facts. It looks through unmasked Loads of Maps.
+/// Effort is capped, so `false` only means "not proved". Copy a prover to assume more for a while.
+///
+/// Arithmetic on `bounded` nodes is taken not to wrap, which the runtime makes sure of. Arithmetic
+/// on data is only taken apart where its range shows that it cannot.
+class Prover {
+ public:
+  /// Takes a bool expression as true. Parts that are not integer comparisons only prove themselves.
+  void assume(Expr condition);
+  /// Takes it that the loop over `var` runs: its range is not empty. If its upper bound is
+  /// `select(c, n, lo)`, then c holds.
+  void assume_runs(Expr var);
+
+  bool proves(Expr condition) const;
+
+ private:
+  class Search;
+
+  /// Each is >= 0.
+  std::vector<Polynomial> facts_;
+  Exprs truths_;
+};
+
+}  // namespace detfuse::ir

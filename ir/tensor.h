@@ -1,0 +1,78 @@
+#pragma once
+
+#include <string>
+
+#include "ir/expr.h"
+
+namespace detfuse::ir {
+
+/// Tensors have at most this many axes.
+inline constexpr size_t kMaxRank = 12;
+
+/// An input, or a stage that computes a tensor from earlier ones.
+struct Tensor {
+  enum class Kind : uint8_t {
+    Input,      ///< An array argument.
+    InputList,  ///< An argument that holds one or more arrays of one rank and type.
+    Choice,     ///< A fixed list of Input and Map tensors of one rank and type.
+    Map,        ///< out[axes...] = body.
+    Buffer,     ///< Memory that the scheduler adds, and whose kernels it writes itself.
+  };
+
+  Kind kind = Kind::Input;
+  DType type = DType::Float32;
+  /// The op or argument that it came from. Any text: printers must escape it.
+  std::string name;
+  /// Uniform int64 expressions. A list has its length first, and the rest is null since items
+  /// differ: use `extent`.
+  Exprs shape;
+  /// Rises in order of creation, which is program order.
+  uint32_t id = 0;
+
+  int parameter = -1;                         ///< Input and InputList: which argument.
+  Exprs least, most;                          ///< InputList: bounds on each axis of the items.
+  Expr rows;                                  ///< InputList: the sum of the items' first sizes.
+  llvm::SmallVector<const Tensor*, 0> items;  ///< Choice.
+  Exprs axes;                                 ///< Map: a Var over [0, size) for each axis.
+  Expr body;                                  ///< Map.
+
+  size_t rank() const { return shape.size(); }
+  /// A Load from a list takes the item as its first index.
+  bool is_list() const { return kind == Kind::InputList || kind == Kind::Choice; }
+};
+
+/// What a Symbol stands for.
+struct SymbolRef {
+  enum class Field : uint8_t {
+    Scalar,  ///< An int64 or float64 argument.
+    Size,    ///< Of an array's axis.
+    Stride,  ///< Of an array's axis, in elements.
+    Length,  ///< Of a list.
+    Rows,    ///< The sum of the first sizes of a list's items.
+    Least,   ///< The smallest size of an axis among a list's items.
+    Most,    ///< The largest.
+  };
+  int parameter = 0;
+  Field field = Field::Scalar;
+  int axis = 0;
+
+  int64_t pack() const {
+    return int64_t{parameter} << 16 | int64_t{static_cast<uint8_t>(field)} << 8 | axis;
+  }
+  static SymbolRef unpack(int64_t imm) {
+    return {static_cast<int>(imm >> 16), static_cast<Field>((imm >> 8) & 255),
+            static_cast<int>(imm & 255)};
+  }
+};
+
+/// The columns of the int64 table, one row an item, through which kernels see an InputList.
+struct ItemColumn {
+  static constexpr int64_t kAddress = 0;
+  /// The sum of the first sizes of the items before.
+  static constexpr int64_t kStart = 1;
+  static constexpr int64_t size(size_t axis) { return 2 + 2 * static_cast<int64_t>(axis); }
+  static constexpr int64_t stride(size_t axis) { return size(axis) + 1; }
+  static constexpr int64_t count(size_t item_rank) { return size(item_rank); }
+};
+
+}  // namespace detfuse::ir

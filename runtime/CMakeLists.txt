@@ -1,0 +1,1 @@
+detfuse_layer(runtime detfuse_codegen)

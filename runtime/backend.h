@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/device.h"
+#include "scheduler/target.h"
+
+namespace detfuse::runtime {
+
+/// A self-contained translation unit with one entry point, `name`.
+///
+/// CUDA: `extern "C" __global__ void name(...)`, with static shared memory only.
+/// CPU: LLVM IR with opaque pointers and no target lines, which defines
+/// `void name(ptr arguments, i64 first_block, i64 end_block)`. It is already optimised, but keeps
+/// mutable variables in entry-block allocas. It may call LLVM intrinsics and libm.
+struct KernelSource {
+  std::string name;
+  std::string text;
+};
+
+/// A kernel that is ready to launch on one device.
+struct LoadedKernel {
+  virtual ~LoadedKernel() = default;
+};
+
+struct Launch {
+  /// At least 1. Blocks are independent, and may run in any order.
+  int64_t blocks = 1;
+  /// In each block, along x. Always 1 on the CPU.
+  int threads = 1;
+  /// One for each kernel parameter, whose value is in its low bytes.
+  std::span<const uint64_t> arguments;
+  /// A rough count of scalar operations. The CPU runs small launches on the calling thread.
+  double work = 0;
+};
+
+/// One device: its memory, its compiler and its queue. Any thread may call any member. Operations
+/// on one stream happen in order; on the CPU they are done when the member returns.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const Target& target() const = 0;
+
+  /// Memory for use on `stream`, aligned to 256 bytes; null for 0 bytes. Dropping the last
+  /// reference returns it to the cache, after the work that `stream` holds by then.
+  virtual std::shared_ptr<void> allocate(size_t bytes, Stream stream) = 0;
+
+  struct Loaded {
+    std::vector<std::shared_ptr<const LoadedKernel>> kernels;
+    /// Whether any had to be compiled, being in neither the memory cache nor the disk cache.
+    bool compiled = false;
+  };
+  virtual Loaded load(std::span<const KernelSource> sources) = 0;
+
+  virtual void launch(const LoadedKernel& kernel, const Launch& launch, Stream stream) = 0;
+
+  /// Copies from the host without waiting for the stream. `source` may be reused on return.
+  virtual void upload(void* destination, const void* source, size_t bytes, Stream stream) = 0;
+  /// Copies to the host, and waits for the stream.
+  virtual void download(void* destination, const void* source, size_t bytes, Stream stream) = 0;
+  /// Waits for the stream.
+  virtual void synchronize(Stream stream) = 0;
+  /// Makes later work on `consumer` follow what `producer` holds now, with no host wait.
+  virtual void order(Stream producer, Stream consumer) = 0;
+  /// Says that `stream` uses the memory at `address`. If this backend allocated it for another
+  /// stream, it is not reused until both are done with it.
+  virtual void record_use(const void* address, Stream stream) = 0;
+};
+
+/// Throws DeviceError if there is no such device. The CPU's never touches the CUDA driver.
+Backend& backend_for(Device device);
+
+}  // namespace detfuse::runtime

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "runtime/device.h"
+
+namespace detfuse {
+
+/// The state of one device's caching allocator.
+struct MemoryStats {
+  /// Held by live arrays and running calls.
+  size_t bytes_in_use = 0;
+  /// The most that `bytes_in_use` has been since `reset_peak_memory`.
+  size_t peak_bytes_in_use = 0;
+  /// Free, and kept for reuse.
+  size_t bytes_cached = 0;
+  /// The most that `bytes_cached` may be.
+  size_t cache_limit = 0;
+  uint64_t allocations = 0;
+  /// The allocations that the cache served.
+  uint64_t cache_hits = 0;
+};
+
+MemoryStats memory_stats(Device device = {});
+void reset_peak_memory(Device device = {});
+void set_cache_limit(size_t bytes, Device device = {});
+
+/// Gives the cached memory of every device in use back to the system.
+void empty_cache();
+
+/// For tests: fills each new buffer with 0xFF bytes, which are NaN as floats and -1 as integers.
+void poison_new_memory(bool enabled);
+
+}  // namespace detfuse

@@ -1,0 +1,1 @@
+detfuse_layer(scheduler detfuse_ir)
