@@ -1,0 +1,20 @@
+#pragma once
+
+// The whole public C++ API.
+
+// IWYU pragma: begin_exports
+#include "csrc/dlpack.h"
+#include "csrc/graph.h"
+#include "csrc/ops/creation.h"
+#include "csrc/ops/detection.h"
+#include "csrc/ops/elementwise.h"
+#include "csrc/ops/indexing.h"
+#include "csrc/ops/join.h"
+#include "csrc/ops/maths.h"
+#include "csrc/ops/primitives.h"
+#include "csrc/ops/reductions.h"
+#include "csrc/ops/resample.h"
+#include "csrc/ops/views.h"
+#include "ir/error.h"
+#include "runtime/memory.h"
+// IWYU pragma: end_exports

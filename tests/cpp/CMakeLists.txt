@@ -1,0 +1,26 @@
+find_package(GTest REQUIRED CONFIG)
+include(GoogleTest)
+
+# Optimising the tests themselves would only slow the build.
+add_compile_options(-O0)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(detfuse_test_support STATIC ${support_sources})
+target_link_libraries(detfuse_test_support
+                      PUBLIC detfuse::detfuse detfuse_llvm_support GTest::gmock)
+target_compile_options(detfuse_test_support PRIVATE -O1)
+
+# Each other folder is one executable, test_<folder>. A folder that needs more than the support
+# library says so in a CMakeLists.txt of its own.
+file(GLOB test_files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+list(TRANSFORM test_files REPLACE "/.*" "" OUTPUT_VARIABLE suites)
+list(REMOVE_DUPLICATES suites)
+foreach(suite IN LISTS suites)
+  file(GLOB sources CONFIGURE_DEPENDS ${suite}/*.cpp)
+  add_executable(test_${suite} ${sources})
+  target_link_libraries(test_${suite} PRIVATE detfuse_test_support)
+  add_test(NAME ${suite} COMMAND test_${suite})
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${suite}/CMakeLists.txt)
+    add_subdirectory(${suite})
+  endif()
+endforeach()
