@@ -51,8 +51,9 @@ struct Node {
   DType type;
   /// Made of constants and symbols only, so the host can evaluate it before a launch.
   bool uniform;
-  /// An integer whose magnitude the host can bound from sizes alone.
-  bool bounded;
+  /// Whether the host can bound this int64 from sizes alone, on each side. See `ir/magnitude.h`.
+  bool bounded_below;
+  bool bounded_above;
   /// A Reduce or Fold occurs at or below this node.
   bool has_loop;
   uint16_t depth;
@@ -66,6 +67,8 @@ struct Node {
   /// Holds for integers and bools wherever all of `vars` are within their bounds.
   Interval range;
   Context* context;
+
+  bool bounded() const { return bounded_below && bounded_above; }
 };
 
 inline Expr Expr::operator[](size_t index) const { return node_->operands[index]; }

@@ -20,7 +20,8 @@ class Tape {
   /// Where `run` leaves the value of `e`.
   Slot add(Expr e);
   size_t size() const { return steps_.size(); }
-  /// Fills `values`, which has `size()` entries.
+  /// Fills `values`, which has `size()` entries. Size arithmetic must not wrap, so an int64 sum or
+  /// product that overflows throws ShapeError.
   void run(Symbols symbols, Number* values) const;
 
  private:

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/program.h"
+#include "ir/prover.h"
+
+/// Two separate things keep the promise of no bad access. `open_checks` decides which calls raise,
+/// from the program as it was written, so no fusion can change that. `guard_loads` makes each
+/// kernel safe, from its final expressions alone, so no earlier pass has to be trusted.
+namespace detfuse::ir {
+
+/// What a program's requirements tell range analysis.
+Prover facts_of(const Program& program);
+
+/// `facts`, and that the loops over `vars` run.
+Prover inside(Prover facts, llvm::ArrayRef<Expr> vars);
+
+/// The tests that a call must make, in program order: each of the program's checks that cannot be
+/// proved, and one for each index of a Load that cannot be proved in range under its mask.
+std::vector<Check> open_checks(const Program& program);
+
+/// `exprs` with every index that cannot be proved in range tested by its Load's mask, and with the
+/// comparisons that can be proved dropped.
+///
+/// A proof uses only `facts` and the Vars that are free in the Load. So the Load is safe wherever
+/// those are in range, and may leave any other loop, even an empty one.
+Exprs guard_loads(llvm::ArrayRef<Expr> exprs, const Prover& facts);
+
+/// The int64 [3] that a check leaves for the host, as a Map: the row-major position of its first
+/// failure within `extents` (or kNoFailure), the bits of the value there, and the size.
+struct CheckStatus {
+  static constexpr int64_t kNoFailure = Interval{}.max;
+  static constexpr int kWords = 3;
+  const Tensor* tensor = nullptr;
+  /// The check's domain, with 1 for each axis that the outcome does not depend on.
+  Exprs extents;
+};
+CheckStatus status_of(const Check& check);
+
+}  // namespace detfuse::ir

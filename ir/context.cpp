@@ -1,0 +1,182 @@
+#include "ir/context.h"
+
+#include <llvm/ADT/DenseSet.h>
+#include <llvm/ADT/Hashing.h>
+#include <llvm/Support/Allocator.h>
+
+#include <deque>
+
+#include "ir/error.h"
+#include "ir/magnitude.h"
+#include "ir/math.h"
+#include "ir/simplify.h"
+
+namespace detfuse::ir {
+namespace {
+
+// NOLINTBEGIN(readability-identifier-naming): LLVM fixes these names.
+struct ByContent : llvm::DenseMapInfo<const Node*> {
+  static unsigned getHashValue(const Node* node) {
+    llvm::hash_code hash = llvm::hash_combine(node->op, node->type, node->imm, node->tensor);
+    for (const Expr operand : node->operands) hash = llvm::hash_combine(hash, operand.get());
+    return static_cast<unsigned>(hash);
+  }
+  static bool isEqual(const Node* a, const Node* b) {
+    const auto special = [](const Node* n) { return n == getEmptyKey() || n == getTombstoneKey(); };
+    if (special(a) || special(b)) return a == b;
+    return a->op == b->op && a->type == b->type && a->imm == b->imm && a->tensor == b->tensor &&
+           a->operands == b->operands;
+  }
+};
+// NOLINTEND(readability-identifier-naming)
+
+bool is_loop(Op op) { return op == Op::Reduce || op == Op::Fold; }
+
+bool host_can_evaluate(const Node& node) {
+  if (node.op == Op::Const || node.op == Op::Symbol) return true;
+  if (node.op < Op::Add || node.op > Op::Bitcast || is_expanded_math(node)) return false;
+  return llvm::all_of(node.operands, [](Expr e) { return e->uniform; });
+}
+
+Exprs free_vars(const Node& node) {
+  Exprs vars;
+  for (const Expr operand : node.operands) llvm::append_range(vars, operand->vars);
+  llvm::sort(vars, [](Expr a, Expr b) { return a->id < b->id; });
+  vars.erase(std::unique(vars.begin(), vars.end()), vars.end());
+  if (is_loop(node.op)) llvm::erase_if(vars, [&](Expr var) { return var == node.operands[0]; });
+  return vars;
+}
+
+}  // namespace
+
+struct Context::Storage {
+  llvm::BumpPtrAllocator arena;
+  llvm::DenseSet<const Node*, ByContent> nodes;
+  std::deque<Tensor> tensors;
+};
+
+Context::Context() : storage_(std::make_unique<Storage>()) {}
+Context::~Context() = default;
+
+Expr Context::make(Op op, DType type, llvm::ArrayRef<Expr> operands, int64_t imm,
+                   const Tensor* tensor) {
+  Node node{};
+  node.op = op;
+  node.type = type;
+  node.imm = imm;
+  node.tensor = tensor;
+  node.operands = operands;
+  node.context = this;
+  if (const auto found = storage_->nodes.find(&node); found != storage_->nodes.end()) {
+    return Expr(*found);
+  }
+
+  node.has_loop = is_loop(op);
+  for (const Expr operand : operands) {
+    ensure(operand && operand->context == this, "an operand is null or from another graph");
+    node.depth = std::max<uint16_t>(node.depth, operand->depth + 1);
+    // A use of a loop's index runs no loop, whatever its bounds took to compute.
+    node.has_loop |= operand->has_loop && (!operand.is(Op::Var) || is_loop(op));
+  }
+  if (node.depth > kMaxDepth) {
+    throw ArgumentError("an expression is nested more than " + std::to_string(kMaxDepth) +
+                        " deep; write long sums with reduce or fold");
+  }
+  node.uniform = host_can_evaluate(node);
+  // Each of the two sharpens the other.
+  infer_boundedness(node);
+  node.range = infer_range(node);
+  infer_boundedness(node);
+  if (const Expr simpler = simplify(node)) return simpler;
+  return intern(node);
+}
+
+Expr Context::intern(Node node) {
+  llvm::BumpPtrAllocator& arena = storage_->arena;
+  auto* stored = new (arena.Allocate<Node>()) Node(node);
+  stored->id = storage_->nodes.size();
+  stored->operands = node.operands.copy(arena);
+  Exprs vars = free_vars(node);
+  if (node.op == Op::Var) vars.emplace_back(stored);
+  stored->vars = llvm::ArrayRef<Expr>(vars).copy(arena);
+  storage_->nodes.insert(stored);
+  return Expr(stored);
+}
+
+Expr Context::integer(int64_t value, DType type) {
+  return constant(convert({value}, DType::Int64, type), type);
+}
+
+Expr Context::real(double value, DType type) {
+  return constant(convert(Number::of(value), DType::Float64, type), type);
+}
+
+const Tensor* Context::input(std::string name, int parameter, DType type, size_t rank) {
+  Tensor tensor;
+  tensor.type = type;
+  tensor.name = std::move(name);
+  tensor.parameter = parameter;
+  for (int axis = 0; axis < static_cast<int>(rank); ++axis) {
+    tensor.shape.push_back(symbol({parameter, SymbolRef::Field::Size, axis}));
+  }
+  return add(std::move(tensor));
+}
+
+const Tensor* Context::input_list(std::string name, int parameter, DType type, size_t item_rank) {
+  Tensor tensor;
+  tensor.kind = Tensor::Kind::InputList;
+  tensor.type = type;
+  tensor.name = std::move(name);
+  tensor.parameter = parameter;
+  tensor.shape.resize(item_rank + 1);
+  tensor.shape[0] = symbol({parameter, SymbolRef::Field::Length});
+  tensor.rows = symbol({parameter, SymbolRef::Field::Rows});
+  for (int axis = 0; axis < static_cast<int>(item_rank); ++axis) {
+    tensor.least.push_back(symbol({parameter, SymbolRef::Field::Least, axis}));
+    tensor.most.push_back(symbol({parameter, SymbolRef::Field::Most, axis}));
+  }
+  return add(std::move(tensor));
+}
+
+const Tensor* Context::choice(std::string name, llvm::ArrayRef<const Tensor*> items) {
+  ensure(!items.empty(), "a choice needs an item");
+  Tensor tensor;
+  tensor.kind = Tensor::Kind::Choice;
+  tensor.type = items[0]->type;
+  tensor.name = std::move(name);
+  tensor.shape.resize(items[0]->rank() + 1);
+  tensor.shape[0] = integer(static_cast<int64_t>(items.size()));
+  tensor.items.assign(items.begin(), items.end());
+  return add(std::move(tensor));
+}
+
+const Tensor* Context::map(std::string name, llvm::ArrayRef<Expr> axes, Expr body) {
+  Tensor tensor;
+  tensor.kind = Tensor::Kind::Map;
+  tensor.type = body->type;
+  tensor.name = std::move(name);
+  for (const Expr axis : axes) tensor.shape.push_back(axis[1]);
+  tensor.axes.assign(axes.begin(), axes.end());
+  tensor.body = body;
+  return add(std::move(tensor));
+}
+
+const Tensor* Context::buffer(std::string name, DType type, llvm::ArrayRef<Expr> shape) {
+  Tensor tensor;
+  tensor.kind = Tensor::Kind::Buffer;
+  tensor.type = type;
+  tensor.name = std::move(name);
+  tensor.shape.assign(shape.begin(), shape.end());
+  return add(std::move(tensor));
+}
+
+const Tensor* Context::add(Tensor tensor) {
+  tensor.id = tensor_count();
+  return &storage_->tensors.emplace_back(std::move(tensor));
+}
+
+uint32_t Context::tensor_count() const { return static_cast<uint32_t>(storage_->tensors.size()); }
+
+const Tensor* Context::tensor(uint32_t id) const { return &storage_->tensors[id]; }
+
+}  // namespace detfuse::ir

@@ -1,0 +1,252 @@
+#include "ir/prover.h"
+
+#include "ir/builder.h"
+#include "ir/rewrite.h"
+
+namespace detfuse::ir {
+namespace {
+
+constexpr int kEffort = 400;
+/// Past this, sums and products of coefficients could wrap.
+constexpr int64_t kMaxCoefficient = int64_t{1} << 40;
+
+__extension__ using Wide = __int128;
+constexpr Wide kFar = Wide{1} << 63;
+
+/// The least value that the atoms' ranges allow. Products stop growing at `kFar`, which then
+/// stands for no bound.
+Wide lower_bound(const Polynomial& p) {
+  Wide sum = 0;
+  for (const Polynomial::Monomial& term : p.terms()) {
+    Wide least = term.coefficient;
+    Wide most = term.coefficient;
+    for (const Expr atom : term.atoms) {
+      const auto [a, b] = atom->range;
+      const auto ends = std::minmax({least * a, least * b, most * a, most * b});
+      least = std::clamp(ends.first, -kFar, kFar);
+      most = std::clamp(ends.second, -kFar, kFar);
+    }
+    if (least == -kFar) return -kFar;
+    sum += least;
+  }
+  return sum;
+}
+
+bool tame(const Polynomial& p) {
+  return llvm::all_of(p.terms(), [](const Polynomial::Monomial& term) {
+    return term.coefficient > -kMaxCoefficient && term.coefficient < kMaxCoefficient;
+  });
+}
+
+bool compares_integers(Expr e) {
+  return (e.is(Op::Lt) || e.is(Op::Le) || e.is(Op::Eq) || e.is(Op::Ne)) && is_integer(e[0]->type);
+}
+
+}  // namespace
+
+/// One attempt, with a budget. To show p >= 0 it takes p's outermost atom, and tries in its place
+/// each bound that is known on the side that matters.
+class Prover::Search {
+ public:
+  explicit Search(Prover known) : known_(std::move(known)) {}
+
+  Prover take() { return std::move(known_); }
+
+  void assume(Expr condition) {
+    for (const Expr part : conjuncts(condition)) {
+      known_.truths_.push_back(part);
+      if (part.is(Op::Not) && part[0].is(Op::Or)) assume(~part[0][0] & ~part[0][1]);
+      if (!compares_integers(part)) continue;
+      const Polynomial gap = difference(part);
+      if (!tame(gap)) continue;
+      if (part.is(Op::Lt)) known_.facts_.push_back(gap - Polynomial(1));
+      if (part.is(Op::Le) || part.is(Op::Eq)) known_.facts_.push_back(gap);
+      if (part.is(Op::Eq)) known_.facts_.push_back(Polynomial() - gap);
+      if (part.is(Op::Ne)) {
+        for (const Polynomial& side : {gap, Polynomial() - gap}) {
+          if (lower_bound(side) >= 0) known_.facts_.push_back(side - Polynomial(1));
+        }
+      }
+    }
+  }
+
+  bool proves(Expr condition) {
+    if (condition.is(Op::Const)) return condition.equals(1);
+    if (llvm::is_contained(known_.truths_, condition)) return true;
+    if (effort_-- <= 0) return false;
+    if (condition.is(Op::And)) return proves(condition[0]) && proves(condition[1]);
+    if (condition.is(Op::Or)) return proves(condition[0]) || proves(condition[1]);
+    if (!compares_integers(condition)) return false;
+    const Polynomial gap = difference(condition);
+    const Polynomial one(1);
+    if (condition.is(Op::Lt)) return nonnegative(gap - one);
+    if (condition.is(Op::Le)) return nonnegative(gap);
+    if (condition.is(Op::Eq)) return nonnegative(gap) && nonnegative(Polynomial() - gap);
+    return nonnegative(gap - one) || nonnegative(Polynomial() - gap - one);
+  }
+
+ private:
+  /// The right side of a comparison less its left.
+  Polynomial difference(Expr comparison) { return expand(comparison[1]) - expand(comparison[0]); }
+
+  Polynomial expand(Expr e) {
+    return Polynomial::of(cast(e, DType::Int64), [this](Expr node) { return open(node); });
+  }
+
+  Expr open(Expr e) {
+    if (e.is(Op::Add) || e.is(Op::Sub) || e.is(Op::Mul) || e.is(Op::Neg)) {
+      const bool tame_factor =
+          !e.is(Op::Mul) || !e[1].is(Op::Const) || e[1]->range.within({INT32_MIN, INT32_MAX});
+      return tame_factor && (e->bounded() || arithmetic_range(*e.get())) ? e : Expr();
+    }
+    if (e.is(Op::Load)) return value_of(e);
+    if (!e.is(Op::Cast) || !is_integer(e[0]->type)) return {};
+    // A narrower integer: widen its operands instead, where that changes nothing.
+    const Expr inner = e[0];
+    const auto wide = [](Expr operand) { return cast(operand, DType::Int64); };
+    if (inner.is(Op::Min) || inner.is(Op::Max) || inner.is(Op::Mod)) {
+      return binary(inner->op, wide(inner[0]), wide(inner[1]));
+    }
+    if (inner.is(Op::Select)) return select(inner[0], wide(inner[1]), wide(inner[2]));
+    const Expr value = inner.is(Op::Load) ? value_of(inner) : Expr();
+    return value ? wide(value) : Expr();
+  }
+
+  /// The body of a Map at a Load's indices, if the load is sure to read it.
+  Expr value_of(Expr load) {
+    const Tensor& tensor = *load->tensor;
+    const Access access(load);
+    constexpr int kShallow = 128;
+    if (tensor.kind != Tensor::Kind::Map || tensor.body->depth + load->depth > kShallow ||
+        effort_-- <= 0 || !proves(access.mask)) {
+      return {};
+    }
+    for (size_t axis = 0; axis < tensor.rank(); ++axis) {
+      if (!proves(in_range(access.indices[axis], tensor.shape[axis]))) return {};
+    }
+    return substitute(tensor.body, tensor.axes, access.indices);
+  }
+
+  bool nonnegative(const Polynomial& p) {
+    if (effort_-- <= 0 || !tame(p)) return false;
+    if (lower_bound(p) >= 0) return true;
+    for (const Polynomial& fact : known_.facts_) {
+      if (lower_bound(p - fact) >= 0) return true;
+    }
+    const Exprs atoms = p.atoms();
+    return !atoms.empty() && eliminate(p, atoms.back());
+  }
+
+  bool positive(const Polynomial& p) { return nonnegative(p - Polynomial(1)); }
+
+  /// Whether factor * atom + rest >= 0.
+  bool eliminate(const Polynomial& p, Expr atom) {
+    const auto parts = p.split(atom);
+    const Polynomial& factor = parts.first;
+    const Polynomial& rest = parts.second;
+    const auto holds_at = [&](const Polynomial& value) {
+      return tame(value) && nonnegative(factor * value + rest);
+    };
+    const auto holds_for = [&](Expr value) { return holds_at(expand(value)); };
+
+    if (atom.is(Op::Select) && holds_when(atom[0], [&] { return holds_for(atom[1]); }) &&
+        holds_when(~atom[0], [&] { return holds_for(atom[2]); })) {
+      return true;
+    }
+    const bool rising = nonnegative(factor);
+    if (!rising && !nonnegative(Polynomial() - factor)) return false;
+    if (atom.is(Op::Min) || atom.is(Op::Max)) {
+      const bool either = rising == atom.is(Op::Max);
+      if (either ? holds_for(atom[0]) || holds_for(atom[1])
+                 : holds_for(atom[0]) && holds_for(atom[1])) {
+        return true;
+      }
+    }
+    if (atom.is(Op::Div) && quotient_holds(factor, rest, atom)) return true;
+    return llvm::any_of(bounds(atom, rising), holds_at);
+  }
+
+  template <class Goal>
+  bool holds_when(Expr condition, Goal goal) {
+    if (llvm::is_contained(known_.truths_, ~condition)) return true;
+    const size_t facts = known_.facts_.size();
+    const size_t truths = known_.truths_.size();
+    assume(condition);
+    const bool held = goal();
+    known_.facts_.resize(facts);
+    known_.truths_.resize(truths);
+    return held;
+  }
+
+  /// rest + a / d >= 0 if rest * d + a >= 0, and rest - a / d >= 0 if (rest + 1) * d > a.
+  bool quotient_holds(const Polynomial& factor, const Polynomial& rest, Expr quotient) {
+    const int64_t scale = factor.as_constant().value_or(0);
+    const Polynomial a = expand(quotient[0]);
+    const Polynomial d = expand(quotient[1]);
+    if (scale == 0 || !tame(a) || !tame(d) || !positive(d)) return false;
+    if (scale == 1) return nonnegative(rest * d + a);
+    if (scale == -1) return positive((rest + Polynomial(1)) * d - a);
+    // d * (a / d) is between a - d + 1 and a.
+    return nonnegative(rest * d + factor * (scale > 0 ? a - d + Polynomial(1) : a));
+  }
+
+  /// Values that `atom` is no less than if `lower`, else no greater than.
+  std::vector<Polynomial> bounds(Expr atom, bool lower) {
+    const Polynomial one(1);
+    std::vector<Polynomial> found;
+    for (const Polynomial& fact : known_.facts_) {
+      const auto [factor, rest] = fact.split(atom);
+      if (factor.as_constant() == (lower ? 1 : -1) && fact.atoms().back() == atom) {
+        found.push_back(lower ? Polynomial() - rest : rest);
+      }
+    }
+    if (atom.is(Op::Var)) found.push_back(lower ? expand(atom[0]) : expand(atom[1]) - one);
+    if (atom.is(Op::Item)) found.push_back(expand(atom[lower ? 1 : 2]));
+    if (atom.is(Op::Mod) && positive(expand(atom[1]))) {
+      found.push_back(lower ? Polynomial() : expand(atom[1]) - one);
+    }
+    if (atom.is(Op::Abs) && atom[0]->bounded()) found.push_back(expand(max(atom[0], -atom[0])));
+    if (atom.is(Op::Result) && atom[0].is(Op::Reduce) &&
+        is_arg(terms_of(atom[0])[atom->imm].combiner)) {
+      const Expr var = atom[0][0];
+      found.push_back(expand(lower ? var[0] : max(var[0], var[1] - 1)));
+    }
+    found.emplace_back(lower ? atom->range.min : atom->range.max);
+    return found;
+  }
+
+  Prover known_;
+  int effort_ = kEffort;
+};
+
+void Prover::assume(Expr condition) {
+  Search search(std::move(*this));
+  search.assume(condition);
+  *this = search.take();
+}
+
+void Prover::assume_runs(Expr var) {
+  const Expr lo = var[0];
+  Expr hi = var[1];
+  while (hi.is(Op::Select) && (hi[2] == lo || hi[2]->range.max <= lo->range.min)) {
+    assume(hi[0]);
+    hi = hi[1];
+  }
+  assume(lt(lo, hi));
+  // Sizes whose product is positive are positive.
+  Exprs factors;
+  if (lo->range.min >= 0 && hi->uniform) factors.push_back(hi);
+  while (!factors.empty()) {
+    const Expr factor = factors.pop_back_val();
+    if (factor.is(Op::Mul) && proves(ge(factor[0], 0) & ge(factor[1], 0))) {
+      assume(gt(factor[0], 0) & gt(factor[1], 0));
+      llvm::append_range(factors, factor->operands);
+    }
+  }
+}
+
+bool Prover::proves(Expr condition) const {
+  return condition.is(Op::Const) ? condition.equals(1) : Search(*this).proves(condition);
+}
+
+}  // namespace detfuse::ir
