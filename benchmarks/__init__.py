@@ -1,0 +1,1 @@
+"""Workloads, their peers and the harnesses that `./dev bench` runs."""

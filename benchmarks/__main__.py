@@ -1,0 +1,156 @@
+"""Times the workloads beside their peers. Results must agree before a time counts."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import os
+import platform
+import re
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import detfuse as df
+
+from . import driver_double, schedule_checks
+from .table import print_table
+from .timing import first_call_seconds, median_seconds
+from .workloads import WORKLOADS, map_arrays
+
+TOLERANCE = 1e-4
+CPU_TARGETS = {
+    "pooler": {"torchvision": 8},
+    "preprocess": {"torch": 3},
+    "assign": {"Inductor": 2},
+    "lane_gather": {"Inductor": 1},
+}
+GPU_TARGETS = {
+    "pooler": {"torchvision": 2},
+    "preprocess": {"Inductor": 1},
+    "assign": {"Inductor": 1},
+    "lane_gather": {"Inductor": 1},
+}
+
+
+class Bench:
+    """A device, with PyTorch's tensors and the peers on it or with neither."""
+
+    def __init__(self, device: str, with_peers: bool, budget: float) -> None:
+        self.device = device
+        self.budget = budget
+        self.torch: Any = None
+        if with_peers:
+            import torch
+
+            self.torch = torch
+
+    def describe(self) -> str:
+        cpu = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+        parts = [f"detfuse {df.__version__} on {self.device}"]
+        parts.append(
+            f"{len(os.sched_getaffinity(0))} cores of {cpu[1] if cpu else platform.machine()}"
+        )
+        if self.torch:
+            parts.append(f"torch {self.torch.__version__}")
+            if self.device != "cpu":
+                parts.append(self.torch.cuda.get_device_name(self.device))
+        return "; ".join(parts)
+
+    def place(self, array: Any) -> Any:
+        if self.torch:
+            return self.torch.from_numpy(array).to(self.device)
+        return array if self.device == "cpu" else df.asarray(array, device=self.device)
+
+    def time(
+        self, functions: dict[str, Callable[..., Any]], arguments: Any, repeats: int = 1
+    ) -> dict[str, float]:
+        calls = {name: functools.partial(f, *arguments) for name, f in functions.items()}
+        wait = functools.partial(df.cuda.synchronize, self.device)
+        return median_seconds(calls, wait, self.budget, repeats)
+
+    def workload_rows(self, name: str) -> list[list[str]]:
+        workload = WORKLOADS[name]
+        on_cpu = self.device == "cpu"
+        arguments = map_arrays(
+            self.place, workload.inputs(**({} if on_cpu else workload.gpu_sizes))
+        )
+        peers: dict[str, Callable[..., Any]] = {}
+        if self.torch:
+            from .peers import peers_of, reference
+
+            peers = peers_of(name, self.device)
+            expected = reference(name, self.device)(*arguments)
+            result = workload.function(*arguments)
+            self.torch.testing.assert_close(result, expected, atol=TOLERANCE, rtol=0)
+        times = self.time({"detfuse": workload.function, **peers}, arguments)
+        ours = times.pop("detfuse")
+        rows = []
+        for peer, theirs in times.items():
+            ratio, target = theirs / ours, (CPU_TARGETS if on_cpu else GPU_TARGETS)[name].get(peer)
+            verdict = f"{target}x, {'met' if ratio >= target else 'MISSED'}" if target else ""
+            rows.append([name, _ms(ours), peer, _ms(theirs), f"{ratio:.2f}x", verdict])
+        return rows or [[name, _ms(ours), "", "", "", ""]]
+
+    def overhead_rows(self) -> list[list[str]]:
+        def tiny(x: Any) -> Any:
+            return x * 2 + 1
+
+        functions: dict[str, Callable[..., Any]] = {"detfuse": df.fuse(tiny)}
+        if self.torch:
+            functions |= {"torch": tiny, "torch.compile": self.torch.compile(tiny)}
+        times = self.time(functions, [self.place(np.ones(8, np.float32))], repeats=500)
+        return [[name, f"{seconds * 1e6:.1f}"] for name, seconds in times.items()]
+
+
+def _ms(seconds: float) -> str:
+    return f"{seconds * 1e3:.3f}" if seconds < 0.001 else f"{seconds * 1e3:.2f}"
+
+
+def report_times(bench: Bench, names: Sequence[str], with_latency: bool) -> None:
+    print(bench.describe(), flush=True)
+    if not bench.torch:
+        print("With no peers, results are not checked.")
+    rows = [row for name in names for row in bench.workload_rows(name)]
+    print_table(["workload", "detfuse, ms", "peer", "peer, ms", "speed-up", "target"], rows)
+    if with_latency:
+        rows = [
+            [name, *(f"{seconds * 1e3:.0f}" for seconds in first_call_seconds(name, bench.device))]
+            for name in names
+        ]
+        print_table(["first call's extra time", "empty cache, ms", "warm disk cache, ms"], rows)
+        print_table(["x * 2 + 1 on 8 elements", "us"], bench.overhead_rows())
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(WORKLOADS)}")
+    parser.add_argument("--device", choices=["cpu", "cuda"], help="default: a GPU if there is one")
+    parser.add_argument("--no-peers", action="store_true", help="time detfuse alone")
+    parser.add_argument("--no-latency", action="store_true", help="skip first calls and overhead")
+    parser.add_argument("--seconds", type=float, default=3, help="for each workload (default: 3)")
+    parser.add_argument("--schedules", action="store_true", help="run the CUDA schedule checks")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(WORKLOADS):
+        parser.error(f"no workload is named {', '.join(sorted(unknown))}")
+    names = options.names or list(WORKLOADS)
+
+    emulated = driver_double.is_loaded()
+    if options.schedules:
+        if not emulated:
+            parser.error("the schedule checks need the driver double: use ./dev bench --schedules")
+        return 0 if schedule_checks.report(names) else 1
+    device = options.device or ("cuda" if not emulated and df.cuda.device_count() else "cpu")
+    if device == "cuda" and (emulated or not df.cuda.device_count()):
+        parser.error("timing CUDA needs a GPU: the driver double shows logic, never speed")
+    report_times(
+        Bench(device, not options.no_peers, options.seconds), names, not options.no_latency
+    )
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,139 @@
+"""The benchmark workloads: seeded NumPy inputs, and the detfuse function that each one times."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import detfuse as df
+
+IMAGE_SIZE = (800, 1216)
+STRIDES = (4, 8, 16, 32)
+MEAN = (123.675, 116.28, 103.53)
+STD = (58.395, 57.12, 57.375)
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    name: str
+    function: df.Fused
+    inputs: Callable[..., tuple[Any, ...]]
+    """Makes the arguments. Its keywords change their sizes."""
+    gpu_sizes: dict[str, int] = dataclasses.field(default_factory=dict)
+    """The keywords for timing on a GPU, where a streaming workload must exceed the L2 cache."""
+
+
+def map_arrays(function: Callable[[Any], Any], arguments: Any) -> Any:
+    """`arguments` with `function` applied to each NumPy array in it."""
+    if isinstance(arguments, list | tuple):
+        return type(arguments)(map_arrays(function, item) for item in arguments)
+    return function(arguments) if isinstance(arguments, np.ndarray) else arguments
+
+
+def random_boxes(
+    rng: np.random.Generator, count: int, image_size: tuple[int, int] = IMAGE_SIZE
+) -> NDArray[np.float32]:
+    """Sides log-uniform in 16..600 and aspects in 1/2..2, placed uniformly and clipped."""
+    side = np.exp(rng.uniform(np.log(16), np.log(600), count))
+    stretch = np.exp(rng.uniform(np.log(0.5), np.log(2), count) / 2)
+    half = np.stack([side * stretch, side / stretch], 1) / 2
+    limit = np.array(image_size[::-1])
+    centre = rng.uniform(0, limit, (count, 2))
+    corners = np.stack([centre - half, centre + half], 1).clip(0, limit)
+    return np.asarray(corners.reshape(count, 4), np.float32)
+
+
+def pooler(features: list[Any], boxes: list[Any]) -> Any:
+    scales = [1 / stride for stride in STRIDES]
+    return df.ops.multiscale_roi_align(features, boxes, 7, scales, aligned=True)
+
+
+def pooler_inputs(boxes: int = 1000, channels: int = 256) -> tuple[Any, ...]:
+    rng = np.random.default_rng(0)
+    height, width = IMAGE_SIZE
+    features = [
+        rng.standard_normal((1, channels, height // stride, width // stride), np.float32)
+        for stride in STRIDES
+    ]
+    return features, [random_boxes(rng, boxes)]
+
+
+def preprocess(images: Any, size: tuple[int, int]) -> Any:
+    x = (images.float() - df.tensor(MEAN)) / df.tensor(STD)
+    x = df.interpolate(x.permute(0, 3, 1, 2), size=size, mode="bilinear")
+    return df.pad(x, (0, -size[1] % 32, 0, -size[0] % 32))
+
+
+def preprocess_inputs(batch: int = 1, height: int = 900, width: int = 1600) -> tuple[Any, ...]:
+    """A synthetic frame of a driving camera's size: gradients, with a little noise."""
+    rng = np.random.default_rng(0)
+    y, x, channel = np.ogrid[:height, :width, :3]
+    scene = 128 + 60 * np.sin(x / 37 + channel) + 50 * np.cos(y / 23 - channel)
+    images = scene.astype(np.uint8) + rng.integers(0, 8, (batch, height, width, 3), np.uint8)
+    return images, (height * 5 // 6, width * 5 // 6)
+
+
+# These two are tensor code, which PyTorch runs as it stands: `xp` is detfuse or torch.
+
+
+def assign(xp: Any, anchors: Any, boxes: Any) -> tuple[Any, Any]:
+    """Each anchor's best IoU, and the box that gives it."""
+    a, b = anchors[:, None, :], boxes[None, :, :]
+    sides = (xp.minimum(a[..., 2:], b[..., 2:]) - xp.maximum(a[..., :2], b[..., :2])).clamp(min=0)
+    overlap = sides[..., 0] * sides[..., 1]
+    area_a = (a[..., 2] - a[..., 0]) * (a[..., 3] - a[..., 1])
+    area_b = (b[..., 2] - b[..., 0]) * (b[..., 3] - b[..., 1])
+    best, index = (overlap / (area_a + area_b - overlap)).max(1)
+    return best, index
+
+
+def lane_gather(xp: Any, features: Any, columns: Any) -> Any:
+    """out[b, a, c, h] is features[b, c, h, columns[a, h]], or 0 where the anchor leaves the map."""
+    height, width = features.shape[2:]
+    rows = xp.arange(height, device=features.device)
+    taken = features[:, :, rows, columns.clamp(0, width - 1)]
+    inside = (columns >= 0) & (columns < width)
+    return xp.where(inside, taken, 0).permute(0, 2, 1, 3).contiguous()
+
+
+def assign_inputs(boxes: int = 50, image_size: tuple[int, int] = IMAGE_SIZE) -> tuple[Any, ...]:
+    """A five-level pyramid's anchors, of three aspects: 242,991 of them at the default size."""
+    stretch = np.sqrt([0.5, 1, 2])
+    levels = []
+    for stride in (*STRIDES, 64):
+        y, x = np.mgrid[0 : image_size[0] : stride, 0 : image_size[1] : stride]
+        centre = np.stack([x, y], -1).reshape(-1, 1, 2)
+        half = 4 * stride * np.stack([stretch, 1 / stretch], -1)
+        levels.append(np.concatenate([centre - half, centre + half], -1).reshape(-1, 4))
+    anchors = np.concatenate(levels).astype(np.float32)
+    return anchors, random_boxes(np.random.default_rng(0), boxes, image_size)
+
+
+def lane_gather_inputs(batch: int = 8, anchors: int = 1000) -> tuple[Any, ...]:
+    """Anchors are straight lines from the bottom row, and many leave the map by a side."""
+    rng = np.random.default_rng(0)
+    start, slope = rng.uniform(0, 20, (anchors, 1)), rng.uniform(-2, 2, (anchors, 1))
+    columns = np.rint(start + slope * np.arange(11, -1, -1)).astype(np.int64)
+    return rng.standard_normal((batch, 64, 12, 20), np.float32), columns
+
+
+def _fuse_tensor_code(function: Callable[..., Any]) -> df.Fused:
+    bound = functools.partial(function, df)
+    bound.__name__ = function.__name__  # type: ignore[attr-defined]
+    return df.fuse(bound)
+
+
+WORKLOADS = {
+    workload.name: workload
+    for workload in (
+        Workload("pooler", df.fuse(pooler), pooler_inputs),
+        Workload("preprocess", df.fuse(preprocess), preprocess_inputs, {"batch": 16}),
+        Workload("assign", _fuse_tensor_code(assign), assign_inputs),
+        Workload("lane_gather", _fuse_tensor_code(lane_gather), lane_gather_inputs, {"batch": 64}),
+    )
+}

@@ -1,0 +1,19 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
+nanobind_add_module(_core NB_DOMAIN detfuse NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+target_link_libraries(_core PRIVATE detfuse::detfuse detfuse_dlpack)
+target_compile_definitions(_core PRIVATE DETFUSE_VERSION="${PROJECT_VERSION}")
+# Our LLVM must not meet another one in the process, such as Triton's.
+target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+install(TARGETS _core LIBRARY DESTINATION detfuse COMPONENT python)
+
+# With <build>/python on PYTHONPATH, the package runs from the build folder and from live sources.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/detfuse)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
+file(MAKE_DIRECTORY ${package})
+file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/detfuse detfuse/*.py*)
+foreach(module ${modules})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/detfuse/${module} ${package}/${module} SYMBOLIC)
+endforeach()

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <string_view>
+
+#include "ir/dtype.h"
+#include "runtime/device.h"
+
+/// The extension module `detfuse._core`. `_core.pyi` describes it to Python's type checkers.
+namespace detfuse::python {
+
+namespace nb = nanobind;
+
+/// Element types cross to Python as their names.
+DType dtype_named(std::string_view name);
+
+/// Devices cross as numbers: -1 for the CPU, else the CUDA ordinal.
+inline int number_of(Device device) { return device.is_cuda() ? device.index : -1; }
+inline Device device_numbered(int number) {
+  return number < 0 ? Device::cpu() : Device::cuda(number);
+}
+
+void bind_buffer(nb::module_& module);
+void bind_call(nb::module_& module);
+void bind_graph(nb::module_& module);
+
+}  // namespace detfuse::python

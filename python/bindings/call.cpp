@@ -1,0 +1,249 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/error.h"
+#include "python/bindings/interop.h"
+#include "runtime/pipeline.h"
+
+namespace detfuse::python {
+namespace {
+
+/// Arguments may nest this deep, which also stops at a list that holds itself.
+constexpr int kMaxNesting = 32;
+
+/// The arguments of one call from Python, taken apart into leaves, which a pipeline receives, and
+/// a key that holds all else that a trace may depend on.
+///
+/// The key lists the arguments in prefix order. A container is its type, then its length or its
+/// keys. A static value is the pair of its type and itself. A leaf is an int that encodes its
+/// dtype, rank and device.
+class Call {
+ public:
+  Call(const nb::tuple& args, const nb::dict& kwargs) {
+    tokens_.reserve(8);
+    leaves_.reserve(args.size());
+    add_items(args, 0);
+    if (kwargs.size() != 0) add(kwargs, 0);
+  }
+
+  nb::object key() const {
+    nb::object key = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(tokens_.size())));
+    if (!key) throw nb::python_error();
+    Py_ssize_t position = 0;
+    for (const nb::object& token : tokens_) {
+      PyTuple_SET_ITEM(key.ptr(), position++, token.inc_ref().ptr());
+    }
+    return key;
+  }
+
+  /// Each as a Buffer, a list of them, an int or a float.
+  nb::list leaves() const {
+    nb::list result;
+    for (const Argument& leaf : leaves_) {
+      std::visit([&](const auto& value) { result.append(to_python(value)); }, leaf);
+    }
+    return result;
+  }
+
+  std::optional<int> device() const {
+    return device_ ? std::optional(number_of(*device_)) : std::nullopt;
+  }
+
+  /// Arranges the arguments as a trace takes them, and says whether its pipeline accepts them.
+  /// `lengths` has an entry for each leaf, or none at all: a list of arrays with an entry other
+  /// than 0 must have that length, and is passed item by item. `captured` arrays come last, and
+  /// those on the host are copied to `device`, where the call runs.
+  bool bind(const Pipeline& pipeline, const nb::tuple& lengths, const nb::tuple& captured,
+            int device_number) {
+    const Device device = device_numbered(device_number);
+    options_.device = device;
+    rearranged_ = lengths.size() != 0 || captured.size() != 0;
+    if (rearranged_) {
+      if (!spread(lengths)) return false;
+      std::vector<Array> arrays;
+      for (nb::handle object : captured) {
+        const Kind kind = kind_of(object);
+        // They decide what the results are only in a call that has no array of its own.
+        arrays.push_back(device_ ? import_array(object, kind).array : take(object, kind));
+      }
+      for (const Array& array : arrays) {
+        arguments_.emplace_back(array.device().is_cuda() ? array
+                                                         : array.to(device, options_.stream));
+      }
+    }
+    return pipeline.accepts(arguments());
+  }
+
+  nb::list run(const Pipeline& pipeline) const {
+    std::vector<Array> outputs;
+    {
+      const nb::gil_scoped_release unlocked;
+      outputs = pipeline.run(arguments(), options_);
+    }
+    nb::list results;
+    for (Array& output : outputs) results.append(export_array(std::move(output), result_kind_));
+    return results;
+  }
+
+  Plan explain(const Pipeline& pipeline, std::string_view target) const {
+    const nb::gil_scoped_release unlocked;
+    return pipeline.explain(arguments(), target);
+  }
+
+ private:
+  static nb::object to_python(const Array& array) { return nb::cast(Buffer{array}); }
+  static nb::object to_python(int64_t value) { return nb::int_(value); }
+  static nb::object to_python(double value) { return nb::float_(value); }
+  static nb::object to_python(const std::vector<Array>& arrays) {
+    nb::list items;
+    for (const Array& array : arrays) items.append(to_python(array));
+    return items;
+  }
+
+  static constexpr int64_t kIntCode = -1;
+  static constexpr int64_t kFloatCode = -2;
+  static int64_t code_of(const Array& array, bool in_list) {
+    const int64_t device = number_of(array.device()) + 1;
+    return device << 40 | static_cast<int64_t>(array.rank()) << 5 |
+           static_cast<int64_t>(array.dtype()) << 1 | (in_list ? 1 : 0);
+  }
+
+  std::span<const Argument> arguments() const { return rearranged_ ? arguments_ : leaves_; }
+
+  bool spread(const nb::tuple& lengths) {
+    arguments_.clear();
+    for (size_t leaf = 0; leaf < leaves_.size(); ++leaf) {
+      const size_t length = lengths.size() == 0 ? 0 : nb::cast<size_t>(lengths[leaf]);
+      if (length == 0) {
+        arguments_.push_back(leaves_[leaf]);
+        continue;
+      }
+      const auto& items = std::get<std::vector<Array>>(leaves_[leaf]);
+      if (items.size() != length) return false;
+      arguments_.insert(arguments_.end(), items.begin(), items.end());
+    }
+    return true;
+  }
+
+  /// The call runs on the stream of the array that its results take after.
+  Array take(nb::handle object, Kind kind) {
+    Array array = import_array(object, kind).array;
+    if (kind > result_kind_) {
+      result_kind_ = kind;
+      options_.stream = array.stream();
+    }
+    return array;
+  }
+
+  Array take_argument(nb::handle object, Kind kind) {
+    Array array = take(object, kind);
+    if (!device_) device_ = array.device();
+    return array;
+  }
+
+  void add_leaf(int64_t code, Argument leaf) {
+    tokens_.push_back(nb::int_(code));
+    leaves_.push_back(std::move(leaf));
+  }
+
+  void add_array(Array array) {
+    const int64_t code = code_of(array, false);
+    add_leaf(code, std::move(array));
+  }
+
+  void add_container(nb::handle container, nb::object contents) {
+    tokens_.push_back(nb::borrow(container.type()));
+    tokens_.push_back(std::move(contents));
+  }
+
+  void add_items(const nb::tuple& items, int depth) {
+    add_container(items, nb::int_(items.size()));
+    for (nb::handle item : items) add(item, depth + 1);
+  }
+
+  void add_list(nb::handle list, int depth) {
+    const nb::tuple items(list);
+    bool all_arrays = items.size() != 0;
+    for (nb::handle item : items) all_arrays = all_arrays && is_array(kind_of(item));
+    if (!all_arrays) {
+      add_container(list, nb::int_(items.size()));
+      for (nb::handle item : items) add(item, depth + 1);
+      return;
+    }
+    std::vector<Array> arrays;
+    for (nb::handle item : items) arrays.push_back(take_argument(item, kind_of(item)));
+    const int64_t code = code_of(arrays[0], true);
+    if (std::ranges::all_of(arrays, [&](const Array& a) { return code_of(a, true) == code; })) {
+      add_leaf(code, std::move(arrays));
+      return;
+    }
+    add_container(list, nb::int_(items.size()));
+    for (Array& array : arrays) add_array(std::move(array));
+  }
+
+  void add_int(nb::handle object) {
+    const nb::int_ integer(object);
+    int overflow = 0;
+    const int64_t value = PyLong_AsLongLongAndOverflow(integer.ptr(), &overflow);
+    if (overflow != 0) throw ArgumentError("an integer argument does not fit in 64 bits");
+    add_leaf(kIntCode, value);
+  }
+
+  void add(nb::handle object, int depth) {
+    if (depth > kMaxNesting) {
+      throw ArgumentError("arguments may nest " + std::to_string(kMaxNesting) + " deep at most");
+    }
+    switch (const Kind kind = kind_of(object)) {
+      case Kind::Static: tokens_.push_back(nb::make_tuple(object.type(), object)); return;
+      case Kind::Int: return add_int(object);
+      case Kind::Float: return add_leaf(kFloatCode, nb::cast<double>(nb::float_(object)));
+      case Kind::List: return add_list(object, depth);
+      case Kind::Sequence: return add_items(nb::borrow<nb::tuple>(object), depth);
+      case Kind::Slice:
+        add_container(object, nb::int_(3));
+        for (const char* part : {"start", "stop", "step"}) add(object.attr(part), depth + 1);
+        return;
+      case Kind::Dict: {
+        const nb::tuple keys(object);
+        add_container(object, keys);
+        for (nb::handle key : keys) add(object[key], depth + 1);
+        return;
+      }
+      case Kind::NumPy:
+      case Kind::Foreign:
+      case Kind::Own:
+      case Kind::Torch: return add_array(take_argument(object, kind));
+    }
+  }
+
+  std::vector<nb::object> tokens_;
+  std::vector<Argument> leaves_;
+  /// That of the first array.
+  std::optional<Device> device_;
+  Kind result_kind_ = Kind::NumPy;
+  CallOptions options_;
+  /// Whether the pipeline takes `arguments_` rather than `leaves_`.
+  bool rearranged_ = false;
+  std::vector<Argument> arguments_;
+};
+
+}  // namespace
+
+void bind_call(nb::module_& module) {
+  nb::class_<Pipeline>(module, "Pipeline");
+  nb::class_<Call>(module, "Call")
+      .def(nb::init<const nb::tuple&, const nb::dict&>())
+      .def("key", &Call::key)
+      .def("leaves", &Call::leaves)
+      .def("device", &Call::device)
+      .def("bind", &Call::bind)
+      .def("run", &Call::run)
+      .def("explain", &Call::explain);
+}
+
+}  // namespace detfuse::python

@@ -1,0 +1,49 @@
+#include "csrc/graph.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <utility>
+
+#include "python/bindings/buffer.h"
+#include "python/bindings/ops.h"
+
+namespace detfuse::python {
+
+void bind_graph(nb::module_& module) {
+  nb::class_<Value>(module, "Value")
+      .def_prop_ro("dtype", [](const Value& self) { return name_of(self.dtype()); })
+      .def_prop_ro("rank", &Value::rank)
+      .def_prop_ro("is_weak", &Value::is_weak)
+      .def_prop_ro("is_uniform", &Value::is_uniform)
+      .def("constant_integer", &Value::constant_integer)
+      .def("constant_real", &Value::constant_real)
+      .def("guard", guard)
+      .def("specialize", specialize)
+      .def("specialize_real", specialize_real);
+
+  nb::class_<List>(module, "List").def_prop_ro("item_rank", &List::item_rank);
+
+  nb::class_<Graph>(module, "Graph")
+      .def(nb::init<std::string>())
+      .def("input",
+           [](Graph& self, std::string name, const Buffer& example) {
+             return self.input_like(std::move(name), example.array);
+           })
+      .def("input_list",
+           [](Graph& self, std::string name, const std::vector<Buffer>& example) {
+             std::vector<Array> arrays;
+             for (const Buffer& item : example) arrays.push_back(item.array);
+             return self.input_list_like(std::move(name), arrays);
+           })
+      .def("integer", &Graph::integer)
+      .def("real", &Graph::real)
+      .def("require", &Graph::require)
+      .def("compile", &Graph::compile);
+
+  module.def("apply", apply_op);
+}
+
+}  // namespace detfuse::python

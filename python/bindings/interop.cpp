@@ -1,0 +1,123 @@
+#include "python/bindings/interop.h"
+
+#include <utility>
+
+#include "ir/error.h"
+#include "python/bindings/dlpack.h"
+
+namespace detfuse::python {
+namespace {
+
+nb::object interned(const char* text) { return nb::steal(PyUnicode_InternFromString(text)); }
+
+/// Python objects that every call needs. They are never freed, since a static destructor would
+/// run after the interpreter has gone.
+struct Interop {
+  nb::object module;
+  nb::object kinds = module.attr("KINDS");
+  nb::object own_type = module.attr("Array");
+  nb::object as_numpy = nb::module_::import_("numpy").attr("asarray");
+  nb::object buffer = interned("_buffer");
+  nb::object dlpack = interned("__dlpack__");
+  nb::object requires_grad = interned("requires_grad");
+  nb::object is_neg = interned("is_neg");
+  nb::object version_keyword = nb::make_tuple(interned("max_version"));
+  nb::object version = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION);
+  /// PyTorch's table of DLPack functions. Null until a tensor is seen, and in a PyTorch too old.
+  const DLPackExchangeAPI* torch = nullptr;
+};
+Interop* interop = nullptr;
+
+const DLPackExchangeAPI* exchange_api(nb::handle type) {
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api") == 0) return nullptr;
+  auto* header = static_cast<DLPackExchangeAPIHeader*>(
+      PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  while (header != nullptr && header->version.major != DLPACK_MAJOR_VERSION) {
+    header = header->prev_api;
+  }
+  return reinterpret_cast<const DLPackExchangeAPI*>(header);
+}
+
+/// `function` is one of the module's, and returns a capsule and the handle of its stream.
+Buffer import_with(const char* function, nb::handle object) {
+  const nb::object result = interop->module.attr(function)(object);
+  const Stream stream{reinterpret_cast<void*>(nb::cast<uintptr_t>(result[1]))};
+  return adopt_capsule(result[0], stream);
+}
+
+Buffer import_numpy(nb::handle object) {
+  PyObject* arguments[] = {object.ptr(), interop->version.ptr()};
+  const nb::object capsule = nb::steal(PyObject_VectorcallMethod(
+      interop->dlpack.ptr(), arguments, 1, interop->version_keyword.ptr()));
+  try {
+    if (capsule) return adopt_capsule(capsule, {});
+    PyErr_Clear();
+  } catch (const ArgumentError&) {
+    // Misaligned. The slow path copies such an array, and one that DLPack cannot describe.
+  }
+  return import_with("numpy_capsule", object);
+}
+
+Buffer import_torch(nb::handle object) {
+  if (interop->torch == nullptr) interop->torch = exchange_api(object.type());
+  const DLPackExchangeAPI* api = interop->torch;
+  // The table would drop the gradient, or a lazy negation, without a word.
+  if (api == nullptr || nb::getattr(object, interop->requires_grad).is(Py_True) ||
+      object.attr(interop->is_neg)().is(Py_True)) {
+    return import_with("torch_capsule", object);
+  }
+  DLManagedTensorVersioned* tensor = nullptr;
+  if (api->managed_tensor_from_py_object_no_sync(object.ptr(), &tensor) != 0) {
+    PyErr_Clear();
+    return import_with("torch_capsule", object);  // It says why, and with no C++ backtrace.
+  }
+  Stream stream;
+  const DLDevice device = tensor->dl_tensor.device;
+  if (device.device_type == kDLCUDA &&
+      api->current_work_stream(kDLCUDA, device.device_id, &stream.handle) != 0) {
+    const nb::python_error error;
+    tensor->deleter(tensor);
+    throw error;
+  }
+  return adopt(tensor, stream);
+}
+
+nb::object export_torch(Buffer buffer) {
+  if (interop->torch == nullptr) {
+    return interop->module.attr("torch_tensor")(share_capsule(std::move(buffer), false));
+  }
+  void* tensor = nullptr;
+  if (interop->torch->managed_tensor_to_py_object_no_sync(share(std::move(buffer)), &tensor) != 0) {
+    throw nb::python_error();
+  }
+  return nb::steal(static_cast<PyObject*>(tensor));
+}
+
+}  // namespace
+
+void set_interop(nb::handle module) { interop = new Interop{nb::borrow(module)}; }
+
+Kind kind_of(nb::handle object) {
+  return static_cast<Kind>(PyLong_AsLong(nb::object(interop->kinds[object.type()]).ptr()));
+}
+
+Buffer import_array(nb::handle object, Kind kind) {
+  if (kind == Kind::NumPy) return import_numpy(object);
+  if (kind == Kind::Torch) return import_torch(object);
+  if (kind == Kind::Own) return nb::cast<const Buffer&>(nb::getattr(object, interop->buffer));
+  return import_with("foreign_capsule", object);
+}
+
+nb::object export_array(Array array, Kind kind) {
+  if (kind == Kind::Torch) return export_torch({std::move(array)});
+  const bool numpy = kind == Kind::NumPy && !array.device().is_cuda();
+  if (numpy && array.dtype() == DType::BFloat16) {
+    throw DTypeError(
+        "NumPy has no bfloat16: cast the result, or pass the arguments through detfuse.asarray");
+  }
+  const nb::object buffer = nb::cast(Buffer{std::move(array)});
+  return numpy ? interop->as_numpy(buffer) : interop->own_type(buffer);
+}
+
+}  // namespace detfuse::python

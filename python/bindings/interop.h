@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+
+#include "python/bindings/bindings.h"
+#include "python/bindings/buffer.h"
+
+/// Arrays of other libraries, in and out. The usual cases are handled here, since they are on the
+/// path of every call; the rest go to `detfuse._interop`.
+namespace detfuse::python {
+
+/// What an argument is. `detfuse._interop` decides it, once for each type.
+enum class Kind : uint8_t {
+  Static,
+  Int,
+  Float,
+  List,
+  Sequence,  ///< A tuple, named or not.
+  Slice,
+  Dict,
+  // Arrays. Results take after the last of these kinds that is among the arguments.
+  NumPy,
+  Foreign,
+  Own,
+  Torch,
+};
+
+constexpr bool is_array(Kind kind) { return kind >= Kind::NumPy; }
+
+/// Must be called, with `detfuse._interop`, before the functions below.
+void set_interop(nb::handle module);
+
+/// Throws TypeError for an object that cannot be an argument.
+Kind kind_of(nb::handle object);
+
+/// A view of an array of that kind. A CUDA tensor of PyTorch's is on PyTorch's current stream.
+Buffer import_array(nb::handle object, Kind kind);
+
+/// `array` as an array of that kind. CUDA memory cannot be NumPy's, and comes back as our own.
+nb::object export_array(Array array, Kind kind);
+
+}  // namespace detfuse::python

@@ -1,0 +1,231 @@
+#include "python/bindings/ops.h"
+
+#include <functional>
+#include <unordered_map>
+#include <utility>
+
+#include "csrc/detfuse.h"
+
+namespace detfuse::python {
+namespace {
+
+nb::object to_python(const Value& value) { return nb::cast(value, nb::rv_policy::copy); }
+
+nb::object to_python(const std::vector<Value>& values) {
+  nb::list result;
+  for (const Value& value : values) result.append(to_python(value));
+  return result;
+}
+
+nb::object to_python(const ValuesAndIndices& pair) {
+  return to_python(std::vector{pair.values, pair.indices});
+}
+
+/// Converts the arguments of one op.
+class Reader {
+ public:
+  explicit Reader(std::string op) : op_(std::move(op)) {}
+
+  template <class T>
+  auto get(nb::handle object) const {
+    return read(object, As<T>{});
+  }
+
+ private:
+  template <class T>
+  struct As {};
+
+  [[noreturn]] void refuse(const char* expected, nb::handle object) const {
+    std::string given = nb::inst_name(object).c_str();
+    if (nb::isinstance<Value>(object)) {
+      const auto& value = nb::cast<const Value&>(object);
+      given =
+          "a " + std::string(name_of(value.dtype())) + (value.is_weak() ? " number" : " tensor");
+    } else if (nb::isinstance<List>(object)) {
+      given = "list";
+    }
+    throw nb::type_error((op_ + ": expected " + expected + ", got " + given).c_str());
+  }
+
+  Value read(nb::handle object, As<Value>) const {
+    if (nb::isinstance<Value>(object)) return nb::cast<Value>(object);
+    if (PyBool_Check(object.ptr())) return object.is(Py_True);
+    if (PyFloat_Check(object.ptr())) return nb::cast<double>(object);
+    if (PyLong_Check(object.ptr())) return get<int64_t>(object);
+    refuse("a tensor or a number", object);
+  }
+
+  int64_t read(nb::handle object, As<int64_t>) const {
+    if (nb::isinstance<Value>(object)) {
+      const auto& value = nb::cast<const Value&>(object);
+      if (is_integer(value.dtype()) && value.is_uniform()) return specialize(value);
+    }
+    if (!PyLong_CheckExact(object.ptr())) refuse("an integer", object);
+    int64_t integer = 0;
+    if (!nb::try_cast(object, integer)) {
+      throw ArgumentError(op_ + ": an integer does not fit in 64 bits");
+    }
+    return integer;
+  }
+
+  bool read(nb::handle object, As<bool>) const {
+    if (object.is_none()) return false;
+    if (!nb::isinstance<Value>(object) && !PyLong_Check(object.ptr())) refuse("a bool", object);
+    const Value value = get<Value>(object);
+    return value.is_literal() ? value.constant_integer() != 0 : guard(value);
+  }
+
+  /// The text lives as long as the argument.
+  std::string_view read(nb::handle object, As<std::string_view>) const {
+    if (!nb::isinstance<nb::str>(object)) refuse("a string", object);
+    const char* text = nb::borrow<nb::str>(object).c_str();
+    if (text == nullptr) throw nb::python_error();
+    return text;
+  }
+  std::string read(nb::handle object, As<std::string>) const {
+    return std::string(get<std::string_view>(object));
+  }
+  DType read(nb::handle object, As<DType>) const {
+    return dtype_named(get<std::string_view>(object));
+  }
+  Graph read(nb::handle object, As<Graph>) const { return nb::cast<Graph>(object); }
+
+  List read(nb::handle object, As<List>) const {
+    if (nb::isinstance<List>(object)) return nb::cast<List>(object);
+    if (!nb::isinstance<nb::list>(object)) refuse("a list of tensors", object);
+    if (nb::len(object) == 0) throw ArgumentError(op_ + ": the list of tensors is empty");
+    return get<std::vector<Value>>(object);
+  }
+
+  Boxes read(nb::handle object, As<Boxes>) const {
+    if (nb::isinstance<Value>(object)) return get<Value>(object);
+    return get<List>(object);
+  }
+
+  Index read(nb::handle object, As<Index>) const {
+    if (object.is_none()) return NewAxis{};
+    if (object.is(Py_Ellipsis)) return Ellipsis{};
+    if (!PySlice_Check(object.ptr())) return get<Value>(object);
+    const auto part = [&](const char* name) {
+      return get<std::optional<Value>>(nb::getattr(object, name));
+    };
+    return Slice{part("start"), part("stop"), part("step").value_or(1)};
+  }
+
+  template <class T>
+  std::optional<T> read(nb::handle object, As<std::optional<T>>) const {
+    if (object.is_none()) return std::nullopt;
+    return get<T>(object);
+  }
+
+  template <class T>
+  std::vector<T> read(nb::handle object, As<std::vector<T>>) const {
+    std::vector<T> items;
+    if (nb::isinstance<nb::list>(object)) {
+      for (nb::handle item : object) items.push_back(get<T>(item));
+    } else if (!object.is_none()) {
+      items.push_back(get<T>(object));
+    }
+    return items;
+  }
+
+  template <class Result, class... Parameters>
+  std::function<Result(Parameters...)> read(nb::handle body,
+                                            As<std::function<Result(Parameters...)>>) const {
+    return [this, body](Parameters... values) { return get<Result>(body(to_python(values)...)); };
+  }
+
+  std::string op_;
+};
+
+using Op = std::function<nb::object(const Reader&, const nb::list&)>;
+
+template <class Result, class... Parameters>
+Op adapt(Result (*function)(Parameters...)) {
+  return [function](const Reader& reader, const nb::list& arguments) {
+    ensure(arguments.size() == sizeof...(Parameters), "an op got the wrong number of arguments");
+    return [&]<size_t... I>(std::index_sequence<I...>) {
+      return to_python(function(reader.get<std::decay_t<Parameters>>(arguments[I])...));
+    }
+    (std::index_sequence_for<Parameters...>{});
+  };
+}
+
+// The functions that are overloaded, that are members, or that take their options in a struct.
+
+Value arange_from(const Graph& graph, const Value& start, const Value& end, const Value& step,
+                  std::optional<DType> dtype) {
+  return arange(graph, start, end, step, dtype);
+}
+
+Value resize(const Value& x, const Shape& size, const std::vector<Value>& scale_factor,
+             const std::string& mode, bool align_corners, bool recompute, bool antialias) {
+  return interpolate(x, {size, scale_factor, mode, align_corners, recompute, antialias});
+}
+
+Value load_from(const std::variant<Value, List>& source, const std::vector<Value>& indices,
+                const Value& mask, const Value& fill) {
+  if (const auto* tensor = std::get_if<Value>(&source)) return load(*tensor, indices, mask, fill);
+  if (indices.empty()) throw ArgumentError("load: the first index into a list is the item's");
+  return load(std::get<List>(source), indices[0], {indices.begin() + 1, indices.end()}, mask, fill);
+}
+
+Value size(const Value& x, int64_t dim) { return x.size(dim); }
+Value numel(const Value& x) { return x.numel(); }
+Shape shape(const Value& x) { return x.shape(); }
+Value length(const List& list) { return list.length(); }
+Value item_size(const List& list, const Value& item, int64_t dim) { return list.size(item, dim); }
+
+std::unordered_map<std::string_view, Op> make_ops() {
+  std::unordered_map<std::string_view, Op> ops;
+  const auto add_op = [&](std::string_view name, auto* function) { ops[name] = adapt(function); };
+  // These types also pick our functions from among the C library's of the same names.
+  using Unary = std::pair<const char*, Value (*)(const Value&)>;
+  using Binary = std::pair<const char*, Value (*)(const Value&, const Value&)>;
+
+  // clang-format off
+#define OP(name) {#name, name}
+  for (const auto& [name, function] : std::initializer_list<Unary>{
+      OP(to_integer), OP(neg), OP(abs), OP(sign), OP(square), OP(relu), OP(logical_not),
+      OP(bitwise_not), OP(floor), OP(ceil), OP(round), OP(trunc), OP(reciprocal), OP(sqrt),
+      OP(rsqrt), OP(exp), OP(expm1), OP(log), OP(log2), OP(log1p), OP(sin), OP(cos), OP(tan),
+      OP(atan), OP(tanh), OP(sigmoid), OP(erf), OP(isnan), OP(isinf), OP(isfinite), OP(numel)}) {
+    add_op(name, function);
+  }
+  for (const auto& [name, function] : std::initializer_list<Binary>{
+      OP(add), OP(sub), OP(mul), OP(floor_divide), OP(remainder), OP(fmod), OP(minimum),
+      OP(maximum), OP(eq), OP(ne), OP(lt), OP(le), OP(gt), OP(ge), OP(logical_and), OP(logical_or),
+      OP(logical_xor), OP(bitwise_and), OP(bitwise_or), OP(bitwise_xor), OP(bitwise_left_shift),
+      OP(bitwise_right_shift), OP(atan2), OP(pow), OP(lane_anchor_features)}) {
+    add_op(name, function);
+  }
+#undef OP
+
+#define OP(name) add_op(#name, name)
+  OP(to); OP(div); OP(fma); OP(clamp); OP(where); OP(masked_fill);
+  OP(full); OP(full_like); OP(linspace); OP(tensor);
+  OP(permute); OP(transpose); OP(flip); OP(reshape); OP(flatten); OP(unsqueeze); OP(squeeze);
+  OP(expand); OP(repeat); OP(meshgrid); OP(narrow); OP(select); OP(unbind); OP(split); OP(chunk);
+  OP(split_with_sizes); OP(cat); OP(stack);
+  OP(sum); OP(mean); OP(any); OP(all); OP(amax); OP(amin); OP(argmax); OP(argmin); OP(max); OP(min);
+  OP(softmax); OP(log_softmax);
+  OP(gather); OP(index_select); OP(take_along_dim); OP(index); OP(pad); OP(grid_sample);
+  OP(box_iou); OP(roi_align); OP(multiscale_roi_align);
+  OP(compute); OP(reduce); OP(fold);
+  OP(size); OP(shape); OP(length); OP(item_size);
+#undef OP
+  // clang-format on
+  add_op("arange", arange_from);
+  add_op("interpolate", resize);
+  add_op("load", load_from);
+  return ops;
+}
+
+}  // namespace
+
+nb::object apply_op(const std::string& name, const nb::list& arguments) {
+  static const auto ops = make_ops();
+  return ops.at(name)(Reader(name), arguments);
+}
+
+}  // namespace detfuse::python

@@ -1,0 +1,29 @@
+"""A JIT kernel-fusion compiler for object-detection ops, on CUDA and the CPU."""
+
+from . import cuda as cuda
+from . import ops as ops
+from ._array import Array as Array
+from ._core import Kernel as Kernel
+from ._core import Plan as Plan
+from ._core import __version__ as __version__
+from ._creation import *
+from ._elementwise import *
+from ._fuse import *
+from ._indexing import *
+from ._primitives import *
+from ._reductions import *
+from ._resample import *
+from ._stats import *
+from ._tensor import Tensor as Tensor
+from ._types import DType as DType
+from ._views import *
+from .errors import *
+
+bool = DType.BOOL
+uint8 = DType.UINT8
+int32 = DType.INT32
+int64 = long = DType.INT64
+float16 = half = DType.FLOAT16
+bfloat16 = DType.BFLOAT16
+float32 = DType.FLOAT32
+float64 = double = DType.FLOAT64

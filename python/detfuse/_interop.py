@@ -1,0 +1,119 @@
+"""What each type of argument is, and the unusual ways in for other libraries' arrays.
+
+python/bindings/interop.cpp handles the usual ways itself, and calls the functions here by name.
+Each `*_capsule` returns a DLPack capsule, and the handle of the CUDA stream that has the data.
+"""
+
+from __future__ import annotations
+
+import enum
+import sys
+import types
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core
+from ._array import Array
+from ._core import Kind
+from ._tensor import Tensor
+from ._types import dtype_name
+from .errors import ArgumentError
+
+_DLPACK_VERSION = (1, 0)
+_DLPACK_CUDA_DEVICES = (2, 13)  # Device memory and managed memory.
+
+# A trace is keyed on the value of these, so none may change once it is made.
+_STATIC_TYPES = (
+    type(None), type(...), bool, np.bool_, str, bytes, enum.Enum, np.dtype, type,
+    types.FunctionType, types.BuiltinFunctionType,
+)  # fmt: skip
+
+
+def _classify(cls: type) -> Kind:
+    torch = sys.modules.get("torch")
+    if torch is not None and issubclass(cls, torch.Tensor):
+        return Kind.TORCH
+    if issubclass(cls, _STATIC_TYPES) or (torch is not None and cls in (torch.dtype, torch.device)):
+        return Kind.STATIC
+    if issubclass(cls, np.ndarray) and cls is not np.ndarray and hasattr(cls, "mask"):
+        raise TypeError("a masked array would lose its mask: pass array.filled(value)")
+    for base, kind in (
+        (np.ndarray, Kind.NUMPY),
+        (Array, Kind.OWN),
+        (int | np.integer, Kind.INT),
+        (float | np.floating, Kind.FLOAT),
+        (list, Kind.LIST),
+        (tuple, Kind.SEQUENCE),
+        (slice, Kind.SLICE),
+        (dict, Kind.DICT),
+    ):
+        if issubclass(cls, base):
+            return kind
+    if issubclass(cls, Tensor):
+        raise ArgumentError("a traced value was used outside the fused function that made it")
+    if hasattr(cls, "__dlpack__"):
+        return Kind.FOREIGN
+    raise TypeError(
+        f"detfuse takes arrays, numbers, strings, and lists, tuples and dicts of them; "
+        f"got {cls.__qualname__}"
+    )
+
+
+class _Kinds(dict[type, Kind]):
+    def __missing__(self, cls: type) -> Kind:
+        kind = self[cls] = _classify(cls)
+        return kind
+
+
+KINDS = _Kinds()
+
+
+def is_array(kind: Kind) -> bool:
+    return kind >= Kind.NUMPY
+
+
+def numpy_capsule(array: NDArray[Any]) -> tuple[object, int]:
+    """Copies what DLPack cannot share: swapped bytes, misaligned data, a field of a record.
+
+    Before NumPy 2.1 every array comes here, and a read-only one is copied too.
+    """
+    dtype_name(array.dtype)
+    native = array.dtype.newbyteorder("=")
+    if any(stride % array.itemsize for stride in array.strides):
+        array = array.copy()
+    return np.require(array, native, ["ALIGNED", "WRITEABLE"]).__dlpack__(), 0
+
+
+def torch_capsule(tensor: Any) -> tuple[object, int]:
+    torch = sys.modules["torch"]
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise ArgumentError(
+            "a tensor requires grad, and detfuse does not compute gradients: "
+            "pass tensor.detach(), or call under torch.no_grad()"
+        )
+    if tensor.layout != torch.strided or tensor.device.type not in ("cpu", "cuda"):
+        raise ArgumentError(
+            f"tensors must be dense and on the CPU or CUDA, got {tensor.layout} on {tensor.device}"
+        )
+    dtype_name(tensor.dtype)
+    stream = torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else 0
+    # Unlike __dlpack__, this takes a tensor on a device that is not the current one.
+    return torch.to_dlpack(tensor.detach().resolve_neg()), stream
+
+
+def torch_tensor(capsule: object) -> Any:
+    return sys.modules["torch"].from_dlpack(capsule)
+
+
+def foreign_capsule(array: Any) -> tuple[object, int]:
+    """Asks the producer to make the legacy default stream, which DLPack calls 1, wait."""
+    options = {"stream": 1} if array.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES else {}
+    try:
+        return array.__dlpack__(max_version=_DLPACK_VERSION, **options), 0
+    except TypeError:  # The producer predates DLPack 1.0.
+        return array.__dlpack__(**options), 0
+
+
+_core.set_interop(sys.modules[__name__])

@@ -1,0 +1,85 @@
+"""Element types and devices, and the ways in which callers may spell them."""
+
+from __future__ import annotations
+
+import enum
+import re
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from .errors import ArgumentError, DTypeError
+
+Operand: TypeAlias = Any
+"""A traced tensor, a number, or an array of NumPy's, PyTorch's, detfuse's or any DLPack library."""
+
+DTypeLike: TypeAlias = Any
+"""A DType, its name, or NumPy's or PyTorch's type."""
+
+DeviceLike: TypeAlias = Any
+"""`"cpu"`, `"cuda"`, `"cuda:1"` or a `torch.device`."""
+
+CPU = -1
+"""The CPU's number in `_core`. CUDA devices go by their ordinals."""
+
+
+class DType(enum.Enum):
+    """An element type. It compares equal to NumPy's and PyTorch's type of the same name."""
+
+    BOOL = "bool"
+    UINT8 = "uint8"
+    INT32 = "int32"
+    INT64 = "int64"
+    FLOAT16 = "float16"
+    BFLOAT16 = "bfloat16"
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+
+    @property
+    def is_floating_point(self) -> bool:
+        return "float" in self.value
+
+    def __eq__(self, other: object) -> bool:
+        return self.value == _name_of(other)
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    def __repr__(self) -> str:
+        return f"detfuse.{self.value}"
+
+    __str__ = __repr__
+
+
+def _name_of(dtype: DTypeLike) -> str:
+    if isinstance(dtype, DType):
+        return dtype.value
+    if isinstance(dtype, np.dtype | type):
+        return np.dtype(dtype).name
+    return str(dtype).removeprefix("torch.")
+
+
+def dtype_name(dtype: DTypeLike) -> str | None:
+    """The name by which `_core` knows the type; None for None."""
+    if dtype is None:
+        return None
+    name = _name_of(dtype)
+    names = [member.value for member in DType]
+    if name not in names:
+        raise DTypeError(f"{name} is not supported: use one of {', '.join(names)}")
+    return name
+
+
+def is_device(value: object) -> bool:
+    return re.fullmatch(r"cpu(:0)?|cuda(:[0-9]{1,4})?", str(value)) is not None
+
+
+def device_number(device: DeviceLike) -> int:
+    if not is_device(device):
+        raise ArgumentError(f"a device is 'cpu', 'cuda' or 'cuda:N', got {device!r}")
+    kind, _, index = str(device).partition(":")
+    return CPU if kind == "cpu" else int(index or 0)
+
+
+def device_name(number: int) -> str:
+    return "cpu" if number == CPU else f"cuda:{number}"
