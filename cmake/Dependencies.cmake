@@ -1,5 +1,48 @@
-find_package(LLVM REQUIRED CONFIG)
+# Finds what the library needs, and says how to install what is missing.
+
+function(detfuse_require found what how)
+  if(NOT ${found})
+    message(FATAL_ERROR "detfuse needs ${what}. To get it:\n  ${how}\n")
+  endif()
+endfunction()
+
+# LLVM is linked statically and its symbols are hidden, so that another copy in the same process
+# (Numba's, Triton's) never meets this one.
+find_package(LLVM QUIET CONFIG)
+if(LLVM_FOUND AND LLVM_VERSION_MAJOR GREATER_EQUAL 14)
+  set(llvm_usable TRUE)
+endif()
+detfuse_require(llvm_usable "LLVM 14 or newer (-DLLVM_DIR=... picks one)"
+                "sudo apt-get install llvm-dev libzstd-dev zlib1g-dev")
 
 add_library(detfuse_llvm_support INTERFACE)
 target_include_directories(detfuse_llvm_support SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(detfuse_llvm_support INTERFACE LLVMSupport)
+target_link_options(detfuse_llvm_support INTERFACE LINKER:--exclude-libs,ALL LINKER:--gc-sections)
+
+llvm_map_components_to_libnames(llvm_jit_libraries asmparser orcjit nativecodegen transformutils)
+add_library(detfuse_llvm_jit INTERFACE)
+target_link_libraries(detfuse_llvm_jit INTERFACE ${llvm_jit_libraries} detfuse_llvm_support)
+
+find_package(Threads REQUIRED)
+find_package(OpenMP QUIET COMPONENTS CXX)
+detfuse_require(OpenMP_CXX_FOUND "OpenMP" "sudo apt-get install g++  # for Clang: libomp-dev")
+
+# Only CUDA's headers are used: the driver and NVRTC are opened at run time.
+find_path(DETFUSE_CUDA_INCLUDE_DIR nvrtc.h
+          HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
+          PATH_SUFFIXES include nvidia/cu13/include
+          DOC "The folder with cuda.h and nvrtc.h: a toolkit's, or nvidia/cu13/include of NVIDIA's wheels")
+if(EXISTS ${DETFUSE_CUDA_INCLUDE_DIR}/nvrtc.h AND EXISTS ${DETFUSE_CUDA_INCLUDE_DIR}/cuda.h)
+  set(cuda_headers_found TRUE)
+endif()
+detfuse_require(cuda_headers_found "cuda.h and nvrtc.h of CUDA 12 or 13"
+                "pip install nvidia-cuda-runtime nvidia-cuda-nvrtc, then pass -DDETFUSE_CUDA_INCLUDE_DIR=SITE_PACKAGES/nvidia/cu13/include")
+add_library(detfuse_cuda_headers INTERFACE)
+target_include_directories(detfuse_cuda_headers SYSTEM INTERFACE ${DETFUSE_CUDA_INCLUDE_DIR})
+
+find_path(DETFUSE_DLPACK_INCLUDE_DIR dlpack/dlpack.h PATH_SUFFIXES tvm_ffi/include
+          DOC "The folder with dlpack/dlpack.h. The Python module needs version 1.0 or newer")
+detfuse_require(DETFUSE_DLPACK_INCLUDE_DIR "dlpack/dlpack.h" "sudo apt-get install libdlpack-dev")
+add_library(detfuse_dlpack INTERFACE)
+target_include_directories(detfuse_dlpack SYSTEM INTERFACE ${DETFUSE_DLPACK_INCLUDE_DIR})

@@ -11,6 +11,8 @@
 
 namespace detfuse::runtime {
 
+class CachingAllocator;
+
 /// A self-contained translation unit with one entry point, `name`.
 ///
 /// CUDA: `extern "C" __global__ void name(...)`, with static shared memory only.
@@ -28,7 +30,7 @@ struct LoadedKernel {
 };
 
 struct Launch {
-  /// At least 1. Blocks are independent, and may run in any order.
+  /// Blocks are independent, and may run in any order. With none, nothing is launched.
   int64_t blocks = 1;
   /// In each block, along x. Always 1 on the CPU.
   int threads = 1;
@@ -67,9 +69,17 @@ class Backend {
   virtual void synchronize(Stream stream) = 0;
   /// Makes later work on `consumer` follow what `producer` holds now, with no host wait.
   virtual void order(Stream producer, Stream consumer) = 0;
-  /// Says that `stream` uses the memory at `address`. If this backend allocated it for another
-  /// stream, it is not reused until both are done with it.
+  /// Says that work already queued on `stream` uses the memory at `address`. If this backend
+  /// allocated it for another stream, its next user follows that work.
   virtual void record_use(const void* address, Stream stream) = 0;
+  /// Says that other code may use the memory at `address` on `stream` until it is freed. If this
+  /// backend allocated it for another stream, it is not reused before a wait for the device.
+  virtual void lend(const void* address, Stream stream) = 0;
+
+  /// What stands behind `allocate`.
+  virtual CachingAllocator& allocator() = 0;
+  /// Gives back all memory that is kept only for reuse.
+  virtual void trim() = 0;
 };
 
 /// Throws DeviceError if there is no such device. The CPU's never touches the CUDA driver.

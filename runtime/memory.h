@@ -15,7 +15,8 @@ struct MemoryStats {
   size_t peak_bytes_in_use = 0;
   /// Free, and kept for reuse.
   size_t bytes_cached = 0;
-  /// The most that `bytes_cached` may be.
+  /// The most that `bytes_cached` may be. Giving memory back to CUDA needs a wait for the device,
+  /// so there an excess stays until the next allocation that misses the cache.
   size_t cache_limit = 0;
   uint64_t allocations = 0;
   /// The allocations that the cache served.
@@ -30,6 +31,7 @@ void set_cache_limit(size_t bytes, Device device = {});
 void empty_cache();
 
 /// For tests: fills each new buffer with 0xFF bytes, which are NaN as floats and -1 as integers.
+/// Sizes are then not rounded up, so a memory checker sees an overrun of one byte.
 void poison_new_memory(bool enabled);
 
 }  // namespace detfuse

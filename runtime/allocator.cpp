@@ -1,0 +1,212 @@
+#include "runtime/allocator.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <bit>
+#include <cstdio>
+#include <iterator>
+#include <utility>
+
+#include "ir/error.h"
+#include "runtime/environment.h"
+
+namespace detfuse {
+namespace {
+
+std::atomic<bool>& poisoning() {
+  static std::atomic<bool> enabled = runtime::environment("DETFUSE_POISON_MEMORY") == "1";
+  return enabled;
+}
+
+}  // namespace
+
+void poison_new_memory(bool enabled) { poisoning() = enabled; }
+
+namespace runtime {
+
+size_t size_class(size_t bytes) {
+  const size_t step = std::clamp<size_t>(std::bit_floor(bytes) / 8, 256, size_t{2} << 20);
+  return (bytes + step - 1) / step * step;
+}
+
+std::string format_bytes(size_t bytes) {
+  if (bytes < 1024) return std::to_string(bytes) + " bytes";
+  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  const int unit = (static_cast<int>(std::bit_width(bytes)) - 1) / 10;
+  const double value = static_cast<double>(bytes) / static_cast<double>(size_t{1} << (10 * unit));
+  std::array<char, 16> text{};
+  std::snprintf(text.data(), text.size(), "%.1f %s", value, kUnits[unit - 1]);
+  return text.data();
+}
+
+CachingAllocator::CachingAllocator(MemorySource& source, Options options)
+    : source_(source), options_(std::move(options)) {
+  stats_.cache_limit = options_.cache_limit;
+}
+
+CachingAllocator::~CachingAllocator() { empty_cache(); }
+
+std::shared_ptr<void> CachingAllocator::allocate(size_t bytes, Queue queue) {
+  if (bytes == 0) return nullptr;
+  if (bytes > options_.capacity) throw_out_of_memory(bytes);
+
+  const bool poison = poisoning();
+  const size_t rounded = poison ? bytes : size_class(bytes);
+  const size_t largest = poison ? bytes : std::max(rounded, bytes + bytes / 8);
+  Block* block = take_cached(bytes, largest, queue);
+  if (!block) block = take_new(rounded, bytes, queue);
+
+  std::shared_ptr<void> memory(block->extent.address, [this, block](void*) { give_back(block); });
+  for (const Use& use : block->uses) use.fence->hold_back(queue.stream);
+  block->uses.clear();
+  if (poison) source_.poison(block->extent, queue.stream);
+  return memory;
+}
+
+void CachingAllocator::record_use(const void* address, Queue queue) {
+  std::unique_lock lock(mutex_);
+  Block* const block = foreign_block(address, queue);
+  if (!block) return;
+  std::vector<Use> uses = std::exchange(block->uses, {});
+  lock.unlock();
+  try {
+    // A long-lived block may meet any number of streams, so uses that no longer matter are dropped.
+    std::erase_if(uses,
+                  [&](const Use& use) { return use.queue == queue.id || use.fence->passed(); });
+    uses.push_back({queue.id, source_.fence(queue.stream)});
+  } catch (...) {
+    lend(address, queue);
+    throw;
+  }
+  lock.lock();
+  std::ranges::move(uses, std::back_inserter(block->uses));
+}
+
+void CachingAllocator::lend(const void* address, Queue queue) {
+  const std::lock_guard lock(mutex_);
+  if (Block* block = foreign_block(address, queue)) block->lent = true;
+}
+
+MemoryStats CachingAllocator::stats() const {
+  const std::lock_guard lock(mutex_);
+  return stats_;
+}
+
+void CachingAllocator::reset_peak() {
+  const std::lock_guard lock(mutex_);
+  stats_.peak_bytes_in_use = stats_.bytes_in_use;
+}
+
+void CachingAllocator::set_cache_limit(size_t bytes) {
+  {
+    const std::lock_guard lock(mutex_);
+    stats_.cache_limit = bytes;
+  }
+  shrink_cache_to(bytes);
+}
+
+void CachingAllocator::empty_cache() { shrink_cache_to(0); }
+
+CachingAllocator::FitKey CachingAllocator::fit_key(const Block& block) {
+  return {block.owner, block.extent.bytes, ~block.freed_at};
+}
+
+CachingAllocator::Block* CachingAllocator::foreign_block(const void* address, Queue queue) {
+  const auto after = blocks_.upper_bound(address);
+  if (after == blocks_.begin()) return nullptr;
+  Block& block = std::prev(after)->second;
+  const bool inside = address < static_cast<const char*>(block.extent.address) + block.extent.bytes;
+  return inside && block.owner != queue.id ? &block : nullptr;
+}
+
+CachingAllocator::Block* CachingAllocator::take_cached(size_t least, size_t most, Queue queue) {
+  const std::lock_guard lock(mutex_);
+  const auto fit = cached_by_fit_.lower_bound({queue.id, least, 0});
+  if (fit == cached_by_fit_.end()) return nullptr;
+  Block* block = fit->second;
+  if (block->owner != queue.id || block->extent.bytes > most) return nullptr;
+  uncache(*block);
+  count_allocation(*block);
+  ++stats_.cache_hits;
+  return block;
+}
+
+CachingAllocator::Block* CachingAllocator::take_new(size_t bytes, size_t requested, Queue queue) {
+  if (const MemoryStats now = stats(); now.bytes_cached > now.cache_limit) {
+    // Each release may wait for the device, so go well under the limit.
+    shrink_cache_to(now.cache_limit / 2);
+  }
+  void* address = source_.acquire(bytes);
+  if (!address) {
+    empty_cache();
+    source_.reclaim();
+    address = source_.acquire(bytes);
+  }
+  if (!address) throw_out_of_memory(requested);
+
+  const std::lock_guard lock(mutex_);
+  Block& block = blocks_[address];
+  block.extent = {address, bytes};
+  block.owner = queue.id;
+  count_allocation(block);
+  return &block;
+}
+
+void CachingAllocator::count_allocation(const Block& block) {
+  ++stats_.allocations;
+  stats_.bytes_in_use += block.extent.bytes;
+  stats_.peak_bytes_in_use = std::max(stats_.peak_bytes_in_use, stats_.bytes_in_use);
+}
+
+void CachingAllocator::uncache(const Block& block) {
+  cached_by_fit_.erase(fit_key(block));
+  cached_by_age_.erase(block.freed_at);
+  stats_.bytes_cached -= block.extent.bytes;
+}
+
+void CachingAllocator::give_back(Block* block) noexcept {
+  std::unique_lock lock(mutex_);
+  const Extent extent = block->extent;
+  const size_t limit = stats_.cache_limit;
+  stats_.bytes_in_use -= extent.bytes;
+  if (options_.release_on_free && extent.bytes > limit) {
+    // It can never be kept, so it must not push out the blocks that can.
+    blocks_.erase(extent.address);
+    lock.unlock();
+    source_.release({&extent, 1});
+    return;
+  }
+
+  block->freed_at = ++clock_;
+  if (!block->lent) cached_by_fit_.emplace(fit_key(*block), block);
+  cached_by_age_.emplace(block->freed_at, block);
+  stats_.bytes_cached += extent.bytes;
+  const bool shrink = options_.release_on_free && stats_.bytes_cached > limit;
+  lock.unlock();
+  if (shrink) shrink_cache_to(limit);
+}
+
+void CachingAllocator::shrink_cache_to(size_t bytes) {
+  std::vector<Extent> released;
+  std::vector<decltype(blocks_)::node_type> records;  // Their fences must outlast the lock.
+  {
+    const std::lock_guard lock(mutex_);
+    while (stats_.bytes_cached > bytes) {
+      const Block& oldest = *cached_by_age_.begin()->second;
+      released.push_back(oldest.extent);
+      uncache(oldest);
+      records.push_back(blocks_.extract(released.back().address));
+    }
+  }
+  if (!released.empty()) source_.release(released);
+}
+
+void CachingAllocator::throw_out_of_memory(size_t requested) const {
+  throw OutOfMemoryError("out of memory on " + options_.device_name + ": asked for " +
+                         format_bytes(requested) + " with " + format_bytes(stats().bytes_in_use) +
+                         " in use by detfuse, of " + format_bytes(options_.capacity) + " in all");
+}
+
+}  // namespace runtime
+}  // namespace detfuse

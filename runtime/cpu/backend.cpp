@@ -1,0 +1,118 @@
+#include "runtime/cpu/backend.h"
+
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "runtime/allocator.h"
+#include "runtime/cpu/jit.h"
+#include "runtime/environment.h"
+#include "runtime/kernel_cache.h"
+#include "runtime/threads.h"
+
+namespace detfuse::runtime::cpu {
+namespace {
+
+/// Below this many scalar operations, waking other threads costs more than they save.
+constexpr double kLeastParallelWork = 50'000;
+constexpr size_t kHugePage = size_t{2} << 20;
+
+/// Large blocks are mappings of their own, on huge pages: first touching a fresh output costs more
+/// than computing it, and this takes one fault where small pages take 512.
+class HostMemory final : public MemorySource {
+ public:
+  void* acquire(size_t bytes) override {
+    if (bytes >= kHugePage) return map_aligned(bytes);
+    void* address = nullptr;
+    return posix_memalign(&address, 256, bytes) == 0 ? address : nullptr;
+  }
+
+  void release(std::span<const Extent> blocks) override {
+    for (const Extent& block : blocks) {
+      if (block.bytes >= kHugePage) {
+        munmap(block.address, block.bytes);
+      } else {
+        std::free(block.address);
+      }
+    }
+  }
+
+  void poison(Extent block, Stream) override { std::memset(block.address, 0xFF, block.bytes); }
+
+ private:
+  static void* map_aligned(size_t bytes) {
+    const size_t page = getpagesize();
+    bytes = (bytes + page - 1) / page * page;
+    void* const mapping = mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE,
+                               MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapping == MAP_FAILED) return nullptr;
+    const size_t before = -reinterpret_cast<uintptr_t>(mapping) % kHugePage;
+    char* const block = static_cast<char*>(mapping) + before;
+    if (before != 0) munmap(mapping, before);
+    munmap(block + bytes, kHugePage - before);
+    madvise(block, bytes, MADV_HUGEPAGE);
+    return block;
+  }
+};
+
+CachingAllocator::Options allocator_options() {
+  struct sysinfo system {};
+  sysinfo(&system);
+  const size_t ram = system.totalram * system.mem_unit;
+  return {.device_name = Device::cpu().name(),
+          .capacity = ram + system.totalswap * system.mem_unit,
+          .cache_limit = std::min(ram / 8, size_t{2} << 30)};
+}
+
+class CpuBackend final : public Backend {
+ public:
+  const Target& target() const override { return jit_.target(); }
+
+  std::shared_ptr<void> allocate(size_t bytes, Stream) override {
+    return allocator_.allocate(bytes);
+  }
+
+  Loaded load(std::span<const KernelSource> sources) override { return kernels_.load(sources); }
+
+  void launch(const LoadedKernel& kernel, const Launch& launch, Stream) override {
+    if (launch.blocks <= 0) return;
+    const NativeKernel::Entry entry = static_cast<const NativeKernel&>(kernel).entry;
+    const uint64_t* const arguments = launch.arguments.data();
+    if (launch.work < kLeastParallelWork) return entry(arguments, 0, launch.blocks);
+    parallel_for(launch.blocks, [=](int64_t first, int64_t end) { entry(arguments, first, end); });
+  }
+
+  void upload(void* destination, const void* source, size_t bytes, Stream) override {
+    if (bytes != 0) std::memcpy(destination, source, bytes);
+  }
+  void download(void* destination, const void* source, size_t bytes, Stream stream) override {
+    upload(destination, source, bytes, stream);
+  }
+  void synchronize(Stream) override {}
+  void order(Stream, Stream) override {}
+  void record_use(const void*, Stream) override {}
+  void lend(const void*, Stream) override {}
+
+  CachingAllocator& allocator() override { return allocator_; }
+  void trim() override { allocator_.empty_cache(); }
+
+ private:
+  HostMemory memory_;
+  CachingAllocator allocator_{memory_, allocator_options()};
+  Jit jit_{environment("DETFUSE_CPU_ISA")};
+  KernelCache kernels_{jit_};
+};
+
+}  // namespace
+
+Backend& backend() {
+  // Never destroyed, since arrays and pipelines may outlive every static object.
+  static auto* const instance = new CpuBackend;
+  return *instance;
+}
+
+}  // namespace detfuse::runtime::cpu

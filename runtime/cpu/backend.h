@@ -1,0 +1,9 @@
+#pragma once
+
+#include "runtime/backend.h"
+
+namespace detfuse::runtime::cpu {
+
+Backend& backend();
+
+}  // namespace detfuse::runtime::cpu

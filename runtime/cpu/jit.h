@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "runtime/kernel_cache.h"
+#include "scheduler/target.h"
+
+namespace detfuse::runtime::cpu {
+
+struct NativeKernel : LoadedKernel {
+  using Entry = void (*)(const uint64_t* arguments, int64_t first_block, int64_t end_block);
+  Entry entry = nullptr;
+};
+
+/// Compiles LLVM IR for the host, and links the objects into this process as NativeKernels, which
+/// must not outlive it.
+class Jit final : public Toolchain {
+ public:
+  /// On x86, `isa_limit` ("sse2", "sse4", "avx2" or "avx512") rules out newer instructions. Empty
+  /// allows all that the host has. Throws ArgumentError for any other name.
+  explicit Jit(std::string_view isa_limit);
+  ~Jit() override;
+
+  const Target& target() const { return target_; }
+
+  std::string identity() override;
+  std::string compile(const KernelSource& source) override;
+  std::shared_ptr<const LoadedKernel> link(const std::string& name,
+                                           const std::string& image) override;
+  /// What `compile` gives, as text for people to read.
+  std::string assembly(const KernelSource& source) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+  Target target_;
+};
+
+}  // namespace detfuse::runtime::cpu

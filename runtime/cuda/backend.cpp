@@ -1,0 +1,164 @@
+#include "runtime/cuda/backend.h"
+
+#include <map>
+#include <mutex>
+
+#include "ir/error.h"
+#include "runtime/allocator.h"
+#include "runtime/cuda/context.h"
+#include "runtime/cuda/event.h"
+#include "runtime/cuda/modules.h"
+#include "runtime/cuda/staging.h"
+#include "runtime/kernel_cache.h"
+
+namespace detfuse::runtime::cuda {
+namespace {
+
+/// Memory is cached here rather than in a driver pool, whose every free needs the stream. So an
+/// array is dropped with no driver call, which is safe after its stream
+/// is destroyed, during a capture, in a forked child and at exit.
+class CudaBackend final : public Backend, private MemorySource {
+ public:
+  explicit CudaBackend(int index) : context_(index, [this] { trim(); }) {}
+
+  const Target& target() const override { return target_; }
+
+  std::shared_ptr<void> allocate(size_t bytes, Stream stream) override {
+    const ContextScope scope = context_.enter();
+    return allocator_.allocate(bytes, context_.queue_of(stream));
+  }
+
+  Loaded load(std::span<const KernelSource> sources) override { return kernels_.load(sources); }
+
+  void launch(const LoadedKernel& kernel, const Launch& launch, Stream stream) override {
+    modules_.launch(kernel, launch, stream);
+  }
+
+  void upload(void* destination, const void* source, size_t bytes, Stream stream) override {
+    const ContextScope scope = context_.enter();
+    context_.refuse_capture(stream, "copy from the host");
+    staging_.upload(destination, source, bytes, stream);
+  }
+
+  void download(void* destination, const void* source, size_t bytes, Stream stream) override {
+    const ContextScope scope = context_.enter();
+    context_.refuse_capture(stream, "copy to the host");
+    if (bytes != 0) {
+      context_.check(api().copy_to_host(destination, device_pointer(source), bytes, native(stream)),
+                     "copying to the host");
+    }
+    synchronize(stream);
+  }
+
+  void synchronize(Stream stream) override {
+    const ContextScope scope = context_.enter();
+    context_.refuse_capture(stream, "wait");
+    context_.check(api().stream_synchronize(native(stream)), "waiting for a stream");
+  }
+
+  void order(Stream producer, Stream consumer) override {
+    if (producer == consumer) return;
+    const ContextScope scope = context_.enter();
+    context_.refuse_capture(producer, "order two streams");
+    context_.refuse_capture(consumer, "order two streams");
+    fence(producer)->hold_back(consumer);
+  }
+
+  void record_use(const void* address, Stream stream) override {
+    const ContextScope scope = context_.enter();
+    allocator_.record_use(address, context_.queue_of(stream));
+  }
+
+  void lend(const void* address, Stream stream) override {
+    const ContextScope scope = context_.enter();
+    allocator_.lend(address, context_.queue_of(stream));
+  }
+
+  CachingAllocator& allocator() override { return allocator_; }
+
+  void trim() override {
+    const ContextScope scope = context_.enter();
+    allocator_.empty_cache();
+    reclaim();
+  }
+
+ private:
+  const Driver& api() const { return context_.api(); }
+
+  void* acquire(size_t bytes) override {
+    CUdeviceptr address = 0;
+    const CUresult status = api().allocate(&address, bytes);
+    if (status == CUDA_ERROR_OUT_OF_MEMORY) return nullptr;
+    context_.check(status, "allocating memory");
+    return reinterpret_cast<void*>(address);
+  }
+
+  void release(std::span<const Extent> blocks) override {
+    const ContextScope scope = context_.enter();
+    context_.check(api().context_synchronize(), "waiting for queued work");
+    for (const Extent& block : blocks) {
+      context_.check(api().free(device_pointer(block.address)), "freeing memory");
+    }
+  }
+
+  void reclaim() override {
+    modules_.unload_dropped();
+    staging_.trim();
+  }
+
+  void poison(Extent block, Stream stream) override {
+    context_.check(api().fill(device_pointer(block.address), 0xFF, block.bytes, native(stream)),
+                   "filling memory");
+  }
+
+  std::unique_ptr<Fence> fence(Stream stream) override {
+    auto event = std::make_unique<Event>(context_);
+    event->record(stream);
+    return event;
+  }
+
+  Context context_;
+  const Target target_{.sm = context_.sm()};
+  CachingAllocator allocator_{*this,
+                              {.device_name = context_.name(),
+                               .capacity = context_.total_memory(),
+                               .cache_limit = context_.total_memory() / 4,
+                               .release_on_free = false}};
+  Staging staging_{context_};
+  Modules modules_{context_};
+  KernelCache kernels_{modules_};
+};
+
+struct Backends {
+  std::mutex mutex;
+  std::map<int, CudaBackend> by_index;
+};
+
+Backends& backends() {
+  // Never destroyed: by the time static objects are, the driver may be gone.
+  static auto* const instance = new Backends;
+  return *instance;
+}
+
+}  // namespace
+
+Backend& backend(int index) {
+  const int devices = driver().devices;
+  if (index < 0 || index >= devices) {
+    throw DeviceError("there is no " + Device::cuda(index).name() + ": the driver has " +
+                      std::to_string(devices) + (devices == 1 ? " device" : " devices"));
+  }
+  const std::lock_guard lock(backends().mutex);
+  return backends().by_index.try_emplace(index, index).first->second;
+}
+
+std::vector<Backend*> backends_in_use() {
+  if (!driver_in_use()) return {};
+  const std::lock_guard lock(backends().mutex);
+  std::vector<Backend*> result;
+  result.reserve(backends().by_index.size());
+  for (auto& [index, backend] : backends().by_index) result.push_back(&backend);
+  return result;
+}
+
+}  // namespace detfuse::runtime::cuda

@@ -1,0 +1,49 @@
+#include "runtime/cuda/context.h"
+
+#include <utility>
+
+#include "ir/error.h"
+
+namespace detfuse::runtime::cuda {
+
+Context::Context(int index, std::function<void()> free_memory)
+    : api_(driver()), name_(Device::cuda(index).name()), free_memory_(std::move(free_memory)) {
+  CUdevice device = 0;
+  check(api_.device_get(&device, index), "finding the device");
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(api_.device_attribute(&value, which, device), "reading the architecture");
+    return value;
+  };
+  sm_ = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+        attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  check(api_.device_memory(&total_memory_, device), "reading the size of memory");
+  check(api_.context_retain(&context_, device), "creating a context");
+}
+
+void Context::check(CUresult status, std::string_view action) const {
+  if (status != CUDA_SUCCESS) api_.check(status, std::string(action) + " on " + name_);
+}
+
+Queue Context::queue_of(Stream stream) const {
+  if (!stream.handle || native(stream) == CU_STREAM_LEGACY) return {};
+  refuse_capture(stream, "use cached memory");
+  unsigned long long id = 0;
+  check(api_.stream_id(native(stream), &id), "identifying a stream");
+  return {stream, id + 1};
+}
+
+bool Context::is_capturing(Stream stream) const {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  check(api_.stream_is_capturing(native(stream), &status), "querying a stream");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+void Context::refuse_capture(Stream stream, std::string_view action) const {
+  if (is_capturing(stream)) {
+    throw DeviceError("cannot " + std::string(action) + " on " + name_ +
+                      " while the stream is being captured into a CUDA graph");
+  }
+}
+
+}  // namespace detfuse::runtime::cuda

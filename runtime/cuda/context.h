@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "runtime/allocator.h"
+#include "runtime/cuda/driver.h"
+#include "runtime/device.h"
+
+namespace detfuse::runtime::cuda {
+
+inline CUstream native(Stream stream) { return static_cast<CUstream>(stream.handle); }
+inline CUdeviceptr device_pointer(const void* address) {
+  return reinterpret_cast<CUdeviceptr>(address);
+}
+
+/// A device's primary context, which PyTorch and the CUDA runtime share, and the stream operations
+/// that the parts of the back end have in common. Those need a scope from `enter`.
+class Context {
+ public:
+  /// `free_memory` gives back what is cached. The context is never released: that could reset it.
+  Context(int index, std::function<void()> free_memory);
+
+  const Driver& api() const { return api_; }
+  const std::string& name() const { return name_; }
+  int sm() const { return sm_; }
+  size_t total_memory() const { return total_memory_; }
+
+  [[nodiscard]] ContextScope enter() const { return ContextScope(context_); }
+
+  /// Like Driver::check, and names the device.
+  void check(CUresult status, std::string_view action) const;
+  /// Makes a driver call; if that runs out of memory, frees what is cached and makes it once more.
+  template <typename Call>
+  CUresult retrying(Call call) const {
+    const CUresult status = call();
+    if (status != CUDA_ERROR_OUT_OF_MEMORY) return status;
+    free_memory_();
+    return call();
+  }
+
+  /// Throws if `stream` is being captured: a graph would go on using a block after the cache had
+  /// given it to someone else.
+  Queue queue_of(Stream stream) const;
+  bool is_capturing(Stream stream) const;
+  /// Throws if `stream` is being captured into a graph, and leaves the capture intact.
+  void refuse_capture(Stream stream, std::string_view action) const;
+
+ private:
+  const Driver& api_;
+  std::string name_;
+  std::function<void()> free_memory_;
+  CUcontext context_ = nullptr;
+  int sm_ = 0;
+  size_t total_memory_ = 0;
+};
+
+}  // namespace detfuse::runtime::cuda

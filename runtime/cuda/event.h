@@ -1,0 +1,50 @@
+#pragma once
+
+#include "ir/error.h"
+#include "runtime/allocator.h"
+#include "runtime/cuda/context.h"
+
+namespace detfuse::runtime::cuda {
+
+/// A CUDA event. It is made and used with its context current, and may be destroyed without.
+class Event final : public Fence {
+ public:
+  explicit Event(const Context& context) : context_(context) {
+    context_.check(context_.api().event_create(&event_, CU_EVENT_DISABLE_TIMING),
+                   "creating an event");
+  }
+  /// The driver keeps the event until the work that refers to it is done.
+  ~Event() override {
+    try {
+      const ContextScope scope = context_.enter();
+      context_.check(context_.api().event_destroy(event_), "destroying an event");
+    } catch (const Error&) {
+      // The context is lost, which the next checked call reports.
+    }
+  }
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+
+  /// Moves it to the end of the work that `stream` holds now.
+  void record(Stream stream) {
+    context_.check(context_.api().event_record(event_, native(stream)), "recording an event");
+  }
+  void wait() const {
+    context_.check(context_.api().event_synchronize(event_), "waiting for an event");
+  }
+
+  bool passed() const override {
+    const CUresult status = context_.api().event_query(event_);
+    if (status != CUDA_ERROR_NOT_READY) context_.check(status, "querying an event");
+    return status == CUDA_SUCCESS;
+  }
+  void hold_back(Stream stream) const override {
+    context_.check(context_.api().stream_wait(native(stream), event_, 0), "ordering two streams");
+  }
+
+ private:
+  const Context& context_;
+  CUevent event_ = nullptr;
+};
+
+}  // namespace detfuse::runtime::cuda

@@ -1,0 +1,133 @@
+#include "runtime/cuda/modules.h"
+
+#include <llvm/ADT/SmallVector.h>
+
+#include <algorithm>
+#include <atomic>
+#include <limits>
+#include <utility>
+
+#include "ir/error.h"
+#include "runtime/cuda/nvrtc.h"
+
+namespace detfuse::runtime::cuda {
+namespace {
+
+/// 4 KiB of parameters, which every driver and GPU takes.
+constexpr size_t kMaxArguments = 4096 / sizeof(uint64_t);
+/// Unloading waits for the device, so it is done in batches.
+constexpr size_t kUnloadBatch = 64;
+
+}  // namespace
+
+struct Modules::Kernel final : LoadedKernel {
+  Kernel(Modules& modules, const std::string& entry) : owner(modules), name(entry) {}
+  ~Kernel() override {
+    const std::lock_guard lock(owner.mutex_);
+    if (module && !captured) owner.dropped_.push_back(module);
+  }
+
+  Modules& owner;
+  std::string name;
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  int max_threads = 0;
+  int local_bytes = 0;
+  /// A graph may replay it at any time from then on.
+  mutable std::atomic<bool> captured = false;
+};
+
+std::string Modules::identity() {
+  return Nvrtc::get(context_.api().major).identity() + " " + architecture();
+}
+
+std::string Modules::compile(const KernelSource& source) {
+  CompiledCuda compiled = Nvrtc::get(context_.api().major).compile(source.text, architecture());
+  // A cubin also runs on a driver that is older than NVRTC within a major version; PTX does not.
+  return std::move(compiled.cubin.empty() ? compiled.ptx : compiled.cubin);
+}
+
+std::shared_ptr<const LoadedKernel> Modules::link(const std::string& name,
+                                                  const std::string& image) {
+  if (count_dropped() >= kUnloadBatch) unload_dropped();
+  const ContextScope scope = context_.enter();
+  const Driver& api = context_.api();
+  const auto kernel = std::make_shared<Kernel>(*this, name);
+  const auto step = [&](auto call) { context_.check(context_.retrying(call), "loading " + name); };
+
+  CUmodule module = nullptr;
+  step([&] { return api.module_load(&module, image.c_str()); });
+  kernel->module = module;
+  step([&] { return api.module_function(&kernel->function, module, name.c_str()); });
+  const auto read = [&](int& value, CUfunction_attribute which) {
+    step([&] { return api.function_attribute(&value, which, kernel->function); });
+  };
+  read(kernel->max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+  read(kernel->local_bytes, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES);
+  return kernel;
+}
+
+void Modules::launch(const LoadedKernel& loaded, const Launch& launch, Stream stream) const {
+  const auto& kernel = static_cast<const Kernel&>(loaded);
+  ensure(&kernel.owner == this, "a kernel was launched on a device that did not load it");
+  const auto require = [&](int64_t count, int64_t limit, const char* what) {
+    if (count <= limit) return;
+    throw ArgumentError(kernel.name + " needs " + std::to_string(count) + " " + what + ", but " +
+                        context_.name() + " allows " + std::to_string(limit));
+  };
+  require(launch.blocks, std::numeric_limits<int32_t>::max(), "blocks");
+  require(launch.threads, kernel.max_threads, "threads in a block");
+  require(std::ssize(launch.arguments), kMaxArguments, "parameters");
+  if (launch.blocks <= 0) return;
+
+  // The driver only reads these, and takes each one's width from the kernel's image.
+  llvm::SmallVector<void*, 64> parameters;
+  for (const uint64_t& word : launch.arguments) parameters.push_back(const_cast<uint64_t*>(&word));
+  const auto enqueue = [&] {
+    return context_.api().launch(kernel.function, static_cast<unsigned>(launch.blocks), 1, 1,
+                                 launch.threads, 1, 1, /*sharedMemBytes=*/0, native(stream),
+                                 parameters.data(), nullptr);
+  };
+
+  const ContextScope scope = context_.enter();
+  const bool capturing = context_.is_capturing(stream);
+  if (capturing) kernel.captured = true;
+  // A launch reserves local memory for every thread that the device can hold, and so can run out.
+  const CUresult status = capturing ? enqueue() : context_.retrying(enqueue);
+  if (status == CUDA_SUCCESS) return;
+  context_.check(status, "launching " + kernel.name + " (" + format_bytes(kernel.local_bytes) +
+                             " of local memory for each thread)");
+}
+
+void Modules::unload_dropped() {
+  std::vector<CUmodule> modules;
+  {
+    const std::lock_guard lock(mutex_);
+    modules.swap(dropped_);
+  }
+  if (modules.empty()) return;
+  const ContextScope scope = context_.enter();
+  context_.check(context_.api().context_synchronize(), "waiting for queued work");
+  for (CUmodule module : modules) {
+    context_.check(context_.api().module_unload(module), "unloading a kernel");
+  }
+}
+
+std::string Modules::architecture() const {
+  const Nvrtc& nvrtc = Nvrtc::get(context_.api().major);
+  const std::vector<int>& known = nvrtc.architectures();
+  const auto newer = std::ranges::upper_bound(known, context_.sm());
+  if (newer == known.begin()) {
+    throw DeviceError(context_.name() + " is sm_" + std::to_string(context_.sm()) +
+                      ", which is too old for NVRTC " + nvrtc.version());
+  }
+  const int nearest = *std::prev(newer);
+  return (nearest == context_.sm() ? "sm_" : "compute_") + std::to_string(nearest);
+}
+
+size_t Modules::count_dropped() {
+  const std::lock_guard lock(mutex_);
+  return dropped_.size();
+}
+
+}  // namespace detfuse::runtime::cuda

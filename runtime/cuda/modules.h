@@ -1,0 +1,41 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/cuda/context.h"
+#include "runtime/kernel_cache.h"
+#include "runtime/threads.h"
+
+namespace detfuse::runtime::cuda {
+
+/// Compiles, loads, launches and unloads the kernels of one device. It must outlive them.
+class Modules final : public Toolchain {
+ public:
+  explicit Modules(const Context& context) : context_(context) {}
+
+  std::string identity() override;
+  std::string compile(const KernelSource& source) override;
+  std::shared_ptr<const LoadedKernel> link(const std::string& name,
+                                           const std::string& image) override;
+
+  void launch(const LoadedKernel& kernel, const Launch& launch, Stream stream) const;
+
+  /// Unloads the kernels that no one holds, after a wait for the device if there are any. Dropping
+  /// a kernel does not do that, since it may happen at exit or in the middle of a stream capture.
+  void unload_dropped();
+
+ private:
+  struct Kernel;
+
+  /// "sm_NN", or "compute_NN" for a GPU that NVRTC does not know.
+  std::string architecture() const;
+  size_t count_dropped();
+
+  const Context& context_;
+  ForkSafeMutex mutex_;
+  std::vector<CUmodule> dropped_;
+};
+
+}  // namespace detfuse::runtime::cuda

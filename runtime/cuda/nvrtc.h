@@ -1,0 +1,44 @@
+#pragma once
+
+#include <nvrtc.h>
+
+#include <string>
+#include <vector>
+
+#include "runtime/cuda_compiler.h"
+
+namespace detfuse::runtime::cuda {
+
+/// One copy of NVRTC. It is thread-safe, and never closed.
+class Nvrtc {
+ public:
+  static constexpr int kNewestMajor = 13;
+  static constexpr int kOldestMajor = 12;
+
+  /// The newest that can be found whose code a driver of `driver_major` runs. Throws DeviceError
+  /// if there is none.
+  static const Nvrtc& get(int driver_major = kNewestMajor);
+
+  explicit Nvrtc(void* library);
+
+  std::string version() const;
+  /// Tells this copy and its options from any other.
+  const std::string& identity() const { return identity_; }
+  /// In rising order: 75 for sm_75.
+  const std::vector<int>& architectures() const { return architectures_; }
+
+  /// `architecture` is "sm_NN", or "compute_NN" for PTX alone. The counts are left at 0.
+  CompiledCuda compile(const std::string& source, const std::string& architecture) const;
+
+ private:
+  void check(nvrtcResult status) const;
+
+  void* library_;
+  int major_ = 0;
+  int minor_ = 0;
+  std::vector<int> architectures_;
+  std::vector<const char*> options_;
+  std::string identity_;
+};
+
+}  // namespace detfuse::runtime::cuda

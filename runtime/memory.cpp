@@ -1,0 +1,22 @@
+#include "runtime/memory.h"
+
+#include "runtime/allocator.h"
+#include "runtime/backend.h"
+#include "runtime/cuda/backend.h"
+
+namespace detfuse {
+
+MemoryStats memory_stats(Device device) { return runtime::backend_for(device).allocator().stats(); }
+
+void reset_peak_memory(Device device) { runtime::backend_for(device).allocator().reset_peak(); }
+
+void set_cache_limit(size_t bytes, Device device) {
+  runtime::backend_for(device).allocator().set_cache_limit(bytes);
+}
+
+void empty_cache() {
+  runtime::backend_for(Device::cpu()).trim();
+  for (runtime::Backend* backend : runtime::cuda::backends_in_use()) backend->trim();
+}
+
+}  // namespace detfuse

@@ -1,0 +1,75 @@
+#include "runtime/threads.h"
+
+#include <omp.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <vector>
+
+namespace detfuse::runtime {
+namespace {
+
+struct MutexRegistry {
+  std::mutex mutex;
+  std::vector<std::mutex*> members;
+};
+
+MutexRegistry& registry() {
+  static auto* const instance = new MutexRegistry;
+  return *instance;
+}
+
+void lock_all() {
+  registry().mutex.lock();
+  for (std::mutex* member : registry().members) member->lock();
+}
+
+void unlock_all() {
+  for (std::mutex* member : registry().members) member->unlock();
+  registry().mutex.unlock();
+}
+
+bool forked = false;
+
+// Registered at load rather than at first use: the parent's OpenMP threads may be PyTorch's.
+[[maybe_unused]] const int kForkHandlers = pthread_atfork(lock_all, unlock_all, [] {
+  forked = true;
+  unlock_all();
+});
+
+}  // namespace
+
+bool in_forked_child() { return forked; }
+
+ForkSafeMutex::ForkSafeMutex() {
+  const std::lock_guard lock(registry().mutex);
+  registry().members.push_back(this);
+}
+
+ForkSafeMutex::~ForkSafeMutex() {
+  const std::lock_guard lock(registry().mutex);
+  std::erase(registry().members, this);
+}
+
+void parallel_for(int64_t count, const std::function<void(int64_t, int64_t)>& body) {
+  if (count <= 0) return;
+  // After a fork, libgomp would wait forever for threads that the child does not have.
+  const int64_t threads = forked ? 1 : omp_get_max_threads();
+  if (threads == 1 || count == 1) return body(0, count);
+
+  // Ranges shrink as work runs out: long ones keep locality, and short ones even out the finish.
+  constexpr int64_t kSharesPerThread = 4;
+  std::atomic<int64_t> next = 0;
+#pragma omp parallel
+  for (int64_t first = next.load(); first < count;) {
+    const int64_t end =
+        first + std::max<int64_t>((count - first) / (threads * kSharesPerThread), 1);
+    if (next.compare_exchange_weak(first, end)) {
+      body(first, end);
+      first = next.load();
+    }
+  }
+}
+
+}  // namespace detfuse::runtime
