@@ -1,0 +1,258 @@
+// The driver's calls for memory, copies, streams, events and capture.
+
+#include <llvm/ADT/ScopeExit.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "tests/double/driver.h"
+
+using namespace cudouble;
+
+namespace {
+
+uintptr_t number(const void* address) { return reinterpret_cast<uintptr_t>(address); }
+
+/// Queues `action` on device memory, and on `pinned` unless that is null. Both are checked now, and
+/// again when it runs.
+void submit_copy(Driver& driver, Stream& stream, CUdeviceptr address, const void* pinned,
+                 size_t bytes, std::function<void(void*)> action) {
+  const int device = stream.context.device;
+  if (bytes == 0) return;
+  require(driver.memory.holds(address, bytes, device), CUDA_ERROR_INVALID_VALUE,
+          "a copy or fill outside this device's allocations");
+  stream.submit([=, &memory = driver.memory, action = std::move(action)] {
+    const auto close = llvm::make_scope_exit([&] { memory.close(); });
+    try {
+      memory.open(address, bytes, device);
+      if (pinned) memory.open(number(pinned), bytes, device);
+    } catch (Fault& fault) {
+      fault.reason = "a copy or fill " + fault.reason;
+      throw;
+    }
+    action(reinterpret_cast<void*>(address));
+  });
+}
+
+bool is_pinned(const Driver& driver, const void* address) {
+  return driver.memory.holds(number(address), 1, Memory::kHost);
+}
+
+}  // namespace
+
+CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  return serve([&](Driver& driver) {
+    const int device = driver.context().device;
+    require(bytes != 0, CUDA_ERROR_INVALID_VALUE, "an allocation of 0 bytes");
+    driver.forbid_unsafe_call("an allocation");
+    driver.inject(kCudoubleDeviceAllocation);
+    const size_t used = std::min(driver.memory.bytes_in_use(device), driver.memory_limit);
+    if (bytes > driver.memory_limit - used) throw Refusal{CUDA_ERROR_OUT_OF_MEMORY};
+    *address = driver.memory.allocate(bytes, device);
+    ++driver.counters.device_allocations;
+  });
+}
+
+// A real driver may wait for queued work here. This one does not, so that relying on it shows.
+CUresult cuMemFree(CUdeviceptr address) {
+  return serve([&](Driver& driver) {
+    const int device = driver.context().device;
+    driver.forbid_unsafe_call("a free");
+    require(driver.memory.free(address, device), CUDA_ERROR_INVALID_VALUE,
+            "a free of what is not an allocation of this device");
+  });
+}
+
+CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) {
+  return serve([&](Driver& driver) {
+    driver.context();
+    require(bytes != 0, CUDA_ERROR_INVALID_VALUE, "an allocation of 0 bytes");
+    driver.forbid_unsafe_call("an allocation");
+    driver.inject(kCudoublePinnedAllocation);
+    *address = reinterpret_cast<void*>(driver.memory.allocate(bytes, Memory::kHost));
+    ++driver.counters.pinned_allocations;
+  });
+}
+
+CUresult cuMemFreeHost(void* address) {
+  return serve([&](Driver& driver) {
+    driver.context();
+    driver.forbid_unsafe_call("a free");
+    require(driver.memory.free(number(address), Memory::kHost), CUDA_ERROR_INVALID_VALUE,
+            "a free of what is not pinned memory");
+  });
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr destination, const void* source, size_t bytes,
+                           CUstream handle) {
+  return serve([&](Driver& driver) {
+    Stream& stream = driver.stream(handle);
+    ++driver.counters.copies;
+    if (is_pinned(driver, source)) {
+      return submit_copy(driver, stream, destination, source, bytes,
+                         [=](void* to) { std::memcpy(to, source, bytes); });
+    }
+    // From pageable memory a copy may block, or may not.
+    ++driver.counters.host_waits;
+    submit_copy(driver, stream, destination, nullptr, bytes,
+                [staged = std::string(static_cast<const char*>(source), bytes)](void* to) {
+                  staged.copy(static_cast<char*>(to), staged.size());
+                });
+  });
+}
+
+CUresult cuMemcpyDtoHAsync(void* destination, CUdeviceptr source, size_t bytes, CUstream handle) {
+  return serve([&](Driver& driver) {
+    ++driver.counters.copies;
+    submit_copy(driver, driver.stream(handle), source,
+                is_pinned(driver, destination) ? destination : nullptr, bytes,
+                [=](void* from) { std::memcpy(destination, from, bytes); });
+  });
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t bytes, CUstream handle) {
+  return serve([&](Driver& driver) {
+    submit_copy(driver, driver.stream(handle), address, nullptr, bytes,
+                [=](void* to) { std::memset(to, value, bytes); });
+  });
+}
+
+CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
+  return serve([&](Driver& driver) {
+    *handle = driver.streams.add(driver.context().make_stream(
+        flags & CU_STREAM_NON_BLOCKING ? Stream::Kind::NonBlocking : Stream::Kind::Blocking));
+  });
+}
+
+CUresult cuStreamDestroy(CUstream handle) {
+  return serve([&](Driver& driver) {
+    driver.stream(handle).capture.reset();
+    driver.streams.remove(handle);
+  });
+}
+
+CUresult cuStreamGetId(CUstream handle, unsigned long long* id) {
+  return serve([&](Driver& driver) {
+    Stream& stream = driver.stream(handle);
+    stream.forbid_capture("asking for a stream's id");
+    *id = stream.id;
+  });
+}
+
+// The event may be another device's.
+CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) {
+  return serve([&](Driver& driver) {
+    Stream& stream = driver.stream(handle);
+    stream.forbid_capture("waiting for an event");
+    stream.submit({}, {driver.events.at(event)->point});
+  });
+}
+
+CUresult cuStreamSynchronize(CUstream handle) {
+  return serve([&](Driver& driver) {
+    Stream& stream = driver.stream(handle);
+    stream.forbid_capture("a wait for the stream");
+    driver.forbid_unsafe_call("a wait for a stream");
+    driver.wait(stream.end());
+  });
+}
+
+CUresult cuEventCreate(CUevent* handle, unsigned) {
+  return serve([&](Driver& driver) {
+    *handle = driver.events.add(std::make_shared<Event>(Event{driver.context()}));
+  });
+}
+
+CUresult cuEventDestroy(CUevent handle) {
+  return serve([&](Driver& driver) {
+    driver.event(handle);
+    driver.events.remove(handle);
+  });
+}
+
+// The double captures single streams only, so events have no part in a capture.
+CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
+  return serve([&](Driver& driver) {
+    Event& event = driver.event(handle);
+    Stream& stream = driver.stream(stream_handle);
+    stream.forbid_capture("recording an event");
+    event.point = stream.end();
+    event.polled = false;
+  });
+}
+
+// Work is found unfinished at the first query, unless the host has got far ahead of it. It is done
+// at the second, so that polling comes to an end.
+CUresult cuEventQuery(CUevent handle) {
+  return serve([&](Driver& driver) {
+    Event& event = driver.event(handle);
+    driver.forbid_unsafe_call("querying an event");
+    if (event.point.is_recent() && !std::exchange(event.polled, true)) {
+      throw Refusal{CUDA_ERROR_NOT_READY};
+    }
+    event.point.reach();
+    event.context.report_fault();
+  });
+}
+
+CUresult cuEventSynchronize(CUevent handle) {
+  return serve([&](Driver& driver) {
+    driver.forbid_unsafe_call("a wait for an event");
+    driver.wait(driver.event(handle).point);
+  });
+}
+
+CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
+  return serve([&](Driver& driver) {
+    Stream& stream = driver.stream(handle);
+    require(stream.kind != Stream::Kind::Legacy, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+            "the legacy stream cannot be captured");
+    require(!stream.capture, CUDA_ERROR_ILLEGAL_STATE, "the stream is already being captured");
+    stream.capture = Capture{mode, std::this_thread::get_id()};
+  });
+}
+
+CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
+  return serve([&](Driver& driver) {
+    Stream& stream = driver.stream(handle);
+    *graph = nullptr;
+    std::optional<Capture> capture = std::exchange(stream.capture, std::nullopt);
+    require(capture.has_value(), CUDA_ERROR_ILLEGAL_STATE, "the stream is not being captured");
+    if (capture->invalidated) throw Refusal{CUDA_ERROR_STREAM_CAPTURE_INVALIDATED};
+    *graph =
+        driver.graphs.add(std::make_shared<Graph>(Graph{stream.context, std::move(capture->work)}));
+  });
+}
+
+CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
+  return serve([&](Driver& driver) {
+    const Stream& stream = driver.stream(handle);
+    if (stream.kind == Stream::Kind::Legacy && stream.context.blocking_capture()) {
+      throw Refusal{CUDA_ERROR_STREAM_CAPTURE_IMPLICIT};
+    }
+    *status = CU_STREAM_CAPTURE_STATUS_NONE;
+    if (!stream.capture) return;
+    *status = stream.capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                          : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  });
+}
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  return serve([&](Driver&) { std::swap(*mode, this_thread().capture_mode); });
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
+  return serve(
+      [&](Driver& driver) { *executable = driver.executable_graphs.add(driver.graphs.at(graph)); });
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
+  return serve([&](Driver& driver) {
+    Stream& stream = driver.stream(handle);
+    const Graph& graph = *driver.executable_graphs.at(executable);
+    require(&graph.context == &stream.context, CUDA_ERROR_INVALID_HANDLE,
+            "a graph of another context");
+    for (const Work& work : graph.work) stream.submit(work);
+  });
+}

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <llvm/ADT/DenseMap.h>
+
+#include <array>
+#include <bitset>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "tests/double/control.h"
+
+namespace cudouble {
+
+constexpr unsigned kWarpSize = 32;
+
+/// Builds the profile of one launch. Lanes run one after another here, so each leaves a trace, and
+/// the traces are then replayed as a warp would run them: the lanes that are earliest in the code
+/// step together, while the others wait for them to catch up.
+class Profiler {
+ public:
+  /// Adds to `profile`, whose shape is already filled in.
+  explicit Profiler(CudoubleProfile& profile)
+      : profile_(profile), thread_accesses_(profile.threads_per_block) {}
+
+  /// `site` is an address in the kernel's code.
+  void step(unsigned thread, uintptr_t site) {
+    traces_[thread % kWarpSize].push_back({0, static_cast<uint32_t>(site - code_), 0, false});
+  }
+  /// `bytes` is 1, 2, 4, 8 or 16, and divides `address`.
+  void access(unsigned thread, uintptr_t site, uintptr_t address, size_t bytes, bool is_store);
+
+  void begin_block(uintptr_t code);
+  /// The lanes of the running warp have all stopped.
+  void replay_warp();
+
+ private:
+  struct Event {
+    uintptr_t address;
+    uint32_t site;
+    /// 0 for the start of a basic block.
+    uint8_t bytes;
+    bool is_store;
+  };
+  static constexpr size_t kSectorsPerGroup = 512;
+  using SectorSet = llvm::DenseMap<uintptr_t, std::bitset<kSectorsPerGroup>>;
+
+  void count_request(std::span<uintptr_t> addresses, size_t bytes, bool is_store);
+
+  CudoubleProfile& profile_;
+  uintptr_t code_ = 0;
+  std::array<std::vector<Event>, kWarpSize> traces_;
+  std::vector<uint64_t> thread_accesses_;
+  SectorSet loaded_;
+  SectorSet stored_;
+};
+
+}  // namespace cudouble
