@@ -1,0 +1,44 @@
+#pragma once
+
+#include <algorithm>
+#include <span>
+
+#include "csrc/value.h"
+
+/// PyTorch's rules for the type of a result.
+namespace detfuse::detail {
+
+/// 0 for bool, 1 for integers and 2 for floats.
+constexpr int kind_of(DType type) { return is_float(type) ? 2 : is_integer(type) ? 1 : 0; }
+
+/// The wider of two types. Any float beats any integer.
+constexpr DType promote(DType a, DType b) {
+  return a != b && is_half(a) && is_half(b) ? DType::Float32 : std::max(a, b);
+}
+
+/// The type that `x` has as a tensor: a weak real becomes float32.
+inline DType strong_type(const Value& x) {
+  return x.is_weak() && is_float(x.dtype()) ? DType::Float32 : x.dtype();
+}
+
+inline bool all_weak(std::span<const Value> operands) {
+  return std::ranges::all_of(operands, &Value::is_weak);
+}
+
+/// Tensors with axes decide first, then other strong values, then weak ones. A later group counts
+/// only if it is of a higher kind.
+inline DType result_type(std::span<const Value> operands) {
+  const bool weak = all_weak(operands);
+  const auto group = [](const Value& x) { return x.is_weak() ? 2 : x.rank() == 0 ? 1 : 0; };
+  DType result = DType::Bool;
+  for (int turn = 0; turn < 3; ++turn) {
+    DType widest = DType::Bool;
+    for (const Value& x : operands) {
+      if (group(x) == turn) widest = promote(widest, weak ? x.dtype() : strong_type(x));
+    }
+    if (kind_of(widest) > kind_of(result)) result = widest;
+  }
+  return result;
+}
+
+}  // namespace detfuse::detail

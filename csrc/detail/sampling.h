@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+
+#include "csrc/detail/builder.h"
+
+/// What the ops that read at real coordinates share.
+namespace detfuse::detail {
+
+/// A coordinate's whole part, clamped to [lo, hi]; NaN counts as 0. Going through int32 keeps the
+/// conversion cheap in kernels.
+inline Expr to_index(Expr coordinate, Expr lo, Expr hi) {
+  return clamp(cast(cast(coordinate, DType::Int32), DType::Int64), lo, hi);
+}
+
+/// Requires that `to_index` can reach every element of axes with these sizes.
+inline void require_addressable(Builder& b, Indices sizes) {
+  for (const Expr size : sizes) {
+    b.require(le(size, INT32_MAX), "spatial sizes must be below 2^31, got ", sizes);
+  }
+}
+
+/// One element along an axis, and its share of a result.
+struct Tap {
+  Expr index;
+  Expr weight;
+};
+
+/// `total + weight * value`, where a null total is none yet.
+inline Expr accumulate(Expr total, Expr weight, Expr value) {
+  return total ? fma(weight, value, total) : weight * value;
+}
+
+/// Keys' cubic kernel with parameter `a`, at distances in [0, 1] and in [1, 2].
+inline Expr cubic_near(Expr x, double a) { return ((a + 2) * x - (a + 3)) * x * x + 1; }
+inline Expr cubic_far(Expr x, double a) { return ((a * x - 5 * a) * x + 8 * a) * x - 4 * a; }
+
+/// PyTorch's bicubic weights for the elements at -1, 0, 1 and 2 from a point's whole part.
+inline std::array<Expr, 4> cubic_weights(Expr fraction) {
+  constexpr double kA = -0.75;
+  const Expr rest = 1 - fraction;
+  return {cubic_far(fraction + 1, kA), cubic_near(fraction, kA), cubic_near(rest, kA),
+          cubic_far(rest + 1, kA)};
+}
+
+}  // namespace detfuse::detail

@@ -1,0 +1,39 @@
+#include "csrc/detail/subscript.h"
+
+namespace detfuse::detail {
+
+Stride resolve_slice(Builder& b, const Slice& range, Expr size) {
+  const Expr step = b.uniform_integer(range.step, "a slice's step");
+  b.require(gt(step, 0), "a slice's step must be positive (flip reverses an axis), got ", step);
+  // Python writes "no bound" as the largest integer, which must not overflow here.
+  const auto bound = [&](const Value& given) {
+    const Expr e = b.uniform_integer(given, "a slice's bound");
+    return e.is(ir::Op::Const) ? clamp(e, b.integer(-ir::kMaxSize), b.integer(ir::kMaxSize)) : e;
+  };
+  // A start past the end is left as it is, since the slice is then empty. That keeps it constant.
+  Expr start = b.integer(0);
+  if (range.start) {
+    const Expr given = bound(*range.start);
+    start = select(lt(given, 0), max(0, given + size), given);
+  }
+  Expr stop = size;
+  if (range.stop) {
+    const Expr given = bound(*range.stop);
+    stop = select(lt(given, 0), given + size, min(given, size));
+  }
+  const Expr stride = step.is(ir::Op::Const) ? min(step, ir::kMaxSize) : step;
+  return {start, stride, max(0, ceil_div(stop - start, stride))};
+}
+
+Expr resolve_integer(Builder& b, const Value& index, const Source& x, size_t axis) {
+  const Expr given = b.uniform_integer(index, "an index");
+  const Expr size = x.shape[axis];
+  const Expr valid = ge(given, -size) & lt(given, size);
+  if (b.trace().example(valid) == ir::Number{0}) {
+    b.fail<BoundsError>("index ", given, " is out of range for axis ", axis, " of ", x.shape);
+  }
+  b.require(valid, "index ", given, " is out of range for axis ", axis, " of ", x.shape);
+  return select(lt(given, 0), given + size, given);
+}
+
+}  // namespace detfuse::detail

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "csrc/detail/builder.h"
+
+/// The parts of a subscript that the host resolves.
+namespace detfuse::detail {
+
+/// Element i of a slice is element start + i * step of its axis.
+struct Stride {
+  Expr start;
+  Expr step;
+  Expr count;
+
+  Expr operator()(Expr i) const { return start + i * step; }
+};
+
+/// Python's rules, for an axis of `size` elements. No bound is guarded.
+Stride resolve_slice(Builder& b, const Slice& range, Expr size);
+
+/// `index`, counted from the end if it is in [-size, 0).
+inline Expr wrapped(Expr index, Expr size) {
+  return select(ge(index, -size) & lt(index, 0), index + size, index);
+}
+
+/// A uniform index into an axis of `x`, counted from the front. It is required to be in range. If
+/// it is known not to be, this throws BoundsError.
+Expr resolve_integer(Builder& b, const Value& index, const Source& x, size_t axis);
+
+}  // namespace detfuse::detail

@@ -1,0 +1,84 @@
+#include "csrc/detail/trace.h"
+
+#include "ir/builder.h"
+#include "ir/error.h"
+#include "ir/printer.h"
+#include "ir/tape.h"
+
+namespace detfuse::detail {
+
+using ir::Expr;
+using ir::Op;
+
+Expr Trace::resolve(Expr e) {
+  if (program.bindings.empty() || !e->uniform) return e;
+  if (!resolver_) {
+    resolver_.emplace(context(), [this](Expr node, ir::Rewriter& self) {
+      if (!node.is(Op::Symbol)) return Expr();
+      for (const auto& [symbol, value] : program.bindings) {
+        if (symbol == node) return self(value);
+      }
+      return node;
+    });
+  }
+  return (*resolver_)(e);
+}
+
+std::optional<ir::Number> Trace::example(Expr e) {
+  if (!e->uniform) return std::nullopt;
+  e = resolve(e);
+  if (e.is(Op::Const)) return ir::Number{e->imm};
+  llvm::DenseMap<int64_t, ir::Number> values;
+  for (const Expr node : ir::nodes_of(e)) {
+    if (!node.is(Op::Symbol)) continue;
+    const auto found = examples_.find(node);
+    if (found == examples_.end()) return std::nullopt;
+    values[node->imm] = found->second;
+  }
+  return ir::evaluate(e, [&](ir::SymbolRef symbol) { return values.lookup(symbol.pack()); });
+}
+
+void Trace::require(Expr condition, ir::Message message) {
+  condition = resolve(condition);
+  if (condition.equals(1) || required_.contains(condition)) return;
+  if (example(condition) == ir::Number{0}) throw ShapeError(render(message));
+  required_.insert(condition);
+  program.requirements.push_back({condition, std::move(message)});
+
+  for (const Expr conjunct : ir::conjuncts(condition)) {
+    const Expr part = resolve(conjunct);
+    if (!part.is(Op::Eq)) continue;
+    Expr first = part[0];
+    Expr second = part[1];
+    // Equal floats may differ in the sign of zero, so only equal bits pin one.
+    if (first.is(Op::Bitcast) && second.is(Op::Const)) {
+      bind(first[0], bitcast(second, first[0]->type));
+    } else if (first->type == DType::Int64) {
+      if (first->id > second->id) std::swap(first, second);
+      if (!bind(second, first)) bind(first, second);
+    }
+  }
+}
+
+bool Trace::bind(Expr symbol, Expr value) {
+  // A value of wider range would lose what is known of the symbol, such as that it is a size.
+  if (!symbol.is(Op::Symbol) || value->range.min < symbol->range.min ||
+      llvm::is_contained(ir::nodes_of(value), symbol)) {
+    return false;
+  }
+  program.bindings.emplace_back(symbol, value);
+  resolver_.reset();
+  return true;
+}
+
+std::string Trace::render(const ir::Message& message) {
+  std::string text = message.parts[0];
+  for (size_t i = 0; i < message.values.size(); ++i) {
+    const std::optional<ir::Number> value = example(message.values[i]);
+    text += value ? ir::to_string(*value, message.values[i]->type) : "?";
+    text += message.parts[i + 1];
+  }
+  return text;
+}
+
+}  // namespace detfuse::detail

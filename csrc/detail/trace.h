@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/program.h"
+#include "ir/rewrite.h"
+
+namespace detfuse::detail {
+
+/// The state behind a Graph: the program so far, and what is known about its sizes.
+class Trace {
+ public:
+  explicit Trace(std::string name) { program.name = std::move(name); }
+
+  ir::Context& context() const { return *program.context; }
+
+  /// The uniform `e` with the bindings so far applied.
+  ir::Expr resolve(ir::Expr e);
+
+  void set_example(ir::Expr symbol, ir::Number value) { examples_[symbol] = value; }
+  /// The value of `e` for the examples, if it is uniform and they fix it.
+  std::optional<ir::Number> example(ir::Expr e);
+
+  /// Adds a requirement, and binds the symbols that it pins. Throws ShapeError if it fails for the
+  /// examples, or for every call.
+  void require(ir::Expr condition, ir::Message message);
+
+  /// The message for the examples, with "?" for a number that they do not fix.
+  std::string render(const ir::Message& message);
+
+  ir::Program program;
+  /// The indices of the `compute`, `reduce` and `fold` bodies that are being built.
+  ir::Exprs open_indices;
+  int open_bodies = 0;
+
+ private:
+  bool bind(ir::Expr symbol, ir::Expr value);
+
+  llvm::DenseMap<ir::Expr, ir::Number> examples_;
+  llvm::DenseSet<ir::Expr> required_;
+  /// Remembers resolved expressions until the next binding.
+  std::optional<ir::Rewriter> resolver_;
+};
+
+}  // namespace detfuse::detail

@@ -1,0 +1,102 @@
+#include "csrc/detail/builder.h"
+#include "csrc/ops/resample.h"
+
+namespace detfuse {
+namespace {
+
+using detail::Builder;
+using detail::Expr;
+using detail::Exprs;
+using detail::Indices;
+using detail::Source;
+
+enum class Mode : uint8_t { Constant, Reflect, Replicate, Circular };
+
+struct Padding {
+  size_t axis;
+  Expr size;
+  Expr before;
+  Expr after;
+
+  /// What is left of the axis once negative amounts have cropped it.
+  Expr kept() const { return size + min(0, before) + min(0, after); }
+};
+
+void require_reach(Builder& b, Mode mode, const Padding& p, Indices shape, Indices amounts) {
+  const Expr most = max(p.before, p.after);
+  switch (mode) {
+    case Mode::Constant: return;
+    case Mode::Reflect:
+      b.require(lt(most, p.size), "reflect needs amounts less than the size of axis ", p.axis,
+                " of ", shape, ", got ", amounts);
+      [[fallthrough]];
+    case Mode::Replicate:
+      return b.require(gt(p.size, 0), "there is nothing to repeat on axis ", p.axis, " of ", shape);
+    case Mode::Circular:
+      return b.require(le(most, p.kept()) & ge(p.kept(), 0), "circular wraps axis ", p.axis, " of ",
+                       shape, " at most once, got ", amounts);
+  }
+}
+
+/// The element that output position `i` reads, before it is clamped or masked.
+Expr origin(Mode mode, const Padding& p, Expr i) {
+  const Expr j = i - p.before;
+  switch (mode) {
+    case Mode::Constant:
+    case Mode::Replicate: break;
+    case Mode::Reflect: return min(abs(j), (p.size - 1) * 2 - abs(j));
+    case Mode::Circular:
+      return select(lt(j, 0), j + p.kept(), select(ge(j, p.size), j - p.kept(), j));
+  }
+  return j;
+}
+
+}  // namespace
+
+Value pad(const Value& x, const std::vector<Value>& amounts, std::string_view mode,
+          const std::optional<Value>& value) {
+  Builder b("pad", x);
+  const Source input = b.tensor(x);
+  const auto how =
+      static_cast<Mode>(b.option("mode", mode, {"constant", "reflect", "replicate", "circular"}));
+  Exprs given;
+  for (const Value& amount : amounts) given.push_back(b.uniform_integer(amount, "pad"));
+  if (given.size() % 2 != 0 || given.size() > 2 * input.rank()) {
+    b.fail<ShapeError>("pad must hold at most one (before, after) pair for each axis of ",
+                       input.shape, ", got ", given);
+  }
+  const Expr fill = b.element(value.value_or(0), input.type(), "value");
+  if (how != Mode::Constant && value && !b.adopt(eq(cast(fill, DType::Float64), 0))) {
+    b.fail<ArgumentError>("only mode \"constant\" takes a value, got mode \"", mode, "\"");
+  }
+
+  std::vector<Padding> paddings;
+  Exprs shape = input.shape;
+  for (size_t pair = 0; pair < given.size() / 2; ++pair) {
+    const size_t axis = input.rank() - 1 - pair;
+    const Padding p{axis, input.shape[axis], given[2 * pair], given[2 * pair + 1]};
+    if (p.before.equals(0) && p.after.equals(0)) continue;
+    shape[axis] = p.size + p.before + p.after;
+    b.require(ge(shape[axis], 0), given, " crops more than there is of ", input.shape);
+    require_reach(b, how, p, input.shape, given);
+    paddings.push_back(p);
+  }
+
+  return b.map_value(shape, [&](Indices at) {
+    Exprs indices(at.begin(), at.end());
+    Expr mask = b.context().boolean(true);
+    for (const Padding& p : paddings) {
+      const Expr index = origin(how, p, at[p.axis]);
+      if (how == Mode::Constant) {
+        mask = mask & ge(index, 0) & (le(p.after, 0).equals(1) ? mask : lt(index, p.size));
+        indices[p.axis] = index;
+      } else {
+        if (how == Mode::Circular) mask = mask & gt(p.size, 0);
+        indices[p.axis] = clamp(index, b.integer(0), p.size - 1);
+      }
+    }
+    return input(indices, mask, fill);
+  });
+}
+
+}  // namespace detfuse
