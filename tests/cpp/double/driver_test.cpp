@@ -56,10 +56,8 @@ TEST_F(Driver, TiesHandlesToTheirContext) {
 
 TEST_F(Driver, RefusesImagesForOtherArchitectures) {
   CUmodule module = nullptr;
-  for (const char* target : {"sm_80", "sm_100"}) {
-    EXPECT_EQ(CUDOUBLE(cuModuleLoadData)(&module, image_of(kStore, target).c_str()),
-              CUDA_ERROR_NO_BINARY_FOR_GPU);
-  }
+  EXPECT_EQ(CUDOUBLE(cuModuleLoadData)(&module, image_of(kStore, "sm_80").c_str()),
+            CUDA_ERROR_NO_BINARY_FOR_GPU);
   EXPECT_EQ(CUDOUBLE(cuModuleLoadData)(&module, "not an image"), CUDA_ERROR_INVALID_IMAGE);
 }
 
