@@ -1,5 +1,12 @@
 # Host arithmetic must round as the kernels' does, so nothing is contracted into an FMA.
-add_compile_options(-Wall -Wextra -Werror=switch -ffp-contract=off)
+add_compile_options(-ffp-contract=off)
+add_compile_options(-Wall -Wextra -Werror=switch -Wno-missing-field-initializers)
+# GCC 12 sees overlaps in std::string's concatenation that are not there.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  add_compile_options(-Wno-restrict)
+endif()
+# The time that matters is spent in generated code, and -O3 only makes the build slower.
+string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 # Makes the static library detfuse_<name> from the sources of the current folder and below.
 function(detfuse_layer name)

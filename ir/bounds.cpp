@@ -153,6 +153,7 @@ Exprs guard_loads(llvm::ArrayRef<Expr> exprs, const Prover& facts) {
   if (exprs.empty()) return {};
   Context& context = *exprs[0]->context;
   Rewriter guard(context, [&](Expr original, Rewriter& self) {
+    if (original->uniform) return original;
     const Expr e = self.rebuild(original);
     if (e.is(Op::Load) && original.is(Op::Load)) {
       const Access access(e);

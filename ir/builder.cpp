@@ -46,6 +46,12 @@ Expr product(Context& context, llvm::ArrayRef<Expr> factors) {
   return result;
 }
 
+Expr largest(Context& context, std::vector<Expr> values) {
+  values.push_back(context.real(0, DType::Float64));
+  for (size_t i = 0; i + 1 < values.size(); i += 2) values.push_back(max(values[i], values[i + 1]));
+  return values.back();
+}
+
 Expr ravel(Context& context, llvm::ArrayRef<Expr> indices, llvm::ArrayRef<Expr> shape) {
   Expr position = context.integer(0);
   for (size_t i = 0; i < indices.size(); ++i) position = position * shape[i] + indices[i];

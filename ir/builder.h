@@ -1,6 +1,7 @@
 #pragma once
 
 #include <concepts>
+#include <vector>
 
 #include "ir/context.h"
 
@@ -79,6 +80,8 @@ Expr ceil_div(Expr a, T b) {
 }
 /// The int64 product; 1 for none.
 Expr product(Context& context, llvm::ArrayRef<Expr> factors);
+/// The greatest of 0 and the float64 `values`, as a tree, so that any number of them is shallow.
+Expr largest(Context& context, std::vector<Expr> values);
 /// The row-major position of `indices` in `shape`, and the way back.
 Expr ravel(Context& context, llvm::ArrayRef<Expr> indices, llvm::ArrayRef<Expr> shape);
 Exprs unravel(Expr position, llvm::ArrayRef<Expr> shape);

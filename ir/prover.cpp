@@ -57,6 +57,7 @@ class Prover::Search {
       known_.truths_.push_back(part);
       if (part.is(Op::Not) && part[0].is(Op::Or)) assume(~part[0][0] & ~part[0][1]);
       if (!compares_integers(part)) continue;
+      if (part.is(Op::Lt) || part.is(Op::Le)) assume_of_operands(part);
       const Polynomial gap = difference(part);
       if (!tame(gap)) continue;
       if (part.is(Op::Lt)) known_.facts_.push_back(gap - Polynomial(1));
@@ -86,6 +87,15 @@ class Prover::Search {
   }
 
  private:
+  /// What is below a Min is below both its operands. What is below a Max, but not below its first
+  /// operand, is below its second.
+  void assume_of_operands(Expr ordering) {
+    const Expr limit = ordering[1];
+    const auto below = [&](size_t i) { return binary(ordering->op, ordering[0], limit[i]); };
+    if (limit.is(Op::Min)) assume(below(0) & below(1));
+    if (limit.is(Op::Max) && below(0).equals(0)) assume(below(1));
+  }
+
   /// The right side of a comparison less its left.
   Polynomial difference(Expr comparison) { return expand(comparison[1]) - expand(comparison[0]); }
 
@@ -200,7 +210,11 @@ class Prover::Search {
         found.push_back(lower ? Polynomial() - rest : rest);
       }
     }
-    if (atom.is(Op::Var)) found.push_back(lower ? expand(atom[0]) : expand(atom[1]) - one);
+    if (atom.is(Op::Var)) {
+      // A loop up to max(lo, n) has no index unless it ends at n.
+      const Expr hi = atom[1].is(Op::Max) && atom[1][0] == atom[0] ? atom[1][1] : atom[1];
+      found.push_back(lower ? expand(atom[0]) : expand(hi) - one);
+    }
     if (atom.is(Op::Item)) found.push_back(expand(atom[lower ? 1 : 2]));
     if (atom.is(Op::Mod) && positive(expand(atom[1]))) {
       found.push_back(lower ? Polynomial() : expand(atom[1]) - one);

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "codegen/builder.h"
+
+/// The scalar cases of `ir/op.h` that machines disagree on, in instructions that they agree on.
+namespace detfuse::codegen {
+
+Value logical_not(Builder& b, Value mask);
+
+/// Op::Min if `least`, else Op::Max.
+Value extreme(Builder& b, bool least, Value x, Value y);
+
+/// Op::Div on integers. `dividend` and `divisor` are the ranges of `x` and `y`.
+Value floor_divide(Builder& b, Value x, Value y, ir::Interval dividend, ir::Interval divisor);
+
+/// x / d is (high(x * multiplier) + x) >> shift, for x in [0, 2^31) and any d >= 0.
+struct Magic {
+  uint32_t multiplier = 0;
+  uint32_t shift = 0;
+};
+Magic magic_for(int64_t divisor);
+
+/// Op::Div of an int32 by a positive size, or of one that is not negative by any size.
+Value divide_by_magic(Builder& b, Value x, ir::Interval dividend, Value multiplier, Value shift);
+
+/// Op::Cast. Unless `converts_half`, float16 is converted with integer instructions.
+Value convert(Builder& b, Value x, DType type, bool converts_half);
+
+}  // namespace detfuse::codegen

@@ -1,0 +1,168 @@
+#include <llvm/ADT/StringExtras.h>
+
+#include "codegen/lowering.h"
+#include "ir/builder.h"
+#include "ir/magnitude.h"
+#include "ir/rewrite.h"
+
+namespace detfuse::codegen {
+
+using namespace ir;
+using enum Opcode;
+
+namespace {
+
+constexpr int64_t kAnyMultiple = 256;
+
+/// Op names are users' text, so only their letters and digits reach the source.
+std::string identifier_for(const scheduler::Kernel& kernel) {
+  std::string name = "df";
+  for (const std::string& op : llvm::ArrayRef<std::string>(kernel.ops).take_back(2)) {
+    name += '_';
+    for (const char c : llvm::StringRef(op).take_front(24)) name += llvm::isAlnum(c) ? c : '_';
+  }
+  return name;
+}
+
+}  // namespace
+
+Lowered lower(const scheduler::Kernel& kernel, const Target& target, IndexWidth width) {
+  return Lowering(kernel, target, width).run();
+}
+
+Lowering::Lowering(const scheduler::Kernel& kernel, const Target& target, IndexWidth width)
+    : kernel_(kernel), context_(*kernel.block->context), target_(target), width_(width) {}
+
+Lowered Lowering::run() {
+  b_.function().name = identifier_for(kernel_);
+  b_.function().threads = kernel_.threads();
+  for (const Tensor* local : kernel_.locals) {
+    locals_[local] = b_.effect(Local, {local->type, 1, true}, {}, local->shape[0]->imm);
+  }
+  const std::vector<Expr> nodes = nodes_of(expressions_of(kernel_.body));
+  for (const Expr e : nodes) {
+    const auto is_pinned = [&](Expr operand) { return pinned_.contains(operand); };
+    if (locals_.count(e->tensor) != 0 || llvm::any_of(e->operands, is_pinned)) pinned_.insert(e);
+  }
+  find_runs(nodes);
+
+  const Value first = b_.effect(FirstBlock, {DType::Int64});
+  if (target_.is_cuda()) {
+    bind(kernel_.block, first);
+    bind(kernel_.thread, b_.effect(Thread, {DType::Int32}));
+    lower(kernel_.body);
+  } else {
+    b_.loop(first, b_.effect(EndBlock, {DType::Int64}), b_.integer(1, DType::Int64),
+            [&](Value block) {
+              bind(kernel_.block, block);
+              lower(kernel_.body);
+            });
+  }
+
+  Magnitudes magnitudes;
+  llvm::SetVector<Expr> bounds;
+  for (const Expr e : watched_) bounds.insert(magnitudes.of(e));
+  return {b_.finish(), largest(context_, {bounds.begin(), bounds.end()})};
+}
+
+void Lowering::lower(const scheduler::Statements& statements) {
+  const Depth outer = std::exchange(statement_depth_, b_.depth());
+  for (const scheduler::Statement& statement : statements) {
+    std::visit([this](const auto& kind) { lower(kind); }, statement.kind());
+  }
+  statement_depth_ = outer;
+}
+
+void Lowering::bind(Expr var, Value value, int64_t multiple) {
+  watch(var);
+  value = b_.convert(value, storage_type(var));
+  if (b_.depth_of(value) != b_.depth()) value = b_.effect(Copy, b_.type_of(value), {value});
+  bindings_[var] = {value, {}, b_.lanes_of(value), {}, multiple};
+}
+
+void Lowering::lower(const scheduler::Let& let) {
+  bind(let.var, value(let.value), multiple_of(let.value));
+}
+
+void Lowering::lower(const scheduler::Loop& loop) {
+  const bool narrow =
+      is_narrow(loop.var) && loop.var->bounded() && is_narrow(loop.begin) && is_narrow(loop.end);
+  const DType type = narrow ? DType::Int32 : DType::Int64;
+  const Value begin = value(loop.begin, type);
+  const Value end = value(loop.end, type);
+  const int64_t multiple =
+      std::min(multiple_of(loop.begin), loop.step ? multiple_of(loop.step) : kAnyMultiple);
+  // The simplifier has taken a Var with one value out of the offsets that lanes would need.
+  const int lanes = loop.var->range.min == loop.var->range.max ? 1 : loop.lanes;
+  const bool ragged = std::min(multiple, multiple_of(loop.end)) % lanes != 0;
+  const auto run = [&](Value first) {
+    for_lanes(loop.var, first, end, lanes, loop.tail_lanes, multiple, ragged,
+              [&] { lower(loop.body); });
+  };
+  if (loop.step) return b_.loop(begin, end, value(loop.step, type), run);
+  b_.branch(b_.op(Lt, {begin, end}), [&] { run(begin); });
+}
+
+void Lowering::for_lanes(Expr var, Value first, Value end, int lanes, int tail_lanes,
+                         int64_t multiple, bool may_be_ragged, llvm::function_ref<void()> body) {
+  const auto run = [&](Value start, int count, bool masked) {
+    if (count == 1) {
+      bind(var, start, multiple);
+      return body();
+    }
+    const Expr head = context_.var(var[0], var[1]);
+    bind(head, start, multiple);
+    start = bindings_[head].value;
+    const Value iota = b_.iota(b_.type_of(start).element, count);
+    bind(var, b_.op(Add, {start, iota}));
+    bindings_[var].head = head;
+    if (masked) {
+      const Value left = b_.op(Sub, {end, b_.convert(start, b_.type_of(end).element)});
+      const Value few = b_.select(b_.op(Lt, left, count), left, b_.like(left, count));
+      bindings_[var].valid =
+          b_.op(Lt, {b_.iota(DType::Int32, count), b_.convert(few, DType::Int32)});
+    }
+    body();
+  };
+  if (!may_be_ragged) return run(first, lanes, false);
+  b_.branch(
+      b_.op(Le, {b_.op(Add, first, lanes), end}), [&] { run(first, lanes, false); },
+      [&] {
+        if (tail_lanes == 0) return run(first, lanes, true);
+        multiple = std::min<int64_t>(multiple, tail_lanes);
+        b_.loop(first, end, b_.like(first, tail_lanes),
+                [&](Value start) { run(start, tail_lanes, true); });
+      });
+}
+
+void Lowering::lower(const scheduler::Branch& branch) {
+  if (branch.condition.is(Op::Const)) {
+    return lower(branch.condition.equals(1) ? branch.then : branch.otherwise);
+  }
+  b_.branch(
+      value(branch.condition), [&] { lower(branch.then); }, [&] { lower(branch.otherwise); });
+}
+
+void Lowering::lower(const scheduler::Barrier&) { b_.effect(Barrier, {}); }
+
+int64_t Lowering::multiple_of(Expr e) const {
+  // A bound on the effort, since this does not remember what it has seen.
+  int budget = 256;
+  const auto find = [&](const auto& self, Expr part) -> int64_t {
+    if (part.is(Op::Const))
+      return part->imm % kAnyMultiple == 0 ? kAnyMultiple : part->imm & -part->imm;
+    if (part.is(Op::Var)) return bindings_.lookup(part).multiple;
+    if (budget-- <= 0) return 1;
+    if (part.is(Op::Neg)) return self(self, part[0]);
+    if (part.is(Op::Mul)) return std::min(self(self, part[0]) * self(self, part[1]), kAnyMultiple);
+    if (part.is(Op::Add) || part.is(Op::Sub) || part.is(Op::Min) || part.is(Op::Max) ||
+        part.is(Op::Select)) {
+      const auto sides = part->operands.take_back(2);
+      return std::min(self(self, sides[0]), self(self, sides[1]));
+    }
+    return 1;
+  };
+  return find(find, e);
+}
+
+}  // namespace detfuse::codegen

@@ -1,0 +1,127 @@
+#pragma once
+
+#include <llvm/ADT/SetVector.h>
+
+#include <set>
+
+#include "codegen/builder.h"
+#include "codegen/lower.h"
+#include "ir/polynomial.h"
+
+namespace detfuse::codegen {
+
+/// Turns one kernel into loop IR. Its parts are in the lower_*.cpp files.
+class Lowering {
+ public:
+  Lowering(const scheduler::Kernel& kernel, const Target& target, IndexWidth width);
+  Lowered run();
+
+ private:
+  using Expr = ir::Expr;
+  using Depth = Builder::Depth;
+
+  /// What a Var stands for in the current block.
+  struct Binding {
+    Value value;
+    /// The lanes in which it is within its range; null for all.
+    Value valid;
+    /// The most lanes that what depends on it may have.
+    int lanes = 1;
+    /// If its lanes count up by one: a scalar Var for the first.
+    Expr head;
+    /// A power of two that divides it, if it is a scalar.
+    int64_t multiple = 1;
+  };
+
+  /// Values that can be used for as long as the block `serial` is open at `depth`.
+  struct Known {
+    Values values;
+    Depth depth = 0;
+    int serial = 0;
+  };
+
+  /// Where an access lies: `pointer` has all lanes' addresses, unless they are `stride` apart.
+  struct Address {
+    Value pointer;
+    ir::Polynomial stride;
+    /// A power of two that divides the first address.
+    int64_t alignment = 1;
+  };
+
+  // lower_statements.cpp
+  void lower(const scheduler::Statements& statements);
+  void lower(const scheduler::Let& let);
+  void lower(const scheduler::Loop& loop);
+  void lower(const scheduler::Branch& branch);
+  void lower(const scheduler::Barrier& barrier);
+  void bind(Expr var, Value value, int64_t multiple = 1);
+  /// Runs `body` with `var` bound to `lanes` values from `first`, as far as `end`.
+  void for_lanes(Expr var, Value first, Value end, int lanes, int tail_lanes, int64_t multiple,
+                 bool may_be_ragged, llvm::function_ref<void()> body);
+  int64_t multiple_of(Expr e) const;
+
+  // lower_values.cpp
+  Value value(Expr e);
+  /// The value of `e` with elements of `type`, which for an int64 may be either width.
+  Value value(Expr e, DType type);
+  Value compute(Expr e);
+  Value compute_arithmetic(Expr e);
+  Value quotient(Expr e, DType type);
+  Value parameter(Parameter parameter);
+  const Values* find_known(Expr e) const;
+  void remember(Expr e, Values values);
+  bool is_narrow(Expr e) const;
+  DType storage_type(Expr e) const { return is_narrow(e) ? DType::Int32 : e->type; }
+  /// Makes the host see to it that `e` is within `peak_limit`.
+  void watch(Expr e);
+  Depth depth_of(Expr e) const;
+  /// The lanes in which all the Vars of `exprs` are in range; null for all.
+  Value valid_lanes(llvm::ArrayRef<Expr> exprs);
+
+  // lower_memory.cpp
+  void find_runs(llvm::ArrayRef<Expr> nodes);
+  std::pair<Expr, int64_t> split_constant(Expr read) const;
+  Value base_of(const ir::Tensor* tensor, Expr item);
+  Value table_entry(const ir::Tensor* list, Expr item, int64_t column);
+  Address address_of(const ir::Tensor* tensor, Expr item, Expr offset);
+  Value add_terms(Value pointer, const ir::Polynomial& offset);
+  Value lane_addresses(const Address& address, int lanes);
+  int lanes_in(Expr offset) const;
+  Value read(Expr e);
+  Value read_lanes(Expr e, Value mask, Depth floor);
+  void lower(const scheduler::Store& store);
+  void store_transposed(const Address& address, Values rows, Value valid, Expr count);
+  void write(Value pointer, Value data, Value mask, int64_t alignment);
+
+  // lower_loops.cpp
+  class Accumulators;
+  const Values& results(Expr loop);
+  Values fold(Expr loop);
+  Values reduce(Expr loop);
+  Values reduce_spread(Expr loop);
+  void combine_threads(Accumulators& accumulators);
+  /// Runs `body` for each value of `var`, which may differ between lanes, and passes it the lanes
+  /// that are still running; null for all.
+  void iterate(Expr var, llvm::function_ref<void(Value)> body);
+  int lanes_of(Expr loop) const;
+  DType index_type(Expr var) const;
+
+  const scheduler::Kernel& kernel_;
+  ir::Context& context_;
+  const Target target_;
+  const IndexWidth width_;
+  Builder b_;
+
+  llvm::DenseMap<Expr, Binding> bindings_;
+  llvm::DenseMap<Expr, Known> known_;
+  llvm::DenseMap<const ir::Tensor*, Value> locals_;
+  std::map<std::tuple<Parameter::Kind, const void*, DType>, Value> parameters_;
+  /// The constants that are added to each offset, by the Read without them.
+  llvm::DenseMap<Expr, std::set<int64_t>> runs_;
+  /// What reads a local buffer, and so must stay in the statement that it is part of.
+  llvm::DenseSet<Expr> pinned_;
+  Depth statement_depth_ = 0;
+  llvm::SetVector<Expr> watched_;
+};
+
+}  // namespace detfuse::codegen

@@ -1,0 +1,372 @@
+#include <llvm/ADT/StringExtras.h>
+
+#include <set>
+
+#include "codegen/printers.h"
+#include "ir/error.h"
+
+namespace detfuse::codegen {
+namespace {
+
+using std::to_string;
+
+/// Loads that are masked off as a whole read this instead. It is as long as the longest.
+constexpr int kZeroBytes = 4096;
+
+std::string scalar_text(DType type) {
+  if (type == DType::Float32) return "float";
+  if (type == DType::Float64) return "double";
+  return type == DType::Bool ? "i1" : "i" + to_string(8 * size_of(type));
+}
+
+std::string vector_text(const std::string& element, int lanes) {
+  return lanes == 1 ? element : "<" + to_string(lanes) + " x " + element + ">";
+}
+
+std::string text_of(Type type) {
+  return vector_text(type.pointer ? "ptr" : scalar_text(type.element), type.lanes);
+}
+
+/// A type as it stands in the name of an intrinsic.
+std::string mangled(Type type) {
+  const bool real = is_float(type.element) && !is_half(type.element);
+  const std::string element = type.pointer ? "p0"
+                              : real       ? "f" + to_string(8 * size_of(type.element))
+                                           : scalar_text(type.element);
+  return type.lanes == 1 ? element : "v" + to_string(type.lanes) + element;
+}
+
+std::string literal_text(int64_t storage, DType type) {
+  if (!is_float(type) || is_half(type)) return to_string(storage);
+  const std::string digits = llvm::utohexstr(ir::from_storage(storage, type).bits);
+  return "0x" + std::string(16 - digits.size(), '0') + digits;
+}
+
+/// A value's text, and that with its type in front.
+struct Operand {
+  Type type;
+  std::string name;
+  std::string typed() const { return text_of(type) + " " + name; }
+};
+
+Operand constant(Type type, llvm::function_ref<int64_t(int)> storage) {
+  if (type.lanes == 1) return {type, literal_text(storage(0), type.element)};
+  std::string text;
+  for (int i = 0; i < type.lanes; ++i) {
+    text += (i == 0 ? "<" : ", ") + scalar_text(type.element) + " " +
+            literal_text(storage(i), type.element);
+  }
+  return {type, text + ">"};
+}
+
+Operand constant(Type type, int64_t storage) {
+  return constant(type, [storage](int) { return storage; });
+}
+
+class Printer {
+ public:
+  Printer(const Function& function, const Target& target)
+      : function_(function), target_(target), operands_(function.instructions.size()) {}
+
+  std::string run() {
+    print(function_.body);
+    std::string text = "@zeros = private constant [" + to_string(kZeroBytes) +
+                       " x i8] zeroinitializer, align 64\n\n";
+    text += "define void @" + function_.name + "(ptr %arguments, i64 %first, i64 %end) #0 {\n";
+    text += allocas_ + code_ + "  ret void\n}\n\n" + llvm::join(declarations_, "");
+    const std::string bits = to_string(8 * target_.vector_bytes);
+    return text + "\nattributes #0 = { nounwind \"min-legal-vector-width\"=\"" + bits +
+           "\" \"prefer-vector-width\"=\"" + bits + "\" }\n";
+  }
+
+ private:
+  const Operand& operand(Value value) {
+    const Instruction& instruction = function_[value];
+    Operand& known = operands_[value.id];
+    if (instruction.opcode == Opcode::Constant) known = constant(instruction.type, instruction.imm);
+    if (instruction.opcode == Opcode::Iota)
+      known = constant(instruction.type, [](int i) { return i; });
+    return known;
+  }
+
+  std::string fresh(const char* prefix) { return prefix + to_string(names_++); }
+  void line(const std::string& text) { code_ += "  " + text + "\n"; }
+  void label(const std::string& name) { code_ += name + ":\n"; }
+  Operand emit(Type type, const std::string& text) {
+    Operand result{type, fresh("%v")};
+    line(result.name + " = " + text);
+    return result;
+  }
+
+  Operand binary(const std::string& name, const Operand& a, const Operand& b) {
+    return emit(a.type, name + " " + a.typed() + ", " + b.name);
+  }
+  Operand cast(const std::string& name, const Operand& a, Type type) {
+    return emit(type, name + " " + a.typed() + " to " + text_of(type));
+  }
+  Operand select(const Operand& condition, const Operand& a, const Operand& b) {
+    return emit(a.type, "select " + condition.typed() + ", " + a.typed() + ", " + b.typed());
+  }
+
+  /// The text of a call, which is declared on the way.
+  std::string call(const std::string& result, const std::string& name,
+                   llvm::ArrayRef<Operand> arguments) {
+    std::vector<std::string> types;
+    std::vector<std::string> texts;
+    for (const Operand& argument : arguments) {
+      types.push_back(text_of(argument.type));
+      texts.push_back(argument.typed());
+    }
+    declarations_.insert("declare " + result + " @" + name + "(" + llvm::join(types, ", ") + ")\n");
+    return "call " + result + " @" + name + "(" + llvm::join(texts, ", ") + ")";
+  }
+
+  Operand shuffle(std::vector<Operand> sources, llvm::ArrayRef<int> picks) {
+    const Type part = sources[0].type;
+    const Type type = part.with_lanes(static_cast<int>(picks.size()));
+    if (type.lanes == 1) {
+      const Operand& source = sources[picks[0] / part.lanes];
+      return emit(type,
+                  "extractelement " + source.typed() + ", i32 " + to_string(picks[0] % part.lanes));
+    }
+    if (part.lanes == 1) {
+      Operand packed{part.with_lanes(std::max<int>(2, std::ssize(sources))), "poison"};
+      for (size_t i = 0; i < sources.size(); ++i) {
+        packed = emit(packed.type, "insertelement " + packed.typed() + ", " + sources[i].typed() +
+                                       ", i32 " + to_string(i));
+      }
+      sources = {packed};
+    }
+    const auto of_two = [&](size_t first, int lanes, llvm::function_ref<int64_t(int)> pick) {
+      const Operand& a = sources[first];
+      const Operand b = first + 1 < sources.size() ? sources[first + 1] : Operand{a.type, "poison"};
+      return emit(a.type.with_lanes(lanes), "shufflevector " + a.typed() + ", " + b.typed() + ", " +
+                                                constant({DType::Int32, lanes}, pick).typed());
+    };
+    while (sources.size() > 2) {
+      std::vector<Operand> joined;
+      for (size_t i = 0; i < sources.size(); i += 2) {
+        joined.push_back(of_two(i, 2 * sources[i].type.lanes, [](int lane) { return lane; }));
+      }
+      sources = std::move(joined);
+    }
+    return of_two(0, type.lanes, [&](int i) { return picks[i]; });
+  }
+
+  Operand splat(const Operand& a, int lanes) {
+    return a.type.lanes == lanes ? a : shuffle({a}, std::vector<int>(lanes));
+  }
+
+  Operand convert(const Operand& a, Type type) {
+    const DType from = a.type.element;
+    const DType to = type.element;
+    const std::string halves = vector_text("half", type.lanes);
+    if (is_half(from)) {
+      return emit(type, "fpext " + halves + " " +
+                            emit({}, "bitcast " + a.typed() + " to " + halves).name + " to " +
+                            text_of(type));
+    }
+    if (is_half(to)) {
+      return emit(type, "bitcast " + halves + " " +
+                            emit({}, "fptrunc " + a.typed() + " to " + halves).name + " to " +
+                            text_of(type));
+    }
+    if (is_float(from) && is_float(to)) return cast(to > from ? "fpext" : "fptrunc", a, type);
+    if (is_float(from)) return cast(to == DType::UInt8 ? "fptoui" : "fptosi", a, type);
+    if (!is_float(to))
+      return cast(to < from ? "trunc" : from < DType::Int32 ? "zext" : "sext", a, type);
+    return cast("sitofp", from < DType::Int32 ? cast("zext", a, type.with(DType::Int32)) : a, type);
+  }
+
+  Operand load(const Instruction& instruction, const std::vector<Operand>& in) {
+    const Type type = instruction.type;
+    const int size = size_of(type.element);
+    const bool gathers = in[0].type.lanes > 1;
+    Operand pointer = in[0];
+    Operand mask = in.size() > 1 ? in[1] : Operand();
+    // Where the machine cannot mask the access, loading zeros from elsewhere spares a branch.
+    const bool masks_gathers = target_.vector_bytes == 64 && size >= 4;
+    if (in.size() > 1 && (gathers ? !masks_gathers : mask.type.lanes == 1)) {
+      pointer =
+          select(mask, pointer, splat({pointer.type.with_lanes(1), "@zeros"}, pointer.type.lanes));
+      mask = {};
+    }
+    if (!gathers && mask.name.empty()) {
+      return emit(type,
+                  "load " + text_of(type) + ", " + pointer.typed() + ", align " + to_string(size));
+    }
+    mask = mask.name.empty() ? constant(type.with(DType::Bool), 1) : splat(mask, type.lanes);
+    const std::string name = gathers ? "llvm.masked.gather." : "llvm.masked.load.";
+    return emit(type,
+                call(text_of(type), name + mangled(type) + "." + mangled(pointer.type),
+                     {pointer, constant({DType::Int32}, size), mask, {type, "zeroinitializer"}}));
+  }
+
+  void store(const std::vector<Operand>& in) {
+    const Operand& pointer = in[0];
+    const Type type = in[1].type;
+    const int size = size_of(type.element);
+    const bool scatters = pointer.type.lanes > 1;
+    if (!scatters && in.size() == 2) {
+      return line("store " + in[1].typed() + ", " + pointer.typed() + ", align " + to_string(size));
+    }
+    ensure(type.lanes > 1, "a masked store needs lanes on the CPU");
+    const Operand mask =
+        in.size() > 2 ? splat(in[2], type.lanes) : constant(type.with(DType::Bool), 1);
+    const std::string name = scatters ? "llvm.masked.scatter." : "llvm.masked.store.";
+    line(call("void", name + mangled(type) + "." + mangled(pointer.type),
+              {in[1], pointer, constant({DType::Int32}, size), mask}));
+  }
+
+  void loop(Value index, const std::vector<Operand>& in) {
+    const std::string name = fresh("loop");
+    const Operand& own = operands_[index.id] = {in[0].type, "%" + name + ".i"};
+    const auto continue_if_below = [&](const Operand& value, const std::string& target) {
+      line("br i1 " + binary("icmp slt", value, in[1]).name + ", label %" + target + ", label %" +
+           name + ".end");
+    };
+    continue_if_below(in[0], name + ".start");
+    label(name + ".start");
+    line("br label %" + name);
+    label(name);
+    line(own.name + " = phi " + text_of(own.type) + " [" + in[0].name + ", %" + name +
+         ".start], [" + own.name + ".next, %" + name + ".latch]");
+    print(function_[index].body);
+    line("br label %" + name + ".latch");
+    label(name + ".latch");
+    line(own.name + ".next = add nsw " + own.typed() + ", " + in[2].name);
+    continue_if_below({own.type, own.name + ".next"}, name);
+    label(name + ".end");
+  }
+
+  void branch(const Instruction& instruction, const Operand& condition) {
+    const std::string name = fresh("if");
+    line("br " + condition.typed() + ", label %" + name + ", label %" + name + ".else");
+    for (const bool taken : {true, false}) {
+      label(taken ? name : name + ".else");
+      print(taken ? instruction.body : instruction.otherwise);
+      line("br label %" + name + ".end");
+    }
+    label(name + ".end");
+  }
+
+  Operand allocate(const std::string& what, int alignment) {
+    const std::string name = fresh("%cell");
+    allocas_ += "  " + name + " = alloca " + what + ", align " + to_string(alignment) + "\n";
+    return {{.pointer = true}, name};
+  }
+
+  void print(const std::vector<Value>& block) {
+    for (const Value value : block) {
+      std::vector<Operand> in;
+      for (const Value used : function_[value].operands) in.push_back(operand(used));
+      Operand result = print(value, in);
+      if (!result.name.empty()) operands_[value.id] = std::move(result);
+    }
+  }
+
+  Operand print(Value value, const std::vector<Operand>& in) {
+    const Instruction& instruction = function_[value];
+    const Type type = instruction.type;
+    const DType element = in.empty() ? type.element : in[0].type.element;
+    const auto either = [&](const char* real, const char* integer, const char* byte = nullptr) {
+      const char* name = is_float(element)                 ? real
+                         : element == DType::UInt8 && byte ? byte
+                                                           : integer;
+      return Operand{type, binary(name, in[0], in[1]).name};
+    };
+    switch (instruction.opcode) {
+      case Opcode::Parameter: {
+        const Operand slot = emit({.pointer = true}, "getelementptr i64, ptr %arguments, i64 " +
+                                                         to_string(instruction.imm));
+        return emit(type, "load " + text_of(type) + ", " + slot.typed() + ", align 8");
+      }
+      case Opcode::Local:
+        return {type,
+                allocate("[" + to_string(instruction.imm * size_of(element)) + " x i8]", 64).name};
+      case Opcode::FirstBlock: return {type, "%first"};
+      case Opcode::EndBlock: return {type, "%end"};
+      case Opcode::Copy: return in[0];
+      case Opcode::Add: return either("fadd", "add");
+      case Opcode::Sub: return either("fsub", "sub");
+      case Opcode::Mul: return either("fmul", "mul");
+      case Opcode::Div: return either("fdiv", "sdiv");
+      case Opcode::UDiv: return binary("udiv", in[0], in[1]);
+      case Opcode::MulHigh: {
+        const Type wide = type.with(DType::Int64);
+        const Operand a = cast("zext", in[0], wide);
+        const Operand product = binary("mul", a, cast("zext", in[1], wide));
+        return cast("trunc", binary("lshr", product, constant(wide, 32)), type);
+      }
+      case Opcode::And: return binary("and", in[0], in[1]);
+      case Opcode::Or: return binary("or", in[0], in[1]);
+      case Opcode::Xor: return binary("xor", in[0], in[1]);
+      case Opcode::Shl: return binary("shl", in[0], in[1]);
+      case Opcode::Shr: return either(nullptr, "ashr", "lshr");
+      case Opcode::UShr: return binary("lshr", in[0], in[1]);
+      case Opcode::Neg: return emit(type, "fneg " + in[0].typed());
+      case Opcode::Call: {
+        const std::string& name = instruction.name;
+        return emit(type,
+                    call(text_of(type),
+                         instruction.imm == 1 ? "llvm." + name + "." + mangled(type) : name, in));
+      }
+      case Opcode::Eq: return either("fcmp oeq", "icmp eq");
+      case Opcode::Ne: return either("fcmp une", "icmp ne");
+      case Opcode::Lt: return either("fcmp olt", "icmp slt", "icmp ult");
+      case Opcode::Le: return either("fcmp ole", "icmp sle", "icmp ule");
+      case Opcode::Below: return either(nullptr, "icmp ult");
+      case Opcode::Select: return select(in[0], in[1], in[2]);
+      case Opcode::Convert: return convert(in[0], type);
+      case Opcode::Bitcast:
+        if (type.pointer) return cast("inttoptr", in[0], type);
+        return cast(is_half(element)        ? "zext"
+                    : is_half(type.element) ? "trunc"
+                                            : "bitcast",
+                    in[0], type);
+      case Opcode::Shuffle: return shuffle(in, instruction.picks);
+      case Opcode::Any: {
+        const std::string bits = "i" + to_string(in[0].type.lanes);
+        return emit(type, "icmp ne " + bits + " " +
+                              emit({}, "bitcast " + in[0].typed() + " to " + bits).name + ", 0");
+      }
+      case Opcode::Offset:
+        return emit(type, "getelementptr " +
+                              (type.element == DType::Bool ? "i8" : scalar_text(type.element)) +
+                              ", " + in[0].typed() + ", " + in[1].typed());
+      case Opcode::Load: return load(instruction, in);
+      case Opcode::Store: store(in); return {};
+      case Opcode::Variable: {
+        Operand cell = allocate(text_of(type), 8);
+        line("store " + in[0].typed() + ", " + cell.typed());
+        return cell;
+      }
+      case Opcode::Get: return emit(type, "load " + text_of(type) + ", " + in[0].typed());
+      case Opcode::Set: line("store " + in[1].typed() + ", " + in[0].typed()); return {};
+      case Opcode::For: loop(value, in); return {};
+      case Opcode::If: branch(instruction, in[0]); return {};
+      case Opcode::Constant:
+      case Opcode::Iota:
+      case Opcode::Thread:
+      case Opcode::Barrier:
+      case Opcode::Exchange: break;
+    }
+    internal_error("an instruction has no form on the CPU");
+  }
+
+  const Function& function_;
+  const Target& target_;
+  std::vector<Operand> operands_;
+  std::set<std::string> declarations_;
+  std::string allocas_;
+  std::string code_;
+  int names_ = 0;
+};
+
+}  // namespace
+
+std::string print_llvm(const Function& function, const Target& target) {
+  return Printer(function, target).run();
+}
+
+}  // namespace detfuse::codegen

@@ -1,0 +1,34 @@
+#include "runtime/check_report.h"
+
+#include <llvm/ADT/StringExtras.h>
+
+#include "ir/printer.h"
+
+namespace detfuse::runtime {
+namespace {
+
+std::string subject_at(const ir::Check& check, llvm::ArrayRef<std::string> position) {
+  if (position.empty()) return check.subject.substr(0, check.subject.rfind('['));
+  return check.subject + llvm::join(position, ", ") + check.subject_end;
+}
+
+}  // namespace
+
+std::string describe(const ir::Check& check) {
+  return check.op + ": " + subject_at(check, std::vector<std::string>(check.axes.size(), ":")) +
+         " against the " + check.unit + " of " + check.target;
+}
+
+std::string describe_failure(const ir::Check& check, llvm::ArrayRef<int64_t> position,
+                             ir::Number value, int64_t size) {
+  std::vector<std::string> indices;
+  for (const int64_t index : position) indices.push_back(std::to_string(index));
+  const std::string valid = size > 0 ? "valid: " + std::to_string(check.wraps ? -size : 0) + ".." +
+                                           std::to_string(size - 1)
+                                     : "none is valid";
+  return check.op + ": " + subject_at(check, indices) + " is " +
+         ir::to_string(value, check.value->type) + ", but " + check.target + " has " +
+         std::to_string(size) + " " + check.unit + " (" + valid + ")";
+}
+
+}  // namespace detfuse::runtime

@@ -1,0 +1,82 @@
+#include "runtime/variant.h"
+
+namespace detfuse::runtime {
+namespace {
+
+using scheduler::Layout;
+
+constexpr int64_t kChannels = 3;
+
+bool has_order(const Array& array, const Layout& layout) {
+  int64_t expected = 1;
+  for (const size_t axis : llvm::reverse(layout.order)) {
+    if (array.shape()[axis] != 1 && array.strides()[axis] != expected) return array.numel() == 0;
+    expected *= array.shape()[axis];
+  }
+  return true;
+}
+
+/// The order that the array's strides suggest. Axes of size 1 could go anywhere, so they go first.
+Layout sorted_order(const Array& array) {
+  Layout layout = Layout::row_major(array.rank());
+  const auto stride = [&](size_t axis) {
+    return array.shape()[axis] == 1 ? INT64_MAX : array.strides()[axis];
+  };
+  llvm::stable_sort(layout.order, [&](size_t a, size_t b) { return stride(a) > stride(b); });
+  layout.unit_axis = layout.order.back();
+  return layout;
+}
+
+Layout layout_of(std::span<const Array> arrays) {
+  const auto suits_all = [&](const Layout& layout) {
+    return llvm::all_of(arrays, [&](const Array& array) { return has_order(array, layout); });
+  };
+  if (Layout layout = Layout::row_major(arrays[0].rank()); suits_all(layout)) return layout;
+  const Array& largest =
+      *std::max_element(arrays.begin(), arrays.end(),
+                        [](const Array& a, const Array& b) { return a.numel() < b.numel(); });
+  if (Layout layout = sorted_order(largest); suits_all(layout)) return layout;
+
+  Layout strided;
+  for (size_t axis = 0; axis < largest.rank(); ++axis) {
+    const auto is_unit = [axis](const Array& array) {
+      return array.strides()[axis] == 1 || array.shape()[axis] == 1 || array.numel() == 0;
+    };
+    if (largest.shape()[axis] > 1 && llvm::all_of(arrays, is_unit))
+      strided.unit_axis = static_cast<int>(axis);
+  }
+  return strided;
+}
+
+/// The axis that holds an image's channels, going by where they are in photos and in batches; or
+/// -1. Knowing them lets a kernel do all channels of a pixel at once.
+int channel_axis(const Array& array) {
+  const int rank = static_cast<int>(array.rank());
+  const bool bytes = array.dtype() == DType::UInt8;
+  if (rank < 3) return -1;
+  if (bytes && array.shape()[rank - 1] == kChannels) return rank - 1;
+  return (bytes || rank == 4) && array.shape()[rank - 3] == kChannels ? rank - 3 : -1;
+}
+
+}  // namespace
+
+Variant::Variant(Arguments arguments) {
+  for (const Argument& argument : arguments) {
+    const std::span<const Array> arrays = arrays_of(argument);
+    const int axis = std::holds_alternative<Array>(argument) ? channel_axis(arrays[0]) : -1;
+    if (axis >= 0) {
+      channel_sizes.push_back(
+          ir::SymbolRef{static_cast<int>(layouts.size()), ir::SymbolRef::Field::Size, axis}.pack());
+    }
+    layouts.push_back(arrays.empty() ? Layout() : layout_of(arrays));
+  }
+}
+
+std::vector<std::pair<ir::SymbolRef, int64_t>> Variant::constants() const {
+  std::vector<std::pair<ir::SymbolRef, int64_t>> all;
+  for (const int64_t symbol : channel_sizes)
+    all.emplace_back(ir::SymbolRef::unpack(symbol), kChannels);
+  return all;
+}
+
+}  // namespace detfuse::runtime

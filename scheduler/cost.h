@@ -1,0 +1,33 @@
+#pragma once
+
+#include <llvm/ADT/STLExtras.h>
+
+#include <optional>
+
+#include "ir/context.h"
+
+/// Prices, in scalar operations. A schedule serves every size, so it never sees a call's sizes:
+/// where it must compare, it takes a symbol to be a few hundred.
+namespace detfuse::scheduler {
+
+/// Whether `var` has a constant range that is short enough to write out.
+bool is_short(ir::Expr var);
+
+/// A uniform bound on how many values `var` takes, if its range shows one.
+std::optional<ir::Expr> trip_limit(ir::Expr var);
+
+/// A guess at how many values `var` takes. Loops with bounds from data are taken to be short.
+double nominal_trips(ir::Expr var);
+
+/// The price of one node, without its operands.
+double weight_of(ir::Expr node);
+
+/// The price of `exprs` for one value of `axes`, at nominal sizes. Shared nodes count once.
+double nominal_cost(llvm::ArrayRef<ir::Expr> exprs, llvm::ArrayRef<ir::Expr> axes,
+                    llvm::function_ref<double(ir::Expr)> weight = weight_of);
+
+/// A uniform float64: the price of `exprs` for all values of `axes`, at a call's own sizes.
+ir::Expr total_cost(llvm::ArrayRef<ir::Expr> exprs, llvm::ArrayRef<ir::Expr> axes,
+                    llvm::function_ref<double(ir::Expr)> weight = weight_of);
+
+}  // namespace detfuse::scheduler

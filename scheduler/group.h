@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/tensor.h"
+
+namespace detfuse::scheduler {
+
+/// Tensors that one kernel computes together: `outputs[i][indices...] = values[i]` for all values
+/// of `axes`.
+struct Group {
+  /// In the order in which to visit them, outermost first.
+  ir::Exprs axes;
+  /// `axes`, in the order of the outputs' own.
+  ir::Exprs indices;
+  std::vector<const ir::Tensor*> outputs;
+  /// Their Loads are of tensors in memory only.
+  ir::Exprs values;
+
+  /// The same values, but with Loads left in of the Maps in `tiles`, which had best be computed
+  /// once for each tile of this group. Empty if there are none.
+  ir::Exprs tiled_values;
+  std::vector<const ir::Tensor*> tiles;
+
+  std::vector<std::string> ops;
+  std::string reason;
+
+  ir::Context& context() const { return *values[0]->context; }
+};
+
+}  // namespace detfuse::scheduler

@@ -1,0 +1,92 @@
+#include "scheduler/kernel.h"
+
+#include <llvm/ADT/SetVector.h>
+
+#include "ir/builder.h"
+#include "ir/error.h"
+#include "ir/rewrite.h"
+
+namespace detfuse::scheduler {
+
+using namespace ir;
+
+namespace {
+
+struct Contents {
+  std::vector<Expr> expressions;
+  std::vector<const Tensor*> stored;
+
+  void add(const Statements& statements) {
+    for (const Statement& statement : statements) std::visit(*this, statement.kind());
+  }
+  void add(llvm::ArrayRef<Expr> exprs) {
+    llvm::copy_if(exprs, std::back_inserter(expressions), [](Expr e) { return bool(e); });
+  }
+
+  void operator()(const Let& let) { add(let.value); }
+  void operator()(const Loop& loop) {
+    add({loop.begin, loop.end, loop.step});
+    add(loop.body);
+  }
+  void operator()(const Store& store) {
+    stored.push_back(store.tensor);
+    add(llvm::ArrayRef<Expr>({store.offset, store.count}));
+    add(store.values);
+  }
+  void operator()(const Branch& branch) {
+    add(branch.condition);
+    add(branch.then);
+    add(branch.otherwise);
+  }
+  void operator()(const Barrier&) {}
+};
+
+}  // namespace
+
+std::vector<Expr> expressions_of(const Statements& statements) {
+  Contents contents;
+  contents.add(statements);
+  return contents.expressions;
+}
+
+std::vector<const Tensor*> tensors_of(const Kernel& kernel) {
+  Contents contents;
+  contents.add(kernel.body);
+  llvm::SetVector<const Tensor*> tensors(contents.stored.begin(), contents.stored.end());
+  for (const Expr e : nodes_of(contents.expressions)) {
+    if (e->tensor == nullptr) continue;
+    if (e->tensor->kind != Tensor::Kind::Choice) tensors.insert(e->tensor);
+    tensors.insert(e->tensor->items.begin(), e->tensor->items.end());
+  }
+  return {tensors.begin(), tensors.end()};
+}
+
+Kernel concatenate(std::vector<Kernel> kernels) {
+  Kernel whole = kernels[0];
+  if (kernels.size() == 1) return whole;
+  Context& context = *whole.block->context;
+  Exprs starts{context.integer(0)};
+  for (const Kernel& part : kernels) starts.push_back(starts.back() + part.blocks());
+  whole.block = context.axis(starts.back());
+  whole.body.clear();
+  whole.locals.clear();
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    Kernel& part = kernels[i];
+    ensure(part.threads() == whole.threads() && part.when == whole.when, "unlike kernels");
+    Statements body{Let{part.block, whole.block - starts[i]}};
+    if (i > 0) {
+      body.emplace_back(Let{part.thread, whole.thread});
+      whole.work = whole.work + part.work;
+    }
+    llvm::append_range(body, part.body);
+    whole.body.emplace_back(
+        Branch{ge(whole.block, starts[i]) & lt(whole.block, starts[i + 1]), std::move(body), {}});
+    for (const Tensor* local : part.locals) {
+      if (!llvm::is_contained(whole.locals, local)) whole.locals.push_back(local);
+    }
+  }
+  whole.description += ", for " + std::to_string(kernels.size()) + " tensors";
+  return whole;
+}
+
+}  // namespace detfuse::scheduler

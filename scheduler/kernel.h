@@ -1,0 +1,100 @@
+#pragma once
+
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/tensor.h"
+
+/// A scheduled kernel: statements that say which thread and lane computes which element. Their
+/// expressions reach memory through Reads only, which are safe wherever their Vars are in range.
+/// So a statement never takes a Var out of its range, and codegen may move any expression outward.
+namespace detfuse::scheduler {
+
+struct Statement;
+using Statements = std::vector<Statement>;
+
+/// Binds `var` for the statements that follow.
+struct Let {
+  ir::Expr var;
+  ir::Expr value;
+};
+
+/// Runs `body` with `var` at begin, begin + step, ... below `end`; at most once if `step` is null.
+/// With several lanes, each run also covers the values that follow, as far as `end`. Loops with
+/// several lanes do not nest.
+struct Loop {
+  ir::Expr var;
+  ir::Expr begin;
+  ir::Expr end;
+  ir::Expr step;
+  int lanes = 1;
+  /// If not 0, a run that does not fill its lanes is made this many lanes at a time.
+  int tail_lanes = 0;
+  Statements body;
+};
+
+/// Writes `values` to consecutive elements from `offset`; only the first `count`, if that is set.
+struct Store {
+  const ir::Tensor* tensor = nullptr;
+  ir::Expr offset;
+  ir::Exprs values;
+  ir::Expr count;
+};
+
+/// `condition` is the same in every lane.
+struct Branch {
+  ir::Expr condition;
+  Statements then;
+  Statements otherwise;
+};
+
+/// Waits for the other threads of the block.
+struct Barrier {};
+
+struct Statement : std::variant<Let, Loop, Store, Branch, Barrier> {
+  using variant::variant;
+  const variant& kind() const { return *this; }
+};
+
+/// How a kernel shares out each Reduce that is inside no other: over `lanes` lanes of each of
+/// 2^`log2_threads` neighbouring threads, all of which get the result.
+struct Spread {
+  int lanes = 1;
+  /// Uniform; null for one thread.
+  ir::Expr log2_threads;
+};
+
+struct Kernel {
+  /// The ops that are fused into it, in program order.
+  std::vector<std::string> ops;
+  /// Why its results are stored, and how it is scheduled, in words.
+  std::string reason;
+  std::string description;
+
+  /// Uniform: whether a call runs it, and a float64 estimate of its scalar operations.
+  ir::Expr when;
+  ir::Expr work;
+
+  /// Vars over the blocks, and over the threads of a block. The CPU has one thread in a block.
+  ir::Expr block;
+  ir::Expr thread;
+  /// Buffers of constant size that each block has to itself.
+  std::vector<const ir::Tensor*> locals;
+  Spread spread;
+  Statements body;
+
+  ir::Expr blocks() const { return block[1]; }
+  int threads() const { return static_cast<int>(thread[1]->imm); }
+};
+
+/// Every expression that the statements evaluate.
+std::vector<ir::Expr> expressions_of(const Statements& statements);
+
+/// The tensors that a kernel reads or writes, with the items of each Choice in its place.
+std::vector<const ir::Tensor*> tensors_of(const Kernel& kernel);
+
+/// One launch that does the work of several independent kernels with the same number of threads.
+Kernel concatenate(std::vector<Kernel> kernels);
+
+}  // namespace detfuse::scheduler

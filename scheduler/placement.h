@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "ir/context.h"
+
+namespace detfuse::scheduler {
+
+/// A Map that must end up in memory.
+struct Root {
+  const ir::Tensor* tensor = nullptr;
+  std::string reason;
+};
+
+/// Where a Map's elements are computed.
+struct Placement {
+  enum class Kind : uint8_t {
+    Unused,
+    Inline,  ///< At each use.
+    Tile,    ///< Once for each tile of its consumer, into local memory.
+    Store,   ///< By a kernel of its own.
+  };
+  Kind kind = Kind::Unused;
+  /// Store: why, and the axes to compute it over. Maps of one shape get the same ones, so that
+  /// what they have in common is the same expression.
+  std::string reason;
+  ir::Exprs axes;
+};
+
+/// A placement for each tensor, by id. It weighs the work that inlining repeats against a trip
+/// through memory, consumers first, so each Map is priced with all of its real uses.
+std::vector<Placement> place(ir::Context& context, llvm::ArrayRef<Root> roots);
+
+/// The axis that a streaming kernel over `axes` runs its lanes along: the last that is not short.
+/// Null if all are.
+ir::Expr stream_axis(llvm::ArrayRef<ir::Expr> axes);
+
+}  // namespace detfuse::scheduler

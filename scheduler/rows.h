@@ -1,0 +1,16 @@
+#pragma once
+
+#include "scheduler/nest.h"
+
+namespace detfuse::scheduler {
+
+/// Whether the group's reductions had best be shared out, since they run along memory or have too
+/// few results to fill lanes. This fixes the order of float sums, so for those it does not depend
+/// on the layouts.
+bool reduces_rows(const Group& group, const Layouts& layouts);
+
+/// Each result's reductions are spread over lanes, and on CUDA over up to a block of threads: as
+/// many as a call's sizes keep busy.
+Kernel rows_kernel(const Group& group, const Setting& setting);
+
+}  // namespace detfuse::scheduler

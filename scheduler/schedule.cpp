@@ -1,0 +1,118 @@
+#include "scheduler/schedule.h"
+
+#include "scheduler/fusion.h"
+#include "scheduler/repack.h"
+#include "scheduler/rows.h"
+#include "scheduler/split.h"
+#include "scheduler/stream.h"
+#include "scheduler/tiled.h"
+#include "scheduler/transposed.h"
+
+namespace detfuse::scheduler {
+
+using namespace ir;
+
+namespace {
+
+/// Picks the mappings of each group. One that pays only at some sizes takes those calls, and
+/// leaves the rest to the next.
+class Mapper {
+ public:
+  explicit Mapper(Setting& setting) : setting_(setting) {}
+
+  void add(const Group& group) {
+    if (count_of(setting_.context, group.axes).equals(0)) return;
+    Expr rest = setting_.context.boolean(true);
+    const bool rows = reduces_rows(group, setting_.layouts);
+    if (const std::optional<Split> split = plan_split(group, rows, setting_.target)) {
+      const Expr when = take(rest, split->pays);
+      for (const Group& partial : split->partials) {
+        emit(when, [&] { return plain_kernel(partial, rows); });
+      }
+      emit(when, [&] { return rows_kernel(split->total, setting_); });
+    }
+    if (!rows) add_transposed(group, rest);
+    emit(rest, [&] { return plain_kernel(group, rows); });
+  }
+
+  std::vector<Kernel> take_kernels() { return std::move(kernels_); }
+
+ private:
+  /// The calls among `rest` for which `condition` holds, which then leave `rest`.
+  static Expr take(Expr& rest, Expr condition) {
+    return std::exchange(rest, rest & ~condition) & condition;
+  }
+
+  void emit(Expr when, llvm::function_ref<Kernel()> make) {
+    if (!when.equals(0)) kernels_.emplace_back(make()).when = when;
+  }
+
+  Kernel plain_kernel(const Group& group, bool rows) {
+    if (rows) return rows_kernel(group, setting_);
+    std::optional<Kernel> tiled = tiled_kernel(group, setting_);
+    return tiled ? std::move(*tiled) : stream_kernel(group, setting_);
+  }
+
+  void add_transposed(const Group& group, Expr& rest) {
+    if (const std::optional<Repack> repack = plan_repack(group, setting_)) {
+      const Expr when = take(rest, repack->pays);
+      for (const std::vector<Group>& copies : repack->copies) add_copies(copies, when);
+      emit(when, [&] { return transposed_kernel(repack->consumer, repack->lane_axis, setting_); });
+    } else if (const Expr axis = contiguous_outer_axis(group, setting_.layouts)) {
+      emit(take(rest, ge(axis[1], kMinTransposedLanes)),
+           [&] { return transposed_kernel(group, axis, setting_); });
+    }
+  }
+
+  /// A launch costs a GPU more than a small copy does, so there a list's items share one.
+  void add_copies(llvm::ArrayRef<Group> copies, Expr when) {
+    const size_t first = kernels_.size();
+    for (const Group& copy : copies) {
+      if (count_of(setting_.context, copy.axes).equals(0)) continue;
+      const Expr axis = contiguous_outer_axis(copy, setting_.layouts);
+      emit(when, [&] {
+        return axis ? transposed_kernel(copy, axis, setting_) : stream_kernel(copy, setting_);
+      });
+    }
+    const std::vector<Kernel> parts(kernels_.begin() + static_cast<ptrdiff_t>(first),
+                                    kernels_.end());
+    const auto is_alike = [&](const Kernel& part) { return part.threads() == parts[0].threads(); };
+    if (setting_.target.is_cuda() && parts.size() > 1 && llvm::all_of(parts, is_alike)) {
+      kernels_.resize(first);
+      kernels_.push_back(concatenate(parts));
+    }
+  }
+
+  Setting& setting_;
+  std::vector<Kernel> kernels_;
+};
+
+}  // namespace
+
+Schedule schedule(const Program& program, llvm::ArrayRef<Layout> layouts, const Target& target) {
+  Context& context = *program.context;
+  Setting setting{context, target, {}, facts_of(program), {}};
+  for (size_t i = 0; i < program.parameters.size(); ++i) {
+    if (const Tensor* input = program.parameters[i].tensor) setting.layouts.set(input, layouts[i]);
+  }
+
+  Schedule result;
+  std::vector<Root> roots;
+  for (const Tensor* output : program.outputs) roots.push_back({output, "it is an output"});
+  for (const Check& check : open_checks(program)) {
+    result.checks.push_back({check, status_of(check)});
+    roots.push_back({result.checks.back().status.tensor, "the host reads the outcome of a check"});
+  }
+
+  Mapper mapper(setting);
+  for (const Group& group : fuse(context, roots)) mapper.add(group);
+  result.kernels = mapper.take_kernels();
+
+  std::vector<const Tensor*> kept;
+  kept.reserve(roots.size());
+  for (const Root& root : roots) kept.push_back(root.tensor);
+  result.buffers = plan_buffers(context, result.kernels, kept, setting.layouts);
+  return result;
+}
+
+}  // namespace detfuse::scheduler

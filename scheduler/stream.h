@@ -1,0 +1,20 @@
+#pragma once
+
+#include "scheduler/nest.h"
+
+namespace detfuse::scheduler {
+
+/// Lanes and neighbouring threads take neighbouring elements of the innermost axis, and each runs
+/// its own loops. It suits any group.
+Kernel stream_kernel(const Group& group, const Setting& setting);
+
+/// A CPU kernel whose blocks each take a patch of `nest`. `row` gives the statements for one range
+/// of the innermost axis, which is at most `max_width` long.
+Kernel patch_kernel(const Group& group, const Nest& nest, int64_t max_width,
+                    llvm::function_ref<Statements(ir::Expr begin, ir::Expr end)> row);
+
+/// How many neighbouring elements along `axis` a CUDA thread takes, so that its widest access to
+/// device memory is 16 bytes.
+int cuda_lanes(const Nest& nest, ir::Expr axis);
+
+}  // namespace detfuse::scheduler

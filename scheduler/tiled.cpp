@@ -1,0 +1,239 @@
+#include "scheduler/tiled.h"
+
+#include <llvm/ADT/MapVector.h>
+
+#include "ir/rewrite.h"
+#include "scheduler/fusion.h"
+#include "scheduler/placement.h"
+#include "scheduler/stream.h"
+#include "scheduler/window.h"
+
+namespace detfuse::scheduler {
+
+using namespace ir;
+
+namespace {
+
+constexpr int kThreads = 128;
+/// A block's share of a row, and the longest window that a tile holds for it.
+constexpr int64_t kWidth = 512;
+constexpr int64_t kCapacity = 3 * kWidth + 64;
+/// Windows start at a multiple of this, so that the loads that fill them can be aligned.
+constexpr int64_t kAlignment = 16;
+constexpr int64_t kMaxLocalBytes = 40 << 10;
+
+/// The rows of one Map that a block keeps. They share one window.
+struct Tile {
+  const Tensor* map = nullptr;
+  size_t axis = 0;
+  Exprs edges;
+  /// The Map's indices for each row, with its own Var at `axis`.
+  std::vector<Exprs> rows;
+  /// Each Load that the tile serves, and its row.
+  llvm::MapVector<Expr, int64_t> loads;
+
+  /// How many neighbouring rows are interleaved in the buffer, along which of the Map's axes.
+  int64_t weave = 1;
+  size_t woven_axis = 0;
+  const Tensor* buffer = nullptr;
+  Expr begin;
+  Expr end;
+
+  int64_t size() const { return std::ssize(rows) * kCapacity; }
+  int64_t start_of(int64_t row) const { return row / weave * weave * kCapacity + row % weave; }
+};
+
+class Tiler {
+ public:
+  Tiler(const Group& group, Setting& setting)
+      : group_(group),
+        setting_(setting),
+        nest_(group, group.tiled_values, setting.layouts),
+        x_(stream_axis(group.axes)),
+        valid_(setting.context.boolean(true)) {}
+
+  std::optional<Kernel> run() {
+    nest_.unroll_axes();
+    if (!x_ || nest_.axes.back() != x_) return std::nullopt;
+    int64_t bytes = 0;
+    for (const Tensor* map : group_.tiles) {
+      Tile tile = collect(map);
+      bytes += tile.size() * size_of(map->type);
+      if (!tile.rows.empty() && bytes <= kMaxLocalBytes) tiles_.push_back(std::move(tile));
+    }
+    if (tiles_.empty()) return std::nullopt;
+
+    Kernel kernel = cuda() ? cuda_kernel() : cpu_kernel();
+    kernel.locals = locals_.locals;
+    kernel.description = "stream, in tiles of " + std::to_string(kWidth) + " that keep";
+    for (const Tile& tile : tiles_) {
+      kernel.description += " " + std::to_string(tile.rows.size()) + " rows of " + tile.map->name;
+    }
+    return kernel;
+  }
+
+ private:
+  bool cuda() const { return setting_.target.is_cuda(); }
+
+  Kernel cpu_kernel() {
+    return patch_kernel(group_, nest_, kWidth,
+                        [&](Expr begin, Expr end) { return row(begin, end); });
+  }
+
+  Kernel cuda_kernel() {
+    // Pieces of even width leave no block nearly idle.
+    const Expr width = max(x_[1], 1);
+    const Pieces columns(x_, max(1, ceil_div(ceil_div(width, ceil_div(width, kWidth)), 32)) * 32);
+    Exprs grid = nest_.axes;
+    grid.back() = columns.piece;
+    Kernel kernel = new_kernel(group_, grid, kThreads);
+    thread_ = kernel.thread;
+    llvm::append_range(kernel.body, row(columns.begin, columns.end));
+    return kernel;
+  }
+
+  Tile collect(const Tensor* map) {
+    Tile tile;
+    tile.map = map;
+    for (const Expr e : nodes_of(nest_.values())) {
+      if (!e.is(Op::Load) || e->tensor != map) continue;
+      const auto indices = Access(e).indices;
+      const std::optional<Window> window = window_of(indices, x_, nest_.axes);
+      if (!window || (!tile.rows.empty() && window->axis != tile.axis)) continue;
+      tile.axis = window->axis;
+      valid_ = valid_ & window->valid;
+      for (const Expr edge : window->edges) {
+        if (!llvm::is_contained(tile.edges, edge)) tile.edges.push_back(edge);
+      }
+      Exprs row(indices.begin(), indices.end());
+      row[tile.axis] = map->axes[tile.axis];
+      if (!llvm::is_contained(tile.rows, row)) tile.rows.push_back(row);
+      tile.loads[e] = llvm::find(tile.rows, row) - tile.rows.begin();
+    }
+    if (cuda() && !tile.rows.empty()) choose_weave(tile);
+    return tile;
+  }
+
+  /// If the rows are the channels of interleaved pixels, a tile that is interleaved too is filled
+  /// in the order of its source's memory, so that a warp's loads are contiguous.
+  void choose_weave(Tile& tile) const {
+    const Tensor& map = *tile.map;
+    const int64_t count = std::ssize(tile.rows);
+    for (size_t axis = 0; axis < map.rank(); ++axis) {
+      if (axis == tile.axis || !map.shape[axis].equals(count)) continue;
+      const auto in_order = [&](const auto& row) {
+        Exprs expected = tile.rows[0];
+        expected[axis] = literal(x_, row.index());
+        return row.value() == expected;
+      };
+      const auto is_woven = [&](Expr e) {
+        return e.is(Op::Load) && setting_.layouts.step(e, map.axes[axis]) == 1 &&
+               setting_.layouts.step(e, map.axes[tile.axis]) == count;
+      };
+      if (llvm::all_of(llvm::enumerate(tile.rows), in_order) &&
+          llvm::any_of(nodes_of(map.body), is_woven)) {
+        tile.weave = count;
+        tile.woven_axis = axis;
+      }
+    }
+  }
+
+  /// `exprs` as a kernel evaluates them, with nothing taken from a tile.
+  Exprs finish(llvm::ArrayRef<Expr> exprs) const {
+    return setting_.flatten(
+        inline_maps(exprs, [&](const Tensor* t) { return llvm::is_contained(group_.tiles, t); }));
+  }
+
+  Statement loop(Expr var, Expr begin, Expr end, const Nest& nest, int lanes = 0) const {
+    if (!cuda()) return serial_loop(var, begin, end, setting_.cpu_lanes(), nest.statements());
+    return shared_loop(var, begin, end, lanes != 0 ? lanes : cuda_lanes(nest, var), thread_,
+                       nest.statements());
+  }
+
+  Statements row(Expr begin, Expr end) {
+    Expr fits = finish(valid_)[0];
+    Statements tiled;
+    for (Tile& tile : tiles_) {
+      tile.buffer = setting_.add_local(locals_, tile.map->type, tile.size());
+      find_window(tile, begin, end);
+      fits = fits & le(tile.end - tile.begin, kCapacity);
+      tiled.push_back(fill(tile));
+    }
+    if (cuda()) tiled.emplace_back(Barrier{});
+    Nest nest = nest_;
+    nest.set_values(finish(read_tiles(nest_.values())));
+    tiled.push_back(loop(x_, begin, end, nest));
+    nest.set_values(finish(nest_.values()));
+    return {Branch{fits, std::move(tiled), {loop(x_, begin, end, nest, 1)}}};
+  }
+
+  void find_window(Tile& tile, Expr begin, Expr end) const {
+    Exprs ends = substitute(tile.edges, x_, begin);
+    llvm::append_range(ends, substitute(tile.edges, x_, end - 1));
+    ends = finish(ends);
+    Expr least = ends[0];
+    Expr most = ends[0];
+    for (const Expr edge : ends) {
+      least = min(least, edge);
+      most = max(most, edge);
+    }
+    const Expr size = tile.map->shape[tile.axis];
+    tile.begin = max(0, min(least, size)) / kAlignment * kAlignment;
+    tile.end = max(-1, min(most, size - 1)) + 1;
+  }
+
+  Statement fill(const Tile& tile) const {
+    Context& context = setting_.context;
+    const Expr size = tile.map->shape[tile.axis];
+    const Expr position = context.axis(size * tile.weave);
+    Nest nest = nest_;
+    nest.stores.clear();
+    for (int64_t row = 0; row < std::ssize(tile.rows); row += tile.weave) {
+      Exprs indices = tile.rows[row];
+      if (tile.weave > 1) indices[tile.woven_axis] = position % tile.weave;
+      indices[tile.axis] = position / tile.weave;
+      const Expr offset = position - tile.begin * tile.weave + tile.start_of(row);
+      nest.stores.push_back({tile.buffer, offset, {load(context, tile.map, indices)}, {}});
+    }
+    nest.set_values(finish(nest.values()));
+    // Whole vectors are cheaper than a ragged end, and what lies past the window is never used.
+    const Expr end = min(ceil_div(tile.end, kAlignment) * kAlignment, size);
+    Nest sources = nest;
+    for (Store& store : sources.stores) store.offset = context.integer(0);
+    return loop(position, tile.begin * tile.weave, end * tile.weave, nest,
+                cuda_lanes(sources, position));
+  }
+
+  Exprs read_tiles(llvm::ArrayRef<Expr> exprs) const {
+    Rewriter rewrite(setting_.context, [&](Expr e, Rewriter& self) {
+      for (const Tile& tile : tiles_) {
+        const auto found = tile.loads.find(e);
+        if (found == tile.loads.end()) continue;
+        const Access access(e);
+        const Expr column = min(kCapacity - 1, max(0, self(e[tile.axis]) - tile.begin));
+        return select(self(access.mask),
+                      read(tile.buffer, column * tile.weave + tile.start_of(found->second)),
+                      self(access.fill));
+      }
+      return Expr();
+    });
+    return rewrite(exprs);
+  }
+
+  const Group& group_;
+  Setting& setting_;
+  Nest nest_;
+  Expr x_;
+  Expr valid_;
+  Expr thread_;
+  std::vector<Tile> tiles_;
+  Kernel locals_;
+};
+
+}  // namespace
+
+std::optional<Kernel> tiled_kernel(const Group& group, Setting& setting) {
+  return group.tiles.empty() ? std::nullopt : Tiler(group, setting).run();
+}
+
+}  // namespace detfuse::scheduler

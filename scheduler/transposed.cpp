@@ -1,0 +1,203 @@
+#include "scheduler/transposed.h"
+
+#include "ir/rewrite.h"
+#include "scheduler/cost.h"
+#include "scheduler/placement.h"
+
+namespace detfuse::scheduler {
+
+using namespace ir;
+
+namespace {
+
+/// A tile spans this much of the lane axis, and at most this much of the axes inside it.
+constexpr int64_t kLanes = 64;
+constexpr int64_t kMaxTileDepth = 64;
+constexpr int64_t kMaxLocalBytes = 40 << 10;
+constexpr int kThreadLanes = 4;
+
+/// Of the numbers of rows that make whole warps, the one that leaves fewest idle over `depth`.
+int thread_rows(Expr depth) {
+  int best = 16;
+  if (!depth.is(Op::Const)) return best;
+  for (int rows = 14; rows >= 8; rows -= 2) {
+    if (llvm::alignTo(depth->imm, rows) < llvm::alignTo(depth->imm, best)) best = rows;
+  }
+  return best;
+}
+
+class Transposer {
+ public:
+  Transposer(const Group& group, Expr lane_axis, Setting& setting)
+      : group_(group),
+        setting_(setting),
+        context_(setting.context),
+        nest_(group, setting.flatten(group.values), setting.layouts),
+        lane_(lane_axis) {
+    nest_.merge_axes(&lane_);
+    inner_.assign(llvm::find(nest_.axes, lane_) + 1, nest_.axes.end());
+    depth_ = count_of(context_, inner_);
+    int64_t bytes = 0;
+    for (const Store& store : nest_.stores) bytes += size_of(store.tensor->type);
+    while (kLanes * (capacity_ + 1) * bytes > kMaxLocalBytes) capacity_ /= 2;
+  }
+
+  Kernel run() {
+    const bool cuda = setting_.target.is_cuda();
+    const Pieces across(lane_, context_.integer(kLanes));
+    const Pieces down(context_.axis(depth_), context_.integer(capacity_));
+    Exprs grid(nest_.axes.begin(), llvm::find(nest_.axes, lane_));
+    grid.append({across.piece, down.piece});
+    kernel_ = new_kernel(group_, grid, cuda ? thread_rows(depth_) * kLanes / kThreadLanes : 1);
+    if (cuda) {
+      write_cuda(across, down);
+    } else {
+      write_cpu(across, down);
+    }
+    kernel_.description = "transposed: " + std::to_string(kLanes) + " lanes on an outer axis";
+    return std::move(kernel_);
+  }
+
+ private:
+  /// Whether one tile is sure to span the inner axes.
+  bool whole() const { return depth_->range.max <= capacity_; }
+
+  /// Where an output has the element at lane `c` and position `t` among the inner axes.
+  Expr output_offset(const Store& store, Expr c, Expr t) const {
+    const Exprs zeros(inner_.size(), context_.integer(0));
+    return substitute(substitute(store.offset, inner_, zeros), lane_, c) + t;
+  }
+
+  /// Adds a tile for each output, and gives the stores that put the values at `offset` in them.
+  Statements fill_tiles(int64_t size, Expr offset) {
+    Statements stores;
+    for (const Store& store : nest_.stores) {
+      stores.emplace_back(
+          Store{setting_.add_local(kernel_, store.tensor->type, size), offset, store.values, {}});
+    }
+    return stores;
+  }
+
+  void write_cpu(const Pieces& across, const Pieces& down) {
+    const Expr t = context_.axis(depth_);
+    Exprs sizes;
+    for (const Expr axis : inner_) sizes.push_back(axis[1]);
+    const Expr row = whole() ? ravel(context_, inner_, sizes) : t - down.begin;
+    Loop lanes = serial_loop(lane_, across.begin, across.end, kLanes,
+                             fill_tiles(capacity_ * kLanes, row * kLanes + lane_ - across.begin));
+    lanes.tail_lanes = setting_.cpu_lanes();
+    Statements fill{lanes};
+    if (whole()) {
+      for (const Expr axis : llvm::reverse(inner_)) {
+        fill = {serial_loop(axis, axis[0], axis[1], 1, std::move(fill))};
+      }
+    } else {
+      fill = bind_axes(inner_, t);
+      fill.emplace_back(lanes);
+      fill = {serial_loop(t, down.begin, down.end, 1, std::move(fill))};
+    }
+    llvm::append_range(kernel_.body, fill);
+    for (size_t i = 0; i < nest_.stores.size(); ++i) {
+      kernel_.body.push_back(drain_cpu(nest_.stores[i], kernel_.locals[i], across, down));
+    }
+  }
+
+  /// Squares of the tile are transposed in registers. The last one overlaps its neighbour rather
+  /// than being cut short, if there is one.
+  Statement drain_cpu(const Store& store, const Tensor* tile, const Pieces& across,
+                      const Pieces& down) const {
+    const int side = static_cast<int>(std::min<int64_t>(
+        setting_.target.vector_bytes / std::max(size_of(tile->type), 4), capacity_));
+    const auto squares = [&](Expr first, Expr count) {
+      Exprs rows;
+      for (int i = 0; i < side; ++i) {
+        rows.push_back(read(tile, (first + i) * kLanes + lane_ - across.begin));
+      }
+      const Expr offset = output_offset(store, lane_, down.begin + first);
+      return serial_loop(lane_, across.begin, across.end, side,
+                         {Store{store.tensor, offset, rows, count}});
+    };
+    const Expr height = down.end - down.begin;
+    const Expr step = context_.axis(context_.integer(capacity_));
+    Loop full = serial_loop(step, step[0], height, 1, {squares(min(step, height - side), {})});
+    full.step = context_.integer(side);
+    return Branch{ge(height, side), {full}, {squares(context_.integer(0), height)}};
+  }
+
+  void write_cuda(const Pieces& across, const Pieces& down) {
+    const Expr columns = context_.integer(kLanes / kThreadLanes);
+    const Expr column = context_.axis(columns);
+    const Expr row = context_.axis(kernel_.thread[1] / columns);
+    llvm::append_range(kernel_.body, bind_axes({row, column}, kernel_.thread));
+
+    // An odd pitch spreads the lanes over the banks.
+    const int64_t pitch = (whole() ? depth_->range.max : capacity_) | 1;
+    const auto slot = [&](Expr c, Expr t) { return (c - across.begin) * pitch + (t - down.begin); };
+    const Expr t = context_.axis(depth_);
+    Statements fill = bind_axes(inner_, t);
+    Loop lanes = shared_loop(lane_, across.begin, across.end, kThreadLanes, column,
+                             fill_tiles(kLanes * pitch, slot(lane_, t)));
+    lanes.step = {};
+    fill.emplace_back(lanes);
+    kernel_.body.emplace_back(shared_loop(t, down.begin, down.end, 1, row, std::move(fill)));
+    kernel_.body.emplace_back(Barrier{});
+
+    for (size_t i = 0; i < nest_.stores.size(); ++i) {
+      const Store& store = nest_.stores[i];
+      const Tensor* tile = kernel_.locals[i];
+      const int width = 16 / size_of(tile->type);
+      const Store by_rows{
+          store.tensor, output_offset(store, lane_, t), {read(tile, slot(lane_, t))}, {}};
+      const Loop rows =
+          shared_loop(lane_, across.begin, across.end, 1, row,
+                      {shared_loop(t, down.begin, down.end, width, column, {by_rows})});
+
+      // A tile that spans the inner axes is one run of the output, unless that is padded.
+      const Expr at = context_.axis(depth_ * kLanes);
+      const Store by_run{store.tensor,
+                         output_offset(store, across.begin, at),
+                         {read(tile, at / depth_ * pitch + at % depth_)},
+                         {}};
+      const Loop run = shared_loop(at, at[0], (across.end - across.begin) * depth_, width,
+                                   kernel_.thread, {by_run});
+      const Expr stride = address_polynomial(store.offset).split(lane_).first.to_expr(context_);
+      kernel_.body.emplace_back(Branch{le(depth_, capacity_) & eq(stride, depth_), {run}, {rows}});
+    }
+  }
+
+  const Group& group_;
+  Setting& setting_;
+  Context& context_;
+  Nest nest_;
+  Expr lane_;
+  /// The axes inside the lane axis, and how many values they take.
+  Exprs inner_;
+  Expr depth_;
+  int64_t capacity_ = kMaxTileDepth;
+  Kernel kernel_;
+};
+
+}  // namespace
+
+Expr contiguous_outer_axis(const Group& group, const Layouts& layouts) {
+  const Expr x = stream_axis(group.axes);
+  const auto contiguous_along = [&](Expr axis, Expr other) {
+    return nominal_cost(group.values, group.axes, [&](Expr e) {
+      return e.is(Op::Load) && e.uses(other) && layouts.step(e, axis) == 1 ? 1 : 0;
+    });
+  };
+  for (const Expr axis : group.axes) {
+    if (!x || axis == x) break;
+    if (axis[1]->range.max >= kMinTransposedLanes &&
+        contiguous_along(axis, x) > contiguous_along(x, axis)) {
+      return axis;
+    }
+  }
+  return {};
+}
+
+Kernel transposed_kernel(const Group& group, Expr lane_axis, Setting& setting) {
+  return Transposer(group, lane_axis, setting).run();
+}
+
+}  // namespace detfuse::scheduler

@@ -1,0 +1,70 @@
+#include "scheduler/window.h"
+
+#include <limits>
+
+#include "ir/builder.h"
+#include "ir/rewrite.h"
+
+namespace detfuse::scheduler {
+
+using namespace ir;
+
+namespace {
+
+/// Whether `e` never turns back as the operand at `moving` rises and the others stay.
+bool keeps_direction(Expr e, size_t moving) {
+  const bool real = is_float(e->type);
+  if (e.is(Op::Add) || e.is(Op::Sub) || e.is(Op::Mul) || e.is(Op::Neg)) {
+    return real || e->bounded() || arithmetic_range(*e.get()).has_value();
+  }
+  if (e.is(Op::Div)) return moving == 0 && (real || e[1]->range.min >= 0 || e->bounded());
+  if (e.is(Op::Cast)) {
+    return real || is_float(e[0]->type) || e[0]->range.within(Interval::of(e->type));
+  }
+  return e.is(Op::Min) || e.is(Op::Max) || e.is(Op::Fma) ||
+         (e->op >= Op::Floor && e->op <= Op::Trunc);
+}
+
+/// Whether `e` is monotone in `var`, where `valid` holds. That rules out NaN on the way.
+bool is_monotone(Expr e, Expr var, Expr& valid) {
+  while (e != var && e.uses(var)) {
+    const auto moves = [var](Expr operand) { return operand.uses(var); };
+    const size_t moving = llvm::find_if(e->operands, moves) - e->operands.begin();
+    if (llvm::count_if(e->operands, moves) != 1 || !keeps_direction(e, moving)) return false;
+    for (size_t i = 0; i < e->operands.size(); ++i) {
+      if (i == moving || !is_float(e[i]->type)) continue;
+      valid = valid & lt(abs(e[i]), std::numeric_limits<double>::infinity());
+      const bool scales = e.is(Op::Mul) || e.is(Op::Div) || (e.is(Op::Fma) && i < 2);
+      if (scales) valid = valid & ne(e[i], 0.0);
+    }
+    e = e[moving];
+  }
+  return true;
+}
+
+}  // namespace
+
+std::optional<Window> window_of(llvm::ArrayRef<Expr> indices, Expr along,
+                                llvm::ArrayRef<Expr> axes) {
+  const auto is_loop = [&](Expr var) { return !llvm::is_contained(axes, var); };
+  const auto moves = [&](Expr e) { return e.uses(along) || llvm::any_of(e->vars, is_loop); };
+  if (llvm::count_if(indices, moves) != 1) return std::nullopt;
+
+  Window window;
+  window.axis = llvm::find_if(indices, moves) - indices.begin();
+  window.valid = along->context->boolean(true);
+  const Expr index = indices[window.axis];
+  if (!index.uses(along) || llvm::count_if(index->vars, is_loop) > 1) return std::nullopt;
+  window.edges = {index};
+  if (const auto* loop = llvm::find_if(index->vars, is_loop); loop != index->vars.end()) {
+    if (!is_monotone(index, *loop, window.valid)) return std::nullopt;
+    window.edges = {substitute(index, *loop, (*loop)[0]), substitute(index, *loop, (*loop)[1] - 1)};
+  }
+  for (const Expr edge : window.edges) {
+    if (!is_monotone(edge, along, window.valid)) return std::nullopt;
+  }
+  if (moves(window.valid)) return std::nullopt;
+  return window;
+}
+
+}  // namespace detfuse::scheduler
