@@ -12,6 +12,10 @@ struct Stride {
   Expr count;
 
   Expr operator()(Expr i) const { return start + i * step; }
+  /// A mask that always holds, in place of the proof that a step which is not constant defeats.
+  Expr mask(Expr i, Expr size) const {
+    return step.is(ir::Op::Const) ? i->context->boolean(true) : in_range((*this)(i), size);
+  }
 };
 
 /// Python's rules, for an axis of `size` elements. No bound is guarded.

@@ -62,6 +62,12 @@ class Reader {
     return index;
   }
 
+  /// Where to read for element `i` of a slice.
+  Expr position(const detail::Stride& stride, Expr i, size_t axis) {
+    mask_ = mask_ & stride.mask(i, x_.shape[axis]);
+    return stride(i);
+  }
+
   Expr read(Indices positions) const { return x_(positions, mask_, fill_); }
 
  private:
@@ -243,7 +249,7 @@ Value index(const Value& x, const std::vector<Index>& indices, std::string_view 
     Exprs positions = subscript.fixed;
     for (const Subscript::Range& range : subscript.ranges) {
       const size_t shift = range.place >= subscript.place ? block.size() : 0;
-      positions[range.axis] = range.stride(at[range.place + shift]);
+      positions[range.axis] = reader.position(range.stride, at[range.place + shift], range.axis);
     }
     for (size_t i = 0; i < subscript.tensors.size(); ++i) {
       const size_t axis = subscript.tensor_axes[i];

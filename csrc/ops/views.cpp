@@ -132,8 +132,9 @@ Expr missing_size(Builder& b, Indices from, Indices known) {
 }
 
 Value narrowed(Builder& b, const Source& x, size_t axis, const detail::Stride& stride) {
-  return b.map_value(with(x.shape, axis, stride.count),
-                     [&](Indices at) { return x(with(at, axis, stride(at[axis]))); });
+  return b.map_value(with(x.shape, axis, stride.count), [&](Indices at) {
+    return x(with(at, axis, stride(at[axis])), stride.mask(at[axis], x.shape[axis]));
+  });
 }
 
 Value selected(Builder& b, const Source& x, size_t axis, Expr index) {
