@@ -1,4 +1,2 @@
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/double/CMakeLists.txt)
-  add_subdirectory(double)
-endif()
+add_subdirectory(double)
 add_subdirectory(cpp)

@@ -1,5 +1,4 @@
 find_package(GTest REQUIRED CONFIG)
-include(GoogleTest)
 
 # Optimising the tests themselves would only slow the build.
 add_compile_options(-O0)
@@ -7,8 +6,10 @@ add_compile_options(-O0)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(detfuse_test_support STATIC ${support_sources})
 target_link_libraries(detfuse_test_support
-                      PUBLIC detfuse::detfuse detfuse_llvm_support GTest::gmock)
+                      PUBLIC detfuse::detfuse detfuse_llvm_support detfuse_double_client GTest::gmock)
 target_compile_options(detfuse_test_support PRIVATE -O1)
+set_source_files_properties(support/main.cpp PROPERTIES COMPILE_DEFINITIONS
+                            DETFUSE_TEST_CACHE_DIR="${CMAKE_CURRENT_BINARY_DIR}/kernel_cache")
 
 # Each other folder is one executable, test_<folder>. A folder that needs more than the support
 # library says so in a CMakeLists.txt of its own.

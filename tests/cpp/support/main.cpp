@@ -1,6 +1,13 @@
-#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "tests/double/client.h"
 
 int main(int argc, char** argv) {
-  testing::InitGoogleMock(&argc, argv);
+  cudouble::load_unless_gpu();
+  // Tests keep out of the user's kernel cache, unless asked to use one.
+  setenv("DETFUSE_CACHE_DIR", DETFUSE_TEST_CACHE_DIR, /*replace=*/0);
+  testing::InitGoogleTest(&argc, argv);
   return RUN_ALL_TESTS();
 }

@@ -1,0 +1,359 @@
+#include "tests/cpp/support/interpreter.h"
+
+#include <cmath>
+#include <deque>
+#include <map>
+
+#include "ir/error.h"
+#include "ir/math.h"
+#include "ir/printer.h"
+#include "ir/program.h"
+#include "ir/rewrite.h"
+#include "tests/cpp/support/arrays.h"
+
+namespace detfuse::test {
+namespace {
+
+using ir::Combiner;
+using ir::Expr;
+using ir::Number;
+using ir::Op;
+using ir::Tensor;
+
+/// Whether `value` takes the place of `best` in an ArgMin or ArgMax.
+bool improves(Combiner combiner, DType type, Number value, Number best) {
+  if (!is_float(type)) {
+    return combiner == Combiner::ArgMin ? value.bits < best.bits : value.bits > best.bits;
+  }
+  if (std::isnan(best.real()) || std::isnan(value.real())) return !std::isnan(best.real());
+  return combiner == Combiner::ArgMin ? value.real() < best.real() : value.real() > best.real();
+}
+
+/// One term of a Reduce, part of the way through its loop.
+class Accumulator {
+ public:
+  Accumulator(const ir::Term& term, int64_t lo)
+      : combiner_(term.combiner),
+        type_(term.value->type),
+        value_(ir::identity(combiner_, type_)),
+        index_(lo) {}
+
+  void add(Number value, int64_t index) {
+    if (is_arg(combiner_)) {
+      if (!improves(combiner_, type_, value, value_)) return;
+      value_ = value;
+      index_ = index;
+    } else if (combiner_ == Combiner::Sum && is_float(type_)) {
+      value_ = Number::of(value_.real() + value.real());
+    } else {
+      const Op op = combiner_ == Combiner::Sum   ? Op::Add
+                    : combiner_ == Combiner::Min ? Op::Min
+                                                 : Op::Max;
+      value_ = ir::apply(op, type_, type_, 0, std::array{value_, value});
+    }
+  }
+
+  Number result() const {
+    if (is_arg(combiner_)) return {index_};
+    return is_float(type_) ? ir::convert(value_, DType::Float64, type_) : value_;
+  }
+
+ private:
+  Combiner combiner_;
+  DType type_;
+  Number value_;
+  int64_t index_;
+};
+
+/// A value that was out of range.
+struct Miss {
+  Sizes position;
+  Number value;
+  int64_t size;
+};
+
+[[noreturn]] void report(const ir::Check& check, DType type, const Miss& miss) {
+  std::string subject = check.subject;
+  for (size_t axis = 0; axis < miss.position.size(); ++axis) {
+    subject += axis > 0 ? ", " : "";
+    subject += std::to_string(miss.position[axis]);
+  }
+  subject =
+      miss.position.empty() ? subject.substr(0, subject.rfind('[')) : subject + check.subject_end;
+  const std::string valid = miss.size == 0
+                                ? "none is valid"
+                                : "valid: " + std::to_string(check.wraps ? -miss.size : 0) + ".." +
+                                      std::to_string(miss.size - 1);
+  throw BoundsError(check.op + ": " + subject + " is " + ir::to_string(miss.value, type) +
+                    ", but " + check.target + " has " + std::to_string(miss.size) + " " +
+                    check.unit + " (" + valid + ")");
+}
+
+class Interpreter {
+ public:
+  Interpreter(const ir::Program& program, const std::vector<Argument>& arguments)
+      : program_(program), arguments_(arguments) {}
+
+  std::vector<Array> run() {
+    ensure(arguments_.size() == program_.parameters.size(), "wrong number of arguments");
+    for (const ir::Requirement& requirement : program_.requirements) require(requirement);
+    const uint32_t count = program_.context->tensor_count();
+    for (uint32_t id = 0; id <= count; ++id) {
+      for (const ir::Check& check : program_.checks) {
+        if (check.order == id) test(check);
+      }
+      if (id < count) stored_.push_back(compute(*program_.context->tensor(id)));
+    }
+    std::vector<Array> results;
+    for (const Tensor* output : program_.outputs) results.push_back(stored_[output->id][0]);
+    return results;
+  }
+
+ private:
+  /// A node's latest value. It is stale once one of the node's Vars has been set again.
+  struct Slot {
+    uint64_t time = 0;
+    Number value;
+    std::vector<Number> results;
+    Expr expansion;
+  };
+
+  void require(const ir::Requirement& requirement) {
+    if (evaluate(requirement.condition).bits != 0) return;
+    const ir::Message& message = requirement.message;
+    std::string text = message.parts[0];
+    for (size_t i = 0; i < message.values.size(); ++i) {
+      text += ir::to_string(evaluate(message.values[i]), message.values[i]->type);
+      text += message.parts[i + 1];
+    }
+    throw ShapeError(text);
+  }
+
+  void test(const ir::Check& check) {
+    for_each_position(check.axes, [&] {
+      if (evaluate(check.ok).bits != 0) return;
+      report(check, check.value->type,
+             {position_, evaluate(check.value), evaluate(check.size).bits});
+    });
+  }
+
+  /// The one array of a tensor, or the items of a list.
+  std::vector<Array> compute(const Tensor& tensor) {
+    std::vector<Array> arrays;
+    switch (tensor.kind) {
+      case Tensor::Kind::Input: arrays = {std::get<Array>(arguments_[tensor.parameter])}; break;
+      case Tensor::Kind::InputList: arrays = list(tensor.parameter); break;
+      case Tensor::Kind::Choice:
+        for (const Tensor* item : tensor.items) arrays.push_back(stored_[item->id][0]);
+        break;
+      case Tensor::Kind::Map: arrays = {compute_map(tensor)}; break;
+      case Tensor::Kind::Buffer: internal_error("only a schedule has buffers");
+    }
+    for (const Array& array : arrays) {
+      ensure(array.dtype() == tensor.type && array.rank() + tensor.is_list() == tensor.rank(),
+             "an argument has the wrong type or rank");
+    }
+    return arrays;
+  }
+
+  Array compute_map(const Tensor& map) {
+    std::vector<Number> values;
+    misses_.clear();
+    const Sizes shape = for_each_position(map.axes, [&] { values.push_back(evaluate(map.body)); });
+    if (!misses_.empty()) report_first_miss(map);
+    return from_numbers(map.type, shape, values);
+  }
+
+  void report_first_miss(const Tensor& map) {
+    for (const Expr load : ir::nodes_of(map.body)) {
+      const auto found = misses_.lower_bound({load->id, 0});
+      if (found == misses_.end() || found->first.first != load->id) continue;
+      const size_t axis = found->first.second;
+      const size_t first = load->tensor->is_list() ? 1 : 0;
+      ir::Check check;
+      check.op = map.name;
+      check.subject = "index[";
+      check.target = load->tensor->name;
+      check.unit = axis < first ? "items" : "elements on axis " + std::to_string(axis - first);
+      report(check, DType::Int64, found->second);
+    }
+  }
+
+  /// Visits the positions in row-major order, and returns the shape.
+  Sizes for_each_position(llvm::ArrayRef<Expr> axes, llvm::function_ref<void()> visit) {
+    Sizes shape;
+    for (const Expr axis : axes) {
+      shape.push_back(evaluate(axis[1]).bits);
+      ensure(shape.back() >= 0, "a size is negative");
+    }
+    position_.clear();
+    if (!llvm::is_contained(shape, 0)) descend(axes, shape, visit);
+    return shape;
+  }
+
+  void descend(llvm::ArrayRef<Expr> axes, llvm::ArrayRef<int64_t> shape,
+               llvm::function_ref<void()> visit) {
+    if (axes.empty()) return visit();
+    for (int64_t i = 0; i < shape.front(); ++i) {
+      set(axes.front(), {i});
+      position_.push_back(i);
+      descend(axes.drop_front(), shape.drop_front(), visit);
+      position_.pop_back();
+    }
+  }
+
+  Slot& slot(Expr e) {
+    if (e->id >= slots_.size()) slots_.resize(e->id + 1);
+    return slots_[e->id];
+  }
+
+  void set(Expr variable, Number value) {
+    slot(variable).value = value;
+    slot(variable).time = ++clock_;
+  }
+
+  Number evaluate(Expr e) {
+    Slot& own = slot(e);
+    if (e.is(Op::Var) || e.is(Op::Carry)) return own.value;
+    if (own.time == 0 ||
+        llvm::any_of(e->vars, [&](Expr var) { return slot(var).time > own.time; })) {
+      own.value = evaluate_afresh(e);
+      own.time = clock_;
+    }
+    return own.value;
+  }
+
+  Number evaluate_afresh(Expr e) {
+    if (e.is(Op::Const)) return {e->imm};
+    if (e.is(Op::Symbol)) return symbol(ir::SymbolRef::unpack(e->imm));
+    if (e.is(Op::Load)) return load(e);
+    if (e.is(Op::Item)) return {item_field(e)};
+    if (e.is(Op::Reduce) || e.is(Op::Fold)) {
+      slot(e).results = e.is(Op::Reduce) ? reduce(e) : fold(ir::FoldParts(e));
+      return {};
+    }
+    if (e.is(Op::Result)) {
+      evaluate(e[0]);
+      return slot(e[0]).results[e->imm];
+    }
+    if (e.is(Op::Math) && e->type == DType::Float32) {
+      if (!slot(e).expansion) slot(e).expansion = ir::expand_math(e);
+      return evaluate(slot(e).expansion);
+    }
+    std::array<Number, 3> operands;
+    for (size_t i = 0; i < e->operands.size(); ++i) operands.at(i) = evaluate(e[i]);
+    return ir::apply(e->op, e->type, e[0]->type, e->imm, {operands.data(), e->operands.size()});
+  }
+
+  const std::vector<Array>& list(int parameter) const {
+    return std::get<std::vector<Array>>(arguments_[parameter]);
+  }
+
+  Number symbol(ir::SymbolRef ref) const {
+    using Field = ir::SymbolRef::Field;
+    const Argument& argument = arguments_[ref.parameter];
+    const auto over_items = [&](int64_t result, auto combine) {
+      for (const Array& item : list(ref.parameter)) {
+        if (item.rank() > 0) result = combine(result, item.shape().at(ref.axis));
+      }
+      return Number{result};
+    };
+    switch (ref.field) {
+      case Field::Scalar:
+        if (const double* real = std::get_if<double>(&argument)) return Number::of(*real);
+        return {std::get<int64_t>(argument)};
+      case Field::Size: return {std::get<Array>(argument).shape().at(ref.axis)};
+      case Field::Stride: return {std::get<Array>(argument).strides().at(ref.axis)};
+      case Field::Length: return {static_cast<int64_t>(list(ref.parameter).size())};
+      case Field::Rows: return over_items(0, std::plus<>());
+      case Field::Least: return over_items(INT64_MAX, std::ranges::min);
+      case Field::Most: return over_items(0, std::ranges::max);
+    }
+    internal_error("unknown symbol");
+  }
+
+  int64_t item_field(Expr e) {
+    const std::vector<Array>& items = stored_[e->tensor->id];
+    const int64_t number = evaluate(e[0]).bits;
+    const Array& item = items.at(number);
+    for (size_t axis = 0; axis < item.rank(); ++axis) {
+      if (e->imm == ir::ItemColumn::size(axis)) return item.shape()[axis];
+    }
+    ensure(e->imm == ir::ItemColumn::kStart, "only a schedule reads addresses and strides");
+    int64_t start = 0;
+    for (int64_t i = 0; i < number; ++i) start += items[i].shape().at(0);
+    return start;
+  }
+
+  Number load(Expr e) {
+    const ir::Access access(e);
+    llvm::SmallVector<int64_t> indices;
+    for (const Expr index : access.indices) indices.push_back(evaluate(index).bits);
+    const Number fill = evaluate(access.fill);
+    if (evaluate(access.mask).bits == 0) return fill;
+
+    const auto within = [&](size_t axis, int64_t size) {
+      if (indices[axis] >= 0 && indices[axis] < size) return true;
+      misses_.try_emplace({e->id, axis}, Miss{position_, {indices[axis]}, size});
+      return false;
+    };
+    const std::vector<Array>& items = stored_[e->tensor->id];
+    const size_t first = e->tensor->is_list() ? 1 : 0;
+    if (first == 1 && !within(0, static_cast<int64_t>(items.size()))) return fill;
+    const Array& array = items[first == 1 ? indices[0] : 0];
+    int64_t offset = 0;
+    for (size_t axis = 0; axis < array.rank(); ++axis) {
+      if (!within(first + axis, array.shape()[axis])) return fill;
+      offset += indices[first + axis] * array.strides()[axis];
+    }
+    return element_at(array, offset);
+  }
+
+  std::vector<Number> reduce(Expr e) {
+    const Expr var = e[0];
+    const int64_t lo = evaluate(var[0]).bits;
+    const int64_t hi = evaluate(var[1]).bits;
+    const auto terms = terms_of(e);
+    std::vector<Accumulator> accumulators;
+    for (const ir::Term& term : terms) accumulators.emplace_back(term, lo);
+    for (int64_t i = lo; i < hi; ++i) {
+      set(var, {i});
+      for (size_t t = 0; t < terms.size(); ++t) accumulators[t].add(evaluate(terms[t].value), i);
+    }
+    std::vector<Number> results;
+    for (const Accumulator& accumulator : accumulators) results.push_back(accumulator.result());
+    return results;
+  }
+
+  std::vector<Number> fold(const ir::FoldParts& parts) {
+    const int64_t lo = evaluate(parts.var[0]).bits;
+    const int64_t hi = evaluate(parts.var[1]).bits;
+    std::vector<Number> state;
+    for (const Expr init : parts.inits) state.push_back(evaluate(init));
+    for (int64_t i = lo; i < hi; ++i) {
+      set(parts.var, {i});
+      for (size_t c = 0; c < state.size(); ++c) set(parts.carries[c], state[c]);
+      for (size_t c = 0; c < state.size(); ++c) state[c] = evaluate(parts.nexts[c]);
+    }
+    return state;
+  }
+
+  const ir::Program& program_;
+  const std::vector<Argument>& arguments_;
+  /// By tensor id.
+  std::vector<std::vector<Array>> stored_;
+  /// By node id. A deque, since references to slots are held while it grows.
+  std::deque<Slot> slots_;
+  uint64_t clock_ = 1;
+  Sizes position_;
+  /// The first miss in the current Map, by Load id and axis.
+  std::map<std::pair<uint32_t, size_t>, Miss> misses_;
+};
+
+}  // namespace
+
+std::vector<Array> interpret(const ir::Program& program, const std::vector<Argument>& arguments) {
+  return Interpreter(program, arguments).run();
+}
+
+}  // namespace detfuse::test
