@@ -10,6 +10,11 @@ namespace {
 
 Expr extent_for(Expr load, size_t axis) { return extent(load->tensor, axis, load[0]); }
 
+bool implies(Prover prover, Expr premise, Expr conclusion) {
+  prover.assume(premise);
+  return prover.proves(conclusion);
+}
+
 /// The conditions that a Load needs and that cannot be proved, each with its axis.
 llvm::SmallVector<std::pair<size_t, Expr>, 2> unproved(Expr load, const Prover& facts) {
   const Access access(load);
@@ -24,7 +29,10 @@ llvm::SmallVector<std::pair<size_t, Expr>, 2> unproved(Expr load, const Prover& 
       }
       if (!prover->proves(part)) need = need & part;
     }
-    if (!need.equals(1)) needs.emplace_back(axis, need);
+    if (need.equals(1)) continue;
+    // An index that is clamped to its axis only needs the axis not to be empty.
+    const Expr occupied = gt(extent_for(load, axis), 0);
+    needs.emplace_back(axis, implies(*prover, occupied, need) ? occupied : need);
   }
   return needs;
 }
@@ -169,6 +177,13 @@ Exprs guard_loads(llvm::ArrayRef<Expr> exprs, const Prover& facts) {
     return e;
   });
   return guard(exprs);
+}
+
+Expr may_fail(const Check& check, const Prover& facts) {
+  const Expr occupied = gt(check.size, 0);
+  return occupied->uniform && implies(inside(facts, check.axes), occupied, check.ok)
+             ? ~occupied
+             : occupied->context->boolean(true);
 }
 
 CheckStatus status_of(const Check& check) {

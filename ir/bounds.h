@@ -20,6 +20,10 @@ Prover inside(Prover facts, llvm::ArrayRef<Expr> vars);
 /// proved, and one for each index of a Load that cannot be proved in range under its mask.
 std::vector<Check> open_checks(const Program& program);
 
+/// A uniform condition without which `check` is sure to pass, so that a call can skip it. An index
+/// that is clamped to its axis can only fail if the axis is empty.
+Expr may_fail(const Check& check, const Prover& facts);
+
 /// `exprs` with every index that cannot be proved in range tested by its Load's mask, and with the
 /// comparisons that can be proved dropped.
 ///

@@ -56,6 +56,7 @@ struct SymbolRef {
   Field field = Field::Scalar;
   int axis = 0;
 
+  bool operator==(const SymbolRef&) const = default;
   int64_t pack() const {
     return int64_t{parameter} << 16 | int64_t{static_cast<uint8_t>(field)} << 8 | axis;
   }

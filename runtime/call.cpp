@@ -40,7 +40,7 @@ class Executable::Call {
         backend_(backend),
         stream_(stream),
         scratch_(backend.allocate(values[executable.scratch_bytes_].bits, stream)),
-        statuses_(backend.allocate(executable.check_extents_.size() * kStatusBytes, stream)) {}
+        statuses_(backend.allocate(executable.tests_.size() * kStatusBytes, stream)) {}
 
   void launch(const Step& step, const LoadedKernel& kernel, int threads) {
     llvm::SmallVector<uint64_t, 64> words;
@@ -58,7 +58,8 @@ class Executable::Call {
 
   void raise_first_failure() const {
     const auto& checks = executable_.schedule_.checks;
-    if (checks.empty()) return;
+    const auto is_made = [&](const Test& test) { return values_[test.when].bits != 0; };
+    if (llvm::none_of(executable_.tests_, is_made)) return;
     std::vector<std::array<int64_t, ir::CheckStatus::kWords>> statuses(checks.size());
     backend_.download(statuses.data(), statuses_.get(), checks.size() * kStatusBytes, stream_);
 
@@ -67,7 +68,9 @@ class Executable::Call {
       return std::pair(checks[i].check.order, position_of(i, statuses[i][0]));
     };
     for (size_t i = 0; i < checks.size(); ++i) {
-      if (statuses[i][0] == ir::CheckStatus::kNoFailure) continue;
+      if (!is_made(executable_.tests_[i]) || statuses[i][0] == ir::CheckStatus::kNoFailure) {
+        continue;
+      }
       if (first == checks.size() || rank(i) < rank(first)) first = i;
     }
     if (first == checks.size()) return;
@@ -78,7 +81,7 @@ class Executable::Call {
 
  private:
   std::vector<int64_t> position_of(size_t check, int64_t flat) const {
-    const std::vector<Slot>& extents = executable_.check_extents_[check];
+    const std::vector<Slot>& extents = executable_.tests_[check].extents;
     std::vector<int64_t> position(extents.size());
     for (size_t axis = extents.size(); axis-- > 0;) {
       position[axis] = flat % values_[extents[axis]].bits;

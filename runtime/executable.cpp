@@ -10,7 +10,7 @@ namespace detfuse::runtime {
 
 Executable::Executable(const ir::Program& program, const Variant& variant, const Target& target,
                        codegen::IndexWidth width)
-    : program_(ir::specialise(program, variant.constants())),
+    : program_(ir::specialise(program, variant.constants)),
       target_(target),
       width_(width),
       schedule_(scheduler::schedule(program_, variant.layouts, target)) {
@@ -34,8 +34,9 @@ Executable::Executable(const ir::Program& program, const Variant& variant, const
   scratch_bytes_ = tape_.add(schedule_.buffers.bytes);
   for (const ir::Tensor* output : program_.outputs)
     output_shapes_.push_back(add_all(output->shape));
-  for (const auto& check : schedule_.checks)
-    check_extents_.push_back(add_all(check.status.extents));
+  for (const auto& check : schedule_.checks) {
+    tests_.push_back({tape_.add(check.when), add_all(check.status.extents)});
+  }
 }
 
 std::vector<Executable::Slot> Executable::add_all(llvm::ArrayRef<ir::Expr> exprs) {
@@ -83,7 +84,10 @@ Plan Executable::plan(Values values) const {
                               kernel.description, blocks, kernel.threads()});
     }
   }
-  for (const auto& check : schedule_.checks) plan.checks.push_back(describe(check.check));
+  for (size_t i = 0; i < tests_.size(); ++i) {
+    if (values[tests_[i].when].bits != 0)
+      plan.checks.push_back(describe(schedule_.checks[i].check));
+  }
   plan.scratch_bytes = values[scratch_bytes_].bits;
   for (size_t i = 0; i < output_shapes_.size(); ++i) {
     double bytes = size_of(program_.outputs[i]->type);

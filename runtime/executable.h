@@ -61,6 +61,11 @@ class Executable {
     std::vector<Operand> operands;
   };
 
+  struct Test {
+    Slot when = 0;
+    std::vector<Slot> extents;
+  };
+
   Operand operand_for(const codegen::Parameter& parameter);
   std::vector<Slot> add_all(llvm::ArrayRef<ir::Expr> exprs);
 
@@ -74,7 +79,8 @@ class Executable {
   /// One for each kernel of the schedule.
   std::vector<Step> steps_;
   std::vector<std::vector<Slot>> output_shapes_;
-  std::vector<std::vector<Slot>> check_extents_;
+  /// One for each check of the schedule.
+  std::vector<Test> tests_;
   Slot scratch_bytes_ = 0;
   Slot peak_ = 0;
 };

@@ -65,11 +65,13 @@ class Memo {
 class Pipeline::State {
  public:
   explicit State(const ir::Program& program)
-      : signature(program), program_(ir::specialise(program)) {}
+      : signature(program),
+        program_(ir::specialise(program)),
+        records_(scheduler::find_records(program_)) {}
 
   /// The executable for a call, and what its tape gives.
   auto prepare(Arguments arguments, const Target& target) {
-    Key key{runtime::Variant(arguments), target, IndexWidth::Narrow};
+    Key key{runtime::Variant(arguments, records_), target, IndexWidth::Narrow};
     for (const IndexWidth width : {IndexWidth::Narrow, IndexWidth::Wide}) {
       key.width = width;
       const Executable& executable =
@@ -100,6 +102,7 @@ class Pipeline::State {
   };
 
   const ir::Program program_;
+  const std::vector<scheduler::Record> records_;
   Memo<Key, Executable> executables_;
   Memo<std::pair<const Executable*, runtime::Backend*>, runtime::Backend::Loaded> loaded_;
 };

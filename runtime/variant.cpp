@@ -60,23 +60,21 @@ int channel_axis(const Array& array) {
 
 }  // namespace
 
-Variant::Variant(Arguments arguments) {
-  for (const Argument& argument : arguments) {
-    const std::span<const Array> arrays = arrays_of(argument);
-    const int axis = std::holds_alternative<Array>(argument) ? channel_axis(arrays[0]) : -1;
-    if (axis >= 0) {
-      channel_sizes.push_back(
-          ir::SymbolRef{static_cast<int>(layouts.size()), ir::SymbolRef::Field::Size, axis}.pack());
-    }
+Variant::Variant(Arguments arguments, llvm::ArrayRef<scheduler::Record> records) {
+  const auto fix = [&](size_t parameter, size_t axis, int64_t size) {
+    constants.push_back(
+        {{static_cast<int>(parameter), ir::SymbolRef::Field::Size, static_cast<int>(axis)}, size});
+  };
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::span<const Array> arrays = arrays_of(arguments[i]);
     layouts.push_back(arrays.empty() ? Layout() : layout_of(arrays));
+    const int axis = std::holds_alternative<Array>(arguments[i]) ? channel_axis(arrays[0]) : -1;
+    if (axis >= 0) fix(i, axis, kChannels);
   }
-}
-
-std::vector<std::pair<ir::SymbolRef, int64_t>> Variant::constants() const {
-  std::vector<std::pair<ir::SymbolRef, int64_t>> all;
-  for (const int64_t symbol : channel_sizes)
-    all.emplace_back(ir::SymbolRef::unpack(symbol), kChannels);
-  return all;
+  for (const auto [parameter, fields] : records) {
+    const Array& array = std::get<Array>(arguments[parameter]);
+    if (array.shape().back() == fields) fix(parameter, array.rank() - 1, fields);
+  }
 }
 
 }  // namespace detfuse::runtime

@@ -20,9 +20,9 @@ class Mapper {
  public:
   explicit Mapper(Setting& setting) : setting_(setting) {}
 
-  void add(const Group& group) {
+  /// `rest` is the uniform condition on which the group is needed at all.
+  void add(const Group& group, Expr rest) {
     if (count_of(setting_.context, group.axes).equals(0)) return;
-    Expr rest = setting_.context.boolean(true);
     const bool rows = reduces_rows(group, setting_.layouts);
     if (const std::optional<Split> split = plan_split(group, rows, setting_.target)) {
       const Expr when = take(rest, split->pays);
@@ -87,6 +87,16 @@ class Mapper {
   std::vector<Kernel> kernels_;
 };
 
+Expr needed(const Group& group, llvm::ArrayRef<ScheduledCheck> checks) {
+  Expr when = group.context().boolean(false);
+  for (const Tensor* output : group.outputs) {
+    const auto* check =
+        llvm::find_if(checks, [&](const auto& c) { return c.status.tensor == output; });
+    when = when | (check == checks.end() ? literal(when, 1) : check->when);
+  }
+  return when;
+}
+
 }  // namespace
 
 Schedule schedule(const Program& program, llvm::ArrayRef<Layout> layouts, const Target& target) {
@@ -100,12 +110,12 @@ Schedule schedule(const Program& program, llvm::ArrayRef<Layout> layouts, const 
   std::vector<Root> roots;
   for (const Tensor* output : program.outputs) roots.push_back({output, "it is an output"});
   for (const Check& check : open_checks(program)) {
-    result.checks.push_back({check, status_of(check)});
+    result.checks.push_back({check, status_of(check), may_fail(check, setting.facts)});
     roots.push_back({result.checks.back().status.tensor, "the host reads the outcome of a check"});
   }
 
   Mapper mapper(setting);
-  for (const Group& group : fuse(context, roots)) mapper.add(group);
+  for (const Group& group : fuse(context, roots)) mapper.add(group, needed(group, result.checks));
   result.kernels = mapper.take_kernels();
 
   std::vector<const Tensor*> kept;

@@ -10,6 +10,8 @@ namespace detfuse::scheduler {
 struct ScheduledCheck {
   ir::Check check;
   ir::CheckStatus status;
+  /// Uniform: whether a call makes it.
+  ir::Expr when;
 };
 
 /// How to run a program on one target, for every size. Where the best way depends on sizes it

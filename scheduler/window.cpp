@@ -18,19 +18,24 @@ bool keeps_direction(Expr e, size_t moving) {
     return real || e->bounded() || arithmetic_range(*e.get()).has_value();
   }
   if (e.is(Op::Div)) return moving == 0 && (real || e[1]->range.min >= 0 || e->bounded());
-  if (e.is(Op::Cast)) {
-    return real || is_float(e[0]->type) || e[0]->range.within(Interval::of(e->type));
-  }
+  if (e.is(Op::Cast)) return true;
   return e.is(Op::Min) || e.is(Op::Max) || e.is(Op::Fma) ||
          (e->op >= Op::Floor && e->op <= Op::Trunc);
 }
 
-/// Whether `e` is monotone in `var`, where `valid` holds. That rules out NaN on the way.
+/// Whether `e` is monotone in `var`, where `valid` holds. That rules out NaN and wrapping on the
+/// way.
 bool is_monotone(Expr e, Expr var, Expr& valid) {
   while (e != var && e.uses(var)) {
     const auto moves = [var](Expr operand) { return operand.uses(var); };
     const size_t moving = llvm::find_if(e->operands, moves) - e->operands.begin();
     if (llvm::count_if(e->operands, moves) != 1 || !keeps_direction(e, moving)) return false;
+    if (e.is(Op::Cast) && is_integer(e->type) && is_integer(e[0]->type)) {
+      for (const Expr end : {var[0], var[1] - 1}) {
+        const Expr value = substitute(e[0], var, end);
+        valid = valid & eq(cast(cast(value, e->type), value->type), value);
+      }
+    }
     for (size_t i = 0; i < e->operands.size(); ++i) {
       if (i == moving || !is_float(e[i]->type)) continue;
       valid = valid & lt(abs(e[i]), std::numeric_limits<double>::infinity());
