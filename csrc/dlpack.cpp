@@ -22,14 +22,24 @@ DLDataType describe(DType type) {
   return {code, static_cast<uint8_t>(8 * size_of(type)), 1};
 }
 
+std::string spell(DLDataType type) {
+  // By DLPack's type code.
+  constexpr std::array kKinds{"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
+  std::string name = type.code < kKinds.size() ? kKinds[type.code] + std::to_string(type.bits)
+                                               : "DLPack type code " + std::to_string(type.code);
+  if (type.lanes != 1) name.append("x").append(std::to_string(type.lanes));
+  return name;
+}
+
 DType type_of(DLDataType given) {
   for (const DType type : kTypes) {
     const DLDataType known = describe(type);
     if (known.code == given.code && known.bits == given.bits && given.lanes == 1) return type;
   }
-  throw DTypeError("from_dlpack: no element type has DLPack code " + std::to_string(given.code) +
-                   ", " + std::to_string(given.bits) + " bits and " + std::to_string(given.lanes) +
-                   " lanes");
+  std::string supported;
+  for (const DType type : kTypes)
+    supported.append(supported.empty() ? "" : ", ").append(name_of(type));
+  throw DTypeError(spell(given) + " is not supported: use one of " + supported);
 }
 
 Device device_of(DLDevice given) {

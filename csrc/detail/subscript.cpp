@@ -5,10 +5,12 @@ namespace detfuse::detail {
 Stride resolve_slice(Builder& b, const Slice& range, Expr size) {
   const Expr step = b.uniform_integer(range.step, "a slice's step");
   b.require(gt(step, 0), "a slice's step must be positive (flip reverses an axis), got ", step);
-  // Python writes "no bound" as the largest integer, which must not overflow here.
+  // The largest integer is a common way to say "no bound", and must not overflow below.
+  const auto limited = [&](Expr e) {
+    return e->operands.empty() ? clamp(e, b.integer(-ir::kMaxSize), b.integer(ir::kMaxSize)) : e;
+  };
   const auto bound = [&](const Value& given) {
-    const Expr e = b.uniform_integer(given, "a slice's bound");
-    return e.is(ir::Op::Const) ? clamp(e, b.integer(-ir::kMaxSize), b.integer(ir::kMaxSize)) : e;
+    return limited(b.uniform_integer(given, "a slice's bound"));
   };
   // A start past the end is left as it is, since the slice is then empty. That keeps it constant.
   Expr start = b.integer(0);
@@ -21,8 +23,7 @@ Stride resolve_slice(Builder& b, const Slice& range, Expr size) {
     const Expr given = bound(*range.stop);
     stop = select(lt(given, 0), given + size, min(given, size));
   }
-  const Expr stride = step.is(ir::Op::Const) ? min(step, ir::kMaxSize) : step;
-  return {start, stride, max(0, ceil_div(stop - start, stride))};
+  return {start, limited(step), max(0, ceil_div(stop - start, limited(step)))};
 }
 
 Expr resolve_integer(Builder& b, const Value& index, const Source& x, size_t axis) {

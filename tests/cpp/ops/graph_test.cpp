@@ -168,7 +168,7 @@ TEST_F(DLPack, UnknownTypesAndDevicesAreRefused) {
   const Array array = iota({2});
   DLTensor tensor = to_dlpack(array);
   tensor.dtype = {kDLInt, 16, 1};
-  EXPECT_ERROR(from_dlpack(tensor), DTypeError, "16 bits");
+  EXPECT_ERROR(from_dlpack(tensor), DTypeError, "int16 is not supported");
   tensor = to_dlpack(array);
   tensor.device.device_type = kDLMetal;
   EXPECT_ERROR(from_dlpack(tensor), ArgumentError, "must be on the CPU or on CUDA");
