@@ -314,7 +314,7 @@ class Printer {
       for (int i = 0; i < function_.type_of(in[0]).lanes; ++i)
         line(lane(in[0], i) + " = " + lane(in[1], i) + ";");
     } else if (opcode == Opcode::For) {
-      const std::string& i = result.emplace_back(fresh("i"));
+      const std::string& i = result.emplace_back(fresh("n"));
       block("for (" + text_of(type.element) + " " + i + " = " + lane(in[0], 0) + "; " + i + " < " +
                 lane(in[1], 0) + "; " + i + " += " + lane(in[2], 0) + ")",
             [&] { print(instruction.body); });
