@@ -4,41 +4,29 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import re
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
 
-_COUNT = ctypes.c_uint64
+Counters: TypeAlias = Any
+Profile: TypeAlias = Any
 WIDTHS = (1, 2, 4, 8, 16)
+"""The bytes that each entry of a profile's `loads_by_width` and `stores_by_width` stands for."""
+
+_HEADER = Path(__file__).parent.parent / "tests" / "double" / "control.h"
+_TYPES: dict[str, Any] = {"char": ctypes.c_char, "uint64_t": ctypes.c_uint64}
 
 
-class Counters(ctypes.Structure):
-    _fields_ = (
-        ("launches", _COUNT),
-        ("host_waits", _COUNT),
-        ("copies", _COUNT),
-        ("device_allocations", _COUNT),
-        ("pinned_allocations", _COUNT),
-        ("module_loads", _COUNT),
-        ("live_device_bytes", _COUNT),
-        ("live_modules", _COUNT),
-    )
-
-
-class Profile(ctypes.Structure):
-    _fields_ = (
-        ("name", ctypes.c_char * 128),
-        ("blocks", _COUNT),
-        ("threads_per_block", _COUNT),
-        ("loads_by_width", _COUNT * len(WIDTHS)),
-        ("stores_by_width", _COUNT * len(WIDTHS)),
-        ("load_sectors", _COUNT),
-        ("store_sectors", _COUNT),
-        ("ideal_load_sectors", _COUNT),
-        ("ideal_store_sectors", _COUNT),
-        ("distinct_load_sectors", _COUNT),
-        ("distinct_store_sectors", _COUNT),
-        ("accesses", _COUNT),
-        ("busiest_thread_accesses", _COUNT),
-    )
+@functools.cache
+def _struct(name: str) -> Any:
+    """That struct of control.h. Reading the header keeps the two layouts from drifting apart."""
+    body = _HEADER.read_text().partition(f"struct {name} {{")[2].partition("};")[0]
+    fields = [
+        (field, _TYPES[element] * int(length) if length else _TYPES[element])
+        for element, field, length in re.findall(r"^ *(\w+) (\w+)\[?(\d*)\]?;", body, re.MULTILINE)
+    ]
+    return type(name, (ctypes.Structure,), {"_fields_": fields})
 
 
 @functools.cache
@@ -58,7 +46,7 @@ def count(action: Callable[[], object]) -> Counters:
     """What `action` asks of the driver."""
     driver().cudouble_reset_counters()
     action()
-    counters = Counters()
+    counters = _struct("CudoubleCounters")()
     driver().cudouble_counters(ctypes.byref(counters))
     return counters
 
@@ -70,7 +58,7 @@ def profile(action: Callable[[], object]) -> list[Profile]:
         action()
     finally:
         driver().cudouble_set_profiling(0)
-    profiles = [Profile() for _ in range(driver().cudouble_profile_count())]
+    profiles = [_struct("CudoubleProfile")() for _ in range(driver().cudouble_profile_count())]
     for index, result in enumerate(profiles):
-        driver().cudouble_profile(_COUNT(index), ctypes.byref(result))
+        driver().cudouble_profile(ctypes.c_uint64(index), ctypes.byref(result))
     return profiles

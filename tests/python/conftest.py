@@ -1,0 +1,42 @@
+import gc
+import os
+
+import pytest
+
+import detfuse as df
+from benchmarks import driver_double
+
+pytest.register_assert_rewrite("oracle")
+
+
+def pytest_configure(config):
+    # Tests keep out of the user's kernel cache, and unwritten memory shows as NaN or -1.
+    os.environ["DETFUSE_CACHE_DIR"] = str(config.cache.mkdir("detfuse"))
+    os.environ["DETFUSE_POISON_MEMORY"] = "1"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("double") and not driver_double.is_loaded():
+        pytest.skip("needs the driver double: run it under ./dev emulate")
+
+
+@pytest.fixture
+def cuda():
+    """The GPU, or under `./dev emulate` the driver double."""
+    if df.cuda.device_count() == 0:
+        pytest.skip("needs a GPU, or ./dev emulate")
+    yield "cuda:0"
+    if driver_double.is_loaded():
+        driver_double.driver().cudouble_clear_fault()
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    return request.getfixturevalue("cuda") if request.param == "cuda" else "cpu"
+
+
+@pytest.fixture(autouse=True)
+def _empty_allocator():
+    yield
+    gc.collect(1)
+    df.empty_cache()

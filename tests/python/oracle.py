@@ -1,0 +1,80 @@
+"""Runs one body through detfuse and through PyTorch, and compares the results."""
+
+import subprocess
+import sys
+import textwrap
+import types
+
+import torch
+import torch.nn.functional as F
+import torchvision
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+import detfuse as df
+
+
+class _Torch:
+    """PyTorch, with its functions where detfuse has them."""
+
+    pad, interpolate, grid_sample = map(staticmethod, (F.pad, F.interpolate, F.grid_sample))
+    ops = types.SimpleNamespace(
+        box_iou=torchvision.ops.box_iou, roi_align=torchvision.ops.roi_align
+    )
+
+    def __getattr__(self, name):
+        return getattr(torch, name)
+
+
+TORCH = _Torch()
+
+
+def randn(*shape, seed=0, dtype=torch.float32):
+    return torch.randn(shape, generator=torch.Generator().manual_seed(seed)).to(dtype)
+
+
+def randint(low, high, *shape, seed=0, dtype=torch.int64):
+    return torch.randint(
+        low, high, shape, generator=torch.Generator().manual_seed(seed), dtype=dtype
+    )
+
+
+def put(device, arguments):
+    """Tensors as detfuse's arrays, since PyTorch itself cannot use the driver double."""
+    return tree_map_only(torch.Tensor, lambda x: df.asarray(x, device=device), arguments)
+
+
+def assert_matches(results, expected, tolerance=None):
+    """Shapes and types must be equal. With no `tolerance`, PyTorch's own for the type applies."""
+    limits = {} if tolerance is None else {"atol": tolerance, "rtol": tolerance}
+    results = tree_map_only(df.Array, lambda x: torch.from_dlpack(x.cpu()), results)
+    if not isinstance(expected, dict):
+        results, expected = tree_leaves(results), tree_leaves(expected)
+    torch.testing.assert_close(results, expected, equal_nan=True, **limits)
+
+
+def check(device, body, *arguments, tolerance=None):
+    """`body(xp, *arguments)`, fused with `xp` as detfuse, must give what it does with PyTorch."""
+    results = df.fuse(lambda *traced: body(df, *traced))(*put(device, arguments))
+    assert_matches(results, body(TORCH, *arguments), tolerance)
+
+
+def counting(function):
+    """`function` fused, with a list `traces` that grows each time its Python body finishes."""
+    traces = []
+
+    def counted(*args, **kwargs):
+        result = function(*args, **kwargs)
+        traces.append(None)
+        return result
+
+    fused = df.fuse(counted)
+    fused.traces = traces
+    return fused
+
+
+def run_python(script, *arguments):
+    """What a new interpreter prints."""
+    command = [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
+    return subprocess.run(
+        command, stdout=subprocess.PIPE, text=True, check=True, timeout=300
+    ).stdout
