@@ -116,7 +116,9 @@ TEST_P(Arguments, BadIndicesOnSomeThreadsFailOnlyThoseCalls) {
       const std::vector<Argument> call = on_device({iota({10}), longs({2}, {0, index})});
       for (int turn = 0; turn < 20; ++turn) {
         if (index < 10) {
-          EXPECT_TRUE(holds(pipeline(call)[0], {2}, {0, static_cast<double>(index)}));
+          Array result;
+          ASSERT_NO_THROW(result = pipeline(call)[0]);
+          EXPECT_TRUE(holds(result, {2}, {0, static_cast<double>(index)}));
         } else {
           EXPECT_ERROR(pipeline(call), BoundsError, "index[1] is " + std::to_string(index));
         }
