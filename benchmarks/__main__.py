@@ -22,17 +22,17 @@ from .timing import first_call_seconds, median_seconds
 from .workloads import WORKLOADS, map_arrays
 
 TOLERANCE = 1e-4
-CPU_TARGETS = {
+CPU_TARGETS: dict[str, dict[str, float]] = {
     "pooler": {"torchvision": 8},
     "preprocess": {"torch": 3},
     "assign": {"Inductor": 2},
     "lane_gather": {"Inductor": 1},
 }
-GPU_TARGETS = {
+GPU_TARGETS: dict[str, dict[str, float]] = {
     "pooler": {"torchvision": 2},
-    "preprocess": {"Inductor": 1},
+    "preprocess": {"Inductor": 1, "a copy": 0.7},
     "assign": {"Inductor": 1},
-    "lane_gather": {"Inductor": 1},
+    "lane_gather": {"Inductor": 1, "a copy": 0.7},
 }
 
 
@@ -80,12 +80,13 @@ class Bench:
         )
         peers: dict[str, Callable[..., Any]] = {}
         if self.torch:
-            from .peers import peers_of, reference
+            from .peers import copy_of_equal_traffic, peers_of, reference
 
             peers = peers_of(name, self.device)
             expected = reference(name, self.device)(*arguments)
             result = workload.function(*arguments)
             self.torch.testing.assert_close(result, expected, atol=TOLERANCE, rtol=0)
+            peers["a copy"] = copy_of_equal_traffic((arguments, result), self.device)
         times = self.time({"detfuse": workload.function, **peers}, arguments)
         ours = times.pop("detfuse")
         rows = []

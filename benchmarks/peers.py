@@ -9,6 +9,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 import torchvision
+from torch.utils._pytree import tree_leaves
 
 from . import workloads
 
@@ -52,3 +53,10 @@ def peers_of(name: str, device: str) -> dict[str, Callable[..., Any]]:
     if name == "pooler":  # Its time is in a native op, which Inductor would only call.
         return {"torchvision": eager}
     return {"torch": eager, "Inductor": torch.compile(eager, fullgraph=True, dynamic=False)}
+
+
+def copy_of_equal_traffic(tensors: Any, device: str) -> Callable[..., Any]:
+    """A plain copy that moves as many bytes as `tensors` hold: about the least a workload takes."""
+    size = sum(leaf.nbytes for leaf in tree_leaves(tensors) if isinstance(leaf, torch.Tensor))
+    source, destination = torch.ones(2, size // 8, device=device)
+    return lambda *_: destination.copy_(source)

@@ -32,10 +32,10 @@ SOURCE_LINES_SHOWN = 24
 BOXES = (
     (0.02, 0.01, 0.98, 0.99),
     (0.22, 0.02, 0.80, 0.60),
-    (0.32, 0.25, 0.72, 0.40),
-    (0.41, 0.40, 0.62, 0.50),
+    (0.40, 0.05, 0.62, 0.21),
+    (0.13, 0.76, 0.35, 0.92),
     (0.36, 0.58, 0.66, 0.82),
-    (0.70, 0.80, 0.86, 0.92),
+    (0.70, 0.78, 0.86, 0.91),
     (0.02, 0.08, 0.15, 0.20),
     (0.80, 0.50, 1.12, 0.76),  # Partly outside.
 )
@@ -107,8 +107,8 @@ def show_cuda_kernels(plan: df.Plan, folder: Path) -> None:
             f" {compiled.spill_bytes} bytes spilled, {time.perf_counter() - start:.2f} s"
         )
     source = plan.kernels[-1].source
-    lines = source[source.index('extern "C"') :].splitlines()
-    print("\nThe last one begins:\n", *lines[:SOURCE_LINES_SHOWN], "  ...", sep="\n")
+    first, *rest = source[source.index('extern "C"') :].splitlines()
+    print("\nThe last one:\n", first, "  ...", *rest[-SOURCE_LINES_SHOWN:], sep="\n")
 
 
 def draw(photo: NDArray[np.uint8], result: NDArray[np.float32], path: Path) -> None:

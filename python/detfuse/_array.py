@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from typing import Any
 
@@ -12,7 +13,7 @@ import detfuse
 
 from . import _core
 from ._tensor import Tensor
-from ._types import CPU, DType, device_name
+from ._types import CPU, Device, DType, device_numbered
 from .errors import ArgumentError, DTypeError
 
 _DLPACK_CPU, _DLPACK_CUDA = 1, 2
@@ -36,8 +37,8 @@ class Array(Tensor):
         return DType(self._buffer.dtype)
 
     @property
-    def device(self) -> str:
-        return device_name(self._buffer.device)
+    def device(self) -> Device:
+        return device_numbered(self._buffer.device)
 
     def data_ptr(self) -> int:
         return self._buffer.address
@@ -55,12 +56,16 @@ class Array(Tensor):
         return np.asarray(self._buffer.to(CPU))
 
     def tolist(self) -> Any:
-        return (self.float() if self.dtype is DType.BFLOAT16 else self).numpy().tolist()
+        return self._values().tolist()
+
+    def _values(self) -> NDArray[Any]:
+        array: Array = self.float() if self.dtype is DType.BFLOAT16 else self
+        return array.numpy()
 
     def item(self) -> Any:
         if self.numel() != 1:
             raise ArgumentError(f"an array of shape {list(self.shape)} is not one number")
-        return np.asarray(self.tolist()).item()
+        return self._values().item()
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -75,9 +80,12 @@ class Array(Tensor):
         return float(self.item())
 
     def __repr__(self) -> str:
-        values = (self.float() if self.dtype is DType.BFLOAT16 else self).numpy()
-        text = np.array2string(values, separator=", ", prefix="Array(")
+        text = np.array2string(self._values(), separator=", ", prefix="Array(")
         return f"Array({text}, dtype={self.dtype.value}, device={self.device!r})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        rebuild = functools.partial(detfuse.asarray, dtype=self.dtype, device=self.device)
+        return rebuild, (self._values(),)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if self.is_cuda:

@@ -115,8 +115,8 @@ def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> 
     result is a traced tensor.
     """
     if not isinstance(obj, Traced) and not is_array(KINDS[type(obj)]):
-        obj = np.asarray(obj)
-        if dtype is None and obj.dtype == np.float64:
+        has_type, obj = isinstance(obj, np.generic) or dtype is not None, np.asarray(obj)
+        if not has_type and obj.dtype == np.float64:
             obj = obj.astype(np.float32)
     if ACTIVE.get() is None:
         buffer = _core.Buffer.of(obj)

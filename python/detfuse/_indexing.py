@@ -53,8 +53,8 @@ def index(
 ) -> Operand:
     """`input[indices]`, with a choice of what a bad index in a tensor does."""
     entries = [
-        tensor(entry, dtype=None if entry else DType.INT64)
-        if isinstance(entry, list | tuple)
+        tensor(list(entry), dtype=None if entry else DType.INT64)
+        if isinstance(entry, list | tuple | range)
         else entry
         for entry in (indices if isinstance(indices, tuple) else [indices])
     ]

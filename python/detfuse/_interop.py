@@ -26,7 +26,7 @@ _DLPACK_CUDA_DEVICES = (2, 13)  # Device memory and managed memory.
 
 # A trace is keyed on the value of these, so none may change once it is made.
 _STATIC_TYPES = (
-    type(None), type(...), bool, np.bool_, str, bytes, enum.Enum, np.dtype, type,
+    type(None), type(...), bool, np.bool_, str, bytes, range, enum.Enum, np.dtype, type,
     types.FunctionType, types.BuiltinFunctionType,
 )  # fmt: skip
 

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import detfuse
 
-from ._types import DeviceLike, DType, DTypeLike, Operand, is_device
+from ._types import Device, DeviceLike, DType, DTypeLike, Operand, is_device
 
 # `x.name(...)` is `detfuse.name(x, ...)` for each of these.
 _METHODS = frozenset(
@@ -36,23 +36,18 @@ def _unary(name: str) -> Callable[[Tensor], Any]:
     return lambda self: getattr(detfuse, name)(self)
 
 
-def _binary(name: str) -> Callable[[Tensor, Operand], Any]:
-    return lambda self, other: getattr(detfuse, name)(self, other)
-
-
-def _reflected(name: str) -> Callable[[Tensor, Operand], Any]:
-    return lambda self, other: getattr(detfuse, name)(other, self)
-
-
-def _equality(name: str) -> Any:
-    """A comparison with None or a string is left to Python, as it is for a number."""
-
-    def compare(self: Tensor, other: Operand) -> Any:
+def _binary(name: str, reflected: bool = False) -> Any:
+    def operator(self: Tensor, other: Operand) -> Any:
+        # Python then does what it would for a number, as in `[x] * n` or `n == "auto"`.
         if other is None or isinstance(other, str | tuple | list):
             return NotImplemented
-        return getattr(detfuse, name)(self, other)
+        return self._operate(name, *((other, self) if reflected else (self, other)))
 
-    return compare
+    return operator
+
+
+def _reflected(name: str) -> Any:
+    return _binary(name, reflected=True)
 
 
 def _cast(dtype: DType) -> Callable[[Tensor], Any]:
@@ -67,7 +62,7 @@ class Tensor:
 
     __slots__ = ()
     # NumPy then leaves `array + tensor` to our reflected operator.
-    __array_ufunc__ = None
+    __array_priority__ = 1000
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -78,7 +73,7 @@ class Tensor:
         raise NotImplementedError
 
     @property
-    def device(self) -> str:
+    def device(self) -> Device:
         raise NotImplementedError
 
     @property
@@ -158,6 +153,21 @@ class Tensor:
     def where(self, condition: Operand, other: Operand) -> Any:
         return detfuse.where(condition, self, other)
 
+    def new_full(self, size: Any, fill_value: Operand, *, dtype: DTypeLike = None) -> Any:
+        return detfuse.full(size, fill_value, dtype=dtype or self.dtype, device=self.device)
+
+    def new_zeros(self, *size: Any, dtype: DTypeLike = None) -> Any:
+        return self.new_full(sizes_of(size), 0, dtype=dtype)
+
+    def new_ones(self, *size: Any, dtype: DTypeLike = None) -> Any:
+        return self.new_full(sizes_of(size), 1, dtype=dtype)
+
+    def new_tensor(self, data: Any, *, dtype: DTypeLike = None) -> Any:
+        return detfuse.tensor(data, dtype=dtype or self.dtype, device=self.device)
+
+    def _operate(self, name: str, left: Operand, right: Operand) -> Any:
+        return getattr(detfuse, name)(left, right)
+
     def __getattr__(self, name: str) -> Any:
         if name in _METHODS:
             return functools.partial(getattr(detfuse, name), self)
@@ -194,5 +204,5 @@ class Tensor:
     __lshift__, __rlshift__ = _binary("bitwise_left_shift"), _reflected("bitwise_left_shift")
     __rshift__, __rrshift__ = _binary("bitwise_right_shift"), _reflected("bitwise_right_shift")
     __lt__, __le__, __gt__, __ge__ = _binary("lt"), _binary("le"), _binary("gt"), _binary("ge")
-    __eq__, __ne__ = _equality("eq"), _equality("ne")
+    __eq__, __ne__ = _binary("eq"), _binary("ne")
     __hash__ = object.__hash__

@@ -13,7 +13,7 @@ from . import _core
 from ._core import Kind
 from ._interop import KINDS, is_array
 from ._tensor import Tensor
-from ._types import CPU, DeviceLike, DType, device_name, device_number
+from ._types import CPU, Device, DeviceLike, DType, device_number, device_numbered
 from .errors import ArgumentError
 
 ACTIVE: contextvars.ContextVar[Tracer | None] = contextvars.ContextVar("tracer", default=None)
@@ -46,8 +46,8 @@ class Tracer:
         number = device_number(device)
         if self.device not in (None, number):
             raise ArgumentError(
-                f"{self.name} runs on {device_name(self.device)}, and cannot make a tensor on "
-                f"{device_name(number)}"
+                f"{self.name} runs on {device_numbered(self.device)}, and cannot make a tensor on "
+                f"{device_numbered(number)}"
             )
         self.device = number
 
@@ -94,8 +94,8 @@ class Traced(Tensor):
         return DType(self._value.dtype)
 
     @property
-    def device(self) -> str:
-        return device_name(CPU if self._tracer.device is None else self._tracer.device)
+    def device(self) -> Device:
+        return device_numbered(CPU if self._tracer.device is None else self._tracer.device)
 
     def item(self) -> Any:
         """The Python number, which the trace then holds for: another value traces again."""
@@ -108,6 +108,20 @@ class Traced(Tensor):
         if self.dtype is DType.BOOL:
             return value.guard()
         return value.specialize_real() if self.is_floating_point() else value.specialize()
+
+    def _operate(self, name: str, left: Any, right: Any) -> Any:
+        """Between two numbers, Python's rules hold where they differ from PyTorch's."""
+        if _is_number(left) and _is_number(right):
+            if name in ("div", "floor_divide", "remainder") and right == 0:
+                raise ZeroDivisionError("division by zero")
+            if name == "pow" and isinstance(right, int) and right < 0:
+                left = left * 1.0
+        return super()._operate(name, left, right)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("bit_length", "is_integer") and _is_number(self):
+            return getattr(self.item(), name)
+        return super().__getattr__(name)
 
     def __bool__(self) -> bool:
         # Guarding the comparison, rather than the number, lets other numbers share the trace.
@@ -123,7 +137,7 @@ class Traced(Tensor):
         return float(self.item())
 
     def __hash__(self) -> int:
-        return hash(self.item()) if self._value.is_weak and self._value.is_uniform else id(self)
+        return hash(self.item()) if _is_number(self) else id(self)
 
     # These stay symbolic, which `int` cannot: Python requires a real int of it.
     def __floor__(self) -> Any:
@@ -148,7 +162,7 @@ class Traced(Tensor):
 
     def __str__(self) -> str:
         """Text made from a number may decide what the function does, so the number is guarded."""
-        return str(self.item()) if self._value.is_weak and self._value.is_uniform else repr(self)
+        return str(self.item()) if _is_number(self) else repr(self)
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
@@ -159,13 +173,20 @@ class Traced(Tensor):
         return f"<traced {self.dtype.value} tensor of rank {self._value.rank}>"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        if self._value.is_weak and self._value.is_uniform:
+        if _is_number(self):
             return np.asarray(self.item(), dtype)
         _refuse_library("NumPy")
 
     @classmethod
     def __torch_function__(cls, *args: Any, **kwargs: Any) -> NoReturn:
         _refuse_library("PyTorch")
+
+
+def _is_number(value: Any) -> bool:
+    """Whether this is, or stands for, a Python number that the host knows at each call."""
+    if isinstance(value, Traced):
+        return value._value.is_weak and value._value.is_uniform
+    return isinstance(value, int | float)
 
 
 def _refuse_library(library: str) -> NoReturn:
@@ -217,7 +238,7 @@ def lower(argument: Any) -> Any:
     kind = KINDS[type(argument)]
     if is_array(kind):
         return tracer().capture(argument)
-    if kind in (Kind.LIST, Kind.SEQUENCE):
+    if kind in (Kind.LIST, Kind.SEQUENCE) or isinstance(argument, range):
         return [lower(item) for item in argument]
     if kind is Kind.SLICE:
         return slice(lower(argument.start), lower(argument.stop), lower(argument.step))

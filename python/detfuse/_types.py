@@ -70,6 +70,24 @@ def dtype_name(dtype: DTypeLike) -> str | None:
     return name
 
 
+class Device(str):
+    """A device's name, "cpu" or "cuda:N". It compares equal to the `torch.device` of that name."""
+
+    __slots__ = ()
+
+    @property
+    def type(self) -> str:
+        return self.partition(":")[0]
+
+    def __eq__(self, other: object) -> bool:
+        return is_device(other) and device_number(self) == device_number(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
 def is_device(value: object) -> bool:
     return re.fullmatch(r"cpu(:0)?|cuda(:[0-9]{1,4})?", str(value)) is not None
 
@@ -81,5 +99,5 @@ def device_number(device: DeviceLike) -> int:
     return CPU if kind == "cpu" else int(index or 0)
 
 
-def device_name(number: int) -> str:
-    return "cpu" if number == CPU else f"cuda:{number}"
+def device_numbered(number: int) -> Device:
+    return Device("cpu" if number == CPU else f"cuda:{number}")

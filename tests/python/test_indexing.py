@@ -13,7 +13,7 @@ READS = {
     "adjacent tensors": lambda xp, x, i, j: x[:, i[:, None], j],
     "tensors split by a slice": lambda xp, x, i, j: x[i[:, None], 1:, j],
     "integers apply first": lambda xp, x, i, j: x[1, None, :, j],
-    "lists": lambda xp, x, i, j: x[..., [5, 0, -1]],
+    "lists": lambda xp, x, i, j: x[..., range(3), [5, 0, -1]],
     "an index of an index": lambda xp, x, i, j: x[:, :, j[i]],
     "no indices": lambda xp, x, i, j: x[:, i[:0]],
 }

@@ -1,5 +1,6 @@
 import ctypes
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -173,6 +174,7 @@ def test_asarray_moves_and_casts(device):
     assert (x.dtype, x.shape, x.device, x.ndim, len(x)) == (df.float32, (1, 2), device, 2, 1)
     assert x.to("cpu", torch.int32).numpy().tolist() == [[1, 2]]
     assert np.from_dlpack(x, device="cpu").tolist() == [[1.5, 2.5]]
+    assert repr(pickle.loads(pickle.dumps(x))) == repr(x)
     assert repr(x) == f"Array([[1.5, 2.5]], dtype=float32, device='{device}')"
 
 

@@ -73,14 +73,28 @@ def test_a_branch_on_a_size_or_a_float_traces_once_for_each_side():
         lambda n: min(n, 3.5) + max(divmod(n, 3)),
         lambda n: math.ceil(n / 3) + math.floor(-n / 3) * round(n / 2) + int(n * 0.9),
         lambda n: 1 if (n, 2) == (3, 2) else 0,
-        lambda n: float(np.log2(int(n))) + bool(n - 3),
+        lambda n: np.log2(n) + np.prod((n, 2)) + bool(n - 3),
+        lambda n: 2**-n + 2 ** (n - 3) + n**-1.0,
+        lambda n: len([0] * n + n * [1]) + n.bit_length() + (n / 2).is_integer(),
     ],
-    ids=["isinstance", "dict", "list", "math", "text", "min", "rounding", "tuple", "bool"],
+    ids=["type", "dict", "list", "math", "text", "min", "round", "tuple", "numpy", "pow", "repeat"],
 )
 def test_python_sees_a_traced_size_as_the_number_it_is(use):
     f = df.fuse(lambda x: x + use(x.shape[0]))
     for size in (3, 4, 3):
         assert f(np.zeros(size))[0] == use(size)
+
+
+def test_dividing_a_number_by_zero_raises_as_in_python():
+    f = df.fuse(lambda x, n: x * (6 // n))
+    assert f(np.ones(1), 2) == 3
+    with pytest.raises(ZeroDivisionError):
+        f(np.ones(1), 0)
+
+
+def test_a_device_compares_with_its_name_and_with_pytorch_s(device):
+    f = df.fuse(lambda x: (x.device == torch.device(device), x.device != "cuda:7", x.device.type))
+    assert f(put(device, randn(1))) == (True, True, torch.device(device).type)
 
 
 def test_sizes_are_returned_as_python_numbers(device):

@@ -46,6 +46,7 @@ def test_tensors_are_made_from_numbers_and_sizes(device):
             "full": xp.full((n,), 7) + xp.full_like(x, 2),
             "zeros": xp.zeros(n) + xp.zeros_like(x, dtype=xp.float64),
             "ones": xp.ones((n,), dtype=xp.uint8) + xp.ones_like(x),
+            "new": x.new_zeros(n) + x.new_ones((n,)) + x.new_full((n,), 3) + x.new_tensor([2]),
             "tensor": xp.tensor([[1, n], [step, 4]]),
         }
 
