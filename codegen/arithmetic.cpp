@@ -18,6 +18,12 @@ std::optional<double> number_in(Builder& b, Value value) {
   return std::isnan(number) ? std::nullopt : std::optional(number);
 }
 
+bool may_be_nan(Builder& b, Value value) {
+  const Instruction& instruction = b.function()[value];
+  if (instruction.opcode == Convert) return is_float(b.type_of(instruction.operands[0]).element);
+  return is_float(instruction.type.element) && !number_in(b, value);
+}
+
 /// Rounds down where `divide` rounds toward zero, since ~x is not negative if x is.
 Value with_sign_flipped(Builder& b, Value x, ir::Interval range,
                         llvm::function_ref<Value(Value)> divide) {
@@ -75,7 +81,7 @@ Value extreme(Builder& b, bool least, Value x, Value y) {
   // But for zeros and NaN the order is free, and a known number in front needs no test for NaN.
   if (is_float(type) && number_in(b, y).value_or(0) != 0) std::swap(x, y);
   const Value best = b.select(least ? b.op(Lt, {x, y}) : b.op(Lt, {y, x}), x, y);
-  return is_float(type) && !number_in(b, x) ? b.select(b.op(Ne, {x, x}), x, best) : best;
+  return may_be_nan(b, x) ? b.select(b.op(Ne, {x, x}), x, best) : best;
 }
 
 Value floor_divide(Builder& b, Value x, Value y, ir::Interval dividend, ir::Interval divisor) {
@@ -114,6 +120,11 @@ Value divide_by_magic(Builder& b, Value x, ir::Interval dividend, Value multipli
   return with_sign_flipped(b, x, dividend, [&](Value n) {
     return b.op(UShr, {b.op(Add, {b.op(MulHigh, {n, multiplier}), n}), shift});
   });
+}
+
+Value convert_clamped(Builder& b, Value x, double least, double most) {
+  const Value floored = b.op(AtLeast, {x, b.like(x, least)});
+  return b.convert(b.op(AtMost, {floored, b.like(x, most)}), DType::Int32);
 }
 
 Value convert(Builder& b, Value x, DType type, bool converts_half) {

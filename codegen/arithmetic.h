@@ -23,6 +23,9 @@ Magic magic_for(int64_t divisor);
 /// Op::Div of an int32 by a positive size, or of one that is not negative by any size.
 Value divide_by_magic(Builder& b, Value x, ir::Interval dividend, Value multiplier, Value shift);
 
+/// The float `x` as an int32 in [least, most], with NaN as `least`. The float type holds both.
+Value convert_clamped(Builder& b, Value x, double least, double most);
+
 /// Op::Cast. Unless `converts_half`, float16 is converted with integer instructions.
 Value convert(Builder& b, Value x, DType type, bool converts_half);
 

@@ -50,6 +50,7 @@ class Builder {
   Value bitcast(Value value, Type type);
   /// The conjunction of two masks, where null stands for true.
   Value both(Value a, Value b);
+  Value any(Value mask) { return pure({.opcode = Opcode::Any, .operands = {mask}}); }
   Value offset(Value pointer, Value elements);
 
   Value shuffle(Values sources, std::vector<int> picks);

@@ -21,6 +21,8 @@ struct Type {
   bool operator==(const Type&) const = default;
 };
 
+constexpr DType memory_type(DType type) { return type == DType::Bool ? DType::UInt8 : type; }
+
 /// An instruction's result, by its index in the function.
 struct Value {
   int id = -1;
@@ -53,6 +55,8 @@ enum class Opcode : uint8_t {
   Shl,  ///< The count is below the width, here and in Shr and UShr.
   Shr,
   UShr,
+  AtLeast,  ///< Floats: a if a > b, else b, which is not NaN. A zero may have either sign.
+  AtMost,
   Neg,   ///< Floats only.
   Call,  ///< `name`, a function of the C library on floats. Scalar, unless `imm` is 1: then it is
          ///< exact, and an instruction on most machines.
@@ -66,6 +70,7 @@ enum class Opcode : uint8_t {
   Convert,  ///< From a float to an integer that cannot hold it, the result must go unused.
   Bitcast,  ///< As ir::Op::Bitcast, or from an int64 to a pointer.
   Shuffle,  ///< Lanes `picks` of its operands laid end to end. They share a type.
+  Permute,  ///< (a, b, picks): a Shuffle of two full registers of 32-bit lanes, at run time.
   Any,      ///< Whether any lane is true.
 
   Offset,  ///< (pointer, elements). Either may be a scalar.

@@ -65,6 +65,20 @@ class Lowering::Accumulators {
  public:
   Accumulators(Lowering& lowering, Expr loop, int lanes)
       : lowering_(lowering), b_(lowering.b_), var_(loop[0]), terms_(terms_of(loop)) {
+    // An Arg term finds the extreme itself on the way.
+    const auto carrier = [all = terms_](Term term) {
+      const Term arg{term.combiner == Combiner::Min ? Combiner::ArgMin : Combiner::ArgMax,
+                     term.value};
+      return term.combiner != Combiner::Sum && !is_arg(term.combiner) &&
+                     llvm::is_contained(all, arg)
+                 ? arg
+                 : term;
+    };
+    llvm::erase_if(terms_, [&](Term term) { return carrier(term) != term; });
+    for (const Term& term : terms_of(loop)) {
+      sources_.emplace_back(llvm::find(terms_, carrier(term)) - terms_.begin(),
+                            is_arg(term.combiner));
+    }
     for (const Term& term : terms_) {
       const DType type = term.value->type;
       const Partial start{
@@ -114,8 +128,9 @@ class Lowering::Accumulators {
 
   Values results() {
     Values values;
-    for (const Partial& cell : cells_)
-      values.push_back(b_.get(cell.index ? cell.index : cell.value));
+    for (const auto& [i, wants_index] : sources_) {
+      values.push_back(b_.get(wants_index ? cells_[i].index : cells_[i].value));
+    }
     return values;
   }
 
@@ -133,6 +148,8 @@ class Lowering::Accumulators {
   Expr var_;
   llvm::SmallVector<Term, 2> terms_;
   llvm::SmallVector<Partial, 2> cells_;
+  /// For each result, its cell and whether it is the index.
+  llvm::SmallVector<std::pair<size_t, bool>, 2> sources_;
 };
 
 int Lowering::lanes_of(Expr loop) const {
@@ -256,7 +273,7 @@ void Lowering::combine_threads(Accumulators& accumulators) {
     std::map<Value, Value> shared;
     for (const Value cell : accumulators.variables()) {
       const DType type = b_.type_of(cell).element;
-      const DType stored = type == DType::Bool ? DType::UInt8 : type;
+      const DType stored = memory_type(type);
       shared[cell] = b_.effect(Local, {stored, 1, true}, {}, kernel_.threads() / kWarp);
       write(b_.offset(shared[cell], warp), b_.convert(b_.get(cell), stored),
             value(eq(kernel_.thread % kWarp, 0)), size_of(type));

@@ -18,8 +18,6 @@ namespace {
 /// At most this many neighbouring Reads are made as one.
 constexpr int64_t kMaxRun = 8;
 
-DType memory_type(DType type) { return type == DType::Bool ? DType::UInt8 : type; }
-
 Expr item_of(Expr read) { return read->tensor->is_list() ? read[0] : Expr(); }
 
 /// Whether the tensor is the caller's, and so may start anywhere.
@@ -173,12 +171,14 @@ Value Lowering::read_lanes(Expr e, Value mask, Depth floor) {
 
   const Address address = address_of(e->tensor, item_of(e), offset_of(e));
   if (const int lanes = b_.lanes_of(address.pointer); lanes > 1) {
-    return load(address.pointer, lanes, mask, size);
+    const bool permutes = locals_.count(e->tensor) != 0 && !mask && size == 4 && lanes >= 8 &&
+                          lanes * size == target_.vector_bytes && !target_.is_cuda();
+    return permutes ? gather_nearby(address.pointer) : load(address.pointer, lanes, mask, size);
   }
   const std::optional<int64_t> step = address.stride.as_constant();
   const int lanes = step == 0 ? 1 : lanes_in(offset_of(e));
   if (step == 0 && mask && b_.lanes_of(mask) > 1) {
-    mask = b_.pure({.opcode = Any, .type = {DType::Bool}, .operands = {mask}});
+    mask = b_.any(mask);
   }
   if (step == 1) return load(address.pointer, lanes, mask, address.alignment);
   if (step == -1) {
@@ -205,6 +205,27 @@ Value Lowering::read_lanes(Expr e, Value mask, Depth floor) {
     return b_.shuffle({all}, lanes, [&](int i) { return i * fields + field; });
   }
   return load(lane_addresses(address, lanes), lanes, mask, size);
+}
+
+/// A tile is read at indices that rise slowly, as a rule. Then two registers hold all that the
+/// lanes need, and picking from those is several times faster than a gather.
+Value Lowering::gather_nearby(Value pointers) {
+  const Values parts = b_.function()[pointers].operands;
+  const Type type{b_.type_of(pointers).element, b_.lanes_of(pointers)};
+  const Value first = b_.lane(parts[1], 0);
+  const Value picks = b_.op(Sub, {parts[1], first});
+  const Value far = b_.op(Below, {b_.like(picks, 2 * type.lanes - 1), picks});
+  const Value result = b_.variable(b_.splat(b_.integer(0, type.element), type.lanes));
+  const auto load = [&](Value pointer) { return b_.effect(Load, type, {pointer}, 4); };
+  b_.branch(
+      b_.any(far), [&] { b_.set(result, load(pointers)); },
+      [&] {
+        const Value start = b_.offset(parts[0], first);
+        const Value low = load(start);
+        const Value high = load(b_.offset(start, b_.integer(type.lanes, DType::Int32)));
+        b_.set(result, b_.effect(Permute, type, {low, high, b_.convert(picks, DType::Int32)}));
+      });
+  return b_.get(result);
 }
 
 void Lowering::write(Value pointer, Value data, Value mask, int64_t alignment) {

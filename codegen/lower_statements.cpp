@@ -37,7 +37,10 @@ Lowered Lowering::run() {
   b_.function().name = identifier_for(kernel_);
   b_.function().threads = kernel_.threads();
   for (const Tensor* local : kernel_.locals) {
-    locals_[local] = b_.effect(Local, {local->type, 1, true}, {}, local->shape[0]->imm);
+    // See gather_nearby, which reads two registers' worth from any element.
+    const int64_t slack = target_.is_cuda() ? 0 : 2 * target_.vector_bytes / size_of(local->type);
+    locals_[local] =
+        b_.effect(Local, {memory_type(local->type), 1, true}, {}, local->shape[0]->imm + slack);
   }
   const std::vector<Expr> nodes = nodes_of(expressions_of(kernel_.body));
   for (const Expr e : nodes) {

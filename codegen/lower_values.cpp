@@ -2,6 +2,7 @@
 
 #include "codegen/arithmetic.h"
 #include "codegen/lowering.h"
+#include "ir/division.h"
 #include "ir/error.h"
 #include "ir/math.h"
 #include "ir/printer.h"
@@ -101,7 +102,28 @@ Value Lowering::compute(Expr e) {
     return convert(b_, value(e[0]), is_float(e[0]->type) ? e->type : storage_type(e),
                    target_.converts_half);
   }
+  if (e.is(Op::Div) && is_float(e->type) && target_.has_fma()) {
+    if (const Expr cheaper = divide_by_multiplying(e)) return value(cheaper);
+  }
+  if (const Value index = clamped_coordinate(e)) return index;
   return compute_arithmetic(e);
+}
+
+/// min(hi, max(lo, int32(x))), the way a coordinate becomes an index, clamped before it is
+/// converted. That leaves no special case for the conversion. Null for any other expression.
+Value Lowering::clamped_coordinate(Expr e) {
+  constexpr int64_t kExact = 1 << 24;
+  if (!e.is(Op::Min) || !is_narrow(e[0]) || !e[0]->bounded() || !e[1].is(Op::Max)) return {};
+  const Expr lo = e[1][0];
+  const Expr whole = e[1][1];
+  if (!lo.is(Op::Const) || !lo->range.within({0, kExact}) || !whole.is(Op::Cast) ||
+      !whole[0].is(Op::Cast) || whole[0]->type != DType::Int32 || !is_float(whole[0][0]->type)) {
+    return {};
+  }
+  const bool constant = e[0].is(Op::Const) && e[0]->range.within({lo->imm, kExact});
+  const double most = constant ? static_cast<double>(e[0]->imm) : peak_limit(IndexWidth::Narrow);
+  const Value index = convert_clamped(b_, value(whole[0][0]), static_cast<double>(lo->imm), most);
+  return constant ? index : extreme(b_, true, value(e[0], DType::Int32), index);
 }
 
 Value Lowering::quotient(Expr e, DType type) {

@@ -66,6 +66,7 @@ class Lowering {
   Value value(Expr e, DType type);
   Value compute(Expr e);
   Value compute_arithmetic(Expr e);
+  Value clamped_coordinate(Expr e);
   Value quotient(Expr e, DType type);
   Value parameter(Parameter parameter);
   const Values* find_known(Expr e) const;
@@ -89,6 +90,7 @@ class Lowering {
   int lanes_in(Expr offset) const;
   Value read(Expr e);
   Value read_lanes(Expr e, Value mask, Depth floor);
+  Value gather_nearby(Value pointers);
   void lower(const scheduler::Store& store);
   void store_transposed(const Address& address, Values rows, Value valid, Expr count);
   void write(Value pointer, Value data, Value mask, int64_t alignment);

@@ -229,6 +229,9 @@ class Printer {
     const DType type =
         in.empty() ? DType::Bool : function_.type_of(instruction.operands[0]).element;
     const auto infix = [&](const char* sign) { return in[0] + " " + sign + " " + in[1]; };
+    const auto call = [&](const std::string& name) {
+      return name + (type == DType::Float32 ? "f(" : "(") + llvm::join(in, ", ") + ")";
+    };
     // Signed overflow is undefined in C++.
     const auto wrapping = [&](const char* sign) {
       if (is_float(type)) return infix(sign);
@@ -250,10 +253,10 @@ class Printer {
       case Opcode::Shl: return as_unsigned(type, infix("<<"));
       case Opcode::Shr: return infix(">>");
       case Opcode::UShr: return as_unsigned(type, infix(">>"));
+      case Opcode::AtLeast: return call("fmax");
+      case Opcode::AtMost: return call("fmin");
       case Opcode::Neg: return "-" + in[0];
-      case Opcode::Call:
-        return instruction.name + (type == DType::Float32 ? "f(" : "(") + llvm::join(in, ", ") +
-               ")";
+      case Opcode::Call: return call(instruction.name);
       case Opcode::Eq: return infix("==");
       case Opcode::Ne: return infix("!=");
       case Opcode::Lt: return infix("<");
@@ -272,6 +275,7 @@ class Printer {
       case Opcode::EndBlock:
       case Opcode::Copy:
       case Opcode::Shuffle:
+      case Opcode::Permute:
       case Opcode::Load:
       case Opcode::Store:
       case Opcode::Variable:

@@ -153,6 +153,24 @@ class Printer {
     return of_two(0, type.lanes, [&](int i) { return picks[i]; });
   }
 
+  Operand permute(const std::vector<Operand>& in) {
+    const Type type = in[0].type;
+    const Operand& picks = in[2];
+    const bool real = is_float(type.element);
+    const auto intrinsic = [&](const std::string& name, llvm::ArrayRef<Operand> arguments) {
+      return emit(type, call(text_of(type), "llvm.x86." + name, arguments));
+    };
+    if (type.lanes == 16) {
+      return intrinsic(real ? "avx512.vpermi2var.ps.512" : "avx512.vpermi2var.d.512",
+                       {in[0], picks, in[1]});
+    }
+    const char* name = real ? "avx2.permps" : "avx2.permd";
+    const Operand low = intrinsic(name, {in[0], picks});
+    const Operand high = intrinsic(name, {in[1], picks});
+    const Operand later = binary("icmp sgt", picks, constant(picks.type, type.lanes - 1));
+    return select({type.with(DType::Bool), later.name}, high, low);
+  }
+
   Operand splat(const Operand& a, int lanes) {
     return a.type.lanes == lanes ? a : shuffle({a}, std::vector<int>(lanes));
   }
@@ -304,6 +322,11 @@ class Printer {
       case Opcode::Shl: return binary("shl", in[0], in[1]);
       case Opcode::Shr: return either(nullptr, "ashr", "lshr");
       case Opcode::UShr: return binary("lshr", in[0], in[1]);
+      case Opcode::AtLeast:
+      case Opcode::AtMost: {
+        const char* test = instruction.opcode == Opcode::AtLeast ? "fcmp ogt" : "fcmp olt";
+        return select({type.with(DType::Bool), binary(test, in[0], in[1]).name}, in[0], in[1]);
+      }
       case Opcode::Neg: return emit(type, "fneg " + in[0].typed());
       case Opcode::Call: {
         const std::string& name = instruction.name;
@@ -325,15 +348,15 @@ class Printer {
                                             : "bitcast",
                     in[0], type);
       case Opcode::Shuffle: return shuffle(in, instruction.picks);
+      case Opcode::Permute: return permute(in);
       case Opcode::Any: {
         const std::string bits = "i" + to_string(in[0].type.lanes);
         return emit(type, "icmp ne " + bits + " " +
                               emit({}, "bitcast " + in[0].typed() + " to " + bits).name + ", 0");
       }
       case Opcode::Offset:
-        return emit(type, "getelementptr " +
-                              (type.element == DType::Bool ? "i8" : scalar_text(type.element)) +
-                              ", " + in[0].typed() + ", " + in[1].typed());
+        return emit(type, "getelementptr " + scalar_text(type.element) + ", " + in[0].typed() +
+                              ", " + in[1].typed());
       case Opcode::Load: return load(instruction, in);
       case Opcode::Store: store(in); return {};
       case Opcode::Variable: {

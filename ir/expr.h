@@ -54,6 +54,8 @@ struct Node {
   /// Whether the host can bound this int64 from sizes alone, on each side. See `ir/magnitude.h`.
   bool bounded_below;
   bool bounded_above;
+  /// That bound if every size is 1. What is huge even then is data, such as a hash, and may wrap.
+  float scale;
   /// A Reduce or Fold occurs at or below this node.
   bool has_loop;
   uint16_t depth;

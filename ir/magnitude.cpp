@@ -58,6 +58,21 @@ bool follows(const Recipe& recipe) {
                                         : llvm::all_of(recipe.parts, known);
 }
 
+/// Arithmetic whose scale is past this is taken as data.
+constexpr float kLargestScale = 0x1p36F;
+
+float scale_of(const Node& node) {
+  if (node.range.within({-kSmall, kSmall})) {
+    return static_cast<float>(std::max(-node.range.min, node.range.max));
+  }
+  float scale = 1;
+  for (const Expr operand : node.operands) {
+    if (!operand->bounded_below && !operand->bounded_above) continue;
+    scale = node.op == Op::Mul ? scale * operand->scale : std::max(scale, operand->scale);
+  }
+  return scale;
+}
+
 Expr larger(Expr a, Expr b) {
   if (a.is(Op::Const) && a->imm == 0) return b;
   return b.is(Op::Const) && b->imm == 0 ? a : max(a, b);
@@ -67,12 +82,14 @@ Expr larger(Expr a, Expr b) {
 
 void infer_boundedness(Node& node) {
   if (node.type != DType::Int64) return;
+  node.scale = scale_of(node);
   if (node.uniform && node.op != Op::Const) {
     node.bounded_below = node.bounded_above = true;
     return;
   }
-  node.bounded_below = small(node.range, false) || follows(recipe(node, false));
-  node.bounded_above = small(node.range, true) || follows(recipe(node, true));
+  const bool is_index = node.scale <= kLargestScale;
+  node.bounded_below = small(node.range, false) || (is_index && follows(recipe(node, false)));
+  node.bounded_above = small(node.range, true) || (is_index && follows(recipe(node, true)));
 }
 
 Expr Magnitudes::of(Expr e) { return larger(side(e, false), side(e, true)); }

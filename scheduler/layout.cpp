@@ -132,6 +132,11 @@ std::optional<Polynomial> stride_along(const Polynomial& offset, Expr var) {
   return factor;
 }
 
+std::optional<int64_t> step_of(Expr offset, Expr var) {
+  const auto stride = stride_along(address_polynomial(offset), var);
+  return stride ? stride->as_constant() : std::nullopt;
+}
+
 Expr read(const Tensor* tensor, Expr offset) {
   Context& context = *offset->context;
   return context.make(Op::Read, tensor->type,

@@ -52,6 +52,9 @@ ir::Polynomial address_polynomial(ir::Expr offset);
 /// The factor of `var` in `offset`, if `var` occurs nowhere else in it.
 std::optional<ir::Polynomial> stride_along(const ir::Polynomial& offset, ir::Expr var);
 
+/// The same, if it is a constant.
+std::optional<int64_t> step_of(ir::Expr offset, ir::Expr var);
+
 /// The offset operand of a Read.
 inline ir::Expr offset_of(ir::Expr read) { return ir::Access(read).indices.back(); }
 

@@ -115,8 +115,7 @@ void Nest::unroll(size_t position) {
   }
   std::vector<Store> all;
   for (size_t s = 0; s < stores.size(); ++s) {
-    const auto stride = stride_along(address_polynomial(stores[s].offset), axis);
-    const bool adjacent = stride && stride->as_constant() == std::ssize(stores[s].values);
+    const bool adjacent = step_of(stores[s].offset, axis) == std::ssize(stores[s].values);
     for (size_t i = 0; i < copies.size(); ++i) {
       if (adjacent && i > 0) {
         llvm::append_range(all.back().values, copies[i].stores[s].values);

@@ -58,6 +58,12 @@ class Mapper {
       const Expr when = take(rest, repack->pays);
       for (const std::vector<Group>& copies : repack->copies) add_copies(copies, when);
       emit(when, [&] { return transposed_kernel(repack->consumer, repack->lane_axis, setting_); });
+      // Rows shorter than a register would leave lanes idle, so even a strided axis is better.
+      if (!setting_.target.is_cuda() &&
+          stream_axis(group.axes)[1]->range.max < setting_.cpu_lanes()) {
+        emit(take(rest, literal(rest, 1)),
+             [&] { return transposed_kernel(group, repack->lane_axis, setting_); });
+      }
     } else if (const Expr axis = contiguous_outer_axis(group, setting_.layouts)) {
       emit(take(rest, ge(axis[1], kMinTransposedLanes)),
            [&] { return transposed_kernel(group, axis, setting_); });

@@ -18,11 +18,6 @@ constexpr int64_t kMaxWidth = 8192;
 /// A thread's code is this many nodes at most, over all its lanes.
 constexpr size_t kMaxThreadNodes = 4096;
 
-std::optional<int64_t> step_of(Expr offset, Expr axis) {
-  const auto stride = stride_along(address_polynomial(offset), axis);
-  return stride ? stride->as_constant() : std::nullopt;
-}
-
 Kernel cpu_kernel(const Group& group, const Nest& nest, int lanes) {
   Kernel kernel = patch_kernel(group, nest, kMaxWidth, [&](Expr begin, Expr end) {
     return Statements{serial_loop(nest.axes.back(), begin, end, lanes, nest.statements())};

@@ -13,6 +13,7 @@ struct Target {
   /// Whether the CPU has instructions that convert float16.
   bool converts_half = true;
 
+  bool has_fma() const { return is_cuda() || vector_bytes >= 32; }
   bool is_cuda() const { return sm != 0; }
   std::string name() const { return is_cuda() ? "sm_" + std::to_string(sm) : "cpu"; }
   bool operator==(const Target&) const = default;

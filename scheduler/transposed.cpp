@@ -12,6 +12,7 @@ namespace {
 
 /// A tile spans this much of the lane axis, and at most this much of the axes inside it.
 constexpr int64_t kLanes = 64;
+constexpr int64_t kLongSpan = 256;
 constexpr int64_t kMaxTileDepth = 64;
 constexpr int64_t kMaxLocalBytes = 40 << 10;
 constexpr int kThreadLanes = 4;
@@ -39,28 +40,37 @@ class Transposer {
     depth_ = count_of(context_, inner_);
     int64_t bytes = 0;
     for (const Store& store : nest_.stores) bytes += size_of(store.tensor->type);
-    while (kLanes * (capacity_ + 1) * bytes > kMaxLocalBytes) capacity_ /= 2;
+    while (span_ * (capacity_ + 1) * bytes > kMaxLocalBytes) capacity_ /= 2;
+    // Long runs are what lets a CPU fetch ahead of a gather.
+    if (!setting.target.is_cuda() && nest_.values()[0]->has_loop) span_ = kLongSpan;
   }
 
   Kernel run() {
     const bool cuda = setting_.target.is_cuda();
-    const Pieces across(lane_, context_.integer(kLanes));
+    const Pieces across(lane_, context_.integer(span_));
     const Pieces down(context_.axis(depth_), context_.integer(capacity_));
     Exprs grid(nest_.axes.begin(), llvm::find(nest_.axes, lane_));
     grid.append({across.piece, down.piece});
-    kernel_ = new_kernel(group_, grid, cuda ? thread_rows(depth_) * kLanes / kThreadLanes : 1);
+    kernel_ = new_kernel(group_, grid, cuda ? thread_rows(depth_) * span_ / kThreadLanes : 1);
     if (cuda) {
       write_cuda(across, down);
     } else {
       write_cpu(across, down);
     }
-    kernel_.description = "transposed: " + std::to_string(kLanes) + " lanes on an outer axis";
+    kernel_.description = "transposed: " + std::to_string(span_) + " lanes on an outer axis";
     return std::move(kernel_);
   }
 
  private:
   /// Whether one tile is sure to span the inner axes.
   bool whole() const { return depth_->range.max <= capacity_; }
+
+  /// Whether some load is not contiguous along the lanes, so that more lanes only make more code.
+  bool gathers() const {
+    return llvm::any_of(nodes_of(nest_.values()), [&](Expr e) {
+      return e.is(Op::Read) && e.uses(lane_) && step_of(offset_of(e), lane_).value_or(2) > 1;
+    });
+  }
 
   /// Where an output has the element at lane `c` and position `t` among the inner axes.
   Expr output_offset(const Store& store, Expr c, Expr t) const {
@@ -83,9 +93,10 @@ class Transposer {
     Exprs sizes;
     for (const Expr axis : inner_) sizes.push_back(axis[1]);
     const Expr row = whole() ? ravel(context_, inner_, sizes) : t - down.begin;
-    Loop lanes = serial_loop(lane_, across.begin, across.end, kLanes,
-                             fill_tiles(capacity_ * kLanes, row * kLanes + lane_ - across.begin));
-    lanes.tail_lanes = setting_.cpu_lanes();
+    Loop lanes =
+        serial_loop(lane_, across.begin, across.end, gathers() ? setting_.cpu_lanes() : kLanes,
+                    fill_tiles(capacity_ * span_, row * span_ + lane_ - across.begin));
+    if (lanes.lanes > setting_.cpu_lanes()) lanes.tail_lanes = setting_.cpu_lanes();
     Statements fill{lanes};
     if (whole()) {
       for (const Expr axis : llvm::reverse(inner_)) {
@@ -111,7 +122,7 @@ class Transposer {
     const auto squares = [&](Expr first, Expr count) {
       Exprs rows;
       for (int i = 0; i < side; ++i) {
-        rows.push_back(read(tile, (first + i) * kLanes + lane_ - across.begin));
+        rows.push_back(read(tile, (first + i) * span_ + lane_ - across.begin));
       }
       const Expr offset = output_offset(store, lane_, down.begin + first);
       return serial_loop(lane_, across.begin, across.end, side,
@@ -125,7 +136,7 @@ class Transposer {
   }
 
   void write_cuda(const Pieces& across, const Pieces& down) {
-    const Expr columns = context_.integer(kLanes / kThreadLanes);
+    const Expr columns = context_.integer(span_ / kThreadLanes);
     const Expr column = context_.axis(columns);
     const Expr row = context_.axis(kernel_.thread[1] / columns);
     llvm::append_range(kernel_.body, bind_axes({row, column}, kernel_.thread));
@@ -136,7 +147,7 @@ class Transposer {
     const Expr t = context_.axis(depth_);
     Statements fill = bind_axes(inner_, t);
     Loop lanes = shared_loop(lane_, across.begin, across.end, kThreadLanes, column,
-                             fill_tiles(kLanes * pitch, slot(lane_, t)));
+                             fill_tiles(span_ * pitch, slot(lane_, t)));
     lanes.step = {};
     fill.emplace_back(lanes);
     kernel_.body.emplace_back(shared_loop(t, down.begin, down.end, 1, row, std::move(fill)));
@@ -153,7 +164,7 @@ class Transposer {
                       {shared_loop(t, down.begin, down.end, width, column, {by_rows})});
 
       // A tile that spans the inner axes is one run of the output, unless that is padded.
-      const Expr at = context_.axis(depth_ * kLanes);
+      const Expr at = context_.axis(depth_ * span_);
       const Store by_run{store.tensor,
                          output_offset(store, across.begin, at),
                          {read(tile, at / depth_ * pitch + at % depth_)},
@@ -173,6 +184,7 @@ class Transposer {
   /// The axes inside the lane axis, and how many values they take.
   Exprs inner_;
   Expr depth_;
+  int64_t span_ = kLanes;
   int64_t capacity_ = kMaxTileDepth;
   Kernel kernel_;
 };
