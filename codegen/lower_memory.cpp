@@ -99,6 +99,12 @@ Value Lowering::add_terms(Value pointer, const Polynomial& offset) {
     Expr& sum = b_.lanes_of(lowered) > 1 ? vector : scalars[b_.depth_of(lowered)];
     sum = sum ? sum + term : term;
   }
+  // On a GPU, shared memory has short addresses: no step on the way may leave it.
+  if (target_.is_cuda() && b_.function()[pointer].opcode == Local) {
+    Expr index = context_.integer(0);
+    for (const auto& [depth, sum] : scalars) index = index + sum;
+    return b_.offset(pointer, value(index + vector + offset.constant_term()));
+  }
   for (const auto& [depth, sum] : scalars) pointer = b_.offset(pointer, value(sum));
   if (offset.constant_term() != 0) {
     pointer = b_.offset(pointer, value(context_.integer(offset.constant_term())));

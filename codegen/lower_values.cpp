@@ -140,6 +140,17 @@ Value Lowering::quotient(Expr e, DType type) {
   return divide_by_magic(b_, x, e[0]->range, multiplier, part(Parameter::Kind::Shift));
 }
 
+Value Lowering::remainder(Expr e, Value x, Value y) {
+  const int64_t period = e[1].is(Op::Const) ? e[1]->imm : 0;
+  if (period > 0 && std::has_single_bit(static_cast<uint64_t>(period)))
+    return b_.op(Opcode::And, x, period - 1);
+  const Value rest =
+      b_.op(Opcode::Sub, {x, b_.op(Opcode::Mul, {quotient(e, b_.type_of(x).element), y})});
+  // Lanes that count up repeat their remainders, and on a GPU each distinct lane costs.
+  if (period <= 0 || !target_.is_cuda() || !bindings_.lookup(e[0]).head) return rest;
+  return b_.shuffle({rest}, b_.lanes_of(rest), [&](int i) { return static_cast<int>(i % period); });
+}
+
 Value Lowering::compute_arithmetic(Expr e) {
   using enum Opcode;
   const auto operands = e->operands.drop_front(e.is(Op::Select) ? 1 : 0);
@@ -165,11 +176,7 @@ Value Lowering::compute_arithmetic(Expr e) {
     case Op::Sub: return b_.op(Sub, v);
     case Op::Mul: return b_.op(Mul, v);
     case Op::Div: return b_.op(Div, v);
-    case Op::Mod:
-      if (e[1].is(Op::Const) && e[1]->imm > 0 && std::has_single_bit(uint64_t(e[1]->imm))) {
-        return b_.op(And, v[0], e[1]->imm - 1);
-      }
-      return b_.op(Sub, {v[0], b_.op(Mul, {quotient(e, type), v[1]})});
+    case Op::Mod: return remainder(e, v[0], v[1]);
     case Op::Min:
     case Op::Max: return extreme(b_, e.is(Op::Min), v[0], v[1]);
     case Op::And: return b_.op(And, v);

@@ -67,6 +67,7 @@ class Lowering {
   Value compute(Expr e);
   Value compute_arithmetic(Expr e);
   Value clamped_coordinate(Expr e);
+  Value remainder(Expr e, Value x, Value y);
   Value quotient(Expr e, DType type);
   Value parameter(Parameter parameter);
   const Values* find_known(Expr e) const;

@@ -65,8 +65,9 @@ class Printer {
       : function_(function), lanes_(function.instructions.size()) {}
 
   std::string run() {
+    // Asking for just one resident block keeps ptxas from spilling to fit more.
     std::string text = "\nextern \"C\" __global__ void __launch_bounds__(" +
-                       to_string(function_.threads) + ") " + function_.name + "(";
+                       to_string(function_.threads) + ", 1) " + function_.name + "(";
     const bool direct = function_.parameters.size() <= kMaxCudaParameters;
     if (!direct) text += "const u64* __restrict__ arguments";
     for (size_t i = 0; i < function_.parameters.size(); ++i) {
@@ -128,13 +129,20 @@ class Printer {
     return lanes_[value.id][instruction.type.lanes == 1 ? 0 : index];
   }
 
-  /// Declares a variable for each lane.
-  Lanes declare(Type type, const char* prefix, llvm::function_ref<std::string(int)> text) {
-    const std::string name = fresh(prefix);
+  /// Declares a variable for each lane. Lanes with the same text share one, unless it `changes`.
+  Lanes declare(Type type, llvm::function_ref<std::string(int)> text, bool changes = false) {
+    const std::string name = fresh(changes ? "acc" : type.pointer ? "p" : "v");
     Lanes names;
+    Lanes texts;
     for (int i = 0; i < type.lanes; ++i) {
+      const std::string& own = texts.emplace_back(text(i));
+      const auto first = llvm::find(texts, own) - texts.begin();
+      if (first < i && !changes) {
+        names.push_back(names[first]);
+        continue;
+      }
       names.push_back(type.lanes == 1 ? name : name + "_" + to_string(i));
-      line((type.pointer ? "auto*" : text_of(type.element)) + " " + names.back() + " = " + text(i) +
+      line((type.pointer ? "auto*" : text_of(type.element)) + " " + names.back() + " = " + own +
            ";");
     }
     return names;
@@ -181,7 +189,7 @@ class Printer {
       return mask ? lane(mask, i) + " ? " + text + " : " + literal_text(0, type.element) : text;
     };
     const auto condition = shared ? std::nullopt : whole_words(instruction, type, mask);
-    if (!condition) return declare(type, "v", single);
+    if (!condition) return declare(type, single);
 
     const std::string name = fresh("v");
     Lanes names;
@@ -313,7 +321,8 @@ class Printer {
     } else if (opcode == Opcode::Store) {
       store(instruction);
     } else if (opcode == Opcode::Variable) {
-      result = declare(type, "acc", [&](int i) { return lane(in[0], i); });
+      result = declare(
+          type, [&](int i) { return lane(in[0], i); }, true);
     } else if (opcode == Opcode::Set) {
       for (int i = 0; i < function_.type_of(in[0]).lanes; ++i)
         line(lane(in[0], i) + " = " + lane(in[1], i) + ";");
@@ -328,8 +337,7 @@ class Printer {
     } else if (opcode == Opcode::Barrier) {
       line("__syncthreads();");
     } else {
-      result = declare(type, type.pointer ? "p" : "v",
-                       [&](int i) { return expression(instruction, i); });
+      result = declare(type, [&](int i) { return expression(instruction, i); });
     }
   }
 

@@ -36,7 +36,13 @@ class Transposer {
         nest_(group, setting.flatten(group.values), setting.layouts),
         lane_(lane_axis) {
     nest_.merge_axes(&lane_);
-    inner_.assign(llvm::find(nest_.axes, lane_) + 1, nest_.axes.end());
+    const Polynomial offset = address_polynomial(nest_.stores[0].offset);
+    Polynomial run(1);
+    for (const Expr axis : llvm::reverse(nest_.axes)) {
+      if (axis == lane_ || stride_along(offset, axis) != run) break;
+      inner_.insert(inner_.begin(), axis);
+      run = run * address_polynomial(axis[1]);
+    }
     depth_ = count_of(context_, inner_);
     int64_t bytes = 0;
     for (const Store& store : nest_.stores) bytes += size_of(store.tensor->type);
@@ -49,7 +55,8 @@ class Transposer {
     const bool cuda = setting_.target.is_cuda();
     const Pieces across(lane_, context_.integer(span_));
     const Pieces down(context_.axis(depth_), context_.integer(capacity_));
-    Exprs grid(nest_.axes.begin(), llvm::find(nest_.axes, lane_));
+    Exprs grid(nest_.axes.begin(), nest_.axes.end() - inner_.size());
+    grid.erase(llvm::find(grid, lane_));
     grid.append({across.piece, down.piece});
     kernel_ = new_kernel(group_, grid, cuda ? thread_rows(depth_) * span_ / kThreadLanes : 1);
     if (cuda) {
@@ -149,6 +156,8 @@ class Transposer {
     Loop lanes = shared_loop(lane_, across.begin, across.end, kThreadLanes, column,
                              fill_tiles(span_ * pitch, slot(lane_, t)));
     lanes.step = {};
+    // A second copy of the loops, with masks, would take registers from the first.
+    if (nest_.values()[0]->has_loop) lanes.tail_lanes = 1;
     fill.emplace_back(lanes);
     kernel_.body.emplace_back(shared_loop(t, down.begin, down.end, 1, row, std::move(fill)));
     kernel_.body.emplace_back(Barrier{});
@@ -181,7 +190,7 @@ class Transposer {
   Context& context_;
   Nest nest_;
   Expr lane_;
-  /// The axes inside the lane axis, and how many values they take.
+  /// The axes inside the lane axis that make one run of the output, and how many values they take.
   Exprs inner_;
   Expr depth_;
   int64_t span_ = kLanes;
