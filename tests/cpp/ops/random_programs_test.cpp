@@ -12,34 +12,44 @@
 namespace detfuse::test {
 namespace {
 
-/// Every value is a float32 [N, C, H, W] with no empty axis, so any op can follow any other.
+uint64_t setting(const char* name, uint64_t otherwise) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoull(text) : otherwise;
+}
+
+const std::vector<DType> kTypes{DType::Bool,    DType::UInt8,    DType::Int32,   DType::Int64,
+                                DType::Float16, DType::BFloat16, DType::Float32, DType::Float64};
+
 class RandomPrograms : public OnEachDevice {
  protected:
-  void build_and_run(uint64_t seed) {
-    reset();
-    reseed(seed);
-    generator_.seed(seed);
-    summed_ = false;
-    const DType type = pick({DType::Float32, DType::Float32, DType::UInt8, DType::Float16});
-    const Sizes shape{pick({1, 2}), pick({1, 3, 4, 18}), pick({1, 2, 5, 9}), pick({1, 3, 16, 37})};
-    std::vector<Value> values{to(data(shape, 0, 4, type), DType::Float32)};
-    for (int64_t steps = between(1, 6); steps > 0; --steps) {
-      const Value x = between(0, 3) > 0 ? values.back() : pick(values);
-      values.push_back(step(example(x.numel()) > kMostElements ? cropped(x) : x));
+  /// Builds and runs one program for each seed.
+  void search(uint64_t cpu_count, uint64_t cuda_count) {
+    const uint64_t first = setting("DETFUSE_FUZZ_FIRST", 0);
+    const uint64_t count =
+        setting("DETFUSE_FUZZ_COUNT", device().is_cuda() ? cuda_count : cpu_count);
+    for (uint64_t seed = first; seed < first + count; ++seed) {
+      reset();
+      reseed(seed);
+      generator_.seed(seed);
+      const ir::Program program = graph.program(build());
+      SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + describe_arguments() +
+                   ir::to_string(program));
+      try {
+        run(program, arguments);
+      } catch (const BoundsError&) {
+        // Some programs have bad indices, and `run` has compared the message.
+      } catch (const Error& error) {
+        ADD_FAILURE() << error.what();
+      }
     }
-    std::vector<Value> outputs{values.back()};
-    if (between(0, 2) == 0) outputs.push_back(pick(values));
-    const ir::Program program = graph.program(outputs);
-    SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + ir::to_string(program));
-    EXPECT_NO_THROW(run(program, arguments));
   }
 
- private:
-  static constexpr int64_t kMostElements = 6000;
+  virtual std::vector<Value> build() = 0;
 
   int64_t between(int64_t least, int64_t most) {
     return least + static_cast<int64_t>(generator_() % (most - least + 1));
   }
+  bool one_in(int64_t count) { return between(1, count) == 1; }
   template <class T>
   T pick(const std::vector<T>& options) {
     return options[generator_() % options.size()];
@@ -49,6 +59,118 @@ class RandomPrograms : public OnEachDevice {
     return pick(std::vector<T>(options));
   }
 
+  Value in_some_layout(const Array& array) {
+    return input(one_in(3) ? relaid(array, kLayouts[between(0, 4)]) : array);
+  }
+
+  /// A constant, or an argument of the call.
+  Value number(int64_t least, int64_t most) {
+    const int64_t value = between(least, most);
+    return one_in(2) ? Value(value) : integer(value);
+  }
+
+ private:
+  std::string describe_arguments() const {
+    std::string text;
+    for (const Argument& argument : arguments) {
+      if (const Array* array = std::get_if<Array>(&argument)) {
+        text += testing::PrintToString(array->shape()) + " by " +
+                testing::PrintToString(array->strides());
+      } else if (const int64_t* number = std::get_if<int64_t>(&argument)) {
+        text += std::to_string(*number);
+      }
+      text += "\n";
+    }
+    return text;
+  }
+
+  std::mt19937_64 generator_;
+};
+
+/// Elementwise ops on every type, over the values at the edges of each.
+class RandomArithmetic : public RandomPrograms {
+  std::vector<Value> build() override {
+    const int64_t length = pick({1, 7, 64, 203});
+    std::vector<Value> values{operand(length), operand(length), operand(length)};
+    for (int64_t steps = between(2, 7); steps > 0;) {
+      const Value a = one_in(2) ? values.back() : pick(values);
+      const Value b = one_in(4) ? literal() : pick(values);
+      try {
+        values.push_back(apply(a, b));
+        --steps;
+      } catch (const DTypeError&) {
+        // The op does not take these types, so another is drawn.
+      }
+    }
+    return {values.back(), values[values.size() - 2]};
+  }
+
+  Value operand(int64_t length) {
+    const std::vector<double> edges{
+        0,     -0.0,  1,      -1,      2,      -7,      0.5,  -2.5,  31,   32,   63,    255, 256,
+        65504, 65520, 0x1p31, -0x1p31, 0x1p63, -0x1p63, 1e-8, 1e-40, 3e38, kInf, -kInf, kNan};
+    std::vector<double> values = values_of(random({length}, -300, 300));
+    for (double& value : values) value = one_in(3) ? value : pick(edges);
+    return in_some_layout(array_of(pick(kTypes), {length}, values));
+  }
+
+  Value literal() {
+    if (one_in(3)) return pick({0.1, -3.0, 0.25, 255.0});
+    const int64_t value = pick({0, 1, -1, 2, 3, -4, 7, 32, 255, 1000, INT32_MAX});
+    return one_in(3) ? integer(value) : Value(value);
+  }
+
+  Value apply(const Value& a, const Value& b) {
+    using Unary = Value (*)(const Value&);
+    using Binary = Value (*)(const Value&, const Value&);
+    // float64 functions come from each platform's library, and may differ in their last bit.
+    const Value single = to(a, DType::Float32);
+    switch (between(0, 7)) {
+      case 0: return to(a, pick(kTypes));
+      case 1:
+        return pick<Unary>({neg, abs, sign, floor, ceil, round, trunc, sqrt, isinf, bitwise_not})(
+            a);
+      case 2: return pick<Unary>({exp, log, log2, sin, cos, sigmoid})(single);
+      case 3: return where(pick<Binary>({eq, ne, lt, le, gt, ge})(a, b), a, to(b, a.dtype()));
+      case 4:
+        return pick<Binary>({bitwise_and, bitwise_or, bitwise_xor, bitwise_left_shift,
+                             bitwise_right_shift, logical_and})(a, b);
+      case 5:
+        return one_in(2) ? div(a, b, pick({"", "floor", "trunc"}))
+                         : pick<Binary>({remainder, fmod})(a, b);
+      default: return pick<Binary>({add, sub, mul, minimum, maximum})(a, b);
+    }
+  }
+};
+
+/// Every value is a float32 [N, C, H, W] with no empty axis, so any op can follow any other.
+class RandomPipelines : public RandomPrograms {
+  std::vector<Value> build() override {
+    summed_ = false;
+    // Now and then one axis is long enough for several tiles, or for a split reduction.
+    Sizes shape{pick({1, 2}), pick({1, 3, 4, 18}), pick({1, 2, 5, 9}), pick({1, 3, 16, 37})};
+    large_ = one_in(4);
+    if (large_) {
+      shape = pick<Sizes>({{1, 3, 3, 1301},
+                           {2, 1, 700, 4},
+                           {1, 131, 6, 7},
+                           {67, 3, 2, 9},
+                           {1, 1, 2, 33'001},
+                           {1, 17'001, 1, 3},
+                           {1, 260, 3, 4}});
+    }
+    const DType type = pick({DType::Float32, DType::Float32, DType::UInt8, DType::Float16});
+    std::vector<Value> values{to(data(shape, 0, 4, type), DType::Float32)};
+    for (int64_t steps = between(1, large_ ? 3 : 6); steps > 0; --steps) {
+      const Value x = one_in(4) ? pick(values) : values.back();
+      values.push_back(step(example(x.numel()) > (large_ ? 70'000 : 6000) ? cropped(x) : x));
+    }
+    std::vector<Value> outputs{values.back()};
+    if (!summed_ && one_in(3)) outputs[0] = to(outputs[0], pick(kTypes));
+    if (one_in(3)) outputs.push_back(pick(values));
+    return outputs;
+  }
+
   /// What a size is for the examples, found without fixing it in the graph.
   static int64_t example(const Value& size) {
     detail::Builder b("example", size);
@@ -56,36 +178,32 @@ class RandomPrograms : public OnEachDevice {
   }
 
   Value data(const Sizes& shape, double lo, double hi, DType type = DType::Float32) {
-    const Array array = random(shape, lo, hi, type);
-    return input(between(0, 2) > 0 ? array : relaid(array, kLayouts[between(0, 4)]));
-  }
-
-  /// A constant, or an argument of the call.
-  Value number(int64_t least, int64_t most) {
-    const int64_t value = between(least, most);
-    return between(0, 1) == 0 ? Value(value) : integer(value);
+    return in_some_layout(random(shape, lo, hi, type));
   }
 
   static Value cropped(const Value& x) {
     return x(Slice{{}, 3}, Slice{{}, 9}, Slice{{}, 9}, Slice{{}, 19});
   }
 
+  static int64_t planes(const Value& x) { return example(x.size(0) * x.size(1)); }
+
   Value step(const Value& x) {
-    switch (between(0, 7)) {
+    switch (between(0, 8)) {
       case 0: return pointwise(x);
       case 1:
       case 2: return view(x);
       case 3: return reduction(x);
-      case 4: return resized(x);
-      case 5: return padded(x);
+      case 4: return resized(planes(x) > 600 ? cropped(x) : x);
+      case 5: return padded(planes(x) > 600 ? cropped(x) : x);
       case 6: return gathered(x);
-      default: return sampled(x);
+      case 7: return windowed(x);
+      default: return sampled(planes(x) > 600 ? cropped(x) : x);
     }
   }
 
   Value pointwise(const Value& x) {
     Sizes shape;
-    for (const Value& size : x.shape()) shape.push_back(between(0, 1) == 0 ? 1 : example(size));
+    for (const Value& size : x.shape()) shape.push_back(one_in(2) ? 1 : example(size));
     const Value other = data(shape, -1, 1);
     switch (between(0, summed_ ? 2 : 4)) {
       case 0: return x * other + 1;
@@ -112,7 +230,7 @@ class RandomPrograms : public OnEachDevice {
   Value reduction(const Value& x) {
     const int64_t axis = between(0, 3);
     Dims dims{axis};
-    if (between(0, 1) == 0) dims.push_back((axis + between(1, 3)) % 4);
+    if (one_in(2)) dims.push_back((axis + between(1, 3)) % 4);
     const int64_t kind = between(summed_ ? 1 : 0, 4);
     summed_ = summed_ || kind > 1;
     switch (kind) {
@@ -126,11 +244,11 @@ class RandomPrograms : public OnEachDevice {
 
   Value resized(const Value& x) {
     InterpolateOptions options;
-    options.size = {number(1, 12), number(1, 40)};
+    options.size = {number(1, 12), number(1, large_ && planes(x) < 5 ? 1500 : 40)};
     options.mode = pick({"nearest", "nearest-exact", "bilinear", "bilinear", "bicubic"});
     if (options.mode.starts_with("bi")) {
-      options.align_corners = between(0, 3) == 0;
-      options.antialias = between(0, 3) == 0;
+      options.align_corners = one_in(4);
+      options.antialias = one_in(4);
       summed_ = summed_ || options.antialias;
     }
     return interpolate(x, options);
@@ -150,53 +268,92 @@ class RandomPrograms : public OnEachDevice {
   Value gathered(const Value& x) {
     const int64_t axis = between(0, 3);
     const std::string rule = pick({"raise", "clamp", "fill"});
-    const double slack = rule == "raise" ? 0 : 2;
+    const double slack = rule == "raise" && !one_in(5) ? 0 : 2;
     const double end = static_cast<double>(example(x.size(axis))) + slack;
     const DType type = pick({DType::Int32, DType::Int64});
-    if (between(0, 1) == 0) {
-      return index_select(x, axis, data({between(1, 20)}, -slack, end, type), rule, 5);
+    if (one_in(2)) {
+      return index_select(x, axis, data({between(1, large_ ? 4 : 20)}, -slack, end, type), rule, 5);
     }
     Sizes shape;
     for (const Value& size : x.shape()) shape.push_back(example(size));
     return gather(x, axis, data(shape, -slack, end, type), rule, 5);
   }
 
+  /// A user's op: a loop along one axis, whose bounds may come from its position and from data.
+  Value windowed(const Value& x) {
+    const int64_t axis = between(0, 3);
+    const int64_t other = between(0, 3);
+    const Value reaches = data({example(x.size(other))}, -1, 6, DType::Int32);
+    const Value fixed = number(0, 3);
+    const bool from_data = one_in(2);
+    const bool clipped = one_in(2);
+    const std::string kind = pick({"sum", "max", "fold", summed_ ? "min" : "argmin"});
+    summed_ = summed_ || kind == "sum";
+    return compute(graph, x.shape(), [&](const std::vector<Value>& at) {
+      Value lo = at[axis] - 1;
+      Value hi = at[axis] + (from_data ? reaches(at[other]) : fixed);
+      if (clipped) {
+        lo = maximum(lo, 0);
+        hi = minimum(hi, x.size(axis));
+      }
+      const auto element = [&](const Value& i) {
+        std::vector<Value> indices = at;
+        indices[axis] = i;
+        return load(x, indices, clipped ? Value(true) : (i >= 0) & (i < x.size(axis)), 1);
+      };
+      if (kind != "fold") return clamp(to(reduce(graph, lo, hi, element, kind), x.dtype()), -9, 9);
+      return fold(graph, lo, hi, {0.0}, [&](const Value& i, const std::vector<Value>& state) {
+        return std::vector{state[0] * 0.5 + element(i)};
+      })[0];
+    });
+  }
+
   Value sampled(const Value& x) {
     const int64_t images = example(x.size(0));
-    if (between(0, 1) == 0) {
+    if (one_in(2)) {
       const Value grid = data({images, between(1, 4), between(1, 19), 2}, -1.3, 1.3);
       const char* mode = pick({"nearest", "bilinear", "bicubic"});
       return grid_sample(x, grid, mode, pick({"zeros", "border", "reflection"}));
     }
     summed_ = true;
-    const int64_t count = between(1, 5);
-    const Value corner = data({count, 2}, -2, 6);
-    const Value image = data({count, 1}, 0, static_cast<double>(images), DType::Int32);
-    const Value boxes = cat({image, corner, corner + data({count, 2}, 0, 14)}, 1);
+    const Boxes boxes = one_in(2) ? Boxes(indexed_boxes(images)) : Boxes(listed_boxes(images));
     const Shape bins{between(1, 3), between(1, 7)};
     const int64_t ratio = pick({-1, -1, 2});
-    if (between(0, 1) == 0) return roi_align(x, boxes, bins, 1, ratio, between(0, 1) == 0);
+    if (one_in(2)) return roi_align(x, boxes, bins, 1, ratio, one_in(2));
     const Value half = x(Ellipsis{}, Slice{{}, {}, 2}, Slice{{}, {}, 2});
     return multiscale_roi_align({x, half}, boxes, bins, {1.0, 0.5}, ratio, true, 6, 1);
   }
 
-  std::mt19937_64 generator_;
+  Value indexed_boxes(int64_t images) {
+    const int64_t count = between(1, 9);
+    const Value corner = data({count, 2}, -2, 6);
+    const Value image = data({count, 1}, 0, static_cast<double>(images), DType::Int32);
+    return cat({image, corner, corner + data({count, 2}, 0, 14)}, 1);
+  }
+
+  List listed_boxes(int64_t images) {
+    std::vector<Array> items{random({1, 4}, -2, 14)};
+    while (std::ssize(items) < images) items.push_back(random({between(0, 2), 4}, -2, 14));
+    return input_list(items);
+  }
+
+  bool large_ = false;
   /// A float sum has been taken, so rounding may differ and only continuous ops may follow.
   bool summed_ = false;
 };
-INSTANTIATE_TEST_SUITE_P(, RandomPrograms, testing::Values(Device::cpu(), Device::cuda()),
-                         name_of_device);
 
-uint64_t setting(const char* name, uint64_t otherwise) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::stoull(text) : otherwise;
+const auto kDevices = testing::Values(Device::cpu(), Device::cuda());
+INSTANTIATE_TEST_SUITE_P(, RandomArithmetic, kDevices, name_of_device);
+INSTANTIATE_TEST_SUITE_P(, RandomPipelines, kDevices, name_of_device);
+
+TEST_P(RandomArithmetic, EqualsTheInterpreter) {
+  tolerance = 0;
+  search(100, 25);
 }
 
-TEST_P(RandomPrograms, AgreeWithTheInterpreter) {
+TEST_P(RandomPipelines, AgreeWithTheInterpreter) {
   tolerance = 2e-4;
-  const uint64_t first = setting("DETFUSE_FUZZ_FIRST", 0);
-  const uint64_t count = setting("DETFUSE_FUZZ_COUNT", device().is_cuda() ? 15 : 100);
-  for (uint64_t seed = first; seed < first + count; ++seed) build_and_run(seed);
+  search(80, 20);
 }
 
 }  // namespace
