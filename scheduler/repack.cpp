@@ -4,7 +4,6 @@
 
 #include "ir/rewrite.h"
 #include "scheduler/cost.h"
-#include "scheduler/placement.h"
 #include "scheduler/transposed.h"
 
 namespace detfuse::scheduler {
@@ -97,12 +96,15 @@ Repack build(const Group& group, Expr lane, const Sources& sources, Setting& set
 }  // namespace
 
 std::optional<Repack> plan_repack(const Group& group, Setting& setting) {
-  const Expr x = stream_axis(group.axes);
-  if (!x) return std::nullopt;
-  for (const Expr* lane = llvm::find(group.axes, x); lane-- != group.axes.begin();) {
-    if ((*lane)[1]->range.max < kMinTransposedLanes) continue;
-    const Sources sources = sources_to_copy(group, *lane, x, setting.layouts);
-    if (!sources.empty()) return build(group, *lane, sources, setting);
+  // Short axes count too: a gather along them repeats for each lane all the same.
+  const auto* const first = group.axes.begin();
+  for (const Expr* x = group.axes.end(); x != first;) {
+    for (const Expr* lane = --x; lane != first;) {
+      if ((*--lane)[1]->range.max < kMinTransposedLanes) continue;
+      const Sources sources = sources_to_copy(group, *lane, *x, setting.layouts);
+      if (!sources.empty()) return build(group, *lane, sources, setting);
+    }
+    if (!is_short(*x)) break;
   }
   return std::nullopt;
 }

@@ -1,0 +1,165 @@
+#include "codegen/arithmetic.h"
+
+#include <cmath>
+
+#include "ir/builder.h"
+#include "ir/printer.h"
+#include "tests/cpp/support/fixture.h"
+#include "tests/cpp/support/interpreter.h"
+
+namespace detfuse::test {
+namespace {
+
+using ir::Expr;
+using ir::Exprs;
+using ir::Number;
+using ir::Op;
+
+constexpr DType kTypes[] = {DType::Bool,    DType::UInt8,    DType::Int32,   DType::Int64,
+                            DType::Float16, DType::BFloat16, DType::Float32, DType::Float64};
+
+/// The values at which machines differ, as far as `type` holds them.
+std::vector<Number> awkward(DType type) {
+  std::vector<Number> values;
+  const auto add = [&](Number value, DType from) {
+    value = ir::convert(value, from, type);
+    if (!llvm::is_contained(values, value)) values.push_back(value);
+  };
+  for (const int64_t n : {0L, 1L, 2L, 7L, 31L, 64L, 255L, (1L << 31) - 1, 1L << 31, INT64_MAX}) {
+    add({n}, DType::Int64);
+    add({-n - 1}, DType::Int64);
+  }
+  for (const double x :
+       {0.0, 0.5, 2.5, 1 + 0x1p-11, 1 + 0x1p-8, 6e-8, 1e-40, 65519.0, 65520.0, 1e30, kInf}) {
+    add(Number::of(x), DType::Float64);
+    add(Number::of(-x), DType::Float64);
+  }
+  add(Number::of(kNan), DType::Float64);
+  return values;
+}
+
+/// Kernels must give the bits that `ir::apply` does, signs of zeros included.
+class Arithmetic : public OnEachDevice {
+ protected:
+  /// Computes `make(a, b)` for every pair of awkward values.
+  void compare(DType type, llvm::function_ref<Exprs(Expr, Expr)> make) {
+    const std::vector<Number> values = awkward(type);
+    std::array<std::vector<Number>, 2> sides;
+    for (const Number a : values) {
+      sides[0].insert(sides[0].end(), values.size(), a);
+      llvm::append_range(sides[1], values);
+    }
+    ir::Program program;
+    ir::Context& context = *program.context;
+    const int64_t count = std::ssize(sides[0]);
+    const Expr i = context.axis(context.integer(count));
+    Exprs operands;
+    std::vector<Argument> arrays;
+    for (const int side : {0, 1}) {
+      const ir::Tensor* tensor = context.input("x", side, type, 1);
+      program.parameters.push_back({"x", tensor, type});
+      program.requirements.push_back({eq(tensor->shape[0], count), {}});
+      operands.push_back(load(context, tensor, i));
+      arrays.emplace_back(from_numbers(type, {count}, sides[side]));
+    }
+    for (const Expr e : make(operands[0], operands[1])) {
+      program.outputs.push_back(context.map(std::string(ir::name_of(e->op)), i, e));
+    }
+    tolerance = 0;
+    const std::vector<Array> results = run(program, arrays);
+    const std::vector<Array> expected = interpret(program, arrays);
+    for (size_t k = 0; k < results.size(); ++k) {
+      for (const auto& [got, wanted] : llvm::zip(values_of(results[k]), values_of(expected[k]))) {
+        ASSERT_TRUE(std::isnan(wanted) || std::signbit(got) == std::signbit(wanted))
+            << program.outputs[k]->name << " of " << name_of(type) << " gives " << got;
+      }
+    }
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, Arithmetic, testing::Values(Device::cpu(), Device::cuda()),
+                         name_of_device);
+
+TEST_P(Arithmetic, IntegersWrapAndNeverTrap) {
+  for (const DType type : {DType::UInt8, DType::Int32, DType::Int64}) {
+    compare(type, [](Expr a, Expr b) {
+      return Exprs{a + b,  a - b,  a * b, a / b, a % b,  min(a, b), max(a, b), a ^ b,
+                   a << b, a >> b, ~a,    -a,    abs(a), a / 7,     a % 8,     lt(a, b)};
+    });
+  }
+}
+
+TEST_P(Arithmetic, NarrowedInt64KeepsItsValue) {
+  compare(DType::Int32, [](Expr x, Expr y) {
+    const Expr a = cast(x, DType::Int64);
+    const Expr b = cast(y, DType::Int64);
+    return Exprs{a + b, a * b, a / b, a % b, -a, abs(a), a >> b, a << b};
+  });
+}
+
+TEST_P(Arithmetic, FloatsKeepNansAndSignedZeros) {
+  for (const DType type : {DType::Float32, DType::Float64}) {
+    compare(type, [](Expr a, Expr b) {
+      return Exprs{a * b + a, fma(a, b, a), a / b,    min(a, b), max(a, b), max(a, 0),
+                   min(a, 2), -a,           floor(a), ceil(a),   round(a),  trunc(a),
+                   sqrt(a),   abs(a),       ne(a, b), le(a, b)};
+    });
+  }
+}
+
+TEST_P(Arithmetic, BoolsAreOrderedFalseFirst) {
+  compare(DType::Bool, [](Expr a, Expr b) {
+    return Exprs{a & b, a | b, a ^ b, ~a, lt(a, b), le(a, b), eq(a, b)};
+  });
+}
+
+TEST_P(Arithmetic, EveryTypeConvertsToEveryOther) {
+  for (const DType from : kTypes) {
+    compare(from, [](Expr a, Expr) {
+      Exprs results;
+      for (const DType to : kTypes) results.push_back(cast(a, to));
+      return results;
+    });
+  }
+}
+
+TEST_P(Arithmetic, ACoordinateIsClampedAsIfConvertedFirst) {
+  compare(DType::Float32, [](Expr a, Expr) {
+    ir::Context& context = *a->context;
+    const Expr whole = cast(cast(a, DType::Int32), DType::Int64);
+    const Expr size = context.symbol({0, ir::SymbolRef::Field::Size, 0});
+    const auto clamped = [&](int lo, Expr hi) { return clamp(whole, context.integer(lo), hi); };
+    return Exprs{clamped(0, size - 1), clamped(2, context.integer(40)), clamped(-3, size),
+                 clamped(0, -size)};
+  });
+}
+
+TEST_P(Arithmetic, ExpandedMathsHasTheSameBitsEverywhere) {
+  compare(DType::Float32, [](Expr a, Expr b) {
+    using enum ir::MathFn;
+    return Exprs{math(Exp, a - b), math(Log, a * b), math(Sin, a + b), math(Cos, a + b)};
+  });
+}
+
+TEST_P(Arithmetic, NormalisingEveryByteGivesTheTrueQuotients) {
+  tolerance = 0;
+  const Value bytes = input(iota({256, 1}, DType::UInt8));
+  run((to(bytes, DType::Float32) / 255 - tensor(graph, {0.485, 0.456, 0.406})) /
+      tensor(graph, {0.229, 0.224, 0.225}));
+}
+
+TEST(MagicNumbers, DivideEveryDividendThatFits) {
+  constexpr uint64_t kLargest = INT32_MAX;
+  for (const uint64_t d : {0UL, 1UL, 2UL, 3UL, 7UL, 641UL, 65535UL, 65537UL, (1UL << 30) + 1,
+                           kLargest, kLargest + 1}) {
+    const auto [multiplier, shift] = codegen::magic_for(static_cast<int64_t>(d));
+    const uint64_t last_multiple = d == 0 ? 0 : kLargest / d * d;
+    for (const uint64_t n : {0UL, d - 1, d, last_multiple - 1, last_multiple, kLargest}) {
+      if (n > kLargest) continue;
+      EXPECT_EQ(static_cast<uint32_t>((n * multiplier >> 32) + n) >> shift, d == 0 ? 0 : n / d)
+          << n << " / " << d;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace detfuse::test

@@ -1,0 +1,151 @@
+#include <gmock/gmock.h>
+
+#include "tests/cpp/support/fixture.h"
+
+namespace detfuse::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+
+/// Each mapping is run at sizes on both sides of its tiles and vectors, against the interpreter.
+class Mapping : public OnEachDevice {
+ protected:
+  std::string plan_of(const Value& y) { return explain({y}).to_string(); }
+  /// Runs one graph again with another first argument.
+  Array run_on(const Array& first, const Value& y) {
+    arguments[0] = first;
+    return run(y);
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, Mapping, testing::Values(Device::cpu(), Device::cuda()), name_of_device);
+
+TEST_P(Mapping, StreamsRowsOfAnyLengthAndAlignment) {
+  const Value y = pad(input(random({3, 9})), {1, 1}, "constant", 7) * 2;
+  EXPECT_THAT(plan_of(y), HasSubstr("stream"));
+  for (const int64_t width : {0, 1, 2, 13, 14, 15, 62, 8191, 8300}) run_on(random({3, width}), y);
+  run_on(relaid(random({5, 30}), Layout::OffsetByOne), y);
+}
+
+TEST_P(Mapping, StreamsInterleavedFieldsInAndOut) {
+  const Value x = input(random({5, 4}));
+  const auto field = [&](int i) { return select(x, 1, i); };
+  const Value y = stack({field(3) - field(1), field(0), field(2)}, 1);
+  for (const int64_t count : {1, 15, 16, 35}) run_on(random({count, 4}), y);
+}
+
+TEST_P(Mapping, TilesAResizeAndFallsBackWhereTheWindowIsTooWide) {
+  tolerance = 0;
+  const Value photo = input(random({1, 5, 20, 3}, 0, 256, DType::UInt8));
+  const Value width = integer(30);
+  const Value image = permute(to(photo, DType::Float32) / 255 - 0.5, {0, 3, 1, 2});
+  const Value y = pad(interpolate(image, {.size = {4, width}, .mode = "bilinear"}), {3, 2, 1, 1});
+  EXPECT_THAT(plan_of(y), HasSubstr("in tiles"));
+  for (const auto& [from, target] :
+       {std::pair{1, 40}, {20, 1}, {640, 533}, {37, 1100}, {1500, 600}, {4000, 530}}) {
+    arguments[1] = int64_t{target};
+    run_on(random({1, 5, from, 3}, 0, 256, DType::UInt8), y);
+  }
+}
+
+TEST_P(Mapping, TilesAWindowThatIsReadBackwards) {
+  const Value y =
+      flip(interpolate(input(random({1, 2, 3, 700})), {.size = {4, 600}, .mode = "bicubic"}), {3});
+  EXPECT_THAT(plan_of(y), HasSubstr("in tiles"));
+  run(y);
+}
+
+TEST_P(Mapping, TilesAWindowThatALoopReads) {
+  const Value y = interpolate(input(random({1, 2, 9, 900})),
+                              {.size = {4, 520}, .mode = "bilinear", .antialias = true});
+  EXPECT_THAT(plan_of(y), HasSubstr("in tiles"));
+  run(y);
+}
+
+TEST_P(Mapping, TransposesThroughTiles) {
+  for (const DType type : {DType::UInt8, DType::Float32, DType::Int64}) {
+    reset();
+    const Value y = permute(input(random({2, 20, 20}, 0, 99, type)), {0, 2, 1});
+    EXPECT_THAT(plan_of(y), HasSubstr("transposed"));
+    for (const auto& [rows, columns] : {std::pair{1, 8}, {5, 70}, {64, 64}, {131, 17}, {40, 3}}) {
+      run_on(random({2, rows, columns}, 0, 99, type), y);
+    }
+  }
+}
+
+TEST_P(Mapping, RepacksAGatheredSourceOnlyWhereItPaysAndWithTheSameBits) {
+  const Value maps = input(random({1, 70, 30, 40}));
+  const Array few = floats({1, 5}, {0, 2, 3, 17, 12});
+  std::vector<double> rows;
+  for (int i = 0; i < 12; ++i) rows.insert(rows.end(), {0, 2, 3, 17, 12});
+  const Value y = roi_align(maps, input(few), {3, 3});
+  EXPECT_THAT(plan_of(y), Not(HasSubstr("repack")));
+  const std::vector<double> direct = values_of(run(y));
+
+  arguments[1] = floats({12, 5}, rows);
+  EXPECT_THAT(plan_of(y), HasSubstr("repack"));
+  const std::vector<double> packed = values_of(run(y));
+  EXPECT_TRUE(std::equal(direct.begin(), direct.end(), packed.begin()));
+
+  arguments[0] = relaid(std::get<Array>(arguments[0]), Layout::ChannelsLast);
+  EXPECT_THAT(plan_of(y), Not(HasSubstr("repack")));
+  EXPECT_EQ(values_of(run(y)), packed);
+}
+
+TEST_P(Mapping, RepacksASourceOfAnyLayout) {
+  const Array source = random({9, 18, 5, 7});
+  const Value x = input(source);
+  const Value y = grid_sample(x, input(random({9, 4, 6, 2})));
+  EXPECT_THAT(plan_of(y), HasSubstr("repack"));
+  const Array expected = run(y);
+  for (const Layout layout : kLayouts)
+    EXPECT_TRUE(same(run_on(relaid(source, layout), y), expected));
+}
+
+TEST_P(Mapping, SpreadsRowsOverLanesWarpsAndBlocks) {
+  tolerance = 0;
+  const Value x = input(random({3, 9}, 0, 50, DType::Int32));
+  EXPECT_THAT(plan_of(sum(x, {1})), HasSubstr("rows"));
+  // Few distinct values make many ties, of which the first must win.
+  for (const int64_t length : {1, 3, 16, 17, 130, 600, 5000}) {
+    arguments[0] = random({5, length}, 0, 50, DType::Int32);
+    run_all({sum(x, {1}), argmax(x, 1), amax(x, {1}), any(x > 48, {1})});
+  }
+}
+
+TEST_P(Mapping, SplitsLongReductionsWithFewResults) {
+  const Value x = input(random({2, 40'000}, 0, 1000, DType::Int32));
+  EXPECT_THAT(plan_of(sum(x, {1})), HasSubstr("split into parts"));
+  run_all({sum(x, {1}), argmin(x, 1), amin(x, {1})});
+  arguments[0] = random({3000, 7}, 0, 1000, DType::Int32);
+  EXPECT_THAT(plan_of(sum(x, {0})), HasSubstr("split into parts"));
+  EXPECT_THAT(plan_of(sum(x, {1})), Not(HasSubstr("split")));
+  run_all({sum(x, {0}), argmax(x, 0)});
+}
+
+TEST_P(Mapping, TheFirstNanWinsAcrossParts) {
+  std::vector<double> values(40'000, 1);
+  values[39'000] = values[20'001] = kNan;
+  EXPECT_TRUE(holds(run(argmax(input(floats({40'000}, values)))), {}, {20'001}));
+}
+
+TEST_P(Mapping, FloatSumsHaveTheSameBitsInEveryLayout) {
+  const Array source = random({37, 300});
+  const Value y = sum(input(source), {1});
+  const Array expected = run(y);
+  for (const Layout layout : kLayouts)
+    EXPECT_TRUE(same(run_on(relaid(source, layout), y), expected));
+}
+
+using LongSums = Fixture;
+
+TEST_F(LongSums, DoNotStallWhereOneAccumulatorWould) {
+  const Value count = integer(1 << 25);
+  const Value ones = expand(input(filled({5, 1}, 1)), {5, count});
+  const std::vector<Array> sums =
+      graph.compile({sum(ones, {1}), sum(transpose(ones, 0, 1), {0})})(arguments);
+  for (const Array& total : sums) EXPECT_TRUE(same(total, filled({5}, 1 << 25)));
+}
+
+}  // namespace
+}  // namespace detfuse::test
