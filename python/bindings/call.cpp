@@ -28,7 +28,7 @@ class Call {
     tokens_.reserve(8);
     leaves_.reserve(args.size());
     add_items(args, 0);
-    if (kwargs.size() != 0) add(kwargs, 0);
+    if (!kwargs.empty()) add(kwargs, 0);
   }
 
   nb::object key() const {
@@ -62,7 +62,7 @@ class Call {
             int device_number) {
     const Device device = device_numbered(device_number);
     options_.device = device;
-    rearranged_ = lengths.size() != 0 || captured.size() != 0;
+    rearranged_ = !lengths.empty() || !captured.empty();
     if (rearranged_) {
       if (!spread(lengths)) return false;
       std::vector<Array> arrays;
@@ -118,7 +118,7 @@ class Call {
   bool spread(const nb::tuple& lengths) {
     arguments_.clear();
     for (size_t leaf = 0; leaf < leaves_.size(); ++leaf) {
-      const size_t length = lengths.size() == 0 ? 0 : nb::cast<size_t>(lengths[leaf]);
+      const size_t length = lengths.empty() ? 0 : nb::cast<size_t>(lengths[leaf]);
       if (length == 0) {
         arguments_.push_back(leaves_[leaf]);
         continue;
@@ -168,7 +168,7 @@ class Call {
 
   void add_list(nb::handle list, int depth) {
     const nb::tuple items(list);
-    bool all_arrays = items.size() != 0;
+    bool all_arrays = !items.empty();
     for (nb::handle item : items) all_arrays = all_arrays && is_array(kind_of(item));
     if (!all_arrays) {
       add_container(list, nb::int_(items.size()));
@@ -235,7 +235,7 @@ class Call {
 }  // namespace
 
 void bind_call(nb::module_& module) {
-  nb::class_<Pipeline>(module, "Pipeline");
+  nb::class_<Pipeline>(module, "Pipeline").doc() = "A compiled graph, which only Call uses.";
   nb::class_<Call>(module, "Call")
       .def(nb::init<const nb::tuple&, const nb::dict&>())
       .def("key", &Call::key)
