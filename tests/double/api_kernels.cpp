@@ -29,7 +29,7 @@ int number_in(llvm::StringRef text, llvm::StringRef pattern, int fallback = 0) {
 }
 
 void check_compatibility(const Dossier& dossier, bool cubin) {
-  const int target = number_in(dossier.ptx, "\\.target sm_([0-9]+)");
+  const int target = number_in(dossier.directives, "\\.target sm_([0-9]+)");
   const int sm = settings().sm;
   require(target <= sm && (!cubin || target / 10 == sm / 10), CUDA_ERROR_NO_BINARY_FOR_GPU,
           "the image is for another architecture");
@@ -44,14 +44,15 @@ void check_compatibility(const Dossier& dossier, bool cubin) {
 }
 
 Function describe(const std::shared_ptr<Module>& module, const std::string& name) {
-  const auto [before, after] = llvm::StringRef(module->dossier.ptx).split(".entry " + name + "(");
+  const auto [before, after] =
+      llvm::StringRef(module->dossier.directives).split(".entry " + name + "(");
   require(!after.empty(), CUDA_ERROR_NOT_FOUND, "the module has no kernel of that name");
   const llvm::StringRef report =
       llvm::StringRef(module->dossier.log).split("entry function '" + name + "'").second;
 
   // Registers are given to whole warps, in units of 8 for each lane.
   const int registers = (number_in(report, "([0-9]+) registers", 1) + 7) / 8 * 8;
-  const int bound = number_in(after.split('{').first, "\\.maxntid ([0-9]+)", kMaxThreads);
+  const int bound = number_in(after.split(".entry").first, "\\.maxntid ([0-9]+)", kMaxThreads);
   const int shared = number_in(report, "([0-9]+) bytes smem");
   return {.module = module,
           .name = name,

@@ -25,7 +25,8 @@ size_t cubin_size(const void* image) {
 std::string attach(std::string image, const Dossier& dossier) {
   if (is_cubin(image.c_str())) image.resize(cubin_size(image.data()));
   image += kMarker;
-  for (const auto* field : {&dossier.source, &dossier.nvrtc_version, &dossier.log, &dossier.ptx}) {
+  for (const auto* field :
+       {&dossier.source, &dossier.nvrtc_version, &dossier.log, &dossier.directives}) {
     image += llvm::toHex(*field) + " ";
   }
   return image + '\n' + '\0';
@@ -41,7 +42,7 @@ std::optional<Dossier> detach(const void* image) {
   llvm::StringRef fields = llvm::StringRef(text).split(kMarker).second;
   if (fields.empty()) return std::nullopt;
   Dossier dossier;
-  for (auto* field : {&dossier.source, &dossier.nvrtc_version, &dossier.log, &dossier.ptx}) {
+  for (auto* field : {&dossier.source, &dossier.nvrtc_version, &dossier.log, &dossier.directives}) {
     llvm::StringRef digits;
     std::tie(digits, fields) = fields.split(' ');
     if (!llvm::tryGetFromHex(digits, *field)) return std::nullopt;

@@ -13,7 +13,8 @@ struct Dossier {
   std::string nvrtc_version;
   /// With ptxas's report.
   std::string log;
-  std::string ptx;
+  /// The PTX lines that start with a dot: its target, and each kernel's name and launch bounds.
+  std::string directives;
 };
 
 /// `image` is a cubin, or PTX without its terminator. The result is still valid as such.

@@ -5,6 +5,7 @@
 #pragma GCC visibility pop
 
 #include <dlfcn.h>
+#include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/ErrorHandling.h>
 
 #include <algorithm>
@@ -93,11 +94,13 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* con
   program->cubin = fetch(program, REAL(nvrtcGetCUBINSize), REAL(nvrtcGetCUBIN));
   program->ptx = fetch(program, REAL(nvrtcGetPTXSize), REAL(nvrtcGetPTX));
   cudouble::Dossier& dossier = program->dossier;
-  dossier.ptx = up_to_terminator(program->ptx);
+  for (const llvm::StringRef line : llvm::split(program->ptx, '\n')) {
+    if (line.substr(0, 1) == ".") dossier.directives.append(line).push_back('\n');
+  }
   dossier.log =
       up_to_terminator(fetch(program, REAL(nvrtcGetProgramLogSize), REAL(nvrtcGetProgramLog)));
   if (program->cubin.empty()) {
-    program->ptx = cudouble::attach(dossier.ptx, dossier);
+    program->ptx = cudouble::attach(up_to_terminator(program->ptx), dossier);
   } else {
     program->cubin = cudouble::attach(program->cubin, dossier);
   }
