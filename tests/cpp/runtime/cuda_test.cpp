@@ -314,7 +314,9 @@ TEST_F(CudaOnTheDouble, TheCacheComesBackUnderItsLimitAtTheNextMiss) {
 TEST_F(CudaOnTheDouble, EveryCallThatCanRunOutOfMemoryTrimsAndRetriesOnce) {
   const Array array = upload({1});
   const auto kernel = gpu().load({&kAdd, 1}).kernels.at(0);
-  const KernelSource unseen{"unseen", R"(extern "C" __global__ void unseen() {})"};
+  // The text changes, so that it is not in the memory cache when the test is repeated.
+  static std::string text = R"(extern "C" __global__ void unseen() {})";
+  const KernelSource unseen{"unseen", text += ' '};
   const int word = 0;
   const std::pair<CudoubleSite, std::function<void()>> calls[] = {
       {kCudoubleDeviceAllocation, [&] { gpu().allocate(1, {}); }},
