@@ -6,6 +6,7 @@
 
 #include <deque>
 
+#include "ir/builder.h"
 #include "ir/error.h"
 #include "ir/magnitude.h"
 #include "ir/math.h"
@@ -45,6 +46,26 @@ Exprs free_vars(const Node& node) {
   vars.erase(std::unique(vars.begin(), vars.end()), vars.end());
   if (is_loop(node.op)) llvm::erase_if(vars, [&](Expr var) { return var == node.operands[0]; });
   return vars;
+}
+
+/// A stage with the shape of its axes and the type of its first operand.
+Tensor stage(Tensor::Kind kind, std::string name, llvm::ArrayRef<Expr> axes,
+             llvm::ArrayRef<Expr> operands) {
+  Tensor tensor;
+  tensor.kind = kind;
+  tensor.type = operands[0]->type;
+  tensor.name = std::move(name);
+  for (const Expr axis : axes) tensor.shape.push_back(axis[1]);
+  tensor.axes.assign(axes.begin(), axes.end());
+  tensor.operands.assign(operands.begin(), operands.end());
+  return tensor;
+}
+
+/// `tensor`, as one that holds up to `limit` positions along its last axis.
+Tensor positions(Tensor tensor, Expr limit) {
+  tensor.type = DType::Int64;
+  if (limit) tensor.shape.back() = min(max(limit, 0), tensor.shape.back());
+  return tensor;
 }
 
 }  // namespace
@@ -151,14 +172,39 @@ const Tensor* Context::choice(std::string name, llvm::ArrayRef<const Tensor*> it
 }
 
 const Tensor* Context::map(std::string name, llvm::ArrayRef<Expr> axes, Expr body) {
-  Tensor tensor;
-  tensor.kind = Tensor::Kind::Map;
-  tensor.type = body->type;
-  tensor.name = std::move(name);
-  for (const Expr axis : axes) tensor.shape.push_back(axis[1]);
-  tensor.axes.assign(axes.begin(), axes.end());
-  tensor.body = body;
+  Tensor tensor = stage(Tensor::Kind::Map, std::move(name), axes, body);
+  tensor.body = tensor.operands.pop_back_val();
   return add(std::move(tensor));
+}
+
+const Tensor* Context::scatter(std::string name, llvm::ArrayRef<Expr> shape,
+                               llvm::ArrayRef<Expr> axes, Combiner combiner, Expr value, Expr mask,
+                               llvm::ArrayRef<Expr> indices, Tensor::Items arrangement) {
+  Tensor tensor = stage(Tensor::Kind::Scatter, std::move(name), axes, {value, mask});
+  llvm::append_range(tensor.operands, indices);
+  tensor.shape.assign(shape.begin(), shape.end());
+  tensor.combiner = combiner;
+  tensor.arrangement = arrangement;
+  return add(std::move(tensor));
+}
+
+const Tensor* Context::sort(std::string name, llvm::ArrayRef<Expr> axes, llvm::ArrayRef<Expr> keys,
+                            Expr limit) {
+  return add(positions(stage(Tensor::Kind::Sort, std::move(name), axes, keys), limit));
+}
+
+const Tensor* Context::scan(std::string name, llvm::ArrayRef<Expr> axes, Combiner combiner,
+                            Expr value) {
+  Tensor tensor = stage(Tensor::Kind::Scan, std::move(name), axes, value);
+  tensor.combiner = combiner;
+  return add(std::move(tensor));
+}
+
+const Tensor* Context::suppress(std::string name, llvm::ArrayRef<Expr> axes, Expr conflict,
+                                Expr mask, Expr limit) {
+  Tensor tensor = stage(Tensor::Kind::Suppress, std::move(name), axes, {conflict, mask});
+  tensor.shape.pop_back();
+  return add(positions(std::move(tensor), limit));
 }
 
 const Tensor* Context::buffer(std::string name, DType type, llvm::ArrayRef<Expr> shape) {

@@ -42,6 +42,18 @@ class Context {
   const Tensor* choice(std::string name, llvm::ArrayRef<const Tensor*> items);
   /// `axes` come from `axis`, and are the only Vars free in `body`.
   const Tensor* map(std::string name, llvm::ArrayRef<Expr> axes, Expr body);
+  // `Tensor::Kind` says what these compute. Their `axes` are as a Map's.
+  const Tensor* scatter(std::string name, llvm::ArrayRef<Expr> shape, llvm::ArrayRef<Expr> axes,
+                        Combiner combiner, Expr value, Expr mask, llvm::ArrayRef<Expr> indices,
+                        Tensor::Items arrangement = Tensor::Items::Any);
+  /// The last axis is shorter than 2^31, and the result's is min(`limit`, that). Null is no limit.
+  const Tensor* sort(std::string name, llvm::ArrayRef<Expr> axes, llvm::ArrayRef<Expr> keys,
+                     Expr limit = {});
+  const Tensor* scan(std::string name, llvm::ArrayRef<Expr> axes, Combiner combiner, Expr value);
+  /// `mask` does not use i. The size and `limit` are as for `sort`. A Load in `conflict` that is
+  /// out of range gives its fill, and fails nothing.
+  const Tensor* suppress(std::string name, llvm::ArrayRef<Expr> axes, Expr conflict, Expr mask,
+                         Expr limit = {});
   const Tensor* buffer(std::string name, DType type, llvm::ArrayRef<Expr> shape);
   /// Adds a tensor as it is, but for its id.
   const Tensor* add(Tensor tensor);

@@ -33,6 +33,7 @@ Interval symbol_range(SymbolRef::Field field) {
     case SymbolRef::Field::Stride: return {};
     case SymbolRef::Field::Length: return {1, kMaxSize};
     case SymbolRef::Field::Size:
+    case SymbolRef::Field::Count:
     case SymbolRef::Field::Rows:
     case SymbolRef::Field::Least:
     case SymbolRef::Field::Most: return {0, kMaxSize};

@@ -22,6 +22,7 @@ std::string label(const Tensor& tensor) { return tensor.name + "#" + std::to_str
 std::string symbol_text(SymbolRef ref) {
   constexpr std::array kFields{"", ".size", ".stride", ".length", ".rows", ".least", ".most"};
   using Field = SymbolRef::Field;
+  if (ref.field == Field::Count) return "count" + std::to_string(ref.parameter);
   const bool has_axis =
       ref.field != Field::Scalar && ref.field != Field::Length && ref.field != Field::Rows;
   return "arg" + std::to_string(ref.parameter) + kFields[static_cast<size_t>(ref.field)] +
@@ -149,8 +150,13 @@ std::string to_string(const Program& program) {
     for (const Expr axis : tensor.axes) parts.push_back("i" + std::to_string(axis->imm));
     for (const Tensor* item : tensor.items) parts.push_back(label(*item));
     if (tensor.parameter >= 0) parts.push_back("arg" + std::to_string(tensor.parameter));
+    if (tensor.is_stage() && !tensor.body) {
+      constexpr std::array kStages{"scatter ", "sort ", "scan ", "suppress "};
+      text +=
+          kStages[static_cast<size_t>(tensor.kind) - static_cast<size_t>(Tensor::Kind::Scatter)];
+    }
     text += call(label(tensor), parts) + ": " + std::string(name_of(tensor.type)) + "\n";
-    if (tensor.body) text += lines_of(tensor.body, "  ") + "\n";
+    for (const Expr e : tensor.expressions()) text += lines_of(e, "  ") + "\n";
   }
   for (const Check& check : program.checks) {
     text += "check for " + check.op + "\n" + lines_of(check.ok, "  ") + "\n";

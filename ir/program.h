@@ -66,6 +66,15 @@ struct Check {
   uint32_t order = 0;
 };
 
+/// A size that comes from data. Its symbol is uniform like any other, so every op takes it.
+/// The scheduler decides whether the host reads it or it stays on the device.
+struct Count {
+  /// A 0-d int64 Map, whose value is in [0, capacity].
+  const Tensor* tensor = nullptr;
+  /// Uniform. It may use earlier counts.
+  Expr capacity;
+};
+
 /// A function from arguments to tensors. All Maps of the context belong to it, dead ones too.
 struct Program {
   std::string name;
@@ -75,9 +84,20 @@ struct Program {
   /// Symbols that the requirements pin to a constant or to an expression of other symbols. A
   /// value may use symbols that are bound themselves, but never in a cycle.
   std::vector<std::pair<Expr, Expr>> bindings;
+  /// A requirement that uses one of these is tested once that is known. No binding uses one.
+  std::vector<Count> counts;
   std::vector<Check> checks;
   /// Distinct Maps. Each is returned as a new, row-major array.
   std::vector<const Tensor*> outputs;
+
+  /// The symbol for a new count: `value`, an int64 with no free Var, clamped to [0, capacity].
+  Expr add_count(std::string op, Expr value, Expr capacity);
+  Expr count_symbol(size_t index) const {
+    return context->symbol({static_cast<int>(index), SymbolRef::Field::Count});
+  }
 };
+
+/// How many of a program's counts must be known to evaluate `exprs`: one more than the last used.
+size_t counts_needed(llvm::ArrayRef<Expr> exprs);
 
 }  // namespace detfuse::ir

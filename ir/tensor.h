@@ -16,7 +16,18 @@ struct Tensor {
     InputList,  ///< An argument that holds one or more arrays of one rank and type.
     Choice,     ///< A fixed list of Input and Map tensors of one rank and type.
     Map,        ///< out[axes...] = body.
-    Buffer,     ///< Memory that the scheduler adds, and whose kernels it writes itself.
+    /// For each item, a value of `axes`, where `mask` holds: out[indices...] is combined with
+    /// `value`. Elements start as the combiner's identity, and an item out of range is dropped.
+    Scatter,
+    /// Stable, along the last of `axes`, by `keys`: the first differing key decides. NaN is above
+    /// all numbers, and the zeros are equal. It gives the int64 positions of the first elements.
+    Sort,
+    /// out[..., i] is `value` combined over [0, i] along the last of `axes`.
+    Scan,
+    /// `axes` end in i and j, over one size. It gives each j, in rising order, for which `mask`
+    /// holds and no i < j that it has given has `conflict`; and then -1 to the end. They are int64.
+    Suppress,
+    Buffer,  ///< Memory that the scheduler adds, and whose kernels it writes itself.
   };
 
   Kind kind = Kind::Input;
@@ -33,9 +44,32 @@ struct Tensor {
   Exprs least, most;                          ///< InputList: bounds on each axis of the items.
   Expr rows;                                  ///< InputList: the sum of the items' first sizes.
   llvm::SmallVector<const Tensor*, 0> items;  ///< Choice.
-  Exprs axes;                                 ///< Map: a Var over [0, size) for each axis.
+  Exprs axes;                                 ///< A stage: a Var over [0, size) for each axis.
   Expr body;                                  ///< Map.
 
+  // The stages from Scatter to Suppress. All axes but the last of a Sort, a Scan or a Suppress's
+  // result tell apart segments, which are independent.
+
+  /// Scatter: value, mask, indices. Sort: keys. Scan: value. Suppress: conflict, mask. They are
+  /// expressions of `axes`, and of no half type.
+  Exprs operands;
+  /// Scatter and Scan: Sum, Min or Max.
+  Combiner combiner = Combiner::Sum;
+  /// What a Scatter's author knows of its items. If that is wrong, values may be, but never
+  /// accesses.
+  enum class Items : uint8_t {
+    Any,
+    Distinct,  ///< No two go to one element.
+    /// The indices that are not just an axis never fall, in row-major order, as the axes that they
+    /// use rise. Items that are masked off come last.
+    Ordered,
+  };
+  Items arrangement = Items::Any;
+
+  /// Whether it is computed by a kernel from expressions of `axes`.
+  bool is_stage() const { return kind >= Kind::Map && kind <= Kind::Suppress; }
+  /// A Map's body, or another stage's operands.
+  llvm::ArrayRef<Expr> expressions() const { return body ? llvm::ArrayRef<Expr>(body) : operands; }
   size_t rank() const { return shape.size(); }
   /// A Load from a list takes the item as its first index.
   bool is_list() const { return kind == Kind::InputList || kind == Kind::Choice; }
@@ -51,6 +85,7 @@ struct SymbolRef {
     Rows,    ///< The sum of the first sizes of a list's items.
     Least,   ///< The smallest size of an axis among a list's items.
     Most,    ///< The largest.
+    Count,   ///< A size that comes from data: `parameter` is its place in Program::counts.
   };
   int parameter = 0;
   Field field = Field::Scalar;

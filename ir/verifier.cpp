@@ -92,6 +92,30 @@ bool legal(Expr e) {
   return false;
 }
 
+bool legal_stage(const Tensor& tensor) {
+  const llvm::ArrayRef<Expr> operands = tensor.operands;
+  const Exprs& axes = tensor.axes;
+  if (llvm::any_of(operands, [](Expr e) { return is_half(e->type); })) return false;
+  const bool combines =
+      !is_arg(tensor.combiner) && (tensor.combiner != Combiner::Sum || tensor.type != DType::Bool);
+  switch (tensor.kind) {
+    case Tensor::Kind::Scatter:
+      return combines && operands.size() == tensor.rank() + 2 && operands[1]->type == DType::Bool &&
+             all_of_type(operands.drop_front(2), DType::Int64);
+    case Tensor::Kind::Sort: return !axes.empty();
+    case Tensor::Kind::Scan: return combines && !axes.empty();
+    case Tensor::Kind::Suppress:
+      return axes.size() >= 2 && axes.end()[-2][1] == axes.back()[1] &&
+             all_of_type(operands, DType::Bool) && !operands[1].uses(axes.end()[-2]);
+    case Tensor::Kind::Input:
+    case Tensor::Kind::InputList:
+    case Tensor::Kind::Choice:
+    case Tensor::Kind::Map:
+    case Tensor::Kind::Buffer: break;
+  }
+  return operands.empty();
+}
+
 /// `roots` may use `axes`, and the tensors with ids below `first_unready`.
 void verify_scope(const std::string& owner, llvm::ArrayRef<Expr> axes, llvm::ArrayRef<Expr> roots,
                   uint32_t first_unready) {
@@ -118,7 +142,8 @@ void verify(const Program& program) {
   const uint32_t count = program.context->tensor_count();
   for (uint32_t id = 0; id < count; ++id) {
     const Tensor& tensor = *program.context->tensor(id);
-    if (tensor.kind == Tensor::Kind::Map) verify_scope(tensor.name, tensor.axes, tensor.body, id);
+    if (tensor.is_stage()) verify_scope(tensor.name, tensor.axes, tensor.expressions(), id);
+    ensure(legal_stage(tensor), "a stage has operands that do not suit it");
     for (const Tensor* item : tensor.items) {
       ensure(!item->is_list() && item->type == tensor.type && item->rank() + 1 == tensor.rank(),
              "the items of a choice differ");

@@ -127,7 +127,7 @@ std::vector<Array> Pipeline::run(Arguments arguments, const CallOptions& options
 
 bool Pipeline::accepts(Arguments arguments) const { return state_->signature.accepts(arguments); }
 
-Plan Pipeline::explain(Arguments arguments, std::string_view target) const {
+Plan Pipeline::explain(Arguments arguments, std::string_view target, bool) const {
   state_->signature.check(arguments);
   const Device device = state_->signature.device_of(arguments).value_or(Device());
   const auto [executable, values] = state_->prepare(

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -19,6 +20,53 @@ struct CallOptions {
   Stream stream;
   /// Where to run if no argument is an array; by default the CPU.
   std::optional<Device> device;
+  /// On CUDA, a call that would wait only for its bounds checks does not. A failure is then raised
+  /// by this thread's next wait: see runtime/deferred.h.
+  bool defer_checks = false;
+};
+
+/// The results of a call that did not wait. All its arrays are on the call's device.
+struct Padded {
+  /// An output's axis whose size comes from data.
+  struct Length {
+    size_t output = 0;
+    size_t axis = 0;
+    /// A 0-d int64.
+    Array value;
+  };
+
+  /// Each such axis is at its capacity. Elements past its length are -1 in int64 outputs, else 0.
+  std::vector<Array> outputs;
+  std::vector<Length> lengths;
+  /// A 0-d int64: 0, unless a check or a requirement on a length failed.
+  Array status;
+  /// Waits for the call's stream, and throws what a plain call would have. It reads the device
+  /// anew each time, so it also serves each replay of a CUDA graph.
+  std::function<void()> check;
+};
+
+/// A pipeline that is compiled and loaded for one device and class of layouts, for serving.
+class Prepared {
+ public:
+  struct Output {
+    DType dtype = DType::Float32;
+    std::vector<int64_t> shape;
+  };
+  /// What the largest arguments need. Smaller ones need no more.
+  const std::vector<Output>& outputs() const;
+  int64_t workspace_bytes() const;
+
+  /// A padded call on the caller's memory, with no device allocation, compilation or wait. Each of
+  /// `outputs` is row-major and has at least as many elements as this call's result, which is a
+  /// view of its start. `workspace` is uint8 and aligned to 256 bytes, and holds the lengths and
+  /// the status too. Throws ArgumentError if any is too small, or the layouts are of another class.
+  Padded run(std::span<const Argument> arguments, std::span<const Array> outputs,
+             const Array& workspace, Stream stream = {}) const;
+
+ private:
+  friend class Pipeline;
+  struct State;
+  std::shared_ptr<const State> state_;
 };
 
 /// A graph that is ready to call. Kernels are compiled, or fetched from the cache, at the first
@@ -30,7 +78,8 @@ class Pipeline {
   explicit Pipeline(const ir::Program& program);
 
   /// Returns new, row-major arrays on the arguments' device. On CUDA it waits for the stream only
-  /// if there is a run-time bounds check. Arguments are never written.
+  /// if there is a run-time bounds check or a size that comes from data: once, unless the plan
+  /// reads a size early. Arguments are never written.
   std::vector<Array> run(std::span<const Argument> arguments,
                          const CallOptions& options = {}) const;
   std::vector<Array> operator()(const std::vector<Argument>& arguments,
@@ -38,13 +87,19 @@ class Pipeline {
     return run(arguments, options);
   }
 
+  /// A call that never waits.
+  Padded run_padded(std::span<const Argument> arguments, const CallOptions& options = {}) const;
+  /// Only the devices, sizes and strides of `largest` matter.
+  Prepared prepare(std::span<const Argument> largest, const CallOptions& options = {}) const;
+
   /// Whether the arguments have the kinds, types and ranks of the parameters, and meet every
   /// requirement on sizes.
   bool accepts(std::span<const Argument> arguments) const;
 
   /// `target` is "cpu", "sm_NN", or empty for the arguments' device. It compiles and runs
   /// nothing, and needs no GPU for a named target.
-  Plan explain(std::span<const Argument> arguments, std::string_view target = {}) const;
+  Plan explain(std::span<const Argument> arguments, std::string_view target = {},
+               bool padded = false) const;
 
  private:
   class State;

@@ -29,6 +29,9 @@ struct Plan {
   std::vector<Kernel> kernels;
   /// The bounds checks that could not be proved, and so are made at run time.
   std::vector<std::string> checks;
+  /// The sizes that come from data, and when each is read. The rest of the plan has them at
+  /// capacity.
+  std::vector<std::string> lengths;
   /// The memory that a call needs besides its inputs and outputs.
   int64_t scratch_bytes = 0;
   int64_t output_bytes = 0;

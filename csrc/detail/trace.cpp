@@ -62,8 +62,8 @@ void Trace::require(Expr condition, ir::Message message) {
 
 bool Trace::bind(Expr symbol, Expr value) {
   // A value of wider range would lose what is known of the symbol, such as that it is a size.
-  if (!symbol.is(Op::Symbol) || value->range.min < symbol->range.min ||
-      llvm::is_contained(ir::nodes_of(value), symbol)) {
+  if (!symbol.is(Op::Symbol) || ir::counts_needed({symbol, value}) > 0 ||
+      value->range.min < symbol->range.min || llvm::is_contained(ir::nodes_of(value), symbol)) {
     return false;
   }
   program.bindings.emplace_back(symbol, value);

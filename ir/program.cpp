@@ -1,0 +1,25 @@
+#include "ir/program.h"
+
+#include "ir/builder.h"
+#include "ir/rewrite.h"
+
+namespace detfuse::ir {
+
+Expr Program::add_count(std::string op, Expr value, Expr capacity) {
+  counts.push_back(
+      {context->map(std::move(op), {}, clamp(value, literal(value, 0), capacity)), capacity});
+  return count_symbol(counts.size() - 1);
+}
+
+size_t counts_needed(llvm::ArrayRef<Expr> exprs) {
+  size_t needed = 0;
+  for (const Expr e : nodes_of(exprs)) {
+    const SymbolRef symbol = SymbolRef::unpack(e->imm);
+    if (e.is(Op::Symbol) && symbol.field == SymbolRef::Field::Count) {
+      needed = std::max<size_t>(needed, symbol.parameter + 1);
+    }
+  }
+  return needed;
+}
+
+}  // namespace detfuse::ir
