@@ -52,10 +52,12 @@ ForkSafeMutex::~ForkSafeMutex() {
   std::erase(registry().members, this);
 }
 
+// After a fork, libgomp would wait forever for threads that the child does not have.
+int thread_count() { return forked ? 1 : omp_get_max_threads(); }
+
 void parallel_for(int64_t count, const std::function<void(int64_t, int64_t)>& body) {
   if (count <= 0) return;
-  // After a fork, libgomp would wait forever for threads that the child does not have.
-  const int64_t threads = forked ? 1 : omp_get_max_threads();
+  const int64_t threads = thread_count();
   if (threads == 1 || count == 1) return body(0, count);
 
   // Ranges shrink as work runs out: long ones keep locality, and short ones even out the finish.

@@ -17,6 +17,9 @@ class ForkSafeMutex : public std::mutex {
   ~ForkSafeMutex();
 };
 
+/// How many threads `parallel_for` has.
+int thread_count();
+
 /// Calls `body(first, end)` on ranges that together cover [0, count), on OpenMP's threads. Ranges
 /// are dealt as threads fall idle, since items differ in cost. `body` must not throw.
 void parallel_for(int64_t count, const std::function<void(int64_t, int64_t)>& body);
