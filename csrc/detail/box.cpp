@@ -1,0 +1,65 @@
+#include "csrc/detail/box.h"
+
+#include "csrc/detail/selection.h"
+
+namespace detfuse::detail {
+
+Box Box::read(const Source& boxes, Indices row, DType type) {
+  return of([&](int column) {
+    return cast(lookup(boxes, followed_by(row, boxes.context->integer(column))), type);
+  });
+}
+
+Expr Box::is_finite() const {
+  Expr all = x1->context->boolean(true);
+  for (const Expr corner : corners()) all = all & detail::is_finite(corner);
+  return all;
+}
+
+Box Box::clipped(Expr bottom, Expr right) const {
+  return of([&](int column) {
+    return max(0, min(cast(column % 2 == 0 ? right : bottom, x1->type), corners()[column]));
+  });
+}
+
+Source numbers(Builder& b, const Value& x, std::string_view what) {
+  const Source source = b.tensor(x);
+  if (source.type() == DType::Bool) b.fail<DTypeError>(what, " must hold numbers, got bool");
+  return source;
+}
+
+Source box_rows(Builder& b, const Value& boxes, std::string_view what) {
+  const Source source = numbers(b, boxes, what);
+  b.require(has_shape(source, {Expr(), b.integer(4)}), what, " must be [N, 4], got ", source.shape);
+  return source;
+}
+
+Source image_sizes(Builder& b, const Value& sizes, Expr images, std::string_view what) {
+  const Source source = numbers(b, sizes, what);
+  b.require(has_shape(source, {images, b.integer(2)}), what,
+            " must hold (height, width) for each of ", images, " images, got shape ", source.shape);
+  return source;
+}
+
+Expr has_shape(const Source& x, Indices shape) {
+  Expr all = x.context->boolean(x.rank() == shape.size());
+  for (const auto [size, wanted] : llvm::zip(x.shape, shape)) {
+    if (wanted) all = all & eq(size, wanted);
+  }
+  return all;
+}
+
+Box decode(const Box& anchor, const std::array<Expr, 4>& deltas, Expr max_log_growth,
+           bool inclusive) {
+  return Box::of([&](int column) {
+    const int axis = column % 2;
+    const Expr from = anchor.corners()[axis];
+    const Expr length = side(from, anchor.corners()[axis + 2], inclusive);
+    const Expr centre = deltas[axis] * length + (from + 0.5 * length);
+    const Expr growth = min(cast(max_log_growth, from->type), deltas[axis + 2]);
+    const Expr reach = 0.5 * (detail::math(ir::MathFn::Exp, growth) * length);
+    return column < 2 ? centre - reach : centre + reach - (inclusive ? 1 : 0);
+  });
+}
+
+}  // namespace detfuse::detail

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+
+#include "csrc/detail/pointwise.h"
+#include "csrc/detail/promotion.h"
+
+/// The geometry of one upright box.
+namespace detfuse::detail {
+
+struct Box {
+  Expr x1, y1, x2, y2;
+
+  /// The box whose corners are `column(0)` to `column(3)`.
+  static Box of(llvm::function_ref<Expr(int)> column) {
+    return {column(0), column(1), column(2), column(3)};
+  }
+  /// The row of `boxes` that `row` leads to, or zeros if there is none.
+  static Box read(const Source& boxes, Indices row, DType type);
+
+  std::array<Expr, 4> corners() const { return {x1, y1, x2, y2}; }
+  Expr width() const { return x2 - x1; }
+  Expr height() const { return y2 - y1; }
+  Expr area() const { return width() * height(); }
+  Expr is_finite() const;
+  Box clipped(Expr bottom, Expr right) const;
+};
+
+/// to - from, and 1 more if `inclusive`.
+inline Expr side(Expr from, Expr to, bool inclusive) {
+  return inclusive ? to - from + 1 : to - from;
+}
+
+/// The type in which coordinates from tensors of these types are computed.
+constexpr DType coordinate_type(DType a, DType b = DType::Float32) {
+  return promote(promote(a, b), DType::Float32);
+}
+
+/// A tensor of any type but bool.
+Source numbers(Builder& b, const Value& x, std::string_view what);
+/// A tensor of numbers of shape [N, 4].
+Source box_rows(Builder& b, const Value& boxes, std::string_view what);
+/// A tensor of numbers that holds (height, width) for each of `images`.
+Source image_sizes(Builder& b, const Value& sizes, Expr images, std::string_view what);
+/// Whether `x` has `shape`, in which null stands for any size.
+Expr has_shape(const Source& x, Indices shape);
+
+/// `anchor` moved by `deltas` (dx, dy, dw, dh), from which the weights have been taken out.
+/// Coordinates are computed in torchvision's order.
+Box decode(const Box& anchor, const std::array<Expr, 4>& deltas, Expr max_log_growth,
+           bool inclusive = false);
+
+}  // namespace detfuse::detail

@@ -1,0 +1,192 @@
+#include "csrc/detail/selection.h"
+
+#include <limits>
+
+namespace detfuse::detail {
+namespace {
+
+// Unlike Op::Min and Op::Max these need not pass NaN on, so each is one instruction.
+Expr lesser(Expr a, Expr b) { return select(lt(a, b), a, b); }
+Expr greater(Expr a, Expr b) { return select(gt(a, b), a, b); }
+
+Expr area_of(const Box& box, bool inclusive) {
+  return side(box.x1, box.x2, inclusive) * side(box.y1, box.y2, inclusive);
+}
+
+/// For finite boxes. Two empty ones give NaN, which is above no threshold.
+Expr iou(const Box& a, const Box& b, bool inclusive) {
+  const Expr zero = literal(a.x1, 0);
+  const Expr width = greater(side(greater(a.x1, b.x1), lesser(a.x2, b.x2), inclusive), zero);
+  const Expr height = greater(side(greater(a.y1, b.y1), lesser(a.y2, b.y2), inclusive), zero);
+  const Expr overlap = width * height;
+  return overlap / (area_of(a, inclusive) + area_of(b, inclusive) - overlap);
+}
+
+Positions sorted(Builder& b, Indices shape, llvm::function_ref<Expr(Indices)> key, Expr limit) {
+  b.require(le(shape.back(), INT32_MAX), "there must be fewer than 2^31 candidates, got ",
+            shape.back());
+  const Exprs at = b.domain(shape);
+  return {b.source(b.context().sort(b.op(), at, key(at), limit)), shape.back()};
+}
+
+Expr number_kept(Builder& b, const Positions& kept, Indices segment) {
+  const Expr slot = b.context().axis(kept.shape().back());
+  const Expr filled = ge(kept.table(followed_by(segment, slot)), 0);
+  return ir::reduce(ir::Combiner::Sum, slot, cast(filled, DType::Int32));
+}
+
+}  // namespace
+
+Expr lookup(const Source& x, Indices indices, Expr fill) {
+  Expr exists = x.context->boolean(true);
+  for (const auto [index, size] : llvm::zip(indices, x.shape)) {
+    exists = exists & in_range(index, size);
+  }
+  return x(indices, exists, fill);
+}
+
+Expr not_a_number(Builder& b, DType type) {
+  return b.context().real(std::numeric_limits<double>::quiet_NaN(), type);
+}
+
+Expr limit_argument(Builder& b, const Value& limit, std::string_view what) {
+  const Expr e = b.uniform_integer(limit, what);
+  b.require(ge(e, 0), what, " must not be negative, got ", e);
+  return e;
+}
+
+Expr Positions::operator()(Indices at) const {
+  const Expr none = literal(range, -1);
+  return clamp(lookup(table, at, none), none, range - 1);
+}
+
+Positions rank(Builder& b, Indices shape, llvm::function_ref<Expr(Indices)> score, Expr limit) {
+  const auto falling = [&](Indices at) {
+    const Expr x = score(at);
+    return is_float(x->type) ? -x : ~x;
+  };
+  return sorted(b, shape, falling, limit);
+}
+
+Positions suppress(Builder& b, Indices shape, llvm::function_ref<Expr(Indices, Indices)> conflict,
+                   const Source& eligible, Expr limit) {
+  const Exprs axes = b.domain(followed_by(shape, shape.back()));
+  const Indices earlier = Indices(axes).drop_back();
+  const Exprs later = with_last(earlier, axes.back());
+  const ir::Tensor* kept =
+      b.context().suppress(b.op(), axes, conflict(earlier, later), eligible(later), limit);
+  return {b.source(kept), shape.back()};
+}
+
+Candidates::Candidates(Builder& b, Indices shape,
+                       llvm::function_ref<Candidate(Indices)> candidate) {
+  const Exprs axes = b.domain(shape);
+  const Candidate each = candidate(axes);
+  const auto store = [&](Expr field) {
+    return b.map(shape, [&](Indices at) { return substitute(field, axes, at); });
+  };
+  llvm::transform(each.box.corners(), corners_.begin(), store);
+  eligible_ = store(each.eligible);
+  if (each.label) labels_ = store(each.label);
+}
+
+Box Candidates::box(Indices at) const {
+  return Box::of([&](int column) { return corners_[column](at); });
+}
+
+Expr Candidates::corner(Indices at, Expr column) const {
+  return pick(column, Box::of([&](int i) { return lookup(corners_[i], at); }).corners());
+}
+
+Value Candidates::packed(Builder& b, const Packed& kept) const {
+  return b.map_value({kept.rows(), b.integer(4)},
+                     [&](Indices at) { return corner(kept.origin(at[0]), at[1]); });
+}
+
+Positions Candidates::nms(Builder& b, Expr iou_threshold, Expr limit, bool inclusive) const {
+  const auto conflict = [&](Indices earlier, Indices later) {
+    const Expr ratio = iou(box(earlier), box(later), inclusive);
+    const Expr overlaps = gt(ratio, cast(iou_threshold, ratio->type));
+    return labels_ ? eq((*labels_)(earlier), (*labels_)(later)) & overlaps : overlaps;
+  };
+  return suppress(b, eligible_.shape, conflict, eligible_, limit);
+}
+
+Positions Candidates::all(Builder& b) const {
+  const Positions order =
+      sorted(b, eligible_.shape, [&](Indices at) { return ~eligible_(at); }, {});
+  const Source table = b.map(order.shape(), [&](Indices at) {
+    return select(lookup(eligible_, with_last(at, order(at))), order(at), b.integer(-1));
+  });
+  return {table, order.range};
+}
+
+Source count_kept(Builder& b, const Positions& kept) {
+  return b.map(Indices(kept.shape()).drop_back(),
+               [&](Indices segment) { return number_kept(b, kept, segment); });
+}
+
+Expr size_kept(Builder& b, const Positions& kept) {
+  return b.trace().program.add_count(b.op(), cast(number_kept(b, kept, {}), DType::Int64),
+                                     kept.shape()[0]);
+}
+
+Groups::Groups(Builder& b, const Source& counts) {
+  const Exprs image = b.domain(counts.shape);
+  const Expr count = cast(counts(image), DType::Int64);
+  ends = b.source(b.context().scan(b.op(), image, ir::Combiner::Sum, count));
+}
+
+Expr Groups::image_of(Builder& b, Expr row) const {
+  const Expr last = ends.shape[0] - 1;
+  // A bisection, with a step for each bit of `last`. The exponent of a float64 counts them.
+  const Expr exponent = bitcast(cast(max(0, last), DType::Float64), DType::Int64) >> 52;
+  const Expr steps = max(0, exponent - 1022);
+  const Expr step = b.context().axis(steps);
+  const Expr image = b.context().carry(step, DType::Int64);
+  const Expr further = image + (1 << (steps - 1 - step));
+  const Expr reached = le(further, last) & le(start(further), row);
+  return ir::fold(step, image, b.integer(0), select(reached, further, image))[0];
+}
+
+Groups checked_groups(Builder& b, const Source& counts, Expr rows, std::string_view what) {
+  if (!is_integer(counts.type()))
+    b.fail<DTypeError>("counts must be integers, got ", counts.type());
+  if (counts.rank() != 1) b.fail<ShapeError>("counts must be [B], got ", counts.shape);
+  const auto given = [&](Indices image) { return cast(counts(image), DType::Int64); };
+  // The cap keeps the running total from wrapping.
+  const Groups groups(b, b.map(counts.shape, [&](Indices image) {
+    return clamp(given(image), b.integer(0), rows);
+  }));
+
+  ir::Check check;
+  check.axes = b.domain(counts.shape);
+  const Expr count = given(check.axes);
+  const Expr start = groups.start(check.axes[0]);
+  check.ok = ge(count, 0) & le(count, rows - start);
+  check.value = select(lt(count, 0), count, start + (count - 1));
+  check.size = rows;
+  check.subject = "the last row of counts[";
+  check.target = what;
+  check.unit = "rows";
+  b.check(std::move(check));
+  return groups;
+}
+
+Packed::Packed(Builder& b, const Positions& kept)
+    : counts_(count_kept(b, kept)), batch_(kept.shape()[0]) {
+  const Groups groups(b, counts_);
+  const Expr size =
+      b.trace().program.add_count(b.op(), groups.start(batch_), batch_ * kept.shape()[1]);
+  images_ = b.map(size, [&](Indices row) { return groups.image_of(b, row[0]); });
+  positions_.range = kept.range;
+  positions_.table = b.map(size, [&](Indices row) {
+    return kept({images_(row), row[0] - groups.start(images_(row))});
+  });
+}
+
+Exprs Packed::origin(Expr row) const {
+  return {clamp(images_(row), literal(row, 0), batch_ - 1), positions_(row)};
+}
+
+}  // namespace detfuse::detail

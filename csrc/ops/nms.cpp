@@ -1,0 +1,104 @@
+#include "csrc/detail/selection.h"
+#include "csrc/ops/detection.h"
+
+namespace detfuse {
+namespace {
+
+using detail::Box;
+using detail::Builder;
+using detail::Candidate;
+using detail::Candidates;
+using detail::compute_type;
+using detail::Expr;
+using detail::Exprs;
+using detail::Indices;
+using detail::Positions;
+using detail::Source;
+
+Value kept_indices(Builder& b, const Value& boxes, const Value& scores,
+                   const std::optional<Value>& idxs, const Value& iou_threshold,
+                   const std::optional<Value>& max_output) {
+  const Source rows = box_rows(b, boxes, "boxes");
+  const Expr count = rows.shape[0];
+  const auto one_each = [&](const Source& x, std::string_view what) {
+    b.require(has_shape(x, count), what, " must be [N] for boxes ", rows.shape, ", got ", x.shape);
+    return [x](Indices at) { return cast(lookup(x, at), compute_type(x.type())); };
+  };
+  const auto score = one_each(numbers(b, scores, "scores"), "scores");
+  const auto label = idxs ? std::optional(one_each(b.tensor(*idxs), "idxs")) : std::nullopt;
+  const Expr threshold = b.scalar(iou_threshold, "iou_threshold");
+  const Expr limit = max_output ? limit_argument(b, *max_output, "max_output") : Expr();
+
+  const Positions order = rank(b, count, score);
+  const Candidates candidates(b, count, [&](Indices at) {
+    const Expr row = order(at);
+    const Box box = Box::read(rows, row, detail::coordinate_type(rows.type()));
+    return Candidate{box, box.is_finite() & eq(score(row), score(row)),
+                     label ? (*label)(row) : Expr()};
+  });
+  const Positions kept = candidates.nms(b, threshold, limit);
+  return b.map_value(size_kept(b, kept), [&](Indices at) { return order(kept(at)); });
+}
+
+}  // namespace
+
+Value nms(const Value& boxes, const Value& scores, const Value& iou_threshold,
+          const std::optional<Value>& max_output) {
+  Builder b("nms", {boxes, scores});
+  return kept_indices(b, boxes, scores, std::nullopt, iou_threshold, max_output);
+}
+
+Value batched_nms(const Value& boxes, const Value& scores, const Value& idxs,
+                  const Value& iou_threshold, const std::optional<Value>& max_output) {
+  Builder b("batched_nms", {boxes, scores, idxs});
+  return kept_indices(b, boxes, scores, idxs, iou_threshold, max_output);
+}
+
+Detections detect_nms(const Value& boxes, const Value& scores, const Value& score_threshold,
+                      const Value& iou_threshold, const Value& pre_top_k, const Value& max_output) {
+  Builder b("detect_nms", {boxes, scores});
+  const Source rows = numbers(b, boxes, "boxes");
+  const Source table = b.tensor(scores);
+  b.require_float(table, "scores");
+  b.require(has_shape(rows, {Expr(), Expr(), b.integer(4)}), "boxes must be [B, N, 4], got ",
+            rows.shape);
+  const Expr images = rows.shape[0];
+  b.require(has_shape(table, {images, rows.shape[1], Expr()}),
+            "scores must be [B, N, C] for boxes ", rows.shape, ", got ", table.shape);
+  const Expr classes = table.shape[2];
+  const DType type = detail::coordinate_type(rows.type());
+  const DType score_type = compute_type(table.type());
+  const Expr least = cast(b.scalar(score_threshold, "score_threshold"), score_type);
+  const Expr slots = limit_argument(b, max_output, "max_output");
+
+  // A pair is a box and a class, numbered in the order of `scores`.
+  const Source pair_scores = b.map({images, rows.shape[1] * classes}, [&](Indices at) {
+    return lookup(table, {at[0], at[1] / classes, at[1] % classes});
+  });
+  const auto score = [&](Indices pair) { return cast(lookup(pair_scores, pair), score_type); };
+  const Positions order =
+      rank(b, pair_scores.shape, score, limit_argument(b, pre_top_k, "pre_top_k"));
+  const Candidates candidates(b, order.shape(), [&](Indices at) {
+    const Expr pair = order(at);
+    const Box box = Box::read(rows, {at[0], pair / classes}, type);
+    return Candidate{box, box.is_finite() & gt(score({at[0], pair}), least),
+                     cast(pair % classes, DType::Int32)};
+  });
+  const Positions kept = candidates.nms(b, b.scalar(iou_threshold, "iou_threshold"), slots);
+
+  const auto kept_pair = [&](Indices at) { return order({at[0], kept(at)}); };
+  Detections result;
+  result.boxes = b.map_value({images, slots, b.integer(4)}, [&](Indices at) {
+    return candidates.corner({at[0], kept(at.drop_back())}, at[2]);
+  });
+  result.scores = b.map_value({images, slots}, [&](Indices at) {
+    return lookup(pair_scores, {at[0], kept_pair(at)});
+  });
+  result.labels = b.map_value({images, slots}, [&](Indices at) {
+    return select(ge(kept_pair(at), 0), kept_pair(at) % classes, b.integer(-1));
+  });
+  result.counts = b.value(count_kept(b, kept));
+  return result;
+}
+
+}  // namespace detfuse

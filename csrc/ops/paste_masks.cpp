@@ -1,0 +1,95 @@
+#include "csrc/detail/box.h"
+#include "csrc/detail/sampling.h"
+#include "csrc/ops/detection.h"
+
+namespace detfuse {
+namespace {
+
+using detail::Builder;
+using detail::Expr;
+using detail::Exprs;
+using detail::Indices;
+using detail::Source;
+using detail::to_index;
+
+/// The rounding of a pixel's place in its box moves it by far less than this share of the box's
+/// coordinates.
+constexpr double kRoundingSlack = 1e-5;
+
+/// How one pixel reads a mask along one axis.
+struct Reading {
+  struct MaskTap : detail::Tap {
+    Expr inside;
+  };
+
+  /// The mask has `cells` along this axis and the image has `size` pixels. The box may be inverted.
+  Reading(Expr pixel, Expr size, Expr from, Expr to, Expr cells) {
+    const DType type = from->type;
+    const Expr extent = cast(cells, type);
+    const Expr zero = literal(pixel, 0);
+    // The mask fades out within half a cell of the box.
+    const Expr reach = abs(to - from) / (2 * extent) + kRoundingSlack * (abs(from) + abs(to)) + 2;
+    near = ge(pixel, to_index(min(from, to) - reach, zero, size)) &
+           lt(pixel, to_index(max(from, to) + reach, zero, size));
+
+    // The coordinate goes through [-1, 1], as in detectron2, so that it rounds in the same way.
+    const Expr centre = cast(cast(pixel, DType::Int32), type) + 0.5;
+    const Expr grid = (centre - from) / (to - from) * 2 - 1;
+    const Expr x = ((grid + 1) * extent - 1) / 2;
+    // An empty box gives infinities and NaN, which must not reach the weights.
+    const Expr tame = select(gt(x, -2) & lt(x, extent), x, literal(x, -2));
+    const Expr low = floor(tame);
+    const auto tap = [&](Expr cell, Expr weight) {
+      return MaskTap{{to_index(cell, zero, cells - 1), weight}, ge(cell, 0) & lt(cell, extent)};
+    };
+    taps = {tap(low, 1 - (tame - low)), tap(low + 1, tame - low)};
+  }
+
+  /// Bounds on the pixel, outside which both taps miss the mask.
+  Expr near;
+  std::array<MaskTap, 2> taps;
+};
+
+}  // namespace
+
+Value paste_masks(const Value& masks, const Value& boxes, const Shape& image_shape,
+                  const Value& threshold) {
+  Builder b("paste_masks", {masks, boxes});
+  const Source cells = b.tensor(masks);
+  const Source rows = box_rows(b, boxes, "boxes");
+  b.require(has_shape(cells, {rows.shape[0], Expr(), Expr()}),
+            "masks must be [K, MH, MW] for boxes ", rows.shape, ", got ", cells.shape);
+  if (image_shape.size() != 2) {
+    b.fail<ShapeError>("image_shape must be (height, width), got ", image_shape.size(), " entries");
+  }
+  const Exprs image = b.sizes(image_shape, "image_shape");
+  require_addressable(b, image);
+  require_addressable(b, Indices(cells.shape).drop_front());
+  const DType type = detail::coordinate_type(cells.type(), rows.type());
+  const Expr level = cast(b.uniform(threshold, "threshold"), DType::Float64);
+  const bool soft = b.adopt(lt(level, 0));
+  b.require(soft ? lt(level, 0) : ge(level, 0),
+            "threshold must be at least 0, unless it is negative when the graph is built, got ",
+            level);
+  const auto result_for = [&](Expr value) {
+    return soft ? cast(value * 255, DType::UInt8) : ge(value, cast(level, type));
+  };
+
+  return b.map_value({rows.shape[0], image[0], image[1]}, [&](Indices at) {
+    const detail::Box box = detail::Box::read(rows, at[0], type);
+    const Reading y(at[1], image[0], box.y1, box.y2, cells.shape[1]);
+    const Reading x(at[2], image[1], box.x1, box.x2, cells.shape[2]);
+    const Expr occupied = gt(cells.shape[1], 0) & gt(cells.shape[2], 0);
+    Expr value;
+    for (const Reading::MaskTap& v : y.taps) {
+      for (const Reading::MaskTap& u : x.taps) {
+        const Expr cell = cells({at[0], v.index, u.index}, occupied & v.inside & u.inside);
+        value = detail::accumulate(value, v.weight * u.weight, cast(cell, type));
+      }
+    }
+    return select(box.is_finite() & y.near & x.near, result_for(value),
+                  result_for(literal(value, 0)));
+  });
+}
+
+}  // namespace detfuse

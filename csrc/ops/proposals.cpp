@@ -1,0 +1,213 @@
+#include <limits>
+
+#include "csrc/detail/selection.h"
+#include "csrc/ops/detection.h"
+
+namespace detfuse {
+namespace {
+
+using detail::Box;
+using detail::Builder;
+using detail::Candidate;
+using detail::Candidates;
+using detail::compute_type;
+using detail::Expr;
+using detail::Exprs;
+using detail::Indices;
+using detail::Packed;
+using detail::Positions;
+using detail::Source;
+
+/// The tensors of `generate_proposals`. An image's anchors are numbered by row, column and shape.
+class AnchorGrid {
+ public:
+  AnchorGrid(Builder& b, const Value& scores, const Value& deltas, const Value& anchors,
+             const Value& variances)
+      : scores_(b.tensor(scores)), deltas_(b.tensor(deltas)) {
+    b.require_float(scores_, "scores");
+    b.require_float(deltas_, "bbox_deltas");
+    if (scores_.rank() != 4) b.fail<ShapeError>("scores must be [B, A, H, W], got ", scores_.shape);
+    const Exprs& shape = scores_.shape;
+    b.require(has_shape(deltas_, detail::with(shape, 1, shape[1] * 4)),
+              "bbox_deltas must be [B, 4 A, H, W] for scores ", shape, ", got ", deltas_.shape);
+    grid_ = {shape[2], shape[3], shape[1]};
+    count_ = product(b.context(), grid_);
+    anchors_ = table(b, anchors, "anchors");
+    variances_ = table(b, variances, "variances");
+  }
+
+  Expr images() const { return scores_.shape[0]; }
+  Expr count() const { return count_; }
+
+  Expr score(Expr image, Expr anchor) const {
+    const Exprs at = unravel(anchor, grid_);
+    return lookup(scores_, {image, at[2], at[0], at[1]});
+  }
+
+  Box decoded(Expr image, Expr anchor, bool inclusive) const {
+    const DType type = detail::coordinate_type(deltas_.type(), anchors_.type());
+    const Exprs at = unravel(anchor, grid_);
+    const auto row_of = [&](const Source& x) {
+      return Box::read(x, x.rank() == 2 ? Indices(anchor) : Indices(at), type);
+    };
+    std::array<Expr, 4> moves = row_of(variances_).corners();
+    for (int i = 0; i < 4; ++i) {
+      moves[i] = moves[i] * cast(lookup(deltas_, {image, at[2] * 4 + i, at[0], at[1]}), type);
+    }
+    return decode(row_of(anchors_), moves, literal(moves[0], kMaxLogGrowth), inclusive);
+  }
+
+ private:
+  Source table(Builder& b, const Value& value, std::string_view what) const {
+    const Source x = numbers(b, value, what);
+    const Exprs full = detail::followed_by(grid_, b.integer(4));
+    const Exprs flat{count_, b.integer(4)};
+    b.require(has_shape(x, x.rank() == 2 ? flat : full), what, " must be ", full, " or ", flat,
+              " for scores ", scores_.shape, ", got ", x.shape);
+    return x;
+  }
+
+  Source scores_, deltas_, anchors_, variances_;
+  /// H, W and A, and their product.
+  Exprs grid_;
+  Expr count_;
+};
+
+/// The best anchors of each level, side by side: `slots` for each, of which a small level leaves
+/// some empty.
+struct LevelWinners {
+  Positions anchors;
+  Expr slots;
+};
+
+LevelWinners best_of_each_level(Builder& b, const Source& logits, Indices sizes, Expr limit) {
+  Exprs starts{b.integer(0)};
+  Expr longest = b.integer(0);
+  for (const Expr size : sizes) {
+    starts.push_back(starts.back() + size);
+    longest = max(longest, size);
+  }
+  const Expr total = starts.pop_back_val();
+  b.require(eq(total, logits.shape[1]), "num_anchors_per_level ", sizes, " adds up to ", total,
+            ", but objectness is ", logits.shape);
+  const auto anchor_at = [&](Expr level, Expr position) {
+    return select(in_range(position, pick(level, sizes)), pick(level, starts) + position,
+                  b.integer(-1));
+  };
+
+  const Expr images = logits.shape[0];
+  const Expr levels = b.integer(static_cast<int64_t>(sizes.size()));
+  const auto logit = [&](Indices at) {
+    const Expr x = lookup(logits, {at[0], anchor_at(at[1], at[2])}, not_a_number(b, logits.type()));
+    return cast(x, compute_type(logits.type()));
+  };
+  const Positions best = rank(b, {images, levels, longest}, logit, limit);
+  const Expr slots = best.shape()[2];
+  const Source table = b.map({images, levels * slots}, [&](Indices at) {
+    return anchor_at(at[1] / slots, best({at[0], at[1] / slots, at[1] % slots}));
+  });
+  return {{table, total}, slots};
+}
+
+}  // namespace
+
+Proposals generate_proposals(const Value& scores, const Value& bbox_deltas, const Value& img_size,
+                             const Value& anchors, const Value& variances,
+                             const GenerateProposalsOptions& options) {
+  Builder b("generate_proposals", {scores, bbox_deltas});
+  const AnchorGrid grid(b, scores, bbox_deltas, anchors, variances);
+  const Source sizes = image_sizes(b, img_size, grid.images(), "img_size");
+  const Expr eta = cast(b.uniform(options.eta, "eta"), DType::Float64);
+  b.require(ge(eta, 1), "eta must be at least 1, since the threshold does not adapt, got ", eta);
+  const Expr threshold = cast(b.uniform(options.nms_thresh, "nms_thresh"), DType::Float64);
+  const Expr pre_limit = b.uniform_integer(options.pre_nms_top_n, "pre_nms_top_n");
+  const Expr post_limit = b.uniform_integer(options.post_nms_top_n, "post_nms_top_n");
+  const bool inclusive = options.pixel_offset;
+
+  const auto score = [&](Indices at) {
+    return cast(grid.score(at[0], at[1]), compute_type(scores.dtype()));
+  };
+  const Positions order = rank(b, {grid.images(), grid.count()}, score,
+                               select(gt(pre_limit, 0), pre_limit, grid.count()));
+  const Candidates candidates(b, order.shape(), [&](Indices at) {
+    const Exprs anchor{at[0], order(at)};
+    const Box whole = grid.decoded(anchor[0], anchor[1], inclusive);
+    const DType type = whole.x1->type;
+    const auto edge = [&](int axis) {
+      return cast(sizes({at[0], b.integer(axis)}), type) - (inclusive ? 1 : 0);
+    };
+    const Box box = whole.clipped(edge(0), edge(1));
+    const Expr least = max(1, cast(b.scalar(options.min_size, "min_size"), type));
+    Expr eligible = whole.is_finite() & eq(score(anchor), score(anchor));
+    for (int axis = 0; axis < 2; ++axis) {
+      const Expr from = box.corners()[axis];
+      const Expr length = detail::side(from, box.corners()[axis + 2], inclusive);
+      eligible = eligible & ge(length, least);
+      // Only in an image with no pixels can the centre of a clipped box be outside.
+      if (inclusive) eligible = eligible & le(from + length / 2, edge(1 - axis) + 1);
+    }
+    return Candidate{box, eligible, {}};
+  });
+
+  // The second form is right for any threshold, but tests every pair even when none can conflict.
+  const Expr skips = le(threshold, 0);
+  const Expr never = literal(threshold, std::numeric_limits<double>::infinity());
+  const Expr limit = select(skips | le(post_limit, 0), grid.count(), post_limit);
+  const Packed packed(
+      b, b.adopt(skips) ? candidates.all(b)
+                        : candidates.nms(b, select(skips, never, threshold), limit, inclusive));
+
+  const Value kept_scores = b.map_value({packed.rows(), b.integer(1)}, [&](Indices at) {
+    const Exprs origin = packed.origin(at[0]);
+    return grid.score(origin[0], order(origin));
+  });
+  return {candidates.packed(b, packed), kept_scores, b.value(packed.counts())};
+}
+
+Proposals filter_proposals(const Value& proposals, const Value& objectness,
+                           const Value& image_shapes, const Shape& num_anchors_per_level,
+                           const FilterProposalsOptions& options) {
+  Builder b("filter_proposals", {proposals, objectness});
+  const Source rows = numbers(b, proposals, "proposals");
+  const Source logits = b.tensor(objectness);
+  b.require_float(logits, "objectness");
+  b.require(has_shape(rows, {Expr(), Expr(), b.integer(4)}), "proposals must be [B, A, 4], got ",
+            rows.shape);
+  b.require(has_shape(logits, Indices(rows.shape).drop_back()),
+            "objectness must be [B, A] for proposals ", rows.shape, ", got ", logits.shape);
+  const Source sizes = image_sizes(b, image_shapes, rows.shape[0], "image_shapes");
+  if (num_anchors_per_level.empty()) b.fail<ShapeError>("num_anchors_per_level needs a level");
+  const DType type = detail::coordinate_type(rows.type());
+  const DType score_type = compute_type(logits.type());
+
+  const LevelWinners winners =
+      best_of_each_level(b, logits, b.sizes(num_anchors_per_level, "num_anchors_per_level"),
+                         limit_argument(b, options.pre_nms_top_n, "pre_nms_top_n"));
+  const Source chances = b.map(winners.anchors.shape(), [&](Indices at) {
+    const Expr logit = lookup(logits, {at[0], winners.anchors(at)}, not_a_number(b, logits.type()));
+    return 1 / (1 + detail::math(ir::MathFn::Exp, -cast(logit, score_type)));
+  });
+  const Positions order = rank(b, chances.shape, [&](Indices at) { return chances(at); });
+  const Candidates candidates(b, order.shape(), [&](Indices at) {
+    const Exprs winner{at[0], order(at)};
+    const Box whole = Box::read(rows, {at[0], winners.anchors(winner)}, type);
+    const Box box = whole.clipped(sizes({at[0], b.integer(0)}), sizes({at[0], b.integer(1)}));
+    const Expr least = cast(b.scalar(options.min_size, "min_size"), type);
+    const Expr likely = ge(lookup(chances, winner),
+                           cast(b.scalar(options.score_thresh, "score_thresh"), score_type));
+    return Candidate{box,
+                     whole.is_finite() & likely & ge(box.width(), least) & ge(box.height(), least),
+                     cast(winner[1] / winners.slots, DType::Int32)};
+  });
+  const Packed packed(b,
+                      candidates.nms(b, b.scalar(options.nms_thresh, "nms_thresh"),
+                                     limit_argument(b, options.post_nms_top_n, "post_nms_top_n")));
+
+  const Value kept_chances = b.map_value(packed.rows(), [&](Indices at) {
+    const Exprs origin = packed.origin(at[0]);
+    return lookup(chances, {origin[0], order(origin)});
+  });
+  return {candidates.packed(b, packed), kept_chances, b.value(packed.counts())};
+}
+
+}  // namespace detfuse
