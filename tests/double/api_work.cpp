@@ -14,9 +14,9 @@ namespace {
 
 uintptr_t number(const void* address) { return reinterpret_cast<uintptr_t>(address); }
 
-/// Queues `action` on device memory, and on `pinned` unless that is null. Both are checked now, and
-/// again when it runs.
-void submit_copy(Driver& driver, Stream& stream, CUdeviceptr address, const void* pinned,
+/// Queues `action` on device memory, and on `other`, which is pinned or device memory, unless that
+/// is null. Both are checked now, and again when it runs.
+void submit_copy(Driver& driver, Stream& stream, CUdeviceptr address, const void* other,
                  size_t bytes, std::function<void(void*)> action) {
   const int device = stream.context.device;
   if (bytes == 0) return;
@@ -26,7 +26,7 @@ void submit_copy(Driver& driver, Stream& stream, CUdeviceptr address, const void
     const auto close = llvm::make_scope_exit([&] { memory.close(); });
     try {
       memory.open(address, bytes, device);
-      if (pinned) memory.open(number(pinned), bytes, device);
+      if (other) memory.open(number(other), bytes, device);
     } catch (Fault& fault) {
       fault.reason = "a copy or fill " + fault.reason;
       throw;
@@ -108,6 +108,18 @@ CUresult cuMemcpyDtoHAsync(void* destination, CUdeviceptr source, size_t bytes, 
     submit_copy(driver, driver.stream(handle), source,
                 is_pinned(driver, destination) ? destination : nullptr, bytes,
                 [=](void* from) { std::memcpy(destination, from, bytes); });
+  });
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr destination, CUdeviceptr source, size_t bytes,
+                           CUstream handle) {
+  return serve([&](Driver& driver) {
+    require(std::max(source, destination) - std::min(source, destination) >= bytes,
+            CUDA_ERROR_INVALID_VALUE, "a copy between ranges that overlap");
+    ++driver.counters.copies;
+    const auto* const from = reinterpret_cast<const void*>(source);
+    submit_copy(driver, driver.stream(handle), destination, from, bytes,
+                [=](void* to) { std::memcpy(to, from, bytes); });
   });
 }
 

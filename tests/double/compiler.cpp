@@ -55,11 +55,14 @@ std::vector<std::string> command(bool traced) {
       "-fvisibility=hidden",
       "-fno-sanitize-recover=all",
       "-fsanitize=thread,bounds,signed-integer-overflow,shift-exponent,integer-divide-by-zero",
-      "--param=tsan-instrument-func-entry-exit=0"};
+      "--param=tsan-instrument-func-entry-exit=0",
+      "--param=tsan-distinguish-volatile=1"};
   if (traced) words.emplace_back("-fsanitize-coverage=trace-pc");
   std::string wraps = "-Wl,--wrap=__tsan_init,--wrap=__sanitizer_cov_trace_pc";
   for (const char* width : {"1", "2", "4", "8", "16", "_range"}) {
-    wraps.append(",--wrap=__tsan_read").append(width).append(",--wrap=__tsan_write").append(width);
+    for (const char* kind : {"read", "write", "volatile_read", "volatile_write"}) {
+      wraps.append(",--wrap=__tsan_").append(kind).append(width);
+    }
   }
   for (const char* check : {"out_of_bounds", "shift_out_of_bounds", "add_overflow", "sub_overflow",
                             "mul_overflow", "negate_overflow", "divrem_overflow"}) {

@@ -22,8 +22,8 @@ struct CudoubleCounters {
   uint64_t live_events;
 };
 
-/// One launch. Only global memory is counted. A request is what one instruction asks for on behalf
-/// of a warp, and a sector is an aligned run of 32 bytes.
+/// One launch. Only global memory is counted, and an atomic counts as a store. A request is what
+/// one instruction asks for on behalf of a warp, and a sector is an aligned run of 32 bytes.
 struct CudoubleProfile {
   char name[128];
   uint64_t blocks;

@@ -2,6 +2,9 @@
 
 #include <array>
 #include <cstdint>
+#include <cstdlib>
+#include <map>
+#include <memory>
 #include <vector>
 
 #include "tests/double/compiler.h"
@@ -9,6 +12,8 @@
 #include "tests/double/profiler.h"
 
 namespace cudouble {
+
+enum class Access : uint8_t { Load, Store, Atomic };
 
 /// Checks each memory access of one launch before it happens, and throws a Fault through the
 /// kernel's frames instead of letting a bad one go ahead. One exists at a time.
@@ -24,14 +29,19 @@ class Monitor {
   void switch_to(unsigned thread, Window stack) {
     thread_ = thread;
     stack_ = stack;
+    polls_ = 0;
   }
 
   /// `bytes` is a power of two. `site` is an address in the kernel's code.
-  void access(uintptr_t site, uintptr_t address, size_t bytes, bool is_store) {
-    if (!stack_.holds(address, bytes)) check(site, address, bytes, is_store);
+  void access(uintptr_t site, uintptr_t address, size_t bytes, Access kind) {
+    if (!stack_.holds(address, bytes)) check(site, address, bytes, kind);
   }
   /// An access with no alignment, which a GPU makes byte by byte.
-  void access_range(uintptr_t site, uintptr_t address, size_t bytes, bool is_store);
+  void access_range(uintptr_t site, uintptr_t address, size_t bytes, Access kind);
+  /// A volatile load. No other thread runs meanwhile, so a loop of them can never end.
+  void poll(uintptr_t site, uintptr_t address, size_t bytes);
+  /// Comes before a load through the read-only cache, which does not see the launch's own stores.
+  void read_only(uintptr_t site, uintptr_t address, size_t bytes);
   void step(uintptr_t site) { profiler_->step(thread_, site); }
 
  private:
@@ -42,8 +52,24 @@ class Monitor {
     unsigned thread = 0;
   };
 
-  void check(uintptr_t site, uintptr_t address, size_t bytes, bool is_store);
-  void check_for_race(size_t offset, size_t bytes, bool is_store);
+  /// An allocation, and what this launch has done to each 16 bytes of it: a bit for each byte.
+  struct Shadow {
+    struct Marks {
+      uint16_t read_only;
+      uint16_t stored;
+    };
+    Window window;
+    Marks* marks = nullptr;
+  };
+  struct Free {
+    void operator()(void* memory) const { std::free(memory); }
+  };
+
+  /// Throws unless the bytes are in global memory.
+  const Shadow& shadow_of(uintptr_t site, uintptr_t address, size_t bytes);
+  static void mark(const Shadow& shadow, uintptr_t address, size_t bytes, bool stored);
+  void check(uintptr_t site, uintptr_t address, size_t bytes, Access kind);
+  void check_for_race(size_t offset, size_t bytes, Access kind);
 
   Memory& memory_;
   const int device_;
@@ -53,11 +79,15 @@ class Monitor {
   Window stack_;
   unsigned thread_ = 0;
   /// The allocation that each site used last, by a hash of the site.
-  std::array<Window, 127> recent_;
+  std::array<Shadow, 127> recent_;
+  /// By the allocation's address. From calloc, so that untouched parts cost nothing.
+  std::map<uintptr_t, std::unique_ptr<Shadow::Marks, Free>> marks_;
+  /// The running thread's volatile loads since it last waited for others.
+  uint64_t polls_ = 0;
   /// Rises with each block and each barrier.
   uint64_t phase_ = 0;
-  std::vector<Use> reads_;
-  std::vector<Use> writes_;
+  /// For each byte of shared memory, by Access.
+  std::vector<std::array<Use, 3>> uses_;
 };
 
 }  // namespace cudouble

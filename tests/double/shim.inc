@@ -19,6 +19,8 @@ extern const uint3 threadIdx, blockIdx, blockDim, gridDim;
 void __syncthreads();
 unsigned long long cudouble_shuffle_xor(unsigned mask, unsigned long long bits, int lanes, int width);
 void* cudouble_memcpy(void* destination, const void* source, size_t bytes);
+void cudouble_read_only(const void* address, size_t bytes);
+void cudouble_atomic(void* address, size_t bytes);
 
 #define CUDOUBLE_UNARY(name) double name(double); float name##f(float);
 #define CUDOUBLE_BINARY(name) double name(double, double); float name##f(float, float);
@@ -49,7 +51,34 @@ __forceinline__ uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w)
 __forceinline__ unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 
 template <typename T>
-__forceinline__ T __ldg(const T* address) { return *address; }
+__forceinline__ T __ldg(const T* address) {
+  cudouble_read_only(address, sizeof(T));
+  return *address;
+}
+
+// Threads take turns, so every access is in order already.
+__forceinline__ void __threadfence() {}
+
+// `result` is of `old` and `value`. The update itself is hidden from the monitor and the profiler.
+#define CUDOUBLE_ATOMIC(name, T, result)                                     \
+  __attribute__((no_sanitize("thread", "undefined"), no_sanitize_coverage)) \
+  inline T cudouble_##name(T* address, T value) {                            \
+    const T old = *address;                                                  \
+    *address = result;                                                       \
+    return old;                                                              \
+  }                                                                          \
+  __forceinline__ T name(T* address, T value) {                              \
+    cudouble_atomic(address, sizeof(T));                                     \
+    return cudouble_##name(address, value);                                  \
+  }
+#define CUDOUBLE_EXTREMA(T)                                 \
+  CUDOUBLE_ATOMIC(atomicMin, T, value < old ? value : old) \
+  CUDOUBLE_ATOMIC(atomicMax, T, value > old ? value : old)
+CUDOUBLE_ATOMIC(atomicAdd, int, (unsigned)old + value)
+CUDOUBLE_ATOMIC(atomicAdd, unsigned, old + value)
+CUDOUBLE_ATOMIC(atomicAdd, unsigned long long, old + value)
+CUDOUBLE_EXTREMA(int)
+CUDOUBLE_EXTREMA(long long)
 
 template <typename T>
 __forceinline__ T __shfl_xor_sync(unsigned mask, T value, int lanes, int width = 32) {

@@ -26,6 +26,17 @@ constexpr const char* kReverse = R"((int* out, int barriers) {
   }
 })";
 
+/// Each block adds 1 to the count of the block before it, in order of tickets or of their indices.
+constexpr const char* kLookBack = R"((long long* counts, int* next, int use_tickets) {
+  __shared__ int ticket;
+  if (threadIdx.x == 0) ticket = use_tickets ? atomicAdd(next, 1) : blockIdx.x;
+  __syncthreads();
+  long long before = 0;
+  if (ticket > 0) do before = *(volatile const long long*)(counts + ticket - 1); while (before < 1);
+  __threadfence();
+  if (threadIdx.x == 0) *(volatile long long*)(counts + ticket) = before + 1;
+})";
+
 TEST_F(Kernels, RunEveryThreadOnceInAnOrderThatTheSeedShuffles) {
   const CUfunction ticket = kernel(R"((int* next, int* order) {
     order[blockIdx.x * blockDim.x + threadIdx.x] = (*next)++;
@@ -115,6 +126,66 @@ TEST_F(Kernels, FindNewGlobalAndSharedMemoryPoisoned) {
   })"),
               4, 1, {out}));
   EXPECT_THAT(read<unsigned>(out, 5), Each(0xFEFEFEFE));
+}
+
+TEST_F(Kernels, UpdateAtomicallyWithinBoundsAndAfterABarrier) {
+  const CUfunction update = kernel(R"((long long* wide, int* narrow, int barrier) {
+    __shared__ unsigned arrivals;
+    if (threadIdx.x == 0) arrivals = 0;
+    if (barrier) __syncthreads();
+    const int turn = atomicAdd(&arrivals, 1u);
+    atomicAdd((unsigned long long*)wide, 1ULL << 32);
+    atomicMin(wide + 1, -(long long)turn << 32);
+    atomicMax(wide + 2, (long long)turn << 32);
+    atomicAdd(narrow, 0x7FFFFFFF);
+    atomicMin(narrow + 1, -turn);
+    atomicMax(narrow + 2, turn);
+  })");
+  const CUdeviceptr wide = allocate(24);
+  const CUdeviceptr narrow = allocate(12);
+  MUST(CUDOUBLE(cuMemsetD8Async)(wide, 0, 24, nullptr));
+  MUST(CUDOUBLE(cuMemsetD8Async)(narrow, 0, 12, nullptr));
+  const auto profiles = profile_launches([&] { MUST(launch(update, 2, 40, {wide, narrow, 1})); });
+  EXPECT_THAT(read<int64_t>(wide, 3), ElementsAre(80L << 32, -(39L << 32), 39L << 32));
+  EXPECT_THAT(read(narrow, 3), ElementsAre(-80, -39, 39));
+  EXPECT_THAT(profiles.at(0).stores_by_width, ElementsAre(0, 0, 240, 240, 0));
+  EXPECT_EQ(profiles.at(0).accesses, 480);
+
+  MUST(launch(update, 1, 40, {wide, narrow + 4, 1}));
+  expect_fault(CUDA_ERROR_ILLEGAL_ADDRESS, "an atomic of 4 bytes at offset 12");
+  MUST(launch(update, 8, 40, {wide, narrow, 0}));
+  expect_fault(CUDA_ERROR_LAUNCH_FAILED, "a barrier is missing");
+}
+
+TEST_F(Faults, ASpinMayWaitOnlyForAnEarlierTicket) {
+  const CUfunction look_back = kernel(kLookBack);
+  const auto run = [&](size_t room, uint64_t use_tickets) {
+    const CUdeviceptr counts = allocate(room * 8);
+    const CUdeviceptr next = allocate(4);
+    MUST(CUDOUBLE(cuMemsetD8Async)(next, 0, 4, nullptr));
+    MUST(launch(look_back, 20, 64, {counts, next, use_tickets}));
+    return counts;
+  };
+  CUDOUBLE(cudouble_set_seed)(1);
+  EXPECT_EQ(read<int64_t>(run(20, 1), 20).back(), 20);
+  run(20, 0);
+  expect_fault(CUDA_ERROR_LAUNCH_TIMEOUT, "a spin that never ends");
+  run(19, 1);
+  expect_fault(CUDA_ERROR_ILLEGAL_ADDRESS, "at offset 152");
+}
+
+TEST_F(Faults, TheReadOnlyCacheMustNotReadWhatTheLaunchWrites) {
+  const CUfunction move = kernel(R"((unsigned char* p, int before, int after) {
+    p[1] = __ldg(p + before);
+    p[2] = __ldg(p + after);
+  })");
+  const CUdeviceptr bytes = allocate(4);
+  MUST(launch(move, 1, 1, {bytes, 0, 3}));
+  MUST(wait());
+  MUST(launch(move, 1, 1, {bytes, 2, 3}));
+  expect_fault(CUDA_ERROR_LAUNCH_FAILED, "the same launch reads with __ldg");
+  MUST(launch(move, 1, 1, {bytes, 0, 1}));
+  expect_fault(CUDA_ERROR_LAUNCH_FAILED, "an __ldg of memory that the same launch writes");
 }
 
 TEST_F(Faults, APlantedOverrunIsCaughtOnEitherSide) {
