@@ -6,6 +6,7 @@
 
 #include "ir/error.h"
 #include "runtime/backend.h"
+#include "runtime/deferred.h"
 
 namespace detfuse {
 namespace {
@@ -129,6 +130,7 @@ Array Array::to(Device device, Stream stream) const {
     destination.upload(memory.get(), source, bytes, stream);
   } else {
     runtime::backend_for(device_).download(memory.get(), source, bytes, stream_);
+    raise_deferred();
   }
   void* const data = static_cast<char*>(memory.get()) - footprint.begin;
   return {data, dtype_, shape_, strides_, device, std::move(memory), stream};

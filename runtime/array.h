@@ -35,7 +35,7 @@ class Array {
   bool is_contiguous() const;
 
   /// This array if it is on `device`, else a copy there with the same strides. A copy to the host
-  /// waits for the data.
+  /// waits for the data, and then raises any deferred failure (runtime/deferred.h).
   Array to(Device device, Stream stream = {}) const;
 
  private:

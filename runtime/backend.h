@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "runtime/device.h"
@@ -65,6 +66,8 @@ class Backend {
   virtual void upload(void* destination, const void* source, size_t bytes, Stream stream) = 0;
   /// Copies to the host, and waits for the stream.
   virtual void download(void* destination, const void* source, size_t bytes, Stream stream) = 0;
+  /// Copies between two ranges of this device's memory that do not overlap, with no wait.
+  virtual void copy(void* destination, const void* source, size_t bytes, Stream stream) = 0;
   /// Waits for the stream.
   virtual void synchronize(Stream stream) = 0;
   /// Makes later work on `consumer` follow what `producer` holds now, with no host wait.
@@ -75,6 +78,10 @@ class Backend {
   /// Says that other code may use the memory at `address` on `stream` until it is freed. If this
   /// backend allocated it for another stream, it is not reused before a wait for the device.
   virtual void lend(const void* address, Stream stream) = 0;
+
+  /// Throws DeviceError, "cannot `action`", if `stream` is being captured into a CUDA graph. The
+  /// capture stays valid. It must come before `load`, and before a call that will have to wait.
+  virtual void refuse_capture(Stream stream, std::string_view action) = 0;
 
   /// What stands behind `allocate`.
   virtual CachingAllocator& allocator() = 0;

@@ -92,10 +92,14 @@ class CpuBackend final : public Backend {
   void download(void* destination, const void* source, size_t bytes, Stream stream) override {
     upload(destination, source, bytes, stream);
   }
+  void copy(void* destination, const void* source, size_t bytes, Stream stream) override {
+    upload(destination, source, bytes, stream);
+  }
   void synchronize(Stream) override {}
   void order(Stream, Stream) override {}
   void record_use(const void*, Stream) override {}
   void lend(const void*, Stream) override {}
+  void refuse_capture(Stream, std::string_view) override {}
 
   CachingAllocator& allocator() override { return allocator_; }
   void trim() override { allocator_.empty_cache(); }

@@ -50,6 +50,14 @@ class CudaBackend final : public Backend, private MemorySource {
     synchronize(stream);
   }
 
+  void copy(void* destination, const void* source, size_t bytes, Stream stream) override {
+    if (bytes == 0) return;
+    const ContextScope scope = context_.enter();
+    context_.check(api().copy_on_device(device_pointer(destination), device_pointer(source), bytes,
+                                        native(stream)),
+                   "copying on the device");
+  }
+
   void synchronize(Stream stream) override {
     const ContextScope scope = context_.enter();
     context_.refuse_capture(stream, "wait");
@@ -72,6 +80,11 @@ class CudaBackend final : public Backend, private MemorySource {
   void lend(const void* address, Stream stream) override {
     const ContextScope scope = context_.enter();
     allocator_.lend(address, context_.queue_of(stream));
+  }
+
+  void refuse_capture(Stream stream, std::string_view action) override {
+    const ContextScope scope = context_.enter();
+    context_.refuse_capture(stream, action);
   }
 
   CachingAllocator& allocator() override { return allocator_; }

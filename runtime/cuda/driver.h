@@ -33,6 +33,7 @@ namespace detfuse::runtime::cuda {
   X(free_pinned, cuMemFreeHost, 2000)                                \
   X(copy_to_device, cuMemcpyHtoDAsync, 3020)                         \
   X(copy_to_host, cuMemcpyDtoHAsync, 3020)                           \
+  X(copy_on_device, cuMemcpyDtoDAsync, 3020)                         \
   X(fill, cuMemsetD8Async, 3020)                                     \
   X(stream_id, cuStreamGetId, 12000)                                 \
   X(stream_is_capturing, cuStreamIsCapturing, 10000)                 \
