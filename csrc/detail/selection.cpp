@@ -9,19 +9,6 @@ namespace {
 Expr lesser(Expr a, Expr b) { return select(lt(a, b), a, b); }
 Expr greater(Expr a, Expr b) { return select(gt(a, b), a, b); }
 
-Expr area_of(const Box& box, bool inclusive) {
-  return side(box.x1, box.x2, inclusive) * side(box.y1, box.y2, inclusive);
-}
-
-/// For finite boxes. Two empty ones give NaN, which is above no threshold.
-Expr iou(const Box& a, const Box& b, bool inclusive) {
-  const Expr zero = literal(a.x1, 0);
-  const Expr width = greater(side(greater(a.x1, b.x1), lesser(a.x2, b.x2), inclusive), zero);
-  const Expr height = greater(side(greater(a.y1, b.y1), lesser(a.y2, b.y2), inclusive), zero);
-  const Expr overlap = width * height;
-  return overlap / (area_of(a, inclusive) + area_of(b, inclusive) - overlap);
-}
-
 Positions sorted(Builder& b, Indices shape, llvm::function_ref<Expr(Indices)> key, Expr limit) {
   b.require(le(shape.back(), INT32_MAX), "there must be fewer than 2^31 candidates, got ",
             shape.back());
@@ -78,20 +65,29 @@ Positions suppress(Builder& b, Indices shape, llvm::function_ref<Expr(Indices, I
   return {b.source(kept), shape.back()};
 }
 
-Candidates::Candidates(Builder& b, Indices shape,
-                       llvm::function_ref<Candidate(Indices)> candidate) {
+Candidates::Candidates(Builder& b, Indices shape, llvm::function_ref<Candidate(Indices)> candidate,
+                       bool inclusive)
+    : inclusive_(inclusive) {
   const Exprs axes = b.domain(shape);
   const Candidate each = candidate(axes);
   const auto store = [&](Expr field) {
     return b.map(shape, [&](Indices at) { return substitute(field, axes, at); });
   };
-  llvm::transform(each.box.corners(), corners_.begin(), store);
+  const Box& box = each.box;
+  llvm::transform(box.corners(), corners_.begin(), store);
+  areas_ = store(side(box.x1, box.x2, inclusive) * side(box.y1, box.y2, inclusive));
   eligible_ = store(each.eligible);
   if (each.label) labels_ = store(each.label);
 }
 
-Box Candidates::box(Indices at) const {
-  return Box::of([&](int column) { return corners_[column](at); });
+Expr Candidates::iou(Indices one, Indices other) const {
+  const auto shared = [&](const Source& from, const Source& to) {
+    const Expr length =
+        side(greater(from(one), from(other)), lesser(to(one), to(other)), inclusive_);
+    return greater(length, literal(length, 0));
+  };
+  const Expr overlap = shared(corners_[0], corners_[2]) * shared(corners_[1], corners_[3]);
+  return overlap / (areas_(one) + areas_(other) - overlap);
 }
 
 Expr Candidates::corner(Indices at, Expr column) const {
@@ -103,9 +99,9 @@ Value Candidates::packed(Builder& b, const Packed& kept) const {
                      [&](Indices at) { return corner(kept.origin(at[0]), at[1]); });
 }
 
-Positions Candidates::nms(Builder& b, Expr iou_threshold, Expr limit, bool inclusive) const {
+Positions Candidates::nms(Builder& b, Expr iou_threshold, Expr limit) const {
   const auto conflict = [&](Indices earlier, Indices later) {
-    const Expr ratio = iou(box(earlier), box(later), inclusive);
+    const Expr ratio = iou(earlier, later);
     const Expr overlaps = gt(ratio, cast(iou_threshold, ratio->type));
     return labels_ ? eq((*labels_)(earlier), (*labels_)(later)) & overlaps : overlaps;
   };

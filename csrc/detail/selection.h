@@ -57,22 +57,26 @@ struct Candidate {
 /// is worked out once, and the test of a pair reads neighbouring elements.
 class Candidates {
  public:
-  Candidates(Builder& b, Indices shape, llvm::function_ref<Candidate(Indices)> candidate);
+  /// With `inclusive`, sides are 1 longer than the differences of their ends.
+  Candidates(Builder& b, Indices shape, llvm::function_ref<Candidate(Indices)> candidate,
+             bool inclusive = false);
 
   /// Zero if there is no such candidate.
   Expr corner(Indices at, Expr column) const;
   /// The boxes of the rows of `kept`, as [R, 4].
   Value packed(Builder& b, const Packed& kept) const;
 
-  /// Greedy NMS. With `inclusive`, sides are 1 longer than the differences of their ends.
-  Positions nms(Builder& b, Expr iou_threshold, Expr limit, bool inclusive = false) const;
+  Positions nms(Builder& b, Expr iou_threshold, Expr limit) const;
   /// The eligible candidates, in order.
   Positions all(Builder& b) const;
 
  private:
-  Box box(Indices at) const;
+  /// Two empty boxes give NaN, which is above no threshold.
+  Expr iou(Indices one, Indices other) const;
 
+  bool inclusive_;
   std::array<Source, 4> corners_;
+  Source areas_;
   Source eligible_;
   std::optional<Source> labels_;
 };

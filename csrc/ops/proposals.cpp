@@ -129,7 +129,7 @@ Proposals generate_proposals(const Value& scores, const Value& bbox_deltas, cons
   };
   const Positions order = rank(b, {grid.images(), grid.count()}, score,
                                select(gt(pre_limit, 0), pre_limit, grid.count()));
-  const Candidates candidates(b, order.shape(), [&](Indices at) {
+  const auto candidate = [&](Indices at) {
     const Exprs anchor{at[0], order(at)};
     const Box whole = grid.decoded(anchor[0], anchor[1], inclusive);
     const DType type = whole.x1->type;
@@ -147,15 +147,16 @@ Proposals generate_proposals(const Value& scores, const Value& bbox_deltas, cons
       if (inclusive) eligible = eligible & le(from + length / 2, edge(1 - axis) + 1);
     }
     return Candidate{box, eligible, {}};
-  });
+  };
+  const Candidates candidates(b, order.shape(), candidate, inclusive);
 
   // The second form is right for any threshold, but tests every pair even when none can conflict.
   const Expr skips = le(threshold, 0);
   const Expr never = literal(threshold, std::numeric_limits<double>::infinity());
   const Expr limit = select(skips | le(post_limit, 0), grid.count(), post_limit);
-  const Packed packed(
-      b, b.adopt(skips) ? candidates.all(b)
-                        : candidates.nms(b, select(skips, never, threshold), limit, inclusive));
+  const Packed packed(b, b.adopt(skips)
+                             ? candidates.all(b)
+                             : candidates.nms(b, select(skips, never, threshold), limit));
 
   const Value kept_scores = b.map_value({packed.rows(), b.integer(1)}, [&](Indices at) {
     const Exprs origin = packed.origin(at[0]);
