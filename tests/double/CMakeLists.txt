@@ -19,8 +19,8 @@ add_library(cudouble_nvrtc MODULE nvrtc.cpp)
 target_compile_definitions(cudouble_nvrtc PRIVATE CUDOUBLE_NVRTC="${CUDOUBLE_NVRTC}")
 target_link_libraries(cudouble_nvrtc PRIVATE cudouble_image)
 
-add_library(cudouble MODULE api.cpp api_kernels.cpp api_work.cpp compiler.cpp driver.cpp grid.cpp memory.cpp monitor.cpp
-                            profiler.cpp streams.cpp)
+add_library(cudouble MODULE api.cpp api_graphs.cpp api_kernels.cpp api_work.cpp compiler.cpp
+                            driver.cpp grid.cpp memory.cpp monitor.cpp profiler.cpp streams.cpp)
 set_target_properties(cudouble PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1)
 target_link_options(cudouble PRIVATE LINKER:-soname,libcuda.so.1 LINKER:-Bsymbolic-functions)
 target_compile_definitions(cudouble PRIVATE CUDOUBLE_GXX="${CUDOUBLE_GXX}")

@@ -1,4 +1,4 @@
-// The driver's calls for memory, copies, streams, events and capture.
+// The driver's calls for memory, copies, streams and events.
 
 #include <llvm/ADT/ScopeExit.h>
 
@@ -37,6 +37,11 @@ void submit_copy(Driver& driver, Stream& stream, CUdeviceptr address, const void
 
 bool is_pinned(const Driver& driver, const void* address) {
   return driver.memory.holds(number(address), 1, Memory::kHost);
+}
+
+void forbid_captured(const Event& event) {
+  if (const auto capture = event.capture.lock()) capture->invalidated = true;
+  require(!event.captured, CUDA_ERROR_CAPTURED_EVENT, "the host cannot wait for a captured event");
 }
 
 }  // namespace
@@ -93,6 +98,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr destination, const void* source, size_t b
       return submit_copy(driver, stream, destination, source, bytes,
                          [=](void* to) { std::memcpy(to, source, bytes); });
     }
+    stream.forbid_capture("a copy from pageable memory");
     // From pageable memory a copy may block, or may not.
     ++driver.counters.host_waits;
     submit_copy(driver, stream, destination, nullptr, bytes,
@@ -104,9 +110,11 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr destination, const void* source, size_t b
 
 CUresult cuMemcpyDtoHAsync(void* destination, CUdeviceptr source, size_t bytes, CUstream handle) {
   return serve([&](Driver& driver) {
+    Stream& stream = driver.stream(handle);
+    const bool pinned = is_pinned(driver, destination);
+    if (!pinned) stream.forbid_capture("a copy to pageable memory");
     ++driver.counters.copies;
-    submit_copy(driver, driver.stream(handle), source,
-                is_pinned(driver, destination) ? destination : nullptr, bytes,
+    submit_copy(driver, stream, source, pinned ? destination : nullptr, bytes,
                 [=](void* from) { std::memcpy(destination, from, bytes); });
   });
 }
@@ -156,8 +164,18 @@ CUresult cuStreamGetId(CUstream handle, unsigned long long* id) {
 CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) {
   return serve([&](Driver& driver) {
     Stream& stream = driver.stream(handle);
-    stream.forbid_capture("waiting for an event");
-    stream.submit({}, {driver.events.at(event)->point});
+    const Event& awaited = *driver.events.at(event);
+    if (!awaited.captured) {
+      stream.forbid_capture("waiting for an event from outside");
+      return stream.submit({}, {awaited.point});
+    }
+    // The stream joins the capture. Its work is kept in order of recording, which respects this.
+    const std::shared_ptr<Capture> capture = awaited.capture.lock();
+    require(capture != nullptr, CUDA_ERROR_CAPTURED_EVENT, "an event of a capture that has ended");
+    if (stream.capture != capture) stream.forbid_capture("waiting for another capture's event");
+    require(stream.kind != Stream::Kind::Legacy, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
+            "the legacy stream cannot be captured");
+    stream.capture = capture;
   });
 }
 
@@ -183,13 +201,13 @@ CUresult cuEventDestroy(CUevent handle) {
   });
 }
 
-// The double captures single streams only, so events have no part in a capture.
 CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
   return serve([&](Driver& driver) {
     Event& event = driver.event(handle);
     Stream& stream = driver.stream(stream_handle);
-    stream.forbid_capture("recording an event");
-    event.point = stream.end();
+    event.captured = stream.capture != nullptr;
+    event.capture = stream.capture;
+    if (!event.captured) event.point = stream.end();
     event.polled = false;
   });
 }
@@ -199,6 +217,7 @@ CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
 CUresult cuEventQuery(CUevent handle) {
   return serve([&](Driver& driver) {
     Event& event = driver.event(handle);
+    forbid_captured(event);
     driver.forbid_unsafe_call("querying an event");
     if (event.point.is_recent() && !std::exchange(event.polled, true)) {
       throw Refusal{CUDA_ERROR_NOT_READY};
@@ -210,61 +229,8 @@ CUresult cuEventQuery(CUevent handle) {
 
 CUresult cuEventSynchronize(CUevent handle) {
   return serve([&](Driver& driver) {
+    forbid_captured(driver.event(handle));
     driver.forbid_unsafe_call("a wait for an event");
     driver.wait(driver.event(handle).point);
-  });
-}
-
-CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
-  return serve([&](Driver& driver) {
-    Stream& stream = driver.stream(handle);
-    require(stream.kind != Stream::Kind::Legacy, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
-            "the legacy stream cannot be captured");
-    require(!stream.capture, CUDA_ERROR_ILLEGAL_STATE, "the stream is already being captured");
-    stream.capture = Capture{mode, std::this_thread::get_id()};
-  });
-}
-
-CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
-  return serve([&](Driver& driver) {
-    Stream& stream = driver.stream(handle);
-    *graph = nullptr;
-    std::optional<Capture> capture = std::exchange(stream.capture, std::nullopt);
-    require(capture.has_value(), CUDA_ERROR_ILLEGAL_STATE, "the stream is not being captured");
-    if (capture->invalidated) throw Refusal{CUDA_ERROR_STREAM_CAPTURE_INVALIDATED};
-    *graph =
-        driver.graphs.add(std::make_shared<Graph>(Graph{stream.context, std::move(capture->work)}));
-  });
-}
-
-CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
-  return serve([&](Driver& driver) {
-    const Stream& stream = driver.stream(handle);
-    if (stream.kind == Stream::Kind::Legacy && stream.context.blocking_capture()) {
-      throw Refusal{CUDA_ERROR_STREAM_CAPTURE_IMPLICIT};
-    }
-    *status = CU_STREAM_CAPTURE_STATUS_NONE;
-    if (!stream.capture) return;
-    *status = stream.capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
-                                          : CU_STREAM_CAPTURE_STATUS_ACTIVE;
-  });
-}
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
-  return serve([&](Driver&) { std::swap(*mode, this_thread().capture_mode); });
-}
-
-CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
-  return serve(
-      [&](Driver& driver) { *executable = driver.executable_graphs.add(driver.graphs.at(graph)); });
-}
-
-CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
-  return serve([&](Driver& driver) {
-    Stream& stream = driver.stream(handle);
-    const Graph& graph = *driver.executable_graphs.at(executable);
-    require(&graph.context == &stream.context, CUDA_ERROR_INVALID_HANDLE,
-            "a graph of another context");
-    for (const Work& work : graph.work) stream.submit(work);
   });
 }

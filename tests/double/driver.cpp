@@ -125,6 +125,10 @@ CUresult initialise() {
 CUresult serve(const std::function<void(Driver&)>& body) {
   if (initialised_in != getpid()) return CUDA_ERROR_NOT_INITIALIZED;
   if (shut_down) return CUDA_ERROR_DEINITIALIZED;
+  if (in_callback) {
+    std::fputs("cudouble: a user object's destructor called the driver\n", stderr);
+    std::abort();
+  }
   try {
     const Locked driver;
     body(instance());

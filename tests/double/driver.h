@@ -51,11 +51,15 @@ struct Event {
   Point point = {};
   /// Whether it has been queried since it was recorded.
   bool polled = false;
+  /// Whether it was last recorded in a capture, and in which.
+  bool captured = false;
+  std::weak_ptr<Capture> capture = {};
 };
 
 struct Graph {
   Context& context;
-  std::vector<Work> work;
+  std::vector<Work> work = {};
+  std::vector<std::shared_ptr<void>> user_objects = {};
 };
 
 /// The objects behind one type of handle. As with a real driver, a new object gets the handle of a
@@ -98,6 +102,8 @@ struct ThreadState {
   std::map<int, std::shared_ptr<Stream>> default_streams;
 };
 ThreadState& this_thread();
+/// Whether this thread is in a user object's destructor, which may not call the driver.
+inline thread_local bool in_callback = false;
 
 /// All else. One lock covers it, and is held while work runs.
 struct Driver {
@@ -129,6 +135,7 @@ struct Driver {
   Handles<CUfunction, Function> functions;
   Handles<CUgraph, Graph> graphs;
   Handles<CUgraphExec, Graph> executable_graphs;
+  Handles<CUuserObject, void> user_objects;
 
   CudoubleCounters counters{};
   std::map<CudoubleSite, Injection> injections;
@@ -137,6 +144,10 @@ struct Driver {
   bool profiling = false;
   std::vector<std::shared_ptr<CudoubleProfile>> profiles;
 };
+
+/// cuStreamGetCaptureInfo as CUDA 12.0 has it, which later headers do not declare.
+CUresult stream_capture_info(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
+                             CUgraph* graph, const CUgraphNode** nodes, size_t* count);
 
 /// What cuInit does.
 CUresult initialise();

@@ -34,6 +34,10 @@ struct Point {
 struct Capture {
   CUstreamCaptureMode mode;
   std::thread::id thread;
+  /// Where it began. Other streams join it by waiting for its events.
+  const Stream* origin;
+  uint64_t id;
+  CUgraph graph;
   std::vector<Work> work = {};
   bool invalidated = false;
 };
@@ -59,7 +63,7 @@ struct Stream : std::enable_shared_from_this<Stream> {
   const uint64_t id;
   std::deque<Entry> queue;
   uint64_t completed = 0;
-  std::optional<Capture> capture;
+  std::shared_ptr<Capture> capture;
 };
 
 /// A device's primary context.

@@ -197,6 +197,28 @@ TEST_F(Capture, RecordsWorkWithoutRunningIt) {
   EXPECT_EQ(read(address, 1, stream)[0], kFilled);
 }
 
+TEST_F(Capture, AUserObjectLastsUntilTheLastReplayHasRun) {
+  const CUstream stream = make_stream();
+  CUgraph graph = nullptr;
+  MUST(CUDOUBLE(cuStreamBeginCapture)(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  MUST(CUDOUBLE(cuStreamEndCapture)(stream, &graph));
+  bool destroyed = false;
+  CUuserObject object = nullptr;
+  const CUhostFn destroy = [](void* flag) { *static_cast<bool*>(flag) = true; };
+  MUST(CUDOUBLE(cuUserObjectCreate)(&object, &destroyed, destroy, 1,
+                                    CU_USER_OBJECT_NO_DESTRUCTOR_SYNC));
+  MUST(CUDOUBLE(cuGraphRetainUserObject)(graph, object, 1, CU_GRAPH_USER_OBJECT_MOVE));
+
+  CUgraphExec executable = nullptr;
+  MUST(CUDOUBLE(cuGraphInstantiateWithFlags)(&executable, graph, 0));
+  MUST(CUDOUBLE(cuGraphDestroy)(graph));
+  MUST(CUDOUBLE(cuGraphLaunch)(executable, stream));
+  MUST(CUDOUBLE(cuGraphExecDestroy)(executable));
+  EXPECT_FALSE(destroyed);
+  MUST(wait(stream));
+  EXPECT_TRUE(destroyed);
+}
+
 TEST_F(Capture, IsInvalidatedByWaitsTheLegacyStreamAndOtherThreadsAllocations) {
   const CUstream stream = make_stream(CU_STREAM_DEFAULT);
   const CUdeviceptr address = allocate(4);
@@ -215,6 +237,17 @@ TEST_F(Capture, IsInvalidatedByWaitsTheLegacyStreamAndOtherThreadsAllocations) {
   };
   EXPECT_FALSE(survives([&] { wait(stream); }));
   EXPECT_FALSE(survives([&] { CUDOUBLE(cuCtxSynchronize)(); }));
+  int pageable = 0;
+  EXPECT_FALSE(survives([&] { CUDOUBLE(cuMemcpyHtoDAsync)(address, &pageable, 4, stream); }));
+  EXPECT_FALSE(survives([&] { CUDOUBLE(cuMemcpyDtoHAsync)(&pageable, address, 4, stream); }));
+  CUevent event = nullptr;
+  MUST(CUDOUBLE(cuEventCreate)(&event, 0));
+  MUST(CUDOUBLE(cuEventRecord)(event, stream));
+  EXPECT_FALSE(survives([&] { CUDOUBLE(cuStreamWaitEvent)(stream, event, 0); }));
+  EXPECT_FALSE(survives([&] {
+    MUST(CUDOUBLE(cuEventRecord)(event, stream));
+    CUDOUBLE(cuEventQuery)(event);
+  }));
   EXPECT_FALSE(survives([&] { fill(address, nullptr); }));
   EXPECT_FALSE(survives([&] { allocate_elsewhere(CU_STREAM_CAPTURE_MODE_GLOBAL); }));
   EXPECT_TRUE(survives([&] { allocate_elsewhere(CU_STREAM_CAPTURE_MODE_RELAXED); }));
