@@ -56,12 +56,19 @@ std::shared_ptr<void> CachingAllocator::allocate(size_t bytes, Queue queue) {
   const size_t largest = poison ? bytes : std::max(rounded, bytes + bytes / 8);
   Block* block = take_cached(bytes, largest, queue);
   if (!block) block = take_new(rounded, bytes, queue);
+  return hand_out(block, queue.stream);
+}
 
-  std::shared_ptr<void> memory(block->extent.address, [this, block](void*) { give_back(block); });
-  for (const Use& use : block->uses) use.fence->hold_back(queue.stream);
-  block->uses.clear();
-  if (poison) source_.poison(block->extent, queue.stream);
-  return memory;
+std::shared_ptr<void> CachingAllocator::allocate_for_graph(size_t bytes, Stream stream) {
+  if (bytes == 0) return nullptr;
+  if (bytes > options_.capacity) throw_out_of_memory(bytes);
+  const size_t rounded = poisoning() ? bytes : size_class(bytes);
+  void* const address = source_.acquire(rounded);
+  if (!address) {
+    throw_out_of_memory(bytes, "; " + format_bytes(stats().bytes_cached) +
+                                   " is cached, which empty_cache can free before the capture");
+  }
+  return hand_out(add_block({address, rounded}, kGraphQueue), stream);
 }
 
 void CachingAllocator::record_use(const void* address, Queue queue) {
@@ -144,13 +151,24 @@ CachingAllocator::Block* CachingAllocator::take_new(size_t bytes, size_t request
     address = source_.acquire(bytes);
   }
   if (!address) throw_out_of_memory(requested);
+  return add_block({address, bytes}, queue.id);
+}
 
+CachingAllocator::Block* CachingAllocator::add_block(Extent extent, uint64_t owner) {
   const std::lock_guard lock(mutex_);
-  Block& block = blocks_[address];
-  block.extent = {address, bytes};
-  block.owner = queue.id;
+  Block& block = blocks_[extent.address];
+  block.extent = extent;
+  block.owner = owner;
   count_allocation(block);
   return &block;
+}
+
+std::shared_ptr<void> CachingAllocator::hand_out(Block* block, Stream stream) {
+  std::shared_ptr<void> memory(block->extent.address, [this, block](void*) { give_back(block); });
+  for (const Use& use : block->uses) use.fence->hold_back(stream);
+  block->uses.clear();
+  if (poisoning()) source_.poison(block->extent, stream);
+  return memory;
 }
 
 void CachingAllocator::count_allocation(const Block& block) {
@@ -202,10 +220,11 @@ void CachingAllocator::shrink_cache_to(size_t bytes) {
   if (!released.empty()) source_.release(released);
 }
 
-void CachingAllocator::throw_out_of_memory(size_t requested) const {
+void CachingAllocator::throw_out_of_memory(size_t requested, const std::string& advice) const {
   throw OutOfMemoryError("out of memory on " + options_.device_name + ": asked for " +
                          format_bytes(requested) + " with " + format_bytes(stats().bytes_in_use) +
-                         " in use by detfuse, of " + format_bytes(options_.capacity) + " in all");
+                         " in use by detfuse, of " + format_bytes(options_.capacity) + " in all" +
+                         advice);
 }
 
 }  // namespace runtime

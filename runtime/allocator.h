@@ -22,6 +22,9 @@ struct Queue {
   uint64_t id = 0;
 };
 
+/// The queue of all CUDA graphs. It is no stream's.
+constexpr uint64_t kGraphQueue = ~uint64_t{0};
+
 struct Extent {
   void* address = nullptr;
   size_t bytes = 0;
@@ -77,6 +80,9 @@ class CachingAllocator {
 
   /// Null for 0 bytes. Throws OutOfMemoryError if emptying the cache does not make room.
   std::shared_ptr<void> allocate(size_t bytes, Queue queue = {});
+  /// The same for a CUDA graph, which may run on any stream at any time. The block is new, and is
+  /// never reused. The cache is left alone, since releasing memory would break the capture.
+  std::shared_ptr<void> allocate_for_graph(size_t bytes, Stream stream);
   /// As Backend's members of these names. Memory that is not this allocator's is ignored.
   void record_use(const void* address, Queue queue);
   void lend(const void* address, Queue queue);
@@ -108,11 +114,13 @@ class CachingAllocator {
   Block* foreign_block(const void* address, Queue queue);
   Block* take_cached(size_t least, size_t most, Queue queue);
   Block* take_new(size_t bytes, size_t requested, Queue queue);
+  Block* add_block(Extent extent, uint64_t owner);
+  std::shared_ptr<void> hand_out(Block* block, Stream stream);
   void count_allocation(const Block& block);
   void uncache(const Block& block);
   void give_back(Block* block) noexcept;
   void shrink_cache_to(size_t bytes);
-  [[noreturn]] void throw_out_of_memory(size_t requested) const;
+  [[noreturn]] void throw_out_of_memory(size_t requested, const std::string& advice = {}) const;
 
   MemorySource& source_;
   const Options options_;

@@ -50,7 +50,8 @@ class Backend {
   virtual const Target& target() const = 0;
 
   /// Memory for use on `stream`, aligned to 256 bytes; null for 0 bytes. Dropping the last
-  /// reference returns it to the cache, after the work that `stream` holds by then.
+  /// reference returns it to the cache, after the work that `stream` holds by then. Under
+  /// capture, the graph holds a reference too.
   virtual std::shared_ptr<void> allocate(size_t bytes, Stream stream) = 0;
 
   struct Loaded {
@@ -70,7 +71,8 @@ class Backend {
   virtual void copy(void* destination, const void* source, size_t bytes, Stream stream) = 0;
   /// Waits for the stream.
   virtual void synchronize(Stream stream) = 0;
-  /// Makes later work on `consumer` follow what `producer` holds now, with no host wait.
+  /// Makes later work on `consumer` follow what `producer` holds now, with no host wait. If only
+  /// `consumer` is being captured, it does nothing.
   virtual void order(Stream producer, Stream consumer) = 0;
   /// Says that work already queued on `stream` uses the memory at `address`. If this backend
   /// allocated it for another stream, its next user follows that work.

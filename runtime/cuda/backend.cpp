@@ -5,6 +5,7 @@
 
 #include "ir/error.h"
 #include "runtime/allocator.h"
+#include "runtime/cuda/capture.h"
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/event.h"
 #include "runtime/cuda/modules.h"
@@ -25,7 +26,11 @@ class CudaBackend final : public Backend, private MemorySource {
 
   std::shared_ptr<void> allocate(size_t bytes, Stream stream) override {
     const ContextScope scope = context_.enter();
-    return allocator_.allocate(bytes, context_.queue_of(stream));
+    const std::optional<Capture> capture = Capture::of(context_, stream);
+    if (!capture) return allocator_.allocate(bytes, context_.queue_of(stream));
+    std::shared_ptr<void> memory = allocator_.allocate_for_graph(bytes, stream);
+    if (memory) capture->keep(memory);
+    return memory;
   }
 
   Loaded load(std::span<const KernelSource> sources) override { return kernels_.load(sources); }
@@ -36,7 +41,9 @@ class CudaBackend final : public Backend, private MemorySource {
 
   void upload(void* destination, const void* source, size_t bytes, Stream stream) override {
     const ContextScope scope = context_.enter();
-    context_.refuse_capture(stream, "copy from the host");
+    if (const std::optional<Capture> capture = Capture::of(context_, stream)) {
+      return captured_uploads_.upload(destination, source, bytes, stream, *capture);
+    }
     staging_.upload(destination, source, bytes, stream);
   }
 
@@ -67,19 +74,24 @@ class CudaBackend final : public Backend, private MemorySource {
   void order(Stream producer, Stream consumer) override {
     if (producer == consumer) return;
     const ContextScope scope = context_.enter();
-    context_.refuse_capture(producer, "order two streams");
-    context_.refuse_capture(consumer, "order two streams");
+    const std::optional<Capture> from = Capture::of(context_, producer);
+    const std::optional<Capture> to = Capture::of(context_, consumer);
+    // A graph cannot follow work outside it. Whoever launches it has to.
+    if (to && !from) return;
+    if (from != to) context_.refuse_capture(producer, "use a result outside its capture");
     fence(producer)->hold_back(consumer);
   }
 
   void record_use(const void* address, Stream stream) override {
     const ContextScope scope = context_.enter();
+    if (Capture::of(context_, stream)) return lend(address, stream);
     allocator_.record_use(address, context_.queue_of(stream));
   }
 
   void lend(const void* address, Stream stream) override {
     const ContextScope scope = context_.enter();
-    allocator_.lend(address, context_.queue_of(stream));
+    const bool captured = Capture::of(context_, stream).has_value();
+    allocator_.lend(address, captured ? Queue{stream, kGraphQueue} : context_.queue_of(stream));
   }
 
   void refuse_capture(Stream stream, std::string_view action) override {
@@ -117,6 +129,7 @@ class CudaBackend final : public Backend, private MemorySource {
   void reclaim() override {
     modules_.unload_dropped();
     staging_.trim();
+    captured_uploads_.trim();
   }
 
   void poison(Extent block, Stream stream) override {
@@ -138,6 +151,7 @@ class CudaBackend final : public Backend, private MemorySource {
                                .cache_limit = context_.total_memory() / 4,
                                .release_on_free = false}};
   Staging staging_{context_};
+  CapturedUploads captured_uploads_{context_};
   Modules modules_{context_};
   KernelCache kernels_{modules_};
 };

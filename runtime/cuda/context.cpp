@@ -26,8 +26,7 @@ void Context::check(CUresult status, std::string_view action) const {
 }
 
 Queue Context::queue_of(Stream stream) const {
-  if (!stream.handle || native(stream) == CU_STREAM_LEGACY) return {};
-  refuse_capture(stream, "use cached memory");
+  if (is_legacy(stream)) return {};
   unsigned long long id = 0;
   check(api_.stream_id(native(stream), &id), "identifying a stream");
   return {stream, id + 1};

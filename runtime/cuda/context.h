@@ -11,6 +11,9 @@
 namespace detfuse::runtime::cuda {
 
 inline CUstream native(Stream stream) { return static_cast<CUstream>(stream.handle); }
+inline bool is_legacy(Stream stream) {
+  return !stream.handle || native(stream) == CU_STREAM_LEGACY;
+}
 inline CUdeviceptr device_pointer(const void* address) {
   return reinterpret_cast<CUdeviceptr>(address);
 }
@@ -40,8 +43,7 @@ class Context {
     return call();
   }
 
-  /// Throws if `stream` is being captured: a graph would go on using a block after the cache had
-  /// given it to someone else.
+  /// `stream` must not be being captured.
   Queue queue_of(Stream stream) const;
   bool is_capturing(Stream stream) const;
   /// Throws if `stream` is being captured into a graph, and leaves the capture intact.

@@ -37,8 +37,12 @@ namespace detfuse::runtime::cuda {
   X(fill, cuMemsetD8Async, 3020)                                     \
   X(stream_id, cuStreamGetId, 12000)                                 \
   X(stream_is_capturing, cuStreamIsCapturing, 10000)                 \
+  X(stream_capture_info, cuStreamGetCaptureInfo, 11030)              \
   X(stream_wait, cuStreamWaitEvent, 3020)                            \
   X(stream_synchronize, cuStreamSynchronize, 2000)                   \
+  X(user_object_create, cuUserObjectCreate, 11030)                   \
+  X(user_object_release, cuUserObjectRelease, 11030)                 \
+  X(graph_retain_user_object, cuGraphRetainUserObject, 11030)        \
   X(event_create, cuEventCreate, 2000)                               \
   X(event_destroy, cuEventDestroy, 4000)                             \
   X(event_record, cuEventRecord, 2000)                               \

@@ -9,12 +9,14 @@
 #include "runtime/cuda/modules.h"
 #include "runtime/cuda_compiler.h"
 #include "runtime/memory.h"
+#include "tests/cpp/runtime/application.h"
 #include "tests/cpp/runtime/support.h"
 #include "tests/double/client.h"
 
 namespace detfuse::runtime {
 namespace {
 
+using namespace test;
 using testing::Each;
 using testing::ElementsAre;
 using testing::HasSubstr;
@@ -58,37 +60,6 @@ void expect_addition(int device = 0) {
   EXPECT_THAT(download(add(upload(std::vector(100, 1), {}, device), 2)), Each(3));
 }
 
-/// Calls the driver as an application would, with device 0 current.
-template <typename Call>
-void as_application(Call call) {
-  CUcontext context = nullptr;
-  CUDOUBLE(cuDevicePrimaryCtxRetain)(&context, 0);
-  CUDOUBLE(cuCtxPushCurrent)(context);
-  EXPECT_EQ(call(), CUDA_SUCCESS);
-  CUDOUBLE(cuCtxPopCurrent)(&context);
-}
-
-Stream make_stream() {
-  CUstream stream = nullptr;
-  as_application([&] { return CUDOUBLE(cuStreamCreate)(&stream, CU_STREAM_NON_BLOCKING); });
-  return {stream};
-}
-
-void destroy(Stream stream) {
-  as_application([&] { return CUDOUBLE(cuStreamDestroy)(cuda::native(stream)); });
-}
-
-template <typename Body>
-CUgraph capture(Stream stream, Body body) {
-  CUgraph graph = nullptr;
-  as_application([&] {
-    CUDOUBLE(cuStreamBeginCapture)(cuda::native(stream), CU_STREAM_CAPTURE_MODE_GLOBAL);
-    body();
-    return CUDOUBLE(cuStreamEndCapture)(cuda::native(stream), &graph);
-  });
-  return graph;
-}
-
 class Cuda : public testing::Test {
  protected:
   void SetUp() override {
@@ -97,7 +68,7 @@ class Cuda : public testing::Test {
     empty_cache();
   }
   void TearDown() override {
-    EXPECT_EQ(memory_stats(Device::cuda()).bytes_in_use, 0);
+    EXPECT_TRUE(use_falls_to(0));
     CUcontext left = nullptr;
     CUDOUBLE(cuCtxGetCurrent)(&left);
     EXPECT_EQ(left, nullptr) << "the caller's context must be restored";
@@ -216,13 +187,74 @@ TEST_F(Cuda, RefusesALaunchPastTheLimitsByName) {
 TEST_F(Cuda, RefusesWhatACaptureForbidsAndLeavesItIntact) {
   const Stream stream = make_stream();
   Array array = upload({1}, stream);
-  capture(stream, [&] {
-    EXPECT_ERROR(add(array, 1, stream), DeviceError, "captured into a CUDA graph");
-    EXPECT_ERROR(add(upload({1}), 1, stream), DeviceError, "captured into a CUDA graph");
-    EXPECT_ERROR(download(array), DeviceError, "captured into a CUDA graph");
-    array = {};
+  Array sum = add(array, 1, stream);
+  const CudaGraph graph(stream, [&] {
+    sum = add(array, 2, stream);
+    EXPECT_ERROR(download(sum), DeviceError, "captured into a CUDA graph");
+    EXPECT_ERROR(gpu().synchronize(stream), DeviceError, "captured into a CUDA graph");
+    EXPECT_ERROR(add(sum, 1), DeviceError, "use a result outside its capture");
     std::thread([] { expect_addition(); }).join();
   });
+  graph.replay(stream);
+  EXPECT_THAT(download(sum), ElementsAre(3));
+}
+
+TEST_F(Cuda, AGraphOwnsTheMemoryAndTheUploadsOfItsCapture) {
+  const Stream stream = make_stream();
+  add(upload({1}, stream), 1, stream);
+  Array sum;
+  {
+    const CudaGraph graph(stream,
+                          [&] { sum = add(add(upload({1}, stream), 10, stream), 100, stream); });
+    for (int round = 0; round < 2; ++round) {
+      const Array later[] = {upload({7}, stream), upload({8}, stream), upload({9}, stream)};
+      graph.replay(stream);
+      EXPECT_THAT(download(sum), ElementsAre(111));
+      for (int i = 0; i < 3; ++i) EXPECT_THAT(download(later[i]), ElementsAre(7 + i));
+      empty_cache();
+    }
+    graph.replay(stream);
+  }
+  empty_cache();
+  EXPECT_THAT(download(sum), ElementsAre(111));
+  EXPECT_TRUE(use_falls_to(256));
+}
+
+TEST_F(Cuda, CapturesArgumentsOfOtherStreamsAndForkedStreams) {
+  const Stream stream = make_stream(CU_STREAM_DEFAULT);
+  const Stream side = make_stream();
+  const Array input = upload({1});
+  Array sum = add(input, 0);
+  const CudaGraph graph(stream, [&] {
+    CUevent fork = nullptr;
+    CUDOUBLE(cuEventCreate)(&fork, 0);
+    CUDOUBLE(cuEventRecord)(fork, handle_of(stream));
+    CUDOUBLE(cuStreamWaitEvent)(handle_of(side), fork, 0);
+    sum = add(add(add(input, 10, stream), 100, side), 1000, stream);
+  });
+  gpu().copy(input.data(), upload({2}).data(), sizeof(int), {});
+  graph.replay(stream);
+  EXPECT_THAT(download(sum), ElementsAre(1112));
+}
+
+TEST_F(CudaOnTheDouble, ACaptureNeverWaitsEvenWhenMemoryRunsOut) {
+  const Stream stream = make_stream();
+  const size_t limit = memory_stats(Device::cuda()).cache_limit;
+  set_cache_limit(0, Device::cuda());
+  add(upload({1}, stream), 1, stream);
+  CUDOUBLE(cudouble_reset_counters)();
+  Array sum;
+  const CudaGraph graph(stream, [&] {
+    CUDOUBLE(cudouble_fail)(kCudoubleDeviceAllocation, 0, 1);
+    EXPECT_ERROR(upload({1}, stream), OutOfMemoryError, "before the capture");
+    CUDOUBLE(cudouble_fail)(kCudoublePinnedAllocation, 0, 1);
+    EXPECT_ERROR(upload({1}, stream), OutOfMemoryError, "pinned memory");
+    sum = add(upload({1}, stream), 1, stream);
+  });
+  EXPECT_EQ(cudouble::counters().host_waits, 0);
+  set_cache_limit(limit, Device::cuda());
+  graph.replay(stream);
+  EXPECT_THAT(download(sum), ElementsAre(2));
 }
 
 TEST_F(Cuda, KeepsACapturedKernelLoadedForItsGraph) {
@@ -233,15 +265,10 @@ TEST_F(Cuda, KeepsACapturedKernelLoadedForItsGraph) {
   auto kernel = modules.link(kAdd.name, modules.compile(kAdd));
   const auto address = reinterpret_cast<uint64_t>(array.data());
   const uint64_t arguments[] = {address, address, 1, 10};
-  const CUgraph graph = capture(stream, [&] {
-    modules.launch(*kernel, {1, 1, arguments}, stream);
-  });
+  const CudaGraph graph(stream, [&] { modules.launch(*kernel, {1, 1, arguments}, stream); });
   kernel.reset();
   modules.unload_dropped();
-
-  CUgraphExec replay = nullptr;
-  as_application([&] { return CUDOUBLE(cuGraphInstantiateWithFlags)(&replay, graph, 0); });
-  as_application([&] { return CUDOUBLE(cuGraphLaunch)(replay, cuda::native(stream)); });
+  graph.replay(stream);
   EXPECT_THAT(download(array), ElementsAre(11));
 }
 
