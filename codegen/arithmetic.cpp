@@ -34,12 +34,11 @@ Value with_sign_flipped(Builder& b, Value x, ir::Interval range,
 
 Value saturate(Builder& b, Value x, DType type) {
   const auto [least, most] = ir::Interval::of(type);
-  Value result = b.convert(x, type);
-  result =
-      b.select(b.op(Le, {b.like(x, static_cast<double>(most)), x}), b.integer(most, type), result);
-  result = b.select(b.op(Lt, {x, b.like(x, static_cast<double>(least))}), b.integer(least, type),
-                    result);
-  return b.select(b.op(Eq, {x, x}), result, b.integer(0, type));
+  const Value high = b.op(Le, {b.like(x, static_cast<double>(most)), x});
+  const Value floored = b.op(AtLeast, {x, b.like(x, static_cast<double>(least))});
+  const Value result = b.convert(b.select(high, b.like(x, 0), floored), type);
+  return b.select(b.op(Eq, {x, x}), b.select(high, b.integer(most, type), result),
+                  b.integer(0, type));
 }
 
 Value widen_float16(Builder& b, Value bits) {

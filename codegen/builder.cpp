@@ -18,10 +18,14 @@ Value Builder::add(Instruction instruction, Depth depth) {
   return {static_cast<int>(depths_.size()) - 1};
 }
 
-Value Builder::pure(Instruction instruction, Depth floor) {
+Value Builder::pure(Instruction instruction, Depth floor, int epoch) {
   const Type type = instruction.type;
-  std::vector<int64_t> key{static_cast<int>(instruction.opcode), static_cast<int>(type.element),
-                           type.lanes, type.pointer, instruction.imm};
+  std::vector<int64_t> key{static_cast<int>(instruction.opcode),
+                           static_cast<int>(type.element),
+                           type.lanes,
+                           type.pointer,
+                           instruction.imm,
+                           epoch};
   for (const Value operand : instruction.operands) {
     floor = std::max(floor, depth_of(operand));
     key.push_back(operand.id);

@@ -26,8 +26,9 @@ class Builder {
   /// Tells apart all the blocks that are ever open at `depth`; 0 if none is.
   int serial(Depth depth) const { return depth < open_.size() ? open_[depth].serial : 0; }
 
-  /// An instruction without effects, in a block at least `floor` deep.
-  Value pure(Instruction instruction, Depth floor = 0);
+  /// An instruction without effects, in a block at least `floor` deep. Only those of one `epoch`
+  /// are shared.
+  Value pure(Instruction instruction, Depth floor = 0, int epoch = 0);
   /// An instruction that stays in the current block.
   Value effect(Opcode opcode, Type type, Values operands = {}, int64_t imm = 0);
 

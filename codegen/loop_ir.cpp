@@ -5,7 +5,7 @@ namespace {
 
 bool has_effect(Opcode opcode) {
   return opcode == Opcode::Store || opcode == Opcode::Set || opcode == Opcode::For ||
-         opcode == Opcode::If || opcode == Opcode::Barrier;
+         opcode == Opcode::If || (opcode >= Opcode::Barrier && opcode <= Opcode::Fence);
 }
 
 }  // namespace

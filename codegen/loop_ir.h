@@ -67,7 +67,7 @@ enum class Opcode : uint8_t {
   Le,
   Below,    ///< Unsigned less-than.
   Select,   ///< (condition, a, b). The condition may be a scalar.
-  Convert,  ///< From a float to an integer that cannot hold it, the result must go unused.
+  Convert,  ///< A float must be within the range of the integer type.
   Bitcast,  ///< As ir::Op::Bitcast, or from an int64 to a pointer.
   Shuffle,  ///< Lanes `picks` of its operands laid end to end. They share a type.
   Permute,  ///< (a, b, picks): a Shuffle of two full registers of 32-bit lanes, at run time.
@@ -85,6 +85,9 @@ enum class Opcode : uint8_t {
   For,  ///< (begin, end, step): runs `body` with this value at begin, begin + step... below end.
   If,   ///< (condition): runs `body` or `otherwise`.
   Barrier,
+  Atomic,    ///< (pointer, value): gives the old value. imm: an ir::Combiner.
+  Await,     ///< (pointer, least): loads until the value is at least that.
+  Fence,     ///< Orders the thread's accesses to device memory, for all other threads.
   Exchange,  ///< (value, distance): the value of the warp's thread whose index differs by that bit.
 };
 

@@ -37,7 +37,7 @@ std::pair<Expr, int64_t> Lowering::split_constant(Expr read) const {
 
 void Lowering::find_runs(llvm::ArrayRef<Expr> nodes) {
   for (const Expr e : nodes) {
-    if (!e.is(Op::Read) || locals_.count(e->tensor) != 0) continue;
+    if (!e.is(Op::Read) || changing_.contains(e->tensor)) continue;
     const auto [rest, constant] = split_constant(e);
     runs_[rest].insert(constant);
   }
@@ -62,7 +62,10 @@ Value Lowering::base_of(const Tensor* tensor, Expr item) {
     return b_.bitcast(table_entry(tensor, item, ItemColumn::kAddress), type);
   }
   if (tensor->kind != Tensor::Kind::Choice) {
-    return parameter({.kind = Parameter::Kind::Address, .tensor = tensor, .type = type});
+    return parameter({.kind = Parameter::Kind::Address,
+                      .tensor = tensor,
+                      .type = type,
+                      .written = written_.contains(tensor)});
   }
   Value base = base_of(tensor->items.back(), {});
   for (size_t i = tensor->items.size() - 1; i-- > 0;) {
@@ -169,7 +172,7 @@ Value Lowering::read_lanes(Expr e, Value mask, Depth floor) {
                     .type = {memory_type(e->type), lanes},
                     .operands = operands,
                     .imm = alignment},
-                   floor);
+                   floor, changing_.contains(e->tensor) ? epoch_ : 0);
   };
   const auto mask_by = [&](int lanes, llvm::function_ref<int(int)> pick) {
     return mask && b_.lanes_of(mask) > 1 ? b_.shuffle({mask}, lanes, pick) : mask;
@@ -248,10 +251,7 @@ void Lowering::lower(const scheduler::Store& store) {
     data.push_back(b_.splat(b_.convert(value(e, e->type), memory_type(e->type)), lanes));
   }
   const Address address = address_of(store.tensor, {}, store.offset);
-  if (const Instruction& base = b_.function().origin_of(address.pointer);
-      base.opcode == Opcode::Parameter) {
-    b_.function().parameters[base.imm].written = true;
-  }
+  if (changing_.contains(store.tensor)) ++epoch_;
   const Value valid = valid_lanes(store.offset);
   const bool affine = b_.lanes_of(address.pointer) == 1;
 

@@ -42,10 +42,12 @@ Lowered Lowering::run() {
     locals_[local] =
         b_.effect(Local, {memory_type(local->type), 1, true}, {}, local->shape[0]->imm + slack);
   }
+  for (const Tensor* result : results_of(kernel_)) written_.insert(result);
   const std::vector<Expr> nodes = nodes_of(expressions_of(kernel_.body));
   for (const Expr e : nodes) {
     const auto is_pinned = [&](Expr operand) { return pinned_.contains(operand); };
-    if (locals_.count(e->tensor) != 0 || llvm::any_of(e->operands, is_pinned)) pinned_.insert(e);
+    if (locals_.count(e->tensor) != 0 || written_.contains(e->tensor)) changing_.insert(e->tensor);
+    if (changing_.contains(e->tensor) || llvm::any_of(e->operands, is_pinned)) pinned_.insert(e);
   }
   find_runs(nodes);
 
@@ -70,6 +72,7 @@ Lowered Lowering::run() {
 
 void Lowering::lower(const scheduler::Statements& statements) {
   const Depth outer = std::exchange(statement_depth_, b_.depth());
+  ++epoch_;
   for (const scheduler::Statement& statement : statements) {
     std::visit([this](const auto& kind) { lower(kind); }, statement.kind());
   }
@@ -146,7 +149,28 @@ void Lowering::lower(const scheduler::Branch& branch) {
       value(branch.condition), [&] { lower(branch.then); }, [&] { lower(branch.otherwise); });
 }
 
-void Lowering::lower(const scheduler::Barrier&) { b_.effect(Barrier, {}); }
+void Lowering::lower(const scheduler::Barrier&) {
+  b_.effect(Barrier, {});
+  ++epoch_;
+}
+
+void Lowering::lower(const scheduler::Atomic& atomic) {
+  const Values operands{address_of(atomic.tensor, {}, atomic.offset).pointer,
+                        value(atomic.value, atomic.tensor->type)};
+  if (atomic.publishes) b_.effect(Fence, {});
+  const Value previous =
+      b_.effect(Atomic, {atomic.tensor->type}, operands, static_cast<int64_t>(atomic.combiner));
+  if (atomic.previous) bind(atomic.previous, previous);
+  ++epoch_;
+}
+
+void Lowering::lower(const scheduler::Await& await) {
+  const Values operands{address_of(await.tensor, {}, await.offset).pointer,
+                        value(await.least, DType::Int64)};
+  bind(await.var, b_.effect(Await, {DType::Int64}, operands));
+  b_.effect(Fence, {});
+  ++epoch_;
+}
 
 int64_t Lowering::multiple_of(Expr e) const {
   // A bound on the effort, since this does not remember what it has seen.

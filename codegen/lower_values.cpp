@@ -47,7 +47,8 @@ Value Lowering::valid_lanes(llvm::ArrayRef<Expr> exprs) {
 
 const Values* Lowering::find_known(Expr e) const {
   const auto found = known_.find(e);
-  if (found == known_.end() || b_.serial(found->second.depth) != found->second.serial)
+  if (found == known_.end() || b_.serial(found->second.depth) != found->second.serial ||
+      (found->second.epoch != epoch_ && pinned_.contains(e)))
     return nullptr;
   return &found->second.values;
 }
@@ -55,7 +56,7 @@ const Values* Lowering::find_known(Expr e) const {
 void Lowering::remember(Expr e, Values values) {
   Depth depth = depth_of(e);
   for (const Value value : values) depth = std::max(depth, b_.depth_of(value));
-  known_[e] = {std::move(values), depth, b_.serial(depth)};
+  known_[e] = {std::move(values), depth, b_.serial(depth), epoch_};
 }
 
 Value Lowering::parameter(Parameter parameter) {

@@ -38,6 +38,7 @@ class Lowering {
     Values values;
     Depth depth = 0;
     int serial = 0;
+    int epoch = 0;
   };
 
   /// Where an access lies: `pointer` has all lanes' addresses, unless they are `stride` apart.
@@ -54,6 +55,8 @@ class Lowering {
   void lower(const scheduler::Loop& loop);
   void lower(const scheduler::Branch& branch);
   void lower(const scheduler::Barrier& barrier);
+  void lower(const scheduler::Atomic& atomic);
+  void lower(const scheduler::Await& await);
   void bind(Expr var, Value value, int64_t multiple = 1);
   /// Runs `body` with `var` bound to `lanes` values from `first`, as far as `end`.
   void for_lanes(Expr var, Value first, Value end, int lanes, int tail_lanes, int64_t multiple,
@@ -121,8 +124,12 @@ class Lowering {
   std::map<std::tuple<Parameter::Kind, const void*, DType>, Value> parameters_;
   /// The constants that are added to each offset, by the Read without them.
   llvm::DenseMap<Expr, std::set<int64_t>> runs_;
-  /// What reads a local buffer, and so must stay in the statement that it is part of.
+  /// What reads a tensor that the kernel writes, and so must stay in the statement that it is part
+  /// of. Its value holds only within an epoch, which ends when such a tensor may change.
   llvm::DenseSet<Expr> pinned_;
+  llvm::DenseSet<const ir::Tensor*> changing_;
+  int epoch_ = 0;
+  llvm::DenseSet<const ir::Tensor*> written_;
   Depth statement_depth_ = 0;
   llvm::SetVector<Expr> watched_;
 };

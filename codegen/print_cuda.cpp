@@ -183,12 +183,19 @@ class Printer {
     const Type type = instruction.type;
     const Value pointer = instruction.operands[0];
     const Value mask = instruction.operands.size() > 1 ? instruction.operands[1] : Value();
-    const bool shared = function_.origin_of(pointer).opcode == Opcode::Local;
+    const Instruction& origin = function_.origin_of(pointer);
+    const bool shared = origin.opcode == Opcode::Local;
+    // What other blocks write during the launch must come from memory, and not from a cache.
+    const bool changing =
+        origin.opcode == Opcode::Parameter && function_.parameters[origin.imm].written;
+    const std::string how = shared     ? "*("
+                            : changing ? "*(volatile const " + text_of(type.element) + "*)("
+                                       : "__ldg(";
     const auto single = [&](int i) {
-      const std::string text = (shared ? "*(" : "__ldg(") + address(pointer, i) + ")";
+      const std::string text = how + address(pointer, i) + ")";
       return mask ? lane(mask, i) + " ? " + text + " : " + literal_text(0, type.element) : text;
     };
-    const auto condition = shared ? std::nullopt : whole_words(instruction, type, mask);
+    const auto condition = shared || changing ? std::nullopt : whole_words(instruction, type, mask);
     if (!condition) return declare(type, single);
 
     const std::string name = fresh("v");
@@ -228,6 +235,15 @@ class Printer {
     if (is_half(from) || is_half(to.element)) return "(" + text_of(to.element) + ")" + x;
     const auto word = [](DType type) { return type == DType::Int64 ? "longlong" : text_of(type); };
     return "__" + word(from) + "_as_" + word(to.element) + "(" + x + ")";
+  }
+
+  static std::string atomic(ir::Combiner combiner, DType type, const Lanes& in) {
+    if (combiner == ir::Combiner::Sum && type == DType::Int64)
+      return "atomicAdd((u64*)" + in[0] + ", (u64)" + in[1] + ")";
+    const char* name = combiner == ir::Combiner::Sum   ? "Add"
+                       : combiner == ir::Combiner::Min ? "Min"
+                                                       : "Max";
+    return std::string("atomic") + name + "(" + llvm::join(in, ", ") + ")";
   }
 
   /// One lane of an instruction that is a plain expression.
@@ -275,6 +291,7 @@ class Printer {
       case Opcode::Bitcast: return reinterpretation(in[0], type, instruction.type);
       case Opcode::Any: return llvm::join(lanes_[instruction.operands[0].id], " || ");
       case Opcode::Offset: return infix("+");
+      case Opcode::Atomic: return atomic(static_cast<ir::Combiner>(instruction.imm), type, in);
       case Opcode::Exchange: return "__shfl_xor_sync(0xFFFFFFFFu, " + llvm::join(in, ", ") + ")";
       case Opcode::Constant:
       case Opcode::Iota:
@@ -290,6 +307,8 @@ class Printer {
       case Opcode::Set:
       case Opcode::For:
       case Opcode::If:
+      case Opcode::Await:
+      case Opcode::Fence:
       case Opcode::Barrier: break;
     }
     internal_error("an instruction has no form in CUDA");
@@ -336,6 +355,13 @@ class Printer {
       if (!instruction.otherwise.empty()) block("else", [&] { print(instruction.otherwise); });
     } else if (opcode == Opcode::Barrier) {
       line("__syncthreads();");
+    } else if (opcode == Opcode::Fence) {
+      line("__threadfence();");
+    } else if (opcode == Opcode::Await) {
+      result = {fresh("v")};
+      line("i64 " + result[0] + ";");
+      line("do " + result[0] + " = *(volatile const i64*)" + lane(in[0], 0) + "; while (" +
+           result[0] + " < " + lane(in[1], 0) + ");");
     } else {
       result = declare(type, [&](int i) { return expression(instruction, i); });
     }

@@ -372,6 +372,9 @@ class Printer {
       case Opcode::Iota:
       case Opcode::Thread:
       case Opcode::Barrier:
+      case Opcode::Atomic:
+      case Opcode::Await:
+      case Opcode::Fence:
       case Opcode::Exchange: break;
     }
     internal_error("an instruction has no form on the CPU");

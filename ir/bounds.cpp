@@ -71,13 +71,13 @@ class FailureFinder {
     return found_[e] = failure;
   }
 
- private:
   Failure in(llvm::ArrayRef<Expr> exprs) {
     Failure failure;
     for (const Expr e : exprs) failure = either(failure, in(e));
     return failure;
   }
 
+ private:
   /// The first failure in a loop. A Fold runs again beside it, since indices may use its carries.
   static Failure over(Expr var, llvm::ArrayRef<Expr> old_carries, llvm::ArrayRef<Expr> old_inits,
                       llvm::ArrayRef<Expr> old_nexts, const Failure& step) {
@@ -104,16 +104,19 @@ class FailureFinder {
 
 void add_load_checks(const Tensor& map, const Prover& facts, std::vector<Check>& checks) {
   const Prover domain = inside(facts, map.axes);
+  const llvm::ArrayRef<Expr> checked =
+      map.expressions().drop_front(map.kind == Tensor::Kind::Suppress ? 1 : 0);
   llvm::DenseSet<Expr> made;
-  for (const Expr load : nodes_of(map.body)) {
+  for (const Expr load : nodes_of(checked)) {
     if (!load.is(Op::Load)) continue;
     for (const auto& [axis, need] : unproved(load, domain)) {
       const Failure failure =
           FailureFinder(load, {Access(load).mask & ~need, load[axis], extent_for(load, axis)})
-              .in(map.body);
+              .in(checked);
       if (!made.insert(failure.happened).second) continue;
       Check& check = checks.emplace_back();
       check.axes = map.axes;
+      if (map.kind == Tensor::Kind::Suppress) check.axes.erase(check.axes.end() - 2);
       check.ok = ~failure.happened;
       check.value = failure.value;
       check.size = failure.size;
@@ -135,6 +138,8 @@ Prover facts_of(const Program& program) {
   for (const Requirement& requirement : program.requirements) {
     if (seen.insert(requirement.condition).second) facts.assume(requirement.condition);
   }
+  for (size_t i = 0; i < program.counts.size(); ++i)
+    facts.assume(le(program.count_symbol(i), program.counts[i].capacity));
   return facts;
 }
 
@@ -151,7 +156,7 @@ std::vector<Check> open_checks(const Program& program) {
   }
   for (uint32_t id = 0; id < program.context->tensor_count(); ++id) {
     const Tensor& tensor = *program.context->tensor(id);
-    if (tensor.kind == Tensor::Kind::Map) add_load_checks(tensor, facts, checks);
+    if (tensor.is_stage()) add_load_checks(tensor, facts, checks);
   }
   llvm::stable_sort(checks, [](const Check& a, const Check& b) { return a.order < b.order; });
   return checks;

@@ -127,6 +127,10 @@ Expr item_field(const Tensor* list, Expr item, int64_t column) {
   return context.make(Op::Item, DType::Int64, {item, least, most}, column, list);
 }
 
+Expr combine(Combiner combiner, Expr a, Expr b) {
+  return combiner == Combiner::Sum ? a + b : combiner == Combiner::Min ? min(a, b) : max(a, b);
+}
+
 Expr reduce(Combiner combiner, Expr var, Expr value) { return reduce(var, {{combiner, value}})[0]; }
 
 Exprs reduce(Expr var, llvm::ArrayRef<Term> terms) {

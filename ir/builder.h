@@ -99,6 +99,8 @@ Expr extent(const Tensor* tensor, size_t axis, Expr item = {});
 /// A column of an InputList's table (see ItemColumn). `item` is clamped to the list.
 Expr item_field(const Tensor* list, Expr item, int64_t column);
 
+/// One step of a Sum, a Min or a Max.
+Expr combine(Combiner combiner, Expr a, Expr b);
 /// `value` combined over the range of `var`. Bools take Min and Max only.
 Expr reduce(Combiner combiner, Expr var, Expr value);
 /// Several values combined in one loop.

@@ -31,7 +31,9 @@ Program specialise(const Program& program,
 
   for (uint32_t id = 0; id < program.context->tensor_count(); ++id) {
     Tensor tensor = *program.context->tensor(id);
-    for (Exprs* exprs : {&tensor.shape, &tensor.least, &tensor.most, &tensor.axes}) update(*exprs);
+    for (Exprs* exprs :
+         {&tensor.shape, &tensor.least, &tensor.most, &tensor.axes, &tensor.operands})
+      update(*exprs);
     update(tensor.rows);
     update(tensor.body);
     for (const Tensor*& item : tensor.items) item = twin(item);
@@ -44,6 +46,8 @@ Program specialise(const Program& program,
     const Expr condition = rewrite(requirement.condition);
     if (!condition.equals(1)) copy.requirements.push_back({condition, {}});
   }
+  for (const Count& count : program.counts)
+    copy.counts.push_back({twin(count.tensor), rewrite(count.capacity)});
   for (Check check : program.checks) {
     update(check.axes);
     for (Expr* e : {&check.ok, &check.value, &check.size}) update(*e);

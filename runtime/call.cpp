@@ -1,13 +1,24 @@
+#include "runtime/call.h"
+
+#include <llvm/ADT/SmallPtrSet.h>
+
+#include <atomic>
+
 #include "codegen/arithmetic.h"
 #include "codegen/printers.h"
 #include "ir/error.h"
 #include "runtime/check_report.h"
-#include "runtime/executable.h"
+#include "runtime/cpu/sort.h"
+#include "runtime/deferred.h"
 
 namespace detfuse::runtime {
 namespace {
 
-constexpr size_t kStatusBytes = ir::CheckStatus::kWords * sizeof(int64_t);
+constexpr size_t kAlignment = scheduler::BufferPlan::kAlignment;
+/// A result may hold on to this many bytes besides twice its own.
+constexpr int64_t kSpareBytes = 4096;
+
+std::atomic<uint64_t> launch_count{0};
 
 uint64_t address_of(const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); }
 
@@ -26,128 +37,246 @@ std::vector<uint64_t> table_of(std::span<const Array> items) {
   return table;
 }
 
+size_t aligned_words(size_t words) { return llvm::alignTo(words * sizeof(uint64_t), kAlignment); }
+
+bool passes_table(const Executable& executable, const Executable::Step& step) {
+  return executable.target.is_cuda() && step.operands.size() > codegen::kMaxCudaParameters;
+}
+
+void radix_sort(llvm::ArrayRef<Executable::Operand> operands, llvm::ArrayRef<uint64_t> arguments) {
+  const auto rest = arguments.take_back(5);
+  std::vector<cpu::SortJob::Word> words;
+  for (size_t i = 0; i < arguments.size() - rest.size(); ++i) {
+    words.push_back({std::bit_cast<const void*>(arguments[i]), size_of(operands[i].type)});
+  }
+  cpu::sort({words, static_cast<int64_t>(rest[2]), static_cast<int64_t>(rest[3]),
+             static_cast<int64_t>(rest[4]), std::bit_cast<int64_t*>(rest[0]),
+             std::bit_cast<void*>(rest[1])});
+}
+
+std::vector<int64_t> download_report(const Loaded& loaded, const void* report, Stream stream) {
+  std::vector<int64_t> words(loaded.executable->report_words);
+  loaded.backend->download(words.data(), report, words.size() * sizeof(int64_t), stream);
+  return words;
+}
+
+/// The arguments' shapes and strides, without their memory.
+std::vector<Argument> without_owners(Arguments arguments) {
+  std::vector<Argument> copies(arguments.begin(), arguments.end());
+  const auto disown = [](Array& a) {
+    a = Array(a.data(), a.dtype(), a.shape(), a.strides(), a.device());
+  };
+  for (Argument& argument : copies) {
+    if (auto* array = std::get_if<Array>(&argument)) disown(*array);
+    if (auto* list = std::get_if<std::vector<Array>>(&argument)) llvm::for_each(*list, disown);
+  }
+  return copies;
+}
+
 }  // namespace
 
-/// The memory of one call, and its launches.
-class Executable::Call {
- public:
-  Call(const Executable& executable, Arguments arguments, Values values,
-       std::span<const Array> outputs, Backend& backend, Stream stream)
-      : executable_(executable),
-        arguments_(arguments),
-        values_(values),
-        outputs_(outputs),
-        backend_(backend),
-        stream_(stream),
-        scratch_(backend.allocate(values[executable.scratch_bytes_].bits, stream)),
-        statuses_(backend.allocate(executable.tests_.size() * kStatusBytes, stream)) {}
+uint64_t Call::launches() { return launch_count; }
 
-  void launch(const Step& step, const LoadedKernel& kernel, int threads) {
-    llvm::SmallVector<uint64_t, 64> words;
-    for (const Operand& operand : step.operands) words.push_back(word_for(operand));
-    if (executable_.target_.is_cuda() && words.size() > codegen::kMaxCudaParameters) {
-      words = {upload(words)};
+Call::Call(const Loaded& loaded, Arguments arguments, TapeValues values, Stream stream)
+    : loaded_(loaded),
+      executable_(*loaded.executable),
+      backend_(*loaded.backend),
+      arguments_(arguments),
+      values_(std::move(values)),
+      stream_(stream),
+      outputs_(executable_.outputs.size()) {
+  llvm::SmallPtrSet<void*, 2> ordered{stream.handle};
+  for (const Argument& argument : arguments) {
+    for (const Array& array : arrays_of(argument)) {
+      if (ordered.insert(array.stream().handle).second) backend_.order(array.stream(), stream);
     }
-    backend_.launch(kernel,
-                    {values_[step.blocks].bits,
-                     threads,
-                     {words.data(), words.size()},
-                     values_[step.work].real()},
-                    stream_);
   }
+}
 
-  void raise_first_failure() const {
-    const auto& checks = executable_.schedule_.checks;
-    const auto is_made = [&](const Test& test) { return values_[test.when].bits != 0; };
-    if (llvm::none_of(executable_.tests_, is_made)) return;
-    std::vector<std::array<int64_t, ir::CheckStatus::kWords>> statuses(checks.size());
-    backend_.download(statuses.data(), statuses_.get(), checks.size() * kStatusBytes, stream_);
-
-    size_t first = checks.size();
-    const auto rank = [&](size_t i) {
-      return std::pair(checks[i].check.order, position_of(i, statuses[i][0]));
-    };
-    for (size_t i = 0; i < checks.size(); ++i) {
-      if (!is_made(executable_.tests_[i]) || statuses[i][0] == ir::CheckStatus::kNoFailure) {
-        continue;
-      }
-      if (first == checks.size() || rank(i) < rank(first)) first = i;
-    }
-    if (first == checks.size()) return;
-    const std::vector<int64_t> position = position_of(first, statuses[first][0]);
-    throw BoundsError(
-        describe_failure(checks[first].check, position, {statuses[first][1]}, statuses[first][2]));
-  }
-
- private:
-  std::vector<int64_t> position_of(size_t check, int64_t flat) const {
-    const std::vector<Slot>& extents = executable_.tests_[check].extents;
-    std::vector<int64_t> position(extents.size());
-    for (size_t axis = extents.size(); axis-- > 0;) {
-      position[axis] = flat % values_[extents[axis]].bits;
-      flat /= values_[extents[axis]].bits;
-    }
-    return position;
-  }
-
-  uint64_t upload(llvm::ArrayRef<uint64_t> words) {
-    const size_t bytes = words.size() * sizeof(uint64_t);
-    void* const copy = uploads_.emplace_back(backend_.allocate(bytes, stream_)).get();
-    backend_.upload(copy, words.data(), bytes, stream_);
-    return address_of(copy);
-  }
-
-  uint64_t word_for(Operand operand) {
-    const uint32_t i = operand.index;
-    switch (operand.source) {
-      case Operand::Source::Input: return address_of(std::get<Array>(arguments_[i]).data());
-      case Operand::Source::Table: {
-        uint64_t& table = tables_[i];
-        if (table == 0) table = upload(table_of(arrays_of(arguments_[i])));
-        return table;
-      }
-      case Operand::Source::Output: return address_of(outputs_[i].data());
-      case Operand::Source::Status: return address_of(statuses_.get()) + i * kStatusBytes;
-      case Operand::Source::Scratch: return address_of(scratch_.get()) + values_[i].bits;
-      case Operand::Source::Scalar: return ir::to_storage(values_[i], operand.type);
-      case Operand::Source::Multiplier: return codegen::magic_for(values_[i].bits).multiplier;
-      case Operand::Source::Shift: return codegen::magic_for(values_[i].bits).shift;
-    }
-    return 0;
-  }
-
-  const Executable& executable_;
-  Arguments arguments_;
-  Values values_;
-  std::span<const Array> outputs_;
-  Backend& backend_;
-  Stream stream_;
-  std::shared_ptr<void> scratch_;
-  std::shared_ptr<void> statuses_;
-  std::vector<std::shared_ptr<void>> uploads_;
-  llvm::SmallDenseMap<uint32_t, uint64_t> tables_;
-};
-
-size_t Executable::run(Arguments arguments, Values values, std::span<const Array> outputs,
-                       Kernels kernels, Backend& backend, Stream stream) const {
-  const auto for_other_streams = [&](auto action) {
-    for (const Argument& argument : arguments) {
+/// However the call ends, what it has queued may still read the arguments.
+Call::~Call() {
+  try {
+    for (const Argument& argument : arguments_) {
       for (const Array& array : arrays_of(argument)) {
-        if (array.stream() != stream) action(array);
+        if (launched_ && array.stream() != stream_) backend_.record_use(array.data(), stream_);
       }
     }
-  };
-  Call call(*this, arguments, values, outputs, backend, stream);
-  for_other_streams([&](const Array& array) { backend.order(array.stream(), stream); });
-  size_t launches = 0;
-  for (size_t i = 0; i < steps_.size(); ++i) {
-    if (values[steps_[i].blocks].bits <= 0) continue;
-    call.launch(steps_[i], *kernels[steps_[i].source], schedule_.kernels[i].threads());
-    ++launches;
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next driver call reports it.
   }
-  for_other_streams([&](const Array& array) { backend.record_use(array.data(), stream); });
-  call.raise_first_failure();
-  return launches;
+}
+
+std::optional<std::vector<Array>> Call::run(bool defer_checks) {
+  const std::vector<size_t>& known = executable_.schedule.known_counts;
+  const size_t counts = executable_.capacities.size();
+  report_ = allocate(executable_.report_words * sizeof(int64_t));
+  for (size_t phase = 0; phase < known.size(); ++phase) {
+    if (phase > 0) read_report(known[phase]);
+    if (!executable_.fits(values_)) return std::nullopt;
+    run_phase(phase);
+  }
+  const bool trims = known.back() < counts;
+  if (!trims && !makes_checks()) return std::move(outputs_);
+  if (!trims && defer_checks && loaded_.device.is_cuda()) {
+    defer(later_check());
+    return std::move(outputs_);
+  }
+  const std::vector<int64_t> report = read_report(counts);
+  raise_first_failure(executable_, values_, report);
+  for (size_t i = 0; trims && i < outputs_.size(); ++i) outputs_[i] = trimmed(i);
+  return std::move(outputs_);
+}
+
+Padded Call::run_padded(std::span<const Array> outputs, const Array* workspace) {
+  workspace_ = workspace;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Array& given = outputs[i];
+    const std::vector<int64_t> shape = sizes_at(values_, executable_.outputs[i].capacity);
+    int64_t elements = 1;
+    for (const int64_t size : shape)
+      elements = static_cast<int64_t>(llvm::SaturatingMultiply<uint64_t>(elements, size));
+    if (given.dtype() != executable_.outputs[i].type || given.device() != loaded_.device ||
+        !given.is_contiguous() ||
+        static_cast<uint64_t>(given.numel()) < static_cast<uint64_t>(elements) ||
+        address_of(given.data()) % 16 != 0) {
+      throw ArgumentError(
+          executable_.program.name + ": output " + std::to_string(i) + " must be row-major " +
+          std::string(name_of(executable_.outputs[i].type)) + " on " + loaded_.device.name() +
+          ", aligned to 16 bytes, with at least " + std::to_string(elements) + " elements");
+    }
+    outputs_[i] =
+        Array(given.data(), given.dtype(), shape, {}, given.device(), given.owner(), stream_);
+  }
+  report_ = allocate(executable_.report_words * sizeof(int64_t));
+  run_phase(0);
+
+  const auto& lengths = executable_.schedule.lengths;
+  int64_t* word =
+      static_cast<int64_t*>(report_.get()) + executable_.report_words - lengths.size() - 1;
+  const auto next_word = [&] {
+    return Array(word++, DType::Int64, {}, {}, loaded_.device, report_, stream_);
+  };
+  Padded result{std::move(outputs_), {}, next_word(), later_check()};
+  for (const auto& [output, axis] : lengths) result.lengths.push_back({output, axis, next_word()});
+  return result;
+}
+
+int64_t Call::workspace_bytes(const Executable& executable, Arguments arguments,
+                              Executable::Values values) {
+  size_t bytes = aligned_words(executable.report_words) +
+                 llvm::alignTo(values[executable.most_scratch_bytes].bits, kAlignment);
+  for (const Argument& argument : arguments) {
+    if (std::holds_alternative<std::vector<Array>>(argument))
+      bytes += aligned_words(table_of(arrays_of(argument)).size());
+  }
+  for (const Executable::Step& step : executable.steps) {
+    if (passes_table(executable, step)) bytes += aligned_words(step.operands.size());
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+std::shared_ptr<void> Call::allocate(size_t bytes) {
+  if (workspace_ == nullptr) return backend_.allocate(bytes, stream_);
+  const size_t start =
+      std::exchange(workspace_used_, workspace_used_ + llvm::alignTo(bytes, kAlignment));
+  if (workspace_used_ > static_cast<size_t>(workspace_->numel())) {
+    throw ArgumentError(executable_.program.name + ": the workspace has " +
+                        std::to_string(workspace_->numel()) + " bytes, but these arguments need " +
+                        std::to_string(workspace_bytes(executable_, arguments_, values_)));
+  }
+  return {workspace_->owner(), static_cast<char*>(workspace_->data()) + start};
+}
+
+void Call::run_phase(size_t phase) {
+  for (size_t i = 0; workspace_ == nullptr && i < outputs_.size(); ++i) {
+    const Executable::Output& output = executable_.outputs[i];
+    if (output.phase != phase) continue;
+    outputs_[i] =
+        Array::empty(output.type, sizes_at(values_, output.capacity), loaded_.device, stream_);
+  }
+  scratch_.push_back(allocate(values_[executable_.workspace_bytes[phase]].bits));
+  for (const Executable::Step& step : executable_.steps) {
+    if (step.kernel->phase == phase && values_[step.blocks].bits > 0) launch(step);
+  }
+}
+
+void Call::launch(const Executable::Step& step) {
+  llvm::SmallVector<uint64_t, 64> words;
+  for (const Operand& operand : step.operands) words.push_back(word_for(operand));
+  launched_ = true;
+  ++launch_count;
+  if (step.kernel->radix_sort) return radix_sort(step.operands, words);
+  if (passes_table(executable_, step)) words = {upload(words)};
+  backend_.launch(*loaded_.kernels[step.source],
+                  {values_[step.blocks].bits,
+                   step.kernel->threads(),
+                   {words.data(), words.size()},
+                   values_[step.work].real()},
+                  stream_);
+}
+
+uint64_t Call::upload(llvm::ArrayRef<uint64_t> words) {
+  const size_t bytes = words.size() * sizeof(uint64_t);
+  void* const copy = uploads_.emplace_back(allocate(bytes)).get();
+  backend_.upload(copy, words.data(), bytes, stream_);
+  return address_of(copy);
+}
+
+uint64_t Call::word_for(Operand operand) {
+  const uint32_t i = operand.index;
+  switch (operand.source) {
+    case Operand::Source::Input: return address_of(std::get<Array>(arguments_[i]).data());
+    case Operand::Source::Table: {
+      uint64_t& table = tables_[i];
+      if (table == 0) table = upload(table_of(arrays_of(arguments_[i])));
+      return table;
+    }
+    case Operand::Source::Output: return address_of(outputs_[i].data());
+    case Operand::Source::Report: return address_of(report_.get()) + i * sizeof(int64_t);
+    case Operand::Source::Scratch:
+      return address_of(scratch_[operand.phase].get()) + values_[i].bits;
+    case Operand::Source::Scalar: return ir::to_storage(values_[i], operand.type);
+    case Operand::Source::Multiplier: return codegen::magic_for(values_[i].bits).multiplier;
+    case Operand::Source::Shift: return codegen::magic_for(values_[i].bits).shift;
+  }
+  return 0;
+}
+
+std::vector<int64_t> Call::read_report(size_t known) {
+  std::vector<int64_t> words = download_report(loaded_, report_.get(), stream_);
+  if (loaded_.device.is_cuda()) raise_deferred();
+  if (known > 0) {
+    const std::span<const int64_t> counts(words.data(), known);
+    loaded_.signature->check_counts(arguments_, counts);
+    values_ = evaluate(executable_.tape, arguments_, counts);
+  }
+  return words;
+}
+
+bool Call::makes_checks() const {
+  return llvm::any_of(executable_.tests,
+                      [&](const Executable::Test& test) { return values_[test.when].bits != 0; });
+}
+
+std::function<void()> Call::later_check() const {
+  return [loaded = loaded_, arguments = without_owners(arguments_), report = report_,
+          stream = stream_] {
+    const std::vector<int64_t> words = download_report(loaded, report.get(), stream);
+    const std::span<const int64_t> counts(words.data(), loaded.executable->capacities.size());
+    loaded.signature->check_counts(arguments, counts);
+    raise_first_failure(*loaded.executable, evaluate(loaded.executable->tape, arguments, counts),
+                        words);
+  };
+}
+
+Array Call::trimmed(size_t output) const {
+  const Array& whole = outputs_[output];
+  Array start(whole.data(), whole.dtype(), sizes_at(values_, executable_.outputs[output].shape), {},
+              whole.device(), whole.owner(), stream_);
+  const int64_t size = size_of(whole.dtype());
+  if (whole.numel() * size <= 2 * start.numel() * size + kSpareBytes) return start;
+  Array copy = Array::empty(whole.dtype(), start.shape(), whole.device(), stream_);
+  backend_.copy(copy.data(), start.data(), start.numel() * size, stream_);
+  return copy;
 }
 
 }  // namespace detfuse::runtime

@@ -2,6 +2,7 @@
 
 #include <llvm/ADT/StringExtras.h>
 
+#include "ir/error.h"
 #include "ir/printer.h"
 
 namespace detfuse::runtime {
@@ -10,13 +11,6 @@ namespace {
 std::string subject_at(const ir::Check& check, llvm::ArrayRef<std::string> position) {
   if (position.empty()) return check.subject.substr(0, check.subject.rfind('['));
   return check.subject + llvm::join(position, ", ") + check.subject_end;
-}
-
-}  // namespace
-
-std::string describe(const ir::Check& check) {
-  return check.op + ": " + subject_at(check, std::vector<std::string>(check.axes.size(), ":")) +
-         " against the " + check.unit + " of " + check.target;
 }
 
 std::string describe_failure(const ir::Check& check, llvm::ArrayRef<int64_t> position,
@@ -29,6 +23,33 @@ std::string describe_failure(const ir::Check& check, llvm::ArrayRef<int64_t> pos
   return check.op + ": " + subject_at(check, indices) + " is " +
          ir::to_string(value, check.value->type) + ", but " + check.target + " has " +
          std::to_string(size) + " " + check.unit + " (" + valid + ")";
+}
+
+}  // namespace
+
+std::string describe(const ir::Check& check) {
+  return check.op + ": " + subject_at(check, std::vector<std::string>(check.axes.size(), ":")) +
+         " against the " + check.unit + " of " + check.target;
+}
+
+void raise_first_failure(const Executable& executable, Executable::Values values,
+                         llvm::ArrayRef<int64_t> report) {
+  const Executable::Test* first = nullptr;
+  std::vector<int64_t> first_position;
+  for (const Executable::Test& test : executable.tests) {
+    int64_t flat = report[test.word];
+    if (values[test.when].bits == 0 || flat == ir::CheckStatus::kNoFailure) continue;
+    std::vector<int64_t> position = sizes_at(values, test.extents);
+    for (int64_t& index : llvm::reverse(position)) flat /= std::exchange(index, flat % index);
+    if (first == nullptr ||
+        std::tie(test.check->order, position) < std::tie(first->check->order, first_position)) {
+      first = &test;
+      first_position = std::move(position);
+    }
+  }
+  if (first == nullptr) return;
+  throw BoundsError(describe_failure(*first->check, first_position, {report[first->word + 1]},
+                                     report[first->word + 2]));
 }
 
 }  // namespace detfuse::runtime

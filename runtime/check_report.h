@@ -1,14 +1,15 @@
 #pragma once
 
-#include "ir/program.h"
+#include "runtime/executable.h"
 
 namespace detfuse::runtime {
 
 /// What a check tests, for a plan.
 std::string describe(const ir::Check& check);
 
-/// The message for a check that found `value` at `position`, where there are `size` to pick from.
-std::string describe_failure(const ir::Check& check, llvm::ArrayRef<int64_t> position,
-                             ir::Number value, int64_t size);
+/// Throws BoundsError if a call's report tells of a failed check: for the first op in program
+/// order, at its lowest position.
+void raise_first_failure(const Executable& executable, Executable::Values values,
+                         llvm::ArrayRef<int64_t> report);
 
 }  // namespace detfuse::runtime

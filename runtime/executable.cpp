@@ -7,108 +7,176 @@
 #include "runtime/check_report.h"
 
 namespace detfuse::runtime {
+namespace {
 
-Executable::Executable(const ir::Program& program, const Variant& variant, const Target& target,
-                       codegen::IndexWidth width)
-    : program_(ir::specialise(program, variant.constants)),
-      target_(target),
-      width_(width),
-      schedule_(scheduler::schedule(program_, variant.layouts, target)) {
-  const ir::Expr none = program_.context->integer(0);
-  std::vector<ir::Expr> peaks;
-  for (const scheduler::Kernel& kernel : schedule_.kernels) {
-    const auto [function, peak] = codegen::lower(kernel, target, width);
-    const std::string text = target.is_cuda() ? print_cuda(function) : print_llvm(function, target);
-    Step& step = steps_.emplace_back();
-    step.source = llvm::find_if(sources_, [&](const KernelSource& s) { return s.text == text; }) -
-                  sources_.begin();
-    if (step.source == sources_.size()) sources_.push_back({function.name, text});
-    const ir::Expr blocks = select(kernel.when, kernel.blocks(), none);
-    step.blocks = tape_.add(blocks);
-    step.work = tape_.add(kernel.work);
-    for (const codegen::Parameter& parameter : function.parameters)
-      step.operands.push_back(operand_for(parameter));
-    peaks.push_back(select(gt(blocks, 0), peak, literal(peak, 0)));
+using codegen::Parameter;
+
+std::vector<Parameter> parameters_of(const scheduler::RadixSort& sort) {
+  std::vector<const ir::Tensor*> tensors = sort.words;
+  tensors.insert(tensors.end(), {sort.order, sort.scratch});
+  std::vector<Parameter> parameters;
+  parameters.reserve(tensors.size() + 3);
+  for (const ir::Tensor* tensor : tensors) {
+    parameters.push_back(
+        {.kind = Parameter::Kind::Address, .tensor = tensor, .type = {tensor->type}});
   }
-  peak_ = tape_.add(ir::largest(*program_.context, std::move(peaks)));
-  scratch_bytes_ = tape_.add(schedule_.buffers.bytes);
-  for (const ir::Tensor* output : program_.outputs)
-    output_shapes_.push_back(add_all(output->shape));
-  for (const auto& check : schedule_.checks) {
-    tests_.push_back({tape_.add(check.when), add_all(check.status.extents)});
+  for (const ir::Expr size :
+       {sort.segments, sort.words[0]->shape.back(), sort.order->shape.back()}) {
+    parameters.push_back({.value = size, .type = {DType::Int64}});
+  }
+  return parameters;
+}
+
+int64_t saturated(double bytes) {
+  return ir::convert(ir::Number::of(bytes), DType::Float64, DType::Int64).bits;
+}
+
+}  // namespace
+
+std::vector<int64_t> sizes_at(Executable::Values values, const Executable::Slots& slots) {
+  std::vector<int64_t> sizes;
+  sizes.reserve(slots.size());
+  for (const Executable::Slot slot : slots) sizes.push_back(values[slot].bits);
+  return sizes;
+}
+
+Executable::Executable(const ir::Program& original, const Variant& variant, const Target& target,
+                       codegen::IndexWidth width, scheduler::Counts counts)
+    : program(ir::specialise(original, variant.constants)),
+      target(target),
+      width(width),
+      counts(counts),
+      schedule(scheduler::schedule(program, variant.layouts, target, counts)) {
+  for (const ir::Tensor* tensor : schedule.report) {
+    words_[tensor] = report_words;
+    report_words += product(*program.context, tensor->shape)->imm;
+  }
+  std::vector<ir::Expr> peaks;
+  for (const scheduler::Kernel& kernel : schedule.kernels) add_step(kernel, peaks);
+  peak = tape.add(ir::largest(*program.context, std::move(peaks)));
+  workspace_bytes = add_all(schedule.buffers.bytes);
+  if (counts == scheduler::Counts::Padded)
+    most_scratch_bytes = tape.add(schedule.buffers.most_bytes);
+  for (const ir::Count& count : program.counts) capacities.push_back(tape.add(count.capacity));
+  for (size_t i = 0; i < program.outputs.size(); ++i) {
+    const ir::Tensor* output = schedule.outputs[i];
+    const size_t phase =
+        llvm::lower_bound(schedule.known_counts, ir::counts_needed(output->shape)) -
+        schedule.known_counts.begin();
+    outputs.push_back(
+        {output->type, add_all(output->shape), phase, add_all(program.outputs[i]->shape)});
+  }
+  for (const auto& check : schedule.checks) {
+    tests.push_back({&check.check, tape.add(check.when), add_all(check.status.extents),
+                     words_[check.status.tensor]});
   }
 }
 
-std::vector<Executable::Slot> Executable::add_all(llvm::ArrayRef<ir::Expr> exprs) {
-  std::vector<Slot> slots;
-  for (const ir::Expr e : exprs) slots.push_back(tape_.add(e));
+void Executable::add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>& peaks) {
+  Step& step = steps.emplace_back();
+  step.kernel = &kernel;
+  const ir::Expr blocks = select(kernel.when, kernel.blocks(), program.context->integer(0));
+  step.blocks = tape.add(blocks);
+  step.work = tape.add(kernel.work);
+  std::vector<Parameter> parameters;
+  if (kernel.radix_sort) {
+    parameters = parameters_of(*kernel.radix_sort);
+  } else {
+    const auto [function, own_peak] = codegen::lower(kernel, target, width);
+    const std::string text = target.is_cuda() ? print_cuda(function) : print_llvm(function, target);
+    step.source = llvm::find_if(sources, [&](const KernelSource& s) { return s.text == text; }) -
+                  sources.begin();
+    if (step.source == sources.size()) sources.push_back({function.name, text});
+    peaks.push_back(select(gt(blocks, 0), own_peak, literal(own_peak, 0)));
+    parameters = function.parameters;
+  }
+  for (const Parameter& parameter : parameters) step.operands.push_back(operand_for(parameter));
+}
+
+Executable::Slots Executable::add_all(llvm::ArrayRef<ir::Expr> exprs) {
+  Slots slots;
+  for (const ir::Expr e : exprs) slots.push_back(tape.add(e));
   return slots;
 }
 
-Executable::Operand Executable::operand_for(const codegen::Parameter& parameter) {
-  using Kind = codegen::Parameter::Kind;
+Executable::Operand Executable::operand_for(const Parameter& parameter) {
   using Source = Operand::Source;
-  const auto operand = [&](Source source, auto index) {
-    return Operand{source, parameter.type.element, static_cast<uint32_t>(index)};
+  const auto operand = [&](Source source, auto index, size_t phase = 0) {
+    return Operand{source, parameter.type.element, static_cast<uint32_t>(index),
+                   static_cast<uint32_t>(phase)};
   };
   switch (parameter.kind) {
-    case Kind::Scalar: return operand(Source::Scalar, tape_.add(parameter.value));
-    case Kind::Multiplier: return operand(Source::Multiplier, tape_.add(parameter.value));
-    case Kind::Shift: return operand(Source::Shift, tape_.add(parameter.value));
-    case Kind::Address: break;
+    case Parameter::Kind::Scalar: return operand(Source::Scalar, tape.add(parameter.value));
+    case Parameter::Kind::Multiplier: return operand(Source::Multiplier, tape.add(parameter.value));
+    case Parameter::Kind::Shift: return operand(Source::Shift, tape.add(parameter.value));
+    case Parameter::Kind::Address: break;
   }
   const ir::Tensor* tensor = parameter.tensor;
   if (tensor->parameter >= 0)
     return operand(tensor->is_list() ? Source::Table : Source::Input, tensor->parameter);
-  if (const ir::Expr offset = schedule_.buffers.offsets.lookup(tensor)) {
-    return operand(Source::Scratch, tape_.add(offset));
+  if (const auto place = schedule.buffers.places.lookup(tensor); place.offset) {
+    return operand(Source::Scratch, tape.add(place.offset), place.phase);
   }
-  if (const auto output = llvm::find(program_.outputs, tensor); output != program_.outputs.end()) {
-    return operand(Source::Output, output - program_.outputs.begin());
-  }
-  const auto check =
-      llvm::find_if(schedule_.checks, [&](const auto& c) { return c.status.tensor == tensor; });
-  ensure(check != schedule_.checks.end(), "a kernel uses a tensor that is stored nowhere");
-  return operand(Source::Status, check - schedule_.checks.begin());
+  if (words_.count(tensor) != 0) return operand(Source::Report, words_[tensor]);
+  const auto output = llvm::find(schedule.outputs, tensor);
+  ensure(output != schedule.outputs.end(), "a kernel uses a tensor that is stored nowhere");
+  return operand(Source::Output, output - schedule.outputs.begin());
 }
 
-Plan Executable::plan(Values values) const {
+TapeValues Executable::at_capacity(Arguments arguments) const {
+  std::vector<int64_t> most;
+  TapeValues values = evaluate(tape, arguments);
+  for (const Slot capacity : capacities) {
+    most.push_back(values[capacity].bits);
+    values = evaluate(tape, arguments, most);
+  }
+  return values;
+}
+
+int64_t Executable::scratch_bytes(Values values) const {
+  double bytes = 0;
+  for (const Slot slot : workspace_bytes) bytes += static_cast<double>(values[slot].bits);
+  return saturated(bytes);
+}
+
+int64_t Executable::output_bytes(Values values) const {
+  double total = 0;
+  for (const Output& output : outputs) {
+    double bytes = size_of(output.type);
+    for (const Slot size : output.capacity) bytes *= static_cast<double>(values[size].bits);
+    total += bytes;
+  }
+  return saturated(total);
+}
+
+Plan Executable::plan(Arguments arguments) const {
+  const TapeValues values = at_capacity(arguments);
   Plan plan;
-  plan.name = program_.name;
-  plan.target = target_.name();
-  for (size_t i = 0; i < steps_.size(); ++i) {
-    const scheduler::Kernel& kernel = schedule_.kernels[i];
-    const KernelSource& source = sources_[steps_[i].source];
-    if (const int64_t blocks = values[steps_[i].blocks].bits; blocks > 0) {
+  plan.name = program.name;
+  plan.target = target.name();
+  for (const Step& step : steps) {
+    const scheduler::Kernel& kernel = *step.kernel;
+    const KernelSource source =
+        kernel.radix_sort ? KernelSource{"radix_sort", ""} : sources[step.source];
+    if (const int64_t blocks = values[step.blocks].bits; blocks > 0) {
       plan.kernels.push_back({source.name, source.text, kernel.ops, kernel.reason,
                               kernel.description, blocks, kernel.threads()});
     }
   }
-  for (size_t i = 0; i < tests_.size(); ++i) {
-    if (values[tests_[i].when].bits != 0)
-      plan.checks.push_back(describe(schedule_.checks[i].check));
+  for (const Test& test : tests) {
+    if (values[test.when].bits != 0) plan.checks.push_back(describe(*test.check));
   }
-  plan.scratch_bytes = values[scratch_bytes_].bits;
-  for (size_t i = 0; i < output_shapes_.size(); ++i) {
-    double bytes = size_of(program_.outputs[i]->type);
-    for (const Slot size : output_shapes_[i]) bytes *= static_cast<double>(values[size].bits);
-    bytes += static_cast<double>(plan.output_bytes);
-    plan.output_bytes = ir::convert(ir::Number::of(bytes), DType::Float64, DType::Int64).bits;
+  const char* when = counts == scheduler::Counts::Padded ? "never read"
+                     : counts == scheduler::Counts::Kept ? "read when the call returns"
+                                                         : "read early, so that memory follows it";
+  for (size_t i = 0; i < capacities.size(); ++i) {
+    plan.lengths.push_back(program.counts[i].tensor->name + ": at most " +
+                           std::to_string(values[capacities[i]].bits) + ", " + when);
   }
-  plan.index_bits = width_ == codegen::IndexWidth::Narrow ? 32 : 64;
+  plan.scratch_bytes = scratch_bytes(values);
+  plan.output_bytes = output_bytes(values);
+  plan.index_bits = width == codegen::IndexWidth::Narrow ? 32 : 64;
   return plan;
-}
-
-std::vector<Array> Executable::allocate(Values values, Device device, Stream stream) const {
-  std::vector<Array> outputs;
-  outputs.reserve(output_shapes_.size());
-  for (size_t i = 0; i < output_shapes_.size(); ++i) {
-    std::vector<int64_t> shape;
-    shape.reserve(output_shapes_[i].size());
-    for (const Slot size : output_shapes_[i]) shape.push_back(values[size].bits);
-    outputs.push_back(Array::empty(program_.outputs[i]->type, std::move(shape), device, stream));
-  }
-  return outputs;
 }
 
 }  // namespace detfuse::runtime

@@ -12,30 +12,10 @@ namespace detfuse::runtime {
 /// at a call as one tape. It never changes once it is built.
 class Executable {
  public:
+  using Slot = ir::Tape::Slot;
+  using Slots = std::vector<Slot>;
   /// What the tape gives for one call.
   using Values = llvm::ArrayRef<ir::Number>;
-  using Kernels = std::span<const std::shared_ptr<const LoadedKernel>>;
-
-  Executable(const ir::Program& program, const Variant& variant, const Target& target,
-             codegen::IndexWidth width);
-
-  const ir::Tape& tape() const { return tape_; }
-  /// Whether a call's indices fit the width that this was built for.
-  bool fits(Values values) const { return values[peak_].real() < codegen::peak_limit(width_); }
-  /// Without repeats.
-  const std::vector<KernelSource>& sources() const { return sources_; }
-
-  Plan plan(Values values) const;
-
-  /// Allocates the outputs. An impossible size is refused here, before anything is compiled.
-  std::vector<Array> allocate(Values values, Device device, Stream stream) const;
-  /// `kernels` are those of `sources`. Returns the number of launches. Throws BoundsError.
-  size_t run(Arguments arguments, Values values, std::span<const Array> outputs, Kernels kernels,
-             Backend& backend, Stream stream) const;
-
- private:
-  using Slot = ir::Tape::Slot;
-  class Call;
 
   /// Where one of a kernel's arguments comes from.
   struct Operand {
@@ -43,7 +23,7 @@ class Executable {
       Input,
       Table,
       Output,
-      Status,
+      Report,
       Scratch,
       Scalar,
       Multiplier,
@@ -51,38 +31,73 @@ class Executable {
     };
     Source source = Source::Scalar;
     DType type = DType::Int64;
-    /// Of the argument, the output or the check; else a slot of the tape.
+    /// Of the argument, the output or the report's word; else a slot of the tape.
     uint32_t index = 0;
+    /// Scratch: whose workspace.
+    uint32_t phase = 0;
   };
   struct Step {
+    const scheduler::Kernel* kernel = nullptr;
     size_t source = 0;
     Slot blocks = 0;
     Slot work = 0;
+    /// For a radix sort: its words, order, scratch, segments, count and limit.
     std::vector<Operand> operands;
   };
-
+  struct Output {
+    DType type = DType::Float32;
+    /// What is allocated, in which phase; and the real shape.
+    Slots capacity;
+    size_t phase = 0;
+    Slots shape;
+  };
   struct Test {
+    const ir::Check* check = nullptr;
     Slot when = 0;
-    std::vector<Slot> extents;
+    Slots extents;
+    size_t word = 0;
   };
 
+  Executable(const ir::Program& original, const Variant& variant, const Target& target,
+             codegen::IndexWidth width, scheduler::Counts counts);
+
+  /// Whether a call's indices fit the width that this was built for.
+  bool fits(Values values) const { return values[peak].real() < codegen::peak_limit(width); }
+  /// The tape's values with every count at its capacity.
+  TapeValues at_capacity(Arguments arguments) const;
+  /// Scratch and outputs, saturating.
+  int64_t scratch_bytes(Values values) const;
+  int64_t output_bytes(Values values) const;
+  Plan plan(Arguments arguments) const;
+
+  ir::Program program;
+  Target target;
+  codegen::IndexWidth width;
+  scheduler::Counts counts;
+  scheduler::Schedule schedule;
+  /// Without repeats.
+  std::vector<KernelSource> sources;
+
+  ir::Tape tape;
+  std::vector<Step> steps;
+  std::vector<Output> outputs;
+  std::vector<Test> tests;
+  /// For each count, and for each phase.
+  Slots capacities;
+  Slots workspace_bytes;
+  /// No call with smaller arguments needs more scratch.
+  Slot most_scratch_bytes = 0;
+  Slot peak = 0;
+  size_t report_words = 0;
+
+ private:
+  void add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>& peaks);
   Operand operand_for(const codegen::Parameter& parameter);
-  std::vector<Slot> add_all(llvm::ArrayRef<ir::Expr> exprs);
+  Slots add_all(llvm::ArrayRef<ir::Expr> exprs);
 
-  ir::Program program_;
-  Target target_;
-  codegen::IndexWidth width_;
-  scheduler::Schedule schedule_;
-  std::vector<KernelSource> sources_;
-
-  ir::Tape tape_;
-  /// One for each kernel of the schedule.
-  std::vector<Step> steps_;
-  std::vector<std::vector<Slot>> output_shapes_;
-  /// One for each check of the schedule.
-  std::vector<Test> tests_;
-  Slot scratch_bytes_ = 0;
-  Slot peak_ = 0;
+  llvm::DenseMap<const ir::Tensor*, size_t> words_;
 };
+
+std::vector<int64_t> sizes_at(Executable::Values values, const Executable::Slots& slots);
 
 }  // namespace detfuse::runtime

@@ -9,7 +9,7 @@
 #include "ir/error.h"
 #include "ir/specialise.h"
 #include "ir/verifier.h"
-#include "runtime/executable.h"
+#include "runtime/call.h"
 #include "runtime/threads.h"
 
 namespace detfuse {
@@ -17,12 +17,15 @@ namespace detfuse {
 using codegen::IndexWidth;
 using runtime::Arguments;
 using runtime::Executable;
+using scheduler::Counts;
 
 namespace {
 
 std::atomic<uint64_t> compilations{0};
 std::atomic<uint64_t> calls{0};
-std::atomic<uint64_t> launches{0};
+/// Counts stay on the device while what that takes is within this, or this many times the inputs.
+constexpr int64_t kAffordableBytes = 64 << 20;
+constexpr int64_t kAffordableFactor = 4;
 
 Target named_target(std::string_view name) {
   if (name == "cpu") return runtime::backend_for(Device::cpu()).target();
@@ -62,33 +65,79 @@ class Memo {
 
 }  // namespace
 
-class Pipeline::State {
+class Pipeline::State : public std::enable_shared_from_this<State> {
  public:
+  /// An executable that suits a call, and what its tape gives before any count is known.
+  struct Choice {
+    const Executable* executable;
+    runtime::TapeValues values;
+  };
+
   explicit State(const ir::Program& program)
       : signature(program),
         program_(ir::specialise(program)),
-        records_(scheduler::find_records(program_)) {}
+        records_(scheduler::find_records(program_)),
+        can_keep_(!program_.counts.empty() && supports(program_, Counts::Kept)),
+        can_pad_(program_.counts.empty() || supports(program_, Counts::Padded)) {}
 
-  /// The executable for a call, and what its tape gives.
-  auto prepare(Arguments arguments, const Target& target) {
-    Key key{runtime::Variant(arguments, records_), target, IndexWidth::Narrow};
-    for (const IndexWidth width : {IndexWidth::Narrow, IndexWidth::Wide}) {
-      key.width = width;
-      const Executable& executable =
-          executables_.get(key, [&] { return Executable(program_, key.variant, target, width); });
-      auto values = runtime::evaluate(executable.tape(), arguments);
-      if (executable.fits(values)) return std::pair(&executable, std::move(values));
-    }
-    throw ShapeError(program_.name + ": index arithmetic at these sizes could overflow 64 bits");
+  runtime::Variant variant_of(Arguments arguments) const { return {arguments, records_}; }
+
+  Device check(Arguments arguments, const CallOptions& options) const {
+    signature.check(arguments);
+    return signature.device_of(arguments).value_or(options.device.value_or(Device()));
   }
 
-  Executable::Kernels load(const Executable& executable, runtime::Backend& backend) {
+  Choice choose(Arguments arguments, const Target& target, Counts counts,
+                IndexWidth least = IndexWidth::Narrow) {
+    if (counts == Counts::Padded && !can_pad_) {
+      throw ArgumentError(program_.name +
+                          ": a padded call needs a capacity for each size, so sizes that come from "
+                          "data may only be added, subtracted, multiplied, divided and compared");
+    }
+    Key key{variant_of(arguments), target, least, counts};
+    for (; true; key.width = IndexWidth::Wide) {
+      const Executable& executable = executables_.get(
+          key, [&] { return Executable(program_, key.variant, target, key.width, counts); });
+      Choice choice{&executable, runtime::evaluate(executable.tape, arguments)};
+      if (executable.fits(choice.values)) return choice;
+      if (key.width == IndexWidth::Wide) refuse_sizes();
+    }
+  }
+
+  /// A read costs the CPU nothing. A GPU keeps its counts if it can afford their capacities.
+  Choice choose(Arguments arguments, const Target& target) {
+    if (!can_keep_ || !target.is_cuda()) return choose(arguments, target, Counts::Read);
+    double affordable = kAffordableBytes;
+    for (const Argument& argument : arguments) {
+      for (const Array& array : runtime::arrays_of(argument)) {
+        affordable += static_cast<double>(kAffordableFactor * size_of(array.dtype())) *
+                      static_cast<double>(array.numel());
+      }
+    }
+    try {
+      Choice kept = choose(arguments, target, Counts::Kept);
+      const auto bytes = static_cast<double>(kept.executable->scratch_bytes(kept.values)) +
+                         static_cast<double>(kept.executable->output_bytes(kept.values));
+      if (bytes <= affordable) return kept;
+    } catch (const ShapeError&) {  // NOLINT(bugprone-empty-catch): the capacities overflow.
+    }
+    return choose(arguments, target, Counts::Read);
+  }
+
+  runtime::Loaded load(const Executable& executable, Device device) {
+    runtime::Backend& backend = runtime::backend_for(device);
     const auto compile = [&] {
-      runtime::Backend::Loaded loaded = backend.load(executable.sources());
+      runtime::Backend::Loaded loaded = backend.load(executable.sources);
       if (loaded.compiled) ++compilations;
       return loaded;
     };
-    return loaded_.get({&executable, &backend}, compile).kernels;
+    return {shared_from_this(), &signature,
+            &executable,        device,
+            &backend,           loaded_.get({&executable, &backend}, compile).kernels};
+  }
+
+  [[noreturn]] void refuse_sizes() const {
+    throw ShapeError(program_.name + ": index arithmetic at these sizes could overflow 64 bits");
   }
 
   const runtime::Signature signature;
@@ -98,11 +147,14 @@ class Pipeline::State {
     runtime::Variant variant;
     Target target;
     IndexWidth width;
+    Counts counts;
     bool operator==(const Key&) const = default;
   };
 
   const ir::Program program_;
   const std::vector<scheduler::Record> records_;
+  const bool can_keep_;
+  const bool can_pad_;
   Memo<Key, Executable> executables_;
   Memo<std::pair<const Executable*, runtime::Backend*>, runtime::Backend::Loaded> loaded_;
 };
@@ -113,28 +165,90 @@ Pipeline::Pipeline(const ir::Program& program) {
 }
 
 std::vector<Array> Pipeline::run(Arguments arguments, const CallOptions& options) const {
-  state_->signature.check(arguments);
-  const Device device =
-      state_->signature.device_of(arguments).value_or(options.device.value_or(Device()));
-  runtime::Backend& backend = runtime::backend_for(device);
-  const auto [executable, values] = state_->prepare(arguments, backend.target());
-  std::vector<Array> outputs = executable->allocate(values, device, options.stream);
-  const Executable::Kernels kernels = state_->load(*executable, backend);
+  const Device device = state_->check(arguments, options);
+  const Target& target = runtime::backend_for(device).target();
   ++calls;
-  launches += executable->run(arguments, values, outputs, kernels, backend, options.stream);
-  return outputs;
+  for (State::Choice choice = state_->choose(arguments, target); true;
+       choice = state_->choose(arguments, target, Counts::Read, IndexWidth::Wide)) {
+    const runtime::Loaded loaded = state_->load(*choice.executable, device);
+    runtime::Call call(loaded, arguments, std::move(choice.values), options.stream);
+    if (auto outputs = call.run(options.defer_checks)) return std::move(*outputs);
+    if (choice.executable->width == IndexWidth::Wide) state_->refuse_sizes();
+  }
+}
+
+Padded Pipeline::run_padded(Arguments arguments, const CallOptions& options) const {
+  const Device device = state_->check(arguments, options);
+  State::Choice choice =
+      state_->choose(arguments, runtime::backend_for(device).target(), Counts::Padded);
+  const runtime::Loaded loaded = state_->load(*choice.executable, device);
+  ++calls;
+  return runtime::Call(loaded, arguments, std::move(choice.values), options.stream).run_padded();
 }
 
 bool Pipeline::accepts(Arguments arguments) const { return state_->signature.accepts(arguments); }
 
-Plan Pipeline::explain(Arguments arguments, std::string_view target, bool) const {
-  state_->signature.check(arguments);
-  const Device device = state_->signature.device_of(arguments).value_or(Device());
-  const auto [executable, values] = state_->prepare(
-      arguments, target.empty() ? runtime::backend_for(device).target() : named_target(target));
-  return executable->plan(values);
+Plan Pipeline::explain(Arguments arguments, std::string_view target, bool padded) const {
+  const Device device = state_->check(arguments, {});
+  const Target chosen =
+      target.empty() ? runtime::backend_for(device).target() : named_target(target);
+  const State::Choice choice = padded ? state_->choose(arguments, chosen, Counts::Padded)
+                                      : state_->choose(arguments, chosen);
+  return choice.executable->plan(arguments);
 }
 
-Stats stats() { return {compilations, calls, launches}; }
+struct Prepared::State {
+  runtime::Loaded loaded;
+  runtime::Variant variant;
+  std::vector<Output> outputs;
+  int64_t workspace_bytes = 0;
+};
+
+Prepared Pipeline::prepare(Arguments largest, const CallOptions& options) const {
+  const Device device = state_->check(largest, options);
+  const auto [executable, values] =
+      state_->choose(largest, runtime::backend_for(device).target(), Counts::Padded);
+  Prepared::State state{state_->load(*executable, device),
+                        state_->variant_of(largest),
+                        {},
+                        runtime::Call::workspace_bytes(*executable, largest, values)};
+  for (const Executable::Output& output : executable->outputs) {
+    state.outputs.push_back({output.type, runtime::sizes_at(values, output.capacity)});
+  }
+  Prepared prepared;
+  prepared.state_ = std::make_shared<const Prepared::State>(std::move(state));
+  return prepared;
+}
+
+const std::vector<Prepared::Output>& Prepared::outputs() const { return state_->outputs; }
+
+int64_t Prepared::workspace_bytes() const { return state_->workspace_bytes; }
+
+Padded Prepared::run(Arguments arguments, std::span<const Array> outputs, const Array& workspace,
+                     Stream stream) const {
+  const runtime::Loaded& loaded = state_->loaded;
+  const auto require = [&](bool condition, const char* what) {
+    if (!condition) throw ArgumentError(loaded.executable->program.name + ": " + what);
+  };
+  loaded.signature->check(arguments);
+  require(loaded.signature->device_of(arguments).value_or(loaded.device) == loaded.device,
+          "the arguments are not on the device that it was prepared for");
+  require(state_->variant.admits(arguments),
+          "the arguments' layouts are not those that it was prepared for");
+  require(outputs.size() == state_->outputs.size(), "there must be one array for each output");
+  require(
+      workspace.dtype() == DType::UInt8 && workspace.device() == loaded.device &&
+          workspace.is_contiguous() &&
+          reinterpret_cast<uintptr_t>(workspace.data()) % scheduler::BufferPlan::kAlignment == 0,
+      "the workspace must be row-major uint8 on the arguments' device, aligned to 256 bytes");
+  runtime::TapeValues values = runtime::evaluate(loaded.executable->tape, arguments);
+  require(loaded.executable->fits(values),
+          "the arguments are larger than those that it was prepared for");
+  ++calls;
+  return runtime::Call(loaded, arguments, std::move(values), stream)
+      .run_padded(outputs, &workspace);
+}
+
+Stats stats() { return {compilations, calls, runtime::Call::launches()}; }
 
 }  // namespace detfuse

@@ -57,9 +57,10 @@ class Prepared {
   int64_t workspace_bytes() const;
 
   /// A padded call on the caller's memory, with no device allocation, compilation or wait. Each of
-  /// `outputs` is row-major and has at least as many elements as this call's result, which is a
-  /// view of its start. `workspace` is uint8 and aligned to 256 bytes, and holds the lengths and
-  /// the status too. Throws ArgumentError if any is too small, or the layouts are of another class.
+  /// `outputs` is row-major, is aligned to 16 bytes and has at least as many elements as this
+  /// call's result, which is a view of its start. `workspace` is uint8 and aligned to 256 bytes,
+  /// and holds the lengths and the status too. Throws ArgumentError if any is too small, or the
+  /// layouts are of another class.
   Padded run(std::span<const Argument> arguments, std::span<const Array> outputs,
              const Array& workspace, Stream stream = {}) const;
 

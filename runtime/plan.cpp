@@ -37,6 +37,7 @@ std::string Plan::to_string() const {
     out << "\n     schedule: " << kernel.schedule << "; " << counted(kernel.blocks, "block");
     if (kernel.threads > 1) out << " of " << counted(kernel.threads, "thread");
   }
+  for (const std::string& length : lengths) out << "\n  size from data, " << length;
   out << (checks.empty() ? "\n  no run-time bounds check" : "\n  run-time bounds checks:");
   for (const std::string& check : checks) out << "\n     " << check;
   return text;

@@ -21,14 +21,6 @@ bool has_usable_sizes(const Array& array) {
   return llvm::all_of(array.shape(), [](int64_t size) { return size <= ir::kMaxSize; });
 }
 
-}  // namespace
-
-std::span<const Array> arrays_of(const Argument& argument) {
-  if (const auto* array = std::get_if<Array>(&argument)) return {array, 1};
-  if (const auto* list = std::get_if<std::vector<Array>>(&argument)) return *list;
-  return {};
-}
-
 ir::Number symbol_value(Arguments arguments, ir::SymbolRef symbol) {
   const Argument& argument = arguments[symbol.parameter];
   const std::span<const Array> arrays = arrays_of(argument);
@@ -57,10 +49,21 @@ ir::Number symbol_value(Arguments arguments, ir::SymbolRef symbol) {
   return {};
 }
 
-llvm::SmallVector<ir::Number, 256> evaluate(const ir::Tape& tape, Arguments arguments) {
-  llvm::SmallVector<ir::Number, 256> values(tape.size());
-  tape.run([arguments](ir::SymbolRef symbol) { return symbol_value(arguments, symbol); },
-           values.data());
+}  // namespace
+
+std::span<const Array> arrays_of(const Argument& argument) {
+  if (const auto* array = std::get_if<Array>(&argument)) return {array, 1};
+  if (const auto* list = std::get_if<std::vector<Array>>(&argument)) return *list;
+  return {};
+}
+
+TapeValues evaluate(const ir::Tape& tape, Arguments arguments, std::span<const int64_t> counts) {
+  TapeValues values(tape.size());
+  const auto value_of = [&](ir::SymbolRef symbol) {
+    if (symbol.field != Field::Count) return symbol_value(arguments, symbol);
+    return ir::Number{symbol.parameter < std::ssize(counts) ? counts[symbol.parameter] : 0};
+  };
+  tape.run(value_of, values.data());
   return values;
 }
 
@@ -74,8 +77,11 @@ Signature::Signature(const ir::Program& program) : name_(program.name) {
     Requirement& requirement = requirements_.emplace_back();
     requirement.condition = conditions_.add(condition);
     requirement.parts = message.parts;
-    for (const ir::Expr value : message.values)
+    requirement.counts_needed = ir::counts_needed(condition);
+    for (const ir::Expr value : message.values) {
       requirement.values.emplace_back(messages_.add(value), value->type);
+      requirement.needs.push_back(ir::counts_needed(value));
+    }
   }
 }
 
@@ -108,11 +114,13 @@ void Signature::refuse(const Parameter& parameter, const Argument& argument) con
   throw ArgumentError(must + "hold at least one array");
 }
 
-const Signature::Requirement* Signature::first_unmet(Arguments arguments) const {
+const Signature::Requirement* Signature::first_unmet(Arguments arguments,
+                                                     std::span<const int64_t> counts) const {
   if (requirements_.empty()) return nullptr;
-  const auto values = evaluate(conditions_, arguments);
-  const auto unmet = llvm::find_if(
-      requirements_, [&](const Requirement& r) { return values[r.condition].bits == 0; });
+  const auto values = evaluate(conditions_, arguments, counts);
+  const auto unmet = llvm::find_if(requirements_, [&](const Requirement& r) {
+    return r.counts_needed <= counts.size() && values[r.condition].bits == 0;
+  });
   return unmet == requirements_.end() ? nullptr : &*unmet;
 }
 
@@ -136,13 +144,18 @@ void Signature::check(Arguments arguments) const {
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (!fits(parameters_[i], arguments[i])) refuse(parameters_[i], arguments[i]);
   }
-  const Requirement* unmet = first_unmet(arguments);
+  check_counts(arguments, {});
+}
+
+void Signature::check_counts(Arguments arguments, std::span<const int64_t> counts) const {
+  const Requirement* unmet = first_unmet(arguments, counts);
   if (unmet == nullptr) return;
-  const auto values = evaluate(messages_, arguments);
+  const auto values = evaluate(messages_, arguments, counts);
   std::string text = unmet->parts[0];
   for (size_t i = 0; i < unmet->values.size(); ++i) {
     const auto [slot, type] = unmet->values[i];
-    text += ir::to_string(values[slot], type) + unmet->parts[i + 1];
+    text += (unmet->needs[i] <= counts.size() ? ir::to_string(values[slot], type) : "?") +
+            unmet->parts[i + 1];
   }
   throw ShapeError(text);
 }

@@ -27,6 +27,10 @@ Layout sorted_order(const Array& array) {
   return layout;
 }
 
+bool has_unit_stride(const Array& array, size_t axis) {
+  return array.strides()[axis] == 1 || array.shape()[axis] == 1 || array.numel() == 0;
+}
+
 Layout layout_of(std::span<const Array> arrays) {
   const auto suits_all = [&](const Layout& layout) {
     return llvm::all_of(arrays, [&](const Array& array) { return has_order(array, layout); });
@@ -39,9 +43,7 @@ Layout layout_of(std::span<const Array> arrays) {
 
   Layout strided;
   for (size_t axis = 0; axis < largest.rank(); ++axis) {
-    const auto is_unit = [axis](const Array& array) {
-      return array.strides()[axis] == 1 || array.shape()[axis] == 1 || array.numel() == 0;
-    };
+    const auto is_unit = [axis](const Array& array) { return has_unit_stride(array, axis); };
     if (largest.shape()[axis] > 1 && llvm::all_of(arrays, is_unit))
       strided.unit_axis = static_cast<int>(axis);
   }
@@ -75,6 +77,21 @@ Variant::Variant(Arguments arguments, llvm::ArrayRef<scheduler::Record> records)
     const Array& array = std::get<Array>(arguments[parameter]);
     if (array.shape().back() == fields) fix(parameter, array.rank() - 1, fields);
   }
+}
+
+bool Variant::admits(Arguments arguments) const {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Layout& layout = layouts[i];
+    for (const Array& array : arrays_of(arguments[i])) {
+      if (!has_order(array, layout) ||
+          (layout.unit_axis >= 0 && !has_unit_stride(array, layout.unit_axis)))
+        return false;
+    }
+  }
+  return llvm::all_of(constants, [&](const auto& constant) {
+    return std::get<Array>(arguments[constant.first.parameter]).shape()[constant.first.axis] ==
+           constant.second;
+  });
 }
 
 }  // namespace detfuse::runtime

@@ -16,6 +16,9 @@ struct Variant {
 
   Variant(Arguments arguments, llvm::ArrayRef<scheduler::Record> records);
   bool operator==(const Variant&) const = default;
+
+  /// Whether kernels for this variant are right for `arguments`, which may belong to another too.
+  bool admits(Arguments arguments) const;
 };
 
 }  // namespace detfuse::runtime

@@ -7,18 +7,26 @@
 
 namespace detfuse::scheduler {
 
-/// Where the tensors that only pass between kernels lie in one workspace. Those that are never
-/// alive together share a slot.
+/// Where the tensors that only pass between kernels lie. Each phase has a workspace, which lasts
+/// for the rest of the call. Tensors that are never alive together share a slot.
 struct BufferPlan {
   static constexpr int64_t kAlignment = 256;
 
-  /// Uniform, in bytes. A tensor takes room only in calls that run a kernel which uses it.
-  llvm::DenseMap<const ir::Tensor*, ir::Expr> offsets;
-  ir::Expr bytes;
+  struct Place {
+    size_t phase = 0;
+    ir::Expr offset;
+  };
+  /// All sizes are uniform, in bytes. A tensor takes room only in calls that run a kernel which
+  /// uses it.
+  llvm::DenseMap<const ir::Tensor*, Place> places;
+  /// For each phase.
+  ir::Exprs bytes;
+  /// What they come to if every kernel runs.
+  ir::Expr most_bytes;
 };
 
-/// Plans every Map and Buffer that `kernels` use, but for `kept` and the kernels' locals.
-BufferPlan plan_buffers(ir::Context& context, llvm::ArrayRef<Kernel> kernels,
+/// Plans every tensor that `kernels` use, but for inputs, `kept` and the kernels' locals.
+BufferPlan plan_buffers(ir::Context& context, llvm::ArrayRef<Kernel> kernels, size_t phases,
                         llvm::ArrayRef<const ir::Tensor*> kept, const Layouts& layouts);
 
 }  // namespace detfuse::scheduler

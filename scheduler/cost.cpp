@@ -30,7 +30,9 @@ bool is_short(Expr var) {
 }
 
 std::optional<Expr> trip_limit(Expr var) {
-  const Expr length = length_of(var);
+  Expr hi = var[1];
+  while (!hi->uniform && hi.is(Op::Select) && hi[2] == var[0]) hi = hi[1];
+  const Expr length = hi - var[0];
   if (length->uniform) return length;
   // A piece of a longer range. A constant in this place is more often a far cap on data.
   if (length.is(Op::Min) && length[0]->uniform && !length[0].is(Op::Const)) return length[0];

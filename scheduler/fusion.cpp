@@ -4,8 +4,10 @@
 #include <set>
 
 #include "ir/builder.h"
+#include "ir/program.h"
 #include "ir/rewrite.h"
 #include "scheduler/loops.h"
+#include "scheduler/masks.h"
 
 namespace detfuse::scheduler {
 
@@ -33,7 +35,8 @@ Expr inlined(Expr e, Rewriter& rewrite) {
   if (body.is(Op::Load) && Access(body).mask.equals(1)) {
     return rewrite(load(*e->context, body->tensor, Access(body).indices, access.mask, access.fill));
   }
-  return rewrite(select(access.mask, body, access.fill));
+  const Expr mask = rewrite(access.mask);
+  return select(mask, skip_loops_unless(mask, rewrite(body)), rewrite(access.fill));
 }
 
 /// Stored Maps that may share a kernel.
@@ -41,16 +44,25 @@ struct Siblings {
   std::vector<const Tensor*> maps;
   std::set<uint32_t> sources;
   bool loops = false;
+  /// How many counts it needs, itself or through its sources. A kernel cannot wait for its own.
+  size_t counts = 0;
 };
 
 class Fuser {
  public:
   Fuser(Context& context, llvm::ArrayRef<Root> roots)
-      : context_(context), placements_(place(context, roots)), levels_(placements_.size()) {}
+      : context_(context),
+        placements_(place(context, roots)),
+        levels_(placements_.size()),
+        counts_(placements_.size()) {}
 
   std::vector<Group> run() {
     for (uint32_t id = 0; id < placements_.size(); ++id) {
-      if (placements_[id].kind == Placement::Kind::Store) find_siblings(context_.tensor(id));
+      const Tensor* tensor = context_.tensor(id);
+      if (placements_[id].kind == Placement::Kind::Unused) continue;
+      counts_[id] = std::max({counts_needed(tensor->expressions()), counts_needed(tensor->shape),
+                              counts_needed(tensor->axes)});
+      if (placements_[id].kind == Placement::Kind::Store) find_siblings(tensor);
     }
     std::vector<Group> groups;
     for (const auto& level : by_level_) {
@@ -71,7 +83,7 @@ class Fuser {
     std::vector<const Tensor*> pending(maps.begin(), maps.end());
     for (const Tensor* map : maps) found.insert(map->id);
     while (!pending.empty()) {
-      const Expr body = pending.back()->body;
+      const llvm::ArrayRef<Expr> body = pending.back()->expressions();
       pending.pop_back();
       for (const Expr e : nodes_of(body)) {
         if (!e.is(Op::Load) || !found.insert(e->tensor->id).second) continue;
@@ -88,13 +100,16 @@ class Fuser {
     for (const uint32_t id : own.sources) {
       const Tensor* source = context_.tensor(id);
       level = std::max(level, levels_[id] + 1);
-      if (source == map || is_fused(source)) own.loops |= source->body->has_loop;
+      own.counts = std::max(own.counts, counts_[id]);
+      if ((source == map || is_fused(source)) && source->body) own.loops |= source->body->has_loop;
     }
     levels_[map->id] = level;
+    counts_[map->id] = own.counts;
     for (Siblings& other : by_level_[level]) {
       const auto shared = [&](uint32_t id) { return other.sources.contains(id); };
-      if (other.maps.size() < kMaxOutputs && other.maps[0]->shape == map->shape &&
-          other.loops == own.loops && llvm::any_of(own.sources, shared)) {
+      if (map->body && other.maps[0]->body && other.maps.size() < kMaxOutputs &&
+          other.maps[0]->shape == map->shape && other.loops == own.loops &&
+          other.counts == own.counts && llvm::any_of(own.sources, shared)) {
         other.maps.push_back(map);
         return other.sources.merge(own.sources);
       }
@@ -116,7 +131,9 @@ class Fuser {
       }
     }
     Exprs bodies;
-    for (const Tensor* map : maps) bodies.push_back(substitute(map->body, map->axes, group.axes));
+    for (const Tensor* map : maps)
+      llvm::append_range(bodies, substitute(map->expressions(), map->axes, group.axes));
+    if (!maps[0]->body) group.stage = maps[0];
     group.values = tidy_loops(inline_maps(bodies, [&](auto* t) { return is_fused(t); }));
     if (!group.tiles.empty()) keep_tiles(group, bodies);
     return group;
@@ -141,6 +158,7 @@ class Fuser {
   const std::vector<Placement> placements_;
   /// For each stored Map, the length of the longest chain of kernels that ends in its own.
   std::vector<int> levels_;
+  std::vector<size_t> counts_;
   std::map<int, std::vector<Siblings>> by_level_;
 };
 

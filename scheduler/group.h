@@ -23,6 +23,9 @@ struct Group {
   ir::Exprs tiled_values;
   std::vector<const ir::Tensor*> tiles;
 
+  /// If set, the one output is this Scatter, Sort, Scan or Suppress, and `values` are its operands.
+  const ir::Tensor* stage = nullptr;
+
   std::vector<std::string> ops;
   std::string reason;
 

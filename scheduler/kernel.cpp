@@ -39,6 +39,11 @@ struct Contents {
     add(branch.otherwise);
   }
   void operator()(const Barrier&) {}
+  void operator()(const Atomic& atomic) {
+    stored.push_back(atomic.tensor);
+    add(llvm::ArrayRef<Expr>({atomic.offset, atomic.value}));
+  }
+  void operator()(const Await& await) { add(llvm::ArrayRef<Expr>({await.offset, await.least})); }
 };
 
 }  // namespace
@@ -49,11 +54,21 @@ std::vector<Expr> expressions_of(const Statements& statements) {
   return contents.expressions;
 }
 
-std::vector<const Tensor*> tensors_of(const Kernel& kernel) {
+std::vector<const Tensor*> results_of(const Kernel& kernel) {
+  if (kernel.radix_sort) return {kernel.radix_sort->order, kernel.radix_sort->scratch};
   Contents contents;
   contents.add(kernel.body);
-  llvm::SetVector<const Tensor*> tensors(contents.stored.begin(), contents.stored.end());
-  for (const Expr e : nodes_of(contents.expressions)) {
+  std::erase_if(contents.stored,
+                [&](const Tensor* t) { return llvm::is_contained(kernel.locals, t); });
+  return contents.stored;
+}
+
+std::vector<const Tensor*> tensors_of(const Kernel& kernel) {
+  const std::vector<const Tensor*> results = results_of(kernel);
+  llvm::SetVector<const Tensor*> tensors(results.begin(), results.end());
+  if (kernel.radix_sort)
+    tensors.insert(kernel.radix_sort->words.begin(), kernel.radix_sort->words.end());
+  for (const Expr e : nodes_of(expressions_of(kernel.body))) {
     if (e->tensor == nullptr) continue;
     if (e->tensor->kind != Tensor::Kind::Choice) tensors.insert(e->tensor);
     tensors.insert(e->tensor->items.begin(), e->tensor->items.end());

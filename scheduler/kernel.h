@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -9,6 +10,7 @@
 /// A scheduled kernel: statements that say which thread and lane computes which element. Their
 /// expressions reach memory through Reads only, which are safe wherever their Vars are in range.
 /// So a statement never takes a Var out of its range, and codegen may move any expression outward.
+/// The exception is a Read of a tensor that the kernel writes, which is made where it stands.
 namespace detfuse::scheduler {
 
 struct Statement;
@@ -52,7 +54,27 @@ struct Branch {
 /// Waits for the other threads of the block.
 struct Barrier {};
 
-struct Statement : std::variant<Let, Loop, Store, Branch, Barrier> {
+/// CUDA: combines `value` into an int32 or int64 element as one step, and binds `previous`, if that
+/// is set. If it `publishes`, whoever sees it also sees what the block wrote before its last
+/// Barrier.
+struct Atomic {
+  ir::Combiner combiner = ir::Combiner::Sum;
+  const ir::Tensor* tensor = nullptr;
+  ir::Expr offset;
+  ir::Expr value;
+  ir::Expr previous;
+  bool publishes = false;
+};
+
+/// CUDA: waits until an Atomic has made an int64 element at least `least`, and binds `var` to it.
+struct Await {
+  ir::Expr var;
+  const ir::Tensor* tensor = nullptr;
+  ir::Expr offset;
+  ir::Expr least;
+};
+
+struct Statement : std::variant<Let, Loop, Store, Branch, Barrier, Atomic, Await> {
   using variant::variant;
   const variant& kind() const { return *this; }
 };
@@ -63,6 +85,15 @@ struct Spread {
   int lanes = 1;
   /// Uniform; null for one thread.
   ir::Expr log2_threads;
+};
+
+/// What `runtime/cpu/sort.h` does in place of generated code.
+struct RadixSort {
+  /// Their last axis is the one to sort along.
+  std::vector<const ir::Tensor*> words;
+  const ir::Tensor* order = nullptr;
+  const ir::Tensor* scratch = nullptr;
+  ir::Expr segments;
 };
 
 struct Kernel {
@@ -83,6 +114,9 @@ struct Kernel {
   std::vector<const ir::Tensor*> locals;
   Spread spread;
   Statements body;
+  std::optional<RadixSort> radix_sort;
+  /// How many times the host has read counts when it launches this.
+  size_t phase = 0;
 
   ir::Expr blocks() const { return block[1]; }
   int threads() const { return static_cast<int>(thread[1]->imm); }
@@ -93,6 +127,9 @@ std::vector<ir::Expr> expressions_of(const Statements& statements);
 
 /// The tensors that a kernel reads or writes, with the items of each Choice in its place.
 std::vector<const ir::Tensor*> tensors_of(const Kernel& kernel);
+
+/// Those that it writes, but for its locals.
+std::vector<const ir::Tensor*> results_of(const Kernel& kernel);
 
 /// One launch that does the work of several independent kernels with the same number of threads.
 Kernel concatenate(std::vector<Kernel> kernels);

@@ -3,6 +3,7 @@
 #include "ir/builder.h"
 #include "ir/rewrite.h"
 #include "scheduler/cost.h"
+#include "scheduler/masks.h"
 
 namespace detfuse::scheduler {
 
@@ -20,12 +21,27 @@ Expr unrolled(Expr result, Rewriter& rewrite) {
       nodes_of(value).size() > kMaxUnrolledNodes) {
     return {};
   }
-  const Op op = combiner == Combiner::Sum ? Op::Add : combiner == Combiner::Min ? Op::Min : Op::Max;
+
   Expr total = var->context->constant(identity(combiner, value->type), value->type);
   for (int64_t i = var[0]->imm; i < var[1]->imm; ++i) {
-    total = binary(op, total, rewrite(substitute(value, var, literal(var, i))));
+    total = combine(combiner, total, rewrite(substitute(value, var, literal(var, i))));
   }
   return total;
+}
+
+/// A Reduce's result, over just the range where a mask lets its term be other than the identity.
+Expr narrowed(Expr result, Rewriter& rewrite) {
+  const Expr var = result[0][0];
+  const auto [combiner, value] = terms_of(result[0])[result->imm];
+  const std::optional<Masked> masked =
+      is_arg(combiner) || is_short(var) ? std::nullopt : split_by_mask(value, var);
+  if (!masked ||
+      masked->outside != var->context->constant(identity(combiner, value->type), value->type))
+    return {};
+  // One long range that starts at data would no longer be seen to be worth sharing out.
+  if (result->vars.empty() && !masked->lo->uniform) return {};
+  const Expr inner = var->context->var(masked->lo, masked->hi);
+  return rewrite(reduce(combiner, inner, substitute(masked->inside, var, inner)));
 }
 
 /// The Reduces that are inside no loop, and have no other such Reduce inside them.
@@ -84,7 +100,9 @@ bool sums_floats(Expr reduction) {
 Exprs tidy_loops(llvm::ArrayRef<Expr> exprs) {
   Context& context = *exprs[0]->context;
   Rewriter unroll(context, [](Expr e, Rewriter& self) {
-    return e.is(Op::Result) && e[0].is(Op::Reduce) ? unrolled(e, self) : Expr();
+    if (!e.is(Op::Result) || !e[0].is(Op::Reduce)) return Expr();
+    const Expr shorter = narrowed(e, self);
+    return shorter ? shorter : unrolled(e, self);
   });
   const Exprs values = unroll(exprs);
 

@@ -10,8 +10,8 @@ ir::Exprs outer_reductions(llvm::ArrayRef<ir::Expr> exprs, llvm::ArrayRef<ir::Ex
 /// Whether a Reduce has a term whose result depends on the order in which it is combined.
 bool sums_floats(ir::Expr reduction);
 
-/// `exprs` with short sums and extremes written out, and with independent Reduces over equal
-/// ranges joined into one, so that they share their loads and arithmetic.
+/// `exprs` with masks turned into the bounds of Reduces, short ones written out, and independent
+/// ones over equal ranges joined, so that they share their loads and arithmetic.
 ir::Exprs tidy_loops(llvm::ArrayRef<ir::Expr> exprs);
 
 }  // namespace detfuse::scheduler

@@ -16,6 +16,8 @@ struct Setting {
   Layouts layouts;
   ir::Prover facts;
   std::vector<const ir::Tensor*> locals;
+  /// How much more scratch a call may need than one with larger arguments.
+  int64_t slack_bytes = 0;
 
   /// The 32-bit lanes of the CPU's widest register.
   int cpu_lanes() const { return target.vector_bytes / 4; }

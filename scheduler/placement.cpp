@@ -42,6 +42,7 @@ struct Use {
   Exprs loops;
   Exprs indices;
   int depth = 0;
+  /// It fills a tile, or is part of a skeleton: either way it cannot have tiles of its own.
   bool in_tile = false;
 };
 /// By the kernel's domain and the element, so that uses which share their work count once.
@@ -127,17 +128,18 @@ class Placer {
 
   void require(const Tensor* tensor, std::string reason) {
     Placement& placement = placements_[tensor->id];
-    if (tensor->body && placement.kind != Placement::Kind::Store) {
+    if (tensor->is_stage() && placement.kind != Placement::Kind::Store) {
       placement = {Placement::Kind::Store, std::move(reason), {}};
     }
   }
 
   void mark_sources(const Tensor& map) {
-    for (const Expr e : nodes_of(map.body)) {
+    for (const Expr e : nodes_of(map.expressions())) {
       if (!e.is(Op::Load)) continue;
       for (const Tensor* item : e->tensor->items) require(item, "it is picked from a list");
       Placement::Kind& kind = placements_[e->tensor->id].kind;
       if (e->tensor->body && kind == Placement::Kind::Unused) kind = Placement::Kind::Inline;
+      if (!e->tensor->body) require(e->tensor, "each of its elements may depend on all items");
     }
   }
 
@@ -197,24 +199,26 @@ class Placer {
 
   Uses own_use(const Tensor& map) {
     std::vector<uint32_t> shape;
-    for (const Expr size : map.shape) shape.push_back(size->id);
+    for (const Expr axis : map.axes) shape.push_back(axis[1]->id);
     auto [entry, added] = domains_.try_emplace(shape, domains_.size(), Exprs());
     auto& [domain, axes] = entry->second;
     if (added) {
-      for (const Expr size : map.shape) axes.push_back(context_.axis(size));
+      for (const Expr axis : map.axes) axes.push_back(context_.axis(axis[1]));
     }
     placements_[map.id].axes = axes;
     Uses uses;
-    uses.insert({{domain, context_.boolean(true)}, Use{axes, {}, axes}});
+    uses.insert({{domain, context_.boolean(true)}, Use{axes, {}, axes, 0, !map.body}});
     return uses;
   }
 
   /// Records what `map` reads when it is computed for `use`.
   void pass_on(const Tensor& map, size_t domain, Use use) {
-    const Expr body = substitute(map.body, map.axes, use.indices);
-    use.depth += map.body->depth;
+    int depth = 0;
+    for (const Expr e : map.expressions()) depth = std::max<int>(depth, e->depth);
+    use.depth += depth;
     llvm::DenseSet<Expr> seen;
-    visit(body, domain, use, seen);
+    for (const Expr e : substitute(map.expressions(), map.axes, use.indices))
+      visit(e, domain, use, seen);
   }
 
   void visit(Expr e, size_t domain, Use& place, llvm::DenseSet<Expr>& seen) {

@@ -16,6 +16,7 @@ std::vector<Record> find_records(const Program& program) {
   const Program copy = specialise(program);
   std::vector<Root> roots;
   for (const Tensor* output : copy.outputs) roots.push_back({output, {}});
+  for (const Count& count : copy.counts) roots.push_back({count.tensor, {}});
   std::map<int, int64_t> last_fields;
   for (const Group& group : fuse(*copy.context, roots)) {
     for (const Expr e : nodes_of(group.values)) {

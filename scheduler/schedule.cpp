@@ -1,12 +1,8 @@
 #include "scheduler/schedule.h"
 
 #include "scheduler/fusion.h"
-#include "scheduler/repack.h"
-#include "scheduler/rows.h"
-#include "scheduler/split.h"
-#include "scheduler/stream.h"
-#include "scheduler/tiled.h"
-#include "scheduler/transposed.h"
+#include "scheduler/grouping.h"
+#include "scheduler/mapping.h"
 
 namespace detfuse::scheduler {
 
@@ -14,84 +10,56 @@ using namespace ir;
 
 namespace {
 
-/// Picks the mappings of each group. One that pays only at some sizes takes those calls, and
-/// leaves the rest to the next.
-class Mapper {
- public:
-  explicit Mapper(Setting& setting) : setting_(setting) {}
-
-  /// `rest` is the uniform condition on which the group is needed at all.
-  void add(const Group& group, Expr rest) {
-    if (count_of(setting_.context, group.axes).equals(0)) return;
-    const bool rows = reduces_rows(group, setting_.layouts);
-    if (const std::optional<Split> split = plan_split(group, rows, setting_.target)) {
-      const Expr when = take(rest, split->pays);
-      for (const Group& partial : split->partials) {
-        emit(when, [&] { return plain_kernel(partial, rows); });
-      }
-      emit(when, [&] { return rows_kernel(split->total, setting_); });
-    }
-    if (!rows) add_transposed(group, rest);
-    emit(rest, [&] { return plain_kernel(group, rows); });
+/// The int64 vector that a padded call leaves in place of raising: whether anything failed, and
+/// then each output size that comes from data.
+const Tensor* summarise(const Program& program, Schedule& schedule) {
+  Context& context = *program.context;
+  Expr failed = context.boolean(false);
+  for (const Requirement& requirement : program.requirements) {
+    if (counts_needed(requirement.condition) > 0) failed = failed | ~requirement.condition;
   }
-
-  std::vector<Kernel> take_kernels() { return std::move(kernels_); }
-
- private:
-  /// The calls among `rest` for which `condition` holds, which then leave `rest`.
-  static Expr take(Expr& rest, Expr condition) {
-    return std::exchange(rest, rest & ~condition) & condition;
+  for (const ScheduledCheck& check : schedule.checks) {
+    const Expr first = load(context, check.status.tensor, context.integer(0));
+    failed = failed | (check.when & ne(first, CheckStatus::kNoFailure));
   }
-
-  void emit(Expr when, llvm::function_ref<Kernel()> make) {
-    if (!when.equals(0)) kernels_.emplace_back(make()).when = when;
-  }
-
-  Kernel plain_kernel(const Group& group, bool rows) {
-    if (rows) return rows_kernel(group, setting_);
-    std::optional<Kernel> tiled = tiled_kernel(group, setting_);
-    return tiled ? std::move(*tiled) : stream_kernel(group, setting_);
-  }
-
-  void add_transposed(const Group& group, Expr& rest) {
-    if (const std::optional<Repack> repack = plan_repack(group, setting_)) {
-      const Expr when = take(rest, repack->pays);
-      for (const std::vector<Group>& copies : repack->copies) add_copies(copies, when);
-      emit(when, [&] { return transposed_kernel(repack->consumer, repack->lane_axis, setting_); });
-      // Rows shorter than a register would leave lanes idle, so even a strided axis is better.
-      if (!setting_.target.is_cuda() &&
-          stream_axis(group.axes)[1]->range.max < setting_.cpu_lanes()) {
-        emit(take(rest, literal(rest, 1)),
-             [&] { return transposed_kernel(group, repack->lane_axis, setting_); });
-      }
-    } else if (const Expr axis = contiguous_outer_axis(group, setting_.layouts)) {
-      emit(take(rest, ge(axis[1], kMinTransposedLanes)),
-           [&] { return transposed_kernel(group, axis, setting_); });
+  Exprs words{cast(failed, DType::Int64)};
+  for (size_t output = 0; output < program.outputs.size(); ++output) {
+    const Exprs& shape = program.outputs[output]->shape;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (counts_needed(shape[axis]) == 0) continue;
+      schedule.lengths.emplace_back(output, axis);
+      words.push_back(shape[axis]);
     }
   }
+  const Expr word = context.axis(context.integer(std::ssize(words)));
+  return context.map("status", word, pick(word, words));
+}
 
-  /// A launch costs a GPU more than a small copy does, so there a list's items share one.
-  void add_copies(llvm::ArrayRef<Group> copies, Expr when) {
-    const size_t first = kernels_.size();
-    for (const Group& copy : copies) {
-      if (count_of(setting_.context, copy.axes).equals(0)) continue;
-      const Expr axis = contiguous_outer_axis(copy, setting_.layouts);
-      emit(when, [&] {
-        return axis ? transposed_kernel(copy, axis, setting_) : stream_kernel(copy, setting_);
-      });
-    }
-    const std::vector<Kernel> parts(kernels_.begin() + static_cast<ptrdiff_t>(first),
-                                    kernels_.end());
-    const auto is_alike = [&](const Kernel& part) { return part.threads() == parts[0].threads(); };
-    if (setting_.target.is_cuda() && parts.size() > 1 && llvm::all_of(parts, is_alike)) {
-      kernels_.resize(first);
-      kernels_.push_back(concatenate(parts));
-    }
+/// Fills in what must end up in memory: the outputs and the report.
+void find_results(const Program& program, Counts counts, Schedule& schedule) {
+  schedule.outputs = program.outputs;
+  for (const Count& count : program.counts) schedule.report.push_back(count.tensor);
+  const Prover facts = facts_of(program);
+  for (const Check& check : open_checks(program)) {
+    Expr when = may_fail(check, facts);
+    if (counts != Counts::Read && counts_needed(when) > 0) when = literal(when, 1);
+    schedule.checks.push_back({check, status_of(check), when});
+    schedule.report.push_back(schedule.checks.back().status.tensor);
   }
+  if (counts == Counts::Padded) schedule.report.push_back(summarise(program, schedule));
 
-  Setting& setting_;
-  std::vector<Kernel> kernels_;
-};
+  const auto follow = [&](const auto& replacement) {
+    for (auto* tensors : {&schedule.outputs, &schedule.report}) {
+      for (const Tensor*& tensor : *tensors) tensor = replacement(tensor);
+    }
+    for (ScheduledCheck& check : schedule.checks)
+      check.status.tensor = replacement(check.status.tensor);
+  };
+  if (counts != Counts::Read && !program.counts.empty()) follow(CountKeeper(program));
+  Relinker relink(*program.context);
+  group_scatters(relink);
+  follow(relink);
+}
 
 Expr needed(const Group& group, llvm::ArrayRef<ScheduledCheck> checks) {
   Expr when = group.context().boolean(false);
@@ -103,31 +71,68 @@ Expr needed(const Group& group, llvm::ArrayRef<ScheduledCheck> checks) {
   return when;
 }
 
+/// Puts each kernel in the first phase that has what it reads, and the counts that it uses. The
+/// host reads counts in the program's order, as many at a time as are ready.
+void assign_phases(Schedule& schedule, size_t counts) {
+  llvm::DenseMap<const Tensor*, size_t> ready;
+  const auto phase_knowing = [&](size_t needed) {
+    size_t phase = 0;
+    for (size_t i = 0; i < needed; ++i)
+      phase = std::max(phase, ready.lookup(schedule.report[i]) + 1);
+    return phase;
+  };
+  // A count's kernel may come after one that needs a later count, so this runs until it settles.
+  for (bool changed = counts > 0; std::exchange(changed, false);) {
+    for (Kernel& kernel : schedule.kernels) {
+      std::vector<Expr> uses = expressions_of(kernel.body);
+      uses.insert(uses.end(), {kernel.when, kernel.blocks()});
+      for (const Tensor* tensor : tensors_of(kernel)) {
+        kernel.phase = std::max(kernel.phase, ready.lookup(tensor));
+        if (!tensor->is_list()) llvm::append_range(uses, tensor->shape);
+      }
+      kernel.phase = std::max(kernel.phase, phase_knowing(counts_needed(uses)));
+      for (const Tensor* tensor : results_of(kernel)) {
+        changed |= std::exchange(ready[tensor], kernel.phase) != kernel.phase;
+      }
+    }
+  }
+  llvm::stable_sort(schedule.kernels,
+                    [](const Kernel& a, const Kernel& b) { return a.phase < b.phase; });
+  schedule.known_counts.resize(phase_knowing(counts) + 1);
+  for (size_t known = 0; known <= counts; ++known)
+    schedule.known_counts[phase_knowing(known)] = known;
+}
+
 }  // namespace
 
-Schedule schedule(const Program& program, llvm::ArrayRef<Layout> layouts, const Target& target) {
+Schedule schedule(const Program& program, llvm::ArrayRef<Layout> layouts, const Target& target,
+                  Counts counts) {
   Context& context = *program.context;
-  Setting setting{context, target, {}, facts_of(program), {}};
+  // Kernels may run before a requirement on a count is tested, so they must not rely on one.
+  Program certain = program;
+  std::erase_if(certain.requirements,
+                [](const Requirement& r) { return counts_needed(r.condition) > 0; });
+  Setting setting{context, target, {}, facts_of(certain), {}};
   for (size_t i = 0; i < program.parameters.size(); ++i) {
     if (const Tensor* input = program.parameters[i].tensor) setting.layouts.set(input, layouts[i]);
   }
 
   Schedule result;
+  find_results(program, counts, result);
   std::vector<Root> roots;
-  for (const Tensor* output : program.outputs) roots.push_back({output, "it is an output"});
-  for (const Check& check : open_checks(program)) {
-    result.checks.push_back({check, status_of(check), may_fail(check, setting.facts)});
-    roots.push_back({result.checks.back().status.tensor, "the host reads the outcome of a check"});
+  for (const Tensor* output : result.outputs) roots.push_back({output, "it is an output"});
+  for (const Tensor* word : result.report)
+    roots.push_back({word, "it is a size or a check that the host reads"});
+  for (const Group& group : fuse(context, roots)) {
+    llvm::append_range(result.kernels, map_group(group, needed(group, result.checks), setting));
   }
+  assign_phases(result, counts == Counts::Read ? program.counts.size() : 0);
 
-  Mapper mapper(setting);
-  for (const Group& group : fuse(context, roots)) mapper.add(group, needed(group, result.checks));
-  result.kernels = mapper.take_kernels();
-
-  std::vector<const Tensor*> kept;
-  kept.reserve(roots.size());
-  for (const Root& root : roots) kept.push_back(root.tensor);
-  result.buffers = plan_buffers(context, result.kernels, kept, setting.layouts);
+  std::vector<const Tensor*> kept = result.outputs;
+  llvm::append_range(kept, result.report);
+  result.buffers =
+      plan_buffers(context, result.kernels, result.known_counts.size(), kept, setting.layouts);
+  result.buffers.most_bytes = result.buffers.most_bytes + setting.slack_bytes;
   return result;
 }
 

@@ -2,6 +2,7 @@
 
 #include "ir/bounds.h"
 #include "scheduler/buffers.h"
+#include "scheduler/counts.h"
 #include "scheduler/target.h"
 
 namespace detfuse::scheduler {
@@ -17,14 +18,25 @@ struct ScheduledCheck {
 /// How to run a program on one target, for every size. Where the best way depends on sizes it
 /// holds each, and their `when` conditions pick one.
 struct Schedule {
-  /// In the order of launch.
+  /// In the order of launch, and so by rising phase.
   std::vector<Kernel> kernels;
-  std::vector<ScheduledCheck> checks;
+  /// For each phase, how many of the program's counts the host has read when it starts.
+  std::vector<size_t> known_counts;
   BufferPlan buffers;
+
+  /// Those of the program; at capacity, unless counts are read.
+  std::vector<const ir::Tensor*> outputs;
+  std::vector<ScheduledCheck> checks;
+  /// The int64 tensors that lie end to end in the report, which the host reads as a whole: one for
+  /// each count, one for each check, and last for Counts::Padded the status and the lengths.
+  std::vector<const ir::Tensor*> report;
+  /// For Counts::Padded, the output and the axis of each of those lengths.
+  std::vector<std::pair<size_t, size_t>> lengths;
 };
 
-/// `layouts` has one for each parameter; those of scalars are ignored. This adds to the program's
-/// context, which the result points into.
-Schedule schedule(const ir::Program& program, llvm::ArrayRef<Layout> layouts, const Target& target);
+/// `layouts` has one for each parameter; those of scalars are ignored. The program `supports`
+/// `counts`. This adds to its context, which the result points into.
+Schedule schedule(const ir::Program& program, llvm::ArrayRef<Layout> layouts, const Target& target,
+                  Counts counts);
 
 }  // namespace detfuse::scheduler

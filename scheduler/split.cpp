@@ -1,6 +1,7 @@
 #include "scheduler/split.h"
 
 #include "ir/rewrite.h"
+#include "scheduler/cost.h"
 #include "scheduler/loops.h"
 
 namespace detfuse::scheduler {
@@ -35,15 +36,15 @@ class Splitter {
     split_.pays = context_.boolean(false);
     Rewriter totals(context_);
     for (const Expr loop : outer_reductions(group_.values, group_.axes)) {
-      const Expr length = loop[0][1] - loop[0][0];
-      if (!loop[0][0]->uniform || !length->uniform || length->range.max < 2 * appetite_.terms)
-        continue;
+      const Expr length = trip_limit(loop[0]).value_or(context_.integer(0));
+      if (length->range.max < 2 * appetite_.terms) continue;
       const Exprs old_results = reduce(loop[0], terms_of(loop));
       const Exprs results = split(loop, max(length, 1));
       for (size_t i = 0; i < results.size(); ++i) totals.replace(old_results[i], results[i]);
     }
     if (split_.partials.empty()) return std::nullopt;
     split_.total = group_;
+    split_.most_results = appetite_.results;
     split_.total.values = totals(group_.values);
     split_.total.tiles.clear();
     return std::move(split_);

@@ -16,6 +16,8 @@ struct Split {
   /// Uniform: whether a call has too few results to fill the machine, or sums too long to round
   /// well in one run.
   ir::Expr pays;
+  /// Fewer results make more parts, but for no more than this many partial results.
+  int64_t most_results = 0;
 };
 
 /// `rows` says how the group is to be mapped, and with it the partials.

@@ -4,6 +4,7 @@
 
 #include "ir/rewrite.h"
 #include "scheduler/cost.h"
+#include "scheduler/masks.h"
 
 namespace detfuse::scheduler {
 
@@ -15,14 +16,81 @@ constexpr int kThreads = 256;
 /// A CPU block has about this many operations: enough to hide the cost of finding its place.
 constexpr double kBlockCost = 65536;
 constexpr int64_t kMaxWidth = 8192;
+constexpr int kRowLanes = 64;
+/// A mask splits a loop if that saves this much for each element outside it.
+constexpr double kBandCost = 16;
 /// A thread's code is this many nodes at most, over all its lanes.
 constexpr size_t kMaxThreadNodes = 4096;
 
-Kernel cpu_kernel(const Group& group, const Nest& nest, int lanes) {
-  Kernel kernel = patch_kernel(group, nest, kMaxWidth, [&](Expr begin, Expr end) {
-    return Statements{serial_loop(nest.axes.back(), begin, end, lanes, nest.statements())};
-  });
-  kernel.description = "stream, " + std::to_string(lanes) + " lanes";
+/// A nest whose values are cheap outside one range of the innermost axis.
+struct Band {
+  Expr lo;
+  Expr hi;
+  Nest inside;
+  Nest outside;
+};
+
+std::optional<Band> find_band(const Nest& nest) {
+  const Expr x = nest.axes.back();
+  Band band{{}, {}, nest, nest};
+  Exprs insides;
+  Exprs outsides;
+  for (const Expr value : nest.values()) {
+    const std::optional<Masked> masked = split_by_mask(value, x);
+    if (!masked || (band.lo && (band.lo != masked->lo || band.hi != masked->hi)))
+      return std::nullopt;
+    band.lo = masked->lo;
+    band.hi = masked->hi;
+    insides.push_back(masked->inside);
+    outsides.push_back(masked->outside);
+  }
+  const auto cost = [&](llvm::ArrayRef<Expr> values) {
+    return nominal_cost(values, nest.axes, [x](Expr e) { return e.uses(x) ? weight_of(e) : 0; });
+  };
+  if (cost(insides) < 2 * cost(outsides) + kBandCost) return std::nullopt;
+  band.inside.set_values(insides);
+  band.outside.set_values(outsides);
+  return band;
+}
+
+/// One register of the widest values that vary along `x`; or several, where a loop reads whole
+/// rows, so that its bounds and addresses are paid for once.
+int cpu_lanes(const Nest& nest, Expr x, const Setting& setting) {
+  int bytes = 1;
+  bool reads_rows = false;
+  bool diverges = false;
+  for (const Store& store : nest.stores) bytes = std::max(bytes, size_of(store.tensor->type));
+  for (const Expr e : nodes_of(nest.values())) {
+    if (!e.uses(x)) continue;
+    bytes = 4;
+    const bool in_loop =
+        llvm::any_of(e->vars, [&](Expr var) { return !llvm::is_contained(nest.axes, var); });
+    if (e.is(Op::Read) && in_loop) (step_of(offset_of(e), x) == 1 ? reads_rows : diverges) = true;
+    diverges |= e.is(Op::Var) && e != x;
+  }
+  return reads_rows && !diverges ? kRowLanes : setting.target.vector_bytes / std::min(bytes, 4);
+}
+
+Kernel cpu_kernel(const Group& group, const Nest& nest, const Setting& setting) {
+  const Expr x = nest.axes.back();
+  const auto loop = [&](const Nest& part, Expr begin, Expr end) {
+    Loop result = serial_loop(x, begin, end, cpu_lanes(part, x, setting), part.statements());
+    if (part.values()[0]->has_loop && result.lanes > setting.cpu_lanes())
+      result.tail_lanes = setting.cpu_lanes();
+    return result;
+  };
+  const std::optional<Band> band = find_band(nest);
+  Kernel kernel =
+      patch_kernel(group, band ? band->outside : nest, kMaxWidth, [&](Expr begin, Expr end) {
+        if (!band) return Statements{loop(nest, begin, end)};
+        const Expr lo = min(end, max(begin, band->lo));
+        const Expr hi = max(lo, min(end, band->hi));
+        // Writing the whole row first keeps its vectors whole.
+        return Statements{loop(band->outside, begin, end), loop(band->inside, lo, hi)};
+      });
+  kernel.description =
+      "stream, " + std::to_string(cpu_lanes(band ? band->inside : nest, x, setting)) + " lanes";
+  if (band) kernel.description += ", computed only where its mask allows";
   return kernel;
 }
 
@@ -49,10 +117,19 @@ Kernel cuda_kernel(const Group& group, const Nest& nest) {
   Kernel kernel = new_kernel(group, ceil_div(count, kThreads), kThreads);
   const Expr position = kernel.block * kThreads + kernel.thread;
   Statements body = bind_axes(grid, position);
-  body.emplace_back(
-      Loop{x, max(start, 0), min(start + lanes, x[1]), {}, lanes, 0, nest.statements()});
+  const auto loop = [&](const Nest& part) {
+    return Loop{x, max(start, 0), min(start + lanes, x[1]), {}, lanes, 0, part.statements()};
+  };
+  const std::optional<Band> band = find_band(nest);
+  if (band) {
+    const Expr meets = lt(max(start, band->lo), min(start + lanes, band->hi));
+    body.emplace_back(Branch{meets, {loop(nest)}, {loop(band->outside)}});
+  } else {
+    body.emplace_back(loop(nest));
+  }
   kernel.body = {Branch{lt(position, count), std::move(body), {}}};
   kernel.description = "stream, " + std::to_string(lanes) + " elements a thread";
+  if (band) kernel.description += ", computed only where its mask allows";
   return kernel;
 }
 
@@ -68,8 +145,7 @@ Kernel stream_kernel(const Group& group, const Setting& setting) {
     kernel.description = "one thread";
     return kernel;
   }
-  return setting.target.is_cuda() ? cuda_kernel(group, nest)
-                                  : cpu_kernel(group, nest, setting.cpu_lanes());
+  return setting.target.is_cuda() ? cuda_kernel(group, nest) : cpu_kernel(group, nest, setting);
 }
 
 Kernel patch_kernel(const Group& group, const Nest& nest, int64_t max_width,

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "runtime/executable.h"
+#include "runtime/pipeline.h"
+
+namespace detfuse::runtime {
+
+/// An executable that is loaded on one device.
+struct Loaded {
+  /// Keeps the rest alive.
+  std::shared_ptr<const void> owner;
+  const Signature* signature = nullptr;
+  const Executable* executable = nullptr;
+  Device device;
+  Backend* backend = nullptr;
+  /// One for each of the executable's sources.
+  std::span<const std::shared_ptr<const LoadedKernel>> kernels;
+};
+
+/// The memory of one call, and its launches. Its arguments have passed the signature.
+class Call {
+ public:
+  /// `values` are the tape's, with no count known.
+  Call(const Loaded& loaded, Arguments arguments, TapeValues values, Stream stream);
+  ~Call();
+
+  /// Nothing if a count turns out to need wider indices than the executable has.
+  std::optional<std::vector<Array>> run(bool defer_checks);
+  /// Given a `workspace`, it allocates nothing, and writes into `outputs`.
+  Padded run_padded(std::span<const Array> outputs = {}, const Array* workspace = nullptr);
+
+  /// How large a workspace `run_padded` needs for these arguments, and for any smaller.
+  static int64_t workspace_bytes(const Executable& executable, Arguments arguments,
+                                 Executable::Values values);
+  /// How many kernels all calls have launched.
+  static uint64_t launches();
+
+ private:
+  using Operand = Executable::Operand;
+
+  std::shared_ptr<void> allocate(size_t bytes);
+  void run_phase(size_t phase);
+  void launch(const Executable::Step& step);
+  uint64_t word_for(Operand operand);
+  uint64_t upload(llvm::ArrayRef<uint64_t> words);
+  /// Waits for the report, and takes in its first `known` counts.
+  std::vector<int64_t> read_report(size_t known);
+  bool makes_checks() const;
+  /// What reads the report, and throws if it tells of a failure, whenever it is called.
+  std::function<void()> later_check() const;
+  Array trimmed(size_t output) const;
+
+  const Loaded& loaded_;
+  const Executable& executable_;
+  Backend& backend_;
+  Arguments arguments_;
+  TapeValues values_;
+  Stream stream_;
+  bool launched_ = false;
+
+  /// The caller's, and how much of it is taken.
+  const Array* workspace_ = nullptr;
+  size_t workspace_used_ = 0;
+  std::vector<Array> outputs_;
+  std::shared_ptr<void> report_;
+  llvm::SmallVector<std::shared_ptr<void>, 1> scratch_;
+  std::vector<std::shared_ptr<void>> uploads_;
+  llvm::SmallDenseMap<uint32_t, uint64_t> tables_;
+};
+
+}  // namespace detfuse::runtime

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "ir/program.h"
+#include "ir/relink.h"
+
+namespace detfuse::scheduler {
+
+/// How a call comes by the sizes that depend on data.
+enum class Counts : uint8_t {
+  Read,    ///< The host reads each before it launches what depends on it.
+  Kept,    ///< They stay on the device until the end, and tensors take their capacity.
+  Padded,  ///< As Kept, and the host need not read them even then.
+};
+
+/// Whether every size has a capacity that the host knows. For Counts::Kept, outputs must also have
+/// such sizes only on their first axis, so that the results are the starts of their buffers.
+bool supports(const ir::Program& program, Counts counts);
+
+/// Remakes the stages so that no count is a symbol any more: sizes are capacities, and expressions
+/// load the counts. Elements past a real size cost little and affect nothing. In `program`'s
+/// outputs they are -1 for int64 and else 0.
+class CountKeeper {
+ public:
+  explicit CountKeeper(const ir::Program& program);
+  const ir::Tensor* operator()(const ir::Tensor* tensor) const { return relink_(tensor); }
+
+ private:
+  ir::Expr rewrite(ir::Expr e, ir::Rewriter& self);
+  void remake(const ir::Tensor& original, ir::Tensor& copy);
+
+  const ir::Program& program_;
+  ir::Relinker relink_;
+  llvm::DenseSet<ir::Expr> axes_;
+};
+
+}  // namespace detfuse::scheduler

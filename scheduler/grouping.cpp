@@ -1,0 +1,161 @@
+#include "scheduler/grouping.h"
+
+#include "ir/builder.h"
+#include "scheduler/search.h"
+
+namespace detfuse::scheduler {
+
+using namespace ir;
+
+namespace {
+
+/// Items in the order of their cells. Those that go nowhere have the cell one past the last.
+struct Runs {
+  /// Which item is at each place; null if they were in order already.
+  const Tensor* order = nullptr;
+  const Tensor* cells = nullptr;
+  /// For each cell and for one more, the place of its first item.
+  const Tensor* starts = nullptr;
+};
+
+/// A Scatter's axes, by whether they only pass through to an axis of the result.
+struct Roles {
+  Exprs items, item_sizes;
+  Exprs channels;
+  llvm::SmallVector<size_t, 4> channel_axes, cell_axes;
+
+  explicit Roles(const Tensor& scatter) : items(scatter.axes) {
+    const auto addressing = llvm::ArrayRef<Expr>(scatter.operands).drop_front();
+    for (size_t axis = 0; axis < scatter.rank(); ++axis) {
+      const Expr index = addressing[axis + 1];
+      const bool passes =
+          index.is(Op::Var) && index[1] == scatter.shape[axis] &&
+          llvm::count_if(addressing, [index](Expr e) { return e.uses(index); }) == 1;
+      (passes ? channel_axes : cell_axes).push_back(axis);
+      if (passes) {
+        channels.push_back(index);
+        items.erase(llvm::find(items, index));
+      }
+    }
+    for (const Expr item : items) item_sizes.push_back(max(item[1], 0));
+  }
+};
+
+Exprs picked(llvm::ArrayRef<Expr> all, llvm::ArrayRef<size_t> axes) {
+  Exprs some;
+  for (const size_t axis : axes) some.push_back(all[axis]);
+  return some;
+}
+
+Exprs new_axes(Context& context, llvm::ArrayRef<Expr> shape) {
+  Exprs axes;
+  for (const Expr size : shape) axes.push_back(context.axis(size));
+  return axes;
+}
+
+class Grouper {
+ public:
+  const Tensor* replace(const Tensor& scatter) {
+    Context& context = *scatter.operands[0]->context;
+    const Roles roles(scatter);
+    const Exprs cell_shape = picked(scatter.shape, roles.cell_axes);
+    const Expr cells = product(context, cell_shape);
+    const Expr count = product(context, roles.item_sizes);
+    const Runs runs = runs_of(scatter, roles, cells, count);
+    const auto value_at = [&](Expr place, llvm::ArrayRef<Expr> channels) {
+      const Expr item = runs.order
+                            ? clamp(load(context, runs.order, place), literal(place, 0), count - 1)
+                            : place;
+      Exprs vars = roles.items;
+      Exprs values = unravel(item, roles.item_sizes);
+      llvm::append_range(vars, roles.channels);
+      llvm::append_range(values, channels);
+      return substitute(scatter.operands[0], vars, values);
+    };
+
+    // A chunk that lies within one cell's run is reduced beforehand, so that no thread has more
+    // than about the square root of the items to do.
+    const Expr width = max(64, (1 << bit_width(count) / 2) / 4);
+    Exprs axes = new_axes(context, picked(scatter.shape, roles.channel_axes));
+    const Expr chunk = context.axis(count / width);
+    const Expr first = chunk * width;
+    const Expr owner = load(context, runs.cells, first);
+    const Expr whole = eq(owner, load(context, runs.cells, first + width - 1)) & lt(owner, cells);
+    const Expr place = context.var(first, select(whole, first + width, first));
+    const Expr partial = reduce(scatter.combiner, place, value_at(place, axes));
+    axes.insert(axes.begin(), chunk);
+    const Tensor* chunks = context.map(scatter.name, axes, partial);
+
+    axes = new_axes(context, scatter.shape);
+    Exprs channels = picked(axes, roles.channel_axes);
+    const Expr cell = ravel(context, picked(axes, roles.cell_axes), cell_shape);
+    const auto start_of = [&](Expr c) {
+      return clamp(load(context, runs.starts, c), literal(c, 0), count);
+    };
+    const Expr begin = start_of(cell);
+    const Expr end = start_of(cell + 1);
+    const Expr inner_begin = min(end, ceil_div(begin, width) * width);
+    const Expr inner_end = max(inner_begin, end / width * width);
+    const Expr loose = context.var(begin, end - (inner_end - inner_begin));
+    const Expr ends =
+        reduce(scatter.combiner, loose,
+               value_at(select(lt(loose, inner_begin), loose, loose + (inner_end - inner_begin)),
+                        channels));
+    channels.insert(channels.begin(), context.var(inner_begin / width, inner_end / width));
+    const Expr middle = reduce(scatter.combiner, channels[0], load(context, chunks, channels));
+    return context.map(scatter.name, axes, combine(scatter.combiner, ends, middle));
+  }
+
+ private:
+  Runs runs_of(const Tensor& scatter, const Roles& roles, Expr cells, Expr count) {
+    Context& context = *count->context;
+    const auto indices = llvm::ArrayRef<Expr>(scatter.operands).drop_front(2);
+    Expr lands = scatter.operands[1];
+    Exprs clamped;
+    for (const size_t axis : roles.cell_axes) {
+      lands = lands & in_range(indices[axis], scatter.shape[axis]);
+      clamped.push_back(max(0, min(indices[axis], scatter.shape[axis])));
+    }
+    Expr& item = items_[count];
+    if (!item) item = context.axis(count);
+    const Expr key = substitute(
+        select(lands, ravel(context, clamped, picked(scatter.shape, roles.cell_axes)), cells),
+        roles.items, unravel(item, roles.item_sizes));
+    Runs& runs = runs_[{key, item}];
+    if (runs.starts != nullptr && runs.starts->shape[0] == cells + 1) return runs;
+
+    runs.cells = context.map(scatter.name, item, key);
+    if (scatter.arrangement != Tensor::Items::Ordered) {
+      runs.order = context.sort(scatter.name, item, load(context, runs.cells, item));
+      runs.cells = context.map(scatter.name, item,
+                               load(context, runs.cells, load(context, runs.order, item)));
+    }
+    const Expr cell = context.axis(cells + 1);
+    runs.starts =
+        context.map(scatter.name, cell, count_leading(count, count, [&](Expr place, Expr within) {
+                      return lt(load(context, runs.cells, place, within), cell);
+                    }));
+    return runs;
+  }
+
+  /// One Var for each number of items, so that equal destinations are one expression.
+  llvm::DenseMap<Expr, Expr> items_;
+  llvm::DenseMap<std::pair<Expr, Expr>, Runs> runs_;
+};
+
+}  // namespace
+
+bool scatters_directly(const Tensor& scatter) {
+  return scatter.arrangement == Tensor::Items::Distinct || scatter.type == DType::Int32 ||
+         scatter.type == DType::Int64;
+}
+
+void group_scatters(Relinker& relink) {
+  Grouper grouper;
+  relink.run([&](const Tensor&, Tensor& stage) {
+    return stage.kind == Tensor::Kind::Scatter && !scatters_directly(stage) ? grouper.replace(stage)
+                                                                            : nullptr;
+  });
+}
+
+}  // namespace detfuse::scheduler

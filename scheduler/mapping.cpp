@@ -1,0 +1,131 @@
+#include "scheduler/mapping.h"
+
+#include "ir/error.h"
+#include "scheduler/placement.h"
+#include "scheduler/repack.h"
+#include "scheduler/rows.h"
+#include "scheduler/split.h"
+#include "scheduler/stages.h"
+#include "scheduler/stream.h"
+#include "scheduler/tiled.h"
+#include "scheduler/transposed.h"
+
+namespace detfuse::scheduler {
+
+using namespace ir;
+
+namespace {
+
+auto skeleton_for(Tensor::Kind kind) {
+  switch (kind) {
+    case Tensor::Kind::Scatter: return scatter_kernels;
+    case Tensor::Kind::Sort: return sort_kernels;
+    case Tensor::Kind::Scan: return scan_kernels;
+    case Tensor::Kind::Suppress: return suppress_kernels;
+    case Tensor::Kind::Input:
+    case Tensor::Kind::InputList:
+    case Tensor::Kind::Choice:
+    case Tensor::Kind::Map:
+    case Tensor::Kind::Buffer: break;
+  }
+  internal_error("a tensor has no skeleton");
+}
+
+class Mapper {
+ public:
+  explicit Mapper(Setting& setting) : setting_(setting) {}
+
+  /// `rest` is the uniform condition on which the group is needed at all.
+  void add(const Group& group, Expr rest) {
+    if (count_of(setting_.context, group.axes).equals(0)) return;
+    const bool rows = reduces_rows(group, setting_.layouts);
+    if (const std::optional<Split> split = plan_split(group, rows, setting_.target)) {
+      const Expr when = take(rest, split->pays);
+      for (const Group& partial : split->partials) {
+        emit(when, [&] { return plain_kernel(partial, rows); });
+        setting_.slack_bytes += split->most_results * 8 * std::ssize(partial.outputs);
+      }
+      emit(when, [&] { return rows_kernel(split->total, setting_); });
+    }
+    if (!rows) add_transposed(group, rest);
+    emit(rest, [&] { return plain_kernel(group, rows); });
+  }
+
+  void add_stage(const Group& group) {
+    const Expr needed = gt(product(setting_.context, group.stage->shape), 0);
+    if (needed.equals(0)) return;
+    kernels_ = skeleton_for(group.stage->kind)(group, setting_);
+    for (Kernel& kernel : kernels_) kernel.when = kernel.when ? kernel.when & needed : needed;
+  }
+
+  std::vector<Kernel> take_kernels() { return std::move(kernels_); }
+
+ private:
+  /// The calls among `rest` for which `condition` holds, which then leave `rest`.
+  static Expr take(Expr& rest, Expr condition) {
+    return std::exchange(rest, rest & ~condition) & condition;
+  }
+
+  void emit(Expr when, llvm::function_ref<Kernel()> make) {
+    if (!when.equals(0)) kernels_.emplace_back(make()).when = when;
+  }
+
+  Kernel plain_kernel(const Group& group, bool rows) {
+    if (rows) return rows_kernel(group, setting_);
+    std::optional<Kernel> tiled = tiled_kernel(group, setting_);
+    return tiled ? std::move(*tiled) : stream_kernel(group, setting_);
+  }
+
+  void add_transposed(const Group& group, Expr& rest) {
+    if (const std::optional<Repack> repack = plan_repack(group, setting_)) {
+      const Expr when = take(rest, repack->pays);
+      for (const std::vector<Group>& copies : repack->copies) add_copies(copies, when);
+      emit(when, [&] { return transposed_kernel(repack->consumer, repack->lane_axis, setting_); });
+      // Rows shorter than a register would leave lanes idle, so even a strided axis is better.
+      if (!setting_.target.is_cuda() &&
+          stream_axis(group.axes)[1]->range.max < setting_.cpu_lanes()) {
+        emit(take(rest, literal(rest, 1)),
+             [&] { return transposed_kernel(group, repack->lane_axis, setting_); });
+      }
+    } else if (const Expr axis = contiguous_outer_axis(group, setting_.layouts)) {
+      emit(take(rest, ge(axis[1], kMinTransposedLanes)),
+           [&] { return transposed_kernel(group, axis, setting_); });
+    }
+  }
+
+  /// A launch costs a GPU more than a small copy does, so there a list's items share one.
+  void add_copies(llvm::ArrayRef<Group> copies, Expr when) {
+    const size_t first = kernels_.size();
+    for (const Group& copy : copies) {
+      if (count_of(setting_.context, copy.axes).equals(0)) continue;
+      const Expr axis = contiguous_outer_axis(copy, setting_.layouts);
+      emit(when, [&] {
+        return axis ? transposed_kernel(copy, axis, setting_) : stream_kernel(copy, setting_);
+      });
+    }
+    const std::vector<Kernel> parts(kernels_.begin() + static_cast<ptrdiff_t>(first),
+                                    kernels_.end());
+    const auto is_alike = [&](const Kernel& part) { return part.threads() == parts[0].threads(); };
+    if (setting_.target.is_cuda() && parts.size() > 1 && llvm::all_of(parts, is_alike)) {
+      kernels_.resize(first);
+      kernels_.push_back(concatenate(parts));
+    }
+  }
+
+  Setting& setting_;
+  std::vector<Kernel> kernels_;
+};
+
+}  // namespace
+
+std::vector<Kernel> map_group(const Group& group, Expr needed, Setting& setting) {
+  Mapper mapper(setting);
+  if (group.stage != nullptr) {
+    mapper.add_stage(group);
+  } else {
+    mapper.add(group, needed);
+  }
+  return mapper.take_kernels();
+}
+
+}  // namespace detfuse::scheduler

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/expr.h"
+
+/// Masks that become loop bounds, so that what they rule out is never visited.
+namespace detfuse::scheduler {
+
+/// An expression that is `inside` while a Var is in [lo, hi), and `outside` elsewhere in its range.
+struct Masked {
+  ir::Expr lo;
+  ir::Expr hi;
+  ir::Expr inside;
+  ir::Expr outside;
+};
+
+/// Takes apart a Select or a conjunction, by the conjuncts that compare `var` with what does not
+/// depend on it, and those that do not depend on it at all. Nothing if there are none.
+std::optional<Masked> split_by_mask(ir::Expr e, ir::Expr var);
+
+/// `e`, for use only where `condition` holds: its outermost loops are empty elsewhere. A loop that
+/// this would keep from being hoisted, or that `condition` itself needs, stays as it is.
+ir::Expr skip_loops_unless(ir::Expr condition, ir::Expr e);
+
+}  // namespace detfuse::scheduler

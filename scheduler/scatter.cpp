@@ -1,0 +1,79 @@
+#include "scheduler/stages.h"
+
+namespace detfuse::scheduler {
+
+using namespace ir;
+
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int64_t kBlockItems = 4096;
+
+}  // namespace
+
+Kernel item_kernel(const Group& group, llvm::ArrayRef<Expr> axes, Statements body,
+                   const Target& target, bool in_order) {
+  Context& context = group.context();
+  const Expr item = context.axis(count_of(context, axes));
+  Statements each = bind_axes(axes, item);
+  llvm::append_range(each, body);
+  const int64_t width = target.is_cuda() ? kThreads : kBlockItems;
+  const Pieces pieces(item,
+                      in_order && !target.is_cuda() ? max(item[1], 1) : context.integer(width));
+  Kernel kernel =
+      new_kernel(group, llvm::ArrayRef<Expr>(pieces.piece), target.is_cuda() ? kThreads : 1);
+  Loop loop = serial_loop(item, pieces.begin, pieces.end, 1, std::move(each));
+  if (target.is_cuda()) {
+    loop.begin = loop.begin + kernel.thread;
+    loop.step = {};
+  }
+  kernel.body.emplace_back(std::move(loop));
+  return kernel;
+}
+
+Kernel fill_kernel(const Group& group, const Tensor* tensor, Expr value, const Setting& setting) {
+  Context& context = setting.context;
+  const Expr element = context.axis(product(context, tensor->shape));
+  const Pieces pieces(element, context.integer(kBlockItems));
+  const bool cuda = setting.target.is_cuda();
+  Kernel kernel = new_kernel(group, llvm::ArrayRef<Expr>(pieces.piece), cuda ? kThreads : 1);
+  const int lanes = (cuda ? 16 : setting.target.vector_bytes) / size_of(tensor->type);
+  Statements store{Store{tensor, element, {value}, {}}};
+  kernel.body.emplace_back(
+      cuda ? shared_loop(element, pieces.begin, pieces.end, lanes, kernel.thread, store)
+           : serial_loop(element, pieces.begin, pieces.end, lanes, store));
+  kernel.work = cast(element[1], DType::Float64);
+  kernel.description = "fill";
+  return kernel;
+}
+
+std::vector<Kernel> scatter_kernels(const Group& group, Setting& setting) {
+  const Tensor* out = group.stage;
+  Context& context = setting.context;
+  const auto indices = llvm::ArrayRef<Expr>(group.values).drop_front(2);
+  Expr lands = group.values[1];
+  for (size_t axis = 0; axis < indices.size(); ++axis)
+    lands = lands & in_range(indices[axis], out->shape[axis]);
+  // The offset of an item that is dropped is never used, but it must not count as a large index.
+  Exprs clamped;
+  for (size_t axis = 0; axis < indices.size(); ++axis)
+    clamped.push_back(max(0, min(indices[axis], out->shape[axis])));
+  const Exprs parts =
+      setting.flatten({group.values[0], lands, ravel(context, clamped, out->shape)});
+  const Expr value = parts[0];
+  const Expr offset = parts[2];
+
+  const Expr start = context.constant(identity(out->combiner, out->type), out->type);
+  const bool distinct = out->arrangement == Tensor::Items::Distinct;
+  Statement update = Atomic{out->combiner, out, offset, value};
+  if (distinct || !setting.target.is_cuda()) {
+    update = Store{
+        out, offset, {combine(out->combiner, distinct ? start : read(out, offset), value)}, {}};
+  }
+  Kernel kernel =
+      item_kernel(group, group.axes, {Branch{parts[1], {update}, {}}}, setting.target, !distinct);
+  kernel.description = distinct ? "scatter: one store an item" : "scatter: exact integer updates";
+  return {fill_kernel(group, out, start, setting), kernel};
+}
+
+}  // namespace detfuse::scheduler
