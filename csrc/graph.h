@@ -37,7 +37,8 @@ class Graph {
 
   /// The graph so far, as a function that returns one new array for each of `outputs`.
   Pipeline compile(const std::vector<Value>& outputs) const;
-  /// What `compile` hands to the compiler. Include ir/program.h to use it.
+  /// What `compile` hands to the compiler; include ir/program.h to use it. It shares the graph's
+  /// stages, so it is out of date once an op is added.
   ir::Program program(const std::vector<Value>& outputs) const;
 
  private:

@@ -14,7 +14,7 @@ namespace detfuse {
 /// sizes. To treat the items one by one, declare each as an input.
 class List {
  public:
-  /// Items of different types are promoted to one.
+  /// The op that takes the list checks its items, and promotes them to one type.
   List(std::vector<Value> items);  // NOLINT(google-explicit-constructor)
   List(std::initializer_list<Value> items) : List(std::vector<Value>(items)) {}
 

@@ -20,9 +20,9 @@ Value take_along_dim(const Value& x, const Value& index, int64_t dim,
                      std::string_view out_of_range = "raise", const Value& fill = 0);
 
 /// Python's `x[indices]`, basic and advanced; negative indices count from the end. A plain integer
-/// is tested on the host, whatever `out_of_range` is. If an index depends on a loop index of
-/// `compute`, `reduce` or `fold`, there must be one integer for each axis, and the result is a
-/// scalar.
+/// is tested on the host, whatever `out_of_range` is: at once with BoundsError if the examples
+/// tell, and as a requirement at each call. If an index depends on a loop index of `compute`,
+/// `reduce` or `fold`, there must be one integer for each axis, and the result is a scalar.
 Value index(const Value& x, const std::vector<Index>& indices,
             std::string_view out_of_range = "raise", const Value& fill = 0);
 

@@ -105,8 +105,10 @@ class Blender {
 
   Source pass(const Source& x, const Axis& axis, DType result) {
     Expr step = axis.step(type_, options_.align_corners);
-    // A factor that leaves the size as it is makes the linear modes copy the axis.
-    if (axis.factor && !cubic_) step = select(eq(axis.from, axis.to), literal(step, 1), step);
+    // A factor that leaves the size as it is copies the axis, in all but plain bicubic.
+    if (axis.factor && (!cubic_ || options_.antialias)) {
+      step = select(eq(axis.from, axis.to), literal(step, 1), step);
+    }
     const Source norm = options_.antialias ? filter_norm(axis, step) : Source();
     return b_.map(with(x.shape, axis.number, axis.to), [&](Indices at) {
       const Expr d = at[axis.number];

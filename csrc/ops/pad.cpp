@@ -88,7 +88,8 @@ Value pad(const Value& x, const std::vector<Value>& amounts, std::string_view mo
     for (const Padding& p : paddings) {
       const Expr index = origin(how, p, at[p.axis]);
       if (how == Mode::Constant) {
-        mask = mask & ge(index, 0) & (le(p.after, 0).equals(1) ? mask : lt(index, p.size));
+        mask = mask & ge(index, 0);
+        if (p.after->range.max > 0) mask = mask & lt(index, p.size);
         indices[p.axis] = index;
       } else {
         if (how == Mode::Circular) mask = mask & gt(p.size, 0);

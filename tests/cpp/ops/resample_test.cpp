@@ -135,6 +135,15 @@ TEST_F(Resampling, AFactorSetsTheStepUnlessItIsRecomputed) {
   EXPECT_TRUE(same(out[2], iota({1, 1, 5})));
 }
 
+TEST_F(Resampling, AFactorThatKeepsTheSizeMovesOnlyPlainBicubic) {
+  const Array pixels = row({0, 0, 0, 8, 0});
+  const Value x = input(pixels);
+  InterpolateOptions options{.scale_factor = {1.09}, .mode = "bicubic"};
+  EXPECT_FALSE(same(run(interpolate(x, options)), pixels, 0.01));
+  options.antialias = true;
+  EXPECT_TRUE(same(run(interpolate(x, options)), pixels));
+}
+
 TEST_F(Resampling, TrilinearBlendsThreeAxes) {
   const Value x = input(iota({1, 1, 2, 2, 2}, DType::Float16));
   EXPECT_TRUE(same(run(interpolate(x, {.size = {1}, .mode = "trilinear"})),
