@@ -10,6 +10,7 @@
 #include "csrc/ops/elementwise.h"
 #include "csrc/ops/indexing.h"
 #include "csrc/ops/join.h"
+#include "csrc/ops/lidar.h"
 #include "csrc/ops/maths.h"
 #include "csrc/ops/primitives.h"
 #include "csrc/ops/reductions.h"
