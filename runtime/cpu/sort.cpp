@@ -327,7 +327,13 @@ class Sorter {
     }
     shares.each([=, this](size_t share, size_t first, size_t end) {
       uint32_t* const next = counts_ + share * digits;
-      for (size_t i = first; i < end; ++i) run.spare[next[digit(run.items[i])]++] = run.items[i];
+      for (size_t i = first; i < end; ++i) {
+        const Item item = run.items[i];
+        Item* const place = run.spare + next[digit(item)]++;
+        // The hardware's prefetcher cannot follow this many streams.
+        __builtin_prefetch(place + 8, /*rw=*/1);
+        *place = item;
+      }
     });
   }
 
