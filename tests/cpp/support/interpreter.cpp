@@ -3,6 +3,7 @@
 #include <cmath>
 #include <deque>
 #include <map>
+#include <numeric>
 
 #include "ir/error.h"
 #include "ir/math.h"
@@ -29,16 +30,22 @@ bool improves(Combiner combiner, DType type, Number value, Number best) {
   return combiner == Combiner::ArgMin ? value.real() < best.real() : value.real() > best.real();
 }
 
-/// One term of a Reduce, part of the way through its loop.
+/// Whether `a` sorts before `b`. NaN is above all numbers.
+bool precedes(DType type, Number a, Number b) {
+  if (!is_float(type)) return a.bits < b.bits;
+  return std::isnan(b.real()) ? !std::isnan(a.real()) : a.real() < b.real();
+}
+
+/// Values combined so far: a term of a Reduce, a cell of a Scatter or a row of a Scan.
 class Accumulator {
  public:
-  Accumulator(const ir::Term& term, int64_t lo)
+  explicit Accumulator(const ir::Term& term, int64_t lo = 0)
       : combiner_(term.combiner),
         type_(term.value->type),
         value_(ir::identity(combiner_, type_)),
         index_(lo) {}
 
-  void add(Number value, int64_t index) {
+  void add(Number value, int64_t index = 0) {
     if (is_arg(combiner_)) {
       if (!improves(combiner_, type_, value, value_)) return;
       value_ = value;
@@ -96,13 +103,17 @@ class Interpreter {
 
   std::vector<Array> run() {
     ensure(arguments_.size() == program_.parameters.size(), "wrong number of arguments");
-    for (const ir::Requirement& requirement : program_.requirements) require(requirement);
+    require_all_that_need(0);
     const uint32_t count = program_.context->tensor_count();
     for (uint32_t id = 0; id <= count; ++id) {
       for (const ir::Check& check : program_.checks) {
         if (check.order == id) test(check);
       }
-      if (id < count) stored_.push_back(compute(*program_.context->tensor(id)));
+      if (id == count) break;
+      stored_.push_back(compute(*program_.context->tensor(id)));
+      for (size_t i = 0; i < program_.counts.size(); ++i) {
+        if (program_.counts[i].tensor->id == id) require_all_that_need(i + 1);
+      }
     }
     std::vector<Array> results;
     for (const Tensor* output : program_.outputs) results.push_back(stored_[output->id][0]);
@@ -118,12 +129,21 @@ class Interpreter {
     Expr expansion;
   };
 
+  void require_all_that_need(size_t counts) {
+    for (const ir::Requirement& requirement : program_.requirements) {
+      if (ir::counts_needed(requirement.condition) == counts) require(requirement);
+    }
+  }
+
   void require(const ir::Requirement& requirement) {
     if (evaluate(requirement.condition).bits != 0) return;
     const ir::Message& message = requirement.message;
     std::string text = message.parts[0];
     for (size_t i = 0; i < message.values.size(); ++i) {
-      text += ir::to_string(evaluate(message.values[i]), message.values[i]->type);
+      const Expr value = message.values[i];
+      const size_t needed = ir::counts_needed(value);
+      const bool known = needed == 0 || program_.counts[needed - 1].tensor->id < stored_.size();
+      text += known ? ir::to_string(evaluate(value), value->type) : "?";
       text += message.parts[i + 1];
     }
     throw ShapeError(text);
@@ -140,6 +160,7 @@ class Interpreter {
   /// The one array of a tensor, or the items of a list.
   std::vector<Array> compute(const Tensor& tensor) {
     std::vector<Array> arrays;
+    misses_.clear();
     switch (tensor.kind) {
       case Tensor::Kind::Input: arrays = {std::get<Array>(arguments_[tensor.parameter])}; break;
       case Tensor::Kind::InputList: arrays = list(tensor.parameter); break;
@@ -147,8 +168,13 @@ class Interpreter {
         for (const Tensor* item : tensor.items) arrays.push_back(stored_[item->id][0]);
         break;
       case Tensor::Kind::Map: arrays = {compute_map(tensor)}; break;
+      case Tensor::Kind::Scatter: arrays = {scatter(tensor)}; break;
+      case Tensor::Kind::Sort: arrays = {sort(tensor)}; break;
+      case Tensor::Kind::Scan: arrays = {scan(tensor)}; break;
+      case Tensor::Kind::Suppress: arrays = {suppress(tensor)}; break;
       case Tensor::Kind::Buffer: internal_error("only a schedule has buffers");
     }
+    if (!misses_.empty()) report_first_miss(tensor);
     for (const Array& array : arrays) {
       ensure(array.dtype() == tensor.type && array.rank() + tensor.is_list() == tensor.rank(),
              "an argument has the wrong type or rank");
@@ -158,20 +184,113 @@ class Interpreter {
 
   Array compute_map(const Tensor& map) {
     std::vector<Number> values;
-    misses_.clear();
-    const Sizes shape = for_each_position(map.axes, [&] { values.push_back(evaluate(map.body)); });
-    if (!misses_.empty()) report_first_miss(map);
-    return from_numbers(map.type, shape, values);
+    for_each_position(map.axes, [&] { values.push_back(evaluate(map.body)); });
+    return from_numbers(map.type, shape_of(map), values);
   }
 
-  void report_first_miss(const Tensor& map) {
-    for (const Expr load : ir::nodes_of(map.body)) {
+  Array scatter(const Tensor& stage) {
+    const Sizes shape = shape_of(stage);
+    const Expr value = stage.operands[0];
+    std::vector<Accumulator> cells(
+        std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>()),
+        Accumulator({stage.combiner, value}));
+    for_each_position(stage.axes, [&] {
+      const Number item = evaluate(value);
+      bool lands = evaluate(stage.operands[1]).bits != 0;
+      int64_t cell = 0;
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        const int64_t index = evaluate(stage.operands[2 + axis]).bits;
+        lands = lands && index >= 0 && index < shape[axis];
+        if (lands) cell = cell * shape[axis] + index;
+      }
+      if (lands) cells[cell].add(item);
+    });
+    std::vector<Number> values;
+    values.reserve(cells.size());
+    for (const Accumulator& cell : cells) values.push_back(cell.result());
+    return from_numbers(stage.type, shape, values);
+  }
+
+  Array sort(const Tensor& stage) {
+    const Sizes shape = shape_of(stage);
+    const llvm::ArrayRef<Expr> keys = stage.operands;
+    const int64_t length = evaluate(stage.axes.back()[1]).bits;
+    std::vector<Number> table;
+    std::vector<Number> positions;
+    const auto before = [&](Number first, Number second) {
+      for (size_t k = 0; k < keys.size(); ++k) {
+        const Number a = table[first.bits * keys.size() + k];
+        const Number b = table[second.bits * keys.size() + k];
+        if (precedes(keys[k]->type, a, b)) return true;
+        if (precedes(keys[k]->type, b, a)) return false;
+      }
+      return first.bits < second.bits;
+    };
+    for_each_position(stage.axes, [&] {
+      for (const Expr key : keys) table.push_back(evaluate(key));
+      if (position_.back() + 1 < length) return;
+      std::vector<Number> order;
+      for (int64_t i = 0; i < length; ++i) order.push_back({i});
+      std::ranges::sort(order, before);
+      positions.insert(positions.end(), order.begin(), order.begin() + shape.back());
+      table.clear();
+    });
+    return from_numbers(DType::Int64, shape, positions);
+  }
+
+  Array scan(const Tensor& stage) {
+    const Accumulator empty({stage.combiner, stage.operands[0]});
+    Accumulator row = empty;
+    std::vector<Number> values;
+    for_each_position(stage.axes, [&] {
+      if (position_.back() == 0) row = empty;
+      row.add(evaluate(stage.operands[0]));
+      values.push_back(row.result());
+    });
+    return from_numbers(stage.type, shape_of(stage), values);
+  }
+
+  Array suppress(const Tensor& stage) {
+    const Sizes shape = shape_of(stage);
+    ir::Exprs items = stage.axes;
+    const Expr earlier = items.end()[-2];
+    items.erase(items.end() - 2);
+    const int64_t length = evaluate(earlier[1]).bits;
+    std::vector<Number> kept;
+    std::vector<Number> positions;
+    const auto conflicts = [&](Number i) {
+      set(earlier, i);
+      auto of_the_mask = std::exchange(misses_, {});
+      const bool result = evaluate(stage.operands[0]).bits != 0;
+      misses_ = std::move(of_the_mask);
+      return result;
+    };
+    for_each_position(items, [&] {
+      if (evaluate(stage.operands[1]).bits != 0 && std::ssize(kept) < shape.back() &&
+          llvm::none_of(kept, conflicts)) {
+        kept.push_back({position_.back()});
+      }
+      if (position_.back() + 1 < length) return;
+      kept.resize(shape.back(), {-1});
+      llvm::append_range(positions, std::exchange(kept, {}));
+    });
+    return from_numbers(DType::Int64, shape, positions);
+  }
+
+  Sizes shape_of(const Tensor& stage) {
+    Sizes shape;
+    for (const Expr size : stage.shape) shape.push_back(evaluate(size).bits);
+    return shape;
+  }
+
+  void report_first_miss(const Tensor& stage) {
+    for (const Expr load : ir::nodes_of(stage.expressions())) {
       const auto found = misses_.lower_bound({load->id, 0});
       if (found == misses_.end() || found->first.first != load->id) continue;
       const size_t axis = found->first.second;
       const size_t first = load->tensor->is_list() ? 1 : 0;
       ir::Check check;
-      check.op = map.name;
+      check.op = stage.name;
       check.subject = "index[";
       check.target = load->tensor->name;
       check.unit = axis < first ? "items" : "elements on axis " + std::to_string(axis - first);
@@ -179,8 +298,8 @@ class Interpreter {
     }
   }
 
-  /// Visits the positions in row-major order, and returns the shape.
-  Sizes for_each_position(llvm::ArrayRef<Expr> axes, llvm::function_ref<void()> visit) {
+  /// Visits the positions in row-major order.
+  void for_each_position(llvm::ArrayRef<Expr> axes, llvm::function_ref<void()> visit) {
     Sizes shape;
     for (const Expr axis : axes) {
       shape.push_back(evaluate(axis[1]).bits);
@@ -188,7 +307,6 @@ class Interpreter {
     }
     position_.clear();
     if (!llvm::is_contained(shape, 0)) descend(axes, shape, visit);
-    return shape;
   }
 
   void descend(llvm::ArrayRef<Expr> axes, llvm::ArrayRef<int64_t> shape,
@@ -251,7 +369,7 @@ class Interpreter {
 
   Number symbol(ir::SymbolRef ref) const {
     using Field = ir::SymbolRef::Field;
-    const Argument& argument = arguments_[ref.parameter];
+    const auto argument = [&]() -> const Argument& { return arguments_[ref.parameter]; };
     const auto over_items = [&](int64_t result, auto combine) {
       for (const Array& item : list(ref.parameter)) {
         if (item.rank() > 0) result = combine(result, item.shape().at(ref.axis));
@@ -260,14 +378,16 @@ class Interpreter {
     };
     switch (ref.field) {
       case Field::Scalar:
-        if (const double* real = std::get_if<double>(&argument)) return Number::of(*real);
-        return {std::get<int64_t>(argument)};
-      case Field::Size: return {std::get<Array>(argument).shape().at(ref.axis)};
-      case Field::Stride: return {std::get<Array>(argument).strides().at(ref.axis)};
+        if (const double* real = std::get_if<double>(&argument())) return Number::of(*real);
+        return {std::get<int64_t>(argument())};
+      case Field::Size: return {std::get<Array>(argument()).shape().at(ref.axis)};
+      case Field::Stride: return {std::get<Array>(argument()).strides().at(ref.axis)};
       case Field::Length: return {static_cast<int64_t>(list(ref.parameter).size())};
       case Field::Rows: return over_items(0, std::plus<>());
       case Field::Least: return over_items(INT64_MAX, std::ranges::min);
       case Field::Most: return over_items(0, std::ranges::max);
+      case Field::Count:
+        return element_at(stored_.at(program_.counts[ref.parameter].tensor->id)[0], 0);
     }
     internal_error("unknown symbol");
   }
@@ -346,7 +466,7 @@ class Interpreter {
   std::deque<Slot> slots_;
   uint64_t clock_ = 1;
   Sizes position_;
-  /// The first miss in the current Map, by Load id and axis.
+  /// The first miss in the current stage, by Load id and axis.
   std::map<std::pair<uint32_t, size_t>, Miss> misses_;
 };
 
