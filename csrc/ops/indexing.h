@@ -23,6 +23,9 @@ Value take_along_dim(const Value& x, const Value& index, int64_t dim,
 /// is tested on the host, whatever `out_of_range` is: at once with BoundsError if the examples
 /// tell, and as a requirement at each call. If an index depends on a loop index of `compute`,
 /// `reduce` or `fold`, there must be one integer for each axis, and the result is a scalar.
+///
+/// A bool or uint8 tensor is a mask. It covers as many axes as it has, and stands for the indices
+/// that `nonzero` gives for it.
 Value index(const Value& x, const std::vector<Index>& indices,
             std::string_view out_of_range = "raise", const Value& fill = 0);
 

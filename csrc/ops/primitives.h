@@ -29,6 +29,28 @@ std::vector<Value> fold(
     const Graph& graph, const Value& lo, const Value& hi, const std::vector<Value>& init,
     const std::function<std::vector<Value>(const Value&, const std::vector<Value>&)>& body);
 
+/// Greedy selection among `n` items, of which NMS is one case. It visits j = 0, 1, ... and keeps
+/// each that `mask` allows, unless `conflict(i, j)` holds for an i that it has kept. It stops after
+/// `limit`. The result is the kept positions: a rising int64 vector whose size depends on data.
+///
+/// `conflict` gives a bool, and may load and loop. It may be tried on any pair of items, so a load
+/// in it that is out of range gives its fill and fails nothing. `mask` is a bool [n], or a scalar.
+Value suppress(const Graph& graph, const Value& n,
+               const std::function<Value(const Value& i, const Value& j)>& conflict,
+               const Value& mask = true, const std::optional<Value>& limit = {});
+
+struct KeptPositions {
+  /// int64 [batch, min(limit, n)]: each row's kept positions, then -1.
+  Value positions;
+  /// int32 [batch].
+  Value counts;
+};
+/// `suppress` for each of `batch` independent rows at once. `mask` broadcasts to [batch, n].
+KeptPositions batched_suppress(
+    const Graph& graph, const Value& batch, const Value& n,
+    const std::function<Value(const Value& row, const Value& i, const Value& j)>& conflict,
+    const Value& mask = true, const std::optional<Value>& limit = {});
+
 /// x[indices] where `mask` holds, else `fill`. Indices do not wrap, and one that is out of range
 /// where the mask holds fails the call with BoundsError.
 Value load(const Value& x, const std::vector<Value>& indices, const Value& mask = true,

@@ -29,6 +29,9 @@ struct ValuesAndIndices {
 ValuesAndIndices max(const Value& x, int64_t dim, bool keepdim = false);
 ValuesAndIndices min(const Value& x, int64_t dim, bool keepdim = false);
 
+/// Running sums along `dim`, with the types of `sum`.
+Value cumsum(const Value& x, int64_t dim, std::optional<DType> dtype = {});
+
 Value softmax(const Value& x, int64_t dim);
 Value log_softmax(const Value& x, int64_t dim);
 
