@@ -1,6 +1,9 @@
 #pragma once
 
+#include <any>
+#include <map>
 #include <optional>
+#include <typeindex>
 
 #include "ir/program.h"
 #include "ir/rewrite.h"
@@ -28,6 +31,16 @@ class Trace {
   /// The message for the examples, with "?" for a number that they do not fix.
   std::string render(const ir::Message& message);
 
+  /// What `make()` gave the first time that a T was asked of `source`. Ops that derive the same
+  /// from one tensor so share its stages and counts. A T must hold no Value, which would own the
+  /// trace.
+  template <class T, class Make>
+  const T& memo(const ir::Tensor* source, Make make) {
+    std::any& known = memos_[{source, typeid(T)}];
+    if (!known.has_value()) known = T(make());
+    return std::any_cast<const T&>(known);
+  }
+
   ir::Program program;
   /// The indices of the `compute`, `reduce` and `fold` bodies that are being built.
   ir::Exprs open_indices;
@@ -40,6 +53,7 @@ class Trace {
   llvm::DenseSet<ir::Expr> required_;
   /// Remembers resolved expressions until the next binding.
   std::optional<ir::Rewriter> resolver_;
+  std::map<std::pair<const ir::Tensor*, std::type_index>, std::any> memos_;
 };
 
 }  // namespace detfuse::detail
