@@ -10,6 +10,10 @@ using detail::Expr;
 
 bool Value::is_uniform() const { return is_literal() || (scalar_ != nullptr && scalar_->uniform); }
 
+bool Value::is_counted() const {
+  return scalar_ != nullptr && ir::counts_needed({Expr(scalar_)}) > 0;
+}
+
 Graph Value::graph() const { return Builder("graph", *this).graph(); }
 
 int64_t Value::rank() const { return is_tensor() ? static_cast<int64_t>(tensor_->rank()) : 0; }

@@ -58,8 +58,11 @@ class Value {
   bool is_literal() const { return trace_ == nullptr; }
   bool is_tensor() const { return tensor_ != nullptr; }
   bool is_weak() const { return weak_; }
-  /// Whether the host knows it before a launch: it depends on no tensor's data and no loop index.
+  /// Whether it is one number for a whole call: it depends on no element and no loop index.
   bool is_uniform() const;
+  /// Whether it is made from a size that comes from data. The host knows any other uniform value
+  /// before a launch.
+  bool is_counted() const;
   /// Throws ArgumentError for a literal.
   Graph graph() const;
 
