@@ -108,6 +108,8 @@ Call::~Call() {
 std::optional<std::vector<Array>> Call::run(bool defer_checks) {
   const std::vector<size_t>& known = executable_.schedule.known_counts;
   const size_t counts = executable_.capacities.size();
+  if (counts > 0 || makes_checks())
+    backend_.refuse_capture(stream_, "wait for a size or a check, which a padded call avoids");
   report_ = allocate(executable_.report_words * sizeof(int64_t));
   for (size_t phase = 0; phase < known.size(); ++phase) {
     if (phase > 0) read_report(known[phase]);

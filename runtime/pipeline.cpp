@@ -124,9 +124,10 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
     return choose(arguments, target, Counts::Read);
   }
 
-  runtime::Loaded load(const Executable& executable, Device device) {
+  runtime::Loaded load(const Executable& executable, Device device, Stream stream) {
     runtime::Backend& backend = runtime::backend_for(device);
     const auto compile = [&] {
+      backend.refuse_capture(stream, "load kernels, which a first call outside the capture does");
       runtime::Backend::Loaded loaded = backend.load(executable.sources);
       if (loaded.compiled) ++compilations;
       return loaded;
@@ -170,7 +171,7 @@ std::vector<Array> Pipeline::run(Arguments arguments, const CallOptions& options
   ++calls;
   for (State::Choice choice = state_->choose(arguments, target); true;
        choice = state_->choose(arguments, target, Counts::Read, IndexWidth::Wide)) {
-    const runtime::Loaded loaded = state_->load(*choice.executable, device);
+    const runtime::Loaded loaded = state_->load(*choice.executable, device, options.stream);
     runtime::Call call(loaded, arguments, std::move(choice.values), options.stream);
     if (auto outputs = call.run(options.defer_checks)) return std::move(*outputs);
     if (choice.executable->width == IndexWidth::Wide) state_->refuse_sizes();
@@ -181,7 +182,7 @@ Padded Pipeline::run_padded(Arguments arguments, const CallOptions& options) con
   const Device device = state_->check(arguments, options);
   State::Choice choice =
       state_->choose(arguments, runtime::backend_for(device).target(), Counts::Padded);
-  const runtime::Loaded loaded = state_->load(*choice.executable, device);
+  const runtime::Loaded loaded = state_->load(*choice.executable, device, options.stream);
   ++calls;
   return runtime::Call(loaded, arguments, std::move(choice.values), options.stream).run_padded();
 }
@@ -208,7 +209,7 @@ Prepared Pipeline::prepare(Arguments largest, const CallOptions& options) const 
   const Device device = state_->check(largest, options);
   const auto [executable, values] =
       state_->choose(largest, runtime::backend_for(device).target(), Counts::Padded);
-  Prepared::State state{state_->load(*executable, device),
+  Prepared::State state{state_->load(*executable, device, options.stream),
                         state_->variant_of(largest),
                         {},
                         runtime::Call::workspace_bytes(*executable, largest, values)};

@@ -137,6 +137,30 @@ TEST_P(Mapping, FloatSumsHaveTheSameBitsInEveryLayout) {
     EXPECT_TRUE(same(run_on(relaid(source, layout), y), expected));
 }
 
+TEST_P(Mapping, ComputesOnlyWithinAMaskThatBoundsTheInnermostAxis) {
+  const Value x = input(random({7, 150}));
+  const Value bounds =
+      input(longs({7, 2}, {0, 150, 20, 90, 17, 17, 90, 20, -5, 3, 149, 999, INT64_MIN, INT64_MAX}));
+  const Value y = compute(graph, x.shape(), [&](const std::vector<Value>& at) {
+    const Value inside = (at[1] > bounds(at[0], 0)) & (at[1] <= bounds(at[0], 1)) & (at[0] != 2);
+    return where(inside, exp(sin(x(at[0], at[1]))), -1.0);
+  });
+  EXPECT_THAT(plan_of(y), HasSubstr("only where its mask allows"));
+  run(y);
+}
+
+TEST_P(Mapping, AMaskOnAReductionsIndexBecomesItsBounds) {
+  const Value starts = input(longs({3}, {5, 1LL << 39, -9}));
+  const Value y = compute(graph, starts.shape(), [&](const std::vector<Value>& at) {
+    const Value start = starts(at[0]);
+    return reduce(graph, 0, int64_t{1} << 40,
+                  [&](const Value& j) { return where((j >= start) & (j < start + 3), j, 0); });
+  });
+  // Visiting every index would take hours.
+  const Array sums = graph.compile({y})(on_device(arguments))[0].to(Device::cpu());
+  EXPECT_TRUE(same(sums, longs({3}, {18, 3 * (1LL << 39) + 3, 0})));
+}
+
 using LongSums = Fixture;
 
 TEST_F(LongSums, DoNotStallWhereOneAccumulatorWould) {
