@@ -16,6 +16,10 @@ namespace {
 /// Arguments may nest this deep, which also stops at a list that holds itself.
 constexpr int kMaxNesting = 32;
 
+struct Check {
+  std::function<void()> run;
+};
+
 /// The arguments of one call from Python, taken apart into leaves, which a pipeline receives, and
 /// a key that holds all else that a trace may depend on.
 ///
@@ -79,23 +83,44 @@ class Call {
     return pipeline.accepts(arguments());
   }
 
-  nb::list run(const Pipeline& pipeline) const {
+  nb::list run(const Pipeline& pipeline, bool defer_checks) {
+    options_.defer_checks = defer_checks;
     std::vector<Array> outputs;
     {
       const nb::gil_scoped_release unlocked;
       outputs = pipeline.run(arguments(), options_);
     }
-    nb::list results;
-    for (Array& output : outputs) results.append(export_array(std::move(output), result_kind_));
-    return results;
+    return export_all(std::move(outputs));
   }
 
-  Plan explain(const Pipeline& pipeline, std::string_view target) const {
+  /// The members of `Padded`. Each length is a pair of its output's position and its value.
+  nb::object run_padded(const Pipeline& pipeline) const {
+    Padded padded = [&] {
+      const nb::gil_scoped_release unlocked;
+      return pipeline.run_padded(arguments(), options_);
+    }();
+    nb::list lengths;
+    for (Padded::Length& length : padded.lengths) {
+      lengths.append(
+          nb::make_tuple(length.output, export_array(std::move(length.value), result_kind_)));
+    }
+    return nb::make_tuple(export_all(std::move(padded.outputs)), lengths,
+                          export_array(std::move(padded.status), result_kind_),
+                          Check{std::move(padded.check)});
+  }
+
+  Plan explain(const Pipeline& pipeline, std::string_view target, bool padded) const {
     const nb::gil_scoped_release unlocked;
-    return pipeline.explain(arguments(), target);
+    return pipeline.explain(arguments(), target, padded);
   }
 
  private:
+  nb::list export_all(std::vector<Array> arrays) const {
+    nb::list results;
+    for (Array& array : arrays) results.append(export_array(std::move(array), result_kind_));
+    return results;
+  }
+
   static nb::object to_python(const Array& array) { return nb::cast(Buffer{array}); }
   static nb::object to_python(int64_t value) { return nb::int_(value); }
   static nb::object to_python(double value) { return nb::float_(value); }
@@ -217,6 +242,7 @@ class Call {
       case Kind::NumPy:
       case Kind::Foreign:
       case Kind::Own:
+      case Kind::Paddle:
       case Kind::Torch: return add_array(take_argument(object, kind));
     }
   }
@@ -236,6 +262,10 @@ class Call {
 
 void bind_call(nb::module_& module) {
   nb::class_<Pipeline>(module, "Pipeline").doc() = "A compiled graph, which only Call uses.";
+  nb::class_<Check>(module, "Check")
+      .def(
+          "__call__", [](const Check& self) { self.run(); },
+          nb::call_guard<nb::gil_scoped_release>());
   nb::class_<Call>(module, "Call")
       .def(nb::init<const nb::tuple&, const nb::dict&>())
       .def("key", &Call::key)
@@ -243,6 +273,7 @@ void bind_call(nb::module_& module) {
       .def("device", &Call::device)
       .def("bind", &Call::bind)
       .def("run", &Call::run)
+      .def("run_padded", &Call::run_padded)
       .def("explain", &Call::explain);
 }
 

@@ -18,6 +18,7 @@ void bind_graph(nb::module_& module) {
       .def_prop_ro("rank", &Value::rank)
       .def_prop_ro("is_weak", &Value::is_weak)
       .def_prop_ro("is_uniform", &Value::is_uniform)
+      .def_prop_ro("is_counted", &Value::is_counted)
       .def("constant_integer", &Value::constant_integer)
       .def("constant_real", &Value::constant_real)
       .def("guard", guard)

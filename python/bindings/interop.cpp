@@ -117,7 +117,9 @@ nb::object export_array(Array array, Kind kind) {
         "NumPy has no bfloat16: cast the result, or pass the arguments through detfuse.asarray");
   }
   const nb::object buffer = nb::cast(Buffer{std::move(array)});
-  return numpy ? interop->as_numpy(buffer) : interop->own_type(buffer);
+  if (numpy) return interop->as_numpy(buffer);
+  const nb::object own = interop->own_type(buffer);
+  return kind == Kind::Paddle ? interop->module.attr("paddle_tensor")(own) : own;
 }
 
 }  // namespace detfuse::python

@@ -6,7 +6,9 @@
 #include "ir/error.h"
 #include "python/bindings/bindings.h"
 #include "runtime/backend.h"
+#include "runtime/cuda/backend.h"
 #include "runtime/cuda_compiler.h"
+#include "runtime/deferred.h"
 #include "runtime/memory.h"
 #include "runtime/pipeline.h"
 
@@ -59,6 +61,7 @@ void bind_plan(nb::module_& module) {
       .def_ro("target", &Plan::target)
       .def_ro("kernels", &Plan::kernels)
       .def_ro("checks", &Plan::checks)
+      .def_ro("lengths", &Plan::lengths)
       .def_ro("scratch_bytes", &Plan::scratch_bytes)
       .def_ro("output_bytes", &Plan::output_bytes)
       .def_ro("index_bits", &Plan::index_bits)
@@ -86,7 +89,13 @@ void bind_statistics(nb::module_& module) {
 void bind_cuda(nb::module_& module) {
   module.def("cuda_device_count", cuda_device_count, Unlocked());
   module.def(
-      "synchronize", [](int device) { runtime::backend_for(Device::cuda(device)).synchronize({}); },
+      "synchronize", [](int device) { synchronize(device_numbered(device)); }, Unlocked());
+  module.def(
+      "synchronize_all",
+      [] {
+        for (runtime::Backend* backend : runtime::cuda::backends_in_use()) backend->synchronize({});
+        raise_deferred();
+      },
       Unlocked());
   module.def("add_nvrtc_search_folder", [](const nb::bytes& folder) {
     add_nvrtc_search_folder({folder.c_str(), folder.size()});

@@ -17,8 +17,19 @@ nb::object to_python(const std::vector<Value>& values) {
   return result;
 }
 
-nb::object to_python(const ValuesAndIndices& pair) {
-  return to_python(std::vector{pair.values, pair.indices});
+/// A struct of Values, as a list of its members in order.
+template <class Results>
+nb::object to_python(const Results& results) {
+  if constexpr (sizeof(Results) == 2 * sizeof(Value)) {
+    const auto& [first, second] = results;
+    return to_python(std::vector{first, second});
+  } else if constexpr (sizeof(Results) == 3 * sizeof(Value)) {
+    const auto& [first, second, third] = results;
+    return to_python(std::vector{first, second, third});
+  } else {
+    const auto& [first, second, third, fourth] = results;
+    return to_python(std::vector{first, second, third, fourth});
+  }
 }
 
 /// Converts the arguments of one op.
@@ -47,6 +58,12 @@ class Reader {
     throw nb::type_error((op_ + ": expected " + expected + ", got " + given).c_str());
   }
 
+  void require_uncounted(const Value& value) const {
+    if (!value.is_counted()) return;
+    throw ArgumentError(op_ + ": an argument that shapes the graph, such as an axis, cannot be " +
+                        "a size that comes from data");
+  }
+
   Value read(nb::handle object, As<Value>) const {
     if (nb::isinstance<Value>(object)) return nb::cast<Value>(object);
     if (PyBool_Check(object.ptr())) return object.is(Py_True);
@@ -58,6 +75,7 @@ class Reader {
   int64_t read(nb::handle object, As<int64_t>) const {
     if (nb::isinstance<Value>(object)) {
       const auto& value = nb::cast<const Value&>(object);
+      require_uncounted(value);
       if (is_integer(value.dtype()) && value.is_uniform()) return specialize(value);
     }
     if (!PyLong_CheckExact(object.ptr())) refuse("an integer", object);
@@ -72,6 +90,7 @@ class Reader {
     if (object.is_none()) return false;
     if (!nb::isinstance<Value>(object) && !PyLong_Check(object.ptr())) refuse("a bool", object);
     const Value value = get<Value>(object);
+    require_uncounted(value);
     return value.is_literal() ? value.constant_integer() != 0 : guard(value);
   }
 
@@ -97,9 +116,17 @@ class Reader {
     return get<std::vector<Value>>(object);
   }
 
-  Boxes read(nb::handle object, As<Boxes>) const {
+  std::variant<Value, List> read(nb::handle object, As<std::variant<Value, List>>) const {
     if (nb::isinstance<Value>(object)) return get<Value>(object);
     return get<List>(object);
+  }
+
+  BoxWeights read(nb::handle object, As<BoxWeights>) const {
+    const auto items = get<std::vector<Value>>(object);
+    if (items.size() != 4) {
+      throw ArgumentError(op_ + ": there must be 4 weights, got " + std::to_string(items.size()));
+    }
+    return {items[0], items[1], items[2], items[3]};
   }
 
   Index read(nb::handle object, As<Index>) const {
@@ -170,6 +197,45 @@ Value load_from(const std::variant<Value, List>& source, const std::vector<Value
   return load(std::get<List>(source), indices[0], {indices.begin() + 1, indices.end()}, mask, fill);
 }
 
+Proposals generate(const Value& scores, const Value& deltas, const Value& sizes,
+                   const Value& anchors, const Value& variances, const Value& pre_nms_top_n,
+                   const Value& post_nms_top_n, const Value& nms_thresh, const Value& min_size,
+                   const Value& eta, bool pixel_offset) {
+  return generate_proposals(
+      scores, deltas, sizes, anchors, variances,
+      {pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta, pixel_offset});
+}
+
+Proposals filter(const Value& proposals, const Value& objectness, const Value& sizes,
+                 const Shape& levels, const Value& pre_nms_top_n, const Value& post_nms_top_n,
+                 const Value& nms_thresh, const Value& score_thresh, const Value& min_size) {
+  return filter_proposals(proposals, objectness, sizes, levels,
+                          {pre_nms_top_n, post_nms_top_n, nms_thresh, score_thresh, min_size});
+}
+
+Detections postprocess(const Value& logits, const Value& regression, const Boxes& proposals,
+                       const Value& sizes, const std::optional<Value>& counts,
+                       const Value& score_thresh, const Value& nms_thresh, const Value& limit,
+                       const BoxWeights& weights, const Value& min_size) {
+  const PostprocessOptions options{score_thresh, nms_thresh, limit, weights, min_size};
+  const auto* rows = std::get_if<Value>(&proposals);
+  if (rows && counts) {
+    return postprocess_detections(logits, regression, *rows, *counts, sizes, options);
+  }
+  if (rows || counts) {
+    throw ArgumentError(
+        "postprocess_detections: give either a list of proposals, or one tensor and its counts");
+  }
+  return postprocess_detections(logits, regression, std::get<List>(proposals), sizes, options);
+}
+
+Value decorate(const Value& points, const Value& coors, const std::vector<Value>& voxel_size,
+               const std::vector<Value>& range, bool cluster_center, bool voxel_center,
+               bool distance) {
+  return pillar_features(points, coors, voxel_size, range,
+                         {cluster_center, voxel_center, distance});
+}
+
 Value size(const Value& x, int64_t dim) { return x.size(dim); }
 Value numel(const Value& x) { return x.numel(); }
 Shape shape(const Value& x) { return x.shape(); }
@@ -208,16 +274,25 @@ std::unordered_map<std::string_view, Op> make_ops() {
   OP(expand); OP(repeat); OP(meshgrid); OP(narrow); OP(select); OP(unbind); OP(split); OP(chunk);
   OP(split_with_sizes); OP(cat); OP(stack);
   OP(sum); OP(mean); OP(any); OP(all); OP(amax); OP(amin); OP(argmax); OP(argmin); OP(max); OP(min);
-  OP(softmax); OP(log_softmax);
+  OP(softmax); OP(log_softmax); OP(cumsum);
+  OP(scatter); OP(scatter_reduce); OP(index_add); OP(index_put);
+  OP(sort); OP(argsort); OP(topk); OP(unique); OP(nonzero); OP(masked_select);
   OP(gather); OP(index_select); OP(take_along_dim); OP(index); OP(pad); OP(grid_sample);
   OP(box_iou); OP(roi_align); OP(multiscale_roi_align);
-  OP(compute); OP(reduce); OP(fold);
+  OP(decode_boxes); OP(clip_boxes_to_image); OP(boxes_to_rois); OP(paste_masks);
+  OP(nms); OP(batched_nms); OP(detect_nms); OP(lane_nms);
+  OP(dynamic_voxelize); OP(voxelize); OP(dynamic_scatter); OP(voxel_to_point); OP(pillar_scatter);
+  OP(compute); OP(reduce); OP(fold); OP(suppress); OP(batched_suppress);
   OP(size); OP(shape); OP(length); OP(item_size);
 #undef OP
   // clang-format on
   add_op("arange", arange_from);
   add_op("interpolate", resize);
   add_op("load", load_from);
+  add_op("generate_proposals", generate);
+  add_op("filter_proposals", filter);
+  add_op("postprocess_detections", postprocess);
+  add_op("pillar_features", decorate);
   return ops;
 }
 

@@ -12,6 +12,7 @@ namespace detfuse::python {
 /// - A Value may be a Python number, and an integer or a bool may be a Value, which is then
 /// guarded.
 /// - A vector is a list, or its only item. An optional may be None. A DType is its name.
+/// - A result that is a struct comes back as a list of its members.
 /// - A body is a callable, whose arguments and result are converted likewise.
 nb::object apply_op(const std::string& name, const nb::list& arguments);
 

@@ -13,6 +13,8 @@ from ._indexing import *
 from ._primitives import *
 from ._reductions import *
 from ._resample import *
+from ._scatter import *
+from ._sorting import *
 from ._stats import *
 from ._tensor import Tensor as Tensor
 from ._types import DType as DType

@@ -101,8 +101,13 @@ def clamp_max(input: Operand, max: Operand) -> Operand:
 
 
 @op
-def where(condition: Operand, input: Operand, other: Operand) -> Operand:
-    """Both sides are evaluated, so it does not make a bad index safe: `load` with a mask does."""
+def where(condition: Operand, input: Operand = None, other: Operand = None) -> Operand:
+    """Both sides are evaluated, so it does not make a bad index safe: `load` with a mask does.
+
+    With `condition` alone, it is `nonzero(condition, as_tuple=True)`.
+    """
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
     return apply("where", condition, input, other)
 
 

@@ -2,44 +2,96 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import sys
 import weakref
-from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, TypeAlias, TypeVar, cast, overload
 
+from . import _core
 from ._core import Call, Plan
 from ._trace import Trace, trace, with_arrays_traced
 from ._tracing import ACTIVE
+from .errors import ArgumentError
 
-__all__ = ["Fused", "explain", "fuse"]
+__all__ = ["Fused", "Padded", "explain", "fuse", "synchronize"]
 
 MAX_KEYS = 256
 MAX_TRACES_PER_KEY = 64
 """Past either limit, the oldest traces are dropped. Their kernels stay in the kernel caches."""
 
 _Traces: TypeAlias = dict[tuple[Any, ...], tuple[Trace, ...]]
+_Checks: TypeAlias = Literal["immediate", "deferred"]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@dataclasses.dataclass(frozen=True)
+class Padded:
+    """The results of a call that did not wait. It unpacks as `outputs, lengths, status`."""
+
+    outputs: Any
+    """What the function returns, with each size that comes from data at its capacity. Elements
+    past the length are -1 in an int64 array, and 0 in any other."""
+    lengths: Any
+    """Nested like `outputs`. For each array: a 0-d int64 for its axis whose size comes from data,
+    a tuple of them if it has several such axes, or None if it has none."""
+    status: Any
+    """A 0-d int64, which is 0 unless a check failed."""
+    _raise: _core.Check = dataclasses.field(repr=False)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.outputs, self.lengths, self.status))
+
+    def check(self) -> None:
+        """Waits, and raises what a plain call would have. It also serves each replay of a graph."""
+        # The status's own library reads it, and so waits for the stream that a replay ran on.
+        if self.status.item() != 0:
+            self._raise()
+
+
+def _run_padded(call: Call, found: Trace) -> Padded:
+    outputs, axes, status, check = call.run_padded(found.pipeline)
+    lengths: list[Any] = []
+    for position in range(len(outputs)):
+        own = tuple(length for output, length in axes if output == position)
+        lengths.append(own[0] if len(own) == 1 else own or None)
+    return Padded(found.assemble(outputs), found.assemble(lengths), status, check)
 
 
 class Fused:
     """A function that runs as compiled kernels. `fuse` makes one."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], padded: bool = False, checks: _Checks = "immediate"
+    ) -> None:
         if not callable(function):
             raise TypeError(f"fuse takes a function, got {type(function).__qualname__}")
+        if checks not in ("immediate", "deferred"):
+            raise ArgumentError(f"fuse: checks must be 'immediate' or 'deferred', got {checks!r}")
+        if padded and checks == "deferred":
+            raise ArgumentError("fuse: a padded call has no checks to defer: it returns a status")
         functools.update_wrapper(self, function, updated=())
         self._function = function
+        self._padded = bool(padded)
+        self._checks = checks
         self._name: str = getattr(function, "__name__", type(function).__name__)
         self._traces: _Traces = {}
         self._traces_by_instance: dict[int, _Traces] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if ACTIVE.get() is not None:
+            if self._padded:
+                raise ArgumentError(
+                    f"{self._name} is padded, so another fused function cannot call it: "
+                    "pad the outer function instead"
+                )
             return self._function(*with_arrays_traced(args), **with_arrays_traced(kwargs))
         call = Call(args, kwargs)
         found = self._trace_for(call)
-        return found.assemble(call.run(found.pipeline))
+        if self._padded:
+            return _run_padded(call, found)
+        return found.assemble(call.run(found.pipeline, self._checks == "deferred"))
 
     def explain(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Plan:
         """The plan for these arguments, which is found without compiling or running a kernel.
@@ -47,7 +99,7 @@ class Fused:
         `target` is "cpu" or "sm_NN", and needs no GPU. By default it is the arguments' device.
         """
         call = Call(args, kwargs)
-        return call.explain(self._trace_for(call).pipeline, target or "")
+        return call.explain(self._trace_for(call).pipeline, target or "", self._padded)
 
     def _trace_for(self, call: Call) -> Trace:
         """A trace that fits `call`, to which `call` is left bound."""
@@ -56,7 +108,7 @@ class Fused:
         for found in known:
             if call.bind(found.pipeline, found.lengths, found.captured, found.device):
                 return found
-        found = trace(self._function, self._name, call)
+        found = trace(self._function, self._name, call, read_numbers=not self._padded)
         # If it is refused even so, as with mixed devices, running it says why.
         if call.bind(found.pipeline, found.lengths, found.captured, found.device):
             # Threads may race here. The worst that they do is to lose a trace.
@@ -73,27 +125,49 @@ class Fused:
             weakref.finalize(instance, self._traces_by_instance.pop, id(instance), None)
         bound = object.__new__(Fused)
         bound._function = self._function.__get__(instance, owner)
-        bound._name = self._name
+        bound._name, bound._padded, bound._checks = self._name, self._padded, self._checks
         bound._traces = self._traces_by_instance.setdefault(id(instance), {})
         return bound
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         if getattr(sys.modules.get(self.__module__), self._name, None) is self:
             return str(self._name)
-        return fuse, (self._function,)
+        return Fused, (self._function, self._padded, self._checks)
 
     def __repr__(self) -> str:
         return f"<fused function {self._name}>"
 
 
-def fuse(function: Callable[..., Any]) -> Fused:
+@overload
+def fuse(function: Callable[..., Any], *, padded: bool = ..., checks: _Checks = ...) -> Fused: ...
+@overload
+def fuse(*, padded: bool = ..., checks: _Checks = ...) -> Callable[[Callable[..., Any]], Fused]: ...
+def fuse(function: Any = ..., *, padded: bool = False, checks: _Checks = "immediate") -> Any:
     """Compiles a function of arrays and numbers, which may be nested in lists, tuples and dicts.
 
     The function is traced at its first call, and again only for arguments that differ in type,
     rank or device, or that would take it down another Python branch. Results are arrays of the
     arguments' library, on their device.
+
+    With `padded`, a call never waits for the GPU, and returns a `Padded`. With `checks="deferred"`,
+    a call does not wait for its bounds checks alone: this thread's next wait raises their failure.
+    Without `function`, the result is a decorator.
     """
-    return function if isinstance(function, Fused) else Fused(function)
+    if function is ...:
+        return functools.partial(fuse, padded=padded, checks=checks)
+    if not isinstance(function, Fused):
+        return Fused(function, padded, checks)
+    if padded or checks != "immediate":
+        return Fused(function._function, padded, checks)
+    return function
+
+
+def synchronize() -> None:
+    """Waits for the default stream of each GPU in use, on which calls on `Array`s run.
+
+    It then waits for this thread's deferred checks, on any stream, and raises the first failure.
+    """
+    _core.synchronize_all()
 
 
 def explain(

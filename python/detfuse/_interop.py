@@ -35,6 +35,9 @@ def _classify(cls: type) -> Kind:
     torch = sys.modules.get("torch")
     if torch is not None and issubclass(cls, torch.Tensor):
         return Kind.TORCH
+    paddle = sys.modules.get("paddle")
+    if paddle is not None and issubclass(cls, paddle.Tensor):
+        return Kind.PADDLE
     if issubclass(cls, _STATIC_TYPES) or (torch is not None and cls in (torch.dtype, torch.device)):
         return Kind.STATIC
     if issubclass(cls, np.ndarray) and cls is not np.ndarray and hasattr(cls, "mask"):
@@ -105,6 +108,10 @@ def torch_capsule(tensor: Any) -> tuple[object, int]:
 
 def torch_tensor(capsule: object) -> Any:
     return sys.modules["torch"].from_dlpack(capsule)
+
+
+def paddle_tensor(array: Array) -> Any:
+    return sys.modules["paddle"].from_dlpack(array)
 
 
 def foreign_capsule(array: Any) -> tuple[object, int]:

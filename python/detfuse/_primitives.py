@@ -7,14 +7,24 @@ single elements, such as `x[i, j]`, with the usual functions and operators.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._fuse import op, uncached_op
 from ._tracing import Traced, apply, loop_body, lower, tracer
 from ._types import Operand
 from .errors import ShapeError
 
-__all__ = ["compute", "fold", "item_size", "length", "load", "reduce", "require"]
+__all__ = [
+    "batched_suppress", "compute", "fold", "item_size", "length", "load", "reduce", "require",
+    "suppress",
+]  # fmt: skip
+
+
+class KeptPositions(NamedTuple):
+    positions: Operand
+    """int64 [batch, min(limit, n)]: each row's kept positions, and then -1."""
+    counts: Operand
+    """int32 [batch]."""
 
 
 @uncached_op
@@ -44,6 +54,35 @@ def fold(lo: Operand, hi: Operand, init: Any, body: Callable[[Operand, Any], Any
     if isinstance(init, tuple | list):
         return apply("fold", tracer().graph, lo, hi, init, loop_body(body))
     return fold(lo, hi, [init], lambda i, state: [body(i, *state)])[0]
+
+
+@uncached_op
+def suppress(
+    n: int,
+    conflict: Callable[[Operand, Operand], Operand],
+    mask: Operand = True,
+    limit: int | None = None,
+) -> Operand:
+    """The positions that a greedy selection keeps, of which NMS is one case.
+
+    It visits `j = 0 .. n - 1`, and keeps each that the bool `mask` [n] allows, unless
+    `conflict(i, j)` holds for an `i` that it has kept. It stops after `limit`. `conflict` may load
+    and loop. It may be tried on any pair, so a load in it that is out of range fails nothing.
+    """
+    return apply("suppress", tracer().graph, n, loop_body(conflict), mask, limit)
+
+
+@uncached_op
+def batched_suppress(
+    batch: int,
+    n: int,
+    conflict: Callable[[Operand, Operand, Operand], Operand],
+    mask: Operand = True,
+    limit: int | None = None,
+) -> KeptPositions:
+    """`suppress` for each row of `mask` [batch, n] at once, by `conflict(row, i, j)`."""
+    body = loop_body(conflict)
+    return KeptPositions(*apply("batched_suppress", tracer().graph, batch, n, body, mask, limit))
 
 
 @op

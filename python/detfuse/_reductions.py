@@ -13,8 +13,8 @@ from ._tracing import apply
 from ._types import DTypeLike, Operand, dtype_name
 
 __all__ = [
-    "all", "amax", "amin", "any", "argmax", "argmin", "log_softmax", "max", "mean", "min",
-    "softmax", "sum",
+    "all", "amax", "amin", "any", "argmax", "argmin", "cumsum", "log_softmax", "max", "mean",
+    "min", "softmax", "sum",
 ]  # fmt: skip
 
 Dims: TypeAlias = int | Sequence[int] | None
@@ -95,6 +95,12 @@ def max(input: Operand, dim: Operand = None, keepdim: bool = False) -> Operand:
 def min(input: Operand, dim: Operand = None, keepdim: bool = False) -> Operand:
     """The smallest element; along an axis, its values and indices; with a tensor, `minimum`."""
     return _extreme("min", input, dim, keepdim)
+
+
+@op
+def cumsum(input: Operand, dim: int, *, dtype: DTypeLike = None) -> Operand:
+    """`torch.cumsum`."""
+    return apply("cumsum", input, dim, dtype_name(dtype))
 
 
 @op

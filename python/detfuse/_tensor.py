@@ -14,13 +14,14 @@ from ._types import Device, DeviceLike, DType, DTypeLike, Operand, is_device
 # `x.name(...)` is `detfuse.name(x, ...)` for each of these.
 _METHODS = frozenset(
     """
-    abs add all amax amin any argmax argmin atan atan2 bitwise_and bitwise_left_shift bitwise_not
-    bitwise_or bitwise_right_shift bitwise_xor broadcast_to ceil chunk clamp clamp_max clamp_min
-    clip clone cos div eq erf exp expm1 flatten floor floor_divide fmod gather ge gt index_select
-    isfinite isinf isnan le log log1p log2 log_softmax logical_and logical_not logical_or
-    logical_xor lt masked_fill max maximum mean min minimum mul narrow ne neg pow reciprocal relu
-    remainder round rsqrt select sigmoid sign sin softmax split sqrt square squeeze sub sum
-    take_along_dim tan tanh transpose trunc unbind unsqueeze
+    abs add all amax amin any argmax argmin argsort atan atan2 bitwise_and bitwise_left_shift
+    bitwise_not bitwise_or bitwise_right_shift bitwise_xor broadcast_to ceil chunk clamp clamp_max
+    clamp_min clip clone cos cumsum div eq erf exp expm1 flatten floor floor_divide fmod gather ge
+    gt index_add index_put index_select isfinite isinf isnan le log log1p log2 log_softmax
+    logical_and logical_not logical_or logical_xor lt masked_fill masked_select max maximum mean min
+    minimum mul narrow ne neg nonzero pow reciprocal relu remainder round rsqrt scatter scatter_add
+    scatter_reduce select sigmoid sign sin softmax sort split sqrt square squeeze sub sum
+    take_along_dim tan tanh topk transpose trunc unbind unique unsqueeze
     """.split()  # noqa: SIM905
 )
 
@@ -179,7 +180,9 @@ class Tensor:
         return detfuse.index(self, indices)
 
     def __setitem__(self, indices: Any, value: Operand) -> NoReturn:
-        raise TypeError("tensors cannot be changed in place: build the result with where or cat")
+        raise TypeError(
+            "tensors cannot be changed in place: build the result with index_put, where or cat"
+        )
 
     def __len__(self) -> builtins.int:
         if self.ndim == 0:

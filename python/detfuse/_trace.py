@@ -31,7 +31,8 @@ class Trace:
     """Makes what the function returns from the pipeline's outputs."""
 
 
-def trace(function: Callable[..., Any], name: str, call: _core.Call) -> Trace:
+def trace(function: Callable[..., Any], name: str, call: _core.Call, read_numbers: bool) -> Trace:
+    """Without `read_numbers`, a returned size stays a 0-d array, since reading it would wait."""
     leaves = call.leaves()
     lengths = [0] * len(leaves)
     while True:
@@ -40,7 +41,7 @@ def trace(function: Callable[..., Any], name: str, call: _core.Call) -> Trace:
         try:
             args, kwargs = _Arguments(tracer, call.key(), leaves, lengths).declare(function)
             outputs: list[_core.Value] = []
-            assemble = _assembler(function(*args, **kwargs), outputs)
+            assemble = _assembler(function(*args, **kwargs), outputs, read_numbers)
         except NeedItems as request:
             lengths[request.leaf] = len(leaves[request.leaf])
             continue
@@ -137,23 +138,24 @@ class _Arguments:
         return TracedList(self._graph.input_list(name, leaf), number)
 
 
-def _assembler(result: Any, outputs: list[_core.Value]) -> Callable[[list[Any]], Any]:
+def _assembler(
+    result: Any, outputs: list[_core.Value], read_numbers: bool
+) -> Callable[[list[Any]], Any]:
     """Appends the tensors in `result` to `outputs`, and returns the way back."""
     cls = result.__class__ if isinstance(result, TracedList) else type(result)
     if cls is Traced or is_array(KINDS[cls]):
         position, value = len(outputs), lower(result)
-        if not value.is_weak:
-            outputs.append(value)
-            return lambda arrays: arrays[position]
-        outputs.append(lower(apply("to", result, value.dtype)))
-        return lambda arrays: arrays[position].item()
+        outputs.append(lower(apply("to", result, value.dtype)) if value.is_weak else value)
+        if value.is_weak and read_numbers:
+            return lambda arrays: arrays[position].item()
+        return lambda arrays: arrays[position]
     if KINDS[cls] is Kind.DICT:
         keys = list(result)
-        parts = [_assembler(item, outputs) for item in result.values()]
+        parts = [_assembler(item, outputs, read_numbers) for item in result.values()]
         return lambda arrays: _dict(cls, keys, [part(arrays) for part in parts])
     if KINDS[cls] is Kind.SLICE:
         result = result.start, result.stop, result.step
     elif KINDS[cls] not in (Kind.LIST, Kind.SEQUENCE):
         return lambda _: result
-    parts = [_assembler(item, outputs) for item in result]
+    parts = [_assembler(item, outputs, read_numbers) for item in result]
     return lambda arrays: _sequence(cls, [part(arrays) for part in parts])

@@ -105,6 +105,12 @@ class Traced(Tensor):
                 f"{self._tracer.name}: Python cannot branch on, or take a number from, a tensor's "
                 "data or a loop index while it is traced. Use detfuse.where, reduce or fold"
             )
+        if value.is_counted:
+            raise ArgumentError(
+                f"{self._tracer.name}: Python cannot branch on, loop over, or take the len or int "
+                "of a size that comes from data, since it is not known while the function is "
+                "traced. Ops take x.shape[0] as it is, and work on empty tensors"
+            )
         if self.dtype is DType.BOOL:
             return value.guard()
         return value.specialize_real() if self.is_floating_point() else value.specialize()
@@ -185,7 +191,7 @@ class Traced(Tensor):
 def _is_number(value: Any) -> bool:
     """Whether this is, or stands for, a Python number that the host knows at each call."""
     if isinstance(value, Traced):
-        return value._value.is_weak and value._value.is_uniform
+        return value._value.is_weak and value._value.is_uniform and not value._value.is_counted
     return isinstance(value, int | float)
 
 

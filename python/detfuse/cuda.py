@@ -7,7 +7,7 @@ import importlib.util
 import os
 
 from . import _core
-from ._types import CPU, DeviceLike, device_number
+from ._types import DeviceLike, device_number
 
 __all__ = ["CompiledKernel", "compile", "device_count", "nvrtc_version", "synchronize"]
 
@@ -31,9 +31,8 @@ def device_count() -> int:
 
 
 def synchronize(device: DeviceLike = "cuda") -> None:
-    """Waits for the default stream, on which calls on `Array`s run. For the CPU it does nothing."""
-    if (number := device_number(device)) != CPU:
-        _core.synchronize(number)
+    """`detfuse.synchronize` for one device. The CPU has nothing to wait for."""
+    _core.synchronize(device_number(device))
 
 
 def nvrtc_version() -> str:

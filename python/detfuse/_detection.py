@@ -1,0 +1,272 @@
+"""Ops on boxes, masks and lanes. csrc/ops/detection.h has the full contracts.
+
+Suppression is greedy, by falling score, and the lower index goes first among equal scores. A box
+with a NaN score, or a corner that is not finite, is not kept and removes none. Indices and labels
+are int64, and counts int32.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+from ._creation import tensor
+from ._fuse import op
+from ._tracing import apply
+from ._types import Operand
+
+__all__ = [
+    "Detections", "KeptLanes", "Proposals", "batched_nms", "box_iou", "boxes_to_rois",
+    "clip_boxes_to_image", "decode_boxes", "detect_nms", "filter_proposals", "generate_proposals",
+    "lane_anchor_features", "lane_nms", "multiscale_roi_align", "nms", "paste_masks",
+    "postprocess_detections", "roi_align",
+]  # fmt: skip
+
+ImageSizes: TypeAlias = Operand
+"""A [B, 2] tensor, or a list of (height, width) pairs, whose length is then fixed in the trace."""
+
+
+class Detections(NamedTuple):
+    boxes: Operand
+    scores: Operand
+    labels: Operand
+    counts: Operand
+    """[B]: how many each image has."""
+
+
+class Proposals(NamedTuple):
+    """The rows of all images, end to end."""
+
+    boxes: Operand
+    scores: Operand
+    counts: Operand
+    """[B]: how many rows each image has."""
+
+
+class KeptLanes(NamedTuple):
+    indices: Operand
+    """[B, top_k], padded with -1."""
+    counts: Operand
+
+
+def _image_sizes(sizes: ImageSizes) -> Operand:
+    return tensor(list(sizes)) if isinstance(sizes, list | tuple) else sizes
+
+
+@op
+def box_iou(boxes1: Operand, boxes2: Operand, fmt: str = "xyxy") -> Operand:
+    """[N, 4] and [M, 4] give [N, M]. Boxes that do not overlap give 0, empty ones included.
+
+    `fmt` is "xyxy", "xywh" or "cxcywh".
+    """
+    return apply("box_iou", boxes1, boxes2, fmt)
+
+
+@op
+def roi_align(
+    input: Operand,
+    boxes: Operand | Sequence[Operand],
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Operand:
+    """`torchvision.ops.roi_align`: [N, C, H, W] gives [K, C, *output_size].
+
+    `boxes` is [K, 5] with the image index first, or a list of one [Ki, 4] for each image. The list
+    needs no run-time bounds check, and so no wait for the GPU. A box that is not finite gives NaN.
+    """
+    return apply("roi_align", input, boxes, output_size, spatial_scale, sampling_ratio, aligned)
+
+
+@op
+def multiscale_roi_align(
+    features: Sequence[Operand],
+    boxes: Operand | Sequence[Operand],
+    output_size: int | Sequence[int],
+    scales: Sequence[float],
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+    canonical_scale: float = 224,
+    canonical_level: int = 4,
+) -> Operand:
+    """detectron2's `ROIPooler`: `roi_align` from the level of a pyramid that suits each box's area.
+
+    `scales` are powers of two, each half of the one before. A box of side `canonical_scale` reads
+    the level of scale `2 ** -canonical_level`.
+    """
+    levels = list(features) if isinstance(features, list) else features
+    options = sampling_ratio, aligned, canonical_scale, canonical_level
+    return apply("multiscale_roi_align", levels, boxes, output_size, scales, *options)
+
+
+@op
+def lane_anchor_features(features: Operand, columns: Operand) -> Operand:
+    """LaneATT's anchor pooling: [B, C, Hf, W] and integers [A, H] give [B, A, C, H, 1].
+
+    `out[b, a, c, h, 0]` is `features[b, c, h, min(u, W - 1)]` for `u = columns[a, h]`, or 0 unless
+    `0 <= u <= W`.
+    """
+    return apply("lane_anchor_features", features, columns)
+
+
+@op
+def decode_boxes(
+    deltas: Operand,
+    boxes: Operand,
+    weights: Sequence[float] = (1.0, 1.0, 1.0, 1.0),
+    max_log_growth: float = math.log(1000 / 16),
+) -> Operand:
+    """torchvision's `BoxCoder`: moves `boxes` by `deltas`. Both are [..., 4], and they broadcast."""
+    return apply("decode_boxes", deltas, boxes, weights, max_log_growth)
+
+
+@op
+def clip_boxes_to_image(boxes: Operand, size: Sequence[int]) -> Operand:
+    """`torchvision.ops.clip_boxes_to_image`."""
+    return apply("clip_boxes_to_image", boxes, size)
+
+
+@op
+def boxes_to_rois(boxes: Operand, counts: Operand) -> Operand:
+    """`roi_align`'s [R, 5] form of `boxes` [R, 4], of which image i has the next `counts[i]`."""
+    return apply("boxes_to_rois", boxes, counts)
+
+
+@op
+def nms(
+    boxes: Operand, scores: Operand, iou_threshold: float, max_output: int | None = None
+) -> Operand:
+    """`torchvision.ops.nms`: the kept indices, best first. It stops after `max_output` of them."""
+    return apply("nms", boxes, scores, iou_threshold, max_output)
+
+
+@op
+def batched_nms(
+    boxes: Operand,
+    scores: Operand,
+    idxs: Operand,
+    iou_threshold: float,
+    max_output: int | None = None,
+) -> Operand:
+    """`torchvision.ops.batched_nms`: a box removes only those of its own class in `idxs`."""
+    return apply("batched_nms", boxes, scores, idxs, iou_threshold, max_output)
+
+
+@op
+def detect_nms(
+    boxes: Operand,
+    scores: Operand,
+    score_threshold: float,
+    iou_threshold: float,
+    pre_top_k: int,
+    max_output: int,
+) -> Detections:
+    """The end of a one-stage detector, for `boxes` [B, N, 4] and `scores` [B, N, C].
+
+    Of each image's pairs of a box and a class that score above `score_threshold`, the best
+    `pre_top_k` go through NMS by class. Results are [B, max_output, ...], padded with zeros and the
+    label -1, so a call never waits for the GPU.
+    """
+    limits = score_threshold, iou_threshold, pre_top_k, max_output
+    return Detections(*apply("detect_nms", boxes, scores, *limits))
+
+
+@op
+def generate_proposals(
+    scores: Operand,
+    bbox_deltas: Operand,
+    img_size: ImageSizes,
+    anchors: Operand,
+    variances: Operand,
+    pre_nms_top_n: int = 6000,
+    post_nms_top_n: int = 1000,
+    nms_thresh: float = 0.5,
+    min_size: float = 0.1,
+    eta: float = 1.0,
+    pixel_offset: bool = False,
+    return_rois_num: bool = True,
+) -> Proposals:
+    """Paddle's op: boxes [R, 4], scores [R, 1], and counts, or None without `return_rois_num`.
+
+    `scores` is [B, A, H, W] and `bbox_deltas` [B, 4 A, H, W]. `anchors` and `variances` are
+    [H, W, A, 4] or [H W A, 4]. `eta` must be at least 1.
+    """
+    tensors = scores, bbox_deltas, _image_sizes(img_size), anchors, variances
+    options = pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta, pixel_offset
+    result = Proposals(*apply("generate_proposals", *tensors, *options))
+    return result if return_rois_num else result._replace(counts=None)
+
+
+@op
+def filter_proposals(
+    proposals: Operand,
+    objectness: Operand,
+    image_shapes: ImageSizes,
+    num_anchors_per_level: Sequence[int],
+    pre_nms_top_n: int = 1000,
+    post_nms_top_n: int = 1000,
+    nms_thresh: float = 0.7,
+    score_thresh: float = 0.0,
+    min_size: float = 1e-3,
+) -> Proposals:
+    """torchvision's RPN filter, for `proposals` [B, A, 4] and their logits `objectness` [B, A].
+
+    It gives boxes [R, 4] and probabilities [R]. `pre_nms_top_n` is for each level.
+    """
+    inputs = proposals, objectness, _image_sizes(image_shapes), num_anchors_per_level
+    options = pre_nms_top_n, post_nms_top_n, nms_thresh, score_thresh, min_size
+    return Proposals(*apply("filter_proposals", *inputs, *options))
+
+
+@op
+def postprocess_detections(
+    class_logits: Operand,
+    box_regression: Operand,
+    proposals: Operand | Sequence[Operand],
+    image_shapes: ImageSizes,
+    *,
+    counts: Operand = None,
+    score_thresh: float = 0.05,
+    nms_thresh: float = 0.5,
+    detections_per_img: int = 100,
+    weights: Sequence[float] = (10.0, 10.0, 5.0, 5.0),
+    min_size: float = 1e-2,
+) -> Detections:
+    """The end of torchvision's box head. It gives the rows of all images end to end.
+
+    `class_logits` is [R, C] with the background first, and `box_regression` [R, 4 C]. `proposals`
+    is a list of one [Ri, 4] for each image, or [R, 4] of which image i has the next `counts[i]`.
+    """
+    inputs = class_logits, box_regression, proposals, _image_sizes(image_shapes), counts
+    options = score_thresh, nms_thresh, detections_per_img, weights, min_size
+    return Detections(*apply("postprocess_detections", *inputs, *options))
+
+
+@op
+def paste_masks(
+    masks: Operand, boxes: Operand, image_shape: Sequence[int], threshold: float = 0.5
+) -> Operand:
+    """detectron2's op: stretches each of `masks` [K, MH, MW] over its box, into bool [K, H, W].
+
+    A negative `threshold` gives uint8 instead: 255 times the mask.
+    """
+    return apply("paste_masks", masks, boxes, image_shape, threshold)
+
+
+@op
+def lane_nms(
+    proposals: Operand,
+    scores: Operand,
+    overlap: float,
+    top_k: int,
+    score_threshold: float | None = None,
+) -> Operand:
+    """LaneATT's NMS: the kept indices of `proposals` [N, 5 + S]. A batch gives `KeptLanes`.
+
+    A row holds two logits, start y, start x, length and S values of x. A kept lane removes those
+    whose mean distance from it, over the rows that both cover, is below `overlap`.
+    """
+    kept = KeptLanes(*apply("lane_nms", proposals, scores, overlap, top_k, score_threshold))
+    return kept if kept.counts.ndim else kept.indices

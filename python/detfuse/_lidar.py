@@ -1,0 +1,108 @@
+"""Ops on point clouds, after mmcv and mmdetection3d. csrc/ops/lidar.h has the full contracts.
+
+A point is a row that starts with x, y and z. A row of `coors` is a cell's (z, y, x), or (sample, z,
+y, x) in a batch, and one with a negative entry is in no voxel. `voxel_size` is (x, y, z), and
+`point_cloud_range` the low x, y and z and then the high ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ._fuse import op
+from ._tracing import apply
+from ._types import Operand
+
+__all__ = [
+    "Voxels", "dynamic_scatter", "dynamic_voxelize", "pillar_features", "pillar_scatter",
+    "voxel_to_point", "voxelize",
+]  # fmt: skip
+
+
+class Voxels(NamedTuple):
+    voxels: Operand
+    """[V, max_num_points, F], padded with zeros."""
+    coors: Operand
+    counts: Operand
+    """int32 [V]: how many points each voxel holds."""
+
+
+@op
+def dynamic_voxelize(
+    points: Operand | Sequence[Operand],
+    voxel_size: Sequence[float],
+    point_cloud_range: Sequence[float],
+) -> Operand:
+    """The int32 `coors` of each point, with -1 for z, y and x if it is outside the range.
+
+    For a list of clouds the rows lie end to end, and start with the sample's index.
+    """
+    return apply("dynamic_voxelize", points, voxel_size, point_cloud_range)
+
+
+@op
+def voxelize(
+    points: Operand | Sequence[Operand],
+    voxel_size: Sequence[float],
+    point_cloud_range: Sequence[float],
+    max_num_points: int,
+    max_voxels: int,
+) -> Voxels:
+    """The first `max_voxels` voxels of each cloud, each with its first `max_num_points` points."""
+    grid = voxel_size, point_cloud_range
+    return Voxels(*apply("voxelize", points, *grid, max_num_points, max_voxels))
+
+
+@op
+def dynamic_scatter(
+    feats: Operand, coors: Operand, reduce_type: str = "max", return_inverse: bool = False
+) -> tuple[Operand, ...]:
+    """Reduces the rows of `feats` [P, C] that have equal `coors`, by "max", "sum" or "mean".
+
+    It gives features [V, C], the distinct `coors` in rising order and, with `return_inverse`, each
+    point's voxel or -1.
+    """
+    features, cells, inverse = apply("dynamic_scatter", feats, coors, reduce_type)
+    return (features, cells, inverse) if return_inverse else (features, cells)
+
+
+@op
+def voxel_to_point(features: Operand, inverse: Operand) -> Operand:
+    """The row of `features` [V, C] that each of `inverse` [P] names, or zeros for -1."""
+    return apply("voxel_to_point", features, inverse)
+
+
+@op
+def pillar_features(
+    points: Operand,
+    coors: Operand,
+    voxel_size: Sequence[float],
+    point_cloud_range: Sequence[float],
+    with_cluster_center: bool = True,
+    with_voxel_center: bool = True,
+    with_distance: bool = False,
+) -> Operand:
+    """What `DynamicVFE` feeds its first layer. A dropped point gives a row of zeros.
+
+    A row is the point, then its offset from its voxel's mean, its offset from its cell's centre,
+    and its distance from the origin, for each of the three that is asked for.
+    """
+    options = with_cluster_center, with_voxel_center, with_distance
+    return apply("pillar_features", points, coors, voxel_size, point_cloud_range, *options)
+
+
+@op
+def pillar_scatter(
+    features: Operand,
+    coors: Operand,
+    output_shape: Sequence[int],
+    batch_size: int = 1,
+    *,
+    out_of_range: str = "raise",
+) -> Operand:
+    """`PointPillarsScatter`: [batch_size, C, ny, nx], with each row of `features` at its cell.
+
+    `out_of_range` is "raise" or "drop", for a pillar that is not on the canvas.
+    """
+    return apply("pillar_scatter", features, coors, output_shape, batch_size, out_of_range)

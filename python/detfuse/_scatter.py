@@ -1,0 +1,87 @@
+"""Writes at indices that come from data. Each gives a new tensor, with the same bits on every call.
+
+`out_of_range` says what a bad index does: "raise" fails the call with BoundsError, "clamp" writes
+to the nearest element, and "drop" writes nothing.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ._fuse import op
+from ._indexing import subscript
+from ._tracing import apply
+from ._types import Operand
+
+__all__ = ["index_add", "index_put", "scatter", "scatter_add", "scatter_reduce"]
+
+
+@op
+def scatter(
+    input: Operand,
+    dim: int,
+    index: Operand,
+    src: Operand = None,
+    *,
+    value: Operand = None,
+    out_of_range: str = "raise",
+) -> Operand:
+    """`torch.scatter`. Of several values for one element, the last wins."""
+    if (src is None) == (value is None):
+        raise TypeError("scatter: give either src or value")
+    return apply("scatter", input, dim, index, value if src is None else src, out_of_range)
+
+
+@op
+def scatter_reduce(
+    input: Operand,
+    dim: int,
+    index: Operand,
+    src: Operand,
+    reduce: str,
+    *,
+    include_self: bool = True,
+    out_of_range: str = "raise",
+) -> Operand:
+    """`torch.scatter_reduce`, for "sum", "mean", "amax" and "amin"."""
+    return apply("scatter_reduce", input, dim, index, src, reduce, include_self, out_of_range)
+
+
+@op
+def scatter_add(
+    input: Operand, dim: int, index: Operand, src: Operand, *, out_of_range: str = "raise"
+) -> Operand:
+    """`torch.scatter_add`."""
+    return scatter_reduce(input, dim, index, src, "sum", out_of_range=out_of_range)
+
+
+@op
+def index_add(
+    input: Operand,
+    dim: int,
+    index: Operand,
+    source: Operand,
+    *,
+    alpha: float = 1,
+    out_of_range: str = "raise",
+) -> Operand:
+    """`torch.index_add`."""
+    return apply("index_add", input, dim, index, source, alpha, out_of_range)
+
+
+@op
+def index_put(
+    input: Operand,
+    indices: Any,
+    values: Operand,
+    accumulate: bool = False,
+    *,
+    out_of_range: str = "raise",
+) -> Operand:
+    """`input` after `input[indices] = values`, where the last value for an element wins.
+
+    As for `torch.index_put`, `indices` is a tuple or a list with an entry for each leading axis.
+    Here an entry may also be an integer, a slice or `...`, and `values` may be a number.
+    """
+    entries = subscript(tuple(indices) if isinstance(indices, list) else indices)
+    return apply("index_put", input, entries, values, accumulate, out_of_range)
