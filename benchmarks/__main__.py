@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import functools
 import os
 import platform
@@ -17,20 +18,31 @@ import numpy as np
 import detfuse as df
 
 from . import driver_double, schedule_checks
+from .peer_process import PeerProcess
+from .sweeps import Sweep, read_sweep
 from .table import print_table
 from .timing import first_call_seconds, median_seconds
 from .workloads import WORKLOADS, map_arrays
 
-TOLERANCE = 1e-4
 CPU_TARGETS: dict[str, dict[str, float]] = {
     "pooler": {"torchvision": 8},
     "preprocess": {"torch": 3},
+    "proposals": {"torchvision": 4},
+    "nms": {"torchvision": 3},
+    "pillars": {"torch": 2, "Inductor": 2},
+    "voxelize": {"mmcv": 1.5},
+    "paste_masks": {"torch": 2},
     "assign": {"Inductor": 2},
     "lane_gather": {"Inductor": 1},
 }
 GPU_TARGETS: dict[str, dict[str, float]] = {
     "pooler": {"torchvision": 2},
     "preprocess": {"Inductor": 1, "a copy": 0.7},
+    "proposals": {"torchvision": 5},
+    "nms": {"torchvision": 2},
+    "pillars": {"torch": 2, "Inductor": 2},
+    "voxelize": {},
+    "paste_masks": {"Inductor": 1, "a copy": 0.7},
     "assign": {"Inductor": 1},
     "lane_gather": {"Inductor": 1, "a copy": 0.7},
 }
@@ -39,9 +51,10 @@ GPU_TARGETS: dict[str, dict[str, float]] = {
 class Bench:
     """A device, with PyTorch's tensors and the peers on it or with neither."""
 
-    def __init__(self, device: str, with_peers: bool, budget: float) -> None:
+    def __init__(self, device: str, with_peers: bool, budget: float, sweep: Sweep | None) -> None:
         self.device = device
         self.budget = budget
+        self.sweep = sweep
         self.torch: Any = None
         if with_peers:
             import torch
@@ -75,19 +88,18 @@ class Bench:
     def workload_rows(self, name: str) -> list[list[str]]:
         workload = WORKLOADS[name]
         on_cpu = self.device == "cpu"
-        arguments = map_arrays(
-            self.place, workload.inputs(**({} if on_cpu else workload.gpu_sizes))
-        )
-        peers: dict[str, Callable[..., Any]] = {}
-        if self.torch:
-            from .peers import copy_of_equal_traffic, peers_of, reference
+        sizes = {} if on_cpu else workload.gpu_sizes
+        arguments = map_arrays(self.place, workload.inputs_with(self.sweep, **sizes))
+        functions: dict[str, Callable[..., Any]] = {"detfuse": workload.function}
+        with contextlib.ExitStack() as stack:
+            if self.torch:
+                from .peers import assert_agrees, copy_of_equal_traffic, peers_of, reference
 
-            peers = peers_of(name, self.device)
-            expected = reference(name, self.device)(*arguments)
-            result = workload.function(*arguments)
-            self.torch.testing.assert_close(result, expected, atol=TOLERANCE, rtol=0)
-            peers["a copy"] = copy_of_equal_traffic((arguments, result), self.device)
-        times = self.time({"detfuse": workload.function, **peers}, arguments)
+                result = workload.function(*arguments)
+                assert_agrees(name, result, reference(name, self.device)(*arguments))
+                functions |= stack.enter_context(peers_of(name, self.device, arguments))
+                functions["a copy"] = copy_of_equal_traffic((arguments, result), self.device)
+            times = self.time(functions, arguments)
         ours = times.pop("detfuse")
         rows = []
         for peer, theirs in times.items():
@@ -115,6 +127,8 @@ def report_times(bench: Bench, names: Sequence[str], with_latency: bool) -> None
     print(bench.describe(), flush=True)
     if not bench.torch:
         print("With no peers, results are not checked.")
+    elif "voxelize" in names and bench.device == "cpu" and not PeerProcess.is_installed("mmcv"):
+        print("The target for voxelize is set against mmcv: run './dev peers mmcv' to add it.")
     rows = [row for name in names for row in bench.workload_rows(name)]
     print_table(["workload", "detfuse, ms", "peer", "peer, ms", "speed-up", "target"], rows)
     if with_latency:
@@ -134,22 +148,27 @@ def main() -> int:
     parser.add_argument("--no-latency", action="store_true", help="skip first calls and overhead")
     parser.add_argument("--seconds", type=float, default=3, help="for each workload (default: 3)")
     parser.add_argument("--schedules", action="store_true", help="run the CUDA schedule checks")
+    parser.add_argument("--sweep", type=Path, help="a LiDAR .bin file (default: a synthetic sweep)")
+    parser.add_argument("--columns", type=int, help="float32s in a point, unless it has 4 or 5")
     options = parser.parse_args()
     if unknown := set(options.names) - set(WORKLOADS):
         parser.error(f"no workload is named {', '.join(sorted(unknown))}")
     names = options.names or list(WORKLOADS)
+    try:
+        sweep = read_sweep(options.sweep, options.columns) if options.sweep else None
+    except (OSError, ValueError) as error:
+        parser.error(f"cannot read {options.sweep}: {error}")
 
     emulated = driver_double.is_loaded()
     if options.schedules:
         if not emulated:
             parser.error("the schedule checks need the driver double: use ./dev bench --schedules")
-        return 0 if schedule_checks.report(names) else 1
+        return 0 if schedule_checks.report(names, sweep) else 1
     device = options.device or ("cuda" if not emulated and df.cuda.device_count() else "cpu")
     if device == "cuda" and (emulated or not df.cuda.device_count()):
         parser.error("timing CUDA needs a GPU: the driver double shows logic, never speed")
-    report_times(
-        Bench(device, not options.no_peers, options.seconds), names, not options.no_latency
-    )
+    bench = Bench(device, not options.no_peers, options.seconds, sweep)
+    report_times(bench, names, not options.no_latency)
     return 0
 
 

@@ -1,9 +1,12 @@
-"""The workloads as PyTorch and torchvision run them."""
+"""The workloads as PyTorch, torchvision and mmcv run them."""
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -12,6 +15,7 @@ import torchvision
 from torch.utils._pytree import tree_leaves
 
 from . import workloads
+from .peer_process import PeerProcess
 
 
 def multiscale_roi_align(
@@ -38,21 +42,139 @@ def preprocess(mean: Any, std: Any, images: Any, size: tuple[int, int]) -> Any:
     return F.pad(x, (0, -size[1] % 32, 0, -size[0] % 32)).contiguous()
 
 
+def proposals(scores: Any, deltas: Any, sizes: Any, anchors: Any, variances: Any) -> Any:
+    """Paddle's steps, image by image, with only the best anchors decoded."""
+    options = workloads.PROPOSAL_OPTIONS
+    images = []
+    for image_scores, image_deltas, size in zip(scores, deltas, sizes, strict=True):
+        flat = image_scores.permute(1, 2, 0).flatten()
+        best, rows = flat.topk(min(options["pre_nms_top_n"], len(flat)))
+        moves = image_deltas.permute(1, 2, 0).reshape(-1, 4)[rows] * variances.view(-1, 4)[rows]
+        low, high = anchors.view(-1, 4)[rows].chunk(2, 1)
+        centre = moves[:, :2] * (high - low) + (low + (high - low) / 2)
+        half = moves[:, 2:].clamp(max=math.log(1000 / 16)).exp() * (high - low) / 2
+        boxes = torch.cat([centre - half, centre + half], 1).clamp(min=0)
+        boxes = boxes.minimum(size.flip(0).repeat(2))
+        large = (boxes[:, 2:] - boxes[:, :2] >= 1).all(1)
+        boxes, best = boxes[large], best[large]
+        threshold = ctypes.c_float(options["nms_thresh"]).value
+        kept = torchvision.ops.nms(boxes, best, threshold)[: options["post_nms_top_n"]]
+        images.append((boxes[kept], best[kept, None]))
+    counts = torch.tensor([len(boxes) for boxes, _ in images], dtype=torch.int32)
+    return *map(torch.cat, zip(*images, strict=True)), counts.to(scores.device)
+
+
+def nms(boxes: Any, scores: Any) -> Any:
+    return torchvision.ops.nms(boxes, scores, 0.5)
+
+
+def _pillar_numbers(grid: Any, points: Any) -> Any:
+    """y * nx + x, or ny * nx for a point that is dropped. `grid` holds the low corner and size."""
+    x, y, z = ((points[:, :3] - grid[0]) / grid[1]).floor().unbind(1)
+    ny, nx = workloads.CANVAS
+    inside = (x >= 0) & (x < nx) & (y >= 0) & (y < ny) & (z == 0)
+    return torch.where(inside, y * nx + x, ny * nx).long()
+
+
+def pillars(grid: Any, points: Any, features: Any) -> Any:
+    """One scatter straight to the canvas, which is faster than finding the voxels first."""
+    ny, nx = workloads.CANVAS
+    index = _pillar_numbers(grid, points)[:, None].expand_as(features)
+    rows = features.new_zeros(ny * nx + 1, features.shape[1])
+    rows = rows.scatter_reduce_(0, index, features, "amax", include_self=False)
+    return rows[:-1].view(1, ny, nx, -1).permute(0, 3, 1, 2).contiguous()
+
+
+def voxelize(grid: Any, points: Any) -> Any:
+    """mmcv's result, by a stable sort."""
+    (ny, nx), (max_points, max_voxels) = workloads.CANVAS, workloads.VOXEL_LIMITS
+    numbers, order = _pillar_numbers(grid, points).sort(stable=True)
+    order = order[numbers < ny * nx]
+    cells, group, sizes = numbers[: len(order)].unique_consecutive(True, True)
+    starts = sizes.cumsum(0) - sizes
+    by_first_point = order[starts].argsort()
+    voxel = by_first_point.argsort()[group]
+    slot = torch.arange(len(order), device=points.device) - starts[group]
+    held, kept = (voxel < max_voxels) & (slot < max_points), by_first_point[:max_voxels]
+    voxels = points.new_zeros(len(kept), max_points, points.shape[1])
+    voxels[voxel[held], slot[held]] = points[order[held]]
+    coors = F.pad(torch.stack([cells[kept] // nx, cells[kept] % nx], 1), (1, 0))
+    return voxels, coors.int(), sizes[kept].clamp(max=max_points).int()
+
+
+def sample_masks(masks: Any, boxes: Any, rows: Any, columns: Any) -> Any:
+    """[K, len(rows), len(columns)]: each mask, stretched over its box, at those pixels."""
+    x1, y1, x2, y2 = boxes[:, None, None].unbind(3)
+    x, y = (columns + 0.5 - x1) / (x2 - x1), (rows[:, None] + 0.5 - y1) / (y2 - y1)
+    grid = torch.stack(torch.broadcast_tensors(x * 2 - 1, y * 2 - 1), 3)
+    return F.grid_sample(masks[:, None], grid, align_corners=False)[:, 0]
+
+
+def paste_whole_masks(masks: Any, boxes: Any, image_size: tuple[int, int]) -> Any:
+    rows, columns = (torch.arange(side, device=masks.device) for side in image_size)
+    return sample_masks(masks, boxes, rows, columns) >= 0.5
+
+
+def paste_masks(masks: Any, boxes: Any, image_size: tuple[int, int]) -> Any:
+    """Samples only near each box, as detectron2 does on the CPU."""
+    rows, columns = (torch.arange(side, device=masks.device) for side in image_size)
+    result = masks.new_zeros(len(masks), *image_size, dtype=torch.bool)
+    for k, (x1, y1, x2, y2) in enumerate(boxes.long().tolist()):
+        y, x = slice(max(y1 - 1, 0), y2 + 2), slice(max(x1 - 1, 0), x2 + 2)
+        result[k, y, x] = (
+            sample_masks(masks[k, None], boxes[k, None], rows[y], columns[x])[0] >= 0.5
+        )
+    return result
+
+
 def reference(name: str, device: str) -> Callable[..., Any]:
     """The workload in eager mode, whose results are taken as right."""
-    if name == "pooler":
-        return pooler
+    if name in ("pooler", "proposals", "nms", "paste_masks"):
+        return {f.__name__: f for f in (pooler, proposals, nms, paste_masks)}[name]
+    if name in ("pillars", "voxelize"):
+        grid = torch.tensor([workloads.CLOUD_RANGE[:3], workloads.VOXEL_SIZE], device=device)
+        return functools.partial(pillars if name == "pillars" else voxelize, grid)
     if name == "preprocess":
         constants = (torch.tensor(item, device=device) for item in (workloads.MEAN, workloads.STD))
         return functools.partial(preprocess, *constants)
     return functools.partial(getattr(workloads, name), torch)
 
 
-def peers_of(name: str, device: str) -> dict[str, Callable[..., Any]]:
+def assert_agrees(name: str, result: Any, expected: Any) -> None:
+    """To 1e-4, but for what the last bit of a float32 decides."""
+    if name == "paste_masks":
+        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        differing = int(torch.count_nonzero(result != expected))
+        assert differing <= 1e-5 * torch.count_nonzero(expected), f"{differing} pixels differ"
+    else:
+        # One unit in the last place of a coordinate above 1,024 is already 1.2e-4.
+        tolerance = 1e-3 if name == "proposals" else 1e-4
+        leaves = tree_leaves(result), tree_leaves(expected)
+        torch.testing.assert_close(*leaves, atol=tolerance, rtol=0, equal_nan=True)
+
+
+def _compiled(function: Callable[..., Any]) -> Any:
+    return torch.compile(function, fullgraph=True, dynamic=False)
+
+
+@contextlib.contextmanager
+def peers_of(name: str, device: str, arguments: Any) -> Iterator[dict[str, Callable[..., Any]]]:
+    """The functions to time on `arguments`, by their library's name."""
     eager = reference(name, device)
-    if name == "pooler":  # Its time is in a native op, which Inductor would only call.
-        return {"torchvision": eager}
-    return {"torch": eager, "Inductor": torch.compile(eager, fullgraph=True, dynamic=False)}
+    if name in ("pooler", "proposals", "nms"):  # Inductor would only call their native op.
+        yield {"torchvision": eager}
+    elif name == "paste_masks" and device != "cpu":  # A GPU does better with no loop.
+        yield {"torch": paste_whole_masks, "Inductor": _compiled(paste_whole_masks)}
+    elif name == "voxelize" and device == "cpu" and PeerProcess.is_installed("mmcv"):
+        with PeerProcess("mmcv") as mmcv:
+            options = workloads.VOXEL_SIZE, workloads.CLOUD_RANGE, *workloads.VOXEL_LIMITS
+            result = mmcv.call("voxelize", arguments[0].numpy(), *options)
+            assert_agrees(name, list(map(torch.from_numpy, result)), eager(*arguments))
+            yield {"mmcv": lambda *_: mmcv.repeat(), "torch": eager}
+    elif name in ("paste_masks", "voxelize"):  # Their sizes come from data, which ends a graph.
+        yield {"torch": eager}
+    else:
+        yield {"torch": eager, "Inductor": _compiled(eager)}
 
 
 def copy_of_equal_traffic(tensors: Any, device: str) -> Callable[..., Any]:

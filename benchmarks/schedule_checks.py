@@ -9,12 +9,13 @@ from __future__ import annotations
 import dataclasses
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import detfuse as df
 
 from . import driver_double
 from .driver_double import Profile
+from .sweeps import Sweep
 from .table import print_table
 from .workloads import WORKLOADS, map_arrays
 
@@ -24,15 +25,29 @@ MIN_BLOCKS = 264
 MAX_SECTOR_RATIO = 1.25
 MIN_ACCESS_SPREAD = 10_000
 """The heaviest kernel makes at least this many times the accesses of its busiest thread."""
+MIN_SUPPRESS_SPREAD = 500
+"""The same for a greedy selection, which also may have any number of blocks."""
 MIN_WIDE_SHARE = 0.75
-MAX_LAUNCHES = {"pooler": 5, "preprocess": 2, "assign": 2, "lane_gather": 2}
-WIDE_ACCESSES = {
-    "pooler": "loads",
-    "preprocess": "stores",
-    "assign": "loads",
-    "lane_gather": "stores",
+
+
+class Limits(NamedTuple):
+    launches: int | None
+    host_waits: int
+    wide: str | None
+    """"loads" or "stores": the bulk of the traffic, if its layout allows 16-byte accesses."""
+
+
+LIMITS = {
+    "pooler": Limits(5, 0, "loads"),
+    "preprocess": Limits(2, 0, "stores"),
+    "proposals": Limits(20, 1, None),
+    "nms": Limits(None, 1, None),
+    "pillars": Limits(20, 1, "loads"),
+    "voxelize": Limits(None, 1, "stores"),
+    "paste_masks": Limits(None, 0, "stores"),
+    "assign": Limits(2, 0, "loads"),
+    "lane_gather": Limits(2, 0, "stores"),
 }
-"""The bulk of each workload's traffic, whose layout allows 16-byte accesses."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,59 +103,72 @@ def _wide_share(accesses_by_width: Sequence[int]) -> float:
     return sizes[-1] / sum(sizes)
 
 
+def _bytes_moved(profile: Profile) -> int:
+    return int(32 * (profile.distinct_load_sectors + profile.distinct_store_sectors))
+
+
+def _at_most(name: str, figure: float | None, limit: float | None) -> Check:
+    if figure is None or limit is None:
+        return Check(name, "-" if figure is None else f"{figure:g}", "", True)
+    return Check(name, f"{round(figure, 2):g}", f"<= {limit}", figure <= limit)
+
+
 def access_checks(name: str, arguments: tuple[Any, ...]) -> Iterator[Check]:
     """What the driver double counts in one call."""
-    function = WORKLOADS[name].function
+    function, limits = WORKLOADS[name].function, LIMITS[name]
     on_device = map_arrays(lambda array: df.asarray(array, device="cuda"), arguments)
     counters = []
     profiles = driver_double.profile(
         lambda: counters.append(driver_double.count(lambda: function(*on_device)))
     )
-    launches, waits = counters[0].launches, counters[0].host_waits
-    yield Check(
-        "launches", str(launches), f"<= {MAX_LAUNCHES[name]}", launches <= MAX_LAUNCHES[name]
-    )
-    yield Check("host waits", str(waits), "0", waits == 0)
+    yield _at_most("launches", counters[0].launches, limits.launches)
+    yield _at_most("host waits", counters[0].host_waits, limits.host_waits)
+
+    schedules = {kernel.name: kernel.schedule for kernel in function.explain(*on_device).kernels}
+
+    def is_a(profile: Profile, *skeletons: str) -> bool:
+        return schedules[profile.name.decode()].startswith(skeletons)
 
     heaviest = max(profiles, key=lambda profile: profile.accesses)
-    blocks = heaviest.blocks
-    yield Check("heaviest kernel: blocks", str(blocks), f">= {MIN_BLOCKS}", blocks >= MIN_BLOCKS)
+    suppresses = is_a(heaviest, "suppress")
+    yield Check(
+        "heaviest kernel: blocks",
+        f"{heaviest.blocks}{' (suppress)' if suppresses else ''}",
+        "" if suppresses else f">= {MIN_BLOCKS}",
+        suppresses or heaviest.blocks >= MIN_BLOCKS,
+    )
     spread = heaviest.accesses // heaviest.busiest_thread_accesses
+    least = MIN_SUPPRESS_SPREAD if suppresses else MIN_ACCESS_SPREAD
+    yield Check("  busiest thread's share", f"1/{spread:,}", f"<= 1/{least:,}", spread >= least)
+
+    # Searches and pair tests do not stream, nor does a kernel that only prepares a small table.
+    others = [p for p in profiles if not is_a(p, "sort", "suppress")]
+    streaming = [p for p in others if p.accesses >= heaviest.accesses / 100]
+    ratio = max(map(_sector_ratio, streaming), default=None)
+    yield _at_most("streaming: sectors over the fewest", ratio, MAX_SECTOR_RATIO)
+    label = "  bytes in 16-byte accesses"
+    if limits.wide is None:
+        yield Check(label, "-", "", True)
+        return
+    bulk = max(streaming, key=lambda profile: profile.accesses)
+    share = _wide_share(getattr(bulk, f"{limits.wide}_by_width"))
     yield Check(
-        "  busiest thread's share",
-        f"1/{spread:,}",
-        f"<= 1/{MIN_ACCESS_SPREAD:,}",
-        spread >= MIN_ACCESS_SPREAD,
-    )
-    share = _wide_share(getattr(heaviest, f"{WIDE_ACCESSES[name]}_by_width"))
-    yield Check(
-        "  bytes in 16-byte accesses",
-        f"{share:.0%} of {WIDE_ACCESSES[name]}",
-        f">= {MIN_WIDE_SHARE:.0%}",
-        share >= MIN_WIDE_SHARE,
-    )
-    # A kernel that only prepares a small table is no streaming kernel.
-    ratio = max(_sector_ratio(p) for p in profiles if p.accesses >= heaviest.accesses / 100)
-    yield Check(
-        "sectors over the fewest",
-        f"{ratio:.2f}",
-        f"<= {MAX_SECTOR_RATIO}",
-        ratio <= MAX_SECTOR_RATIO,
+        label, f"{share:.0%} of {limits.wide}", f">= {MIN_WIDE_SHARE:.0%}", share >= MIN_WIDE_SHARE
     )
 
 
-def report(names: Sequence[str]) -> bool:
+def report(names: Sequence[str], sweep: Sweep | None = None) -> bool:
     """Prints the table, and says whether every check passed."""
     print("CUDA schedule checks: a model from NVRTC and the driver double, not a run on a GPU.")
     print(f"NVRTC {df.cuda.nvrtc_version()}, for {', '.join(TARGETS)}.")
     columns = []
     for name in names:
-        arguments = WORKLOADS[name].inputs()
+        arguments = WORKLOADS[name].inputs_with(sweep)
         columns.append([*compiler_checks(name, arguments), *access_checks(name, arguments)])
     rows = [
         [
             checks[0].name,
-            " / ".join(dict.fromkeys(check.limit for check in checks)),
+            " / ".join(dict.fromkeys(check.limit for check in checks if check.limit)),
             *(check.figure + ("" if check.passed else " FAILED") for check in checks),
         ]
         for checks in zip(*columns, strict=True)

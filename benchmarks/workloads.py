@@ -12,10 +12,24 @@ from numpy.typing import NDArray
 
 import detfuse as df
 
+from .sweeps import Sweep, shifted_copies, synthetic_sweep
+
 IMAGE_SIZE = (800, 1216)
 STRIDES = (4, 8, 16, 32)
 MEAN = (123.675, 116.28, 103.53)
 STD = (58.395, 57.12, 57.375)
+PROPOSAL_OPTIONS: dict[str, Any] = {
+    "pre_nms_top_n": 6000,
+    "post_nms_top_n": 1000,
+    "nms_thresh": 0.7,
+}
+VOXEL_SIZE, CLOUD_RANGE, CANVAS = (
+    (0.25, 0.25, 8.0),
+    (-50.0, -50.0, -5.0, 50.0, 50.0, 3.0),
+    (400, 400),
+)
+VOXEL_LIMITS = (64, 40_000)
+"""The most points in a voxel, and the most voxels."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +40,11 @@ class Workload:
     """Makes the arguments. Its keywords change their sizes."""
     gpu_sizes: dict[str, int] = dataclasses.field(default_factory=dict)
     """The keywords for timing on a GPU, where a streaming workload must exceed the L2 cache."""
+    takes_sweep: bool = False
+    """Whether `inputs` has the keyword `sweep`, for a real one in place of the synthetic one."""
+
+    def inputs_with(self, sweep: Sweep | None, **sizes: int) -> tuple[Any, ...]:
+        return self.inputs(sweep=sweep, **sizes) if self.takes_sweep else self.inputs(**sizes)
 
 
 def map_arrays(function: Callable[[Any], Any], arguments: Any) -> Any:
@@ -78,6 +97,90 @@ def preprocess_inputs(batch: int = 1, height: int = 900, width: int = 1600) -> t
     return images, (height * 5 // 6, width * 5 // 6)
 
 
+def anchors_of(stride: int, height: int, width: int) -> NDArray[np.float32]:
+    """[height, width, 3, 4]: three aspects at each cell of a map, of eight strides a side."""
+    stretch = np.sqrt([0.5, 1, 2])
+    centre = stride * np.indices((height, width))[::-1].transpose(1, 2, 0)[:, :, None]
+    half = 4 * stride * np.stack([stretch, 1 / stretch], -1)
+    return np.concatenate([centre - half, centre + half], -1).astype(np.float32, order="C")
+
+
+def smooth_noise(rng: np.random.Generator, shape: tuple[int, ...], sigma: float) -> NDArray[Any]:
+    """Noise of variance 1, blurred over the last two axes by a Gaussian of `sigma` cells."""
+    squares = np.fft.fftfreq(shape[-2])[:, None] ** 2 + np.fft.fftfreq(shape[-1]) ** 2
+    spectrum = np.fft.fft2(rng.standard_normal(shape)) * np.exp(-2 * (np.pi * sigma) ** 2 * squares)
+    field = np.fft.ifft2(spectrum).real
+    return np.asarray(field / field.std())
+
+
+def _distinct(values: NDArray[Any]) -> NDArray[np.float32]:
+    """Scores in 0..1 in the order of `values`, with no ties: PyTorch breaks those as it likes."""
+    ranks = values.ravel().argsort().argsort().reshape(values.shape)
+    return np.asarray((ranks + 0.5) / ranks.size, np.float32)
+
+
+def proposals(scores: Any, deltas: Any, sizes: Any, anchors: Any, variances: Any) -> Any:
+    return df.ops.generate_proposals(scores, deltas, sizes, anchors, variances, **PROPOSAL_OPTIONS)
+
+
+def proposals_inputs(batch: int = 1, height: int = 200, width: int = 304) -> tuple[Any, ...]:
+    """An RPN's finest level. Scores are smooth, so the best anchors overlap one another."""
+    rng = np.random.default_rng(0)
+    scores = _distinct(smooth_noise(rng, (batch, 3, height, width), 4))
+    deltas = rng.normal(0, 0.1, (batch, 12, height, width)).astype(np.float32)
+    sizes = np.full((batch, 2), (STRIDES[0] * height, STRIDES[0] * width), np.float32)
+    anchors = anchors_of(STRIDES[0], height, width)
+    return scores, deltas, sizes, anchors, np.ones_like(anchors)
+
+
+def nms(boxes: Any, scores: Any) -> Any:
+    return df.ops.nms(boxes, scores, 0.5)
+
+
+def nms_inputs(boxes: int = 10_000, objects: int = 200) -> tuple[Any, ...]:
+    """Each box is an object's, with its corners moved by about a tenth of its sides."""
+    rng = np.random.default_rng(0)
+    exact = random_boxes(rng, objects)[rng.integers(0, objects, boxes)]
+    sides = np.tile(exact[:, 2:] - exact[:, :2], 2)
+    jittered = exact + sides * rng.normal(0, 0.08, exact.shape)
+    return jittered.astype(np.float32), _distinct(rng.random(boxes))
+
+
+def pillars(points: Any, features: Any) -> Any:
+    coors = df.ops.dynamic_voxelize(points, VOXEL_SIZE, CLOUD_RANGE)
+    return df.ops.pillar_scatter(*df.ops.dynamic_scatter(features, coors, "max"), CANVAS)
+
+
+def pillars_inputs(
+    copies: int = 10, channels: int = 64, sweep: Sweep | None = None
+) -> tuple[Any, ...]:
+    (points,) = voxelize_inputs(copies, sweep)
+    return points, np.random.default_rng(0).standard_normal((len(points), channels), np.float32)
+
+
+def voxelize(points: Any) -> Any:
+    return df.ops.voxelize(points, VOXEL_SIZE, CLOUD_RANGE, *VOXEL_LIMITS)
+
+
+def voxelize_inputs(copies: int = 10, sweep: Sweep | None = None) -> tuple[Any, ...]:
+    return (shifted_copies(synthetic_sweep() if sweep is None else sweep, copies),)
+
+
+def paste_masks(masks: Any, boxes: Any, image_size: tuple[int, int]) -> Any:
+    return df.ops.paste_masks(masks, boxes, image_size)
+
+
+def paste_masks_inputs(
+    masks: int = 100, image_size: tuple[int, int] = IMAGE_SIZE
+) -> tuple[Any, ...]:
+    """Probabilities that are high in a ragged blob, as a mask head's are."""
+    rng = np.random.default_rng(0)
+    radius = np.hypot(*np.meshgrid(*[np.linspace(-1, 1, 28)] * 2))
+    logits = 8 * (0.8 - radius) + 1.5 * smooth_noise(rng, (masks, 28, 28), 2)
+    probabilities = (1 / (1 + np.exp(-logits))).astype(np.float32)
+    return probabilities, random_boxes(rng, masks, image_size), image_size
+
+
 # These two are tensor code, which PyTorch runs as it stands: `xp` is detfuse or torch.
 
 
@@ -103,14 +206,9 @@ def lane_gather(xp: Any, features: Any, columns: Any) -> Any:
 
 def assign_inputs(boxes: int = 50, image_size: tuple[int, int] = IMAGE_SIZE) -> tuple[Any, ...]:
     """A five-level pyramid's anchors, of three aspects: 242,991 of them at the default size."""
-    stretch = np.sqrt([0.5, 1, 2])
-    levels = []
-    for stride in (*STRIDES, 64):
-        y, x = np.mgrid[0 : image_size[0] : stride, 0 : image_size[1] : stride]
-        centre = np.stack([x, y], -1).reshape(-1, 1, 2)
-        half = 4 * stride * np.stack([stretch, 1 / stretch], -1)
-        levels.append(np.concatenate([centre - half, centre + half], -1).reshape(-1, 4))
-    anchors = np.concatenate(levels).astype(np.float32)
+    height, width = image_size
+    levels = [anchors_of(s, -(-height // s), -(-width // s)) for s in (*STRIDES, 64)]
+    anchors = np.concatenate([level.reshape(-1, 4) for level in levels])
     return anchors, random_boxes(np.random.default_rng(0), boxes, image_size)
 
 
@@ -133,6 +231,11 @@ WORKLOADS = {
     for workload in (
         Workload("pooler", df.fuse(pooler), pooler_inputs),
         Workload("preprocess", df.fuse(preprocess), preprocess_inputs, {"batch": 16}),
+        Workload("proposals", df.fuse(proposals), proposals_inputs),
+        Workload("nms", df.fuse(nms), nms_inputs),
+        Workload("pillars", df.fuse(pillars), pillars_inputs, takes_sweep=True),
+        Workload("voxelize", df.fuse(voxelize), voxelize_inputs, takes_sweep=True),
+        Workload("paste_masks", df.fuse(paste_masks), paste_masks_inputs),
         Workload("assign", _fuse_tensor_code(assign), assign_inputs),
         Workload("lane_gather", _fuse_tensor_code(lane_gather), lane_gather_inputs, {"batch": 64}),
     )
