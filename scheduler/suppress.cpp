@@ -76,25 +76,26 @@ class Suppressor {
   std::vector<Kernel> cuda_kernels() {
     const Expr ticket_slot = count_of(context_, segments_);
     const Tensor* progress = context_.buffer("progress", DType::Int64, ticket_slot + 1);
+    // Segments advance side by side, or a long one would fill the GPU with blocks that wait.
     Exprs grid = segments_;
-    grid.push_back(tiles_.piece);
+    grid.insert(grid.begin(), tiles_.piece);
     kernel_ = new_kernel(group_, count_of(context_, grid), kTile);
     const Expr thread = kernel_.thread;
     alive_ = setting_.add_local(kernel_, DType::Int32, kTile);
-    const Tensor* seen = setting_.add_local(kernel_, DType::Int64, kTile);
+    const Tensor* seen = setting_.add_local(kernel_, DType::Int64, kRounds + 1);
     const Tensor* turn = setting_.add_local(kernel_, DType::Int64, 1);
     const Expr ticket = context_.axis(kernel_.blocks());
     add({Branch{eq(thread, 0),
                 {Atomic{Combiner::Sum, progress, ticket_slot, context_.integer(1), ticket},
                  Store{turn, zero_, {ticket}, {}}},
                 {}},
-         Barrier{}, Let{ticket, read(turn, zero_)}});
+         Branch{le(thread, kRounds), {Store{seen, thread, {zero_}, {}}}, {}}, Barrier{},
+         Let{ticket, read(turn, zero_)}});
     add(bind_axes(grid, ticket));
 
     slot_ = thread;
     add({Let{j_, min(tiles_.begin + thread, j_[1] - 1)},
-         set_alive(lt(tiles_.begin + thread, j_[1]) & eligible()),
-         Store{seen, thread, {zero_}, {}}});
+         set_alive(lt(tiles_.begin + thread, j_[1]) & eligible())});
     const Tensor* conflicts = note_conflicts();
 
     const Expr round = context_.axis(context_.integer(kRounds));
