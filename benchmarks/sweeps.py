@@ -90,7 +90,7 @@ def synthetic_sweep(seed: int = 0) -> Sweep:
     xyz = (ray * distance).T
     xyz[lost] = rng.normal((0, -0.25, 0), (0.05, 0.2, 0.01), (lost.sum(), 3))
     intensity = rng.exponential(20, len(ring)).round().clip(0, 255)
-    return np.column_stack([xyz, intensity, ring]).astype(np.float32)
+    return np.column_stack([xyz, intensity, ring]).astype(np.float32, order="C")
 
 
 def shifted_copies(sweep: Sweep, copies: int) -> Sweep:

@@ -118,7 +118,7 @@ def decode_boxes(
     weights: Sequence[float] = (1.0, 1.0, 1.0, 1.0),
     max_log_growth: float = math.log(1000 / 16),
 ) -> Operand:
-    """torchvision's `BoxCoder`: moves `boxes` by `deltas`. Both are [..., 4], and they broadcast."""
+    """torchvision's `BoxCoder`: moves `boxes` by `deltas`. Both are [..., 4], and broadcast."""
     return apply("decode_boxes", deltas, boxes, weights, max_log_growth)
 
 
