@@ -68,14 +68,18 @@ class Printer {
     // Asking for just one resident block keeps ptxas from spilling to fit more.
     std::string text = "\nextern \"C\" __global__ void __launch_bounds__(" +
                        to_string(function_.threads) + ", 1) " + function_.name + "(";
+    // Where blocks read each other's writes, the compiler must not think that they are private.
+    const bool awaits = llvm::any_of(
+        function_.instructions, [](const Instruction& i) { return i.opcode == Opcode::Await; });
     const bool direct = function_.parameters.size() <= kMaxCudaParameters;
     if (!direct) text += "const u64* __restrict__ arguments";
     for (size_t i = 0; i < function_.parameters.size(); ++i) {
       const std::string type = parameter_type(function_.parameters[i]);
       if (direct) {
-        const bool pointer = function_.parameters[i].type.pointer;
+        const bool exclusive =
+            function_.parameters[i].type.pointer && !(awaits && function_.parameters[i].written);
         text += std::string(i == 0 ? "" : ",") + "\n    " + type +
-                (pointer ? " __restrict__ " : " ") + parameter_name(i);
+                (exclusive ? " __restrict__ " : " ") + parameter_name(i);
       } else {
         line(type + " " + parameter_name(i) + " = from_bits<" + type + ">(__ldg(arguments + " +
              to_string(i) + "));");
@@ -184,18 +188,15 @@ class Printer {
     const Value pointer = instruction.operands[0];
     const Value mask = instruction.operands.size() > 1 ? instruction.operands[1] : Value();
     const Instruction& origin = function_.origin_of(pointer);
-    const bool shared = origin.opcode == Opcode::Local;
-    // What other blocks write during the launch must come from memory, and not from a cache.
-    const bool changing =
-        origin.opcode == Opcode::Parameter && function_.parameters[origin.imm].written;
-    const std::string how = shared     ? "*("
-                            : changing ? "*(volatile const " + text_of(type.element) + "*)("
-                                       : "__ldg(";
+    // The read-only cache is only for what nothing writes during the launch.
+    const bool changes =
+        origin.opcode == Opcode::Local ||
+        (origin.opcode == Opcode::Parameter && function_.parameters[origin.imm].written);
     const auto single = [&](int i) {
-      const std::string text = how + address(pointer, i) + ")";
+      const std::string text = (changes ? "*(" : "__ldg(") + address(pointer, i) + ")";
       return mask ? lane(mask, i) + " ? " + text + " : " + literal_text(0, type.element) : text;
     };
-    const auto condition = shared || changing ? std::nullopt : whole_words(instruction, type, mask);
+    const auto condition = changes ? std::nullopt : whole_words(instruction, type, mask);
     if (!condition) return declare(type, single);
 
     const std::string name = fresh("v");

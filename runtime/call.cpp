@@ -1,7 +1,5 @@
 #include "runtime/call.h"
 
-#include <llvm/ADT/SmallPtrSet.h>
-
 #include <atomic>
 
 #include "codegen/arithmetic.h"
@@ -41,6 +39,20 @@ size_t aligned_words(size_t words) { return llvm::alignTo(words * sizeof(uint64_
 
 bool passes_table(const Executable& executable, const Executable::Step& step) {
   return executable.target.is_cuda() && step.operands.size() > codegen::kMaxCudaParameters;
+}
+
+/// What a call takes for its report and its tables.
+int64_t bytes_besides_scratch(const Executable& executable, Arguments arguments) {
+  size_t bytes = aligned_words(executable.report_words);
+  for (const Argument& argument : arguments) {
+    if (const auto* list = std::get_if<std::vector<Array>>(&argument)) {
+      bytes += aligned_words(list->size() * ir::ItemColumn::count(list->front().rank()));
+    }
+  }
+  for (const Executable::Step& step : executable.steps) {
+    if (passes_table(executable, step)) bytes += aligned_words(step.operands.size());
+  }
+  return static_cast<int64_t>(bytes);
 }
 
 void radix_sort(llvm::ArrayRef<Executable::Operand> operands, llvm::ArrayRef<uint64_t> arguments) {
@@ -85,23 +97,23 @@ Call::Call(const Loaded& loaded, Arguments arguments, TapeValues values, Stream 
       values_(std::move(values)),
       stream_(stream),
       outputs_(executable_.outputs.size()) {
-  llvm::SmallPtrSet<void*, 2> ordered{stream.handle};
-  for (const Argument& argument : arguments) {
-    for (const Array& array : arrays_of(argument)) {
-      if (ordered.insert(array.stream().handle).second) backend_.order(array.stream(), stream);
-    }
+  for (const Argument& argument : arguments) borrow(arrays_of(argument));
+}
+
+/// However the call ends, what it has queued may still use the arrays that it borrowed.
+Call::~Call() {
+  try {
+    for (const Array* array : borrowed_) backend_.record_use(array->data(), stream_);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next driver call reports it.
   }
 }
 
-/// However the call ends, what it has queued may still read the arguments.
-Call::~Call() {
-  try {
-    for (const Argument& argument : arguments_) {
-      for (const Array& array : arrays_of(argument)) {
-        if (launched_ && array.stream() != stream_) backend_.record_use(array.data(), stream_);
-      }
-    }
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next driver call reports it.
+void Call::borrow(std::span<const Array> arrays) {
+  for (const Array& array : arrays) {
+    if (array.stream() == stream_) continue;
+    const auto is_ordered = [&](const Array* other) { return other->stream() == array.stream(); };
+    if (llvm::none_of(borrowed_, is_ordered)) backend_.order(array.stream(), stream_);
+    borrowed_.push_back(&array);
   }
 }
 
@@ -129,7 +141,18 @@ std::optional<std::vector<Array>> Call::run(bool defer_checks) {
 }
 
 Padded Call::run_padded(std::span<const Array> outputs, const Array* workspace) {
-  workspace_ = workspace;
+  if (workspace != nullptr) {
+    const int64_t needed = bytes_besides_scratch(executable_, arguments_) +
+                           values_[executable_.workspace_bytes[0]].bits;
+    if (workspace->numel() < needed) {
+      throw ArgumentError(executable_.program.name + ": the workspace has " +
+                          std::to_string(workspace->numel()) + " bytes, but these arguments need " +
+                          std::to_string(needed));
+    }
+    workspace_ = workspace;
+    borrow({workspace, 1});
+    borrow(outputs);
+  }
   for (size_t i = 0; i < outputs.size(); ++i) {
     const Array& given = outputs[i];
     const std::vector<int64_t> shape = sizes_at(values_, executable_.outputs[i].capacity);
@@ -164,27 +187,13 @@ Padded Call::run_padded(std::span<const Array> outputs, const Array* workspace) 
 
 int64_t Call::workspace_bytes(const Executable& executable, Arguments arguments,
                               Executable::Values values) {
-  size_t bytes = aligned_words(executable.report_words) +
-                 llvm::alignTo(values[executable.most_scratch_bytes].bits, kAlignment);
-  for (const Argument& argument : arguments) {
-    if (std::holds_alternative<std::vector<Array>>(argument))
-      bytes += aligned_words(table_of(arrays_of(argument)).size());
-  }
-  for (const Executable::Step& step : executable.steps) {
-    if (passes_table(executable, step)) bytes += aligned_words(step.operands.size());
-  }
-  return static_cast<int64_t>(bytes);
+  return bytes_besides_scratch(executable, arguments) + values[executable.most_scratch_bytes].bits;
 }
 
 std::shared_ptr<void> Call::allocate(size_t bytes) {
   if (workspace_ == nullptr) return backend_.allocate(bytes, stream_);
   const size_t start =
       std::exchange(workspace_used_, workspace_used_ + llvm::alignTo(bytes, kAlignment));
-  if (workspace_used_ > static_cast<size_t>(workspace_->numel())) {
-    throw ArgumentError(executable_.program.name + ": the workspace has " +
-                        std::to_string(workspace_->numel()) + " bytes, but these arguments need " +
-                        std::to_string(workspace_bytes(executable_, arguments_, values_)));
-  }
   return {workspace_->owner(), static_cast<char*>(workspace_->data()) + start};
 }
 
@@ -204,7 +213,7 @@ void Call::run_phase(size_t phase) {
 void Call::launch(const Executable::Step& step) {
   llvm::SmallVector<uint64_t, 64> words;
   for (const Operand& operand : step.operands) words.push_back(word_for(operand));
-  launched_ = true;
+
   ++launch_count;
   if (step.kernel->radix_sort) return radix_sort(step.operands, words);
   if (passes_table(executable_, step)) words = {upload(words)};

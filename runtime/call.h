@@ -38,6 +38,7 @@ class Call {
  private:
   using Operand = Executable::Operand;
 
+  void borrow(std::span<const Array> arrays);
   std::shared_ptr<void> allocate(size_t bytes);
   void run_phase(size_t phase);
   void launch(const Executable::Step& step);
@@ -56,7 +57,8 @@ class Call {
   Arguments arguments_;
   TapeValues values_;
   Stream stream_;
-  bool launched_ = false;
+  /// The arrays that became ready on other streams.
+  std::vector<const Array*> borrowed_;
 
   /// The caller's, and how much of it is taken.
   const Array* workspace_ = nullptr;

@@ -67,6 +67,7 @@ struct Atomic {
 };
 
 /// CUDA: waits until an Atomic has made an int64 element at least `least`, and binds `var` to it.
+/// After a Barrier, the whole block sees what that published.
 struct Await {
   ir::Expr var;
   const ir::Tensor* tensor = nullptr;

@@ -4,7 +4,7 @@
 
 namespace detfuse::scheduler {
 
-/// How many bits the uniform `n` takes, which is not negative.
+/// How many bits `n` takes, which is a size.
 ir::Expr bit_width(ir::Expr n);
 
 /// By bisection, how many of the positions below `length` pass `test`, given that those come first.

@@ -1,4 +1,5 @@
 #include "ir/rewrite.h"
+#include "scheduler/search.h"
 #include "scheduler/stages.h"
 
 namespace detfuse::scheduler {
@@ -103,13 +104,15 @@ class Suppressor {
     const Expr from = count_var();
     const Expr count = count_var();
     const Expr awaited = max(0, tiles_.piece + 1 - (1 << (kRounds - 1 - round)));
-    add({serial_loop(round, zero_, round[1], 1,
-                     {Await{word, progress, segment_, awaited << 32}, Let{from, read(seen, thread)},
-                      Let{count, word & UINT32_MAX},
-                      cull(conflicts_with_kept(
-                          from, select(is_alive(j_) & lt(count, limit_), count, from))),
-                      Store{seen, thread, {count}, {}}}),
-         Barrier{}, Let{count, read(seen, thread)},
+    const Statements catch_up{
+        Branch{eq(thread, 0),
+               {Await{word, progress, segment_, awaited << 32},
+                Store{seen, round + 1, {word & UINT32_MAX}, {}}},
+               {}},
+        Barrier{}, Let{from, read(seen, round)}, Let{count, read(seen, round + 1)},
+        cull(conflicts_with_kept(from, select(is_alive(j_) & lt(count, limit_), count, from)))};
+    add({serial_loop(round, max(0, kRounds - bit_width(tiles_.piece)), round[1], 1, catch_up),
+         Barrier{}, Let{count, read(seen, round[1])},
          Branch{lt(count, limit_), resolve_tile(conflicts, count, progress), {}}});
     kernel_.description =
         "suppress: a block for each " + std::to_string(kTile) + ", in ticket order";
