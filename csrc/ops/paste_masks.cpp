@@ -29,8 +29,8 @@ struct Reading {
     const Expr zero = literal(pixel, 0);
     // The mask fades out within half a cell of the box.
     const Expr reach = abs(to - from) / (2 * extent) + kRoundingSlack * (abs(from) + abs(to)) + 2;
-    near = ge(pixel, to_index(min(from, to) - reach, zero, size)) &
-           lt(pixel, to_index(max(from, to) + reach, zero, size));
+    first = to_index(min(from, to) - reach, zero, size);
+    end = to_index(max(from, to) + reach, zero, size);
 
     // The coordinate goes through [-1, 1], as in detectron2, so that it rounds in the same way.
     const Expr centre = cast(cast(pixel, DType::Int32), type) + 0.5;
@@ -45,8 +45,8 @@ struct Reading {
     taps = {tap(low, 1 - (tame - low)), tap(low + 1, tame - low)};
   }
 
-  /// Bounds on the pixel, outside which both taps miss the mask.
-  Expr near;
+  /// For a pixel outside [first, end), both taps miss the mask.
+  Expr first, end;
   std::array<MaskTap, 2> taps;
 };
 
@@ -71,24 +71,28 @@ Value paste_masks(const Value& masks, const Value& boxes, const Shape& image_sha
   b.require(soft ? lt(level, 0) : ge(level, 0),
             "threshold must be at least 0, unless it is negative when the graph is built, got ",
             level);
-  const auto result_for = [&](Expr value) {
-    return soft ? cast(value * 255, DType::UInt8) : ge(value, cast(level, type));
+  // If the zeros far from a box pass the threshold, its window is the whole image.
+  const Expr whole = soft ? b.context().boolean(false) : le(cast(level, type), 0);
+  const auto in_window = [&](Expr pixel, const Reading& reading, Expr size) {
+    return ge(pixel, select(whole, b.integer(0), reading.first)) &
+           lt(pixel, select(whole, size, reading.end));
   };
 
   return b.map_value({rows.shape[0], image[0], image[1]}, [&](Indices at) {
     const detail::Box box = detail::Box::read(rows, at[0], type);
     const Reading y(at[1], image[0], box.y1, box.y2, cells.shape[1]);
     const Reading x(at[2], image[1], box.x1, box.x2, cells.shape[2]);
-    const Expr occupied = gt(cells.shape[1], 0) & gt(cells.shape[2], 0);
+    const Expr readable = box.is_finite() & gt(cells.shape[1], 0) & gt(cells.shape[2], 0);
     Expr value;
     for (const Reading::MaskTap& v : y.taps) {
       for (const Reading::MaskTap& u : x.taps) {
-        const Expr cell = cells({at[0], v.index, u.index}, occupied & v.inside & u.inside);
+        const Expr cell = cells({at[0], v.index, u.index}, readable & v.inside & u.inside);
         value = detail::accumulate(value, v.weight * u.weight, cast(cell, type));
       }
     }
-    return select(box.is_finite() & y.near & x.near, result_for(value),
-                  result_for(literal(value, 0)));
+    const Expr near = in_window(at[1], y, image[0]) & in_window(at[2], x, image[1]);
+    return soft ? cast(select(near, value * 255, literal(value, 0)), DType::UInt8)
+                : near & ge(value, cast(level, type));
   });
 }
 
