@@ -40,13 +40,13 @@ class AnchorGrid {
   Expr count() const { return count_; }
 
   Expr score(Expr image, Expr anchor) const {
-    const Exprs at = unravel(anchor, grid_);
+    const Exprs at = place_of(anchor);
     return lookup(scores_, {image, at[2], at[0], at[1]});
   }
 
   Box decoded(Expr image, Expr anchor, bool inclusive) const {
     const DType type = detail::coordinate_type(deltas_.type(), anchors_.type());
-    const Exprs at = unravel(anchor, grid_);
+    const Exprs at = place_of(anchor);
     const auto row_of = [&](const Source& x) {
       return Box::read(x, x.rank() == 2 ? Indices(anchor) : Indices(at), type);
     };
@@ -58,6 +58,13 @@ class AnchorGrid {
   }
 
  private:
+  /// The row, the column and the shape. The `min` shows range analysis how small the last is.
+  Exprs place_of(Expr anchor) const {
+    Exprs at = unravel(anchor, grid_);
+    at[2] = min(grid_[2] - 1, at[2]);
+    return at;
+  }
+
   Source table(Builder& b, const Value& value, std::string_view what) const {
     const Source x = numbers(b, value, what);
     const Exprs full = detail::followed_by(grid_, b.integer(4));
