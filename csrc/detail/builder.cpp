@@ -168,6 +168,10 @@ bool Builder::adopt(Expr condition) {
 
 ir::Number Builder::specialize(Expr e, std::string_view what) {
   const std::optional<ir::Number> number = trace_->example(e);
+  if (ir::counts_needed(e) > 0) {
+    fail<ArgumentError>(what, " must be known when the graph is built, but it depends on a size ",
+                        "that comes from data");
+  }
   if (!number) {
     fail<ArgumentError>(what, " must be known when the graph is built, but it depends on a size ",
                         "or a scalar that has no example");
@@ -179,6 +183,43 @@ ir::Number Builder::specialize(Expr e, std::string_view what) {
   const Expr same = e->type != DType::Bool ? eq(bits(e), bits(fixed)) : fixed.equals(1) ? e : ~e;
   require(same, "the graph was built for ", what, " = ", fixed, ", got ", e);
   return *number;
+}
+
+/// Whether `own` is a size that the host knows and that has to meet a `size` from data. No guard
+/// can tell whether it is then to stretch, unless it is 1 for the examples.
+bool Builder::meets_count(Expr own, Expr size) const {
+  return ir::counts_needed(size) > 0 && ir::counts_needed(own) == 0 && !own.is(Op::Const) &&
+         trace_->example(own) != ir::Number{1};
+}
+
+/// `x` with `count` elements on an axis that has either as many or one.
+Source Builder::fitted(const Source& x, size_t axis, Expr count) {
+  const Source whole = source(x.tensor);
+  const Expr own = whole.shape[axis];
+  Source result = map(with(whole.shape, axis, count), [&](Indices at) {
+    const Expr index = at[axis] * cast(ne(own, 1), DType::Int64);
+    return whole(with(at, axis, index), in_range(index, own));
+  });
+  result.shape = with(x.shape, axis, count);
+  return result;
+}
+
+Source Builder::stretch(Source x, Indices shape, llvm::function_ref<void(Expr)> demand) {
+  shape = shape.take_back(x.rank());
+  for (size_t axis = 0; axis < x.rank(); ++axis) {
+    const Expr own = trace_->resolve(x.shape[axis]);
+    // Where both are 1 by example alone they are taken to be equal, as in broadcasting.
+    const bool both_one = trace_->example(shape[axis]) == ir::Number{1};
+    if (own.equals(1) || (!both_one && adopt(eq(own, 1)))) {
+      x.shape[axis] = integer(1);
+    } else if (meets_count(own, shape[axis])) {
+      demand(eq(own, shape[axis]) | eq(own, 1));
+      x = fitted(x, axis, shape[axis]);
+    } else {
+      demand(eq(own, shape[axis]));
+    }
+  }
+  return x;
 }
 
 Exprs Builder::broadcast(llvm::MutableArrayRef<Source> sources) {
@@ -195,7 +236,8 @@ Exprs Builder::broadcast(llvm::MutableArrayRef<Source> sources) {
     for (const Source& input : sources) {
       if (input.rank() < back) continue;
       const Expr own = trace_->resolve(input.shape[input.rank() - back]);
-      if (own != one && (lead == nullptr || (is_one(size) && !is_one(own)))) {
+      if (own != one &&
+          (lead == nullptr || (is_one(size) && !is_one(own)) || meets_count(size, own))) {
         lead = &input;
         size = own;
       }
@@ -207,6 +249,12 @@ Exprs Builder::broadcast(llvm::MutableArrayRef<Source> sources) {
       if (own == one || own == size) continue;
       const Expr wanted = is_one(own) && !is_one(size) ? one : size;
       const auto [first, second] = std::minmax<const Source*>({lead, &input});
+      if (meets_count(own, size)) {
+        require(eq(own, size) | eq(own, 1), "shapes ", first->shape, " and ", second->shape,
+                " do not broadcast");
+        input = fitted(input, input.rank() - back, size);
+        continue;
+      }
       require(eq(own, wanted), "shapes ", first->shape, " and ", second->shape,
               wanted == one ? " do not broadcast as the examples did" : " do not broadcast");
       if (wanted == one) own = one;
@@ -228,11 +276,14 @@ Exprs Builder::domain(Indices shape) {
 Source Builder::map(Indices shape, llvm::function_ref<Expr(Indices)> body) {
   const Exprs vars = domain(shape);
   const Expr result = body(vars);
-  if (!llvm::all_of(result->vars, [&](Expr var) { return llvm::is_contained(vars, var); })) {
-    fail<ArgumentError>("a tensor cannot depend on the index of an enclosing compute, reduce or ",
-                        "fold; inside a body, work on single elements");
-  }
+  require_closed(result, vars);
   return source(context().map(op_, vars, result));
+}
+
+void Builder::require_closed(Expr e, Indices axes) const {
+  if (llvm::all_of(e->vars, [&](Expr var) { return llvm::is_contained(axes, var); })) return;
+  fail<ArgumentError>("a tensor cannot depend on the index of an enclosing compute, reduce or ",
+                      "fold; inside a body, work on single elements");
 }
 
 void Builder::check(ir::Check check) {

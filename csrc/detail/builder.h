@@ -97,8 +97,12 @@ class Builder {
   bool adopt(Expr condition);
   /// The value of a uniform expression for the examples, which is then required of every call.
   ir::Number specialize(Expr e, std::string_view what);
-  /// The shape that `sources` broadcast to. Their own shapes get a constant 1 where they stretch.
+  /// The shape that `sources` broadcast to. Their own shapes get a constant 1 where they stretch. A
+  /// size that comes from data never does.
   Exprs broadcast(llvm::MutableArrayRef<Source> sources);
+  /// `x`, for `broadcast_at` to read at positions in `shape`, which has at least as many axes.
+  /// `demand` must require the conditions that it is given.
+  Source stretch(Source x, Indices shape, llvm::function_ref<void(Expr)> demand);
 
   template <class Failure, class... Parts>
   [[noreturn]] void fail(const Parts&... parts) const {
@@ -110,6 +114,8 @@ class Builder {
   /// A new Var for each size.
   Exprs domain(Indices shape);
   Source map(Indices shape, llvm::function_ref<Expr(Indices)> body);
+  /// Throws unless a stage over `axes` can compute `e`.
+  void require_closed(Expr e, Indices axes) const;
   /// Adds a check, under this op's name and at its place in program order.
   void check(ir::Check check);
   Source source(const ir::Tensor* tensor);
@@ -139,6 +145,8 @@ class Builder {
   static void append(ir::Message& text, Expr part) { text << part; }
   static void append(ir::Message& text, Indices shape);
 
+  bool meets_count(Expr own, Expr size) const;
+  Source fitted(const Source& x, size_t axis, Expr count);
   void check_graph(const std::shared_ptr<Trace>& other) const;
 
   std::string op_;

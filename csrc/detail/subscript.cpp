@@ -30,6 +30,18 @@ Expr resolve_integer(Builder& b, const Value& index, const Source& x, size_t axi
   const Expr given = b.uniform_integer(index, "an index");
   const Expr size = x.shape[axis];
   const Expr valid = ge(given, -size) & lt(given, size);
+  if (ir::counts_needed(valid) > 0) {
+    b.check({.axes = {},
+             .ok = valid,
+             .value = given,
+             .size = size,
+             .wraps = true,
+             .op = {},
+             .subject = "index[",
+             .target = "input",
+             .unit = "elements on axis " + std::to_string(axis)});
+    return wrapped(given, size);
+  }
   if (b.trace().example(valid) == ir::Number{0}) {
     b.fail<BoundsError>("index ", given, " is out of range for axis ", axis, " of ", x.shape);
   }

@@ -27,7 +27,7 @@ inline Expr wrapped(Expr index, Expr size) {
 }
 
 /// A uniform index into an axis of `x`, counted from the front. It is required to be in range. If
-/// it is known not to be, this throws BoundsError.
+/// it is known not to be, this throws BoundsError. So does a call, if that depends on data.
 Expr resolve_integer(Builder& b, const Value& index, const Source& x, size_t axis);
 
 }  // namespace detfuse::detail

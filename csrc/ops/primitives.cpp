@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "csrc/detail/builder.h"
 #include "csrc/detail/promotion.h"
+#include "csrc/detail/selection.h"
 
 namespace detfuse {
 namespace {
@@ -12,6 +12,7 @@ using detail::Builder;
 using detail::Expr;
 using detail::Exprs;
 using detail::Indices;
+using detail::Source;
 using detail::strong_type;
 using ir::Combiner;
 
@@ -61,6 +62,36 @@ Value load_from(Builder& b, const ir::Tensor* tensor, Exprs positions,
   const Expr condition = b.scalar(mask, "mask");
   return b.scalar_result(
       ir::load(b.context(), tensor, positions, condition, b.element(fill, tensor->type, "fill")));
+}
+
+/// `shape` ends in the number of items. `conflict` gets a segment's indices, then i and j.
+detail::Positions keep_greedily(Builder& b, Indices shape,
+                                llvm::function_ref<Value(const std::vector<Value>&)> conflict,
+                                const Value& mask, const std::optional<Value>& limit) {
+  b.require(le(shape.back(), INT32_MAX), "n must be below 2^31, got ", shape.back());
+  if (mask.dtype() != DType::Bool) b.fail<DTypeError>("mask must be bool, got ", mask.dtype());
+  const Source given = b.tensor(mask);
+  const auto demand = [&](Expr fits) {
+    b.require(fits, "mask must broadcast to ", shape, ", got ", given.shape);
+  };
+  demand(b.context().boolean(given.rank() <= shape.size()));
+  const Source allowed = b.stretch(given, shape, demand);
+
+  const auto test = [&](Indices earlier, Indices later) {
+    const Exprs axes = detail::followed_by(earlier, later.back());
+    const Body scope(b, axes);
+    std::vector<Value> indices;
+    for (const Expr axis : axes) indices.push_back(b.value(axis));
+    const Expr result = result_of(b, conflict(indices));
+    if (result->type != DType::Bool) {
+      b.fail<DTypeError>("the predicate must give a bool, got ", result->type);
+    }
+    b.require_closed(result, axes);
+    return result;
+  };
+  return suppress(b, shape, test,
+                  b.map(shape, [&](Indices at) { return allowed.broadcast_at(at); }),
+                  limit ? limit_argument(b, *limit, "limit") : Expr());
 }
 
 }  // namespace
@@ -145,6 +176,29 @@ std::vector<Value> fold(
     }
     return results;
   }
+}
+
+Value suppress(const Graph& graph, const Value& n,
+               const std::function<Value(const Value&, const Value&)>& conflict, const Value& mask,
+               const std::optional<Value>& limit) {
+  Builder b("suppress", graph);
+  const detail::Positions kept = keep_greedily(
+      b, b.sizes({n}, "n"), [&](const auto& at) { return conflict(at[0], at[1]); }, mask, limit);
+  // In this form, a later gather at these positions needs no check.
+  return b.map_value(size_kept(b, kept), [&](Indices at) {
+    return clamp(lookup(kept.table, at), b.integer(0), kept.range - 1);
+  });
+}
+
+KeptPositions batched_suppress(
+    const Graph& graph, const Value& batch, const Value& n,
+    const std::function<Value(const Value&, const Value&, const Value&)>& conflict,
+    const Value& mask, const std::optional<Value>& limit) {
+  Builder b("batched_suppress", graph);
+  const detail::Positions kept = keep_greedily(
+      b, b.sizes({batch, n}, "batch and n"),
+      [&](const auto& at) { return conflict(at[0], at[1], at[2]); }, mask, limit);
+  return {b.map_value(kept.shape(), kept), b.value(count_kept(b, kept))};
 }
 
 Value load(const Value& x, const std::vector<Value>& indices, const Value& mask,

@@ -1,6 +1,6 @@
 #include "csrc/ops/reductions.h"
 
-#include "csrc/detail/builder.h"
+#include "csrc/detail/lines.h"
 
 namespace detfuse {
 namespace {
@@ -177,6 +177,19 @@ ValuesAndIndices max(const Value& x, int64_t dim, bool keepdim) {
 ValuesAndIndices min(const Value& x, int64_t dim, bool keepdim) {
   Reduction reduction("min", x, {dim}, keepdim);
   return {reduction.best(Combiner::Min), reduction.best(Combiner::ArgMin)};
+}
+
+Value cumsum(const Value& x, int64_t dim, std::optional<DType> dtype) {
+  Builder b("cumsum", x);
+  const detail::Lines lines(b, x, dim);
+  const Source& input = lines.input();
+  const DType type = dtype.value_or(is_float(input.type()) ? input.type() : DType::Int64);
+  const Exprs axes = b.domain(lines.shape());
+  const Expr term = cast(cast(input(lines.in_input(axes)), type), compute_type(type));
+  const Combiner combiner = type == DType::Bool ? Combiner::Max : Combiner::Sum;
+  const Source totals = b.source(b.context().scan(b.op(), axes, combiner, term));
+  return b.map_value(input.shape,
+                     [&](Indices at) { return cast(totals(lines.in_lines(at)), type); });
 }
 
 Value softmax(const Value& x, int64_t dim) { return normalise("softmax", x, dim, false); }

@@ -277,16 +277,10 @@ Value expand(const Value& x, const Shape& shape) {
       continue;
     }
     b.require(ge(given[axis], 0), "cannot expand ", input.shape, " to ", given);
-    if (axis < added) continue;
-    Expr& own = input.shape[axis - added];
-    // Where both are 1 by example alone they are taken to be equal, as in broadcasting.
-    const bool both_one = b.trace().example(given[axis]) == ir::Number{1};
-    if (own.equals(1) || (!both_one && b.adopt(eq(own, 1)))) {
-      own = b.integer(1);
-    } else {
-      b.require(eq(own, given[axis]), "cannot expand ", input.shape, " to ", given);
-    }
   }
+  input = b.stretch(input, sizes, [&](Expr fits) {
+    b.require(fits, "cannot expand ", input.shape, " to ", given);
+  });
   return b.map_value(sizes, [&](Indices at) { return input.broadcast_at(at); });
 }
 
