@@ -103,14 +103,33 @@ def _wide_share(accesses_by_width: Sequence[int]) -> float:
     return sizes[-1] / sum(sizes)
 
 
-def _bytes_moved(profile: Profile) -> int:
-    return int(32 * (profile.distinct_load_sectors + profile.distinct_store_sectors))
+class _Launch(NamedTuple):
+    schedule: str
+    profile: Profile
 
 
-def _at_most(name: str, figure: float | None, limit: float | None) -> Check:
-    if figure is None or limit is None:
-        return Check(name, "-" if figure is None else f"{figure:g}", "", True)
-    return Check(name, f"{round(figure, 2):g}", f"<= {limit}", figure <= limit)
+def _streaming(launches: Sequence[_Launch], data_bytes: int) -> list[Profile]:
+    """The kernels that pass through a workload's `data_bytes` of inputs and outputs.
+
+    Sorts and suppression search instead, and the kernels after a sort gather by its order. Of the
+    latter, those count that move a good part of the data. Nor does a small table's kernel count.
+    """
+    found, follows_sort = [], False
+    for schedule, profile in launches:
+        moved = 32 * (profile.distinct_load_sectors + profile.distinct_store_sectors)
+        if schedule.startswith(("sort", "suppress")):
+            follows_sort = True
+        elif not follows_sort or moved >= max(data_bytes / 4, 1 << 20):
+            found.append(profile)
+    most = max(profile.accesses for profile in found)
+    return [profile for profile in found if profile.accesses >= most / 100]
+
+
+def _at_most(name: str, figure: float, limit: float | None) -> Check:
+    text = f"{figure:.2f}" if isinstance(figure, float) else str(figure)
+    if limit is None:
+        return Check(name, text, "", True)
+    return Check(name, text, f"<= {limit}", figure <= limit)
 
 
 def access_checks(name: str, arguments: tuple[Any, ...]) -> Iterator[Check]:
@@ -124,13 +143,10 @@ def access_checks(name: str, arguments: tuple[Any, ...]) -> Iterator[Check]:
     yield _at_most("launches", counters[0].launches, limits.launches)
     yield _at_most("host waits", counters[0].host_waits, limits.host_waits)
 
-    schedules = {kernel.name: kernel.schedule for kernel in function.explain(*on_device).kernels}
-
-    def is_a(profile: Profile, *skeletons: str) -> bool:
-        return schedules[profile.name.decode()].startswith(skeletons)
-
-    heaviest = max(profiles, key=lambda profile: profile.accesses)
-    suppresses = is_a(heaviest, "suppress")
+    plan = function.explain(*on_device)
+    launches = [_Launch(k.schedule, p) for k, p in zip(plan.kernels, profiles, strict=True)]
+    schedule, heaviest = max(launches, key=lambda launch: launch.profile.accesses)
+    suppresses = schedule.startswith("suppress")
     yield Check(
         "heaviest kernel: blocks",
         f"{heaviest.blocks}{' (suppress)' if suppresses else ''}",
@@ -141,10 +157,10 @@ def access_checks(name: str, arguments: tuple[Any, ...]) -> Iterator[Check]:
     least = MIN_SUPPRESS_SPREAD if suppresses else MIN_ACCESS_SPREAD
     yield Check("  busiest thread's share", f"1/{spread:,}", f"<= 1/{least:,}", spread >= least)
 
-    # Searches and pair tests do not stream, nor does a kernel that only prepares a small table.
-    others = [p for p in profiles if not is_a(p, "sort", "suppress")]
-    streaming = [p for p in others if p.accesses >= heaviest.accesses / 100]
-    ratio = max(map(_sector_ratio, streaming), default=None)
+    sizes = [plan.output_bytes]
+    map_arrays(lambda array: sizes.append(array.nbytes), arguments)
+    streaming = _streaming(launches, sum(sizes))
+    ratio = max(map(_sector_ratio, streaming))
     yield _at_most("streaming: sectors over the fewest", ratio, MAX_SECTOR_RATIO)
     label = "  bytes in 16-byte accesses"
     if limits.wide is None:
