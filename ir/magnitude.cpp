@@ -113,6 +113,9 @@ Expr Magnitudes::compute_side(Expr e, bool above) {
     const Expr value = cast(e, DType::Float64);
     return e->range.min >= 0 ? value : abs(value);
   }
+  if (e.is(Op::Div) && e[1]->uniform && e[1]->range.min > 0 && e[0]->bounded()) {
+    return ceil(side(e[0], above) / cast(e[1], DType::Float64));
+  }
   const Recipe made = recipe(*e.get(), above);
   Exprs sides;
   for (const auto& [operand, which] : made.parts) {

@@ -25,7 +25,14 @@ Polynomial simplest_form(Expr offset) {
   const Polynomial opened = Polynomial::of(offset, [](Expr e) {
     return e.is(Op::Mod) && !e->uniform ? e[0] - e[0] / e[1] * e[1] : keep_sums_of_sizes(e);
   });
-  return divisions_in(opened) < divisions_in(plain) ? opened : plain;
+  // What is left of a quotient that did not cancel is a large term that is subtracted again.
+  const auto subtractions = [](const Polynomial& p) {
+    return llvm::count_if(p.terms(),
+                          [](const Polynomial::Monomial& term) { return term.coefficient < 0; });
+  };
+  return divisions_in(opened) < divisions_in(plain) && subtractions(opened) <= subtractions(plain)
+             ? opened
+             : plain;
 }
 
 Expr padded(Expr size, int multiple) { return ceil_div(size, multiple) * multiple; }

@@ -72,6 +72,9 @@ class Transposer {
   /// Whether one tile is sure to span the inner axes.
   bool whole() const { return depth_->range.max <= capacity_; }
 
+  /// Rows of a long tile are a cache line further apart, or they would crowd into a few sets.
+  int64_t cpu_pitch() const { return span_ > kLanes ? span_ + 16 : span_; }
+
   /// Whether some load is not contiguous along the lanes, so that more lanes only make more code.
   bool gathers() const {
     return llvm::any_of(nodes_of(nest_.values()), [&](Expr e) {
@@ -102,7 +105,7 @@ class Transposer {
     const Expr row = whole() ? ravel(context_, inner_, sizes) : t - down.begin;
     Loop lanes =
         serial_loop(lane_, across.begin, across.end, gathers() ? setting_.cpu_lanes() : kLanes,
-                    fill_tiles(capacity_ * span_, row * span_ + lane_ - across.begin));
+                    fill_tiles(capacity_ * cpu_pitch(), row * cpu_pitch() + lane_ - across.begin));
     if (lanes.lanes > setting_.cpu_lanes()) lanes.tail_lanes = setting_.cpu_lanes();
     Statements fill{lanes};
     if (whole()) {
@@ -129,7 +132,7 @@ class Transposer {
     const auto squares = [&](Expr first, Expr count) {
       Exprs rows;
       for (int i = 0; i < side; ++i) {
-        rows.push_back(read(tile, (first + i) * span_ + lane_ - across.begin));
+        rows.push_back(read(tile, (first + i) * cpu_pitch() + lane_ - across.begin));
       }
       const Expr offset = output_offset(store, lane_, down.begin + first);
       return serial_loop(lane_, across.begin, across.end, side,
