@@ -32,10 +32,10 @@ struct Reading {
     first = to_index(min(from, to) - reach, zero, size);
     end = to_index(max(from, to) + reach, zero, size);
 
-    // The coordinate goes through [-1, 1], as in detectron2, so that it rounds in the same way.
+    // The coordinate rounds as detectron2's does: it goes through [-1, 1], and back by an FMA.
     const Expr centre = cast(cast(pixel, DType::Int32), type) + 0.5;
     const Expr grid = (centre - from) / (to - from) * 2 - 1;
-    const Expr x = ((grid + 1) * extent - 1) / 2;
+    const Expr x = fma(grid + 1, extent / 2, literal(grid, -0.5));
     // An empty box gives infinities and NaN, which must not reach the weights.
     const Expr tame = select(gt(x, -2) & lt(x, extent), x, literal(x, -2));
     const Expr low = floor(tame);
