@@ -54,12 +54,12 @@ def _has_usual_columns(points: Sweep) -> bool:
 def _street(rng: np.random.Generator) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The low and high corners of blocks beside a crossing: buildings, cars and poles."""
     lows, highs = [], []
-    for count, least, most, sizes in (
+    for count, least, most, (smallest, largest) in (
         (26, 14, 60, ((8, 8, 4), (22, 22, 14))),
         (40, 3, 12, ((1.7, 4, 1.4), (2, 5, 2))),
         (60, 7, 14, ((0.2, 0.2, 2), (1.2, 1.2, 6))),
     ):
-        size = rng.uniform(*sizes, (count, 3))
+        size = rng.uniform(smallest, largest, (count, 3))
         near = np.stack([rng.uniform(least, most, count), rng.uniform(6, 70, count)], 1)
         centre = (near + size[:, :2] / 2) * rng.choice([-1, 1], (count, 2))
         low = np.column_stack([centre - size[:, :2] / 2, np.full(count, -_SENSOR_HEIGHT)])

@@ -148,7 +148,8 @@ def nms_inputs(boxes: int = 10_000, objects: int = 200) -> tuple[Any, ...]:
 
 def pillars(points: Any, features: Any) -> Any:
     coors = df.ops.dynamic_voxelize(points, VOXEL_SIZE, CLOUD_RANGE)
-    return df.ops.pillar_scatter(*df.ops.dynamic_scatter(features, coors, "max"), CANVAS)
+    maxima, cells = df.ops.dynamic_scatter(features, coors, "max")
+    return df.ops.pillar_scatter(maxima, cells, CANVAS)
 
 
 def pillars_inputs(
