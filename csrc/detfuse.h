@@ -20,5 +20,6 @@
 #include "csrc/ops/sorting.h"
 #include "csrc/ops/views.h"
 #include "ir/error.h"
+#include "runtime/deferred.h"
 #include "runtime/memory.h"
 // IWYU pragma: end_exports
