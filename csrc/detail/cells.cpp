@@ -108,12 +108,19 @@ Expr Runs::is_dropped(Expr place) const { return eq(key(cells_.keys[0], place), 
 
 Expr Runs::starts_at(Expr place) const { return eq(place, 0) | ~same_cell(place, place - 1); }
 
-Expr Runs::coordinate(const Source& coors, Expr place, Expr column) const {
-  const Expr entry = lookup(coors, {point_at(place), column});
-  if (cells_.limits.empty()) return entry;
-  Exprs highest;
-  for (const Expr limit : cells_.limits) highest.push_back(cast(limit - 1, entry->type));
-  return clamp(entry, literal(entry, 0), pick(column, highest));
+Expr Runs::coordinate(Expr place, Expr column) const {
+  Exprs row;
+  if (cells_.shape.empty()) {
+    for (const Source& keys : llvm::drop_begin(cells_.keys)) row.push_back(key(keys, place));
+    return pick(column, row);
+  }
+  // As remainders, these are known to be within the grid, which can prove a later bounds check.
+  Expr number = max(0, key(cells_.keys[0], place));
+  for (const Expr limit : llvm::reverse(cells_.shape)) {
+    row.insert(row.begin(), cast(number % cast(limit, number->type), DType::Int32));
+    number = number / cast(limit, number->type);
+  }
+  return pick(column, row);
 }
 
 Source running_count(Builder& b, Expr count, llvm::function_ref<Expr(Expr)> test) {

@@ -44,8 +44,8 @@ struct Cells {
   Expr nowhere;
   /// There are no more occupied cells than this.
   Expr most;
-  /// What each column stays below; none if that is not known.
-  Exprs limits;
+  /// If there is one key: the shape of the grid, whose cells it numbers in row-major order.
+  Exprs shape;
 };
 
 /// Points in the order of their cells, and within a cell in their own. The dropped ones are last.
@@ -61,9 +61,8 @@ class Runs {
   Expr is_dropped(Expr place) const;
   /// Whether the first point of a cell is there, or the first that is dropped.
   Expr starts_at(Expr place) const;
-  /// The coordinates of the point there, which is not dropped. They are clamped to the limits, so
-  /// that a later bounds check can be proved.
-  Expr coordinate(const Source& coors, Expr place, Expr column) const;
+  /// An entry of the `coors` of the point there, which is not dropped.
+  Expr coordinate(Expr place, Expr column) const;
 
  private:
   Expr key(const Source& keys, Expr place) const;

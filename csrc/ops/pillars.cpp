@@ -44,7 +44,7 @@ class Grouping {
         {voxel_at(place), item[1]}, Items::Ordered));
     if (reduction != Reduction::Mean) return totals;
     return b.map(totals.shape, [&](Indices at) {
-      return totals(at) / cast(starts_(at[0] + 1) - starts_(at[0]), totals.type());
+      return totals(at) / cast(start_of(at[0] + 1) - start_of(at[0]), totals.type());
     });
   }
 
@@ -60,13 +60,14 @@ class Grouping {
     voxels_ = b.trace().program.add_count(
         b.op(), cast(lookup(opened_, points - 1), DType::Int64) - extra, cells.most);
 
-    starts_ = b.map(voxels_ + 1,
-                    [&](Indices at) { return cast(count_up_to(opened_, at[0]), DType::Int32); });
-    coors = b.map({voxels_, given.shape[1]}, [&](Indices at) {
-      return runs_.coordinate(given, cast(starts_(at[0]), DType::Int64), at[1]);
-    });
-
     const Expr place = b.domain(points)[0];
+    const Expr opens = ne(opened_(place), lookup(opened_, place - 1));
+    starts_ = b.source(b.context().scatter(b.op(), voxels_ + 1, place, ir::Combiner::Min,
+                                           cast(place, DType::Int32), opens, voxel_at(place),
+                                           Items::Distinct));
+    coors = b.map({voxels_, given.shape[1]},
+                  [&](Indices at) { return runs_.coordinate(start_of(at[0]), at[1]); });
+
     const Source numbers = b.source(b.context().scatter(
         b.op(), points, place, ir::Combiner::Max, cast(voxel_at(place), DType::Int32),
         lt(voxel_at(place), voxels_), runs_.point_at(place), Items::Distinct));
@@ -76,12 +77,15 @@ class Grouping {
   }
 
   Expr voxel_at(Expr place) const { return cast(opened_(place), DType::Int64) - 1; }
+  /// The place of a voxel's first point. For V, the number of points that are not dropped.
+  Expr start_of(Expr voxel) const {
+    return clamp(cast(starts_(voxel), DType::Int64), literal(voxel, 0), opened_.shape[0]);
+  }
 
   detail::Runs runs_;
   /// For each place, how many runs start at or before it.
   Source opened_;
   Expr voxels_;
-  /// The place of each voxel's first point, and then the number of points that are not dropped.
   Source starts_;
 };
 

@@ -33,19 +33,19 @@ class Cloud {
       detail::Rows rows = join_rows(b, *list);
       points = std::move(rows.joined);
       owner = std::move(rows.owner);
-      cells.limits.push_back(b.uniform_integer(list->length(), "the number of clouds"));
+      cells.shape.push_back(b.uniform_integer(list->length(), "the number of clouds"));
     } else {
       points = b.tensor(std::get<Value>(clouds));
     }
     require_points(b, points);
-    cells.limits.append(grid.cells.rbegin(), grid.cells.rend());
-    coors = b.map({size(), b.integer(std::ssize(cells.limits))},
+    cells.shape.append(grid.cells.rbegin(), grid.cells.rend());
+    coors = b.map({size(), b.integer(std::ssize(cells.shape))},
                   [&](Indices at) { return pick(at[1], locate(at[0]).row); });
     number_cells(b);
   }
 
   Expr size() const { return points.shape[0]; }
-  Expr samples() const { return cells.limits[0]; }
+  Expr samples() const { return cells.shape[0]; }
 
   Source points;
   /// For a list, the sample of each point.
@@ -77,9 +77,9 @@ class Cloud {
   /// One key does for all columns: the cell's row-major number.
   void number_cells(Builder& b) {
     Expr estimate = b.context().real(1, DType::Float64);
-    for (const Expr limit : cells.limits) estimate = estimate * cast(limit, DType::Float64);
-    b.require(le(estimate, kMaxCells), "the grid must have at most 2^62 cells, got ", cells.limits);
-    const Expr total = product(b.context(), cells.limits);
+    for (const Expr limit : cells.shape) estimate = estimate * cast(limit, DType::Float64);
+    b.require(le(estimate, kMaxCells), "the grid must have at most 2^62 cells, got ", cells.shape);
+    const Expr total = product(b.context(), cells.shape);
     const DType type =
         total->range.within(ir::Interval::of(DType::Int32)) ? DType::Int32 : DType::Int64;
     cells.nowhere = cast(total, type);
@@ -87,7 +87,7 @@ class Cloud {
     cells.keys = {b.map(size(), [&](Indices at) {
       const Location location = locate(at[0]);
       Expr number = b.context().integer(0, type);
-      for (const auto [entry, limit] : llvm::zip(location.row, cells.limits)) {
+      for (const auto [entry, limit] : llvm::zip(location.row, cells.shape)) {
         number = number * cast(limit, type) + cast(entry, type);
       }
       return select(location.inside, number, cells.nowhere);
@@ -173,10 +173,11 @@ Voxels voxelize(const Clouds& points, const std::vector<Value>& voxel_size,
   const Value voxels = b.map_value({kept.count, slots, cloud.points.shape[1]}, [&](Indices at) {
     const Expr point = runs.point_at(start_of(at[0]) + at[1]);
     const Expr filled = lt(at[1], cast(counts(at[0]), DType::Int64));
-    return cloud.points({point, at[2]}, filled & ge(point, 0));
+    const Expr element = lookup(cloud.points, {point, at[2]});
+    return select(filled, element, literal(element, 0));
   });
   const Value coors = b.map_value({kept.count, cloud.coors.shape[1]}, [&](Indices at) {
-    return runs.coordinate(cloud.coors, start_of(at[0]), at[1]);
+    return runs.coordinate(start_of(at[0]), at[1]);
   });
   return {voxels, coors, b.value(counts)};
 }
