@@ -48,6 +48,8 @@ Executable::Executable(const ir::Program& original, const Variant& variant, cons
       counts(counts),
       schedule(scheduler::schedule(program, variant.layouts, target, counts)) {
   for (const ir::Tensor* tensor : schedule.report) {
+    // Kernels take a stage to be aligned to 16 bytes. The counts are scalars, and stay adjacent.
+    if (tensor->rank() > 0) report_words = llvm::alignTo(report_words, 2);
     words_[tensor] = report_words;
     report_words += product(*program.context, tensor->shape)->imm;
   }
