@@ -188,14 +188,6 @@ class Lidar : public OnEachDevice {
     const Shape shape{integer(sizes[1]), integer(sizes[2])};
     return run(pillar_scatter(rows, cells, shape, integer(sizes[0]), out_of_range));
   }
-
-  /// dynamic_voxelize, the maximum and the canvas.
-  Value pillars(const Array& points, const Array& feats, const Space& space, const Shape& shape) {
-    reset();
-    const Value coors = dynamic_voxelize(input(points), space.sizes(), space.ends());
-    const VoxelFeatures most = dynamic_scatter(input(feats), coors);
-    return pillar_scatter(most.features, most.coors, shape);
-  }
 };
 INSTANTIATE_TEST_SUITE_P(, Lidar, testing::Values(Device::cpu(), Device::cuda()), name_of_device);
 
@@ -508,11 +500,45 @@ TEST_P(Lidar, FusedPillarsWaitOnceAndRefuseACanvasThatIsTooSmall) {
   EXPECT_EQ(cudouble::counters().host_waits, before + 1);
 }
 
+TEST_P(Lidar, TheNumberOfPointsMayComeFromData) {
+  const Array points = random({400, 4}, -4, 4);
+  const Numbers rows = values_of(points);
+  Numbers bright;
+  for (auto row = rows.begin(); row != rows.end(); row += 4) {
+    if (row[3] > 0) bright.insert(bright.end(), row, row + 4);
+  }
+  const Array kept = floats({std::ssize(bright) / 4, 4}, bright);
+  Arrays expected = naive_voxelize({kept}, room(), 2, 50);
+  const Arrays reduced = naive_scatter(kept, room().coors_of(kept));
+  expected.insert(expected.end(), {reduced[2], reduced[3], reduced[4]});
+
+  const Value all = input(points);
+  const Value cloud = all(gt(all(Slice{}, 3), 0));
+  const Voxels hard = voxelize(cloud, room().sizes(), room().ends(), 2, 50);
+  const VoxelFeatures means =
+      dynamic_scatter(cloud, dynamic_voxelize(cloud, room().sizes(), room().ends()), "mean");
+  EXPECT_TRUE(all_same(
+      run_all({hard.voxels, hard.coors, hard.counts, means.features, means.coors, means.inverse}),
+      expected, 1e-5));
+}
+
+TEST_P(Lidar, PaddingNeverReachesTheCanvas) {
+  const Value points = input(seven_points());
+  const Voxels hard = voxelize(points, small_space().sizes(), small_space().ends(), 2, 5);
+  const Value image = pillar_scatter(unsqueeze(hard.counts, 1), hard.coors, {2, 4});
+  const Padded result = graph.compile({hard.counts, image}).run_padded(on_device(arguments));
+  result.check();
+  EXPECT_TRUE(holds(result.lengths.at(0).value.to(Device::cpu()), {}, {3}));
+  EXPECT_TRUE(holds(result.outputs[0].to(Device::cpu()), {5}, {2, 2, 1, 0, 0}));
+  EXPECT_TRUE(holds(result.outputs[1].to(Device::cpu()), {1, 1, 2, 4}, {2, 0, 0, 1, 0, 0, 2, 0}));
+}
+
 TEST_F(LidarOnCpu, TenSweepsOfPillarsTakeTwentyLaunchesAndNoCheck) {
-  const Array points = Array::empty(DType::Float32, {347'000, 5});
-  const Array feats = Array::empty(DType::Float32, {347'000, 64});
-  const Plan plan =
-      cuda_plan({pillars(points, feats, {{0.25, 0.25, 8}, {-50, -50, -5, 50, 50, 3}}, {400, 400})});
+  const Value points = input(Array::empty(DType::Float32, {347'000, 5}));
+  const Value feats = input(Array::empty(DType::Float32, {347'000, 64}));
+  const VoxelFeatures most =
+      dynamic_scatter(feats, dynamic_voxelize(points, {0.25, 0.25, 8}, {-50, -50, -5, 50, 50, 3}));
+  const Plan plan = cuda_plan({pillar_scatter(most.features, most.coors, {400, 400})});
   EXPECT_LE(plan.kernels.size(), 20) << plan.to_string();
   EXPECT_TRUE(plan.checks.empty()) << "the grid fits the canvas";
 }
