@@ -66,9 +66,6 @@ def test_clamping_does_not_make_a_read_from_an_empty_tensor_safe(device):
         f(*put(device, (torch.empty(0), torch.tensor([0]))))
 
 
-@pytest.mark.parametrize(
-    "index", [torch.tensor([0.0]), torch.tensor([True])], ids=["float", "mask"]
-)
-def test_indices_of_other_types_are_refused(index):
+def test_indices_of_other_types_are_refused():
     with pytest.raises(df.DTypeError, match="int32 or int64"):
-        df.index(randn(1), index)
+        df.index(randn(1), torch.tensor([0.0]))

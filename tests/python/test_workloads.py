@@ -7,13 +7,25 @@ import torch
 import detfuse as df
 from benchmarks import driver_double, peers, schedule_checks
 from benchmarks.workloads import WORKLOADS, map_arrays, random_boxes
-from oracle import assert_matches, put, randn
+from oracle import assert_matches, peak_bytes, put, randn, to_torch
 
 SMALL = {
     "pooler": {"boxes": 60, "channels": 6},
     "preprocess": {"batch": 2, "height": 91, "width": 163},
+    "proposals": {"batch": 2, "height": 12, "width": 17},
+    "nms": {"boxes": 500, "objects": 20},
+    "pillars": {"copies": 1, "channels": 5},
+    "voxelize": {"copies": 1},
+    "paste_masks": {"masks": 5, "image_size": (70, 101)},
     "assign": {"boxes": 13, "image_size": (100, 150)},
     "lane_gather": {"batch": 2, "anchors": 37},
+}
+# The driver double is slow on large sorts. Smaller inputs only make the limits harder to meet.
+PROFILED = {
+    "proposals": {"height": 100, "width": 228},
+    "pillars": {"copies": 2},
+    "voxelize": {"copies": 2},
+    "paste_masks": {"masks": 20},
 }
 TARGETS = ["cpu", "sm_90"]
 
@@ -21,7 +33,8 @@ TARGETS = ["cpu", "sm_90"]
 def assert_agrees_with_peer(name, device, **sizes):
     arguments = map_arrays(torch.from_numpy, WORKLOADS[name].inputs(**sizes))
     expected = peers.reference(name, "cpu")(*arguments)
-    assert_matches(WORKLOADS[name].function(*put(device, arguments)), expected, 1e-4)
+    result = WORKLOADS[name].function(*put(device, arguments))
+    peers.assert_agrees(name, to_torch(result), expected)
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -57,10 +70,8 @@ def test_7000_adaptive_boxes_need_no_more_than_their_output_and_twice_their_inpu
     for target in TARGETS:
         assert df.explain(df.ops.roi_align, *arguments, target=target).scratch_bytes <= 2 * x.nbytes
 
-    before = df.memory_stats().bytes_in_use
-    df.reset_peak_memory()
-    result = df.ops.roi_align(*arguments)
-    assert df.memory_stats().peak_bytes_in_use - before <= result.nbytes + 2 * x.nbytes
+    result, peak = peak_bytes("cpu", lambda: df.ops.roi_align(*arguments))
+    assert peak <= result.nbytes + 2 * x.nbytes
     expected = peers.torchvision.ops.roi_align(x, rois[::100], *arguments[2:])
     assert_matches(result[::100], expected, 1e-4)
 
@@ -83,7 +94,7 @@ def test_kernels_compile_for_three_architectures_with_no_spills_or_inner_divisio
 @pytest.mark.double
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_cuda_schedules_are_coalesced_wide_and_balanced(name):
-    checks = schedule_checks.access_checks(name, WORKLOADS[name].inputs())
+    checks = schedule_checks.access_checks(name, WORKLOADS[name].inputs(**PROFILED.get(name, {})))
     assert [check for check in checks if not check.passed] == []
 
 
