@@ -1,3 +1,5 @@
+#include <gmock/gmock.h>
+
 #include "tests/cpp/detection/reference.h"
 
 namespace detfuse::test {
@@ -76,6 +78,17 @@ TEST_P(PasteMasks, AgreesWithSamplingTheWholeImage) {
       if (std::abs(exact[i] - threshold) < 1e-5) continue;
       ASSERT_EQ(found[i], exact[i] >= threshold) << "pixel " << i << " at " << threshold;
     }
+  }
+}
+
+TEST_P(PasteMasks, SamplesOnlyNearEachBox) {
+  for (const double threshold : {0.5, -1.0}) {
+    reset();
+    const Value masks = input(random({2, 28, 28}));
+    const Value boxes = input(random({2, 4}));
+    const Plan plan = explain({paste_masks(masks, boxes, {800, 1216}, real(threshold))});
+    ASSERT_EQ(plan.kernels.size(), 1);
+    EXPECT_THAT(plan.kernels[0].schedule, testing::HasSubstr("only where its mask allows"));
   }
 }
 

@@ -197,6 +197,11 @@ TEST_P(GenerateProposals, TakesTheSameLaunchesForABatchAndWaitsOnce) {
   EXPECT_EQ(stats().compilations, compilations);
 }
 
+TEST_P(GenerateProposals, IndexesAFullSizeLevelIn32Bits) {
+  const Proposals found = build(Head(1, 3, 200, 304));
+  EXPECT_EQ(explain({found.boxes, found.scores, found.counts}).index_bits, 32);
+}
+
 TEST_P(GenerateProposals, FeedsRoiAlignWithNoWaitBetween) {
   const Head head(2, 3, 4, 5);
   const Proposals found = build(head);
