@@ -157,7 +157,7 @@ TEST_F(Subscripts, ErrorsNameTheOpAndWhatWasGiven) {
   EXPECT_ERROR(gather(x, 0, x), DTypeError, "gather: indices must be int32 or int64, got float32");
   EXPECT_ERROR(gather(x, 0, at, "wrap"), ArgumentError, R"(out_of_range must be one of "raise")");
   EXPECT_ERROR(index_select(x, 0, at), ShapeError, "index must be a vector, got [3, 1]");
-  EXPECT_ERROR(x(x > 0), DTypeError, "got bool; a mask would give a size that depends on data");
+  EXPECT_ERROR(gather(x, 0, x > 0), DTypeError, "indices must be int32 or int64, got bool");
   EXPECT_ERROR(x(0, 0, 0), ShapeError, "too many indices for shape [2, 3], got 3");
   EXPECT_ERROR(x(Ellipsis{}, Ellipsis{}), ArgumentError, "more than one ellipsis");
   EXPECT_ERROR(x(flatten(at), arange(graph, 2)), ShapeError, "[3] and [2] do not broadcast");

@@ -342,9 +342,113 @@ class RandomPipelines : public RandomPrograms {
   bool summed_ = false;
 };
 
+/// Every value is a float32 [N, C] whose N may come from data, and may be 0. Elements are small
+/// whole numbers, so that ties are common and sums are exact in any order.
+class RandomSelections : public RandomPrograms {
+  std::vector<Value> build() override {
+    const int64_t rows = pick({0, 1, 7, 40, 40, 300, 2500, 9000});
+    columns_ = rows > 300 ? pick({1, 3}) : pick({1, 2, 4, 19});
+    large_ = rows > 300;
+    const DType type = pick({DType::Float32, DType::Float32, DType::Int32, DType::Float16});
+    std::vector<Value> values{
+        floor(to(in_some_layout(random({rows, columns_}, -20, 20, type)), DType::Float32))};
+    for (int64_t steps = between(1, 4); steps > 0; --steps) {
+      values.push_back(step(one_in(4) ? pick(values) : values.back()));
+    }
+    std::vector<Value> outputs{values.back()};
+    if (one_in(3)) outputs.push_back(pick(values));
+    if (one_in(4)) outputs.push_back(nonzero(values.back() > 3));
+    if (one_in(8)) outputs.push_back(transpose(pick(values), 0, 1));
+    return outputs;
+  }
+
+  Value column(const Value& x) { return x(Slice{}, between(0, columns_ - 1)); }
+  Value mask(const Value& x) { return column(x) > number(-22, 15); }
+  Value retyped(const Value& x) {
+    return one_in(2) ? x : to(x, pick({DType::Int32, DType::Int64, DType::Float64}));
+  }
+  /// Back among the small numbers.
+  static Value folded(const Value& x) { return to(remainder(x + 20, 41) - 20, DType::Float32); }
+
+  Value step(const Value& x) {
+    switch (between(0, 7)) {
+      case 0: return x(mask(x));
+      case 1: return sorted(x);
+      case 2:
+      case 3: return folded(scattered(retyped(x)));
+      case 4: return folded(cumsum(retyped(x), between(0, 1)));
+      case 5: return distinct(x);
+      case 6: return suppressed(x);
+      default: return folded(rearranged(x));
+    }
+  }
+
+  Value sorted(const Value& x) {
+    const Value keys = one_in(2) ? retyped(x) : where(eq(x, 0), kNan, x);
+    const bool descending = one_in(2);
+    if (one_in(3)) return x(argsort(column(keys), 0, descending));
+    if (one_in(2)) return sort(x, between(0, 1), descending).values;
+    const Value k = minimum(x.size(0), pick({0, 1, 5, 300}));
+    return gather(x, 0, topk(keys, k, 0, descending).indices);
+  }
+
+  Value scattered(const Value& x) {
+    const std::string rule = pick({"raise", "clamp", "drop"});
+    const Value cells = rule == "raise" && !one_in(5) ? Value(41) : number(0, 30);
+    const Value target =
+        one_in(3) && rule != "raise" ? x : full(graph, {cells, x.size(1)}, 2, x.dtype());
+    const Value indices = to(x, pick({DType::Int32, DType::Int64})) + (rule == "raise" ? 20 : 5);
+    const Value rows = column(indices);
+    const Value index = one_in(2) ? indices : expand(unsqueeze(rows, 1), x.shape());
+    switch (between(0, 3)) {
+      case 0: return scatter(target, 0, index, x, rule);
+      case 1: return index_add(target, 0, rows, x, 2, rule);
+      case 2: return index_put(target, {rows, Slice{1}}, x(Slice{}, Slice{1}), one_in(2), rule);
+      default: break;
+    }
+    const char* reduce = pick({"sum", "mean", "amax", "amin"});
+    return floor(scatter_reduce(target, 0, index, x, reduce, one_in(2), rule));
+  }
+
+  Value distinct(const Value& x) {
+    const Unique found = columns_ <= 4 && one_in(2) ? unique(retyped(x), 0) : unique(column(x));
+    if (one_in(2)) return folded(x + unsqueeze(found.counts(found.inverse), 1));
+    const Value values = to(found.values, DType::Float32);
+    return values.rank() == 2 ? values : expand(unsqueeze(values, 1), {-1, x.size(1)});
+  }
+
+  Value suppressed(const Value& x) {
+    const Value first = column(x);
+    const Value second = column(x);
+    const Value reach = number(large_ ? 4 : 0, 6);
+    const auto near = [&](const Value& i, const Value& j) {
+      return abs(first(i) - first(j)) + abs(second(i) - second(j)) < reach;
+    };
+    const Value allowed = one_in(2) ? mask(x) : Value(true);
+    const std::optional<Value> limit = one_in(2) ? std::optional(number(0, 30)) : std::nullopt;
+    return x(suppress(graph, x.size(0), near, allowed, limit));
+  }
+
+  Value rearranged(const Value& x) {
+    const Value chosen = mask(x);
+    switch (between(0, 5)) {
+      case 0: return cat({x(chosen), flip(x(~chosen), {0})});
+      case 1: return slice(x, 0, {number(-9, 3), {}, number(1, 3)});
+      case 2: return index_put(x, {chosen}, flip(x(chosen), {0}));
+      case 3: return x - sum(x, {between(0, 1)}, true);
+      case 4: return reshape(transpose(x, 0, 1), x.shape());
+      default: return pad(x, {0, 0, number(0, 2), number(0, 2)});
+    }
+  }
+
+  int64_t columns_ = 1;
+  bool large_ = false;
+};
+
 const auto kDevices = testing::Values(Device::cpu(), Device::cuda());
 INSTANTIATE_TEST_SUITE_P(, RandomArithmetic, kDevices, name_of_device);
 INSTANTIATE_TEST_SUITE_P(, RandomPipelines, kDevices, name_of_device);
+INSTANTIATE_TEST_SUITE_P(, RandomSelections, kDevices, name_of_device);
 
 TEST_P(RandomArithmetic, EqualsTheInterpreter) {
   tolerance = 0;
@@ -354,6 +458,11 @@ TEST_P(RandomArithmetic, EqualsTheInterpreter) {
 TEST_P(RandomPipelines, AgreeWithTheInterpreter) {
   tolerance = 2e-4;
   search(80, 20);
+}
+
+TEST_P(RandomSelections, EqualTheInterpreter) {
+  tolerance = 0;
+  search(40, 5);
 }
 
 }  // namespace
