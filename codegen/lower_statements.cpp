@@ -38,7 +38,8 @@ Lowered Lowering::run() {
   b_.function().threads = kernel_.threads();
   for (const Tensor* local : kernel_.locals) {
     // See gather_nearby, which reads two registers' worth from any element.
-    const int64_t slack = target_.is_cuda() ? 0 : 2 * target_.vector_bytes / size_of(local->type);
+    const bool gathered = !target_.is_cuda() && !local->shape[0].equals(1);
+    const int64_t slack = gathered ? 2 * target_.vector_bytes / size_of(local->type) : 0;
     locals_[local] =
         b_.effect(Local, {memory_type(local->type), 1, true}, {}, local->shape[0]->imm + slack);
   }

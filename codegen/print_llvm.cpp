@@ -300,6 +300,8 @@ class Printer {
         return emit(type, "load " + text_of(type) + ", " + slot.typed() + ", align 8");
       }
       case Opcode::Local:
+        // Of its own type, a single element can live in a register.
+        if (instruction.imm == 1) return {type, allocate(scalar_text(element), 8).name};
         return {type,
                 allocate("[" + to_string(instruction.imm * size_of(element)) + " x i8]", 64).name};
       case Opcode::FirstBlock: return {type, "%first"};

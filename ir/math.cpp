@@ -87,6 +87,20 @@ Expr sine32(Expr x, bool cosine) {
   return cosine ? result : select(eq(x, 0.0), x, result);
 }
 
+/// Near 0, where 1 - 2 / (e^2x + 1) would cancel, the series that tanh' = 1 - tanh^2 gives.
+Expr tanh32(Expr x) {
+  std::array<double, 10> odd{1};
+  for (size_t k = 1; k < odd.size(); ++k) {
+    for (size_t i = 0; i < k; ++i)
+      odd[k] -= odd[i] * odd[k - 1 - i] / static_cast<double>(2 * k + 1);
+  }
+  const Expr size = abs(x);
+  const Expr near =
+      fma(size * (x * x), series(x * x, odd.size() - 1, [&](int k) { return odd[k + 1]; }), size);
+  const Expr magnitude = select(lt(size, 0.625), near, 1 - 2 / (exp32(size * 2) + 1));
+  return select(lt(x, 0), -magnitude, select(eq(x, 0), x, magnitude));
+}
+
 }  // namespace
 
 Expr expand_math(Expr e) {
@@ -94,6 +108,7 @@ Expr expand_math(Expr e) {
   if (fn == MathFn::Exp) return exp32(e[0]);
   if (fn == MathFn::Log) return log32(e[0]);
   if (fn == MathFn::Sin || fn == MathFn::Cos) return sine32(e[0], fn == MathFn::Cos);
+  if (fn == MathFn::Tanh) return tanh32(e[0]);
   Exprs wide;
   for (const Expr operand : e->operands) wide.push_back(cast(operand, DType::Float64));
   return cast(math(fn, wide), DType::Float32);

@@ -4,11 +4,12 @@
 
 namespace detfuse::ir {
 
-/// Whether this is exp, log, sin or cos in float32. These are written out in plain arithmetic, so
-/// they vectorise and give the same bits on every back end. They are within 2 ulp everywhere.
+/// Whether this is exp, log, sin, cos or tanh in float32. These are written out in plain
+/// arithmetic, so they vectorise and give the same bits on every back end. They are within 2 ulp
+/// everywhere.
 inline bool is_expanded_math(const Node& node) {
   return node.op == Op::Math && node.type == DType::Float32 &&
-         static_cast<MathFn>(node.imm) <= MathFn::Cos;
+         static_cast<MathFn>(node.imm) <= MathFn::Tanh;
 }
 
 /// A float32 Math node in other terms: plain arithmetic, or the function in float64.

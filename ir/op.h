@@ -54,9 +54,9 @@ enum class Op : uint8_t {
   Result,  ///< (loop): result number imm of a Reduce or a Fold.
 };
 
-/// Exp, Log, Sin and Cos in float32 are expanded by `ir/math.h`. All else is evaluated in float64
-/// by the platform's library.
-enum class MathFn : uint8_t { Exp, Log, Sin, Cos, Tan, Tanh, Erf, Log1p, Expm1, Atan2, Pow, Fmod };
+/// Exp, Log, Sin, Cos and Tanh in float32 are expanded by `ir/math.h`. All else is evaluated in
+/// float64 by the platform's library.
+enum class MathFn : uint8_t { Exp, Log, Sin, Cos, Tanh, Tan, Erf, Log1p, Expm1, Atan2, Pow, Fmod };
 
 /// An empty range gives 0, the type's highest value (Min), its lowest (Max), or lo (ArgMin and
 /// ArgMax). The Arg kinds give the int64 index of the first best value, and NaN is best.

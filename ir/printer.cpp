@@ -119,8 +119,8 @@ std::string_view name_of(Op op) {
 }
 
 std::string_view name_of(MathFn fn) {
-  constexpr std::array kNames{"exp", "log",   "sin",   "cos",   "tan", "tanh",
-                              "erf", "log1p", "expm1", "atan2", "pow", "fmod"};
+  constexpr std::array kNames{"exp", "log",   "sin",   "cos",   "tanh", "tan",
+                              "erf", "log1p", "expm1", "atan2", "pow",  "fmod"};
   static_assert(kNames.size() == static_cast<size_t>(MathFn::Fmod) + 1);
   return kNames[static_cast<size_t>(fn)];
 }

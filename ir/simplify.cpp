@@ -138,7 +138,8 @@ Expr selection(Expr condition, Expr a, Expr b) {
   if (condition.is(Op::Not)) return select(condition[0], b, a);
   if (a.is(Op::Select) && a[0] == condition) return select(condition, a[1], b);
   if (b.is(Op::Select) && b[0] == condition) return select(condition, a, b[2]);
-  if (a->type == DType::Bool) return (condition & a) | (~condition & b);
+  if (a->type == DType::Bool && (is_const(a) || is_const(b)))
+    return (condition & a) | (~condition & b);
   return {};
 }
 

@@ -22,17 +22,17 @@ size_t divisions_in(const Polynomial& p) {
 Polynomial simplest_form(Expr offset) {
   const Polynomial plain = address_polynomial(offset);
   if (divisions_in(plain) < 2) return plain;
-  const Polynomial opened = Polynomial::of(offset, [](Expr e) {
-    return e.is(Op::Mod) && !e->uniform ? e[0] - e[0] / e[1] * e[1] : keep_sums_of_sizes(e);
-  });
-  // What is left of a quotient that did not cancel is a large term that is subtracted again.
-  const auto subtractions = [](const Polynomial& p) {
-    return llvm::count_if(p.terms(),
-                          [](const Polynomial::Monomial& term) { return term.coefficient < 0; });
+  const auto open_but = [&](llvm::ArrayRef<Expr> quotients) {
+    return Polynomial::of(offset, [&](Expr e) {
+      const bool opens =
+          e.is(Op::Mod) && !e->uniform && !llvm::is_contained(quotients, e[0] / e[1]);
+      return opens ? e[0] - e[0] / e[1] * e[1] : keep_sums_of_sizes(e);
+    });
   };
-  return divisions_in(opened) < divisions_in(plain) && subtractions(opened) <= subtractions(plain)
-             ? opened
-             : plain;
+  // A remainder whose quotient does not cancel stays, or the sum's terms would be far larger than
+  // it.
+  const Polynomial opened = open_but(open_but({}).atoms());
+  return divisions_in(opened) < divisions_in(plain) ? opened : plain;
 }
 
 Expr padded(Expr size, int multiple) { return ceil_div(size, multiple) * multiple; }

@@ -108,7 +108,7 @@ TEST_P(Arithmetic, FloatsKeepNansAndSignedZeros) {
 
 TEST_P(Arithmetic, BoolsAreOrderedFalseFirst) {
   compare(DType::Bool, [](Expr a, Expr b) {
-    return Exprs{a & b, a | b, a ^ b, ~a, lt(a, b), le(a, b), eq(a, b)};
+    return Exprs{a & b, a | b, a ^ b, ~a, lt(a, b), le(a, b), eq(a, b), select(a, b, ~b)};
   });
 }
 
@@ -136,7 +136,8 @@ TEST_P(Arithmetic, ACoordinateIsClampedAsIfConvertedFirst) {
 TEST_P(Arithmetic, ExpandedMathsHasTheSameBitsEverywhere) {
   compare(DType::Float32, [](Expr a, Expr b) {
     using enum ir::MathFn;
-    return Exprs{math(Exp, a - b), math(Log, a * b), math(Sin, a + b), math(Cos, a + b)};
+    return Exprs{math(Exp, a - b), math(Log, a * b), math(Sin, a + b), math(Cos, a + b),
+                 math(Tanh, a * b)};
   });
 }
 

@@ -141,10 +141,11 @@ TEST_F(Expressions, TheHostRefusesSizesThatOverflow) {
 
 TEST_F(Expressions, ExpandedMathsIsWithinTwoUlps) {
   using Reference = double (*)(double);
-  const std::array<std::pair<MathFn, Reference>, 4> functions{{{MathFn::Exp, std::exp},
+  const std::array<std::pair<MathFn, Reference>, 5> functions{{{MathFn::Exp, std::exp},
                                                                {MathFn::Log, std::log},
                                                                {MathFn::Sin, std::sin},
-                                                               {MathFn::Cos, std::cos}}};
+                                                               {MathFn::Cos, std::cos},
+                                                               {MathFn::Tanh, std::tanh}}};
   for (const auto& [fn, reference] : functions) {
     Tape tape;
     const Tape::Slot result = tape.add(expand_math(math(fn, real())));
