@@ -126,7 +126,7 @@ TEST_F(Expressions, SimplifyingNeverChangesAValueOrMissesItsRange) {
       const Number expected = apply(op, DType::Int64, DType::Int64, 0, std::array{x, y});
       ASSERT_EQ(evaluate(e, [&](SymbolRef s) { return Number{sizes[s.axis]}; }).bits, expected.bits)
           << to_string(e);
-      ASSERT_TRUE(Interval(expected.bits, expected.bits).within(e->range)) << to_string(e);
+      ASSERT_TRUE((Interval{expected.bits, expected.bits}).within(e->range)) << to_string(e);
       pool.emplace_back(e, expected);
     }
   }
