@@ -205,20 +205,31 @@ Kernel radix_kernel(const Group& group, llvm::ArrayRef<const Tensor*> words) {
 std::vector<Kernel> sort_kernels(const Group& group, Setting& setting) {
   Group keys = group;
   keys.stage = nullptr;
-  keys.values = pack(group.values);
+  keys.values.clear();
   keys.outputs.clear();
   Exprs shape;
   for (const Expr axis : group.axes) shape.push_back(axis[1]);
-  for (const Expr word : keys.values)
-    keys.outputs.push_back(setting.context.buffer("keys", word->type, shape));
-  std::vector<Kernel> kernels{stream_kernel(keys, setting)};
+  MergeSort::Table words;
+  for (const Expr word : pack(group.values)) {
+    // A stage that holds a word as it is needs no copy.
+    if (word.is(Op::Load) && word->tensor->is_stage() && word->tensor->shape == shape &&
+        word == load(setting.context, word->tensor, group.axes)) {
+      words.push_back(word->tensor);
+      continue;
+    }
+    words.push_back(setting.context.buffer("keys", word->type, shape));
+    keys.values.push_back(word);
+    keys.outputs.push_back(words.back());
+  }
+  std::vector<Kernel> kernels;
+  if (!keys.values.empty()) kernels.push_back(stream_kernel(keys, setting));
 
   Group sorting = group;
   sorting.ops = {group.stage->name};
   if (setting.target.is_cuda()) {
-    MergeSort(sorting, setting).append_to(kernels, {keys.outputs.begin(), keys.outputs.end()});
+    MergeSort(sorting, setting).append_to(kernels, words);
   } else {
-    kernels.push_back(radix_kernel(sorting, keys.outputs));
+    kernels.push_back(radix_kernel(sorting, words));
   }
   return kernels;
 }

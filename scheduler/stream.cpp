@@ -30,8 +30,7 @@ struct Band {
   Nest outside;
 };
 
-std::optional<Band> find_band(const Nest& nest) {
-  const Expr x = nest.axes.back();
+std::optional<Band> band_along(const Nest& nest, Expr x) {
   Band band{{}, {}, nest, nest};
   Exprs insides;
   Exprs outsides;
@@ -44,13 +43,19 @@ std::optional<Band> find_band(const Nest& nest) {
     insides.push_back(masked->inside);
     outsides.push_back(masked->outside);
   }
-  const auto cost = [&](llvm::ArrayRef<Expr> values) {
-    return nominal_cost(values, nest.axes, [x](Expr e) { return e.uses(x) ? weight_of(e) : 0; });
-  };
-  if (cost(insides) < 2 * cost(outsides) + kBandCost) return std::nullopt;
   band.inside.set_values(insides);
   band.outside.set_values(outsides);
   return band;
+}
+
+std::optional<Band> find_band(const Nest& nest) {
+  const Expr x = nest.axes.back();
+  const auto cost = [&](const Nest& part) {
+    return nominal_cost(part.values(), nest.axes,
+                        [x](Expr e) { return e.uses(x) ? weight_of(e) : 0; });
+  };
+  std::optional<Band> band = band_along(nest, x);
+  return band && cost(band->inside) >= 2 * cost(band->outside) + kBandCost ? band : std::nullopt;
 }
 
 /// One register of the widest values that vary along `x`; or several, where a loop reads whole
@@ -71,6 +76,40 @@ int cpu_lanes(const Nest& nest, Expr x, const Setting& setting) {
   return reads_rows && !diverges ? kRowLanes : setting.target.vector_bytes / std::min(bytes, 4);
 }
 
+/// For a nest whose rows are padding outside a band. However short they are, the padding is written
+/// as one run, and only the band's rows are visited.
+std::optional<Kernel> padded_rows_kernel(const Group& group, const Nest& nest,
+                                         const Setting& setting) {
+  if (nest.axes.size() < 2) return std::nullopt;
+  const Expr x = nest.axes.back();
+  const Expr y = nest.axes.end()[-2];
+  const std::optional<Band> band = band_along(nest, y);
+  if (!band || band->lo.uses(x) || band->hi.uses(x)) return std::nullopt;
+  Nest padding = band->outside;
+  padding.axes = {y, x};
+  padding.merge_axes();
+  if (padding.axes.size() > 1) return std::nullopt;
+
+  // A block has whole rows or part of one, so it is one run too.
+  Context& context = group.context();
+  const Pieces columns(x, context.integer(kMaxWidth));
+  const Pieces rows(y, max(1, kMaxWidth / max(1, x[1])));
+  Exprs grid(nest.axes.begin(), nest.axes.end() - 2);
+  grid.append({rows.piece, columns.piece});
+  Kernel kernel = new_kernel(group, grid, 1);
+  const Expr both = padding.axes[0];
+  kernel.body.emplace_back(serial_loop(both, rows.begin * x[1] + columns.begin,
+                                       (rows.end - 1) * x[1] + columns.end,
+                                       cpu_lanes(padding, both, setting), padding.statements()));
+  const int lanes = cpu_lanes(band->inside, x, setting);
+  const Loop row = serial_loop(x, columns.begin, columns.end, lanes, band->inside.statements());
+  const Expr lo = min(rows.end, max(rows.begin, band->lo));
+  kernel.body.emplace_back(serial_loop(y, lo, max(lo, min(rows.end, band->hi)), 1, {row}));
+  kernel.description =
+      "stream, " + std::to_string(lanes) + " lanes, only in the rows that its mask allows";
+  return kernel;
+}
+
 Kernel cpu_kernel(const Group& group, const Nest& nest, const Setting& setting) {
   const Expr x = nest.axes.back();
   const auto loop = [&](const Nest& part, Expr begin, Expr end) {
@@ -80,6 +119,9 @@ Kernel cpu_kernel(const Group& group, const Nest& nest, const Setting& setting) 
     return result;
   };
   const std::optional<Band> band = find_band(nest);
+  if (!band && !nest.values()[0]->has_loop) {
+    if (std::optional<Kernel> kernel = padded_rows_kernel(group, nest, setting)) return *kernel;
+  }
   Kernel kernel =
       patch_kernel(group, band ? band->outside : nest, kMaxWidth, [&](Expr begin, Expr end) {
         if (!band) return Statements{loop(nest, begin, end)};

@@ -149,6 +149,17 @@ TEST_P(Mapping, ComputesOnlyWithinAMaskThatBoundsTheInnermostAxis) {
   run(y);
 }
 
+TEST_P(Mapping, PadsWholeRowsOutsideAMask) {
+  const Value x = input(random({4, 9, 5}));
+  const Value filled_rows = input(longs({4}, {0, 3, 9, 50}));
+  const Value y = compute(graph, x.shape(), [&](const std::vector<Value>& at) {
+    return where(at[1] < filled_rows(at[0]), x(at[0], at[1], at[2]), 7.0);
+  });
+  EXPECT_EQ(plan_of(y).find("only in the rows") != std::string::npos, !device().is_cuda());
+  for (const auto& [rows, width] : {std::pair{9, 5}, {0, 5}, {3000, 6}, {4, 8200}})
+    run_on(random({4, rows, width}), y);
+}
+
 TEST_P(Mapping, AMaskOnAReductionsIndexBecomesItsBounds) {
   const Value starts = input(longs({3}, {5, 1LL << 39, -9}));
   const Value y = compute(graph, starts.shape(), [&](const std::vector<Value>& at) {
