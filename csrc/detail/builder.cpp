@@ -185,22 +185,24 @@ ir::Number Builder::specialize(Expr e, std::string_view what) {
   return *number;
 }
 
-/// Whether `own` is a size that the host knows and that has to meet a `size` from data. No guard
-/// can tell whether it is then to stretch, unless it is 1 for the examples.
-bool Builder::meets_count(Expr own, Expr size) const {
-  return ir::counts_needed(size) > 0 && ir::counts_needed(own) == 0 && !own.is(Op::Const) &&
-         trace_->example(own) != ir::Number{1};
+/// Whether the call has to decide if `own` stretches to `size`, because one of them comes from
+/// data. That is so for a size that the host knows, unless it is 1 for the examples, and for a size
+/// from data that cannot pass 1, such as that of `x[mask][:1]`.
+bool Builder::may_stretch(Expr own, Expr size) const {
+  if (size->range.max <= 1) return false;
+  if (ir::counts_needed(own) > 0) return own->range.max <= 1;
+  return ir::counts_needed(size) > 0 && !own.is(Op::Const) && trace_->example(own) != ir::Number{1};
 }
 
-/// `x` with `count` elements on an axis that has either as many or one.
-Source Builder::fitted(const Source& x, size_t axis, Expr count) {
+/// `x` with `size` elements on an axis that has either as many or one.
+Source Builder::fitted(const Source& x, size_t axis, Expr size) {
   const Source whole = source(x.tensor);
   const Expr own = whole.shape[axis];
-  Source result = map(with(whole.shape, axis, count), [&](Indices at) {
+  Source result = map(with(whole.shape, axis, size), [&](Indices at) {
     const Expr index = at[axis] * cast(ne(own, 1), DType::Int64);
     return whole(with(at, axis, index), in_range(index, own));
   });
-  result.shape = with(x.shape, axis, count);
+  result.shape = with(x.shape, axis, size);
   return result;
 }
 
@@ -212,7 +214,7 @@ Source Builder::stretch(Source x, Indices shape, llvm::function_ref<void(Expr)> 
     const bool both_one = trace_->example(shape[axis]) == ir::Number{1};
     if (own.equals(1) || (!both_one && adopt(eq(own, 1)))) {
       x.shape[axis] = integer(1);
-    } else if (meets_count(own, shape[axis])) {
+    } else if (may_stretch(own, shape[axis])) {
       demand(eq(own, shape[axis]) | eq(own, 1));
       x = fitted(x, axis, shape[axis]);
     } else {
@@ -237,7 +239,7 @@ Exprs Builder::broadcast(llvm::MutableArrayRef<Source> sources) {
       if (input.rank() < back) continue;
       const Expr own = trace_->resolve(input.shape[input.rank() - back]);
       if (own != one &&
-          (lead == nullptr || (is_one(size) && !is_one(own)) || meets_count(size, own))) {
+          (lead == nullptr || (is_one(size) && !is_one(own)) || may_stretch(size, own))) {
         lead = &input;
         size = own;
       }
@@ -249,14 +251,16 @@ Exprs Builder::broadcast(llvm::MutableArrayRef<Source> sources) {
       if (own == one || own == size) continue;
       const Expr wanted = is_one(own) && !is_one(size) ? one : size;
       const auto [first, second] = std::minmax<const Source*>({lead, &input});
-      if (meets_count(own, size)) {
+      if (may_stretch(own, size)) {
         require(eq(own, size) | eq(own, 1), "shapes ", first->shape, " and ", second->shape,
                 " do not broadcast");
         input = fitted(input, input.rank() - back, size);
         continue;
       }
-      require(eq(own, wanted), "shapes ", first->shape, " and ", second->shape,
-              wanted == one ? " do not broadcast as the examples did" : " do not broadcast");
+      require(eq(own, wanted), "shapes ", first->shape, " and ", second->shape, " do not broadcast",
+              wanted == one ? " as the examples did" : "",
+              ir::counts_needed({own, size}) > 0 ? " (a size that comes from data does not stretch)"
+                                                 : "");
       if (wanted == one) own = one;
       size = own != one && own.is(Op::Const) ? own : trace_->resolve(size);
     }

@@ -98,7 +98,7 @@ class Builder {
   /// The value of a uniform expression for the examples, which is then required of every call.
   ir::Number specialize(Expr e, std::string_view what);
   /// The shape that `sources` broadcast to. Their own shapes get a constant 1 where they stretch. A
-  /// size that comes from data never does.
+  /// size that comes from data stretches only if it cannot pass 1.
   Exprs broadcast(llvm::MutableArrayRef<Source> sources);
   /// `x`, for `broadcast_at` to read at positions in `shape`, which has at least as many axes.
   /// `demand` must require the conditions that it is given.
@@ -145,8 +145,8 @@ class Builder {
   static void append(ir::Message& text, Expr part) { text << part; }
   static void append(ir::Message& text, Indices shape);
 
-  bool meets_count(Expr own, Expr size) const;
-  Source fitted(const Source& x, size_t axis, Expr count);
+  bool may_stretch(Expr own, Expr size) const;
+  Source fitted(const Source& x, size_t axis, Expr size);
   void check_graph(const std::shared_ptr<Trace>& other) const;
 
   std::string op_;

@@ -58,10 +58,14 @@ void require_within(Builder& b, const Source& index, const Source& x, std::strin
 Expr index_at(const Source& index, Indices at) {
   Variation variation;
   Exprs indices(at.begin(), at.end());
+  // A stage that leaves such an axis out of its domain runs even if the axis is empty.
+  Expr occupied = index.context->boolean(true);
   for (size_t axis = 0; axis < index.rank(); ++axis) {
-    if (!variation.along(index.tensor, axis)) indices[axis] = index.context->integer(0);
+    if (!index.shape[axis].equals(1) && variation.along(index.tensor, axis)) continue;
+    indices[axis] = index.context->integer(0);
+    occupied = occupied & gt(index.shape[axis], 0);
   }
-  return index.broadcast_at(indices);
+  return index(indices, occupied);
 }
 
 Locator Locator::for_reads(Builder& b, const Source& x, std::string_view out_of_range, bool wraps) {

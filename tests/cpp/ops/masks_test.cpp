@@ -67,6 +67,14 @@ TEST_F(MaskRules, AScalarMaskAddsAnAxis) {
   EXPECT_TRUE(holds(out[2], {1, 0}, {}));
 }
 
+TEST_F(MaskRules, AGatherAtNonzeroIndicesNeedsNoCheck) {
+  const Value x = input(floats({2, 2}, {0, 5, 7, 0}));
+  const Value at = nonzero(x);
+  const Value found = x(at(Slice{}, 0), at(Slice{}, 1));
+  EXPECT_TRUE(explain({found}).checks.empty());
+  EXPECT_TRUE(holds(run(found), {2}, {5, 7}));
+}
+
 TEST_F(MaskRules, MaskedSelectBroadcastsBothWays) {
   const Value x = input(iota({2, 1}));
   EXPECT_TRUE(holds(run(masked_select(x, input(bools({3}, {1, 0, 1})))), {4}, {0, 0, 1, 1}));
@@ -169,6 +177,16 @@ TEST_P(SizesFromData, ASmallResultDoesNotHoldALargeBuffer) {
   EXPECT_EQ(result.shape(), Sizes({2, 8}));
   EXPECT_LT(memory_stats(device()).bytes_in_use - before, 8192);
   EXPECT_EQ(values_of(result.to(Device::cpu()))[8], 8 * kRows / 2);
+}
+
+TEST_F(MaskRules, TheFirstRowOfASelectionStretches) {
+  const Value x = input(floats({4}, {-1, 2, 3, 7}));
+  const Value positive = x(x > 0);
+  const Value first = positive(Slice{{}, 1});
+  const ir::Program relative = graph.program({positive - first});
+  EXPECT_TRUE(holds(run(relative, arguments)[0], {3}, {0, 1, 5}));
+  EXPECT_TRUE(holds(run(relative, {filled({4}, 0)})[0], {0}, {}));
+  EXPECT_TRUE(holds(run(first * x), {4}, {-2, 4, 6, 14}));
 }
 
 TEST_F(MaskRules, AKnownSizeBesideACountIsEqualToItOrOne) {

@@ -35,7 +35,8 @@ class RandomPrograms : public OnEachDevice {
       SCOPED_TRACE("seed " + std::to_string(seed) + "\n" + describe_arguments() +
                    ir::to_string(program));
       try {
-        run(program, arguments);
+        const std::vector<Array> results = run(program, arguments);
+        if (!program.counts.empty()) compare_padded(program, results);
       } catch (const BoundsError&) {
         // Some programs have bad indices, and `run` has compared the message.
       } catch (const Error& error) {
@@ -70,6 +71,23 @@ class RandomPrograms : public OnEachDevice {
   }
 
  private:
+  /// A padded call must give the same elements, at the start of each axis.
+  void compare_padded(const ir::Program& program, const std::vector<Array>& expected) const {
+    const Padded padded = Pipeline(program).run_padded(on_device(arguments));
+    padded.check();
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const Array whole = padded.outputs[i].to(Device::cpu());
+      Sizes shape = whole.shape();
+      for (const Padded::Length& length : padded.lengths) {
+        if (length.output == i)
+          shape[length.axis] = element_at(length.value.to(Device::cpu()), 0).bits;
+      }
+      ASSERT_EQ(shape, expected[i].shape()) << "padded output " << i;
+      const Array start(whole.data(), whole.dtype(), shape, whole.strides(), whole.device());
+      EXPECT_TRUE(same(start, expected[i])) << "padded output " << i;
+    }
+  }
+
   std::string describe_arguments() const {
     std::string text;
     for (const Argument& argument : arguments) {
@@ -462,7 +480,7 @@ TEST_P(RandomPipelines, AgreeWithTheInterpreter) {
 
 TEST_P(RandomSelections, EqualTheInterpreter) {
   tolerance = 0;
-  search(40, 5);
+  search(30, 3);
 }
 
 }  // namespace

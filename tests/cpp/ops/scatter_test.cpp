@@ -141,6 +141,16 @@ TEST_F(ScatterRules, AnIndexMayBeSmallerThanInputAndSrc) {
   EXPECT_TRUE(holds(out[2], {2, 3}, {0, 20, 2, 40, 40, 5}));
 }
 
+TEST_F(ScatterRules, AnIndexExpandedOverNoChannelsWritesNothing) {
+  const Value x = input(iota({2, 2}));
+  const Value src = input(iota({3, 0}));
+  const Value index = expand(unsqueeze(input(longs({3}, {0, 1, 7})), 1), src.shape());
+  for (const Array& out :
+       run_all({scatter(x, 0, index, src), scatter_reduce(x, 0, index, src, "mean", false)})) {
+    EXPECT_TRUE(holds(out, {2, 2}, {0, 1, 2, 3}));
+  }
+}
+
 TEST_F(ScatterRules, EachTypeCombinesAsInPyTorch) {
   const Value index = input(longs({3}, {0, 0, 0}));
   const auto reduced = [&](DType type, double self, const std::vector<double>& src,

@@ -116,7 +116,7 @@ TEST_P(Suppression, OnlyKeptItemsRemoveOthers) {
   const Value kept = suppress(
       graph, points.size(0), [&](const Value& i, const Value& j) { return are_near(points, i, j); },
       mask, integer(9));
-  EXPECT_TRUE(explain({kept}).checks.empty());
+  EXPECT_TRUE(explain({points(kept)}).checks.empty());
   const ir::Program program = graph.program({kept});
   EXPECT_TRUE(holds(run(program, arguments)[0], {4}, {0, 2, 4, 5}));
   EXPECT_TRUE(holds(run(program, {line, all, int64_t{2}})[0], {2}, {0, 2}));
