@@ -143,18 +143,29 @@ class Grouper {
   llvm::DenseMap<std::pair<Expr, Expr>, Runs> runs_;
 };
 
-}  // namespace
-
-bool scatters_directly(const Tensor& scatter) {
-  return scatter.arrangement == Tensor::Items::Distinct || scatter.type == DType::Int32 ||
-         scatter.type == DType::Int64;
+/// One accumulator for all of an element's items would round badly in float32.
+const Tensor* summed_in_float64(Tensor scatter) {
+  Context& context = *scatter.operands[0]->context;
+  scatter.type = DType::Float64;
+  scatter.operands[0] = cast(scatter.operands[0], DType::Float64);
+  const Tensor* sums = context.add(std::move(scatter));
+  const Exprs axes = new_axes(context, sums->shape);
+  return context.map(sums->name, axes, cast(load(context, sums, axes), DType::Float32));
 }
 
-void group_scatters(Relinker& relink) {
+}  // namespace
+
+void group_scatters(Relinker& relink, const Target& target) {
   Grouper grouper;
-  relink.run([&](const Tensor&, Tensor& stage) {
-    return stage.kind == Tensor::Kind::Scatter && !scatters_directly(stage) ? grouper.replace(stage)
-                                                                            : nullptr;
+  relink.run([&](const Tensor&, Tensor& stage) -> const Tensor* {
+    if (stage.kind != Tensor::Kind::Scatter || stage.arrangement == Tensor::Items::Distinct ||
+        stage.type == DType::Int32 || stage.type == DType::Int64) {
+      return nullptr;
+    }
+    if (target.is_cuda() || !Roles(stage).channels.empty()) return grouper.replace(stage);
+    return stage.type == DType::Float32 && stage.combiner == Combiner::Sum
+               ? summed_in_float64(stage)
+               : nullptr;
   });
 }
 

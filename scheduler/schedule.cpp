@@ -36,7 +36,7 @@ const Tensor* summarise(const Program& program, Schedule& schedule) {
 }
 
 /// Fills in what must end up in memory: the outputs and the report.
-void find_results(const Program& program, Counts counts, Schedule& schedule) {
+void find_results(const Program& program, const Target& target, Counts counts, Schedule& schedule) {
   schedule.outputs = program.outputs;
   for (const Count& count : program.counts) schedule.report.push_back(count.tensor);
   const Prover facts = facts_of(program);
@@ -57,8 +57,18 @@ void find_results(const Program& program, Counts counts, Schedule& schedule) {
   };
   if (counts != Counts::Read && !program.counts.empty()) follow(CountKeeper(program));
   Relinker relink(*program.context);
-  group_scatters(relink);
+  group_scatters(relink, target);
   follow(relink);
+
+  // A stage that an output only copies can be written in its place.
+  for (const Tensor*& output : schedule.outputs) {
+    const Tensor* source = output->body.is(Op::Load) ? output->body->tensor : nullptr;
+    if (source && source->is_stage() && !source->body && source->shape == output->shape &&
+        output->body == load(*program.context, source, output->axes) &&
+        !llvm::is_contained(schedule.outputs, source)) {
+      output = source;
+    }
+  }
 }
 
 Expr needed(const Group& group, llvm::ArrayRef<ScheduledCheck> checks) {
@@ -118,7 +128,7 @@ Schedule schedule(const Program& program, llvm::ArrayRef<Layout> layouts, const 
   }
 
   Schedule result;
-  find_results(program, counts, result);
+  find_results(program, target, counts, result);
   std::vector<Root> roots;
   for (const Tensor* output : result.outputs) roots.push_back({output, "it is an output"});
   for (const Tensor* word : result.report)

@@ -7,7 +7,7 @@
 /// A kernel's `when` may be null for always.
 namespace detfuse::scheduler {
 
-/// For a Scatter that `scatters_directly`.
+/// For a Scatter that `group_scatters` has left.
 std::vector<Kernel> scatter_kernels(const Group& group, Setting& setting);
 std::vector<Kernel> sort_kernels(const Group& group, Setting& setting);
 std::vector<Kernel> scan_kernels(const Group& group, Setting& setting);
