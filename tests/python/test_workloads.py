@@ -20,12 +20,11 @@ SMALL = {
     "assign": {"boxes": 13, "image_size": (100, 150)},
     "lane_gather": {"batch": 2, "anchors": 37},
 }
-# The driver double is slow on large sorts. Smaller inputs only make the limits harder to meet.
+# The driver double is slow on large sorts. These smaller inputs face the same limits.
 PROFILED = {
     "proposals": {"height": 100, "width": 228},
     "pillars": {"copies": 2},
     "voxelize": {"copies": 2},
-    "paste_masks": {"masks": 20},
 }
 TARGETS = ["cpu", "sm_90"]
 
