@@ -171,8 +171,9 @@ Voxels voxelize(const Clouds& points, const std::vector<Value>& voxel_size,
   });
 
   const Value voxels = b.map_value({kept.count, slots, cloud.points.shape[1]}, [&](Indices at) {
-    const Expr point = runs.point_at(start_of(at[0]) + at[1]);
+    // An empty slot reads nothing, and the outer select lets a schedule skip it altogether.
     const Expr filled = lt(at[1], cast(counts(at[0]), DType::Int64));
+    const Expr point = runs.point_at(select(filled, start_of(at[0]) + at[1], b.integer(-1)));
     const Expr element = lookup(cloud.points, {point, at[2]});
     return select(filled, element, literal(element, 0));
   });
