@@ -23,7 +23,9 @@ Stride resolve_slice(Builder& b, const Slice& range, Expr size) {
     const Expr given = bound(*range.stop);
     stop = select(lt(given, 0), given + size, min(given, size));
   }
-  return {start, limited(step), max(0, ceil_div(stop - start, limited(step)))};
+  // Only a divisor that is plainly positive leaves a size from data with a capacity.
+  const Expr positive = max(1, limited(step));
+  return {start, positive, max(0, ceil_div(stop - start, positive))};
 }
 
 Expr resolve_integer(Builder& b, const Value& index, const Source& x, size_t axis) {

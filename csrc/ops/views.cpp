@@ -128,7 +128,8 @@ Expr missing_size(Builder& b, Indices from, Indices known) {
   const Expr divisor = ir::product(b.context(), denominator);
   if (divisor.equals(1)) return total;
   const auto exact = volume(b, numerator).divide(volume(b, denominator));
-  return exact ? exact->to_expr(b.context()) : total / divisor;
+  // Only a divisor that is plainly not negative leaves a size from data with a capacity.
+  return exact ? exact->to_expr(b.context()) : total / max(0, divisor);
 }
 
 Value narrowed(Builder& b, const Source& x, size_t axis, const detail::Stride& stride) {

@@ -189,6 +189,14 @@ TEST_F(MaskRules, TheFirstRowOfASelectionStretches) {
   EXPECT_TRUE(holds(run(first * x), {4}, {-2, 4, 6, 14}));
 }
 
+TEST_F(MaskRules, StepsAndShapesFromArgumentsLeaveACapacity) {
+  const Value x = input(iota({9}));
+  const Value two = integer(2);
+  const Value y = reshape(x(x > 0)(Slice{{}, {}, two}), {-1, two});
+  const Padded padded = graph.compile({y}).run_padded(arguments);
+  EXPECT_TRUE(holds(padded.outputs[0], {2, 2}, {1, 3, 5, 7}));
+}
+
 TEST_F(MaskRules, AKnownSizeBesideACountIsEqualToItOrOne) {
   const Array data = floats({4}, {1, -2, 3, 4});
   const Value x = input(data);
