@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 from ._creation import tensor
 from ._fuse import op
-from ._tracing import apply
+from ._tracing import apply, numbers
 from ._types import Operand
 
 __all__ = [
@@ -119,13 +119,13 @@ def decode_boxes(
     max_log_growth: float = math.log(1000 / 16),
 ) -> Operand:
     """torchvision's `BoxCoder`: moves `boxes` by `deltas`. Both are [..., 4], and broadcast."""
-    return apply("decode_boxes", deltas, boxes, weights, max_log_growth)
+    return apply("decode_boxes", deltas, boxes, numbers("weights", weights), max_log_growth)
 
 
 @op
 def clip_boxes_to_image(boxes: Operand, size: Sequence[int]) -> Operand:
     """`torchvision.ops.clip_boxes_to_image`."""
-    return apply("clip_boxes_to_image", boxes, size)
+    return apply("clip_boxes_to_image", boxes, numbers("size", size))
 
 
 @op
@@ -215,7 +215,8 @@ def filter_proposals(
 
     It gives boxes [R, 4] and probabilities [R]. `pre_nms_top_n` is for each level.
     """
-    inputs = proposals, objectness, _image_sizes(image_shapes), num_anchors_per_level
+    levels = numbers("num_anchors_per_level", num_anchors_per_level)
+    inputs = proposals, objectness, _image_sizes(image_shapes), levels
     options = pre_nms_top_n, post_nms_top_n, nms_thresh, score_thresh, min_size
     return Proposals(*apply("filter_proposals", *inputs, *options))
 
@@ -240,7 +241,7 @@ def postprocess_detections(
     is a list of one [Ri, 4] for each image, or [R, 4] of which image i has the next `counts[i]`.
     """
     inputs = class_logits, box_regression, proposals, _image_sizes(image_shapes), counts
-    options = score_thresh, nms_thresh, detections_per_img, weights, min_size
+    options = score_thresh, nms_thresh, detections_per_img, numbers("weights", weights), min_size
     return Detections(*apply("postprocess_detections", *inputs, *options))
 
 
@@ -252,7 +253,7 @@ def paste_masks(
 
     A negative `threshold` gives uint8 instead: 255 times the mask.
     """
-    return apply("paste_masks", masks, boxes, image_shape, threshold)
+    return apply("paste_masks", masks, boxes, numbers("image_shape", image_shape), threshold)
 
 
 @op

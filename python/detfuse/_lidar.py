@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ._fuse import op
-from ._tracing import apply
+from ._tracing import apply, numbers
 from ._types import Operand
 
 __all__ = [
@@ -28,6 +28,10 @@ class Voxels(NamedTuple):
     """int32 [V]: how many points each voxel holds."""
 
 
+def _grid(voxel_size: Sequence[float], point_cloud_range: Sequence[float]) -> tuple[Operand, ...]:
+    return numbers("voxel_size", voxel_size), numbers("point_cloud_range", point_cloud_range)
+
+
 @op
 def dynamic_voxelize(
     points: Operand | Sequence[Operand],
@@ -38,7 +42,7 @@ def dynamic_voxelize(
 
     For a list of clouds the rows lie end to end, and start with the sample's index.
     """
-    return apply("dynamic_voxelize", points, voxel_size, point_cloud_range)
+    return apply("dynamic_voxelize", points, *_grid(voxel_size, point_cloud_range))
 
 
 @op
@@ -50,7 +54,7 @@ def voxelize(
     max_voxels: int,
 ) -> Voxels:
     """The first `max_voxels` voxels of each cloud, each with its first `max_num_points` points."""
-    grid = voxel_size, point_cloud_range
+    grid = _grid(voxel_size, point_cloud_range)
     return Voxels(*apply("voxelize", points, *grid, max_num_points, max_voxels))
 
 
@@ -89,7 +93,7 @@ def pillar_features(
     and its distance from the origin, for each of the three that is asked for.
     """
     options = with_cluster_center, with_voxel_center, with_distance
-    return apply("pillar_features", points, coors, voxel_size, point_cloud_range, *options)
+    return apply("pillar_features", points, coors, *_grid(voxel_size, point_cloud_range), *options)
 
 
 @op
@@ -105,4 +109,5 @@ def pillar_scatter(
 
     `out_of_range` is "raise" or "drop", for a pillar that is not on the canvas.
     """
-    return apply("pillar_scatter", features, coors, output_shape, batch_size, out_of_range)
+    shape = numbers("output_shape", output_shape)
+    return apply("pillar_scatter", features, coors, shape, batch_size, out_of_range)

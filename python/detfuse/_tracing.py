@@ -272,3 +272,10 @@ def apply(op: str, *arguments: Any) -> Any:
 def loop_body(body: Callable[..., Any]) -> Callable[..., Any]:
     """`body` as an argument for `apply`."""
     return lambda *values: lower(body(*map(lift, values)))
+
+
+def numbers(name: str, argument: Any) -> Any:
+    """`argument`, which is to be a few numbers that the host knows, and so cannot be an array."""
+    if isinstance(argument, Traced) and argument.ndim > 0:
+        raise TypeError(f"{name} must be a list or a tuple of numbers: pass the array's .tolist()")
+    return argument
