@@ -124,3 +124,23 @@ def test_proposals_wait_once_and_padded_ones_never(cuda):
     assert (boxes.numpy()[: int(length)] == expected.boxes.numpy()).all()
     assert not boxes.numpy()[int(length) :].any()
     assert counts.tolist() == expected.counts.tolist()
+
+
+@pytest.mark.skipif(driver_double.is_loaded(), reason="PyTorch needs a real GPU")
+def test_a_padded_call_replays_in_pytorch_s_cuda_graph(cuda):
+    if not torch.cuda.is_available():
+        pytest.skip("this PyTorch cannot use the GPU")
+    x, index, graph = X.to(cuda), BAD.to(cuda), torch.cuda.CUDAGraph()
+    positives(x, index)
+    with torch.cuda.graph(graph):
+        result = positives(x, index)
+    graph.replay()
+    with pytest.raises(df.BoundsError):
+        result.check()
+
+    x.neg_()
+    index.copy_(GOOD)
+    graph.replay()
+    result.check()
+    assert result.outputs["kept"][0].tolist() == [1, 1, 0, 0, 0]
+    assert result.lengths["kept"][0].item() == 2
