@@ -1,10 +1,12 @@
 #include "scheduler/mapping.h"
 
 #include "ir/error.h"
+#include "ir/rewrite.h"
 #include "scheduler/placement.h"
 #include "scheduler/repack.h"
 #include "scheduler/rows.h"
 #include "scheduler/split.h"
+#include "scheduler/staged.h"
 #include "scheduler/stages.h"
 #include "scheduler/stream.h"
 #include "scheduler/tiled.h"
@@ -31,6 +33,31 @@ auto skeleton_for(Tensor::Kind kind) {
   internal_error("a tensor has no skeleton");
 }
 
+/// A reshape of what is not contiguous takes its axis apart as a quotient and a remainder. As two
+/// axes, those show which way the source runs.
+Group unfolded(Group group, const Layouts& layouts) {
+  const Expr x = stream_axis(group.axes);
+  if (!x || !group.tiles.empty() || llvm::any_of(group.values, [](Expr e) { return e->has_loop; }))
+    return group;
+  for (const Expr e : nodes_of(group.values)) {
+    if (!e.is(Op::Load) || !e.uses(x) || layouts.step(e, x)) continue;
+    for (const Expr index : Access(e).indices) {
+      if (!index.is(Op::Mod) || index[0] != x || !index[1]->uniform) continue;
+      const std::optional<Polynomial> rows =
+          address_polynomial(x[1]).divide(address_polynomial(index[1]));
+      if (!rows) continue;
+      Context& context = group.context();
+      const Exprs parts{context.axis(rows->to_expr(context)), context.axis(index[1])};
+      const Expr whole = parts[0] * index[1] + parts[1];
+      group.axes.insert(group.axes.erase(llvm::find(group.axes, x)), parts.begin(), parts.end());
+      group.indices = substitute(group.indices, x, whole);
+      group.values = substitute(group.values, x, whole);
+      return group;
+    }
+  }
+  return group;
+}
+
 class Mapper {
  public:
   explicit Mapper(Setting& setting) : setting_(setting) {}
@@ -48,6 +75,12 @@ class Mapper {
       emit(when, [&] { return rows_kernel(split->total, setting_); });
     }
     if (!rows) add_transposed(group, rest);
+    for (const auto staged : {record_kernel, short_rows_kernel}) {
+      if (rows || !setting_.target.is_cuda() || !group.tiles.empty()) break;
+      if (const std::optional<Kernel> kernel = staged(group, setting_)) {
+        emit(take(rest, kernel->when), [&] { return *kernel; });
+      }
+    }
     emit(rest, [&] { return plain_kernel(group, rows); });
   }
 
@@ -123,7 +156,7 @@ std::vector<Kernel> map_group(const Group& group, Expr needed, Setting& setting)
   if (group.stage != nullptr) {
     mapper.add_stage(group);
   } else {
-    mapper.add(group, needed);
+    mapper.add(unfolded(group, setting.layouts), needed);
   }
   return mapper.take_kernels();
 }

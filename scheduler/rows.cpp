@@ -4,6 +4,7 @@
 #include "scheduler/cost.h"
 #include "scheduler/loops.h"
 #include "scheduler/placement.h"
+#include "scheduler/stream.h"
 
 namespace detfuse::scheduler {
 
@@ -77,9 +78,7 @@ bool reduces_rows(const Group& group, const Layouts& layouts) {
 }
 
 Kernel rows_kernel(const Group& group, const Setting& setting) {
-  Nest nest(group, setting.flatten(group.values), setting.layouts);
-  nest.merge_axes();
-  nest.unroll_axes();
+  const Nest nest = stream_nest(group, setting);
   if (setting.target.is_cuda()) return cuda_kernel(group, nest);
 
   Kernel kernel = new_kernel(group, nest.axes, 1);

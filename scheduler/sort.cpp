@@ -1,8 +1,8 @@
 #include <bit>
 
+#include "scheduler/mapping.h"
 #include "scheduler/search.h"
 #include "scheduler/stages.h"
-#include "scheduler/stream.h"
 
 namespace detfuse::scheduler {
 
@@ -222,7 +222,7 @@ std::vector<Kernel> sort_kernels(const Group& group, Setting& setting) {
     keys.outputs.push_back(words.back());
   }
   std::vector<Kernel> kernels;
-  if (!keys.values.empty()) kernels.push_back(stream_kernel(keys, setting));
+  if (!keys.values.empty()) kernels = map_group(keys, setting.context.boolean(true), setting);
 
   Group sorting = group;
   sorting.ops = {group.stage->name};

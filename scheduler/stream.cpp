@@ -177,10 +177,15 @@ Kernel cuda_kernel(const Group& group, const Nest& nest) {
 
 }  // namespace
 
-Kernel stream_kernel(const Group& group, const Setting& setting) {
+Nest stream_nest(const Group& group, const Setting& setting) {
   Nest nest(group, setting.flatten(group.values), setting.layouts);
   nest.merge_axes();
   nest.unroll_axes();
+  return nest;
+}
+
+Kernel stream_kernel(const Group& group, const Setting& setting) {
+  const Nest nest = stream_nest(group, setting);
   if (nest.axes.empty()) {
     Kernel kernel = new_kernel(group, nest.axes, 1);
     kernel.body = nest.statements();

@@ -4,6 +4,9 @@
 
 namespace detfuse::scheduler {
 
+/// The group with its loads flattened, its axes merged and its short axes written out.
+Nest stream_nest(const Group& group, const Setting& setting);
+
 /// Lanes and neighbouring threads take neighbouring elements of the innermost axis, and each runs
 /// its own loops. It suits any group.
 Kernel stream_kernel(const Group& group, const Setting& setting);

@@ -34,6 +34,28 @@ TEST_P(Mapping, StreamsInterleavedFieldsInAndOut) {
   for (const int64_t count : {1, 15, 16, 35}) run_on(random({count, 4}), y);
 }
 
+TEST_P(Mapping, ReadsSomeFieldsOfRecordsOfAnyLength) {
+  const Value x = input(random({700, 5}));
+  const Value y = stack({select(x, 1, 1) * select(x, 1, 3), select(x, 1, 2), select(x, 1, 1)}, 1);
+  EXPECT_EQ(plan_of(y).find("records staged") != std::string::npos, device().is_cuda());
+  for (const auto& [count, fields] : {std::pair{700, 5}, {513, 8}, {130, 9}, {20, 5}})
+    run_on(random({count, fields}), y);
+  run_on(relaid(random({600, 5}), Layout::Reversed), y);
+}
+
+TEST_P(Mapping, GathersShortRows) {
+  const Value x = input(random({9, 5}));
+  const Value y = index_select(x, 0, input(random({450}, 0, 9, DType::Int64)));
+  EXPECT_EQ(plan_of(y).find("short rows") != std::string::npos, device().is_cuda());
+  for (const int64_t width : {0, 1, 5, 8, 33}) run_on(random({9, width}), y);
+}
+
+TEST_P(Mapping, TransposesUnderAReshape) {
+  const Value y = flatten(permute(input(random({2, 9, 6, 50})), {0, 2, 3, 1}), 1);
+  EXPECT_THAT(plan_of(y), HasSubstr("transposed"));
+  for (const int64_t planes : {0, 3, 9}) run_on(random({2, planes, 6, 50}), y);
+}
+
 TEST_P(Mapping, TilesAResizeAndFallsBackWhereTheWindowIsTooWide) {
   tolerance = 0;
   const Value photo = input(random({1, 5, 20, 3}, 0, 256, DType::UInt8));
