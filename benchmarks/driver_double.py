@@ -11,8 +11,6 @@ from typing import Any, TypeAlias
 
 Counters: TypeAlias = Any
 Profile: TypeAlias = Any
-WIDTHS = (1, 2, 4, 8, 16)
-"""The bytes that each entry of a profile's `loads_by_width` and `stores_by_width` stands for."""
 
 _HEADER = Path(__file__).parent.parent / "tests" / "double" / "control.h"
 _TYPES: dict[str, Any] = {"char": ctypes.c_char, "uint64_t": ctypes.c_uint64}

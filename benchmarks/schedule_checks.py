@@ -98,11 +98,6 @@ def _sector_ratio(profile: Profile) -> float:
     return float(touched / (profile.ideal_load_sectors + profile.ideal_store_sectors))
 
 
-def _wide_share(accesses_by_width: Sequence[int]) -> float:
-    sizes = [n * width for n, width in zip(accesses_by_width, driver_double.WIDTHS, strict=True)]
-    return sizes[-1] / sum(sizes)
-
-
 class _Launch(NamedTuple):
     schedule: str
     profile: Profile
@@ -167,7 +162,8 @@ def access_checks(name: str, arguments: tuple[Any, ...]) -> Iterator[Check]:
         yield Check(label, "-", "", True)
         return
     bulk = max(streaming, key=lambda profile: profile.accesses)
-    share = _wide_share(getattr(bulk, f"{limits.wide}_by_width"))
+    moved = bulk.load_bytes_by_width if limits.wide == "loads" else bulk.store_bytes_by_width
+    share = moved[-1] / sum(moved)
     yield Check(
         label, f"{share:.0%} of {limits.wide}", f">= {MIN_WIDE_SHARE:.0%}", share >= MIN_WIDE_SHARE
     )

@@ -31,6 +31,9 @@ struct CudoubleProfile {
   /// Threads' accesses of 1, 2, 4, 8 and 16 bytes.
   uint64_t loads_by_width[5];
   uint64_t stores_by_width[5];
+  /// The bytes that those move. What several threads of one request share counts once.
+  uint64_t load_bytes_by_width[5];
+  uint64_t store_bytes_by_width[5];
   /// The sectors that each request touches, summed over requests.
   uint64_t load_sectors;
   uint64_t store_sectors;

@@ -72,6 +72,8 @@ void Profiler::count_request(std::span<uintptr_t> addresses, size_t bytes, bool 
     }
     previous = address;
   }
+  (is_store ? profile_.store_bytes_by_width
+            : profile_.load_bytes_by_width)[std::countr_zero(bytes)] += distinct_bytes;
   (is_store ? profile_.ideal_store_sectors : profile_.ideal_load_sectors) +=
       (distinct_bytes + kSectorBytes - 1) / kSectorBytes;
 }

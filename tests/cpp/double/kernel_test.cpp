@@ -322,6 +322,7 @@ TEST_F(Profiles, CountGlobalAccessesByWidthAndFindTheBusiestThread) {
   const auto profile = profile_launches([&] { MUST(launch(mixed, 1, 32, {in, out})); }).at(0);
   EXPECT_THAT(profile.loads_by_width, ElementsAre(0, 0, 0, 0, 32));
   EXPECT_THAT(profile.stores_by_width, ElementsAre(10, 0, 0, 32, 32));
+  EXPECT_THAT(profile.store_bytes_by_width, ElementsAre(10, 0, 0, 256, 512));
   EXPECT_EQ(profile.busiest_thread_accesses, 13);
   EXPECT_EQ(profile.distinct_store_sectors, 16 + 8 + 1);
 }
