@@ -1,7 +1,7 @@
 #include "scheduler/grouping.h"
 
 #include "ir/builder.h"
-#include "scheduler/search.h"
+#include "ir/search.h"
 
 namespace detfuse::scheduler {
 

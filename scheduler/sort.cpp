@@ -1,7 +1,7 @@
 #include <bit>
 
+#include "ir/search.h"
 #include "scheduler/mapping.h"
-#include "scheduler/search.h"
 #include "scheduler/stages.h"
 
 namespace detfuse::scheduler {

@@ -1,5 +1,5 @@
 #include "ir/rewrite.h"
-#include "scheduler/search.h"
+#include "ir/search.h"
 #include "scheduler/stages.h"
 
 namespace detfuse::scheduler {

@@ -1,6 +1,6 @@
 #include "csrc/detail/cells.h"
 
-#include "scheduler/search.h"
+#include "ir/search.h"
 
 namespace detfuse::detail {
 namespace {
@@ -131,7 +131,7 @@ Source running_count(Builder& b, Expr count, llvm::function_ref<Expr(Expr)> test
 
 Expr count_up_to(const Source& rising, Expr value) {
   const Expr length = rising.shape[0];
-  return scheduler::count_leading(length, length, [&](Expr position, Expr) {
+  return ir::count_leading(length, length, [&](Expr position, Expr) {
     return le(lookup(rising, position), cast(value, rising.type()));
   });
 }

@@ -1,4 +1,5 @@
 #include "csrc/detail/selection.h"
+#include "ir/search.h"
 
 #include <limits>
 
@@ -133,16 +134,9 @@ Groups::Groups(Builder& b, const Source& counts) {
   ends = b.source(b.context().scan(b.op(), image, ir::Combiner::Sum, count));
 }
 
-Expr Groups::image_of(Builder& b, Expr row) const {
-  const Expr last = ends.shape[0] - 1;
-  // A bisection, with a step for each bit of `last`. The exponent of a float64 counts them.
-  const Expr exponent = bitcast(cast(max(0, last), DType::Float64), DType::Int64) >> 52;
-  const Expr steps = max(0, exponent - 1022);
-  const Expr step = b.context().axis(steps);
-  const Expr image = b.context().carry(step, DType::Int64);
-  const Expr further = image + (1 << (steps - 1 - step));
-  const Expr reached = le(further, last) & le(start(further), row);
-  return ir::fold(step, image, b.integer(0), select(reached, further, image))[0];
+Expr Groups::image_of(Expr row) const {
+  const Expr last = max(0, ends.shape[0] - 1);
+  return ir::count_leading(last, last, [&](Expr image, Expr) { return le(start(image + 1), row); });
 }
 
 Groups checked_groups(Builder& b, const Source& counts, Expr rows, std::string_view what) {
@@ -174,7 +168,7 @@ Packed::Packed(Builder& b, const Positions& kept)
   const Groups groups(b, counts_);
   const Expr size =
       b.trace().program.add_count(b.op(), groups.start(batch_), batch_ * kept.shape()[1]);
-  images_ = b.map(size, [&](Indices row) { return groups.image_of(b, row[0]); });
+  images_ = b.map(size, [&](Indices row) { return groups.image_of(row[0]); });
   positions_.range = kept.range;
   positions_.table = b.map(size, [&](Indices row) {
     return kept({images_(row), row[0] - groups.start(images_(row))});

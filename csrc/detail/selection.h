@@ -94,7 +94,7 @@ struct Groups {
   /// The first row of an image, or for B, the number of rows. `image` is in 0..B.
   Expr start(Expr image) const { return lookup(ends, image - 1); }
   /// The last image that starts at or before `row`. It is in 0..B - 1, unless B is 0.
-  Expr image_of(Builder& b, Expr row) const;
+  Expr image_of(Expr row) const;
 
   Source ends;
 };

@@ -1,6 +1,7 @@
 #include "csrc/ops/join.h"
 
 #include "csrc/detail/join.h"
+#include "ir/search.h"
 
 namespace detfuse {
 namespace {
@@ -61,23 +62,17 @@ void require_alike(Builder& b, const ir::Tensor* list, size_t first) {
             list->name, " range from ", list->least, " to ", list->most);
 }
 
-/// The last item of `list` that starts at or before `row`, by bisection.
-Expr item_of_row(Builder& b, const ir::Tensor* list, Expr row) {
-  const Expr length = list->shape[0];
-  // The number of bits in length - 1, from the exponent of a float64.
-  const Expr exponent = bitcast(cast(length - 1, DType::Float64), DType::Int64) >> 52;
-  const Expr steps = max(0, exponent - 1022);
-  const Expr step = b.context().axis(steps);
-  const Expr item = b.context().carry(step, DType::Int64);
-  const Expr candidate = item + (1 << (steps - 1 - step));
-  const Expr reached =
-      lt(candidate, length) & le(item_field(list, candidate, ir::ItemColumn::kStart), row);
-  return ir::fold(step, item, b.integer(0), select(reached, candidate, item))[0];
+/// The last item of `list` that starts at or before `row`.
+Expr item_of_row(const ir::Tensor* list, Expr row) {
+  const Expr last = list->shape[0] - 1;
+  return ir::count_leading(last, last, [&](Expr item, Expr) {
+    return le(item_field(list, item + 1, ir::ItemColumn::kStart), row);
+  });
 }
 
 detail::Rows join_argument(Builder& b, const ir::Tensor* list) {
   require_alike(b, list, 1);
-  const Source owner = b.map(list->rows, [&](Indices at) { return item_of_row(b, list, at[0]); });
+  const Source owner = b.map(list->rows, [&](Indices at) { return item_of_row(list, at[0]); });
   const Source joined = b.map(with(list->least, 0, list->rows), [&](Indices at) {
     const Expr item = clamp(owner(at[0]), b.integer(0), list->shape[0] - 1);
     const Expr row = at[0] - item_field(list, item, ir::ItemColumn::kStart);

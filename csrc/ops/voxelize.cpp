@@ -1,7 +1,7 @@
 #include "csrc/detail/cells.h"
 #include "csrc/detail/join.h"
 #include "csrc/ops/lidar.h"
-#include "scheduler/search.h"
+#include "ir/search.h"
 
 namespace detfuse {
 namespace {
@@ -122,7 +122,7 @@ Kept first_of_each_sample(Builder& b, const Cloud& cloud, const Source& opened, 
   const Expr count =
       program.add_count(b.op(), groups.start(samples), min(cloud.cells.most, samples * limit));
   return {count, b.map(count, [&](Indices at) {
-            const Expr sample = groups.image_of(b, at[0]);
+            const Expr sample = groups.image_of(at[0]);
             return lookup(firsts, sample) + (at[0] - groups.start(sample));
           })};
 }
@@ -166,8 +166,7 @@ Voxels voxelize(const Clouds& points, const std::vector<Value>& voxel_size,
     const Expr start = start_of(at[0]);
     const Expr most = min(slots, cloud.size());
     const auto belongs = [&](Expr slot, Expr) { return runs.same_cell(start, start + slot); };
-    return cast(scheduler::count_leading(min(most, cloud.size() - start), most, belongs),
-                DType::Int32);
+    return cast(ir::count_leading(min(most, cloud.size() - start), most, belongs), DType::Int32);
   });
 
   const Value voxels = b.map_value({kept.count, slots, cloud.points.shape[1]}, [&](Indices at) {

@@ -1,10 +1,8 @@
-#include "scheduler/search.h"
+#include "ir/search.h"
 
 #include "ir/builder.h"
 
-namespace detfuse::scheduler {
-
-using namespace ir;
+namespace detfuse::ir {
 
 Expr bit_width(Expr n) {
   // The exponent of a float64, which holds any size exactly.
@@ -23,4 +21,4 @@ Expr count_leading(Expr length, Expr most, llvm::function_ref<Expr(Expr, Expr)> 
   return min(most, max(0, cast(count, DType::Int64)));
 }
 
-}  // namespace detfuse::scheduler
+}  // namespace detfuse::ir
