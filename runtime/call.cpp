@@ -104,7 +104,8 @@ Call::Call(const Loaded& loaded, Arguments arguments, TapeValues values, Stream 
 Call::~Call() {
   try {
     for (const Array* array : borrowed_) backend_.record_use(array->data(), stream_);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next driver call reports it.
+  } catch (const Error&) {
+    // A destructor cannot throw, and a lost device fails the next call too.
   }
 }
 

@@ -119,7 +119,8 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
       const auto bytes = static_cast<double>(kept.executable->scratch_bytes(kept.values)) +
                          static_cast<double>(kept.executable->output_bytes(kept.values));
       if (bytes <= affordable) return kept;
-    } catch (const ShapeError&) {  // NOLINT(bugprone-empty-catch): the capacities overflow.
+    } catch (const ShapeError&) {
+      // The capacities overflow, which the real sizes need not.
     }
     return choose(arguments, target, Counts::Read);
   }

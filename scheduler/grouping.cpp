@@ -74,13 +74,16 @@ class Grouper {
     };
 
     // A chunk that lies within one cell's run is reduced beforehand, so that no thread has more
-    // than about the square root of the items to do.
-    const Expr width = max(64, (1 << bit_width(count) / 2) / 4);
+    // than about the square root of the items to do. Fewer items never make more chunks.
+    const Expr root = cast(sqrt(cast(count, DType::Float64)), DType::Int64);
+    const Expr chunk = context.axis(max(1, min(count / 64, root * 4)));
+    const Expr width = max(1, ceil_div(count, chunk[1]));
     Exprs axes = new_axes(context, picked(scatter.shape, roles.channel_axes));
-    const Expr chunk = context.axis(count / width);
+
     const Expr first = chunk * width;
     const Expr owner = load(context, runs.cells, first);
-    const Expr whole = eq(owner, load(context, runs.cells, first + width - 1)) & lt(owner, cells);
+    const Expr whole = eq(owner, load(context, runs.cells, first + width - 1)) & lt(owner, cells) &
+                       le(first + width, count);
     const Expr place = context.var(first, select(whole, first + width, first));
     const Expr partial = reduce(scatter.combiner, place, value_at(place, axes));
     axes.insert(axes.begin(), chunk);

@@ -122,6 +122,22 @@ TEST_P(Stages, ScatterDropsWhatIsOutOfRangeAndSplitsLongRuns) {
   EXPECT_EQ(first, plan.rfind(device().is_cuda() ? "by counting" : "radix sort"));
 }
 
+TEST_P(Stages, FewerItemsNeverNeedALargerWorkspace) {
+  const Tensor* x = parameter(DType::Float32, 2);
+  const Exprs axes = axes_of(x->shape);
+  output(context.scatter("scatter", x->shape, axes, Combiner::Sum, at(x, axes),
+                         context.boolean(true), {axes[0] / 2, axes[1]}));
+  const Pipeline pipeline(program);
+  const Array element = filled({1}, 0).to(device());
+  int64_t previous = 0;
+  for (const int64_t items : {63, 64, (1 << 19) - 1, 1 << 19, (1 << 20) - 1, 1 << 20}) {
+    const std::vector<Argument> given{
+        Array(element.data(), DType::Float32, {items, 64}, {0, 0}, device())};
+    const int64_t bytes = pipeline.explain(given, {}, true).scratch_bytes;
+    EXPECT_GE(bytes, std::exchange(previous, bytes)) << items;
+  }
+}
+
 TEST_P(Stages, SuppressKeepsWhatNoEarlierKeptOneConflictsWith) {
   const Tensor* x = parameter(DType::Float32, 2);
   const Exprs axes = axes_of({x->shape[0], x->shape[1], x->shape[1]});
