@@ -183,6 +183,13 @@ TEST_P(Stages, ACountIsReadEarlyWhereItsCapacityWouldBeCostly) {
   EXPECT_TRUE(same(run(program, {floats({50'000}, values)})[0], filled({1, 100'000}, 3)));
 }
 
+TEST_P(Stages, IndicesWidenOnceACountShowsTheNeed) {
+  const Expr count = positives(parameter(DType::Float32, 1))->shape[0];
+  const Expr i = context.axis(count);
+  program.outputs.push_back(context.map("products", i, i * count));
+  EXPECT_EQ(values_of(run(program, {filled({50'000}, 1)})[0]).back(), 49'999.0 * 50'000);
+}
+
 TEST_P(Stages, ARequirementOnACountIsTestedOnceThatIsKnown) {
   const Tensor* some = positives(parameter(DType::Float32, 1));
   program.requirements.push_back(
