@@ -23,7 +23,7 @@ namespace {
 
 std::atomic<uint64_t> compilations{0};
 std::atomic<uint64_t> calls{0};
-/// Counts stay on the device while what that takes is within this, or this many times the inputs.
+/// Counts stay on the device while what that takes is within this plus this many times the inputs.
 constexpr int64_t kAffordableBytes = 64 << 20;
 constexpr int64_t kAffordableFactor = 4;
 

@@ -2,6 +2,7 @@
 
 #include "ir/builder.h"
 #include "ir/search.h"
+#include "scheduler/nest.h"
 
 namespace detfuse::scheduler {
 
@@ -47,12 +48,6 @@ Exprs picked(llvm::ArrayRef<Expr> all, llvm::ArrayRef<size_t> axes) {
   return some;
 }
 
-Exprs new_axes(Context& context, llvm::ArrayRef<Expr> shape) {
-  Exprs axes;
-  for (const Expr size : shape) axes.push_back(context.axis(size));
-  return axes;
-}
-
 class Grouper {
  public:
   const Tensor* replace(const Tensor& scatter) {
@@ -78,7 +73,7 @@ class Grouper {
     const Expr root = cast(sqrt(cast(count, DType::Float64)), DType::Int64);
     const Expr chunk = context.axis(max(1, min(count / 64, root * 4)));
     const Expr width = max(1, ceil_div(count, chunk[1]));
-    Exprs axes = new_axes(context, picked(scatter.shape, roles.channel_axes));
+    Exprs axes = new_axes(picked(scatter.shape, roles.channel_axes));
 
     const Expr first = chunk * width;
     const Expr owner = load(context, runs.cells, first);
@@ -89,7 +84,7 @@ class Grouper {
     axes.insert(axes.begin(), chunk);
     const Tensor* chunks = context.map(scatter.name, axes, partial);
 
-    axes = new_axes(context, scatter.shape);
+    axes = new_axes(scatter.shape);
     Exprs channels = picked(axes, roles.channel_axes);
     const Expr cell = ravel(context, picked(axes, roles.cell_axes), cell_shape);
     const auto start_of = [&](Expr c) {
@@ -113,17 +108,13 @@ class Grouper {
   Runs runs_of(const Tensor& scatter, const Roles& roles, Expr cells, Expr count) {
     Context& context = *count->context;
     const auto indices = llvm::ArrayRef<Expr>(scatter.operands).drop_front(2);
-    Expr lands = scatter.operands[1];
-    Exprs clamped;
-    for (const size_t axis : roles.cell_axes) {
-      lands = lands & in_range(indices[axis], scatter.shape[axis]);
-      clamped.push_back(max(0, min(indices[axis], scatter.shape[axis])));
-    }
+    const auto [lands, position] =
+        destination_of(scatter.operands[1], picked(indices, roles.cell_axes),
+                       picked(scatter.shape, roles.cell_axes));
     Expr& item = items_[count];
     if (!item) item = context.axis(count);
-    const Expr key = substitute(
-        select(lands, ravel(context, clamped, picked(scatter.shape, roles.cell_axes)), cells),
-        roles.items, unravel(item, roles.item_sizes));
+    const Expr key =
+        substitute(select(lands, position, cells), roles.items, unravel(item, roles.item_sizes));
     Runs& runs = runs_[{key, item}];
     if (runs.starts != nullptr && runs.starts->shape[0] == cells + 1) return runs;
 
@@ -152,7 +143,7 @@ const Tensor* summed_in_float64(Tensor scatter) {
   scatter.type = DType::Float64;
   scatter.operands[0] = cast(scatter.operands[0], DType::Float64);
   const Tensor* sums = context.add(std::move(scatter));
-  const Exprs axes = new_axes(context, sums->shape);
+  const Exprs axes = new_axes(sums->shape);
   return context.map(sums->name, axes, cast(load(context, sums, axes), DType::Float32));
 }
 

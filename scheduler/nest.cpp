@@ -132,6 +132,28 @@ Pieces::Pieces(Expr axis, Expr width)
       begin(piece * width),
       end(min(begin + width, axis[1])) {}
 
+Exprs shape_of(llvm::ArrayRef<Expr> axes) {
+  Exprs shape;
+  for (const Expr axis : axes) shape.push_back(axis[1]);
+  return shape;
+}
+
+Exprs new_axes(llvm::ArrayRef<Expr> shape) {
+  Exprs axes;
+  for (const Expr size : shape) axes.push_back(size->context->axis(size));
+  return axes;
+}
+
+Destination destination_of(Expr mask, llvm::ArrayRef<Expr> indices, llvm::ArrayRef<Expr> shape) {
+  // The position of an item that is dropped is never used, but it must not count as a large index.
+  Exprs clamped;
+  for (size_t axis = 0; axis < indices.size(); ++axis) {
+    mask = mask & in_range(indices[axis], shape[axis]);
+    clamped.push_back(max(0, min(indices[axis], shape[axis])));
+  }
+  return {mask, ravel(*mask->context, clamped, shape)};
+}
+
 Expr count_of(Context& context, llvm::ArrayRef<Expr> axes) {
   Expr count = context.integer(1);
   for (const Expr axis : axes) count = count * size_of(axis);

@@ -61,6 +61,18 @@ struct Pieces {
   ir::Expr end;
 };
 
+/// The sizes of `axes`; and new axes for sizes.
+ir::Exprs shape_of(llvm::ArrayRef<ir::Expr> axes);
+ir::Exprs new_axes(llvm::ArrayRef<ir::Expr> shape);
+
+/// Where a Scatter's item goes: whether it is stored at all, and if so its row-major position.
+struct Destination {
+  ir::Expr lands;
+  ir::Expr position;
+};
+Destination destination_of(ir::Expr mask, llvm::ArrayRef<ir::Expr> indices,
+                           llvm::ArrayRef<ir::Expr> shape);
+
 /// How many values `axes` take together.
 ir::Expr count_of(ir::Context& context, llvm::ArrayRef<ir::Expr> axes);
 

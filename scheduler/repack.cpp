@@ -55,7 +55,7 @@ Group copy_of(const Tensor* source, size_t innermost, Setting& setting) {
   layout.padding = 4;
 
   Group copy;
-  for (const Expr size : source->shape) copy.indices.push_back(context.axis(size));
+  copy.indices = new_axes(source->shape);
   for (const size_t axis : layout.order) copy.axes.push_back(copy.indices[axis]);
   copy.outputs = {context.buffer(source->name, source->type, source->shape)};
   copy.values = {load(context, source, copy.indices)};

@@ -31,9 +31,7 @@ class Scanner {
         tiles_(x_, context_.integer(width_)),
         grid_(group.axes) {
     grid_.back() = tiles_.piece;
-    Exprs shape;
-    for (const Expr axis : grid_) shape.push_back(axis[1]);
-    totals_ = context_.buffer("totals", group.stage->type, shape);
+    totals_ = context_.buffer("totals", group.stage->type, shape_of(grid_));
   }
 
   std::vector<Kernel> run() {

@@ -51,15 +51,8 @@ std::vector<Kernel> scatter_kernels(const Group& group, Setting& setting) {
   const Tensor* out = group.stage;
   Context& context = setting.context;
   const auto indices = llvm::ArrayRef<Expr>(group.values).drop_front(2);
-  Expr lands = group.values[1];
-  for (size_t axis = 0; axis < indices.size(); ++axis)
-    lands = lands & in_range(indices[axis], out->shape[axis]);
-  // The offset of an item that is dropped is never used, but it must not count as a large index.
-  Exprs clamped;
-  for (size_t axis = 0; axis < indices.size(); ++axis)
-    clamped.push_back(max(0, min(indices[axis], out->shape[axis])));
-  const Exprs parts =
-      setting.flatten({group.values[0], lands, ravel(context, clamped, out->shape)});
+  const auto [lands, position] = destination_of(group.values[1], indices, out->shape);
+  const Exprs parts = setting.flatten({group.values[0], lands, position});
   const Expr value = parts[0];
   const Expr offset = parts[2];
 

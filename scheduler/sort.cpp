@@ -207,8 +207,7 @@ std::vector<Kernel> sort_kernels(const Group& group, Setting& setting) {
   keys.stage = nullptr;
   keys.values.clear();
   keys.outputs.clear();
-  Exprs shape;
-  for (const Expr axis : group.axes) shape.push_back(axis[1]);
+  const Exprs shape = shape_of(group.axes);
   MergeSort::Table words;
   for (const Expr word : pack(group.values)) {
     // A stage that holds a word as it is needs no copy.

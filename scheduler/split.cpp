@@ -75,8 +75,7 @@ class Splitter {
     const Expr start = loop[0][0] + part * width;
     const Expr step = context_.axis(min(width, loop[0][1] - start));
     const Expr other_part = context_.axis(part[1]);
-    Exprs shape;
-    for (const Expr index : partial.indices) shape.push_back(index[1]);
+    const Exprs shape = shape_of(partial.indices);
     const auto stored = [&](Expr value, Expr which) {
       const size_t at = llvm::find(partial.values, value) - partial.values.begin();
       if (at == partial.values.size()) {

@@ -137,8 +137,7 @@ std::optional<Kernel> short_rows_kernel(const Group& group, Setting& setting) {
   Context& context = setting.context;
   const Expr x = nest.axes.back();
   const Store& store = nest.stores[0];
-  Exprs sizes;
-  for (const Expr axis : nest.axes) sizes.push_back(axis[1]);
+  const Exprs sizes = shape_of(nest.axes);
   const auto gathers_rows = [x](Expr e) {
     return e.is(Op::Read) && step_of(offset_of(e), x) == 1 &&
            llvm::any_of(nodes_of(offset_of(e)), [](Expr part) { return part.is(Op::Read); });

@@ -100,8 +100,7 @@ class Transposer {
 
   void write_cpu(const Pieces& across, const Pieces& down) {
     const Expr t = context_.axis(depth_);
-    Exprs sizes;
-    for (const Expr axis : inner_) sizes.push_back(axis[1]);
+    const Exprs sizes = shape_of(inner_);
     const Expr row = whole() ? ravel(context_, inner_, sizes) : t - down.begin;
     Loop lanes =
         serial_loop(lane_, across.begin, across.end, gathers() ? setting_.cpu_lanes() : kLanes,
