@@ -65,7 +65,9 @@ std::vector<Kernel> scatter_kernels(const Group& group, Setting& setting) {
   }
   Kernel kernel =
       item_kernel(group, group.axes, {Branch{parts[1], {update}, {}}}, setting.target, !distinct);
-  kernel.description = distinct ? "scatter: one store an item" : "scatter: exact integer updates";
+  const char* updates =
+      setting.target.is_cuda() ? "scatter: integer atomics" : "scatter: in item order";
+  kernel.description = distinct ? "scatter: one store an item" : updates;
   return {fill_kernel(group, out, start, setting), kernel};
 }
 
