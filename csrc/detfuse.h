@@ -8,6 +8,7 @@
 #include "csrc/ops/creation.h"
 #include "csrc/ops/detection.h"
 #include "csrc/ops/elementwise.h"
+#include "csrc/ops/gradient.h"
 #include "csrc/ops/indexing.h"
 #include "csrc/ops/join.h"
 #include "csrc/ops/lidar.h"

@@ -156,7 +156,8 @@ std::vector<Check> open_checks(const Program& program) {
   }
   for (uint32_t id = 0; id < program.context->tensor_count(); ++id) {
     const Tensor& tensor = *program.context->tensor(id);
-    if (tensor.is_stage()) add_load_checks(tensor, facts, checks);
+    if (tensor.is_stage() && !program.unchecked.contains(id))
+      add_load_checks(tensor, facts, checks);
   }
   llvm::stable_sort(checks, [](const Check& a, const Check& b) { return a.order < b.order; });
   return checks;

@@ -52,6 +52,18 @@ Expr largest(Context& context, std::vector<Expr> values) {
   return values.back();
 }
 
+Exprs shape_of(llvm::ArrayRef<Expr> axes) {
+  Exprs shape;
+  for (const Expr axis : axes) shape.push_back(axis[1]);
+  return shape;
+}
+
+Exprs new_axes(llvm::ArrayRef<Expr> shape) {
+  Exprs axes;
+  for (const Expr size : shape) axes.push_back(size->context->axis(size));
+  return axes;
+}
+
 Expr ravel(Context& context, llvm::ArrayRef<Expr> indices, llvm::ArrayRef<Expr> shape) {
   Expr position = context.integer(0);
   for (size_t i = 0; i < indices.size(); ++i) position = position * shape[i] + indices[i];

@@ -82,6 +82,9 @@ Expr ceil_div(Expr a, T b) {
 Expr product(Context& context, llvm::ArrayRef<Expr> factors);
 /// The greatest of 0 and the float64 `values`, as a tree, so that any number of them is shallow.
 Expr largest(Context& context, std::vector<Expr> values);
+/// The sizes of `axes`; and new axes for sizes.
+Exprs shape_of(llvm::ArrayRef<Expr> axes);
+Exprs new_axes(llvm::ArrayRef<Expr> shape);
 /// The row-major position of `indices` in `shape`, and the way back.
 Expr ravel(Context& context, llvm::ArrayRef<Expr> indices, llvm::ArrayRef<Expr> shape);
 Exprs unravel(Expr position, llvm::ArrayRef<Expr> shape);

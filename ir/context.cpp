@@ -55,7 +55,7 @@ Tensor stage(Tensor::Kind kind, std::string name, llvm::ArrayRef<Expr> axes,
   tensor.kind = kind;
   tensor.type = operands[0]->type;
   tensor.name = std::move(name);
-  for (const Expr axis : axes) tensor.shape.push_back(axis[1]);
+  tensor.shape = shape_of(axes);
   tensor.axes.assign(axes.begin(), axes.end());
   tensor.operands.assign(operands.begin(), operands.end());
   return tensor;
@@ -179,9 +179,11 @@ const Tensor* Context::map(std::string name, llvm::ArrayRef<Expr> axes, Expr bod
 
 const Tensor* Context::scatter(std::string name, llvm::ArrayRef<Expr> shape,
                                llvm::ArrayRef<Expr> axes, Combiner combiner, Expr value, Expr mask,
-                               llvm::ArrayRef<Expr> indices, Tensor::Items arrangement) {
+                               llvm::ArrayRef<Expr> indices, Tensor::Items arrangement,
+                               llvm::ArrayRef<Expr> loops) {
   Tensor tensor = stage(Tensor::Kind::Scatter, std::move(name), axes, {value, mask});
   llvm::append_range(tensor.operands, indices);
+  llvm::append_range(tensor.operands, loops);
   tensor.shape.assign(shape.begin(), shape.end());
   tensor.combiner = combiner;
   tensor.arrangement = arrangement;

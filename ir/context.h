@@ -45,7 +45,8 @@ class Context {
   // `Tensor::Kind` says what these compute. Their `axes` are as a Map's.
   const Tensor* scatter(std::string name, llvm::ArrayRef<Expr> shape, llvm::ArrayRef<Expr> axes,
                         Combiner combiner, Expr value, Expr mask, llvm::ArrayRef<Expr> indices,
-                        Tensor::Items arrangement = Tensor::Items::Any);
+                        Tensor::Items arrangement = Tensor::Items::Any,
+                        llvm::ArrayRef<Expr> loops = {});
   /// The last axis is shorter than 2^31, and the result's is min(`limit`, that). Null is no limit.
   const Tensor* sort(std::string name, llvm::ArrayRef<Expr> axes, llvm::ArrayRef<Expr> keys,
                      Expr limit = {});

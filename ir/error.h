@@ -25,6 +25,10 @@ struct DTypeError : Error {
 struct ArgumentError : Error {
   using Error::Error;
 };
+/// A gradient was asked for through something that has none.
+struct GradientError : Error {
+  using Error::Error;
+};
 struct OutOfMemoryError : Error {
   using Error::Error;
 };

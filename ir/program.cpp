@@ -11,6 +11,10 @@ Expr Program::add_count(std::string op, Expr value, Expr capacity) {
   return count_symbol(counts.size() - 1);
 }
 
+void Program::exempt_from(uint32_t first) {
+  for (uint32_t id = first; id < context->tensor_count(); ++id) unchecked.insert(id);
+}
+
 size_t counts_needed(llvm::ArrayRef<Expr> exprs) {
   size_t needed = 0;
   for (const Expr e : nodes_of(exprs)) {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -89,6 +91,15 @@ struct Program {
   std::vector<Check> checks;
   /// Distinct Maps. Each is returned as a new, row-major array.
   std::vector<const Tensor*> outputs;
+
+  /// By id, the stages that take their gradient from another tensor of their shape: see
+  /// ir/gradient.h. With a null one, a stage passes no gradient on.
+  std::map<uint32_t, const Tensor*> surrogates;
+  /// The ids of the stages whose loads fail no call. One that is out of range gives its fill.
+  std::set<uint32_t> unchecked;
+
+  /// Makes the stages from id `first` on unchecked.
+  void exempt_from(uint32_t first);
 
   /// The symbol for a new count: `value`, an int64 with no free Var, clamped to [0, capacity].
   Expr add_count(std::string op, Expr value, Expr capacity);

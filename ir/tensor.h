@@ -16,8 +16,9 @@ struct Tensor {
     InputList,  ///< An argument that holds one or more arrays of one rank and type.
     Choice,     ///< A fixed list of Input and Map tensors of one rank and type.
     Map,        ///< out[axes...] = body.
-    /// For each item, a value of `axes`, where `mask` holds: out[indices...] is combined with
-    /// `value`. Elements start as the combiner's identity, and an item out of range is dropped.
+    /// For each item, a value of `axes`, and each step of its `loops` where `mask` holds:
+    /// out[indices...] is combined with `value`. Elements start as the combiner's identity, and
+    /// what is out of range is dropped. Only a Sum of floats may have loops.
     Scatter,
     /// Stable, along the last of `axes`, by `keys`: the first differing key decides. NaN is above
     /// all numbers, and the zeros are equal. It gives the int64 positions of the first elements.
@@ -50,7 +51,7 @@ struct Tensor {
   // The stages from Scatter to Suppress. All axes but the last of a Sort, a Scan or a Suppress's
   // result tell apart segments, which are independent.
 
-  /// Scatter: value, mask, indices. Sort: keys. Scan: value. Suppress: conflict, mask. They are
+  /// Scatter: see ScatterParts. Sort: keys. Scan: value. Suppress: conflict, mask. They are
   /// expressions of `axes`, and of no half type.
   Exprs operands;
   /// Scatter and Scan: Sum, Min or Max.
@@ -73,6 +74,21 @@ struct Tensor {
   size_t rank() const { return shape.size(); }
   /// A Load from a list takes the item as its first index.
   bool is_list() const { return kind == Kind::InputList || kind == Kind::Choice; }
+};
+
+/// The operands of a Scatter whose result has `rank` axes.
+struct ScatterParts {
+  ScatterParts(llvm::ArrayRef<Expr> operands, size_t rank)
+      : value(operands[0]),
+        mask(operands[1]),
+        indices(operands.slice(2, rank)),
+        loops(operands.drop_front(2 + rank)) {}
+  explicit ScatterParts(const Tensor& scatter) : ScatterParts(scatter.operands, scatter.rank()) {}
+  Expr value;
+  Expr mask;
+  llvm::ArrayRef<Expr> indices;
+  /// Vars, outermost first. Their bounds may come from data.
+  llvm::ArrayRef<Expr> loops;
 };
 
 /// What a Symbol stands for.

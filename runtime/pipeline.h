@@ -70,6 +70,8 @@ class Prepared {
   std::shared_ptr<const State> state_;
 };
 
+struct Backward;
+
 /// A graph that is ready to call. Kernels are compiled, or fetched from the cache, at the first
 /// call for each device and class of layouts; sizes are free to change. Copies share their state,
 /// and any number of threads may call at once.
@@ -102,9 +104,31 @@ class Pipeline {
   Plan explain(std::span<const Argument> arguments, std::string_view target = {},
                bool padded = false) const;
 
+  /// The backward pass from some `outputs` to some `parameters`, both given by position. It
+  /// compiles nothing yet. Throws GradientError if something between the two has no gradient, or if
+  /// one of `parameters` is a list whose length is free.
+  Backward backward(std::span<const size_t> outputs, std::span<const size_t> parameters) const;
+
+  /// What it was made from; include ir/program.h to use it. Nothing may be added to its context.
+  const ir::Program& program() const;
+
  private:
   class State;
   std::shared_ptr<State> state_;
+};
+
+/// A backward pass. It computes anew what it needs of the forward pass, so only arguments have to
+/// be kept for it, and it does not check again what that has checked.
+struct Backward {
+  /// Takes the forward pass's arguments, and then the gradient of each of `outputs`, in that
+  /// output's type and shape. Gives that of each of `parameters`. It has a backward pass too.
+  Pipeline pipeline;
+  /// Those asked for that a gradient links, in the order asked. Others have none, or a zero one.
+  std::vector<size_t> outputs;
+  std::vector<size_t> parameters;
+  /// For each forward argument, whether its elements are read. If not, any array of its type,
+  /// shape and device can stand in, such as one element with strides of 0.
+  std::vector<bool> reads;
 };
 
 /// Counts for this process.

@@ -132,18 +132,6 @@ Pieces::Pieces(Expr axis, Expr width)
       begin(piece * width),
       end(min(begin + width, axis[1])) {}
 
-Exprs shape_of(llvm::ArrayRef<Expr> axes) {
-  Exprs shape;
-  for (const Expr axis : axes) shape.push_back(axis[1]);
-  return shape;
-}
-
-Exprs new_axes(llvm::ArrayRef<Expr> shape) {
-  Exprs axes;
-  for (const Expr size : shape) axes.push_back(size->context->axis(size));
-  return axes;
-}
-
 Destination destination_of(Expr mask, llvm::ArrayRef<Expr> indices, llvm::ArrayRef<Expr> shape) {
   // The position of an item that is dropped is never used, but it must not count as a large index.
   Exprs clamped;

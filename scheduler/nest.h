@@ -61,10 +61,6 @@ struct Pieces {
   ir::Expr end;
 };
 
-/// The sizes of `axes`; and new axes for sizes.
-ir::Exprs shape_of(llvm::ArrayRef<ir::Expr> axes);
-ir::Exprs new_axes(llvm::ArrayRef<ir::Expr> shape);
-
 /// Where a Scatter's item goes: whether it is stored at all, and if so its row-major position.
 struct Destination {
   ir::Expr lands;

@@ -296,6 +296,23 @@ void Builder::check(ir::Check check) {
   trace_->program.checks.push_back(std::move(check));
 }
 
+Source Builder::detached(const Source& x) {
+  if (!is_float(x.type())) return x;
+  Source view = map(source(x.tensor).shape, x);
+  trace_->program.surrogates[view.tensor->id] = nullptr;
+  view.shape = x.shape;
+  return view;
+}
+
+Source Builder::with_gradient(const Source& stage, llvm::function_ref<Source()> surrogate) {
+  if (!is_float(stage.type())) return stage;
+  const uint32_t first = context().tensor_count();
+  const ir::Tensor* stand_in = surrogate().tensor;
+  trace_->program.exempt_from(first);
+  trace_->program.surrogates[stage.tensor->id] = stand_in;
+  return stage;
+}
+
 Source Builder::source(const ir::Tensor* tensor) {
   Source result{&context(), tensor, {}};
   for (const Expr size : tensor->shape) result.shape.push_back(trace_->resolve(size));

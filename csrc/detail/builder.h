@@ -118,6 +118,12 @@ class Builder {
   void require_closed(Expr e, Indices axes) const;
   /// Adds a check, under this op's name and at its place in program order.
   void check(ir::Check check);
+  /// `x`, through which no gradient passes.
+  Source detached(const Source& x);
+  /// Gives `stage`, which this op has just made, the gradient of what `surrogate` builds: a float
+  /// tensor of its shape. That is never computed for its own sake, so only its derivative need be
+  /// right, and its loads are not checked. It may read `stage` through `detached`.
+  Source with_gradient(const Source& stage, llvm::function_ref<Source()> surrogate);
   Source source(const ir::Tensor* tensor);
   Value value(const Source& x) const;
   Value value(Expr scalar, bool weak = false) const;

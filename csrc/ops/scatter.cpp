@@ -77,7 +77,7 @@ class Writes {
     // A cell fixes an item's place in each slice, so only the other axes tell rivals apart.
     Exprs rivals = at_;
     for (const auto& range : ranges_.slices) rivals.erase(llvm::find(rivals, at_[range.place]));
-    const Exprs sizes = sizes_of(rivals);
+    const Exprs sizes = ir::shape_of(rivals);
     const Source winners = without_channels(Combiner::Max, ir::ravel(b_.context(), rivals, sizes));
     return b_.map_value(x_.shape, [&](Indices position) {
       const Element cell = within(b_, ranges_, position);
@@ -94,7 +94,7 @@ class Writes {
                 bool mean = false) const {
     const DType type = working_type(x_.type());
     if (is_float(type)) {
-      const Expr items = ir::product(b_.context(), sizes_of(axes_without_channels()));
+      const Expr items = ir::product(b_.context(), ir::shape_of(axes_without_channels()));
       b_.require(le(items, INT32_MAX), "there must be fewer than 2^31 indices, got ", items);
     }
     const Source totals = table(table_shape_, at_, cell_, combiner, cast(value(at_), type));
@@ -114,12 +114,6 @@ class Writes {
   }
 
  private:
-  static Exprs sizes_of(Indices axes) {
-    Exprs sizes;
-    for (const Expr axis : axes) sizes.push_back(axis[1]);
-    return sizes;
-  }
-
   bool is_channel(Expr axis) const {
     return llvm::is_contained(cell_, axis) &&
            llvm::count_if(cell_, [axis](Expr index) { return index.uses(axis); }) == 1;

@@ -37,6 +37,8 @@ void translate(const std::exception_ptr& exception, void* payload) {
     raise(errors, "DTypeError", error);
   } catch (const ArgumentError& error) {
     raise(errors, "ArgumentError", error);
+  } catch (const GradientError& error) {
+    raise(errors, "GradientError", error);
   } catch (const OutOfMemoryError& error) {
     raise(errors, "OutOfMemoryError", error);
   } catch (const DeviceError& error) {

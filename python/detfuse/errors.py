@@ -6,6 +6,7 @@ __all__ = [
     "DTypeError",
     "DeviceError",
     "Error",
+    "GradientError",
     "InternalError",
     "OutOfMemoryError",
     "ShapeError",
@@ -30,6 +31,10 @@ class DTypeError(Error, TypeError):
 
 class ArgumentError(Error, ValueError):
     """Any other bad argument: an unknown mode, mixed devices, input past a stated limit."""
+
+
+class GradientError(Error, RuntimeError):
+    """A gradient was asked for through something that has none."""
 
 
 class OutOfMemoryError(Error, MemoryError):
