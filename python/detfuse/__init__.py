@@ -1,5 +1,8 @@
 """A JIT kernel-fusion compiler for object-detection ops, on CUDA and the CPU."""
 
+import importlib as _importlib
+import types as _module_types
+
 from . import cuda as cuda
 from . import ops as ops
 from ._array import Array as Array
@@ -29,3 +32,9 @@ float16 = half = DType.FLOAT16
 bfloat16 = DType.BFLOAT16
 float32 = DType.FLOAT32
 float64 = double = DType.FLOAT64
+
+
+def __getattr__(name: str) -> _module_types.ModuleType:
+    if name == "torch":
+        return _importlib.import_module("detfuse.torch")
+    raise AttributeError(f"module 'detfuse' has no attribute {name!r}")

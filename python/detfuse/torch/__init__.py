@@ -1,0 +1,1 @@
+"""What needs PyTorch. Importing this package imports it; `import detfuse` does not."""
