@@ -16,6 +16,8 @@ namespace ir {
 struct Program;
 }
 
+class Allocator;
+
 struct CallOptions {
   Stream stream;
   /// Where to run if no argument is an array; by default the CPU.
@@ -23,6 +25,9 @@ struct CallOptions {
   /// On CUDA, a call that would wait only for its bounds checks does not. A failure is then raised
   /// by this thread's next wait: see runtime/deferred.h.
   bool defer_checks = false;
+  /// Where the call's results and scratch memory come from (runtime/memory.h); by default the
+  /// device's own cache. It must outlive the call.
+  Allocator* allocator = nullptr;
 };
 
 /// The results of a call that did not wait. All its arrays are on the call's device.
