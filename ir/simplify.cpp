@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "ir/builder.h"
+#include "ir/surrogate.h"
 
 namespace detfuse::ir {
 namespace {
@@ -210,7 +210,7 @@ Expr simplify(const Node& node) {
     case Op::Ne:
     case Op::Lt:
     case Op::Le: return real ? Expr() : integer_comparison(node.op, a, b);
-    case Op::Select: return selection(a, b, operands[2]);
+    case Op::Select: return has_surrogate(node) ? Expr() : selection(a, b, operands[2]);
     case Op::Cast: return conversion(a, node.type);
     case Op::Load:
     case Op::Read: return access(node);

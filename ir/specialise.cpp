@@ -1,6 +1,7 @@
 #include "ir/specialise.h"
 
 #include "ir/rewrite.h"
+#include "ir/surrogate.h"
 
 namespace detfuse::ir {
 
@@ -15,6 +16,7 @@ Program specialise(const Program& program,
 
   const llvm::DenseMap<Expr, Expr> bound(program.bindings.begin(), program.bindings.end());
   Rewriter rewrite(context, [&](Expr e, Rewriter& self) {
+    if (has_surrogate(*e.get())) return self(e[1]);
     if (e->tensor != nullptr) {
       return context.make(e->op, e->type, self(e->operands), e->imm, twin(e->tensor));
     }

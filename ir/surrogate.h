@@ -1,0 +1,25 @@
+#pragma once
+
+#include "ir/builder.h"
+
+/// Rules for the gradients of single elements, where Program::surrogates holds those of stages.
+/// Such a node is a Select that always takes its first side, so only gradients need know of it.
+/// The simplifier leaves it alone, and `specialise` removes it.
+namespace detfuse::ir {
+
+inline bool has_surrogate(const Node& node) { return node.op == Op::Select && node.imm != 0; }
+
+/// `value`, with the gradient of `surrogate`, of which only the derivative need be right.
+inline Expr with_surrogate(Expr value, Expr surrogate) {
+  if (!is_float(value->type) || value == surrogate || (value->uniform && surrogate->uniform)) {
+    return value;
+  }
+  Context& context = *value->context;
+  return context.make(Op::Select, value->type,
+                      {context.boolean(true), value, cast(surrogate, value->type)}, 1);
+}
+
+/// `value`, through which no gradient passes.
+inline Expr detached(Expr value) { return with_surrogate(value, literal(value, 0)); }
+
+}  // namespace detfuse::ir
