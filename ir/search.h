@@ -8,7 +8,7 @@ namespace detfuse::ir {
 Expr bit_width(Expr n);
 
 /// By bisection, how many of the positions below `length` pass `test`, given that those come first.
-/// `most` is uniform, at least `length` and below 2^31. `test` gets a position and whether it is
+/// `most` is at least `length` and below 2^31. `test` gets a position and whether it is
 /// below `length`.
 Expr count_leading(Expr length, Expr most,
                    llvm::function_ref<Expr(Expr position, Expr within)> test);

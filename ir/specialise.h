@@ -4,8 +4,7 @@
 
 namespace detfuse::ir {
 
-/// A copy of `program` in a context of its own, with its bindings applied and so none left. Equal
-/// programs give equal copies, whatever else their contexts have held.
+/// A copy of `program` (ir/copy.h), with its bindings applied and so none left.
 ///
 /// Requirements keep their worth as facts. They no longer test the symbols that were bound.
 Program specialise(const Program& program,

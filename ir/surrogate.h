@@ -4,7 +4,7 @@
 
 /// Rules for the gradients of single elements, where Program::surrogates holds those of stages.
 /// Such a node is a Select that always takes its first side, so only gradients need know of it.
-/// The simplifier leaves it alone, and `specialise` removes it.
+/// The simplifier leaves it alone, and `without_surrogates` (ir/copy.h) removes it.
 namespace detfuse::ir {
 
 inline bool has_surrogate(const Node& node) { return node.op == Op::Select && node.imm != 0; }

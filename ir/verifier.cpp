@@ -92,6 +92,12 @@ bool legal(Expr e) {
   return false;
 }
 
+bool legal_loops(const Tensor& scatter) {
+  const llvm::ArrayRef<Expr> loops = ScatterParts(scatter).loops;
+  return loops.empty() || (scatter.combiner == Combiner::Sum && is_float(scatter.type) &&
+                           llvm::all_of(loops, [](Expr loop) { return loop.is(Op::Var); }));
+}
+
 bool legal_stage(const Tensor& tensor) {
   const llvm::ArrayRef<Expr> operands = tensor.operands;
   const Exprs& axes = tensor.axes;
@@ -100,8 +106,8 @@ bool legal_stage(const Tensor& tensor) {
       !is_arg(tensor.combiner) && (tensor.combiner != Combiner::Sum || tensor.type != DType::Bool);
   switch (tensor.kind) {
     case Tensor::Kind::Scatter:
-      return combines && operands.size() == tensor.rank() + 2 && operands[1]->type == DType::Bool &&
-             all_of_type(operands.drop_front(2), DType::Int64);
+      return combines && operands.size() >= tensor.rank() + 2 && operands[1]->type == DType::Bool &&
+             all_of_type(operands.drop_front(2), DType::Int64) && legal_loops(tensor);
     case Tensor::Kind::Sort: return !axes.empty();
     case Tensor::Kind::Scan: return combines && !axes.empty();
     case Tensor::Kind::Suppress:
@@ -118,7 +124,7 @@ bool legal_stage(const Tensor& tensor) {
 
 /// `roots` may use `axes`, and the tensors with ids below `first_unready`.
 void verify_scope(const std::string& owner, llvm::ArrayRef<Expr> axes, llvm::ArrayRef<Expr> roots,
-                  uint32_t first_unready) {
+                  uint32_t first_unready, llvm::ArrayRef<Expr> loops = {}) {
   const auto fail = [&](const char* what, Expr e) {
     internal_error(owner + " has " + what + ":\n" + to_string(e));
   };
@@ -127,7 +133,8 @@ void verify_scope(const std::string& owner, llvm::ArrayRef<Expr> axes, llvm::Arr
   }
   for (const Expr root : roots) {
     for (const Expr var : root->vars) {
-      if (!llvm::is_contained(axes, var)) fail("an unbound index", var);
+      if (!llvm::is_contained(axes, var) && !llvm::is_contained(loops, var))
+        fail("an unbound index", var);
     }
   }
   for (const Expr e : nodes_of(roots)) {
@@ -142,8 +149,12 @@ void verify(const Program& program) {
   const uint32_t count = program.context->tensor_count();
   for (uint32_t id = 0; id < count; ++id) {
     const Tensor& tensor = *program.context->tensor(id);
-    if (tensor.is_stage()) verify_scope(tensor.name, tensor.axes, tensor.expressions(), id);
     ensure(legal_stage(tensor), "a stage has operands that do not suit it");
+    if (tensor.is_stage()) {
+      const bool scatters = tensor.kind == Tensor::Kind::Scatter;
+      verify_scope(tensor.name, tensor.axes, tensor.expressions(), id,
+                   scatters ? ScatterParts(tensor).loops : llvm::ArrayRef<Expr>());
+    }
     for (const Tensor* item : tensor.items) {
       ensure(!item->is_list() && item->type == tensor.type && item->rank() + 1 == tensor.rank(),
              "the items of a choice differ");

@@ -6,6 +6,8 @@
 #include <list>
 #include <mutex>
 
+#include "ir/backward.h"
+#include "ir/copy.h"
 #include "ir/error.h"
 #include "ir/specialise.h"
 #include "ir/verifier.h"
@@ -73,8 +75,10 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
     runtime::TapeValues values;
   };
 
-  explicit State(const ir::Program& program)
-      : signature(program),
+  /// `program` is `given` without what only gradients need.
+  State(const ir::Program& given, const ir::Program& program)
+      : source(ir::copy(given)),
+        signature(program),
         program_(ir::specialise(program)),
         records_(scheduler::find_records(program_)),
         can_keep_(!program_.counts.empty() && supports(program_, Counts::Kept)),
@@ -142,6 +146,7 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
     throw ShapeError(program_.name + ": index arithmetic at these sizes could overflow 64 bits");
   }
 
+  const ir::Program source;
   const runtime::Signature signature;
 
  private:
@@ -163,7 +168,17 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
 
 Pipeline::Pipeline(const ir::Program& program) {
   ir::verify(program);
-  state_ = std::make_shared<State>(program);
+  state_ = std::make_shared<State>(program, ir::without_surrogates(program));
+}
+
+const ir::Program& Pipeline::program() const { return state_->source; }
+
+Backward Pipeline::backward(std::span<const size_t> outputs,
+                            std::span<const size_t> parameters) const {
+  ir::BackwardProgram derived = ir::backward_of(program(), {outputs.data(), outputs.size()},
+                                                {parameters.data(), parameters.size()});
+  return {Pipeline(derived.program), std::move(derived.outputs), std::move(derived.parameters),
+          std::move(derived.reads)};
 }
 
 std::vector<Array> Pipeline::run(Arguments arguments, const CallOptions& options) const {

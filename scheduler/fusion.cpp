@@ -6,6 +6,7 @@
 #include "ir/builder.h"
 #include "ir/program.h"
 #include "ir/rewrite.h"
+#include "scheduler/loop_scatter.h"
 #include "scheduler/loops.h"
 #include "scheduler/masks.h"
 
@@ -107,9 +108,11 @@ class Fuser {
     counts_[map->id] = own.counts;
     for (Siblings& other : by_level_[level]) {
       const auto shared = [&](uint32_t id) { return other.sources.contains(id); };
-      if (map->body && other.maps[0]->body && other.maps.size() < kMaxOutputs &&
-          other.maps[0]->shape == map->shape && other.loops == own.loops &&
-          other.counts == own.counts && llvm::any_of(own.sources, shared)) {
+      const auto excludes = [map](const Tensor* stage) { return share_items(*stage, *map); };
+      const bool alike = map->body && other.maps[0]->body && other.maps[0]->shape == map->shape &&
+                         other.loops == own.loops && llvm::any_of(own.sources, shared);
+      if ((alike || llvm::all_of(other.maps, excludes)) && other.maps.size() < kMaxOutputs &&
+          other.counts == own.counts) {
         other.maps.push_back(map);
         return other.sources.merge(own.sources);
       }
@@ -131,9 +134,13 @@ class Fuser {
       }
     }
     Exprs bodies;
-    for (const Tensor* map : maps)
-      llvm::append_range(bodies, substitute(map->expressions(), map->axes, group.axes));
-    if (!maps[0]->body) group.stage = maps[0];
+    if (maps[0]->body) {
+      for (const Tensor* map : maps) bodies.push_back(substitute(map->body, map->axes, group.axes));
+    } else {
+      group.stage = maps[0];
+      for (const Tensor* stage : maps) llvm::append_range(bodies, stage->operands);
+      bodies = substitute(bodies, maps[0]->axes, group.axes);
+    }
     group.values = tidy_loops(inline_maps(bodies, [&](auto* t) { return is_fused(t); }));
     if (!group.tiles.empty()) keep_tiles(group, bodies);
     return group;

@@ -24,6 +24,7 @@ struct Group {
   std::vector<const ir::Tensor*> tiles;
 
   /// If set, the one output is this Scatter, Sort, Scan or Suppress, and `values` are its operands.
+  /// Scatters that `share_items` are all outputs, with their operands end to end.
   const ir::Tensor* stage = nullptr;
 
   std::vector<std::string> ops;

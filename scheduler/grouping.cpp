@@ -153,7 +153,8 @@ void group_scatters(Relinker& relink, const Target& target) {
   Grouper grouper;
   relink.run([&](const Tensor&, Tensor& stage) -> const Tensor* {
     if (stage.kind != Tensor::Kind::Scatter || stage.arrangement == Tensor::Items::Distinct ||
-        stage.type == DType::Int32 || stage.type == DType::Int64) {
+        stage.type == DType::Int32 || stage.type == DType::Int64 ||
+        !ScatterParts(stage).loops.empty()) {
       return nullptr;
     }
     if (target.is_cuda() || !Roles(stage).channels.empty()) return grouper.replace(stage);

@@ -18,9 +18,10 @@ using namespace ir;
 
 namespace {
 
-auto skeleton_for(Tensor::Kind kind) {
-  switch (kind) {
-    case Tensor::Kind::Scatter: return scatter_kernels;
+auto skeleton_for(const Tensor& stage) {
+  switch (stage.kind) {
+    case Tensor::Kind::Scatter:
+      return ScatterParts(stage).loops.empty() ? scatter_kernels : owned_tile_kernels;
     case Tensor::Kind::Sort: return sort_kernels;
     case Tensor::Kind::Scan: return scan_kernels;
     case Tensor::Kind::Suppress: return suppress_kernels;
@@ -85,9 +86,11 @@ class Mapper {
   }
 
   void add_stage(const Group& group) {
-    const Expr needed = gt(product(setting_.context, group.stage->shape), 0);
+    Expr needed = setting_.context.boolean(false);
+    for (const Tensor* output : group.outputs)
+      needed = needed | gt(product(setting_.context, output->shape), 0);
     if (needed.equals(0)) return;
-    kernels_ = skeleton_for(group.stage->kind)(group, setting_);
+    kernels_ = skeleton_for(*group.stage)(group, setting_);
     for (Kernel& kernel : kernels_) kernel.when = kernel.when ? kernel.when & needed : needed;
   }
 

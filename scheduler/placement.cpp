@@ -6,9 +6,9 @@
 
 #include "ir/builder.h"
 #include "ir/rewrite.h"
+#include "ir/window.h"
 #include "scheduler/cost.h"
 #include "scheduler/layout.h"
-#include "scheduler/window.h"
 
 namespace detfuse::scheduler {
 
@@ -217,8 +217,10 @@ class Placer {
     for (const Expr e : map.expressions()) depth = std::max<int>(depth, e->depth);
     use.depth += depth;
     llvm::DenseSet<Expr> seen;
-    for (const Expr e : substitute(map.expressions(), map.axes, use.indices))
-      visit(e, domain, use, seen);
+    const Exprs exprs = substitute(map.expressions(), map.axes, use.indices);
+    if (map.kind == Tensor::Kind::Scatter)
+      llvm::append_range(use.loops, ScatterParts(exprs, map.rank()).loops);
+    for (const Expr e : exprs) visit(e, domain, use, seen);
   }
 
   void visit(Expr e, size_t domain, Use& place, llvm::DenseSet<Expr>& seen) {

@@ -47,24 +47,6 @@ Sources sources_to_copy(const Group& group, Expr lane, Expr x, const Layouts& la
   return sources;
 }
 
-Group copy_of(const Tensor* source, size_t innermost, Setting& setting) {
-  Context& context = setting.context;
-  Layout layout = Layout::row_major(source->rank());
-  std::rotate(&layout.order[innermost], &layout.order[innermost] + 1, layout.order.end());
-  layout.unit_axis = static_cast<int>(innermost);
-  layout.padding = 4;
-
-  Group copy;
-  copy.indices = new_axes(source->shape);
-  for (const size_t axis : layout.order) copy.axes.push_back(copy.indices[axis]);
-  copy.outputs = {context.buffer(source->name, source->type, source->shape)};
-  copy.values = {load(context, source, copy.indices)};
-  copy.ops = {"repack"};
-  copy.reason = "a gather reads its copy in contiguous runs";
-  setting.layouts.set(copy.outputs[0], std::move(layout));
-  return copy;
-}
-
 Repack build(const Group& group, Expr lane, const Sources& sources, Setting& setting) {
   Context& context = setting.context;
   Repack repack{{}, group, lane, {}};
@@ -75,7 +57,9 @@ Repack build(const Group& group, Expr lane, const Sources& sources, Setting& set
     std::vector<Group>& copies = repack.copies.emplace_back();
     llvm::SmallVector<const Tensor*, 4> buffers;
     for (const Tensor* item : list ? llvm::ArrayRef<const Tensor*>(source->items) : source) {
-      copies.push_back(copy_of(item, axis - (list ? 1 : 0), setting));
+      const Exprs at = new_axes(item->shape);
+      copies.push_back(
+          packed_copy(item->name, at, load(context, item, at), axis - (list ? 1 : 0), setting));
       buffers.push_back(copies.back().outputs[0]);
       copied = copied + product(context, item->shape);
     }
@@ -94,6 +78,24 @@ Repack build(const Group& group, Expr lane, const Sources& sources, Setting& set
 }
 
 }  // namespace
+
+Group packed_copy(std::string name, llvm::ArrayRef<Expr> axes, Expr value, size_t innermost,
+                  Setting& setting) {
+  Layout layout = Layout::row_major(axes.size());
+  std::rotate(&layout.order[innermost], &layout.order[innermost] + 1, layout.order.end());
+  layout.unit_axis = static_cast<int>(innermost);
+  layout.padding = 4;
+
+  Group copy;
+  copy.indices.assign(axes.begin(), axes.end());
+  for (const size_t axis : layout.order) copy.axes.push_back(axes[axis]);
+  copy.outputs = {setting.context.buffer(std::move(name), value->type, shape_of(axes))};
+  copy.values = {value};
+  copy.ops = {"repack"};
+  copy.reason = "a gather reads its copy in contiguous runs";
+  setting.layouts.set(copy.outputs[0], std::move(layout));
+  return copy;
+}
 
 std::optional<Repack> plan_repack(const Group& group, Setting& setting) {
   // Short axes count too: a gather along them repeats for each lane all the same.

@@ -19,6 +19,11 @@ struct Repack {
   ir::Expr pays;
 };
 
+/// A group that stores `value`, an expression of `axes`, in a new buffer with the axis at
+/// `innermost` laid out last. Adds that layout to `setting`.
+Group packed_copy(std::string name, llvm::ArrayRef<ir::Expr> axes, ir::Expr value, size_t innermost,
+                  Setting& setting);
+
 /// Adds the layouts of the copies to `setting`.
 std::optional<Repack> plan_repack(const Group& group, Setting& setting);
 

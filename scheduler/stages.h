@@ -7,8 +7,11 @@
 /// A kernel's `when` may be null for always.
 namespace detfuse::scheduler {
 
-/// For a Scatter that `group_scatters` has left.
+/// For a Scatter without loops that `group_scatters` has left.
 std::vector<Kernel> scatter_kernels(const Group& group, Setting& setting);
+/// For Scatters with loops. A block owns a tile of the result, and adds up in local memory, in a
+/// fixed order, what the items whose footprints touch it write there.
+std::vector<Kernel> owned_tile_kernels(const Group& group, Setting& setting);
 std::vector<Kernel> sort_kernels(const Group& group, Setting& setting);
 std::vector<Kernel> scan_kernels(const Group& group, Setting& setting);
 std::vector<Kernel> suppress_kernels(const Group& group, Setting& setting);

@@ -3,10 +3,10 @@
 #include <llvm/ADT/MapVector.h>
 
 #include "ir/rewrite.h"
+#include "ir/window.h"
 #include "scheduler/fusion.h"
 #include "scheduler/placement.h"
 #include "scheduler/stream.h"
-#include "scheduler/window.h"
 
 namespace detfuse::scheduler {
 

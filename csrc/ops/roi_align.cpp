@@ -6,6 +6,7 @@
 #include "csrc/detail/promotion.h"
 #include "csrc/detail/sampling.h"
 #include "csrc/ops/detection.h"
+#include "ir/surrogate.h"
 
 namespace detfuse {
 namespace {
@@ -46,9 +47,12 @@ class BoxTable {
   Expr count() const { return rows_.shape[0]; }
   DType type() const { return rows_.type(); }
 
+  /// Boxes get no gradient, as in every peer.
   Box read(Expr row, DType coordinates) const {
     const int first = owner_ ? 0 : 1;
-    const auto corner = [&](int i) { return cast(column(row, first + i), coordinates); };
+    const auto corner = [&](int i) {
+      return ir::detached(cast(column(row, first + i), coordinates));
+    };
     const auto [image, known] = image_of(row);
     return {image, known, corner(0), corner(1), corner(2), corner(3)};
   }
@@ -297,7 +301,7 @@ Value roi_align(const Value& input, const Boxes& boxes, const Shape& output_size
   const Settings settings(b, output_size, sampling_ratio, aligned);
   const Expr scale = b.scalar(spatial_scale, "spatial_scale");
   return pool(b, levels, boxes, settings, [&](const Box& box) {
-    return Level{b.integer(0), b.context().boolean(true), cast(scale, box.x1->type)};
+    return Level{b.integer(0), b.context().boolean(true), ir::detached(cast(scale, box.x1->type))};
   });
 }
 

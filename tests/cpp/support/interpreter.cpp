@@ -174,7 +174,7 @@ class Interpreter {
       case Tensor::Kind::Suppress: arrays = {suppress(tensor)}; break;
       case Tensor::Kind::Buffer: internal_error("only a schedule has buffers");
     }
-    if (!misses_.empty()) report_first_miss(tensor);
+    if (!misses_.empty() && !program_.unchecked.contains(tensor.id)) report_first_miss(tensor);
     for (const Array& array : arrays) {
       ensure(array.dtype() == tensor.type && array.rank() + tensor.is_list() == tensor.rank(),
              "an argument has the wrong type or rank");
@@ -194,7 +194,7 @@ class Interpreter {
     std::vector<Accumulator> cells(
         std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>()),
         Accumulator({stage.combiner, value}));
-    for_each_position(stage.axes, [&] {
+    const auto add = [&] {
       const Number item = evaluate(value);
       bool lands = evaluate(stage.operands[1]).bits != 0;
       int64_t cell = 0;
@@ -204,11 +204,21 @@ class Interpreter {
         if (lands) cell = cell * shape[axis] + index;
       }
       if (lands) cells[cell].add(item);
-    });
+    };
+    for_each_position(stage.axes, [&] { for_each_step(ir::ScatterParts(stage).loops, add); });
     std::vector<Number> values;
     values.reserve(cells.size());
     for (const Accumulator& cell : cells) values.push_back(cell.result());
     return from_numbers(stage.type, shape, values);
+  }
+
+  void for_each_step(llvm::ArrayRef<Expr> loops, llvm::function_ref<void()> action) {
+    if (loops.empty()) return action();
+    const int64_t end = evaluate(loops[0][1]).bits;
+    for (int64_t i = evaluate(loops[0][0]).bits; i < end; ++i) {
+      set(loops[0], {i});
+      for_each_step(loops.drop_front(), action);
+    }
   }
 
   Array sort(const Tensor& stage) {

@@ -4,7 +4,7 @@
 
 #include "ir/tensor.h"
 
-namespace detfuse::scheduler {
+namespace detfuse::ir {
 
 /// The part of a tensor that a Load reads while one axis of its consumer runs over a range: a run
 /// along one of the tensor's axes, with its other indices fixed.
@@ -13,13 +13,17 @@ struct Window {
   size_t axis = 0;
   /// Each is monotone in the consumer's axis. So, where `valid` holds, the index lies between the
   /// least and the greatest of these at the two ends of the range.
-  ir::Exprs edges;
+  Exprs edges;
   /// Does not depend on the consumer's axis.
-  ir::Expr valid;
+  Expr valid;
 };
 
 /// The window of `indices` as `along` moves, if they have one. `axes` are all the consumer's.
-std::optional<Window> window_of(llvm::ArrayRef<ir::Expr> indices, ir::Expr along,
-                                llvm::ArrayRef<ir::Expr> axes);
+std::optional<Window> window_of(llvm::ArrayRef<Expr> indices, Expr along,
+                                llvm::ArrayRef<Expr> axes);
 
-}  // namespace detfuse::scheduler
+/// How many steps of `along` can be skipped, at its start or else `from_end`, because the window's
+/// index is not in [least, most] at any of them. It is found by bisection.
+Expr steps_outside(const Window& window, Expr along, Expr from_end, Expr least, Expr most);
+
+}  // namespace detfuse::ir

@@ -1,13 +1,12 @@
-#include "scheduler/window.h"
+#include "ir/window.h"
 
 #include <limits>
 
 #include "ir/builder.h"
 #include "ir/rewrite.h"
+#include "ir/search.h"
 
-namespace detfuse::scheduler {
-
-using namespace ir;
+namespace detfuse::ir {
 
 namespace {
 
@@ -72,4 +71,27 @@ std::optional<Window> window_of(llvm::ArrayRef<Expr> indices, Expr along,
   return window;
 }
 
-}  // namespace detfuse::scheduler
+Expr steps_outside(const Window& window, Expr along, Expr from_end, Expr least, Expr most) {
+  const Expr length = along[1] - along[0];
+  const auto edges_at = [&](Expr step) {
+    return substitute(window.edges, along, select(from_end, along[1] - 1 - step, along[0] + step));
+  };
+  Expr rises = window.valid;
+  Expr falls = window.valid;
+  for (const auto [near, far] : llvm::zip(edges_at(literal(length, 0)), edges_at(length - 1))) {
+    rises = rises & le(near, far);
+    falls = falls & ge(near, far);
+  }
+  const Expr searched = max(0, min(length, INT32_MAX));
+  return count_leading(searched, searched, [&](Expr step, Expr) {
+    Expr under = rises;
+    Expr over = falls;
+    for (const Expr edge : edges_at(min(step, length - 1))) {
+      under = under & lt(edge, least);
+      over = over & gt(edge, most);
+    }
+    return under | over;
+  });
+}
+
+}  // namespace detfuse::ir

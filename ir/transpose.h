@@ -1,0 +1,24 @@
+#pragma once
+
+#include "ir/derivative.h"
+#include "ir/program.h"
+
+namespace detfuse::ir {
+
+/// What one stage sends back to one tensor that it reads: a float stage of that tensor's shape.
+struct Contribution {
+  const Tensor* target = nullptr;
+  const Tensor* gradient = nullptr;
+};
+
+/// Turns the `taps` of a stage over `axes` around, into stages called `name`. A Load becomes a
+/// gather if its indices can be solved (ir/inversion.h), and else a Scatter. Of the items of a
+/// list, only `wanted` ones get anything.
+llvm::SmallVector<Contribution> transpose(Program& program, const std::string& name,
+                                          llvm::ArrayRef<Expr> axes, llvm::ArrayRef<Tap> taps,
+                                          llvm::function_ref<bool(const Tensor*)> wanted);
+
+/// The sum of `terms`, as a tree, so that any number of them is shallow.
+Expr total(std::vector<Expr> terms);
+
+}  // namespace detfuse::ir
