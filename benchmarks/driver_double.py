@@ -40,6 +40,11 @@ def is_loaded() -> bool:
         return False
 
 
+def limit_memory(size: int) -> None:
+    """Gives each device that many bytes for allocations; 0 lifts the limit."""
+    driver().cudouble_set_memory_limit(ctypes.c_uint64(size))
+
+
 def count(action: Callable[[], object]) -> Counters:
     """What `action` asks of the driver."""
     driver().cudouble_reset_counters()

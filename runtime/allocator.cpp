@@ -77,15 +77,9 @@ void CachingAllocator::record_use(const void* address, Queue queue) {
   if (!block) return;
   std::vector<Use> uses = std::exchange(block->uses, {});
   lock.unlock();
-  try {
-    // A long-lived block may meet any number of streams, so uses that no longer matter are dropped.
-    std::erase_if(uses,
-                  [&](const Use& use) { return use.queue == queue.id || use.fence->passed(); });
-    uses.push_back({queue.id, source_.fence(queue.stream)});
-  } catch (...) {
-    lend(address, queue);
-    throw;
-  }
+  // A long-lived block may meet any number of streams, so uses that no longer matter are dropped.
+  std::erase_if(uses, [&](const Use& use) { return use.queue == queue.id || use.fence->passed(); });
+  uses.push_back({queue.id, source_.fence(queue.stream)});
   lock.lock();
   std::ranges::move(uses, std::back_inserter(block->uses));
 }
@@ -177,6 +171,12 @@ void CachingAllocator::count_allocation(const Block& block) {
   stats_.peak_bytes_in_use = std::max(stats_.peak_bytes_in_use, stats_.bytes_in_use);
 }
 
+void CachingAllocator::cache(Block& block) {
+  if (!block.lent) cached_by_fit_.emplace(fit_key(block), &block);
+  cached_by_age_.emplace(block.freed_at, &block);
+  stats_.bytes_cached += block.extent.bytes;
+}
+
 void CachingAllocator::uncache(const Block& block) {
   cached_by_fit_.erase(fit_key(block));
   cached_by_age_.erase(block.freed_at);
@@ -197,9 +197,7 @@ void CachingAllocator::give_back(Block* block) noexcept {
   }
 
   block->freed_at = ++clock_;
-  if (!block->lent) cached_by_fit_.emplace(fit_key(*block), block);
-  cached_by_age_.emplace(block->freed_at, block);
-  stats_.bytes_cached += extent.bytes;
+  cache(*block);
   const bool shrink = options_.release_on_free && stats_.bytes_cached > limit;
   lock.unlock();
   if (shrink) shrink_cache_to(limit);
@@ -217,7 +215,14 @@ void CachingAllocator::shrink_cache_to(size_t bytes) {
       records.push_back(blocks_.extract(released.back().address));
     }
   }
-  if (!released.empty()) source_.release(released);
+  if (released.empty()) return;
+  try {
+    source_.release(released);
+  } catch (...) {
+    const std::lock_guard lock(mutex_);
+    for (auto& record : records) cache(blocks_.insert(std::move(record)).position->second);
+    throw;
+  }
 }
 
 void CachingAllocator::throw_out_of_memory(size_t requested, const std::string& advice) const {

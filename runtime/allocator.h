@@ -46,7 +46,8 @@ class MemorySource {
 
   /// Aligned to 256 bytes. Null if there is not enough memory.
   virtual void* acquire(size_t bytes) = 0;
-  /// Work that uses the blocks may still be queued. It may throw only without `release_on_free`.
+  /// Work that uses the blocks may still be queued. It may throw only without `release_on_free`,
+  /// and must then have freed none of them.
   virtual void release(std::span<const Extent> blocks) = 0;
   /// Frees whatever else can be spared, before the last attempt to acquire.
   virtual void reclaim() {}
@@ -83,10 +84,12 @@ class CachingAllocator {
   /// The same for a CUDA graph, which may run on any stream at any time. The block is new, and is
   /// never reused. The cache is left alone, since releasing memory would break the capture.
   std::shared_ptr<void> allocate_for_graph(size_t bytes, Stream stream);
-  /// As Backend's members of these names. Memory that is not this allocator's is ignored.
+  /// As Backend's members of these names. Memory that is not this allocator's is ignored. If
+  /// `record_use` throws, the block must be lent instead.
   void record_use(const void* address, Queue queue);
   void lend(const void* address, Queue queue);
 
+  size_t capacity() const { return options_.capacity; }
   MemoryStats stats() const;
   void reset_peak();
   void set_cache_limit(size_t bytes);
@@ -117,6 +120,7 @@ class CachingAllocator {
   Block* add_block(Extent extent, uint64_t owner);
   std::shared_ptr<void> hand_out(Block* block, Stream stream);
   void count_allocation(const Block& block);
+  void cache(Block& block);
   void uncache(const Block& block);
   void give_back(Block* block) noexcept;
   void shrink_cache_to(size_t bytes);

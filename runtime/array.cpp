@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/error.h"
+#include "runtime/allocation.h"
 #include "runtime/backend.h"
 #include "runtime/deferred.h"
 
@@ -88,6 +89,11 @@ Array::Array(void* data, DType dtype, std::vector<int64_t> shape, std::vector<in
 }
 
 Array Array::empty(DType dtype, std::vector<int64_t> shape, Device device, Stream stream) {
+  return runtime::empty_array(dtype, std::move(shape), device, stream, nullptr);
+}
+
+Array runtime::empty_array(DType dtype, std::vector<int64_t> shape, Device device, Stream stream,
+                           Allocator* allocator) {
   if (!has_representable_size(dtype, shape)) {
     throw OutOfMemoryError("out of memory on " + device.name() + ": the size of a " +
                            std::string(name_of(dtype)) + " array of shape " + format_list(shape) +
@@ -95,7 +101,7 @@ Array Array::empty(DType dtype, std::vector<int64_t> shape, Device device, Strea
   }
   size_t bytes = size_of(dtype);
   for (const int64_t size : shape) bytes *= size;
-  std::shared_ptr<void> memory = runtime::backend_for(device).allocate(bytes, stream);
+  std::shared_ptr<void> memory = allocate(bytes, device, stream, allocator);
   void* const data = memory.get();
   return {data, dtype, std::move(shape), {}, device, std::move(memory), stream};
 }
@@ -117,23 +123,28 @@ bool Array::is_contiguous() const {
 }
 
 Array Array::to(Device device, Stream stream) const {
-  if (device == device_) return *this;
-  if (device.is_cuda() && device_.is_cuda()) return to(Device::cpu()).to(device, stream);
+  return runtime::array_on(*this, device, stream, nullptr);
+}
 
-  const Footprint footprint = footprint_of(*this);
+Array runtime::array_on(const Array& array, Device device, Stream stream, Allocator* allocator) {
+  if (device == array.device()) return array;
+  if (device.is_cuda() && array.device().is_cuda()) {
+    return array_on(array.to(Device::cpu()), device, stream, allocator);
+  }
+
+  const Footprint footprint = footprint_of(array);
   const size_t bytes = static_cast<size_t>(footprint.end) - footprint.begin;
   if (!device.is_cuda()) stream = {};
-  runtime::Backend& destination = runtime::backend_for(device);
-  std::shared_ptr<void> memory = destination.allocate(bytes, stream);
-  const char* const source = static_cast<const char*>(data_) + footprint.begin;
+  std::shared_ptr<void> memory = allocate(bytes, device, stream, allocator);
+  const char* const source = static_cast<const char*>(array.data()) + footprint.begin;
   if (device.is_cuda()) {
-    destination.upload(memory.get(), source, bytes, stream);
+    backend_for(device).upload(memory.get(), source, bytes, stream);
   } else {
-    runtime::backend_for(device_).download(memory.get(), source, bytes, stream_);
+    backend_for(array.device()).download(memory.get(), source, bytes, array.stream());
     raise_deferred();
   }
   void* const data = static_cast<char*>(memory.get()) - footprint.begin;
-  return {data, dtype_, shape_, strides_, device, std::move(memory), stream};
+  return {data, array.dtype(), array.shape(), array.strides(), device, std::move(memory), stream};
 }
 
 }  // namespace detfuse

@@ -75,12 +75,13 @@ class Backend {
   /// `consumer` is being captured, it does nothing.
   virtual void order(Stream producer, Stream consumer) = 0;
   /// Says that work already queued on `stream` uses the memory at `address`. If this backend
-  /// allocated it for another stream, its next user follows that work.
+  /// allocated it for another stream, its next user follows that work. It never throws.
   virtual void record_use(const void* address, Stream stream) = 0;
   /// Says that other code may use the memory at `address` on `stream` until it is freed. If this
   /// backend allocated it for another stream, it is not reused before a wait for the device.
   virtual void lend(const void* address, Stream stream) = 0;
 
+  virtual bool is_capturing(Stream stream) = 0;
   /// Throws DeviceError, "cannot `action`", if `stream` is being captured into a CUDA graph. The
   /// capture stays valid. It must come before `load`, and before a call that will have to wait.
   virtual void refuse_capture(Stream stream, std::string_view action) = 0;

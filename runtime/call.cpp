@@ -5,6 +5,8 @@
 #include "codegen/arithmetic.h"
 #include "codegen/printers.h"
 #include "ir/error.h"
+#include "runtime/allocation.h"
+#include "runtime/allocator.h"
 #include "runtime/check_report.h"
 #include "runtime/cpu/sort.h"
 #include "runtime/deferred.h"
@@ -89,24 +91,22 @@ std::vector<Argument> without_owners(Arguments arguments) {
 
 uint64_t Call::launches() { return launch_count; }
 
-Call::Call(const Loaded& loaded, Arguments arguments, TapeValues values, Stream stream)
+Call::Call(const Loaded& loaded, Arguments arguments, TapeValues values, Stream stream,
+           Allocator* allocator)
     : loaded_(loaded),
       executable_(*loaded.executable),
       backend_(*loaded.backend),
       arguments_(arguments),
       values_(std::move(values)),
       stream_(stream),
+      allocator_(allocator),
       outputs_(executable_.outputs.size()) {
   for (const Argument& argument : arguments) borrow(arrays_of(argument));
 }
 
 /// However the call ends, what it has queued may still use the arrays that it borrowed.
 Call::~Call() {
-  try {
-    for (const Array* array : borrowed_) backend_.record_use(array->data(), stream_);
-  } catch (const Error&) {
-    // A destructor cannot throw, and a lost device fails the next call too.
-  }
+  for (const Array* array : borrowed_) backend_.record_use(array->data(), stream_);
 }
 
 void Call::borrow(std::span<const Array> arrays) {
@@ -123,7 +123,6 @@ std::optional<std::vector<Array>> Call::run(bool defer_checks) {
   const size_t counts = executable_.capacities.size();
   if (counts > 0 || makes_checks())
     backend_.refuse_capture(stream_, "wait for a size or a check, which a padded call avoids");
-  report_ = allocate(executable_.report_words * sizeof(int64_t));
   for (size_t phase = 0; phase < known.size(); ++phase) {
     if (phase > 0) read_report(known[phase]);
     if (!executable_.fits(values_)) return std::nullopt;
@@ -172,7 +171,6 @@ Padded Call::run_padded(std::span<const Array> outputs, const Array* workspace) 
     outputs_[i] =
         Array(given.data(), given.dtype(), shape, {}, given.device(), given.owner(), stream_);
   }
-  report_ = allocate(executable_.report_words * sizeof(int64_t));
   run_phase(0);
 
   const auto& lengths = executable_.schedule.lengths;
@@ -192,23 +190,42 @@ int64_t Call::workspace_bytes(const Executable& executable, Arguments arguments,
 }
 
 std::shared_ptr<void> Call::allocate(size_t bytes) {
-  if (workspace_ == nullptr) return backend_.allocate(bytes, stream_);
+  if (workspace_ == nullptr) return runtime::allocate(bytes, loaded_.device, stream_, allocator_);
   const size_t start =
       std::exchange(workspace_used_, workspace_used_ + llvm::alignTo(bytes, kAlignment));
   return {workspace_->owner(), static_cast<char*>(workspace_->data()) + start};
 }
 
 void Call::run_phase(size_t phase) {
+  try {
+    allocate_phase(phase);
+    for (const Executable::Step& step : executable_.steps) {
+      if (step.kernel->phase == phase && values_[step.blocks].bits > 0) launch(step);
+    }
+  } catch (const OutOfMemoryError& error) {
+    throw OutOfMemoryError(
+        executable_.program.name + " needs " +
+        format_bytes(executable_.output_bytes(values_, phase)) + " for results and " +
+        format_bytes(executable_.scratch_bytes(values_, phase)) + " of scratch: " + error.what());
+  }
+}
+
+void Call::allocate_phase(size_t phase) {
+  const size_t capacity = backend_.allocator().capacity();
+  const size_t needed = static_cast<size_t>(executable_.output_bytes(values_, phase)) +
+                        static_cast<size_t>(executable_.scratch_bytes(values_, phase));
+  if (workspace_ == nullptr && needed > capacity) {
+    throw OutOfMemoryError("out of memory on " + loaded_.device.name() + ", which has " +
+                           format_bytes(capacity) + " in all");
+  }
+  if (phase == 0) report_ = allocate(executable_.report_words * sizeof(int64_t));
   for (size_t i = 0; workspace_ == nullptr && i < outputs_.size(); ++i) {
     const Executable::Output& output = executable_.outputs[i];
     if (output.phase != phase) continue;
-    outputs_[i] =
-        Array::empty(output.type, sizes_at(values_, output.capacity), loaded_.device, stream_);
+    outputs_[i] = empty_array(output.type, sizes_at(values_, output.capacity), loaded_.device,
+                              stream_, allocator_);
   }
   scratch_.push_back(allocate(values_[executable_.workspace_bytes[phase]].bits));
-  for (const Executable::Step& step : executable_.steps) {
-    if (step.kernel->phase == phase && values_[step.blocks].bits > 0) launch(step);
-  }
 }
 
 void Call::launch(const Executable::Step& step) {
@@ -286,7 +303,7 @@ Array Call::trimmed(size_t output) const {
               whole.device(), whole.owner(), stream_);
   const int64_t size = size_of(whole.dtype());
   if (whole.numel() * size <= 2 * start.numel() * size + kSpareBytes) return start;
-  Array copy = Array::empty(whole.dtype(), start.shape(), whole.device(), stream_);
+  Array copy = empty_array(whole.dtype(), start.shape(), whole.device(), stream_, allocator_);
   backend_.copy(copy.data(), start.data(), start.numel() * size, stream_);
   return copy;
 }

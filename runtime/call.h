@@ -21,7 +21,8 @@ struct Loaded {
 class Call {
  public:
   /// `values` are the tape's, with no count known.
-  Call(const Loaded& loaded, Arguments arguments, TapeValues values, Stream stream);
+  Call(const Loaded& loaded, Arguments arguments, TapeValues values, Stream stream,
+       Allocator* allocator = nullptr);
   ~Call();
 
   /// Nothing if a count turns out to need wider indices than the executable has.
@@ -41,6 +42,8 @@ class Call {
   void borrow(std::span<const Array> arrays);
   std::shared_ptr<void> allocate(size_t bytes);
   void run_phase(size_t phase);
+  /// A need that the device could never meet is refused before any of it is allocated.
+  void allocate_phase(size_t phase);
   void launch(const Executable::Step& step);
   uint64_t word_for(Operand operand);
   uint64_t upload(llvm::ArrayRef<uint64_t> words);
@@ -57,6 +60,7 @@ class Call {
   Arguments arguments_;
   TapeValues values_;
   Stream stream_;
+  Allocator* allocator_;
   /// The arrays that became ready on other streams.
   std::vector<const Array*> borrowed_;
 

@@ -135,15 +135,18 @@ TapeValues Executable::at_capacity(Arguments arguments) const {
   return values;
 }
 
-int64_t Executable::scratch_bytes(Values values) const {
+int64_t Executable::scratch_bytes(Values values, size_t last_phase) const {
   double bytes = 0;
-  for (const Slot slot : workspace_bytes) bytes += static_cast<double>(values[slot].bits);
+  for (size_t phase = 0; phase < workspace_bytes.size() && phase <= last_phase; ++phase) {
+    bytes += static_cast<double>(values[workspace_bytes[phase]].bits);
+  }
   return saturated(bytes);
 }
 
-int64_t Executable::output_bytes(Values values) const {
+int64_t Executable::output_bytes(Values values, size_t last_phase) const {
   double total = 0;
   for (const Output& output : outputs) {
+    if (output.phase > last_phase) continue;
     double bytes = size_of(output.type);
     for (const Slot size : output.capacity) bytes *= static_cast<double>(values[size].bits);
     total += bytes;

@@ -65,9 +65,9 @@ class Executable {
   bool fits(Values values) const { return values[peak].real() < codegen::peak_limit(width); }
   /// The tape's values with every count at its capacity.
   TapeValues at_capacity(Arguments arguments) const;
-  /// Scratch and outputs, saturating.
-  int64_t scratch_bytes(Values values) const;
-  int64_t output_bytes(Values values) const;
+  /// Scratch and outputs up to the end of a phase, saturating.
+  int64_t scratch_bytes(Values values, size_t last_phase = SIZE_MAX) const;
+  int64_t output_bytes(Values values, size_t last_phase = SIZE_MAX) const;
   Plan plan(Arguments arguments) const;
 
   ir::Program program;

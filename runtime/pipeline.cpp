@@ -40,6 +40,13 @@ Target named_target(std::string_view name) {
   return target;
 }
 
+runtime::ForkSafeMutex& memo_mutex() {
+  static auto* const mutex = new runtime::ForkSafeMutex;
+  return *mutex;
+}
+// Made at load, so that no thread is making it when another forks.
+[[maybe_unused]] const runtime::ForkSafeMutex& kMemoMutex = memo_mutex();
+
 /// Values by key, made on first use. The lock is not held while one is made, so threads may make
 /// the same one at once, and then share the first.
 template <class Key, class Value>
@@ -54,8 +61,7 @@ class Memo {
 
  private:
   const Value* find(const Key& key, Value* to_add) {
-    static auto* const mutex = new runtime::ForkSafeMutex;
-    const std::lock_guard lock(*mutex);
+    const std::lock_guard lock(memo_mutex());
     for (const auto& entry : entries_) {
       if (entry.first == key) return &entry.second;
     }
@@ -188,7 +194,8 @@ std::vector<Array> Pipeline::run(Arguments arguments, const CallOptions& options
   for (State::Choice choice = state_->choose(arguments, target); true;
        choice = state_->choose(arguments, target, Counts::Read, IndexWidth::Wide)) {
     const runtime::Loaded loaded = state_->load(*choice.executable, device, options.stream);
-    runtime::Call call(loaded, arguments, std::move(choice.values), options.stream);
+    runtime::Call call(loaded, arguments, std::move(choice.values), options.stream,
+                       options.allocator);
     if (auto outputs = call.run(options.defer_checks)) return std::move(*outputs);
     if (choice.executable->width == IndexWidth::Wide) state_->refuse_sizes();
   }
@@ -200,7 +207,9 @@ Padded Pipeline::run_padded(Arguments arguments, const CallOptions& options) con
       state_->choose(arguments, runtime::backend_for(device).target(), Counts::Padded);
   const runtime::Loaded loaded = state_->load(*choice.executable, device, options.stream);
   ++calls;
-  return runtime::Call(loaded, arguments, std::move(choice.values), options.stream).run_padded();
+  return runtime::Call(loaded, arguments, std::move(choice.values), options.stream,
+                       options.allocator)
+      .run_padded();
 }
 
 bool Pipeline::accepts(Arguments arguments) const { return state_->signature.accepts(arguments); }

@@ -20,7 +20,12 @@ MutexRegistry& registry() {
   return *instance;
 }
 
+/// Each ForkDelay is a reader. A waiting `fork` keeps out new ones, so that it cannot starve.
+constexpr pthread_rwlock_t kNoDelays = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
+pthread_rwlock_t delays = kNoDelays;
+
 void lock_all() {
+  pthread_rwlock_wrlock(&delays);
   registry().mutex.lock();
   for (std::mutex* member : registry().members) member->lock();
 }
@@ -33,10 +38,18 @@ void unlock_all() {
 bool forked = false;
 
 // Registered at load rather than at first use: the parent's OpenMP threads may be PyTorch's.
-[[maybe_unused]] const int kForkHandlers = pthread_atfork(lock_all, unlock_all, [] {
-  forked = true;
-  unlock_all();
-});
+[[maybe_unused]] const int kForkHandlers = pthread_atfork(
+    lock_all,
+    [] {
+      unlock_all();
+      pthread_rwlock_unlock(&delays);
+    },
+    [] {
+      forked = true;
+      unlock_all();
+      // The lock names its writer by a thread id, which has changed, and counts absent waiters.
+      delays = kNoDelays;
+    });
 
 }  // namespace
 
@@ -51,6 +64,10 @@ ForkSafeMutex::~ForkSafeMutex() {
   const std::lock_guard lock(registry().mutex);
   std::erase(registry().members, this);
 }
+
+ForkDelay::ForkDelay() { pthread_rwlock_rdlock(&delays); }
+
+ForkDelay::~ForkDelay() { pthread_rwlock_unlock(&delays); }
 
 // After a fork, libgomp would wait forever for threads that the child does not have.
 int thread_count() { return forked ? 1 : omp_get_max_threads(); }

@@ -17,6 +17,16 @@ class ForkSafeMutex : public std::mutex {
   ~ForkSafeMutex();
 };
 
+/// While one exists, `fork` waits. It covers code whose locks are not ours, such as LLVM's, which a
+/// child would inherit locked. Its thread must hold no ForkSafeMutex when it makes one.
+class ForkDelay {
+ public:
+  ForkDelay();
+  ~ForkDelay();
+  ForkDelay(const ForkDelay&) = delete;
+  ForkDelay& operator=(const ForkDelay&) = delete;
+};
+
 /// How many threads `parallel_for` has.
 int thread_count();
 

@@ -24,5 +24,6 @@ inline Device device_numbered(int number) {
 void bind_buffer(nb::module_& module);
 void bind_call(nb::module_& module);
 void bind_graph(nb::module_& module);
+void bind_torch_memory(nb::module_& module);
 
 }  // namespace detfuse::python

@@ -7,6 +7,7 @@
 #include <new>
 
 #include "python/bindings/dlpack.h"
+#include "python/bindings/gil.h"
 #include "python/bindings/interop.h"
 #include "runtime/backend.h"
 
@@ -90,7 +91,7 @@ Buffer moved_to(const Buffer& buffer, int number) {
   const Device device = device_numbered(number);
   const Array& array = buffer.array;
   if (array.device() == device) return buffer;
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return {array.to(device)};
 }
 

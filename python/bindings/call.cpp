@@ -7,7 +7,10 @@
 #include <utility>
 
 #include "ir/error.h"
+#include "python/bindings/gil.h"
 #include "python/bindings/interop.h"
+#include "python/bindings/torch_memory.h"
+#include "runtime/allocation.h"
 #include "runtime/pipeline.h"
 
 namespace detfuse::python {
@@ -76,8 +79,10 @@ class Call {
         arrays.push_back(device_ ? import_array(object, kind).array : take(object, kind));
       }
       for (const Array& array : arrays) {
-        arguments_.emplace_back(array.device().is_cuda() ? array
-                                                         : array.to(device, options_.stream));
+        arguments_.emplace_back(
+            array.device().is_cuda()
+                ? array
+                : runtime::array_on(array, device, options_.stream, options_.allocator));
       }
     }
     return pipeline.accepts(arguments());
@@ -87,7 +92,7 @@ class Call {
     options_.defer_checks = defer_checks;
     std::vector<Array> outputs;
     {
-      const nb::gil_scoped_release unlocked;
+      const Unlocked unlocked;
       outputs = pipeline.run(arguments(), options_);
     }
     return export_all(std::move(outputs));
@@ -96,7 +101,7 @@ class Call {
   /// The members of `Padded`. Each length is a pair of its output's position and its value.
   nb::object run_padded(const Pipeline& pipeline) const {
     Padded padded = [&] {
-      const nb::gil_scoped_release unlocked;
+      const Unlocked unlocked;
       return pipeline.run_padded(arguments(), options_);
     }();
     nb::list lengths;
@@ -110,7 +115,7 @@ class Call {
   }
 
   Plan explain(const Pipeline& pipeline, std::string_view target, bool padded) const {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     return pipeline.explain(arguments(), target, padded);
   }
 
@@ -158,9 +163,10 @@ class Call {
   /// The call runs on the stream of the array that its results take after.
   Array take(nb::handle object, Kind kind) {
     Array array = import_array(object, kind).array;
-    if (kind > result_kind_) {
+    if (kind > result_kind_ || (kind == Kind::Torch && array.device().is_cuda())) {
       result_kind_ = kind;
       options_.stream = array.stream();
+      if (kind == Kind::Torch) options_.allocator = torch_allocator(array.device());
     }
     return array;
   }
@@ -264,8 +270,7 @@ void bind_call(nb::module_& module) {
   nb::class_<Pipeline>(module, "Pipeline").doc() = "A compiled graph, which only Call uses.";
   nb::class_<Check>(module, "Check")
       .def(
-          "__call__", [](const Check& self) { self.run(); },
-          nb::call_guard<nb::gil_scoped_release>());
+          "__call__", [](const Check& self) { self.run(); }, nb::call_guard<Unlocked>());
   nb::class_<Call>(module, "Call")
       .def(nb::init<const nb::tuple&, const nb::dict&>())
       .def("key", &Call::key)

@@ -4,6 +4,7 @@
 
 #include "ir/error.h"
 #include "python/bindings/dlpack.h"
+#include "python/bindings/torch_memory.h"
 
 namespace detfuse::python {
 namespace {
@@ -84,6 +85,7 @@ Buffer import_torch(nb::handle object) {
 }
 
 nb::object export_torch(Buffer buffer) {
+  if (nb::object own = as_own_tensor(buffer.array)) return own;
   if (interop->torch == nullptr) {
     return interop->module.attr("torch_tensor")(share_capsule(std::move(buffer), false));
   }

@@ -5,6 +5,7 @@
 
 #include "ir/error.h"
 #include "python/bindings/bindings.h"
+#include "python/bindings/gil.h"
 #include "runtime/backend.h"
 #include "runtime/cuda/backend.h"
 #include "runtime/cuda_compiler.h"
@@ -15,7 +16,7 @@
 namespace detfuse::python {
 namespace {
 
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<Unlocked>;
 
 /// Raises the class of that name in the module `errors`.
 void raise(nb::handle errors, const char* name, const Error& error) {
@@ -84,28 +85,28 @@ void bind_statistics(nb::module_& module) {
   module.def(
       "set_cache_limit",
       [](size_t bytes, int device) { set_cache_limit(bytes, device_numbered(device)); },
-      Unlocked());
-  module.def("empty_cache", empty_cache, Unlocked());
+      WithoutGil());
+  module.def("empty_cache", empty_cache, WithoutGil());
 }
 
 void bind_cuda(nb::module_& module) {
-  module.def("cuda_device_count", cuda_device_count, Unlocked());
+  module.def("cuda_device_count", cuda_device_count, WithoutGil());
   module.def(
-      "synchronize", [](int device) { synchronize(device_numbered(device)); }, Unlocked());
+      "synchronize", [](int device) { synchronize(device_numbered(device)); }, WithoutGil());
   module.def(
       "synchronize_all",
       [] {
         for (runtime::Backend* backend : runtime::cuda::backends_in_use()) backend->synchronize({});
         raise_deferred();
       },
-      Unlocked());
+      WithoutGil());
   module.def("add_nvrtc_search_folder", [](const nb::bytes& folder) {
     add_nvrtc_search_folder({folder.c_str(), folder.size()});
   });
   module.def("nvrtc_version", nvrtc_version);
   module.def("compile_cuda", [](const std::string& source, const std::string& target) {
     const CompiledCuda result = [&] {
-      const nb::gil_scoped_release unlocked;
+      const Unlocked unlocked;
       return compile_cuda(source, target);
     }();
     return nb::make_tuple(nb::bytes(result.cubin.data(), result.cubin.size()), result.ptx,
@@ -139,4 +140,5 @@ NB_MODULE(_core, module) {
   bind_buffer(module);
   bind_call(module);
   bind_graph(module);
+  bind_torch_memory(module);
 }

@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 
+#include "runtime/allocation.h"
 #include "runtime/allocator.h"
 #include "runtime/cpu/jit.h"
 #include "runtime/environment.h"
@@ -40,6 +42,8 @@ class HostMemory final : public MemorySource {
       }
     }
   }
+
+  void reclaim() override { call_out_of_memory_handler(Device::cpu()); }
 
   void poison(Extent block, Stream) override { std::memset(block.address, 0xFF, block.bytes); }
 
@@ -99,6 +103,7 @@ class CpuBackend final : public Backend {
   void order(Stream, Stream) override {}
   void record_use(const void*, Stream) override {}
   void lend(const void*, Stream) override {}
+  bool is_capturing(Stream) override { return false; }
   void refuse_capture(Stream, std::string_view) override {}
 
   CachingAllocator& allocator() override { return allocator_; }
@@ -114,8 +119,12 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 Backend& backend() {
+  static std::atomic<Backend*> made = nullptr;
+  if (Backend* const known = made) return *known;
+  const ForkDelay delay;
   // Never destroyed, since arrays and pipelines may outlive every static object.
   static auto* const instance = new CpuBackend;
+  made = instance;
   return *instance;
 }
 

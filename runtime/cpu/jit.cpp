@@ -104,6 +104,7 @@ void promote_variables(llvm::Function& function) {
 
 std::string emit(orc::JITTargetMachineBuilder host, const KernelSource& source,
                  llvm::CodeGenFileType format) {
+  const ForkDelay delay;
   // Neither a context nor a target machine may be shared between threads.
   llvm::LLVMContext context;
   const auto machine = checked(host.createTargetMachine());

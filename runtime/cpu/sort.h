@@ -22,7 +22,7 @@ struct SortJob {
   int64_t limit = 0;
   /// [segments, limit]: the positions of each segment's least elements, the lower first on ties.
   int64_t* order = nullptr;
-  /// 32 bytes for each of the segments * count elements, aligned to 256.
+  /// 32 bytes for each of the segments * count elements, aligned to 64.
   void* scratch = nullptr;
 };
 

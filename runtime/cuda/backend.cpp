@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "ir/error.h"
+#include "runtime/allocation.h"
 #include "runtime/allocator.h"
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/context.h"
@@ -20,7 +21,7 @@ namespace {
 /// is destroyed, during a capture, in a forked child and at exit.
 class CudaBackend final : public Backend, private MemorySource {
  public:
-  explicit CudaBackend(int index) : context_(index, [this] { trim(); }) {}
+  explicit CudaBackend(int index) : index_(index), context_(index, [this] { reclaim(); }) {}
 
   const Target& target() const override { return target_; }
 
@@ -54,7 +55,8 @@ class CudaBackend final : public Backend, private MemorySource {
       context_.check(api().copy_to_host(destination, device_pointer(source), bytes, native(stream)),
                      "copying to the host");
     }
-    synchronize(stream);
+    // No call that could fail comes between the two, since the copy must not outlive `destination`.
+    context_.check(api().stream_synchronize(native(stream)), "waiting for a stream");
   }
 
   void copy(void* destination, const void* source, size_t bytes, Stream stream) override {
@@ -83,15 +85,26 @@ class CudaBackend final : public Backend, private MemorySource {
   }
 
   void record_use(const void* address, Stream stream) override {
-    const ContextScope scope = context_.enter();
-    if (Capture::of(context_, stream)) return lend(address, stream);
-    allocator_.record_use(address, context_.queue_of(stream));
+    try {
+      const ContextScope scope = context_.enter();
+      if (!Capture::of(context_, stream)) {
+        return allocator_.record_use(address, context_.queue_of(stream));
+      }
+    } catch (const Error&) {
+      // Lending is safe without the driver, and a lost device fails the next call too.
+    }
+    allocator_.lend(address, {stream, kGraphQueue});
   }
 
   void lend(const void* address, Stream stream) override {
     const ContextScope scope = context_.enter();
     const bool captured = Capture::of(context_, stream).has_value();
     allocator_.lend(address, captured ? Queue{stream, kGraphQueue} : context_.queue_of(stream));
+  }
+
+  bool is_capturing(Stream stream) override {
+    const ContextScope scope = context_.enter();
+    return context_.is_capturing(stream);
   }
 
   void refuse_capture(Stream stream, std::string_view action) override {
@@ -104,7 +117,9 @@ class CudaBackend final : public Backend, private MemorySource {
   void trim() override {
     const ContextScope scope = context_.enter();
     allocator_.empty_cache();
-    reclaim();
+    modules_.unload_dropped();
+    staging_.trim();
+    captured_uploads_.trim();
   }
 
  private:
@@ -121,15 +136,15 @@ class CudaBackend final : public Backend, private MemorySource {
   void release(std::span<const Extent> blocks) override {
     const ContextScope scope = context_.enter();
     context_.check(api().context_synchronize(), "waiting for queued work");
-    for (const Extent& block : blocks) {
-      context_.check(api().free(device_pointer(block.address)), "freeing memory");
-    }
+    // A free fails only if the context is lost, which the next checked call reports.
+    for (const Extent& block : blocks) api().free(device_pointer(block.address));
   }
 
   void reclaim() override {
-    modules_.unload_dropped();
-    staging_.trim();
-    captured_uploads_.trim();
+    trim();
+    // The handler may change the current context, which is then this scope's to discard.
+    const ContextScope scope = context_.enter();
+    call_out_of_memory_handler(Device::cuda(index_));
   }
 
   void poison(Extent block, Stream stream) override {
@@ -138,11 +153,12 @@ class CudaBackend final : public Backend, private MemorySource {
   }
 
   std::unique_ptr<Fence> fence(Stream stream) override {
-    auto event = std::make_unique<Event>(context_);
+    auto event = std::make_unique<Event>(context_, stream);
     event->record(stream);
     return event;
   }
 
+  const int index_;
   Context context_;
   const Target target_{.sm = context_.sm()};
   CachingAllocator allocator_{*this,

@@ -42,6 +42,14 @@ class Context {
     free_memory_();
     return call();
   }
+  /// The same for work on `stream`. Freeing waits for the device, so a capture gets one attempt.
+  template <typename Call>
+  CUresult retrying(Stream stream, Call call) const {
+    const CUresult status = call();
+    if (status != CUDA_ERROR_OUT_OF_MEMORY || is_capturing(stream)) return status;
+    free_memory_();
+    return call();
+  }
 
   /// `stream` must not be being captured.
   Queue queue_of(Stream stream) const;

@@ -60,8 +60,18 @@ Driver open_driver() {
   api.check(api.driver_version(&version), "reading the driver's version");
   api.major = version / 1000;
   api.check(api.device_count(&api.devices), "counting devices");
-  initialised_in = getpid();
   return api;
+}
+
+/// The process is marked first, so that a child forked meanwhile never waits for this to finish.
+Driver open_and_mark() {
+  initialised_in = getpid();
+  try {
+    return open_driver();
+  } catch (...) {
+    initialised_in = 0;
+    throw;
+  }
 }
 
 bool inherited() { return in_forked_child() && initialised_in != 0 && initialised_in != getpid(); }
@@ -83,7 +93,7 @@ void Driver::check(CUresult status, std::string_view action) const {
 
 const Driver& driver() {
   if (inherited()) throw DeviceError(kForkAdvice);
-  static const Driver instance = open_driver();
+  static const Driver instance = open_and_mark();
   return instance;
 }
 

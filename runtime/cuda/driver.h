@@ -66,7 +66,8 @@ struct Driver {
 /// there is no usable driver, or if this process was forked from one that had initialised it.
 const Driver& driver();
 
-/// Whether `driver` has succeeded in this very process. It never opens the driver.
+/// Whether `driver` has been called in this very process, and has not failed. It never opens the
+/// driver.
 bool driver_in_use();
 
 /// Makes a context current on this thread for its lifetime, then restores what was there. It also

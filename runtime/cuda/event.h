@@ -9,9 +9,12 @@ namespace detfuse::runtime::cuda {
 /// A CUDA event. It is made and used with its context current, and may be destroyed without.
 class Event final : public Fence {
  public:
-  explicit Event(const Context& context) : context_(context) {
-    context_.check(context_.api().event_create(&event_, CU_EVENT_DISABLE_TIMING),
-                   "creating an event");
+  /// `stream` is where it will first be recorded.
+  Event(const Context& context, Stream stream) : context_(context) {
+    const auto create = [&] {
+      return context_.api().event_create(&event_, CU_EVENT_DISABLE_TIMING);
+    };
+    context_.check(context_.retrying(stream, create), "creating an event");
   }
   /// The driver keeps the event until the work that refers to it is done.
   ~Event() override {

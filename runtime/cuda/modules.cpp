@@ -3,11 +3,11 @@
 #include <llvm/ADT/SmallVector.h>
 
 #include <algorithm>
-#include <atomic>
 #include <limits>
 #include <utility>
 
 #include "ir/error.h"
+#include "runtime/cuda/capture.h"
 #include "runtime/cuda/nvrtc.h"
 
 namespace detfuse::runtime::cuda {
@@ -20,11 +20,11 @@ constexpr size_t kUnloadBatch = 64;
 
 }  // namespace
 
-struct Modules::Kernel final : LoadedKernel {
+struct Modules::Kernel final : LoadedKernel, std::enable_shared_from_this<Kernel> {
   Kernel(Modules& modules, const std::string& entry) : owner(modules), name(entry) {}
   ~Kernel() override {
     const std::lock_guard lock(owner.mutex_);
-    if (module && !captured) owner.dropped_.push_back(module);
+    if (module) owner.dropped_.push_back(module);
   }
 
   Modules& owner;
@@ -33,8 +33,6 @@ struct Modules::Kernel final : LoadedKernel {
   CUfunction function = nullptr;
   int max_threads = 0;
   int local_bytes = 0;
-  /// A graph may replay it at any time from then on.
-  mutable std::atomic<bool> captured = false;
 };
 
 std::string Modules::identity() {
@@ -56,7 +54,9 @@ std::shared_ptr<const LoadedKernel> Modules::link(const std::string& name,
   const auto step = [&](auto call) { context_.check(context_.retrying(call), "loading " + name); };
 
   CUmodule module = nullptr;
-  step([&] { return api.module_load(&module, image.c_str()); });
+  const auto load = [&] { return api.module_load(&module, image.c_str()); };
+  context_.check(context_.retrying(load),
+                 "loading " + name + " (" + format_bytes(image.size()) + " of code)");
   kernel->module = module;
   step([&] { return api.module_function(&kernel->function, module, name.c_str()); });
   const auto read = [&](int& value, CUfunction_attribute which) {
@@ -90,10 +90,11 @@ void Modules::launch(const LoadedKernel& loaded, const Launch& launch, Stream st
   };
 
   const ContextScope scope = context_.enter();
-  const bool capturing = context_.is_capturing(stream);
-  if (capturing) kernel.captured = true;
+  if (const std::optional<Capture> capture = Capture::of(context_, stream)) {
+    capture->keep(std::const_pointer_cast<Kernel>(kernel.shared_from_this()));
+  }
   // A launch reserves local memory for every thread that the device can hold, and so can run out.
-  const CUresult status = capturing ? enqueue() : context_.retrying(enqueue);
+  const CUresult status = context_.retrying(stream, enqueue);
   if (status == CUDA_SUCCESS) return;
   context_.check(status, "launching " + kernel.name + " (" + format_bytes(kernel.local_bytes) +
                              " of local memory for each thread)");
@@ -106,10 +107,15 @@ void Modules::unload_dropped() {
     modules.swap(dropped_);
   }
   if (modules.empty()) return;
-  const ContextScope scope = context_.enter();
-  context_.check(context_.api().context_synchronize(), "waiting for queued work");
-  for (CUmodule module : modules) {
-    context_.check(context_.api().module_unload(module), "unloading a kernel");
+  try {
+    const ContextScope scope = context_.enter();
+    context_.check(context_.api().context_synchronize(), "waiting for queued work");
+    // An unload fails only if the context is lost, which the next checked call reports.
+    for (CUmodule module : modules) context_.api().module_unload(module);
+  } catch (const Error&) {
+    const std::lock_guard lock(mutex_);
+    dropped_.insert(dropped_.end(), modules.begin(), modules.end());
+    throw;
   }
 }
 

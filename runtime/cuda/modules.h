@@ -10,7 +10,8 @@
 
 namespace detfuse::runtime::cuda {
 
-/// Compiles, loads, launches and unloads the kernels of one device. It must outlive them.
+/// Compiles, loads, launches and unloads the kernels of one device. It must outlive them, and the
+/// graphs that they are captured in, each of which holds its kernels.
 class Modules final : public Toolchain {
  public:
   explicit Modules(const Context& context) : context_(context) {}

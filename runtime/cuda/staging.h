@@ -36,8 +36,8 @@ class Staging {
     std::deque<Buffer> buffers = {};
   };
 
-  Buffer take(Shelf& shelf);
-  Buffer create(size_t bytes) const;
+  Buffer take(Shelf& shelf, Stream stream);
+  Buffer create(size_t bytes, Stream stream) const;
 
   const Context& context_;
   std::mutex mutex_;

@@ -94,7 +94,7 @@ CUresult cuCtxPushCurrent(CUcontext handle) {
 }
 
 CUresult cuCtxPopCurrent(CUcontext* handle) {
-  return serve([&](Driver&) {
+  return serve_surely([&](Driver&) {
     std::vector<Context*>& stack = this_thread().contexts;
     require(!stack.empty(), CUDA_ERROR_INVALID_CONTEXT, "this thread has no context to pop");
     if (handle) *handle = reinterpret_cast<CUcontext>(stack.back());

@@ -70,7 +70,7 @@ CUresult cudouble::stream_capture_info(CUstream handle, CUstreamCaptureStatus* s
 }
 
 CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
-  return serve([&](Driver&) { std::swap(*mode, this_thread().capture_mode); });
+  return serve_surely([&](Driver&) { std::swap(*mode, this_thread().capture_mode); });
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
@@ -93,11 +93,11 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream handle) {
 }
 
 CUresult cuGraphDestroy(CUgraph graph) {
-  return serve([&](Driver& driver) { driver.graphs.remove(graph); });
+  return serve_surely([&](Driver& driver) { driver.graphs.remove(graph); });
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec executable) {
-  return serve([&](Driver& driver) { driver.executable_graphs.remove(executable); });
+  return serve_surely([&](Driver& driver) { driver.executable_graphs.remove(executable); });
 }
 
 CUresult cuUserObjectCreate(CUuserObject* object, void* pointer, CUhostFn destroy,
@@ -115,7 +115,7 @@ CUresult cuUserObjectCreate(CUuserObject* object, void* pointer, CUhostFn destro
 }
 
 CUresult cuUserObjectRelease(CUuserObject object, unsigned) {
-  return serve([&](Driver& driver) { driver.user_objects.remove(object); });
+  return serve_surely([&](Driver& driver) { driver.user_objects.remove(object); });
 }
 
 CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned, unsigned flags) {

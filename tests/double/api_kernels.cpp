@@ -21,6 +21,8 @@ constexpr int kDefaultSharedBytes = 48 << 10;
 /// What sm_75 allows, the least of any GPU that CUDA 13 knows.
 constexpr int kOptInSharedBytes = 64 << 10;
 constexpr size_t kMaxParameterBytes = 4096;
+constexpr size_t kModuleBytes = 64 << 10;
+constexpr size_t kResidentThreads = 2048;
 
 /// The number that the group of `pattern` first matches.
 int number_in(llvm::StringRef text, llvm::StringRef pattern, int fallback = 0) {
@@ -108,17 +110,20 @@ CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
     check_compatibility(*dossier, is_cubin(image));
     driver.forbid_unsafe_call("loading a module");
     driver.inject(kCudoubleModuleLoad);
+    driver.require_memory(kModuleBytes);
+    context.module_bytes += kModuleBytes;
     ++driver.counters.module_loads;
     *handle = driver.modules.add(std::make_shared<Module>(Module{context, std::move(*dossier)}));
   });
 }
 
 CUresult cuModuleUnload(CUmodule handle) {
-  return serve([&](Driver& driver) {
+  return serve_surely([&](Driver& driver) {
     Module& module = *driver.modules.at(handle);
     require(&module.context == &driver.context(), CUDA_ERROR_INVALID_HANDLE,
             "a module of another context");
     driver.forbid_unsafe_call("unloading a module");
+    module.context.module_bytes -= kModuleBytes;
     module.loaded = false;
     module.dossier = {};
     driver.modules.remove(handle);
@@ -127,9 +132,10 @@ CUresult cuModuleUnload(CUmodule handle) {
 
 CUresult cuModuleGetFunction(CUfunction* handle, CUmodule module, const char* name) {
   return serve([&](Driver& driver) {
-    driver.context();
-    *handle =
-        driver.functions.add(std::make_shared<Function>(describe(driver.modules.at(module), name)));
+    const std::shared_ptr<Module>& found = driver.modules.at(module);
+    require(&found->context == &driver.context(), CUDA_ERROR_INVALID_HANDLE,
+            "a module of another context");
+    *handle = driver.functions.add(std::make_shared<Function>(describe(found, name)));
   });
 }
 
@@ -165,6 +171,11 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     const Triple threads{block_x, block_y, block_z};
     check_limits(function, blocks, threads, shared_bytes);
     driver.inject(kCudoubleLaunch);
+    size_t& reserved = stream.context.local_bytes;
+    if (const size_t needed = function.local_bytes * kResidentThreads; needed > reserved) {
+      driver.require_memory(needed - reserved);
+      reserved = needed;
+    }
 
     const HostKernel*& kernel = function.compiled[driver.profiling];
     if (!kernel) {

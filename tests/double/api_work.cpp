@@ -52,8 +52,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
     require(bytes != 0, CUDA_ERROR_INVALID_VALUE, "an allocation of 0 bytes");
     driver.forbid_unsafe_call("an allocation");
     driver.inject(kCudoubleDeviceAllocation);
-    const size_t used = std::min(driver.memory.bytes_in_use(device), driver.memory_limit);
-    if (bytes > driver.memory_limit - used) throw Refusal{CUDA_ERROR_OUT_OF_MEMORY};
+    driver.require_memory(bytes);
     *address = driver.memory.allocate(bytes, device);
     ++driver.counters.device_allocations;
   });
@@ -61,7 +60,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
 
 // A real driver may wait for queued work here. This one does not, so that relying on it shows.
 CUresult cuMemFree(CUdeviceptr address) {
-  return serve([&](Driver& driver) {
+  return serve_surely([&](Driver& driver) {
     const int device = driver.context().device;
     driver.forbid_unsafe_call("a free");
     require(driver.memory.free(address, device), CUDA_ERROR_INVALID_VALUE,
@@ -81,7 +80,7 @@ CUresult cuMemHostAlloc(void** address, size_t bytes, unsigned) {
 }
 
 CUresult cuMemFreeHost(void* address) {
-  return serve([&](Driver& driver) {
+  return serve_surely([&](Driver& driver) {
     driver.context();
     driver.forbid_unsafe_call("a free");
     require(driver.memory.free(number(address), Memory::kHost), CUDA_ERROR_INVALID_VALUE,
@@ -146,7 +145,7 @@ CUresult cuStreamCreate(CUstream* handle, unsigned flags) {
 }
 
 CUresult cuStreamDestroy(CUstream handle) {
-  return serve([&](Driver& driver) {
+  return serve_surely([&](Driver& driver) {
     driver.stream(handle).capture.reset();
     driver.streams.remove(handle);
   });
@@ -180,7 +179,7 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) {
 }
 
 CUresult cuStreamSynchronize(CUstream handle) {
-  return serve([&](Driver& driver) {
+  return serve_surely([&](Driver& driver) {
     Stream& stream = driver.stream(handle);
     stream.forbid_capture("a wait for the stream");
     driver.forbid_unsafe_call("a wait for a stream");
@@ -195,7 +194,7 @@ CUresult cuEventCreate(CUevent* handle, unsigned) {
 }
 
 CUresult cuEventDestroy(CUevent handle) {
-  return serve([&](Driver& driver) {
+  return serve_surely([&](Driver& driver) {
     driver.event(handle);
     driver.events.remove(handle);
   });
@@ -228,7 +227,7 @@ CUresult cuEventQuery(CUevent handle) {
 }
 
 CUresult cuEventSynchronize(CUevent handle) {
-  return serve([&](Driver& driver) {
+  return serve_surely([&](Driver& driver) {
     forbid_captured(driver.event(handle));
     driver.forbid_unsafe_call("a wait for an event");
     driver.wait(driver.event(handle).point);

@@ -16,8 +16,11 @@ struct CudoubleCounters {
   uint64_t device_allocations;
   uint64_t pinned_allocations;
   uint64_t module_loads;
+  /// Calls that reported CUDA_ERROR_OUT_OF_MEMORY.
+  uint64_t out_of_memory_reports;
   /// What exists now. A reset leaves these alone.
   uint64_t live_device_bytes;
+  uint64_t live_pinned_bytes;
   uint64_t live_modules;
   uint64_t live_events;
 };
@@ -55,6 +58,9 @@ enum CudoubleSite {
   kCudoubleModuleLoad,
   kCudoubleLaunch,
   kCudoubleContextRetain,
+  /// Every call but those that undo another: frees, unloads, destructions, pops and changes of the
+  /// capture mode. A wait fails after it has waited, and any other call has no effect.
+  kCudoubleAnyCall,
 };
 
 void cudouble_counters(CudoubleCounters* counters);
@@ -72,7 +78,9 @@ void cudouble_set_seed(uint64_t seed);
 
 /// Lets `skip` more calls at `site` succeed, then fails the next `count`.
 void cudouble_fail(CudoubleSite site, uint64_t skip, uint64_t count);
-/// Limits the memory that each device has free for allocations, in all; 0 lifts the limit.
+/// Limits each device's memory to `bytes` beyond what the driver itself holds now; 0 lifts the
+/// limit. The driver takes 64 KiB for each module, and keeps local memory for 2,048 threads of the
+/// kernel with the largest frame that it has launched.
 void cudouble_set_memory_limit(uint64_t bytes);
 
 /// Runs all queued work, and says what fault there has been, or "". The text is valid until this

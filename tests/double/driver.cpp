@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
@@ -87,6 +88,7 @@ void Driver::wait(const Point& point) {
   ++counters.host_waits;
   point.reach();
   context();
+  inject(kCudoubleAnyCall);
 }
 
 void Driver::forbid_unsafe_call(const char* action) {
@@ -114,6 +116,15 @@ void Driver::inject(CudoubleSite site) {
   }
 }
 
+void Driver::require_memory(size_t bytes) {
+  const Context& current = context();
+  const size_t used =
+      memory.bytes_in_use(current.device) + current.module_bytes + current.local_bytes;
+  if (bytes > current.memory_limit - std::min(used, current.memory_limit)) {
+    throw Refusal{CUDA_ERROR_OUT_OF_MEMORY};
+  }
+}
+
 CUresult initialise() {
   if (settings().devices == 0) return CUDA_ERROR_NO_DEVICE;
   if (pid_t none = 0; initialised_in.compare_exchange_strong(none, getpid())) {
@@ -123,18 +134,26 @@ CUresult initialise() {
 }
 
 CUresult serve(const std::function<void(Driver&)>& body) {
+  return serve_surely([&](Driver& driver) {
+    driver.inject(kCudoubleAnyCall);
+    body(driver);
+  });
+}
+
+CUresult serve_surely(const std::function<void(Driver&)>& body) {
   if (initialised_in != getpid()) return CUDA_ERROR_NOT_INITIALIZED;
   if (shut_down) return CUDA_ERROR_DEINITIALIZED;
   if (in_callback) {
     std::fputs("cudouble: a user object's destructor called the driver\n", stderr);
     std::abort();
   }
+  const Locked driver;
   try {
-    const Locked driver;
     body(instance());
     return CUDA_SUCCESS;
   } catch (const Refusal& refusal) {
     if (!refusal.reason.empty()) std::fprintf(stderr, "cudouble: %s\n", refusal.reason.c_str());
+    if (refusal.status == CUDA_ERROR_OUT_OF_MEMORY) ++driver->counters.out_of_memory_reports;
     return refusal.status;
   }
 }
@@ -149,6 +168,7 @@ void cudouble_counters(CudoubleCounters* counters) {
   for (const cudouble::Context& context : driver->contexts) {
     counters->live_device_bytes += driver->memory.bytes_in_use(context.device);
   }
+  counters->live_pinned_bytes = driver->memory.bytes_in_use(cudouble::Memory::kHost);
   counters->live_modules = driver->modules.size();
   counters->live_events = driver->events.size();
 }
@@ -182,7 +202,11 @@ void cudouble_fail(CudoubleSite site, uint64_t skip, uint64_t count) {
 }
 
 void cudouble_set_memory_limit(uint64_t bytes) {
-  Locked()->memory_limit = bytes == 0 ? cudouble::kDeviceMemory : bytes;
+  const Locked driver;
+  for (cudouble::Context& context : driver->contexts) {
+    context.memory_limit =
+        bytes == 0 ? cudouble::kDeviceMemory : bytes + context.module_bytes + context.local_bytes;
+  }
 }
 
 const char* cudouble_fault() {

@@ -18,8 +18,6 @@
 
 namespace cudouble {
 
-constexpr size_t kDeviceMemory = size_t{16} << 30;
-
 /// From the CUDOUBLE_* environment variables.
 struct Settings {
   int driver_version;
@@ -120,6 +118,8 @@ struct Driver {
   void forbid_unsafe_call(const char* action);
   /// Refuses with CUDA_ERROR_OUT_OF_MEMORY if a test has asked for that.
   void inject(CudoubleSite site);
+  /// The same if the current device has less than `bytes` free.
+  void require_memory(size_t bytes);
 
   struct Injection {
     uint64_t skip = 0;
@@ -139,7 +139,6 @@ struct Driver {
 
   CudoubleCounters counters{};
   std::map<CudoubleSite, Injection> injections;
-  size_t memory_limit = kDeviceMemory;
   uint64_t seed = 0;
   bool profiling = false;
   std::vector<std::shared_ptr<CudoubleProfile>> profiles;
@@ -154,5 +153,7 @@ CUresult initialise();
 
 /// Runs the body of a driver call, under the lock, if the driver is in a state to take calls.
 CUresult serve(const std::function<void(Driver&)>& body);
+/// The same for a call that `kCudoubleAnyCall` does not stop before it begins.
+CUresult serve_surely(const std::function<void(Driver&)>& body);
 
 }  // namespace cudouble

@@ -8,6 +8,7 @@
 #include <optional>
 #include <random>
 #include <span>
+#include <utility>
 
 #include "tests/double/monitor.h"
 #include "tests/double/status.h"
@@ -15,6 +16,13 @@
 #pragma GCC visibility push(default)
 extern "C" {
 cudouble::Triple threadIdx, blockIdx, blockDim, gridDim;
+
+// AddressSanitizer must know which stack is running, to clean it when an exception passes. These
+// are weak, since it may be in the process whether or not the double was built with it.
+[[gnu::weak]] void __sanitizer_start_switch_fiber(void** fake_stack, const void* begin,
+                                                  size_t bytes);
+[[gnu::weak]] void __sanitizer_finish_switch_fiber(void* fake_stack, const void** begin,
+                                                   size_t* bytes);
 }
 #pragma GCC visibility pop
 
@@ -51,7 +59,27 @@ struct Running {
 };
 Running& running = *new Running;
 
-/// A stack that runs one thread after another. Destroying it unwinds a thread that is waiting.
+/// Ends a switch of stacks, and returns the one that was left if AddressSanitizer is there to say.
+Window arrive(void* fake_stack) {
+  const void* begin = nullptr;
+  size_t bytes = 0;
+  if (__sanitizer_finish_switch_fiber) __sanitizer_finish_switch_fiber(fake_stack, &begin, &bytes);
+  return {reinterpret_cast<uintptr_t>(begin), bytes};
+}
+
+/// Goes to the stack `to` by `switch_stacks`, and returns the one from which control comes back.
+template <typename Switch>
+Window announce(Window to, Switch switch_stacks) {
+  void* fake_stack = nullptr;
+  if (__sanitizer_start_switch_fiber) {
+    __sanitizer_start_switch_fiber(&fake_stack, reinterpret_cast<void*>(to.begin), to.bytes);
+  }
+  switch_stacks();
+  return arrive(fake_stack);
+}
+
+/// A stack that runs one thread after another. It is never destroyed, so every frame on it ends by
+/// a return or an exception.
 class Fiber {
  public:
   Fiber() {
@@ -61,29 +89,44 @@ class Fiber {
     self_ =
         context::fiber(std::allocator_arg, context::preallocated(memory.sp, memory.size, memory),
                        allocator, [this](context::fiber&& caller) -> context::fiber {
+                         caller_stack_ = arrive(nullptr);
                          caller_ = std::move(caller);
                          for (;;) run_thread();
                        });
   }
 
   Window stack() const { return stack_; }
-  void resume() { self_ = std::move(self_).resume(); }
+  void resume() {
+    announce(stack_, [this] { self_ = std::move(self_).resume(); });
+  }
   void yield(State state) {
     running.thread->state = state;
-    caller_ = std::move(caller_).resume();
+    caller_stack_ = announce(caller_stack_, [this] { caller_ = std::move(caller_).resume(); });
+    if (std::exchange(cancelled_, false)) throw Cancelled{};
+  }
+  /// Ends a thread that is waiting.
+  void cancel() {
+    cancelled_ = true;
+    resume();
   }
 
  private:
+  struct Cancelled {};
+
   void run_thread() {
     try {
       running.grid->kernel->run(running.grid->arguments.data());
     } catch (const Fault& fault) {
       running.fault = fault;
+    } catch (const Cancelled&) {
+      // Another thread's fault has ended the launch.
     }
     yield(State::Done);
   }
 
   Window stack_;
+  Window caller_stack_;
+  bool cancelled_ = false;
   context::fiber caller_;
   context::fiber self_;
 };
@@ -134,6 +177,16 @@ class Runner {
     for (size_t i = 0; i < threads_.size(); ++i) {
       threads_[i].index = unflatten(i, grid.threads);
       if (i % kWarpSize == 0) warp_starts_.push_back(i);
+    }
+  }
+
+  /// A fault leaves threads waiting.
+  ~Runner() {
+    for (Thread& thread : threads_) {
+      if (!thread.fiber) continue;
+      running.thread = &thread;
+      thread.fiber->cancel();
+      idle_fibers.push_back(std::move(thread.fiber));
     }
   }
 

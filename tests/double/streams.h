@@ -13,6 +13,8 @@
 
 namespace cudouble {
 
+constexpr size_t kDeviceMemory = size_t{16} << 30;
+
 struct Context;
 struct Stream;
 
@@ -80,6 +82,10 @@ struct Context {
 
   const int device;
   bool retained = false;
+  /// The device's memory, and what the driver holds of it.
+  size_t memory_limit = kDeviceMemory;
+  size_t module_bytes = 0;
+  size_t local_bytes = 0;
   std::optional<Fault> fault;
   /// A destroyed stream stays until its work is done.
   std::vector<std::shared_ptr<Stream>> streams;

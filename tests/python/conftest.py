@@ -28,6 +28,7 @@ def cuda():
     yield "cuda:0"
     if driver_double.is_loaded():
         driver_double.driver().cudouble_clear_fault()
+        driver_double.limit_memory(0)
 
 
 @pytest.fixture(params=["cpu", "cuda"])
