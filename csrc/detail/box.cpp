@@ -1,5 +1,6 @@
 #include "csrc/detail/box.h"
 
+#include "csrc/detail/rules.h"
 #include "csrc/detail/selection.h"
 
 namespace detfuse::detail {
@@ -18,7 +19,8 @@ Expr Box::is_finite() const {
 
 Box Box::clipped(Expr bottom, Expr right) const {
   return of([&](int column) {
-    return max(0, min(cast(column % 2 == 0 ? right : bottom, x1->type), corners()[column]));
+    const Expr edge = cast(column % 2 == 0 ? right : bottom, x1->type);
+    return at_least(at_most(corners()[column], edge), literal(edge, 0));
   });
 }
 
@@ -56,7 +58,7 @@ Box decode(const Box& anchor, const std::array<Expr, 4>& deltas, Expr max_log_gr
     const Expr from = anchor.corners()[axis];
     const Expr length = side(from, anchor.corners()[axis + 2], inclusive);
     const Expr centre = deltas[axis] * length + (from + 0.5 * length);
-    const Expr growth = min(cast(max_log_growth, from->type), deltas[axis + 2]);
+    const Expr growth = at_most(deltas[axis + 2], cast(max_log_growth, from->type));
     const Expr reach = 0.5 * (detail::math(ir::MathFn::Exp, growth) * length);
     return column < 2 ? centre - reach : centre + reach - (inclusive ? 1 : 0);
   });

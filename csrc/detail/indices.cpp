@@ -110,6 +110,22 @@ Element Locator::moved(Indices indices, size_t axis, Expr index) const {
   return moved({with(indices, axis, index), b_.context().boolean(true)}, axis, index);
 }
 
+Element within(const Builder& b, const Ranges& ranges, Indices position) {
+  Element cell{Exprs(position.begin(), position.end()), b.context().boolean(true)};
+  for (size_t axis = 0; axis < position.size(); ++axis) {
+    if (!ranges.fixed[axis]) continue;
+    cell.mask = cell.mask & eq(position[axis], ranges.fixed[axis]);
+    cell.indices[axis] = b.integer(0);
+  }
+  for (const auto& [axis, place, stride] : ranges.slices) {
+    const Expr offset = position[axis] - stride.start;
+    const Expr number = offset / stride.step;
+    cell.mask = cell.mask & eq(offset % stride.step, 0) & in_range(number, stride.count);
+    cell.indices[axis] = number;
+  }
+  return cell;
+}
+
 std::vector<Index> Subscript::completed(Builder& b, const Source& x, std::vector<Index> entries) {
   size_t used = 0;
   for (const Index& entry : entries) {
@@ -212,6 +228,18 @@ Element Subscript::operator()(Indices at) const {
     }
   }
   return element;
+}
+
+Element Subscript::item_of(Indices position, bool counted) const {
+  const Element cell = within(b_, ranges_, position);
+  Element item{Exprs(sizes_.size() + masks_.size(), b_.integer(0)), cell.mask};
+  for (const auto& range : ranges_.slices) item.indices[range.place] = cell.indices[range.axis];
+  for (const auto& [mask, axis] : masks_) {
+    const Indices covered = position.slice(axis, mask.rank());
+    item.mask = item.mask & cast(mask(covered), DType::Bool);
+    if (counted) item.indices[place_] = Compaction::of(b_, mask).count_through(covered) - 1;
+  }
+  return item;
 }
 
 }  // namespace detfuse::detail

@@ -63,6 +63,10 @@ struct Ranges {
   Exprs fixed;
 };
 
+/// Where a position of the tensor is within `ranges`: on a sliced axis at its number in the slice,
+/// on a fixed axis at 0, and on the others where it was.
+Element within(const Builder& b, const Ranges& ranges, Indices position);
+
 /// The elements that `x[entries]` selects.
 class Subscript {
  public:
@@ -81,6 +85,11 @@ class Subscript {
   /// The selection's shape. It counts the masks.
   Exprs shape() const;
   Element operator()(Indices at) const;
+
+  /// With no index tensor and at most one mask, each element can tell where it is in the selection.
+  bool is_invertible() const { return tensors_.empty() && masks_.size() <= 1; }
+  /// That place, if it is selected. Unless the mask is `counted`, its axis gets 0.
+  Element item_of(Indices position, bool counted) const;
 
   const Ranges& ranges() const { return ranges_; }
   const std::vector<Entry>& tensors() const { return tensors_; }

@@ -1,4 +1,5 @@
 #include "csrc/detail/join.h"
+#include "csrc/detail/rules.h"
 #include "csrc/detail/selection.h"
 #include "csrc/ops/detection.h"
 #include "csrc/ops/reductions.h"
@@ -81,6 +82,29 @@ Expr most_above(Expr threshold, Expr classes) {
   return select(gt(t, 1e-4), bound, classes);
 }
 
+/// The softmax of each row. A row that gives NaN is never kept, and gets no gradient.
+Source chances_of(Builder& b, const Source& logits, DType type) {
+  const Source usable = b.map(logits.shape[0], [&](Indices at) {
+    const Expr label = b.context().axis(logits.shape[1]);
+    return detail::is_finite(
+        ir::reduce(ir::Combiner::Max, label, cast(logits({at[0], label}), type)));
+  });
+  const Value widened = b.map_value(logits.shape, [&](Indices at) {
+    const Expr logit = cast(logits(at), type);
+    return detail::gated(logit, logit, usable(at[0]));
+  });
+  return b.tensor(softmax(widened, 1));
+}
+
+/// `anchor` moved by `moves`. If that is not finite it is never kept, and neither gets a gradient.
+Box decoded(const Box& anchor, std::array<Expr, 4> moves) {
+  const Expr cap = literal(moves[0], kMaxLogGrowth);
+  const Expr finite = decode(anchor, moves, cap).is_finite();
+  const auto gate = [finite](Expr x) { return detail::gated(x, x, finite); };
+  llvm::transform(moves, moves.begin(), gate);
+  return decode(Box::of([&](int i) { return gate(anchor.corners()[i]); }), moves, cap);
+}
+
 Detections postprocess(Builder& b, const Value& class_logits, const Value& box_regression,
                        const Batch& batch, const Value& image_shapes,
                        const PostprocessOptions& options) {
@@ -98,7 +122,7 @@ Detections postprocess(Builder& b, const Value& class_logits, const Value& box_r
   const DType type = detail::coordinate_type(deltas.type(), batch.boxes.type());
   const DType score_type = detail::compute_type(logits.type());
   const Expr threshold = b.uniform(options.score_thresh, "score_thresh");
-  const Source chances = b.tensor(softmax(b.value(b.tensor(class_logits, score_type)), 1));
+  const Source chances = chances_of(b, logits, score_type);
 
   // An image's pairs of a proposal and a class are numbered by proposal, without the background.
   const Expr classes = max(0, logits.shape[1] - 1);
@@ -118,8 +142,7 @@ Detections postprocess(Builder& b, const Value& class_logits, const Value& box_r
       moves[i] = cast(lookup(deltas, {row(pair), label(pair) * 4 + i}), type) /
                  cast(b.scalar(options.weights[i], "weights"), type);
     }
-    const Box whole =
-        decode(Box::read(batch.boxes, row(pair), type), moves, literal(moves[0], kMaxLogGrowth));
+    const Box whole = decoded(Box::read(batch.boxes, row(pair), type), moves);
     const Box box = whole.clipped(sizes({at[0], b.integer(0)}), sizes({at[0], b.integer(1)}));
     const Expr least = cast(b.scalar(options.min_size, "min_size"), type);
     const Expr likely = gt(score(pair), cast(threshold, score_type));

@@ -1,3 +1,4 @@
+#include "csrc/detail/rules.h"
 #include "csrc/detail/selection.h"
 #include "csrc/ops/detection.h"
 
@@ -26,9 +27,11 @@ Box read_box(const Source& boxes, Expr row, Format format, DType type) {
 }
 
 Expr iou(const Box& a, const Box& b) {
-  const Expr width = max(0, min(a.x2, b.x2) - max(a.x1, b.x1));
-  const Expr height = max(0, min(a.y2, b.y2) - max(a.y1, b.y1));
-  const Expr overlap = width * height;
+  const auto shared = [](Expr from1, Expr to1, Expr from2, Expr to2) {
+    const Expr length = detail::even_min(to1, to2) - detail::even_max(from1, from2);
+    return detail::at_least(length, literal(length, 0));
+  };
+  const Expr overlap = shared(a.x1, a.x2, b.x1, b.x2) * shared(a.y1, a.y2, b.y1, b.y2);
   return select(eq(overlap, 0), overlap, overlap / (a.area() + b.area() - overlap));
 }
 

@@ -4,6 +4,7 @@
 
 #include "csrc/detail/pointwise.h"
 #include "csrc/detail/promotion.h"
+#include "csrc/detail/rules.h"
 
 namespace detfuse {
 namespace {
@@ -76,7 +77,8 @@ Expr floored_quotient(Expr a, Expr b) {
   if (!is_float(a->type)) return a / b;
   const Expr rest = truncated_remainder(a, b);
   const Expr whole = round((a - rest) / b - cast(opposes(rest, b), a->type));
-  return select(eq(b, 0), a / b, select(eq(whole, 0), a / b * 0, whole));
+  return with_surrogate(select(eq(b, 0), a / b, select(eq(whole, 0), a / b * 0, whole)),
+                        floor(a / b));
 }
 
 /// A weak integer bound, moved into the range of `type` so that it does not wrap.
@@ -84,6 +86,14 @@ Value saturated(const Value& bound, DType type) {
   if (!bound.is_weak() || bound.dtype() != DType::Int64 || !is_integer(type)) return bound;
   const ir::Interval range = ir::Interval::of(type);
   return minimum(maximum(bound, range.min), range.max);
+}
+
+/// `x` between bounds that have gradients of their own. If they are equal, nothing is shared.
+Expr between(Expr x, Expr lo, Expr hi) {
+  const Expr shared = detail::even_min(hi, detail::even_max(lo, x));
+  if (!is_float(x->type)) return shared;
+  const Expr whole = select(lt(x, lo), lo, select(gt(x, hi), hi, x));
+  return with_surrogate(shared, select(eq(lo, hi) | ne(x, x), whole, shared));
 }
 
 Expr shifts_within(Expr count) { return in_range(count, literal(count, 8 * size_of(count->type))); }
@@ -141,7 +151,9 @@ Value abs(const Value& x) {
 
 Value sign(const Value& x) {
   return arithmetic("sign", x, Domain::Any, [](Operands e) {
-    return cast(gt(e[0], 0), e[0]->type) - cast(lt(e[0], 0), e[0]->type);
+    const Expr result = cast(gt(e[0], 0), e[0]->type) - cast(lt(e[0], 0), e[0]->type);
+    // As for any other step, the gradient is zero rather than absent.
+    return is_float(result->type) ? with_surrogate(result, floor(e[0])) : result;
   });
 }
 
@@ -151,11 +163,13 @@ Value square(const Value& x) {
 }
 
 Value minimum(const Value& a, const Value& b) {
-  return binary("minimum", Op::Min, Domain::Any, a, b);
+  return arithmetic("minimum", {a, b}, Domain::Any,
+                    [](Operands e) { return detail::even_min(e[0], e[1]); });
 }
 
 Value maximum(const Value& a, const Value& b) {
-  return binary("maximum", Op::Max, Domain::Any, a, b);
+  return arithmetic("maximum", {a, b}, Domain::Any,
+                    [](Operands e) { return detail::even_max(e[0], e[1]); });
 }
 
 Value clamp(const Value& x, const std::optional<Value>& min, const std::optional<Value>& max) {
@@ -166,13 +180,18 @@ Value clamp(const Value& x, const std::optional<Value>& min, const std::optional
   const DType type = detail::result_type(operands);
   for (Value& operand : operands) operand = saturated(operand, type);
   return arithmetic("clamp", operands, Domain::Any, [&](Operands e) {
-    const Expr raised = min ? ir::max(e[1], e[0]) : e[0];
-    return max ? ir::min(e.back(), raised) : raised;
+    if (detail::all_weak(llvm::ArrayRef<Value>(operands).drop_front())) {
+      const Expr raised = min ? detail::at_least(e[0], e[1]) : e[0];
+      return max ? detail::at_most(raised, e.back()) : raised;
+    }
+    if (min && max) return between(e[0], e[1], e[2]);
+    return min ? detail::even_max(e[1], e[0]) : detail::even_min(e[1], e[0]);
   });
 }
 
 Value relu(const Value& x) {
-  return arithmetic("relu", x, Domain::Numbers, [](Operands e) { return max(0, e[0]); });
+  return arithmetic("relu", x, Domain::Numbers,
+                    [](Operands e) { return detail::gated(max(0, e[0]), e[0], ~le(e[0], 0)); });
 }
 
 Value eq(const Value& a, const Value& b) { return compare("eq", ir::eq, a, b); }

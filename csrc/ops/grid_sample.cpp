@@ -1,4 +1,5 @@
 #include "csrc/detail/promotion.h"
+#include "csrc/detail/rules.h"
 #include "csrc/detail/sampling.h"
 #include "csrc/ops/resample.h"
 
@@ -58,7 +59,7 @@ struct Sampler {
       const Expr phase = distance - trunc(distance / period) * period;
       x = min(phase, period - phase) + edge;
     }
-    return select(gt(x, 0), min(last, x), literal(x, 0));
+    return select(gt(x, 0), detail::at_most(x, last), literal(x, 0));
   }
 
   MaskedTap tap(Expr whole, Expr weight) const {

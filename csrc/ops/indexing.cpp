@@ -3,6 +3,7 @@
 #include <array>
 
 #include "csrc/detail/indices.h"
+#include "csrc/detail/rules.h"
 
 namespace detfuse {
 namespace {
@@ -116,7 +117,16 @@ Value index(const Value& x, const std::vector<Index>& indices, std::string_view 
     return element_at(b, entries, reader);
   }
   const Subscript subscript(b, reader, entries);
-  return b.map_value(subscript.shape(), [&](Indices at) { return reader.read(subscript(at)); });
+  const Source result =
+      b.map(subscript.shape(), [&](Indices at) { return reader.read(subscript(at)); });
+  if (subscript.masks().empty() || !subscript.is_invertible()) return b.value(result);
+  return b.value(b.with_gradient(result, [&] {
+    return placed(b, result.shape, input, [&](Indices at) {
+      const auto [item, selected] = subscript.item_of(at, true);
+      return with(item, subscript.place(),
+                  select(selected, item[subscript.place()], b.integer(-1)));
+    });
+  }));
 }
 
 }  // namespace detfuse

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "csrc/detail/compaction.h"
+#include "csrc/detail/rules.h"
 #include "csrc/detail/selection.h"
 
 namespace detfuse {
@@ -38,9 +39,15 @@ Value masked_select(const Value& x, const Value& mask) {
                               : b.map(shape, [&](Indices at) { return part.broadcast_at(at); });
   };
   const Source input = whole(both[0]);
-  const Compaction& found = Compaction::of(b, whole(both[1]));
-  return b.map_value(found.count(),
-                     [&](Indices at) { return lookup(input, found.position(at[0])); });
+  const Source chosen = whole(both[1]);
+  const Compaction& found = Compaction::of(b, chosen);
+  const Source result =
+      b.map(found.count(), [&](Indices at) { return lookup(input, found.position(at[0])); });
+  return b.value(b.with_gradient(result, [&] {
+    return placed(b, result.shape, input, [&](Indices at) {
+      return Exprs{select(chosen(at), found.count_through(at) - 1, b.integer(-1))};
+    });
+  }));
 }
 
 }  // namespace detfuse

@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "csrc/detail/pointwise.h"
+#include "ir/surrogate.h"
 
 namespace detfuse {
 namespace {
@@ -38,8 +39,17 @@ Expr binary_logarithm(Expr x) {
   const Expr bits = bitcast(select(normal, x, literal(x, 1)), word);
   const Expr exponent = (bits - bitcast(literal(x, std::sqrt(0.5)), word)) >> digits;
   const Expr rest = select(normal, bitcast(bits - (exponent << digits), x->type), x);
-  return fma(detail::math(MathFn::Log, rest), literal(x, std::numbers::log2e),
-             cast(exponent, x->type));
+  const Expr scale = literal(x, std::numbers::log2e);
+  return with_surrogate(fma(detail::math(MathFn::Log, rest), scale, cast(exponent, x->type)),
+                        detail::math(MathFn::Log, x) * scale);
+}
+
+/// The gradient comes from a form whose exponential cannot overflow.
+Expr logistic(Expr x) {
+  const Expr negative = lt(x, 0);
+  const Expr greater = 1 / (1 + detail::math(MathFn::Exp, select(negative, x, -x)));
+  return with_surrogate(1 / (1 + detail::math(MathFn::Exp, -x)),
+                        select(negative, 1 - greater, greater));
 }
 
 Expr integer_power(Expr base, Expr exponent) {
@@ -67,7 +77,7 @@ Expr real_power(Expr base, Expr exponent) {
     if (power == 0.5) return sqrt(base);
     if (power == -0.5) return 1 / sqrt(base);
     if (power == -1) return 1 / base;
-    if (power == -2) return 1 / (base * base);
+    if (power == -2) return with_surrogate(1 / (base * base), (1 / base) * (1 / base));
   }
   return ir::math(MathFn::Pow, {base, exponent});
 }
@@ -114,8 +124,7 @@ Value log2(const Value& x) {
 }
 
 Value sigmoid(const Value& x) {
-  return arithmetic("sigmoid", x, Domain::Reals,
-                    [](Operands e) { return 1 / (1 + detail::math(MathFn::Exp, -e[0])); });
+  return arithmetic("sigmoid", x, Domain::Reals, [](Operands e) { return logistic(e[0]); });
 }
 
 Value pow(const Value& base, const Value& exponent) {

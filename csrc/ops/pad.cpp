@@ -38,17 +38,38 @@ void require_reach(Builder& b, Mode mode, const Padding& p, Indices shape, Indic
   }
 }
 
+/// In the modes that fold the padding back onto the axis, the element that it reads at `j`, which
+/// is before the axis's start and which is past its end.
+std::pair<Expr, Expr> folded(Mode mode, const Padding& p, Expr j) {
+  if (mode == Mode::Reflect) return {-j, (p.size - 1) * 2 - j};
+  return {j + p.kept(), j - p.kept()};
+}
+
 /// The element that output position `i` reads, before it is clamped or masked.
 Expr origin(Mode mode, const Padding& p, Expr i) {
   const Expr j = i - p.before;
   switch (mode) {
     case Mode::Constant:
     case Mode::Replicate: break;
-    case Mode::Reflect: return min(abs(j), (p.size - 1) * 2 - abs(j));
-    case Mode::Circular:
-      return select(lt(j, 0), j + p.kept(), select(ge(j, p.size), j - p.kept(), j));
+    case Mode::Reflect: return min(abs(j), folded(mode, p, abs(j)).second);
+    case Mode::Circular: {
+      const auto [early, late] = folded(mode, p, j);
+      return select(lt(j, 0), early, select(ge(j, p.size), late, j));
+    }
   }
   return j;
+}
+
+/// `x` padded on one axis, as the sum of three affine loads. The gradient of each is a gather.
+Source in_three_parts(Builder& b, const Source& x, Mode mode, const Padding& p) {
+  return b.map(detail::with(x.shape, p.axis, p.size + p.before + p.after), [&](Indices at) {
+    const auto part = [&](Expr index, Expr mask) {
+      return cast(x(detail::with(at, p.axis, index), mask), detail::compute_type(x.type()));
+    };
+    const Expr j = at[p.axis] - p.before;
+    const auto [early, late] = folded(mode, p, j);
+    return part(early, lt(j, 0)) + part(j, in_range(j, p.size)) + part(late, ge(j, p.size));
+  });
 }
 
 }  // namespace
@@ -82,7 +103,7 @@ Value pad(const Value& x, const std::vector<Value>& amounts, std::string_view mo
     paddings.push_back(p);
   }
 
-  return b.map_value(shape, [&](Indices at) {
+  const Source result = b.map(shape, [&](Indices at) {
     Exprs indices(at.begin(), at.end());
     Expr mask = b.context().boolean(true);
     for (const Padding& p : paddings) {
@@ -98,6 +119,12 @@ Value pad(const Value& x, const std::vector<Value>& amounts, std::string_view mo
     }
     return input(indices, mask, fill);
   });
+  if (how == Mode::Constant || how == Mode::Replicate) return b.value(result);
+  return b.value(b.with_gradient(result, [&] {
+    Source padded = input;
+    for (const Padding& p : paddings) padded = in_three_parts(b, padded, how, p);
+    return padded;
+  }));
 }
 
 }  // namespace detfuse

@@ -1,6 +1,7 @@
 #include <limits>
 
 #include "csrc/detail/cells.h"
+#include "csrc/detail/rules.h"
 #include "csrc/ops/lidar.h"
 
 namespace detfuse {
@@ -13,7 +14,10 @@ using detail::Exprs;
 using detail::Indices;
 using detail::lookup;
 using detail::Source;
+using ir::Combiner;
 using Items = ir::Tensor::Items;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 enum class Reduction : uint8_t { Max, Sum, Mean };
 
@@ -27,21 +31,30 @@ class Grouping {
     });
   }
 
-  /// [V, `channels`]. `feature` takes a point, which may be -1, and a channel.
-  Source reduce(Builder& b, Reduction reduction, Expr channels,
-                llvm::function_ref<Expr(Expr, Expr)> feature) const {
-    const Exprs item = b.domain({opened_.shape[0], channels});
-    const Expr place = item[0];
-    Expr value = feature(runs_.point_at(place), item[1]);
-    if (reduction == Reduction::Max) {
-      const Expr least = literal(value, -std::numeric_limits<double>::infinity());
-      value = select(gt(value, least), value, least);
-    }
-    const ir::Combiner combiner =
-        reduction == Reduction::Max ? ir::Combiner::Max : ir::Combiner::Sum;
-    const Source totals = b.source(b.context().scatter(
-        b.op(), {voxels_, item[1][1]}, item, combiner, value, lt(voxel_at(place), voxels_),
-        {voxel_at(place), item[1]}, Items::Ordered));
+  /// [V, `channels`], from the first columns of `rows` [P, C], in their compute type.
+  Source reduce(Builder& b, Reduction reduction, const Source& rows, Expr channels) const {
+    const auto feature = [&](Expr point, Expr channel) {
+      return cast(lookup(rows, {point, channel}), detail::compute_type(rows.type()));
+    };
+    const bool greatest = reduction == Reduction::Max;
+    const Source totals = combine(
+        b, greatest ? Combiner::Max : Combiner::Sum, channels, [&](Expr place, Expr channel) {
+          const Expr value = feature(runs_.point_at(place), channel);
+          const Expr least = literal(value, -kInfinity);
+          return greatest ? select(gt(value, least), value, least) : value;
+        });
+    // Taken point by point, a sum has a plain gather through `inverse` for its gradient.
+    b.with_gradient(totals, [&] {
+      const Exprs item = b.domain({rows.shape[0], channels});
+      const Exprs cell{inverse(item[0]), item[1]};
+      Expr counts = b.context().boolean(true);
+      if (greatest) {
+        const Source winners = first_points(b, b.detached(totals), feature);
+        counts = eq(lookup(winners, cell), cast(cast(item[0], DType::Int32), winners.type()));
+      }
+      return b.source(b.context().scatter(b.op(), totals.shape, item, Combiner::Sum,
+                                          feature(item[0], item[1]), counts, cell));
+    });
     if (reduction != Reduction::Mean) return totals;
     return b.map(totals.shape, [&](Indices at) {
       return totals(at) / cast(start_of(at[0] + 1) - start_of(at[0]), totals.type());
@@ -62,17 +75,39 @@ class Grouping {
 
     const Expr place = b.domain(points)[0];
     const Expr opens = ne(opened_(place), lookup(opened_, place - 1));
-    starts_ = b.source(b.context().scatter(b.op(), voxels_ + 1, place, ir::Combiner::Min,
+    starts_ = b.source(b.context().scatter(b.op(), voxels_ + 1, place, Combiner::Min,
                                            cast(place, DType::Int32), opens, voxel_at(place),
                                            Items::Distinct));
     coors = b.map({voxels_, given.shape[1]},
                   [&](Indices at) { return runs_.coordinate(start_of(at[0]), at[1]); });
 
     const Source numbers = b.source(b.context().scatter(
-        b.op(), points, place, ir::Combiner::Max, cast(voxel_at(place), DType::Int32),
+        b.op(), points, place, Combiner::Max, cast(voxel_at(place), DType::Int32),
         lt(voxel_at(place), voxels_), runs_.point_at(place), Items::Distinct));
     inverse = b.map(points, [&](Indices at) {
       return clamp(cast(numbers(at), DType::Int64), b.integer(-1), voxels_ - 1);
+    });
+  }
+
+  using Term = llvm::function_ref<Expr(Expr, Expr)>;
+
+  /// [V, `channels`]: `term(place, channel)` combined over the places of each voxel.
+  Source combine(Builder& b, Combiner combiner, Expr channels, Term term) const {
+    const Exprs item = b.domain({opened_.shape[0], channels});
+    const Expr voxel = voxel_at(item[0]);
+    return b.source(b.context().scatter(b.op(), {voxels_, item[1][1]}, item, combiner,
+                                        term(item[0], item[1]), lt(voxel, voxels_),
+                                        {voxel, item[1]}, Items::Ordered));
+  }
+
+  /// For each element of `wanted` [V, C], the lowest point of the voxel whose `feature` equals it.
+  /// These are float64, since only floats are combined run by run, with all channels at once.
+  Source first_points(Builder& b, const Source& wanted, Term feature) const {
+    return combine(b, Combiner::Min, wanted.shape[1], [&](Expr place, Expr channel) {
+      const Expr point = runs_.point_at(place);
+      const Expr number = cast(cast(point, DType::Int32), DType::Float64);
+      return select(eq(feature(point, channel), lookup(wanted, {voxel_at(place), channel})), number,
+                    literal(number, kInfinity));
     });
   }
 
@@ -105,9 +140,7 @@ VoxelFeatures dynamic_scatter(const Value& feats, const Value& coors,
   const Source rows = feature_rows(b, feats, "feats");
   b.require_float(rows, "feats");
   const Grouping& voxels = Grouping::of(b, coordinates(b, coors, rows.shape[0], "feats"));
-  const Source reduced = voxels.reduce(b, reduction, rows.shape[1], [&](Expr point, Expr channel) {
-    return cast(lookup(rows, {point, channel}), detail::compute_type(rows.type()));
-  });
+  const Source reduced = voxels.reduce(b, reduction, rows, rows.shape[1]);
   return {b.value(b.tensor(b.value(reduced), rows.type())), b.value(voxels.coors),
           b.value(voxels.inverse)};
 }
@@ -153,9 +186,7 @@ Value pillar_features(const Value& points, const Value& coors, const std::vector
   Exprs extras;
   if (options.with_cluster_center) {
     const Grouping& voxels = Grouping::of(b, cells);
-    const Source means = voxels.reduce(b, Reduction::Mean, b.integer(3), [&](Expr of, Expr axis) {
-      return cast(lookup(raw, {of, axis}), type);
-    });
+    const Source means = voxels.reduce(b, Reduction::Mean, raw, b.integer(3));
     for (int axis = 0; axis < 3; ++axis) {
       extras.push_back(position[axis] - lookup(means, {voxels.inverse(point), b.integer(axis)}));
     }
@@ -167,7 +198,10 @@ Value pillar_features(const Value& points, const Value& coors, const std::vector
       extras.push_back(position[axis] - (cell * cast(grid.size[axis], type) + first_centre));
     }
   }
-  if (options.with_distance) extras.push_back(sqrt(x * x + y * y + z * z));
+  if (options.with_distance) {
+    const Expr distance = sqrt(x * x + y * y + z * z);
+    extras.push_back(detail::gated(distance, distance, ne(distance, 0)));
+  }
 
   const Expr given = raw.shape[1];
   return b.map_value({raw.shape[0], given + std::ssize(extras)}, [&](Indices at) {
@@ -219,11 +253,18 @@ Value pillar_scatter(const Value& features, const Value& coors, const Shape& out
   }
 
   const Source last =
-      b.source(b.context().scatter(b.op(), canvas, pillar, ir::Combiner::Max,
+      b.source(b.context().scatter(b.op(), canvas, pillar, Combiner::Max,
                                    cast(pillar, DType::Int32), b.context().boolean(true), target));
-  return b.map_value({canvas[0], rows.shape[1], canvas[1], canvas[2]}, [&](Indices at) {
+  const Source result = b.map({canvas[0], rows.shape[1], canvas[1], canvas[2]}, [&](Indices at) {
     return lookup(rows, {cast(last({at[0], at[2], at[3]}), DType::Int64), at[1]});
   });
+  return b.value(b.with_gradient(result, [&] {
+    return placed(b, result.shape, rows, [&](Indices at) {
+      const Exprs cell = ir::substitute(target, pillar, at[0]);
+      const Expr wins = eq(cast(lookup(last, cell), DType::Int64), at[0]);
+      return Exprs{select(wins, cell[0], b.integer(-1)), at[1], cell[1], cell[2]};
+    });
+  }));
 }
 
 }  // namespace detfuse

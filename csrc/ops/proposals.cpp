@@ -2,6 +2,7 @@
 
 #include "csrc/detail/selection.h"
 #include "csrc/ops/detection.h"
+#include "ir/surrogate.h"
 
 namespace detfuse {
 namespace {
@@ -153,7 +154,8 @@ Proposals generate_proposals(const Value& scores, const Value& bbox_deltas, cons
       // Only in an image with no pixels can the centre of a clipped box be outside.
       if (inclusive) eligible = eligible & le(from + length / 2, edge(1 - axis) + 1);
     }
-    return Candidate{box, eligible, {}};
+    // A later stage's loss must not train the deltas through its proposals.
+    return Candidate{Box::of([&](int i) { return detached(box.corners()[i]); }), eligible, {}};
   };
   const Candidates candidates(b, order.shape(), candidate, inclusive);
 
@@ -167,7 +169,7 @@ Proposals generate_proposals(const Value& scores, const Value& bbox_deltas, cons
 
   const Value kept_scores = b.map_value({packed.rows(), b.integer(1)}, [&](Indices at) {
     const Exprs origin = packed.origin(at[0]);
-    return grid.score(origin[0], order(origin));
+    return detached(grid.score(origin[0], order(origin)));
   });
   return {candidates.packed(b, packed), kept_scores, b.value(packed.counts())};
 }
@@ -213,7 +215,7 @@ Proposals filter_proposals(const Value& proposals, const Value& objectness,
 
   const Value kept_chances = b.map_value(packed.rows(), [&](Indices at) {
     const Exprs origin = packed.origin(at[0]);
-    return lookup(chances, {origin[0], order(origin)});
+    return detached(lookup(chances, {origin[0], order(origin)}));
   });
   return {candidates.packed(b, packed), kept_chances, b.value(packed.counts())};
 }

@@ -1,6 +1,7 @@
 #include "csrc/ops/reductions.h"
 
 #include "csrc/detail/lines.h"
+#include "csrc/detail/rules.h"
 
 namespace detfuse {
 namespace {
@@ -87,7 +88,39 @@ class Reduction {
     return combine(combiner, x_.type());
   }
 
+  /// The minimum or the maximum, whose gradient the elements that attain it share evenly.
+  Value shared_best(Combiner combiner) {
+    const Source result = b_.tensor(best(combiner));
+    return b_.value(b_.with_gradient(result, [&] {
+      const DType type = compute_type(x_.type());
+      const Source peak = b_.detached(result);
+      const auto is_best = [&](Indices at) {
+        return detail::attains(cast(x_(at), type), cast(peak(result_of(at)), type));
+      };
+      const Source ties = apply(
+          Combiner::Sum, [&](Indices at) { return cast(is_best(at), DType::Int64); },
+          [&](Expr total) { return cast(total, type); });
+      const Source sums = apply(
+          Combiner::Sum,
+          [&](Indices at) {
+            return select(is_best(at), cast(x_(at), type), b_.context().real(0, type));
+          },
+          [](Expr total) { return total; });
+      return b_.map(result.shape, [&](Indices at) { return sums(at) / ties(at); });
+    }));
+  }
+
  private:
+  /// The position of the result that the element at `at` goes into.
+  Exprs result_of(Indices at) const {
+    Exprs position;
+    for (size_t axis = 0; axis < x_.rank(); ++axis) {
+      if (!reduced_[axis] || keepdim_)
+        position.push_back(reduced_[axis] ? b_.integer(0) : at[axis]);
+    }
+    return position;
+  }
+
   Builder b_;
   Source x_;
   llvm::SmallVector<bool> reduced_;
@@ -115,7 +148,8 @@ Value normalise(std::string_view op, const Value& x, int64_t dim, bool logarithm
   const auto exponential = [](Expr e) { return ir::math(ir::MathFn::Exp, e); };
 
   const Source peak = reduction.apply(Combiner::Max, element, [](Expr e) { return e; });
-  const auto shifted = [&](Indices at) { return element(at) - peak.broadcast_at(at); };
+  // The result does not depend on the shift, so that needs no gradient.
+  const auto shifted = [&](Indices at) { return element(at) - detached(peak.broadcast_at(at)); };
   const Source total = reduction.apply(
       Combiner::Sum, [&](Indices at) { return exponential(shifted(at)); },
       [&](Expr e) { return logarithm ? ir::math(ir::MathFn::Log, e) : e; });
@@ -154,11 +188,11 @@ Value all(const Value& x, const Dims& dims, bool keepdim) {
 }
 
 Value amax(const Value& x, const Dims& dims, bool keepdim) {
-  return Reduction("amax", x, dims, keepdim).best(Combiner::Max);
+  return Reduction("amax", x, dims, keepdim).shared_best(Combiner::Max);
 }
 
 Value amin(const Value& x, const Dims& dims, bool keepdim) {
-  return Reduction("amin", x, dims, keepdim).best(Combiner::Min);
+  return Reduction("amin", x, dims, keepdim).shared_best(Combiner::Min);
 }
 
 Value argmax(const Value& x, std::optional<int64_t> dim, bool keepdim) {

@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "csrc/detail/compaction.h"
 #include "csrc/detail/indices.h"
+#include "csrc/detail/rules.h"
 #include "csrc/detail/selection.h"
 
 namespace detfuse {
@@ -25,24 +25,6 @@ using ValueAt = std::function<Expr(Indices)>;
 /// The type in which values of `type` are combined.
 DType working_type(DType type) {
   return is_float(type) ? detail::compute_type(type) : std::max(type, DType::Int32);
-}
-
-/// Where a position of the target is within `ranges`: on a sliced axis at its number in the slice,
-/// on a fixed axis at 0, and on the others where it was.
-Element within(const Builder& b, const Ranges& ranges, Indices position) {
-  Element cell{Exprs(position.begin(), position.end()), b.context().boolean(true)};
-  for (size_t axis = 0; axis < position.size(); ++axis) {
-    if (!ranges.fixed[axis]) continue;
-    cell.mask = cell.mask & eq(position[axis], ranges.fixed[axis]);
-    cell.indices[axis] = b.integer(0);
-  }
-  for (const auto& [axis, place, stride] : ranges.slices) {
-    const Expr offset = position[axis] - stride.start;
-    const Expr number = offset / stride.step;
-    cell.mask = cell.mask & eq(offset % stride.step, 0) & in_range(number, stride.count);
-    cell.indices[axis] = number;
-  }
-  return cell;
 }
 
 /// Items that data sends to elements of a tensor. They are collected in tables, whose cells are the
@@ -78,15 +60,27 @@ class Writes {
     Exprs rivals = at_;
     for (const auto& range : ranges_.slices) rivals.erase(llvm::find(rivals, at_[range.place]));
     const Exprs sizes = ir::shape_of(rivals);
-    const Source winners = without_channels(Combiner::Max, ir::ravel(b_.context(), rivals, sizes));
-    return b_.map_value(x_.shape, [&](Indices position) {
-      const Element cell = within(b_, ranges_, position);
-      const Expr winner = read(winners, cell, b_.integer(-1));
-      const Expr number = clamp(winner, b_.integer(0), ir::product(b_.context(), sizes) - 1);
+    const Expr own = ir::ravel(b_.context(), rivals, sizes);
+    const Source winners = without_channels(Combiner::Max, own);
+    const auto winner_of = [&](const Element& cell) { return read(winners, cell, b_.integer(-1)); };
+    const auto replaced = [&](llvm::function_ref<Expr(const Element&)> written) {
+      return b_.map(x_.shape, [&](Indices position) {
+        const Element cell = within(b_, ranges_, position);
+        return select(cell.mask & ge(winner_of(cell), 0), written(cell), x_(position));
+      });
+    };
+    const Source result = replaced([&](const Element& cell) {
+      const Expr number =
+          clamp(winner_of(cell), b_.integer(0), ir::product(b_.context(), sizes) - 1);
       Exprs item = substitute(at_, rivals, ir::unravel(number, sizes));
       for (const auto& range : ranges_.slices) item[range.place] = cell.indices[range.axis];
-      return select(cell.mask & ge(winner, 0), value(item), x_(position));
+      return value(item);
     });
+    // The gradient of a sum is a gather, where that of the load of the winner would sort.
+    return b_.value(b_.with_gradient(result, [&] {
+      const Source sums = sum_of(value, eq(winner_of(item_cell()), own));
+      return replaced([&](const Element& cell) { return cast(read(sums, cell, {}), x_.type()); });
+    }));
   }
 
   /// The target, with the values for each element combined.
@@ -99,7 +93,7 @@ class Writes {
     }
     const Source totals = table(table_shape_, at_, cell_, combiner, cast(value(at_), type));
     const Source counts = without_channels(Combiner::Sum, b_.integer(1));
-    return b_.map_value(x_.shape, [&](Indices position) {
+    const Source result = b_.map(x_.shape, [&](Indices position) {
       const Element cell = within(b_, ranges_, position);
       const Expr count = read(counts, cell, b_.integer(0));
       Expr total = read(totals, cell, {});
@@ -111,9 +105,46 @@ class Writes {
       }
       return select(include_self ? cell.mask : gt(count, 0), cast(total, x_.type()), x_(position));
     });
+    if (combiner == Combiner::Sum) return b_.value(result);
+    return b_.value(b_.with_gradient(
+        result, [&] { return mean_of_best(combiner, value, totals, include_self); }));
   }
 
  private:
+  /// For each element, the mean of the values that attain its minimum or maximum, so that they
+  /// share its gradient evenly. `best` is that extreme among the items alone.
+  Source mean_of_best(Combiner combiner, const ValueAt& value, const Source& best,
+                      bool include_self) const {
+    const DType type = best.type();
+    const Expr zero = b_.context().real(0, type);
+    const Expr tied = detail::attains(cast(value(at_), type), read(best, item_cell(), {}));
+    const Source sums = sum_of(value, tied);
+    const Source ties = table(table_shape_, at_, cell_, Combiner::Sum, cast(tied, type));
+    return b_.map(x_.shape, [&](Indices position) {
+      const Element cell = within(b_, ranges_, position);
+      const Expr self = cast(x_(position), type);
+      const Expr count = read(ties, cell, {});
+      Expr items_win = gt(count, 0);
+      Expr self_wins = ~items_win;
+      if (include_self) {
+        const Expr overall = ir::combine(combiner, self, read(best, cell, {}));
+        items_win = items_win & detail::attains(read(best, cell, {}), overall);
+        self_wins = self_wins | detail::attains(self, overall);
+      }
+      return (select(self_wins, self, zero) + select(items_win, read(sums, cell, {}), zero)) /
+             (cast(self_wins, type) + select(items_win, count, zero));
+    });
+  }
+
+  /// The cell of the item at `at_`. Only a surrogate may read it, since it can be out of range.
+  Element item_cell() const { return {cell_, b_.context().boolean(true)}; }
+
+  /// A table of the sums of the values for which `counts` holds.
+  Source sum_of(const ValueAt& value, Expr counts) const {
+    const Expr term = cast(value(at_), working_type(x_.type()));
+    return table(table_shape_, at_, cell_, Combiner::Sum, select(counts, term, literal(term, 0)));
+  }
+
   bool is_channel(Expr axis) const {
     return llvm::is_contained(cell_, axis) &&
            llvm::count_if(cell_, [axis](Expr index) { return index.uses(axis); }) == 1;
@@ -219,39 +250,37 @@ ValueAt broadcast_values(Builder& b, Source values, Indices shape) {
   };
 }
 
-/// `index_put` with at most one mask and no index tensor. Each element can then tell which value is
-/// its own, so nothing is scattered. The mask is counted only if the values differ along it.
+/// `index_put` with an invertible subscript. Each element can then tell which value is its own, so
+/// nothing is scattered. The mask is counted only if the values differ along it.
 Value put_in_place(Builder& b, const Source& x, const Subscript& subscript, const Source& values,
                    bool accumulate) {
-  const Subscript::Entry* mask = subscript.masks().empty() ? nullptr : subscript.masks().data();
   Exprs shape = subscript.sizes();
   bool counted = false;
-  if (mask != nullptr) {
+  if (!subscript.masks().empty()) {
     const size_t back = shape.size() + 1 - subscript.place();
     counted = values.rank() >= back && !b.adopt(eq(values.shape.rbegin()[back - 1], 1));
     shape.insert(shape.begin() + subscript.place(), b.integer(1));
   }
-  const ValueAt value = broadcast_values(b, values, counted ? subscript.shape() : shape);
-  return b.map_value(x.shape, [&](Indices position) {
-    Element cell = within(b, subscript.ranges(), position);
-    Exprs item(shape.size(), b.integer(0));
-    for (const auto& range : subscript.ranges().slices)
-      item[range.place] = cell.indices[range.axis];
-    if (mask != nullptr) {
-      const Indices covered = position.slice(mask->axis, mask->tensor.rank());
-      cell.mask = cell.mask & cast(mask->tensor(covered), DType::Bool);
-      if (counted) {
-        item[subscript.place()] =
-            detail::Compaction::of(b, mask->tensor).count_through(covered) - 1;
+  if (counted) shape = subscript.shape();
+  const ValueAt value = broadcast_values(b, values, shape);
+  const auto replaced = [&](llvm::function_ref<Expr(Indices position, Indices item)> own) {
+    return b.map(x.shape, [&](Indices position) {
+      const Element item = subscript.item_of(position, counted);
+      Expr written = own(position, item.indices);
+      if (accumulate) {
+        const DType type = working_type(x.type());
+        written = cast(cast(x(position), type) + cast(written, type), x.type());
       }
-    }
-    Expr written = value(item);
-    if (accumulate) {
-      const DType type = working_type(x.type());
-      written = cast(cast(x(position), type) + cast(written, type), x.type());
-    }
-    return select(cell.mask, written, x(position));
-  });
+      return select(item.mask, written, x(position));
+    });
+  };
+  const Source result = replaced([&](Indices, Indices item) { return value(item); });
+  if (!counted) return b.value(result);
+  return b.value(b.with_gradient(result, [&] {
+    const Source spread = placed(b, x.shape, b.map(shape, value),
+                                 [&](Indices item) { return subscript(item).indices; });
+    return replaced([&](Indices position, Indices) { return cast(spread(position), x.type()); });
+  }));
 }
 
 }  // namespace
@@ -312,7 +341,7 @@ Value index_put(const Value& x, const std::vector<Index>& indices, const Value& 
   const Source written = values.rank() == 0 ? b.map({}, written_scalar(b, values, input, "values"))
                          : slices_only      ? b.tensor(values, input.type())
                                             : written_tensor(b, values, input, "values");
-  if (subscript.tensors().empty() && subscript.masks().size() <= 1) {
+  if (subscript.is_invertible()) {
     return put_in_place(b, input, subscript, written, accumulate);
   }
   const Exprs shape = subscript.shape();

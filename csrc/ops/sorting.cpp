@@ -2,6 +2,7 @@
 
 #include "csrc/detail/compaction.h"
 #include "csrc/detail/lines.h"
+#include "csrc/detail/rules.h"
 #include "csrc/detail/selection.h"
 
 namespace detfuse {
@@ -55,7 +56,18 @@ ValuesAndIndices sort_lines(Builder& b, const Lines& lines, bool descending, Exp
     return lookup(x, lines.in_input(detail::with_last(lines.in_lines(at), origin(at))));
   };
   const Exprs shape = limit ? lines.resized(limit) : x.shape;
-  return {b.map_value(shape, element), b.map_value(shape, origin)};
+  const Source values = b.with_gradient(b.map(shape, element), [&] {
+    const Exprs slot = b.domain(order.shape());
+    const Source ranks = b.source(
+        b.context().scatter(b.op(), lines.shape(), slot, ir::Combiner::Max,
+                            cast(slot.back(), DType::Int32), b.context().boolean(true),
+                            detail::with_last(slot, order(slot)), ir::Tensor::Items::Distinct));
+    return placed(b, shape, x, [&](Indices at) {
+      const Exprs along = lines.in_lines(at);
+      return lines.in_input(detail::with_last(along, cast(ranks(along), DType::Int64)));
+    });
+  });
+  return {b.value(values), b.map_value(shape, origin)};
 }
 
 /// `count` items, grouped by equal keys.

@@ -288,7 +288,8 @@ Value expand(const Value& x, const Shape& shape) {
 Value repeat(const Value& x, const Shape& repeats) {
   Builder b("repeat", x);
   const Source input = b.tensor(x);
-  Exprs shape = b.sizes(repeats, "repeats");
+  const Exprs times = b.sizes(repeats, "repeats");
+  Exprs shape = times;
   if (shape.size() < input.rank()) {
     b.fail<ShapeError>("repeats needs an entry for each axis of ", input.shape, ", got ", shape);
   }
@@ -296,13 +297,27 @@ Value repeat(const Value& x, const Shape& repeats) {
   for (size_t axis = 0; axis < input.rank(); ++axis) {
     shape[added + axis] = shape[added + axis] * input.shape[axis];
   }
-  return b.map_value(shape, [&](Indices at) {
+  const Source result = b.map(shape, [&](Indices at) {
     Exprs indices;
     for (size_t axis = 0; axis < input.rank(); ++axis) {
       indices.push_back(at[added + axis] % input.shape[axis]);
     }
     return input(indices);
   });
+  // As a sum of shifted copies, its gradient is a gather.
+  return b.value(b.with_gradient(result, [&] {
+    Source tiled = input;
+    for (size_t axis = 0; axis < input.rank(); ++axis) {
+      tiled = b.map(with(tiled.shape, axis, shape[added + axis]), [&](Indices at) {
+        const Expr copy = b.context().axis(times[added + axis]);
+        const Expr index = at[axis] - copy * input.shape[axis];
+        const Expr element = tiled(with(at, axis, index), in_range(index, input.shape[axis]));
+        return ir::reduce(ir::Combiner::Sum, copy,
+                          cast(element, detail::compute_type(input.type())));
+      });
+    }
+    return b.map(shape, [&](Indices at) { return tiled(at.drop_front(added)); });
+  }));
 }
 
 std::vector<Value> meshgrid(const std::vector<Value>& vectors, std::string_view indexing) {

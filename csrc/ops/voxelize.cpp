@@ -1,5 +1,6 @@
 #include "csrc/detail/cells.h"
 #include "csrc/detail/join.h"
+#include "csrc/detail/rules.h"
 #include "csrc/ops/lidar.h"
 #include "ir/search.h"
 
@@ -169,17 +170,29 @@ Voxels voxelize(const Clouds& points, const std::vector<Value>& voxel_size,
     return cast(ir::count_leading(min(most, cloud.size() - start), most, belongs), DType::Int32);
   });
 
-  const Value voxels = b.map_value({kept.count, slots, cloud.points.shape[1]}, [&](Indices at) {
+  const auto is_filled = [&](Indices at) { return lt(at[1], cast(counts(at[0]), DType::Int64)); };
+  const auto point_in = [&](Indices at) {
+    return runs.point_at(select(is_filled(at), start_of(at[0]) + at[1], b.integer(-1)));
+  };
+  const Source voxels = b.map({kept.count, slots, cloud.points.shape[1]}, [&](Indices at) {
     // An empty slot reads nothing, and the outer select lets a schedule skip it altogether.
-    const Expr filled = lt(at[1], cast(counts(at[0]), DType::Int64));
-    const Expr point = runs.point_at(select(filled, start_of(at[0]) + at[1], b.integer(-1)));
-    const Expr element = lookup(cloud.points, {point, at[2]});
-    return select(filled, element, literal(element, 0));
+    const Expr element = lookup(cloud.points, {point_in(at), at[2]});
+    return select(is_filled(at), element, literal(element, 0));
+  });
+  b.with_gradient(voxels, [&] {
+    const Exprs shape{kept.count, slots};
+    const Exprs slot = b.domain(shape);
+    const Source numbers = b.source(b.context().scatter(
+        b.op(), cloud.size(), slot, ir::Combiner::Max, ravel(b.context(), slot, shape),
+        is_filled(slot), point_in(slot), ir::Tensor::Items::Distinct));
+    return placed(b, voxels.shape, cloud.points, [&](Indices at) {
+      return detail::followed_by(unravel(max(-1, numbers(at[0])), shape), at[1]);
+    });
   });
   const Value coors = b.map_value({kept.count, cloud.coors.shape[1]}, [&](Indices at) {
     return runs.coordinate(start_of(at[0]), at[1]);
   });
-  return {voxels, coors, b.value(counts)};
+  return {b.value(voxels), coors, b.value(counts)};
 }
 
 }  // namespace detfuse
