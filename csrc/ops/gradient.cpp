@@ -56,6 +56,16 @@ std::vector<Value> grad(const std::vector<Value>& outputs, const std::vector<Val
         {output.tensor, seed_for(b, output, grad_outputs.empty() ? 1.0 : grad_outputs[i])});
   }
 
+  // Zeros would hide the slip in `grad(y, x[0])`, which makes a tensor that `y` never read.
+  for (size_t i = 0; i < targets.size(); ++i) {
+    const auto precedes = [&](const ir::Seed& seed) { return seed.tensor->id < targets[i]->id; };
+    if (targets[i]->is_stage() && !seeds.empty() && llvm::all_of(seeds, precedes)) {
+      b.fail<GradientError>("inputs[", i,
+                            "] was made after the outputs, so they cannot depend on it: ",
+                            "pass the tensor that they were computed from");
+    }
+  }
+
   const std::vector<const ir::Tensor*> found = ir::differentiate(b.trace().program, seeds, targets);
   std::vector<Value> gradients;
   for (size_t i = 0; i < targets.size(); ++i) {

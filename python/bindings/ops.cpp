@@ -283,6 +283,7 @@ std::unordered_map<std::string_view, Op> make_ops() {
   OP(nms); OP(batched_nms); OP(detect_nms); OP(lane_nms);
   OP(dynamic_voxelize); OP(voxelize); OP(dynamic_scatter); OP(voxel_to_point); OP(pillar_scatter);
   OP(compute); OP(reduce); OP(fold); OP(suppress); OP(batched_suppress);
+  OP(grad); OP(detach); OP(with_gradient);
   OP(size); OP(shape); OP(length); OP(item_size);
 #undef OP
   // clang-format on

@@ -12,6 +12,7 @@ from ._core import __version__ as __version__
 from ._creation import *
 from ._elementwise import *
 from ._fuse import *
+from ._gradient import *
 from ._indexing import *
 from ._primitives import *
 from ._reductions import *

@@ -16,8 +16,8 @@ _METHODS = frozenset(
     """
     abs add all amax amin any argmax argmin argsort atan atan2 bitwise_and bitwise_left_shift
     bitwise_not bitwise_or bitwise_right_shift bitwise_xor broadcast_to ceil chunk clamp clamp_max
-    clamp_min clip clone cos cumsum div eq erf exp expm1 flatten floor floor_divide fmod gather ge
-    gt index_add index_put index_select isfinite isinf isnan le log log1p log2 log_softmax
+    clamp_min clip clone cos cumsum detach div eq erf exp expm1 flatten floor floor_divide fmod
+    gather ge gt index_add index_put index_select isfinite isinf isnan le log log1p log2 log_softmax
     logical_and logical_not logical_or logical_xor lt masked_fill masked_select max maximum mean min
     minimum mul narrow ne neg nonzero pow reciprocal relu remainder round rsqrt scatter scatter_add
     scatter_reduce select sigmoid sign sin softmax sort split sqrt square squeeze sub sum
