@@ -99,7 +99,7 @@ Buffer moved_to(const Buffer& buffer, int number) {
 
 void bind_buffer(nb::module_& module) {
   nb::class_<Buffer>(module, "Buffer", nb::type_slots(kSlots))
-      .def_static("of", [](nb::handle array) { return import_array(array, kind_of(array)); })
+      .def_static("of", [](nb::handle array) { return import_array(array, kind_of(array), true); })
       .def_prop_ro("dtype", [](const Buffer& self) { return name_of(self.array.dtype()); })
       .def_prop_ro("device", [](const Buffer& self) { return number_of(self.array.device()); })
       .def_prop_ro("shape", [](const Buffer& self) { return self.array.shape(); })

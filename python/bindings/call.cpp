@@ -28,14 +28,16 @@ struct Check {
 ///
 /// The key lists the arguments in prefix order. A container is its type, then its length or its
 /// keys. A static value is the pair of its type and itself. A leaf is an int that encodes its
-/// dtype, rank and device.
+/// dtype, rank and device. Under autocast, None takes the place of the first type.
 class Call {
  public:
   Call(const nb::tuple& args, const nb::dict& kwargs) {
     tokens_.reserve(8);
     leaves_.reserve(args.size());
+    objects_.reserve(args.size());
     add_items(args, 0);
     if (!kwargs.empty()) add(kwargs, 0);
+    if (torch_ && torch_->autocast && autocasts(*device_)) tokens_[0] = nb::none();
   }
 
   nb::object key() const {
@@ -61,6 +63,34 @@ class Call {
     return device_ ? std::optional(number_of(*device_)) : std::nullopt;
   }
 
+  /// Whether autograd is to follow an argument, or an array that `bind` last added.
+  bool needs_gradient() const { return argument_needs_gradient_ || captured_needs_gradient_; }
+
+  bool gives_tensors() const { return result_kind_ == Kind::Torch; }
+
+  /// What the caller gave for each of the pipeline's parameters: an array, a list of them or a
+  /// number. `captured` is what `bind` last got.
+  nb::list parameters(const nb::tuple& captured) const {
+    size_t next = 0;
+    const auto next_object = [&] {
+      const size_t at = next++;
+      return at < objects_.size() ? objects_[at] : nb::object(captured[at - objects_.size()]);
+    };
+    nb::list result;
+    for (const Argument& argument : arguments()) {
+      if (const auto* arrays = std::get_if<std::vector<Array>>(&argument)) {
+        nb::list items;
+        for (size_t i = 0; i < arrays->size(); ++i) items.append(next_object());
+        result.append(items);
+      } else if (std::holds_alternative<Array>(argument)) {
+        result.append(next_object());
+      } else {
+        std::visit([&](const auto& value) { result.append(to_python(value)); }, argument);
+      }
+    }
+    return result;
+  }
+
   /// Arranges the arguments as a trace takes them, and says whether its pipeline accepts them.
   /// `lengths` has an entry for each leaf, or none at all: a list of arrays with an entry other
   /// than 0 must have that length, and is passed item by item. `captured` arrays come last, and
@@ -69,6 +99,7 @@ class Call {
             int device_number) {
     const Device device = device_numbered(device_number);
     options_.device = device;
+    captured_needs_gradient_ = false;
     rearranged_ = !lengths.empty() || !captured.empty();
     if (rearranged_) {
       if (!spread(lengths)) return false;
@@ -76,7 +107,8 @@ class Call {
       for (nb::handle object : captured) {
         const Kind kind = kind_of(object);
         // They decide what the results are only in a call that has no array of its own.
-        arrays.push_back(device_ ? import_array(object, kind).array : take(object, kind));
+        arrays.push_back(device_ ? view(object, kind) : take(object, kind));
+        captured_needs_gradient_ = captured_needs_gradient_ || is_followed(object, kind);
       }
       for (const Array& array : arrays) {
         arguments_.emplace_back(
@@ -98,7 +130,7 @@ class Call {
     return export_all(std::move(outputs));
   }
 
-  /// The members of `Padded`. Each length is a pair of its output's position and its value.
+  /// The members of `Padded`. Each length is its output's position, its axis and its value.
   nb::object run_padded(const Pipeline& pipeline) const {
     Padded padded = [&] {
       const Unlocked unlocked;
@@ -106,8 +138,8 @@ class Call {
     }();
     nb::list lengths;
     for (Padded::Length& length : padded.lengths) {
-      lengths.append(
-          nb::make_tuple(length.output, export_array(std::move(length.value), result_kind_)));
+      lengths.append(nb::make_tuple(length.output, length.axis,
+                                    export_array(std::move(length.value), result_kind_)));
     }
     return nb::make_tuple(export_all(std::move(padded.outputs)), lengths,
                           export_array(std::move(padded.status), result_kind_),
@@ -160,9 +192,18 @@ class Call {
     return true;
   }
 
+  static bool is_followed(nb::handle object, Kind kind) {
+    return kind == Kind::Torch && python::needs_gradient(object);
+  }
+
+  Array view(nb::handle object, Kind kind) {
+    if (kind == Kind::Torch && !torch_) torch_ = TorchState::now();
+    return import_array(object, kind, torch_ && torch_->watched).array;
+  }
+
   /// The call runs on the stream of the array that its results take after.
   Array take(nb::handle object, Kind kind) {
-    Array array = import_array(object, kind).array;
+    Array array = view(object, kind);
     if (kind > result_kind_ || (kind == Kind::Torch && array.device().is_cuda())) {
       result_kind_ = kind;
       options_.stream = array.stream();
@@ -174,6 +215,8 @@ class Call {
   Array take_argument(nb::handle object, Kind kind) {
     Array array = take(object, kind);
     if (!device_) device_ = array.device();
+    objects_.push_back(nb::borrow(object));
+    argument_needs_gradient_ = argument_needs_gradient_ || is_followed(object, kind);
     return array;
   }
 
@@ -206,10 +249,15 @@ class Call {
       for (nb::handle item : items) add(item, depth + 1);
       return;
     }
+    // A table has no gradient, so items that need one are passed one by one.
+    const bool needed_before = std::exchange(argument_needs_gradient_, false);
     std::vector<Array> arrays;
     for (nb::handle item : items) arrays.push_back(take_argument(item, kind_of(item)));
+    const bool followed = argument_needs_gradient_;
+    argument_needs_gradient_ = needed_before || followed;
     const int64_t code = code_of(arrays[0], true);
-    if (std::ranges::all_of(arrays, [&](const Array& a) { return code_of(a, true) == code; })) {
+    if (!followed &&
+        std::ranges::all_of(arrays, [&](const Array& a) { return code_of(a, true) == code; })) {
       add_leaf(code, std::move(arrays));
       return;
     }
@@ -255,6 +303,12 @@ class Call {
 
   std::vector<nb::object> tokens_;
   std::vector<Argument> leaves_;
+  /// The arrays among the arguments, in order.
+  std::vector<nb::object> objects_;
+  /// Unknown until a tensor is seen.
+  std::optional<TorchState> torch_;
+  bool argument_needs_gradient_ = false;
+  bool captured_needs_gradient_ = false;
   /// That of the first array.
   std::optional<Device> device_;
   Kind result_kind_ = Kind::NumPy;
@@ -267,7 +321,17 @@ class Call {
 }  // namespace
 
 void bind_call(nb::module_& module) {
-  nb::class_<Pipeline>(module, "Pipeline").doc() = "A compiled graph, which only Call uses.";
+  nb::class_<Backward>(module, "Backward", "See runtime/pipeline.h.")
+      .def_ro("pipeline", &Backward::pipeline, nb::rv_policy::copy)
+      .def_ro("outputs", &Backward::outputs)
+      .def_ro("parameters", &Backward::parameters)
+      .def_ro("reads", &Backward::reads);
+  nb::class_<Pipeline>(module, "Pipeline", "A compiled graph, which Call runs.",
+                       nb::is_weak_referenceable())
+      .def("backward", [](const Pipeline& self, const std::vector<size_t>& outputs,
+                          const std::vector<size_t>& parameters) {
+        return self.backward(outputs, parameters);
+      });
   nb::class_<Check>(module, "Check")
       .def(
           "__call__", [](const Check& self) { self.run(); }, nb::call_guard<Unlocked>());
@@ -276,6 +340,9 @@ void bind_call(nb::module_& module) {
       .def("key", &Call::key)
       .def("leaves", &Call::leaves)
       .def("device", &Call::device)
+      .def_prop_ro("needs_gradient", &Call::needs_gradient)
+      .def_prop_ro("gives_tensors", &Call::gives_tensors)
+      .def("parameters", &Call::parameters)
       .def("bind", &Call::bind)
       .def("run", &Call::run)
       .def("run_padded", &Call::run_padded)

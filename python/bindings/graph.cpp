@@ -9,6 +9,7 @@
 
 #include "python/bindings/buffer.h"
 #include "python/bindings/ops.h"
+#include "python/bindings/sizes.h"
 
 namespace detfuse::python {
 
@@ -33,14 +34,16 @@ void bind_graph(nb::module_& module) {
            [](Graph& self, std::string name, const Buffer& example) {
              return self.input_like(std::move(name), example.array);
            })
+      .def("input_sized", input_sized)
       .def("input_list",
            [](Graph& self, std::string name, const std::vector<Buffer>& example) {
              std::vector<Array> arrays;
              for (const Buffer& item : example) arrays.push_back(item.array);
              return self.input_list_like(std::move(name), arrays);
            })
-      .def("integer", &Graph::integer)
-      .def("real", &Graph::real)
+      .def("integer", &Graph::integer, nb::arg(), nb::arg().none())
+      .def("real", &Graph::real, nb::arg(), nb::arg().none())
+      .def("sizes", describe_sizes)
       .def("require", &Graph::require)
       .def("compile", &Graph::compile);
 

@@ -24,8 +24,6 @@ struct Interop {
   nb::object is_neg = interned("is_neg");
   nb::object version_keyword = nb::make_tuple(interned("max_version"));
   nb::object version = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION);
-  /// PyTorch's table of DLPack functions. Null until a tensor is seen, and in a PyTorch too old.
-  const DLPackExchangeAPI* torch = nullptr;
 };
 Interop* interop = nullptr;
 
@@ -38,6 +36,28 @@ const DLPackExchangeAPI* exchange_api(nb::handle type) {
     header = header->prev_api;
   }
   return reinterpret_cast<const DLPackExchangeAPI*>(header);
+}
+
+/// The same, for a call that has a tensor.
+struct Torch {
+  nb::object module = nb::module_::import_("torch");
+  nb::object tensor_type = module.attr("Tensor");
+  nb::object parameter_type = module.attr("nn").attr("Parameter");
+  nb::object is_grad_enabled = module.attr("is_grad_enabled");
+  nb::object is_tracing = module.attr("_C").attr("_is_tracing");
+  nb::object dispatch_modes = module.attr("_C").attr("_len_torch_dispatch_stack");
+  nb::object any_autocast = module.attr("_C").attr("_is_any_autocast_enabled");
+  nb::object forward_ad = nb::module_::import_("torch.autograd.forward_ad");
+  nb::object level = interned("_current_level");
+  /// PyTorch's table of DLPack functions. Null in a PyTorch too old.
+  const DLPackExchangeAPI* api = exchange_api(tensor_type);
+};
+
+const Torch& torch() {
+  // The GIL guards this. A static initialiser's lock could deadlock with it.
+  static const Torch* loaded = nullptr;
+  if (loaded == nullptr) loaded = new Torch;
+  return *loaded;
 }
 
 /// `function` is one of the module's, and returns a capsule and the handle of its stream.
@@ -60,11 +80,12 @@ Buffer import_numpy(nb::handle object) {
   return import_with("numpy_capsule", object);
 }
 
-Buffer import_torch(nb::handle object) {
-  if (interop->torch == nullptr) interop->torch = exchange_api(object.type());
-  const DLPackExchangeAPI* api = interop->torch;
-  // The table would drop the gradient, or a lazy negation, without a word.
-  if (api == nullptr || nb::getattr(object, interop->requires_grad).is(Py_True) ||
+Buffer import_torch(nb::handle object, bool watched) {
+  const DLPackExchangeAPI* api = torch().api;
+  const nb::handle type = object.type();
+  // The table would take a subclass that has no data, or drop a lazy negation, without a word.
+  if (api == nullptr || watched ||
+      !(type.is(torch().tensor_type) || type.is(torch().parameter_type)) ||
       object.attr(interop->is_neg)().is(Py_True)) {
     return import_with("torch_capsule", object);
   }
@@ -81,16 +102,20 @@ Buffer import_torch(nb::handle object) {
     tensor->deleter(tensor);
     throw error;
   }
-  return adopt(tensor, stream);
+  try {
+    return adopt(tensor, stream);
+  } catch (const ArgumentError&) {
+    return import_with("torch_capsule", object);  // Such as a tensor of zeros that has no memory.
+  }
 }
 
 nb::object export_torch(Buffer buffer) {
   if (nb::object own = as_own_tensor(buffer.array)) return own;
-  if (interop->torch == nullptr) {
+  if (torch().api == nullptr) {
     return interop->module.attr("torch_tensor")(share_capsule(std::move(buffer), false));
   }
   void* tensor = nullptr;
-  if (interop->torch->managed_tensor_to_py_object_no_sync(share(std::move(buffer)), &tensor) != 0) {
+  if (torch().api->managed_tensor_to_py_object_no_sync(share(std::move(buffer)), &tensor) != 0) {
     throw nb::python_error();
   }
   return nb::steal(static_cast<PyObject*>(tensor));
@@ -104,9 +129,25 @@ Kind kind_of(nb::handle object) {
   return static_cast<Kind>(PyLong_AsLong(nb::object(interop->kinds[object.type()]).ptr()));
 }
 
-Buffer import_array(nb::handle object, Kind kind) {
+TorchState TorchState::now() {
+  const Torch& t = torch();
+  return {t.is_tracing().is(Py_True) || PyLong_AsLong(t.dispatch_modes().ptr()) > 0 ||
+              PyLong_AsLong(nb::getattr(t.forward_ad, t.level).ptr()) >= 0,
+          t.any_autocast().is(Py_True)};
+}
+
+bool autocasts(Device device) {
+  return torch().module.attr("is_autocast_enabled")(device.is_cuda() ? "cuda" : "cpu").is(Py_True);
+}
+
+bool needs_gradient(nb::handle tensor) {
+  return nb::getattr(tensor, interop->requires_grad).is(Py_True) &&
+         torch().is_grad_enabled().is(Py_True);
+}
+
+Buffer import_array(nb::handle object, Kind kind, bool watched) {
   if (kind == Kind::NumPy) return import_numpy(object);
-  if (kind == Kind::Torch) return import_torch(object);
+  if (kind == Kind::Torch) return import_torch(object, watched);
   if (kind == Kind::Own) return nb::cast<const Buffer&>(nb::getattr(object, interop->buffer));
   return import_with("foreign_capsule", object);
 }

@@ -34,8 +34,24 @@ void set_interop(nb::handle module);
 /// Throws TypeError for an object that cannot be an argument.
 Kind kind_of(nb::handle object);
 
+/// What PyTorch is doing on this thread, which is asked once for a call that has a tensor.
+struct TorchState {
+  /// A tracer, a dispatch mode or forward-mode AD is on, so each tensor needs a closer look.
+  bool watched = false;
+  bool autocast = false;
+
+  static TorchState now();
+};
+
+/// Whether autocast is on for tensors on that device.
+bool autocasts(Device device);
+
+/// Whether autograd is to follow what is computed from a `torch.Tensor`.
+bool needs_gradient(nb::handle tensor);
+
 /// A view of an array of that kind. A CUDA tensor of PyTorch's is on PyTorch's current stream.
-Buffer import_array(nb::handle object, Kind kind);
+/// Throws `detfuse._interop.Recorded` for a tensor that PyTorch is tracing.
+Buffer import_array(nb::handle object, Kind kind, bool watched);
 
 /// `array` as an array of that kind. CUDA memory cannot be NumPy's, and comes back as our own.
 nb::object export_array(Array array, Kind kind);

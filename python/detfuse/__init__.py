@@ -23,6 +23,7 @@ from ._stats import *
 from ._tensor import Tensor as Tensor
 from ._types import DType as DType
 from ._views import *
+from ._when_imported import when_imported as _when_imported
 from .errors import *
 
 bool = DType.BOOL
@@ -33,6 +34,10 @@ float16 = half = DType.FLOAT16
 bfloat16 = DType.BFLOAT16
 float32 = DType.FLOAT32
 float64 = double = DType.FLOAT64
+
+
+# A saved graph names our ops, so PyTorch must know them whichever package is imported first.
+_when_imported("torch", lambda: _importlib.import_module("detfuse.torch._library"))
 
 
 def __getattr__(name: str) -> _module_types.ModuleType:

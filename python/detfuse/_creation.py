@@ -15,11 +15,11 @@ from . import _core
 from ._array import Array
 from ._elementwise import to
 from ._fuse import op, uncached_op
-from ._interop import KINDS, is_array
+from ._interop import KINDS, is_array, needs_gradient
 from ._tensor import sizes_of
 from ._tracing import ACTIVE, Traced, apply, lift, lower, tracer
 from ._types import DeviceLike, DType, DTypeLike, Operand, device_number, dtype_name
-from .errors import ShapeError
+from .errors import ArgumentError, ShapeError
 
 __all__ = [
     "arange", "asarray", "full", "full_like", "linspace", "ones", "ones_like", "tensor", "zeros",
@@ -119,6 +119,11 @@ def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> 
         if not has_type and obj.dtype == np.float64:
             obj = obj.astype(np.float32)
     if ACTIVE.get() is None:
+        if needs_gradient(obj):
+            raise ArgumentError(
+                "asarray: the tensor requires grad, which an Array cannot carry: pass the tensor "
+                "itself to detfuse's functions, or pass tensor.detach()"
+            )
         buffer = _core.Buffer.of(obj)
         result = Array(buffer if device is None else buffer.to(device_number(device)))
         return result if dtype is None or result.dtype == dtype else to(result, dtype)

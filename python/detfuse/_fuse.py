@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import importlib
 import sys
 import weakref
 from collections.abc import Callable, Iterator
@@ -11,7 +12,8 @@ from typing import Any, Literal, TypeAlias, TypeVar, cast, overload
 
 from . import _core
 from ._core import Call, Plan
-from ._trace import Trace, trace, with_arrays_traced
+from ._interop import Recorded
+from ._trace import Trace, owner_of, trace, with_arrays_traced
 from ._tracing import ACTIVE
 from .errors import ArgumentError
 
@@ -20,6 +22,9 @@ __all__ = ["Fused", "Padded", "explain", "fuse", "synchronize"]
 MAX_KEYS = 256
 MAX_TRACES_PER_KEY = 64
 """Past either limit, the oldest traces are dropped. Their kernels stay in the kernel caches."""
+
+is_dynamo_compiling: Callable[[], bool] = bool
+"""PyTorch's function of this name, once that is imported. It is true only for Dynamo."""
 
 _Traces: TypeAlias = dict[tuple[Any, ...], tuple[Trace, ...]]
 _Checks: TypeAlias = Literal["immediate", "deferred"]
@@ -50,13 +55,25 @@ class Padded:
             self._raise()
 
 
+@functools.cache
+def _autograd() -> Any:
+    return importlib.import_module("detfuse.torch._autograd")
+
+
 def _run_padded(call: Call, found: Trace) -> Padded:
-    outputs, axes, status, check = call.run_padded(found.pipeline)
+    if call.needs_gradient:
+        outputs, axes, status, check = _autograd().run_padded(call, found.pipeline, found.captured)
+    else:
+        outputs, axes, status, check = call.run_padded(found.pipeline)
     lengths: list[Any] = []
     for position in range(len(outputs)):
-        own = tuple(length for output, length in axes if output == position)
+        own = tuple(length for output, _, length in axes if output == position)
         lengths.append(own[0] if len(own) == 1 else own or None)
     return Padded(found.assemble(outputs), found.assemble(lengths), status, check)
+
+
+class Recordings:
+    """What Dynamo has made of a fused function, as attributes. See torch/_dynamo.py."""
 
 
 class Fused:
@@ -78,8 +95,13 @@ class Fused:
         self._name: str = getattr(function, "__name__", type(function).__name__)
         self._traces: _Traces = {}
         self._traces_by_instance: dict[int, _Traces] = {}
+        self._recordings = Recordings()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling():
+            from .torch._dynamo import call_function
+
+            return call_function(self, *args, **kwargs)
         if ACTIVE.get() is not None:
             if self._padded:
                 raise ArgumentError(
@@ -87,11 +109,22 @@ class Fused:
                     "pad the outer function instead"
                 )
             return self._function(*with_arrays_traced(args), **with_arrays_traced(kwargs))
-        call = Call(args, kwargs)
-        found = self._trace_for(call)
-        if self._padded:
-            return _run_padded(call, found)
-        return found.assemble(call.run(found.pipeline, self._checks == "deferred"))
+        try:
+            call = Call(args, kwargs)
+            found = self._trace_for(call)
+        except Recorded:
+            pass
+        else:
+            if self._padded:
+                return _run_padded(call, found)
+            deferred = self._checks == "deferred"
+            if call.needs_gradient:
+                outputs = _autograd().run(call, found.pipeline, found.captured, deferred)
+                return found.assemble(outputs)
+            return found.assemble(call.run(found.pipeline, deferred))
+        from .torch._invocation import call_as_op
+
+        return call_as_op(self, args, kwargs)
 
     def explain(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Plan:
         """The plan for these arguments, which is found without compiling or running a kernel.
@@ -104,15 +137,33 @@ class Fused:
     def _trace_for(self, call: Call) -> Trace:
         """A trace that fits `call`, to which `call` is left bound."""
         key = call.key()
-        known = self._traces.get(key, ())
-        for found in known:
+        for found in self._traces.get(key, ()):
+            if found.attributes and [*found.changed_attributes(owner_of(self._function))]:
+                continue
             if call.bind(found.pipeline, found.lengths, found.captured, found.device):
                 return found
-        found = trace(self._function, self._name, call, read_numbers=not self._padded)
+        return self._new_trace(call, key)
+
+    def _new_trace(self, call: Call, key: tuple[Any, ...]) -> Trace:
+        found = kept = trace(self._function, self._name, call, read_numbers=not self._padded)
+        if found.fingerprint is not None:
+            # Only the pipeline is kept, which is what takes time to schedule.
+            key, kept = (key, found.fingerprint), dataclasses.replace(found, captured=())
+            for earlier in self._traces.get(key, ()):
+                if call.bind(earlier.pipeline, found.lengths, found.captured, found.device):
+                    return dataclasses.replace(found, pipeline=earlier.pipeline)
         # If it is refused even so, as with mixed devices, running it says why.
         if call.bind(found.pipeline, found.lengths, found.captured, found.device):
+            # A module's mode may change back, but a trace must not keep a replaced tensor alive.
+            known = [
+                earlier
+                for earlier in self._traces.get(key, ())
+                if all(
+                    type(x) is bool for x in earlier.changed_attributes(owner_of(self._function))
+                )
+            ]
             # Threads may race here. The worst that they do is to lose a trace.
-            self._traces[key] = (found, *known[: MAX_TRACES_PER_KEY - 1])
+            self._traces[key] = (kept, *known[: MAX_TRACES_PER_KEY - 1])
             for oldest in list(self._traces)[:-MAX_KEYS]:
                 self._traces.pop(oldest, None)
         return found
@@ -121,12 +172,17 @@ class Fused:
         """A method has its own traces for each instance, whose attributes they hold."""
         if instance is None:
             return self
+        if is_dynamo_compiling():
+            from .torch._dynamo import call_method
+
+            return cast(Fused, functools.partial(call_method, self, instance))
         if id(instance) not in self._traces_by_instance:
             weakref.finalize(instance, self._traces_by_instance.pop, id(instance), None)
         bound = object.__new__(Fused)
         bound._function = self._function.__get__(instance, owner)
         bound._name, bound._padded, bound._checks = self._name, self._padded, self._checks
         bound._traces = self._traces_by_instance.setdefault(id(instance), {})
+        bound._recordings = self._recordings
         return bound
 
     def __reduce__(self) -> str | tuple[Any, ...]:

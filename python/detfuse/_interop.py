@@ -19,7 +19,7 @@ from ._array import Array
 from ._core import Kind
 from ._tensor import Tensor
 from ._types import dtype_name
-from .errors import ArgumentError
+from .errors import ArgumentError, GradientError
 
 _DLPACK_VERSION = (1, 0)
 _DLPACK_CUDA_DEVICES = (2, 13)  # Device memory and managed memory.
@@ -31,9 +31,13 @@ _STATIC_TYPES = (
 )  # fmt: skip
 
 
+class Recorded(ArgumentError):
+    """A tensor is one that PyTorch is tracing, so only a registered op may take it."""
+
+
 def _classify(cls: type) -> Kind:
     torch = sys.modules.get("torch")
-    if torch is not None and issubclass(cls, torch.Tensor):
+    if torch is not None and issubclass(cls, torch.Tensor | torch.SymInt | torch.SymFloat):
         return Kind.TORCH
     paddle = sys.modules.get("paddle")
     if paddle is not None and issubclass(cls, paddle.Tensor):
@@ -89,19 +93,57 @@ def numpy_capsule(array: NDArray[Any]) -> tuple[object, int]:
     return np.require(array, native, ["ALIGNED", "WRITEABLE"]).__dlpack__(), 0
 
 
+def needs_gradient(array: Any) -> bool:
+    is_tensor = KINDS[type(array)] is Kind.TORCH
+    return bool(is_tensor and array.requires_grad and sys.modules["torch"].is_grad_enabled())
+
+
+def is_recorded(tensor: Any) -> bool:
+    """Whether PyTorch must see what is done with a tensor or a symbolic number, as an op."""
+    torch = sys.modules["torch"]
+    modes = torch._C._TorchDispatchModeKey
+    return bool(
+        not isinstance(tensor, torch.Tensor)
+        or type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+        or tensor.is_meta
+        or torch._C._is_tracing()
+        or any(map(torch._C._get_dispatch_mode, (modes.FAKE, modes.PROXY, modes.FUNCTIONAL)))
+    )
+
+
+def refuse_transformed(tensor: Any) -> None:
+    """Neither DLPack nor a registered op would carry a tangent or a batch axis."""
+    torch = sys.modules["torch"]
+    functorch = torch._C._functorch
+    if functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(tensor):
+        raise ArgumentError(
+            "detfuse does not work under vmap or the other transforms of torch.func: "
+            "write the batch axis into the function, and use torch.autograd"
+        )
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise GradientError("detfuse has no forward-mode gradients: use reverse mode")
+
+
 def torch_capsule(tensor: Any) -> tuple[object, int]:
     torch = sys.modules["torch"]
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise ArgumentError(
-            "a tensor requires grad, and detfuse does not compute gradients: "
-            "pass tensor.detach(), or call under torch.no_grad()"
+    with torch._C.DisableTorchFunction():
+        return _dense_capsule(torch, tensor)
+
+
+def _dense_capsule(torch: Any, tensor: Any) -> tuple[object, int]:
+    if is_recorded(tensor):
+        raise Recorded(
+            "a tensor that PyTorch is tracing has no data: only ops and fused functions can take it"
         )
+    refuse_transformed(tensor)
     if tensor.layout != torch.strided or tensor.device.type not in ("cpu", "cuda"):
         raise ArgumentError(
             f"tensors must be dense and on the CPU or CUDA, got {tensor.layout} on {tensor.device}"
         )
     dtype_name(tensor.dtype)
     stream = torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else 0
+    if tensor._is_zerotensor():
+        tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     # Unlike __dlpack__, this takes a tensor on a device that is not the current one.
     return torch.to_dlpack(tensor.detach().resolve_neg()), stream
 

@@ -109,6 +109,6 @@ def item_size(tensors: Sequence[Operand], item: Operand, dim: int) -> Any:
 def require(condition: Any, message: str) -> None:
     """Fails the call with ShapeError, before any launch, unless a condition on sizes holds."""
     if isinstance(condition, Traced):
-        tracer().graph.require(lower(condition), message)
+        tracer().require(lower(condition), message)
     elif not condition:
         raise ShapeError(message)

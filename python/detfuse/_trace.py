@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import inspect
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 from . import _core
 from ._core import Kind
 from ._interop import KINDS, is_array
 from ._tracing import ACTIVE, NeedItems, Traced, TracedList, Tracer, apply, lift, lower
 from ._types import CPU
+
+Assembler: TypeAlias = Callable[[list[Any]], Any]
+"""Makes what a function returns from its graph's outputs."""
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -27,33 +32,76 @@ class Trace:
     lengths: tuple[int, ...]
     captured: tuple[Any, ...]
     device: int
-    assemble: Callable[[list[Any]], Any]
-    """Makes what the function returns from the pipeline's outputs."""
+    assemble: Assembler
+    attributes: tuple[tuple[Callable[[Any], Any], Any], ...]
+    """For a method of a PyTorch module: ways to get an attribute, and what it must still be."""
+    fingerprint: str | None
+    """Set if the function must run at each call. Runs with one fingerprint make the same graph."""
+
+    def changed_attributes(self, module: Any) -> Iterator[Any]:
+        """What those attributes that have changed used to be."""
+        for get, value in self.attributes:
+            try:
+                if get(module) is not value:
+                    yield value
+            except AttributeError:
+                yield value
 
 
 def trace(function: Callable[..., Any], name: str, call: _core.Call, read_numbers: bool) -> Trace:
     """Without `read_numbers`, a returned size stays a 0-d array, since reading it would wait."""
-    leaves = call.leaves()
+    key, leaves = call.key(), call.leaves()
     lengths = [0] * len(leaves)
     while True:
-        tracer = Tracer(name, call.device())
-        token = ACTIVE.set(tracer)
+        tracer = Tracer(name, call.device(), autocast=key[0] is None)
+        declare = _Leaves(tracer, leaves, lengths).declare
         try:
-            args, kwargs = _Arguments(tracer, call.key(), leaves, lengths).declare(function)
-            outputs: list[_core.Value] = []
-            assemble = _assembler(function(*args, **kwargs), outputs, read_numbers)
+            with _surroundings() as outside:
+                outputs, assemble = run(tracer, function, key, declare, read_numbers)
         except NeedItems as request:
             lengths[request.leaf] = len(leaves[request.leaf])
             continue
-        finally:
-            ACTIVE.reset(token)
+        captured = tuple(array for array, _ in tracer.captured.values())
+        volatile = outside is not None and outside.computed_from_parameters
         return Trace(
             tracer.graph.compile(outputs),
             tuple(lengths) if any(lengths) else (),
-            tuple(array for array, _ in tracer.captured.values()),
+            captured,
             CPU if tracer.device is None else tracer.device,
             assemble,
+            outside.attributes(owner_of(function), captured) if outside else (),
+            repr((tracer.journal.steps, tracer.journal.encode(outputs))) if volatile else None,
         )
+
+
+def _surroundings() -> contextlib.AbstractContextManager[Any]:
+    if sys.modules.get("torch") is None:
+        return contextlib.nullcontext()
+    from .torch._surroundings import Surroundings
+
+    return Surroundings()
+
+
+def owner_of(function: Callable[..., Any]) -> Any:
+    """The instance of a method; any other callable itself."""
+    return getattr(function, "__self__", function)
+
+
+def run(
+    tracer: Tracer,
+    function: Callable[..., Any],
+    key: Sequence[Any],
+    leaf: Callable[[str], Any],
+    read_numbers: bool,
+) -> tuple[list[_core.Value], Assembler]:
+    """Runs `function` on the arguments that `rebuild` makes, and gives the graph's outputs."""
+    token = ACTIVE.set(tracer)
+    try:
+        args, kwargs = rebuild(function, key, leaf)
+        outputs: list[_core.Value] = []
+        return outputs, _assembler(function(*args, **kwargs), outputs, read_numbers)
+    finally:
+        ACTIVE.reset(token)
 
 
 def with_arrays_traced(argument: Any) -> Any:
@@ -73,7 +121,7 @@ def with_arrays_traced(argument: Any) -> Any:
 def _sequence(cls: Any, items: Iterable[Any]) -> Any:
     """Other subclasses than named tuples become plain, since `torch.Size` holds only ints."""
     if hasattr(cls, "_make"):
-        return cls._make(items)
+        return cls(*items)
     if cls is slice:
         return slice(*items)
     return list(items) if issubclass(cls, list) else tuple(items)
@@ -94,53 +142,61 @@ def _positional_names(function: Callable[..., Any]) -> Iterator[str]:
     yield from (f"{rest}[{position}]" for position in itertools.count())
 
 
-class _Arguments:
-    """Rebuilds a call's arguments from its key, with a parameter of the graph for each leaf.
+def rebuild(
+    function: Callable[..., Any], key: Sequence[Any], leaf: Callable[[str], Any]
+) -> tuple[list[Any], dict[str, Any]]:
+    """A call's arguments, from its key. `leaf` gives each leaf in turn, and is told its name.
 
     `Call` in python/bindings/call.cpp describes the key.
     """
+    tokens = iter(key)
+    _, count = next(tokens), next(tokens)
+    names = itertools.islice(_positional_names(function), count)
+    args = [_take(tokens, leaf, name) for name in names]
+    _, keywords = next(tokens, dict), next(tokens, ())
+    return args, {name: _take(tokens, leaf, name) for name in keywords}
 
-    def __init__(
-        self, tracer: Tracer, key: tuple[Any, ...], leaves: list[Any], lengths: list[int]
-    ) -> None:
-        self._graph = tracer.graph
-        self._tokens = iter(key)
+
+def _take(tokens: Iterator[Any], leaf: Callable[[str], Any], name: str) -> Any:
+    token = next(tokens)
+    if isinstance(token, int):
+        return leaf(name)
+    if isinstance(token, tuple):
+        return token[1]
+    contents = next(tokens)
+    if issubclass(token, dict):
+        return _dict(token, contents, [_take(tokens, leaf, f"{name}[{key!r}]") for key in contents])
+    return _sequence(token, [_take(tokens, leaf, f"{name}[{item}]") for item in range(contents)])
+
+
+class _Leaves:
+    """Declares a parameter of the graph for each leaf of a call."""
+
+    def __init__(self, tracer: Tracer, leaves: list[Any], lengths: list[int]) -> None:
+        self._tracer = tracer
         self._leaves = enumerate(leaves)
         self._lengths = lengths
 
-    def declare(self, function: Callable[..., Any]) -> tuple[list[Any], dict[str, Any]]:
-        _, count = next(self._tokens), next(self._tokens)
-        args = [self._next(name) for name in itertools.islice(_positional_names(function), count)]
-        _, keywords = next(self._tokens, dict), next(self._tokens, ())
-        return args, {name: self._next(name) for name in keywords}
-
-    def _next(self, name: str) -> Any:
-        token = next(self._tokens)
-        if isinstance(token, int):
-            return self._leaf(name)
-        if isinstance(token, tuple):
-            return token[1]
-        contents = next(self._tokens)
-        if issubclass(token, dict):
-            return _dict(token, contents, [self._next(f"{name}[{key!r}]") for key in contents])
-        return _sequence(token, [self._next(f"{name}[{item}]") for item in range(contents)])
-
-    def _leaf(self, name: str) -> Any:
+    def declare(self, name: str) -> Any:
         number, leaf = next(self._leaves)
+        graph = self._tracer.graph
         if isinstance(leaf, int):
-            return lift(self._graph.integer(name, leaf))
+            return lift(self._noted(graph.integer(name, leaf)))
         if isinstance(leaf, float):
-            return lift(self._graph.real(name, leaf))
+            return lift(self._noted(graph.real(name, leaf)))
         if not isinstance(leaf, list):
-            return lift(self._graph.input(name, leaf))
+            return lift(self._noted(graph.input(name, leaf)))
         if self._lengths[number]:
-            return [lift(self._graph.input(f"{name}[{i}]", item)) for i, item in enumerate(leaf)]
-        return TracedList(self._graph.input_list(name, leaf), number)
+            return [lift(self._noted(graph.input(f"{name}[{i}]", x))) for i, x in enumerate(leaf)]
+        return TracedList(self._noted(graph.input_list(name, leaf)), number)
+
+    def _noted(self, parameter: Any) -> Any:
+        """The journal then numbers parameters by their order, and not by their first use."""
+        self._tracer.journal.encode(parameter)
+        return parameter
 
 
-def _assembler(
-    result: Any, outputs: list[_core.Value], read_numbers: bool
-) -> Callable[[list[Any]], Any]:
+def _assembler(result: Any, outputs: list[_core.Value], read_numbers: bool) -> Assembler:
     """Appends the tensors in `result` to `outputs`, and returns the way back."""
     cls = result.__class__ if isinstance(result, TracedList) else type(result)
     if cls is Traced or is_array(KINDS[cls]):

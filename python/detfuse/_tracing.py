@@ -10,8 +10,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from . import _core
+from ._autocast import autocast_arguments
 from ._core import Kind
 from ._interop import KINDS, is_array
+from ._journal import Journal
 from ._tensor import Tensor
 from ._types import CPU, Device, DeviceLike, DType, device_number, device_numbered
 from .errors import ArgumentError
@@ -20,11 +22,17 @@ ACTIVE: contextvars.ContextVar[Tracer | None] = contextvars.ContextVar("tracer",
 
 
 class Tracer:
-    """One run of a function over stand-ins."""
+    """One run of a function over stand-ins.
 
-    def __init__(self, name: str, device: int | None) -> None:
+    All that the function does to the graph, or learns from it, passes through here to the journal.
+    """
+
+    def __init__(self, name: str, device: int | None, autocast: bool) -> None:
         self.name = name
         self.graph = _core.Graph(name)
+        self.journal = Journal()
+        self.apply = self.journal.apply
+        self.autocast = autocast
         self.device = device
         """Where the call runs; None while nothing has said."""
         self.captured: dict[int, tuple[Any, _core.Value]] = {}
@@ -32,12 +40,35 @@ class Tracer:
 
     def capture(self, array: Any) -> _core.Value:
         if id(array) not in self.captured:
-            buffer = _core.Buffer.of(array)
-            if self.device is None and buffer.device != CPU:
-                self.device = buffer.device
-            name = f"captured{len(self.captured)}"
-            self.captured[id(array)] = array, self.graph.input(name, buffer)
+            value = self.declare_captured(f"captured{len(self.captured)}", array)
+            self.journal.encode(value)
+            self.captured[id(array)] = array, value
         return self.captured[id(array)][1]
+
+    def declare_captured(self, name: str, array: Any) -> _core.Value:
+        buffer = _core.Buffer.of(array)
+        if self.device is None and buffer.device != CPU:
+            self.device = buffer.device
+        return self.graph.input(name, buffer)
+
+    def require(self, condition: _core.Value, message: str) -> None:
+        self.graph.require(condition, message)
+        self.journal.note("require", condition, message)
+
+    def number(self, value: _core.Value) -> float:
+        """What a uniform value is in this call. The trace holds only where it is the same."""
+        number: float
+        if value.dtype == "bool":
+            number = value.guard()
+        else:
+            number = value.specialize_real() if "float" in value.dtype else value.specialize()
+        self.journal.note("number", value, number)
+        return number
+
+    def dtype(self, value: _core.Value) -> str:
+        if not value.is_weak:
+            self.journal.note("dtype", value, value.dtype)
+        return value.dtype
 
     def place(self, device: DeviceLike) -> None:
         """Takes an op's `device` argument, which may only name the device of the whole call."""
@@ -91,7 +122,7 @@ class Traced(Tensor):
 
     @property
     def dtype(self) -> DType:
-        return DType(self._value.dtype)
+        return DType(self._tracer.dtype(self._value))
 
     @property
     def device(self) -> Device:
@@ -111,9 +142,7 @@ class Traced(Tensor):
                 "of a size that comes from data, since it is not known while the function is "
                 "traced. Ops take x.shape[0] as it is, and work on empty tensors"
             )
-        if self.dtype is DType.BOOL:
-            return value.guard()
-        return value.specialize_real() if self.is_floating_point() else value.specialize()
+        return self._tracer.number(value)
 
     def _operate(self, name: str, left: Any, right: Any) -> Any:
         """Between two numbers, Python's rules hold where they differ from PyTorch's."""
@@ -176,7 +205,7 @@ class Traced(Tensor):
     def __repr__(self) -> str:
         if self._value.is_weak:
             return f"<traced {self.__class__.__name__}>"
-        return f"<traced {self.dtype.value} tensor of rank {self._value.rank}>"
+        return f"<traced {self._value.dtype} tensor of rank {self._value.rank}>"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if _is_number(self):
@@ -260,13 +289,18 @@ def lift(result: _core.Value | list[_core.Value]) -> Any:
     if result.is_weak:
         constant = result.constant_real() if "float" in result.dtype else result.constant_integer()
         if constant is not None:
-            return bool(constant) if result.dtype == "bool" else constant
+            number = bool(constant) if result.dtype == "bool" else constant
+            tracer().journal.note("number", result, number)
+            return number
     return Traced(result)
 
 
 def apply(op: str, *arguments: Any) -> Any:
     """Adds the op of that name in csrc/ to the graph. python/bindings/ops.h has the rules."""
-    return lift(_core.apply(op, [lower(argument) for argument in arguments]))
+    active, lowered = tracer(), [lower(argument) for argument in arguments]
+    if active.autocast:
+        lowered = autocast_arguments(op, lowered, active.device != CPU, active.apply)
+    return lift(active.apply(op, lowered))
 
 
 def loop_body(body: Callable[..., Any]) -> Callable[..., Any]:

@@ -124,21 +124,9 @@ def test_other_element_types_are_refused_by_name(x, name):
 def test_arrays_that_are_more_than_their_memory_are_not_misread():
     with pytest.raises(TypeError, match="mask"):
         weighted(np.ma.masked_array([1.0], [True]))
-    for tensor in (torch.ones(2).to_sparse(), torch.ones(2, device="meta")):
-        with pytest.raises(df.ArgumentError, match="dense and on the CPU or CUDA"):
-            weighted(tensor)
+    with pytest.raises(df.ArgumentError, match="dense and on the CPU or CUDA"):
+        weighted(torch.ones(2).to_sparse())
     assert weighted(torch.tensor([1j, 2j]).conj().imag).tolist() == [1, -1]
-
-
-def test_a_gradient_is_never_dropped_in_silence():
-    weight = torch.nn.Parameter(torch.ones(2))
-    captures = df.fuse(lambda x: x * weight)
-    with torch.no_grad():
-        assert weighted(weight).tolist() == [1, 2]
-        assert captures(torch.ones(2)).tolist() == [1, 1]
-    for call in (lambda: weighted(weight), lambda: captures(torch.ones(2))):
-        with pytest.raises(df.ArgumentError, match="requires grad"):
-            call()
 
 
 def test_bfloat16_cannot_come_back_as_numpy():

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "csrc/graph.h"
+#include "python/bindings/bindings.h"
+
+/// A graph's arithmetic on sizes, for a tracer that has symbolic sizes of its own.
+namespace detfuse::python {
+
+/// An input whose sizes are all free, and have the given examples. One without an example is like a
+/// size from data: it never broadcasts, and nothing can branch on it.
+Value input_sized(Graph& graph, std::string name, std::string_view dtype,
+                  const std::vector<std::optional<int64_t>>& examples);
+
+/// The triple of `steps`, `requirements` and `shapes`, which `_core.pyi` describes. The graph has
+/// no list parameter.
+nb::object describe_sizes(const Graph& graph, const std::vector<Value>& outputs);
+
+}  // namespace detfuse::python

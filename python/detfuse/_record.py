@@ -1,0 +1,204 @@
+"""A traced function as one string, which PyTorch's saved graphs hold, and the way back.
+
+This is a stored format: every later version must replay what an earlier one wrote. So the ops of
+`_core.apply` keep their names and arguments, or `_Replay` learns to translate them.
+
+A record is `v<version>:<label>:<payload>`. The label is for people. The payload is JSON, deflated
+and in base64, so it has a checksum, and users' text cannot break out of code that quotes it:
+
+    name         of the function
+    checks       as for `fuse`
+    parameters   [name, kind, rank, value] for each; see `Parameter`
+    steps        see `_journal.py`
+    outputs      [value, rank] for each
+
+Replaying makes the same calls of ops on a new graph, so broadcasting and the like are decided anew.
+It fails if anything differs that Python saw. It never imports or evaluates what a record names.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import functools
+import itertools
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
+
+from . import _core
+from ._fuse import Fused
+from ._tracing import Traced, lower, tracer
+from .errors import ArgumentError, DTypeError, Error, InternalError, ShapeError
+
+VERSION = 1
+MAX_BYTES = 64 << 20
+"""Of a record's JSON."""
+
+
+class Parameter(NamedTuple):
+    name: str
+    kind: Literal["tensor", "integer", "real", "size"]
+    """A size is a number that arrives as a 0-d tensor, as `torch.jit.trace` passes it."""
+    rank: int
+    value: Any
+
+
+def encode(
+    name: str,
+    checks: str,
+    parameters: Sequence[Parameter],
+    steps: list[list[Any]],
+    outputs: Sequence[tuple[Any, int]],
+) -> str:
+    fields = {
+        "name": name, "checks": checks, "parameters": parameters, "steps": steps, "outputs": outputs
+    }  # fmt: skip
+    text = json.dumps(fields, separators=(",", ":")).encode()
+    if len(text) > MAX_BYTES:
+        raise ArgumentError(f"{name} is too long to record: it takes over {MAX_BYTES} bytes")
+    label = re.sub(r"\W", "", name, flags=re.ASCII)[:64]
+    return f"v{VERSION}:{label}:{base64.b64encode(zlib.compress(text)).decode()}"
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    """What goes wrong in here, and is no fault of the call's arguments, is the record's."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, RuntimeError, zlib.error) as error:
+        if isinstance(error, Error) and not isinstance(error, InternalError):
+            raise
+        raise ArgumentError(
+            "the record of a fused function is damaged, or needs a newer detfuse than "
+            f"{_core.__version__} ({type(error).__name__}: {str(error)[:200]})"
+        ) from error
+
+
+class Record:
+    """A decoded record. `fused` takes each of `parameters` by keyword, and gives a tuple."""
+
+    def __init__(self, text: str) -> None:
+        with _reading():
+            version, _, payload = text.split(":")
+            if int(version.removeprefix("v")) > VERSION:
+                raise ArgumentError(
+                    f"this graph was saved by a newer detfuse: its format is {version[:20]}, and "
+                    f"detfuse {_core.__version__} reads up to v{VERSION}"
+                )
+            stream = zlib.decompressobj()
+            data = stream.decompress(base64.b64decode(payload, validate=True), MAX_BYTES)
+            if not stream.eof:
+                raise ValueError("it is cut short, or too long")
+            fields = json.loads(data)
+            self.name = str(fields["name"])
+            self.parameters = [Parameter(*parameter) for parameter in fields["parameters"]]
+            names = {parameter.name for parameter in self.parameters}
+            if len(names) != len(self.parameters) or not all(isinstance(n, str) for n in names):
+                raise ValueError("its parameters need names of their own")
+            self._steps, self._outputs = fields["steps"], fields["outputs"]
+
+            def replay(**arguments: Traced) -> tuple[Traced, ...]:
+                with _reading():
+                    return self._replay(arguments)
+
+            replay.__name__ = self.name
+            self.fused = Fused(replay, checks=fields["checks"])
+
+    def _replay(self, arguments: dict[str, Traced]) -> tuple[Traced, ...]:
+        replay = _Replay(self.name)
+        for name, _, rank, value in self.parameters:
+            replay.bind(value, self._of_rank(lower(arguments[name]), rank, name))
+        replay.run(self._steps)
+        return tuple(
+            Traced(self._of_rank(replay.decode(value), rank, "a result"))
+            for value, rank in self._outputs
+        )
+
+    def _of_rank(self, value: Any, rank: int, what: str) -> _core.Value:
+        if not isinstance(value, _core.Value):
+            raise TypeError(f"{what} is not a tensor")
+        if value.rank != rank:
+            raise ShapeError(
+                f"{self.name}: {what} had {rank} axes when it was recorded, but has {value.rank}"
+            )
+        return value
+
+
+decode = functools.lru_cache(maxsize=1024)(Record)
+
+
+class _Replay:
+    """Runs steps in the active trace, whose own journal so gets them too."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._tracer = tracer()
+        self._values: dict[int, _core.Value] = {}
+
+    def run(self, steps: list[list[Any]]) -> None:
+        for step in steps:
+            match step:
+                case ["apply", op, arguments, results]:
+                    self.bind(results, self._tracer.apply(op, self.decode(arguments)))
+                case ["require", condition, message]:
+                    self._tracer.require(self.decode(condition), message)
+                case ["number", value, seen]:
+                    number = self._tracer.number(self._value(value))
+                    if repr(number) != repr(seen):  # This tells the zeros apart, and NaN is NaN.
+                        raise ShapeError(self._outdated("a size, number or test", seen, number))
+                case ["dtype", value, seen]:
+                    if (dtype := self._tracer.dtype(self._value(value))) != seen:
+                        raise DTypeError(self._outdated("a type", seen, dtype))
+                case _:
+                    raise ValueError("it has an unknown step")
+
+    def _outdated(self, what: str, then: object, now: object) -> str:
+        return (
+            f"{self._name}: its Python code used {what} that was {then} when the graph was "
+            f"recorded, but is {now} for these arguments. Record it again with such arguments"
+        )
+
+    def _value(self, item: Any) -> _core.Value:
+        return self._values[item["value"]]
+
+    def bind(self, names: Any, values: Any) -> None:
+        if isinstance(names, list) != isinstance(values, list):
+            raise ValueError("an op has other results")
+        if not isinstance(names, list):
+            self._values[names["value"]] = values
+            return
+        if len(names) != len(values):
+            raise ShapeError(self._outdated("a count of axes or parts", len(names), len(values)))
+        for name, value in zip(names, values, strict=True):
+            self.bind(name, value)
+
+    def decode(self, item: Any) -> Any:
+        match item:
+            case {"value": _}:
+                return self._value(item)
+            case {"slice": parts}:
+                return slice(*self.decode(parts))
+            case {"ellipsis": _}:
+                return ...
+            case {"graph": _}:
+                return self._tracer.graph
+            case {"body": runs}:
+                return self._body(runs)
+            case list():
+                return [self.decode(part) for part in item]
+        return item
+
+    def _body(self, runs: list[list[Any]]) -> Callable[..., Any]:
+        """`fold` runs its body until the types settle, which may take longer than it did."""
+        remaining = itertools.chain(runs, itertools.repeat(runs[-1]))
+
+        def body(*values: Any) -> Any:
+            parameters, steps, result = next(remaining)
+            self.bind(parameters, list(values))
+            self.run(steps)
+            return self.decode(result)
+
+        return body

@@ -1,0 +1,134 @@
+"""What Dynamo traces in place of a fused function's call: a call of a registered op.
+
+The function itself must run natively to be recorded. That happens at compile time, in `_record`,
+which leaves a `_Compiled` on the function's `Recordings`. Dynamo then reads that like any other
+object of the program, so that the captured tensors become inputs of its graph, with guards.
+"""
+
+from __future__ import annotations
+
+import itertools
+import threading
+import types
+from typing import Any
+
+import torch
+from torch._dynamo.comptime import comptime
+from torch._dynamo.eval_frame import set_code_exec_strategy
+from torch._dynamo.types import FrameAction, FrameExecStrategy
+
+from .._fuse import Fused
+from ._invocation import Invocation, captured
+from ._recording import Recording, take_apart
+from ._surroundings import attribute_paths
+
+_NAMES = (f"recording{number}" for number in itertools.count())
+_latest = threading.local()
+
+
+def call_function(fused: Fused, /, *args: Any, **kwargs: Any) -> Any:
+    function = fused._function
+    owner = function.__self__ if isinstance(function, types.MethodType) else function
+    return _call(fused, None, owner, args, kwargs)
+
+
+def call_method(fused: Fused, instance: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not torch.compiler.is_dynamo_compiling():
+        return fused.__get__(instance)(*args, **kwargs)
+    return _call(fused, instance, instance, args, kwargs)
+
+
+def _call(
+    fused: Fused, instance: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    key, leaves = take_apart(args, kwargs)  # noqa: RUF059
+    # A recording is for these objects and this mode. Asking for them makes Dynamo guard on them.
+    identities = [id(fused._recordings), id(owner)]
+    for leaf in leaves:
+        if isinstance(leaf, types.FunctionType):
+            identities.append(id(leaf))
+    if isinstance(owner, torch.nn.Module) and owner.training:
+        identities.append(0)
+    comptime(_record)
+    name = _take_name()
+    if not name:  # Dynamo has resumed here after a graph break.
+        return _call_natively(fused, instance, args, kwargs)
+    compiled = getattr(fused._recordings, name)
+    tensors = [_follow(owner, path) if path else tensor for path, tensor in compiled.captured]
+    return compiled.invocation.run(leaves + tensors)
+
+
+def _follow(module: Any, path: tuple[str, ...]) -> Any:
+    for name in path:
+        module = getattr(module, name)
+    return module
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _take_name() -> str:
+    return str(vars(_latest).pop("name", ""))
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _call_natively(
+    fused: Fused, instance: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    return _bound(fused, instance)(*args, **kwargs)
+
+
+def _bound(fused: Fused, instance: Any) -> Fused:
+    return fused if instance is None else fused.__get__(instance)
+
+
+class _Compiled:
+    def __init__(self, fused: Fused, owner: Any, key: tuple[Any, ...], leaves: list[Any]) -> None:
+        recording = Recording(fused._function, fused._name, key, leaves, autocast=True)
+        if recording.computed_from_parameters:
+            raise TypeError("it uses PyTorch's own functions on a parameter")
+        self.invocation = Invocation(fused, key, leaves, recording)
+        tensors = captured(recording, len(leaves))
+        paths = {id(tensor): path for path, tensor in attribute_paths(owner, tensors)}
+        self.captured = [
+            (tuple(paths[id(tensor)].split(".")), None) if id(tensor) in paths else ((), tensor)
+            for tensor in tensors
+        ]
+        """Each as a path from the owner, or else itself."""
+
+
+def _record(context: Any) -> None:
+    """Runs while Dynamo traces `_call`, whose locals it reads."""
+
+    def local(name: str) -> Any:
+        return context.get_local(name)._i_will_not_complain_if_bc_breaks_VariableTracker().realize()
+
+    try:
+        if local("fused").source is None:
+            raise TypeError("it is made inside the compiled code: fuse it once, outside")
+        fused, instance, owner = (_object(local(name)) for name in ("fused", "instance", "owner"))
+        leaves = [_leaf(variable.realize()) for variable in local("leaves").items]
+        key = context.get_local("key").as_python_constant()
+        compiled = _Compiled(_bound(fused, instance), owner, key, leaves)
+    except Exception as error:
+        # The call then runs outside the graph, where it raises whatever is wrong with it.
+        context.graph_break(f"detfuse cannot record this call: {type(error).__name__}: {error}")
+    _latest.name = next(_NAMES)
+    setattr(fused._recordings, _latest.name, compiled)
+
+
+def _object(variable: Any) -> Any:
+    return variable.value if hasattr(variable, "value") else variable.as_python_constant()
+
+
+def _leaf(variable: Any) -> Any:
+    if variable.is_python_constant():
+        return variable.as_python_constant()
+    if not issubclass(variable.python_type(), torch.Tensor | int | float):
+        raise TypeError(f"an argument is a {variable.python_type().__qualname__}")
+    return variable.as_proxy().node.meta["example_value"]
+
+
+# After a graph break these run as they do without Dynamo, and so does all that they call.
+for _function in (Fused.__call__, Fused.__get__, call_method):
+    set_code_exec_strategy(
+        _function.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
+    )

@@ -1,0 +1,212 @@
+"""Traces a function for arguments that PyTorch is itself tracing, and so may have no data."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from .. import _core, _record
+from .._core import Kind
+from .._interop import KINDS, is_array, refuse_transformed
+from .._trace import run
+from .._tracing import Tracer, lift
+from .._types import CPU, device_number, device_numbered, dtype_name
+from ..errors import ArgumentError
+from ._autograd import as_tensor
+from ._surroundings import Surroundings
+
+_SIZE_ARITHMETIC = frozenset(
+    f"aten::{name}"
+    for name in "add div floor_divide mul neg pow reciprocal remainder rsub sub".split()  # noqa: SIM905
+)
+
+
+def take_apart(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], list[Any]]:
+    """A key for `rebuild`, and its leaves: all that is not a container. Dynamo traces this."""
+    key: list[Any] = []
+    leaves: list[Any] = []
+    _add(args, key, leaves)
+    _add(kwargs, key, leaves)
+    return tuple(key), leaves
+
+
+def _add(tree: Any, key: list[Any], leaves: list[Any]) -> None:
+    if isinstance(tree, dict):
+        key.extend((type(tree), tuple(tree.keys())))
+        items = list(tree.values())
+    elif isinstance(tree, (list, tuple)):
+        key.extend((type(tree), len(tree)))
+        items = list(tree)
+    elif isinstance(tree, slice):
+        key.extend((slice, 3))
+        items = [tree.start, tree.stop, tree.step]
+    else:
+        key.append(0)
+        leaves.append(tree)
+        return
+    for item in items:
+        _add(item, key, leaves)
+
+
+def plain(leaf: Any) -> Any:
+    """A leaf as PyTorch's ops take it, whichever library it is from."""
+    if isinstance(leaf, torch.SymBool):
+        return bool(leaf)
+    kind = KINDS[type(leaf)]
+    if kind is Kind.INT:
+        return int(leaf)
+    if kind is Kind.FLOAT:
+        return float(leaf)
+    return as_tensor(leaf) if is_array(kind) and kind is not Kind.TORCH else leaf
+
+
+def is_traced_size(leaf: Any) -> bool:
+    """Whether it is a number that `torch.jit.trace` has made a tensor, to follow it from a size."""
+    if not (torch._C._is_tracing() and isinstance(leaf, torch.Tensor)):
+        return False
+    if leaf.dim() > 0 or leaf.requires_grad or leaf.dtype == torch.bool:
+        return False
+    pending, seen, found = [torch._C._get_value_trace(leaf)], set(), False
+    while pending:
+        value = pending.pop()
+        kind = value.node().kind()
+        if kind == "prim::NumToTensor":
+            found = True
+        elif kind.removesuffix("_") in _SIZE_ARITHMETIC:
+            pending += [] if value.unique() in seen else value.node().inputs()
+            seen.add(value.unique())
+        elif kind != "prim::Constant":
+            return False
+    return found
+
+
+@contextlib.contextmanager
+def _unobserved() -> Iterator[None]:
+    """In here, sizes are plain numbers, and asking about a tensor is no part of the function."""
+    with contextlib.ExitStack() as stack:
+        if torch._C._is_tracing():
+            stack.callback(torch._C._set_tracing_state, torch._C._get_tracing_state())
+            torch._C._set_tracing_state(None)
+        stack.enter_context(torch._C.DisableTorchFunction())
+        yield
+
+
+def _example(number: Any) -> Any:
+    """What a number is in the call being traced, with no guard; None if it comes from data."""
+    if not isinstance(number, torch.SymInt | torch.SymFloat):
+        return number
+    if torch.fx.experimental.symbolic_shapes.free_unbacked_symbols(number):
+        return None
+    return (int if isinstance(number, torch.SymInt) else float)(number.node.hint)
+
+
+class Recording(Tracer):
+    """One run of a function, whose leaves have been through `plain`."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        key: Sequence[Any],
+        leaves: Sequence[Any],
+        autocast: bool,
+    ) -> None:
+        super().__init__(name, None, False)
+        self.parameters: list[_record.Parameter] = []
+        self.arguments: list[Any] = []
+        """For each parameter, a tensor or a number."""
+        self.sources: list[int] = []
+        """For each parameter, its place among the leaves and then the captured arrays."""
+        self._leaf_count = len(leaves)
+        self._may_autocast = autocast
+        with Surroundings() as outside:
+            declare = functools.partial(self._declare_leaf, enumerate(leaves))
+            read_numbers = not torch._C._is_tracing()
+            self.outputs, self.assemble = run(self, function, key, declare, read_numbers)
+        self.computed_from_parameters = outside.computed_from_parameters
+
+    def text(self, checks: str) -> str:
+        outputs = [(self.journal.encode(output), output.rank) for output in self.outputs]
+        return _record.encode(self.name, checks, self.parameters, self.journal.steps, outputs)
+
+    def _declare_leaf(self, leaves: Iterator[tuple[int, Any]], name: str) -> Any:
+        source, leaf = next(leaves)
+        if KINDS[type(leaf)] is Kind.STATIC:
+            return leaf
+        value = self._declare(name, leaf, source)
+        if self.parameters[-1].kind == "tensor":
+            self._meet(name, leaf)
+            on = "cpu" if self.device == CPU else "cuda"
+            self.autocast = self._may_autocast and torch.is_autocast_enabled(on)
+        return lift(value)
+
+    def declare_captured(self, name: str, array: Any) -> _core.Value:
+        with torch._C.DisableTorchFunction():
+            array = plain(array)
+        value = self._declare(name, array, self._leaf_count + len(self.captured))
+        if self.parameters[-1].kind == "tensor" and not array.is_cpu:
+            self._meet(name, array)
+        return value
+
+    def _meet(self, name: str, tensor: Any) -> None:
+        device = CPU if tensor.is_meta else device_number(tensor.device)
+        if self.device not in (None, device):
+            raise ArgumentError(
+                f"{self.name}: arrays must be on one device, but {name} is on {tensor.device} and "
+                f"an earlier one is on {device_numbered(self.device)}"
+            )
+        self.device = device
+
+    def _declare(self, name: str, argument: Any, source: int) -> _core.Value:
+        while any(parameter.name == name for parameter in self.parameters):
+            name += "'"
+        kind: Any = "size" if is_traced_size(argument) else None
+        with _unobserved():
+            example = argument.item() if kind else argument
+            if isinstance(example, int | torch.SymInt):
+                kind, value = kind or "integer", self.graph.integer(name, _example(example))
+            elif isinstance(example, float | torch.SymFloat):
+                kind, value = kind or "real", self.graph.real(name, _example(example))
+            else:
+                refuse_transformed(argument)
+                if argument.layout != torch.strided:
+                    raise ArgumentError(f"tensors must be dense, got {argument.layout}")
+                dtype, sizes = str(dtype_name(argument.dtype)), [*map(_example, argument.shape)]
+                kind, value = "tensor", self.graph.input_sized(name, dtype, sizes)
+        self.parameters.append(
+            _record.Parameter(name, kind, value.rank, self.journal.encode(value))
+        )
+        self.arguments.append(argument)
+        self.sources.append(source)
+        return value
+
+
+def by_kind(parameters: Sequence[_record.Parameter], items: Sequence[Any]) -> list[list[Any]]:
+    """One item for each parameter, as the tensors, integers and reals of `detfuse::fused`."""
+    groups: list[list[Any]] = [[], [], []]
+    for parameter, item in zip(parameters, items, strict=True):
+        groups[_GROUPS[parameter.kind]].append(item)
+    return groups
+
+
+def by_name(record: _record.Record, *groups: Sequence[Any]) -> dict[str, Any]:
+    """The way back from `by_kind`, with each size as a number."""
+    kinds = [_GROUPS.get(parameter.kind) for parameter in record.parameters]
+    wanted, given = [kinds.count(group) for group in range(3)], [len(group) for group in groups]
+    if wanted != given or None in kinds:
+        raise ArgumentError(
+            f"{record.name}: the record takes {wanted} tensors, integers and reals, got {given}"
+        )
+    remaining = [iter(group) for group in groups]
+    arguments = {}
+    for parameter in record.parameters:
+        item = next(remaining[_GROUPS[parameter.kind]])
+        arguments[parameter.name] = item.item() if parameter.kind == "size" else item
+    return arguments
+
+
+_GROUPS = {"tensor": 0, "size": 0, "integer": 1, "real": 2}
