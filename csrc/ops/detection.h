@@ -44,10 +44,12 @@ Value roi_align(const Value& input, const Boxes& boxes, const Shape& output_size
 
 /// detectron2's ROIPooler: `roi_align` from the level of a pyramid that suits each box's area.
 /// `scales` are fixed in the graph, and are powers of two, each half of the one before.
+/// `level_rule` is "detectron2" or "torchvision": they differ for a box just short of a level.
 Value multiscale_roi_align(const std::vector<Value>& features, const Boxes& boxes,
                            const Shape& output_size, const std::vector<Value>& scales,
                            const Value& sampling_ratio = -1, bool aligned = false,
-                           const Value& canonical_scale = 224, const Value& canonical_level = 4);
+                           const Value& canonical_scale = 224, const Value& canonical_level = 4,
+                           std::string_view level_rule = "detectron2");
 
 // Suppression is greedy, by falling score, and the lower index goes first among equal scores. A
 // kept box removes those whose IoU with it is above the threshold. A box with a NaN score, or a

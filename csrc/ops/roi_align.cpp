@@ -1,5 +1,6 @@
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "csrc/detail/join.h"
 #include "csrc/detail/pointwise.h"
@@ -292,6 +293,23 @@ int first_level(Builder& b, const std::vector<Value>& scales) {
   return -exponent;
 }
 
+/// The least size for which the peers' `home + log2(size) + slack`, rounded to T at each step, is
+/// at least `level`.
+template <typename T>
+double least_size(double level, double home, double slack) {
+  const auto reaches = [&](T size) {
+    const auto logarithm = static_cast<T>(std::log2(static_cast<double>(size)));
+    return static_cast<T>(home) + logarithm + static_cast<T>(slack) >= static_cast<T>(level);
+  };
+  auto low = static_cast<T>(std::exp2(level - home - 1));
+  auto high = static_cast<T>(std::exp2(level - home));
+  while (true) {
+    const T middle = std::midpoint(low, high);
+    if (!(low < middle && middle < high)) return high;
+    (reaches(middle) ? high : low) = middle;
+  }
+}
+
 }  // namespace
 
 Value roi_align(const Value& input, const Boxes& boxes, const Shape& output_size,
@@ -308,7 +326,7 @@ Value roi_align(const Value& input, const Boxes& boxes, const Shape& output_size
 Value multiscale_roi_align(const std::vector<Value>& features, const Boxes& boxes,
                            const Shape& output_size, const std::vector<Value>& scales,
                            const Value& sampling_ratio, bool aligned, const Value& canonical_scale,
-                           const Value& canonical_level) {
+                           const Value& canonical_level, std::string_view level_rule) {
   Builder b("multiscale_roi_align", features);
   const std::vector<Source> levels = feature_maps(b, List(features), "features");
   if (scales.size() != levels.size()) {
@@ -321,15 +339,20 @@ Value multiscale_roi_align(const std::vector<Value>& features, const Boxes& boxe
   b.require(gt(side, 0), "canonical_scale must be positive, got ", side);
   const Expr home = b.uniform_integer(canonical_level, "canonical_level");
   const auto home_level = static_cast<double>(b.specialize(home, "canonical_level").bits);
+  // detectron2 adds its epsilon to the size, and torchvision to the logarithm.
+  const bool late = b.option("level_rule", level_rule, {"detectron2", "torchvision"}) == 1;
+  const double size_slack = late ? 0 : 1e-8;
+  const double level_slack = late ? 1e-6 : 0;
 
-  // floor(canonical_level + log2(size)) is found by comparing `size` with powers of two.
+  // floor(canonical_level + log2(size)) is found by comparing `size` with each level's least.
   return pool(b, levels, boxes, settings, [&](const Box& box) {
     const Expr area = (box.x2 - box.x1) * (box.y2 - box.y1);
-    const Expr size = sqrt(area) / cast(side, area->type) + 1e-8;
+    const Expr size = sqrt(area) / cast(side, area->type) + size_slack;
+    const auto least = area->type == DType::Float64 ? least_size<double> : least_size<float>;
     Level level{b.integer(0), levels.size() > 1 ? ge(area, 0) : b.context().boolean(true),
                 literal(area, std::ldexp(1.0, -first))};
     for (int number = first + 1; number < first + static_cast<int>(levels.size()); ++number) {
-      const Expr reached = ge(size, std::exp2(number - home_level));
+      const Expr reached = ge(size, least(number, home_level, level_slack));
       level.number = level.number + cast(reached, DType::Int64);
       level.scale = select(reached, literal(area, std::ldexp(1.0, -number)), level.scale);
     }

@@ -90,14 +90,16 @@ def multiscale_roi_align(
     aligned: bool = False,
     canonical_scale: float = 224,
     canonical_level: int = 4,
+    level_rule: str = "detectron2",
 ) -> Operand:
     """detectron2's `ROIPooler`: `roi_align` from the level of a pyramid that suits each box's area.
 
     `scales` are powers of two, each half of the one before. A box of side `canonical_scale` reads
-    the level of scale `2 ** -canonical_level`.
+    the level of scale `2 ** -canonical_level`. `level_rule` is "detectron2" or "torchvision": they
+    differ for a box just short of a level.
     """
     levels = list(features) if isinstance(features, list) else features
-    options = sampling_ratio, aligned, canonical_scale, canonical_level
+    options = sampling_ratio, aligned, canonical_scale, canonical_level, level_rule
     return apply("multiscale_roi_align", levels, boxes, output_size, scales, *options)
 
 

@@ -66,6 +66,14 @@ def test_levels_are_chosen_as_torchvision_s_own_pooler_chooses_them():
     assert_within_1e4(df.ops.multiscale_roi_align(features, per_image, 7, SCALES, 2), expected)
 
 
+def test_a_box_just_short_of_a_level_reaches_it_by_torchvision_s_rule_alone(device):
+    features = [torch.full((1, 1, 32, 32), 3.0), torch.full((1, 1, 16, 16), 4.0)]
+    arguments = *put(device, (features, [torch.tensor([[0, 0, 223.9999, 223.9999]])])), 1
+    for rule, level in ("detectron2", 3), ("torchvision", 4):
+        pooled = df.ops.multiscale_roi_align(*arguments, [1 / 8, 1 / 16], 1, level_rule=rule)
+        assert pooled.item() == level
+
+
 def test_many_boxes_on_many_channels(device):
     """Enough work for the scheduler to repack the features."""
     arguments = randn(1, 70, 24, 32), [boxes(150)], 7, 0.25, -1, True
