@@ -20,9 +20,10 @@ class Event final : public Fence {
   ~Event() override {
     try {
       const ContextScope scope = context_.enter();
-      context_.check(context_.api().event_destroy(event_), "destroying an event");
+      context_.api().event_destroy(event_);
     } catch (const Error&) {
-      // The context is lost, which the next checked call reports.
+      // Most likely the context is current already. If it is lost, the next checked call says so.
+      context_.api().event_destroy(event_);
     }
   }
   Event(const Event&) = delete;

@@ -129,3 +129,71 @@ def test_a_forked_child_works_on_the_cpu_and_is_told_to_spawn_for_cuda(device):
     values, *error = run_python(script, device).splitlines()
     assert values == "-1.0 4.0"
     assert [("spawn" in line) for line in error] == ([] if device == "cpu" else [True])
+
+
+def test_threads_compile_different_functions_at_once(device, empty_disk_cache):
+    start = threading.Barrier(4)
+
+    def work(n):
+        x = df.asarray(np.arange(5.0), device=device)
+        start.wait()
+        return df.fuse(lambda x: x * (n + 0.015625))(x).tolist()
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(work, range(4)))
+    assert results == [[x * (n + 0.015625) for x in range(5)] for n in range(4)]
+    assert len(list(empty_disk_cache.rglob("*.kernel"))) == 4
+
+
+def test_the_process_exits_with_live_arrays_and_with_daemon_threads_in_calls(device):
+    script = """
+        import itertools, os, sys, threading
+        import numpy as np
+        import detfuse as df
+
+        os.environ["DETFUSE_CACHE_MB"] = "0"
+        x = df.asarray(np.ones(1000), device=sys.argv[1])
+        at = df.asarray(np.zeros(1, int), device=sys.argv[1])
+        kept = df.fuse(lambda x: x[x > 0], padded=True)(x)
+        df.fuse(lambda x, at: x[at], checks="deferred")(x, at)
+        started = threading.Barrier(3)
+
+        def repeat(call):
+            call(0)
+            started.wait()
+            for n in itertools.count(1):
+                call(n)
+
+        for call in (lambda n: df.neg(x).numpy(), lambda n: df.fuse(lambda y: y + n)(np.ones(1))):
+            threading.Thread(target=repeat, args=(call,), daemon=True).start()
+        started.wait()
+        print(kept.lengths.item())
+    """
+    assert run_python(script, device) == "1000\n"
+
+
+def test_100000_calls_of_changing_sizes_leave_memory_flat():
+    script = """
+        import os, resource
+        del os.environ["DETFUSE_POISON_MEMORY"]
+        import numpy as np
+        import detfuse as df
+
+        @df.fuse
+        def positives(items, scale):
+            values = df.cat(items) * scale
+            return values[values > 0]
+
+        source, rng = np.sin(np.arange(2000.0)), np.random.default_rng(0)
+        for count in (10_000, 90_000):
+            for _ in range(count // 1000):
+                for size in rng.integers(0, 2000, 1000).tolist():
+                    positives([source[:size]] * (1 + size % 5), size / 7)
+            pages = int(open("/proc/self/statm").read().split()[1])
+            print(pages * resource.getpagesize(), df.stats().compilations)
+    """
+    (early, compiled), (late, in_all) = (
+        map(int, line.split()) for line in run_python(script).splitlines()
+    )
+    assert late - early < 1 << 20  # 12 bytes for each call.
+    assert in_all == compiled

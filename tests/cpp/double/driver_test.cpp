@@ -45,7 +45,14 @@ TEST_F(Driver, TiesHandlesToTheirContext) {
   const CUfunction store = kernel(kStore);
   const CUstream stream = make_stream();
   const CUdeviceptr address = allocate(4);
+  CUevent event = nullptr;
+  MUST(CUDOUBLE(cuEventCreate)(&event, 0));
   push(1);
+  CUfunction function = nullptr;
+  EXPECT_EQ(CUDOUBLE(cuModuleGetFunction)(&function, module_, "kernel"), CUDA_ERROR_INVALID_HANDLE);
+  EXPECT_EQ(CUDOUBLE(cuModuleUnload)(module_), CUDA_ERROR_INVALID_HANDLE);
+  EXPECT_EQ(CUDOUBLE(cuEventRecord)(event, nullptr), CUDA_ERROR_INVALID_HANDLE);
+  MUST(CUDOUBLE(cuStreamWaitEvent)(nullptr, event, 0));
   EXPECT_EQ(launch(store, 1, 1, {address, 0}), CUDA_ERROR_INVALID_HANDLE);
   EXPECT_EQ(wait(stream), CUDA_ERROR_INVALID_HANDLE);
   EXPECT_EQ(fill(address, nullptr), CUDA_ERROR_INVALID_VALUE);
@@ -77,6 +84,11 @@ TEST_F(Driver, EnforcesLaunchLimits) {
         launch(bounded, 1U << 31, 1, {}), shaped(65536, 1, 0), shaped(1, 65, 0),
         shaped(1, 1, (48 << 10) + 1)}) {
     EXPECT_EQ(status, CUDA_ERROR_INVALID_VALUE);
+  }
+  for (const unsigned grid_z : {0, 65536}) {
+    EXPECT_EQ(
+        CUDOUBLE(cuLaunchKernel)(bounded, 1, 1, grid_z, 1, 1, 1, 0, nullptr, nullptr, nullptr),
+        CUDA_ERROR_INVALID_VALUE);
   }
   MUST(CUDOUBLE(cuFuncSetAttribute)(bounded, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                     64 << 10));
@@ -114,11 +126,41 @@ TEST_F(Driver, RunsOutOfMemoryWhenAskedAndRecovers) {
   EXPECT_EQ(try_to_allocate(size_t{1} << 40), CUDA_ERROR_OUT_OF_MEMORY);
 }
 
+TEST_F(Driver, NeedsFreeMemoryOfItsOwnToLoadAModuleAndToLaunchALargerFrame) {
+  const std::string image = image_of(R"((int* p, int n) {
+    int local[1000];
+    for (int i = 0; i < n; ++i) local[i] = i;
+    *p = local[n / 2];
+  })");
+  const CUfunction function = load_image(image);
+  const CUdeviceptr address = allocate(4);
+  CUDOUBLE(cudouble_set_memory_limit)(counters().live_device_bytes);
+  EXPECT_EQ(CUDOUBLE(cuModuleLoadData)(&module_, image.c_str()), CUDA_ERROR_OUT_OF_MEMORY);
+  EXPECT_EQ(launch(function, 1, 1, {address, 8}), CUDA_ERROR_OUT_OF_MEMORY);
+  EXPECT_EQ(counters().out_of_memory_reports, 2);
+  CUDOUBLE(cudouble_set_memory_limit)(0);
+  MUST(launch(function, 1, 1, {address, 8}));
+  EXPECT_EQ(read(address, 1)[0], 4);
+}
+
+TEST_F(Driver, FailsAnyCallWhenAskedExceptThoseThatUndoAnother) {
+  const CUdeviceptr address = allocate(4);
+  CUDOUBLE(cudouble_fail)(kCudoubleAnyCall, 0, 2);
+  EXPECT_EQ(fill(address, nullptr), CUDA_ERROR_OUT_OF_MEMORY);
+  MUST(CUDOUBLE(cuMemFree)(address));
+  EXPECT_EQ(wait(), CUDA_ERROR_OUT_OF_MEMORY);
+  MUST(wait());
+}
+
 TEST_F(Driver, KeepsDeviceMemoryFromTheHost) {
   const CUdeviceptr address = allocate(4);
   MUST(fill(address, nullptr));
   MUST(wait());
-  EXPECT_EXIT(*reinterpret_cast<volatile int*>(address) = 0, testing::KilledBySignal(SIGSEGV), "");
+  const auto touch = [&] {
+    std::signal(SIGSEGV, SIG_DFL);  // A sanitizer has a handler of its own.
+    *reinterpret_cast<volatile int*>(address) = 0;
+  };
+  EXPECT_EXIT(touch(), testing::KilledBySignal(SIGSEGV), "");
 }
 
 TEST_F(Driver, FailsInAForkedChild) {

@@ -4,6 +4,7 @@
 #include <cuda.h>
 #include <gtest/gtest.h>
 
+#include "ir/error.h"
 #include "runtime/memory.h"
 #include "tests/double/client.h"
 
@@ -59,6 +60,29 @@ class CudaGraph {
  private:
   CUgraphExec executable_ = nullptr;
 };
+
+/// Runs `action` once for each driver call that it makes, with that call and the `burst - 1` after
+/// it out of memory, and then runs `check`. `action` may throw only OutOfMemoryError. Returns how
+/// many calls there were. It needs the driver double.
+template <typename Action, typename Check>
+int fail_each_call(uint64_t burst, Action action, Check check) {
+  for (int call = 0; true; ++call) {
+    SCOPED_TRACE(testing::Message() << burst << " failures from driver call " << call);
+    CUDOUBLE(cudouble_reset_counters)();
+    CUDOUBLE(cudouble_fail)(kCudoubleAnyCall, call, burst);
+    try {
+      action();
+    } catch (const OutOfMemoryError&) {
+      // It must only be harmless.
+    } catch (const Error& error) {
+      ADD_FAILURE() << error.what();
+    }
+    CUDOUBLE(cudouble_fail)(kCudoubleAnyCall, 0, 0);
+    const bool failed = cudouble::counters().out_of_memory_reports > 0;
+    check();
+    if (!failed || testing::Test::HasFailure()) return call;
+  }
+}
 
 /// Whether a device's bytes in use fall to `bytes` within seconds. The driver drops what a
 /// destroyed graph held on a thread of its own, for which nothing can wait.

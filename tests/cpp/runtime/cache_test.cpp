@@ -1,4 +1,5 @@
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <atomic>
 #include <csignal>
@@ -141,6 +142,46 @@ TEST_F(Cache, LeavesNothingBehindWhenTheDiskIsFull) {
     EXPECT_TRUE(compiles(std::string(1000, 'a')));
   })));
   EXPECT_THAT(files(), testing::IsEmpty());
+}
+
+TEST_F(Cache, AWriterKilledHalfWayLeavesNoEntryAndItsRemainsArePruned) {
+  const std::string contents(1000, 'x');
+  const DiskCache cache(disk_.folder, 16 * 2500);
+  const pid_t child = start_child([&] {
+    // The signal comes from the write that passes the limit.
+    std::signal(SIGXFSZ, [](int) { raise(SIGKILL); });
+    const rlimit limit{500, 500};
+    ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &limit), 0);
+    cache.write("a1", contents);
+  });
+  int status = 0;
+  waitpid(child, &status, 0);
+  ASSERT_TRUE(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+  const fs::path remains = files().at(0);
+  EXPECT_EQ(fs::file_size(remains), 500);
+  EXPECT_FALSE(cache.read("a1"));
+
+  fs::last_write_time(remains, fs::last_write_time(remains) - std::chrono::hours(1));
+  for (const char* key : {"a1", "a2"}) cache.write(key, contents);
+  EXPECT_EQ(cache.read("a1"), contents);
+  EXPECT_FALSE(fs::exists(remains));
+}
+
+TEST_F(Cache, MakesItsFoldersAndFilesPrivateWhateverTheUmask) {
+  const mode_t before = umask(0);
+  DiskCache(disk_.folder / "new" / "cache", 1 << 20).write("a1", "code");
+  umask(before);
+  ASSERT_EQ(files().size(), 1);
+  for (const auto& entry : fs::recursive_directory_iterator(disk_.folder)) {
+    EXPECT_EQ(entry.status().permissions() & ~fs::perms::owner_all, fs::perms::none) << entry;
+  }
+}
+
+TEST_F(Cache, NeverLoadsAnotherUsersEntry) {
+  if (geteuid() != 0) GTEST_SKIP() << "only root can give a file away";
+  compiles("a");
+  ASSERT_EQ(chown(files().at(0).c_str(), 65534, 65534), 0);
+  EXPECT_TRUE(compiles("a"));
 }
 
 TEST_F(Cache, StaysUnderItsSizeLimit) {

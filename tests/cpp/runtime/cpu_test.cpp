@@ -2,6 +2,7 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <fstream>
 #include <thread>
 #include <vector>
 
@@ -137,6 +138,49 @@ TEST_F(Cpu, AllocatesInAChildForkedWhileAnotherThreadDoes) {
   for (int i = 0; i < 20; ++i) {
     ASSERT_TRUE(child_passed(start_child([] { backend_for({}).allocate(100, {}); })));
   }
+}
+
+TEST_F(Cpu, CompilesInAChildForkedWhileOtherThreadsDo) {
+  const ScopedVariable no_disk("DETFUSE_CACHE_MB", "0");
+  const auto check = [] {
+    std::vector<std::jthread> busy;
+    for (const int first : {1'000'000, 2'000'000}) {
+      busy.emplace_back([first](const std::stop_token& stop) {
+        for (int i = first; !stop.stop_requested(); ++i) load(adding(i));
+      });
+    }
+    for (int i = 0; i < 10; ++i) {
+      ASSERT_TRUE(child_passed(start_child([] { expect_parallel_addition(8); })));
+    }
+  };
+  // The first forks then meet the JIT's own start.
+  EXPECT_PASSES_AFRESH(check());
+}
+
+TEST_F(Cpu, KernelsThatNoOneHoldsAreCapped) {
+  const auto bytes_of_code = [] {
+    size_t bytes = 0;
+    std::ifstream maps("/proc/self/maps");
+    for (std::string line; std::getline(maps, line);) {
+      size_t begin = 0;
+      size_t end = 0;
+      std::array<char, 5> access{};
+      std::sscanf(line.c_str(), "%zx-%zx %4s", &begin, &end, access.data());
+      if (access[2] == 'x') bytes += end - begin;
+    }
+    return bytes;
+  };
+  const ScopedVariable no_disk("DETFUSE_CACHE_MB", "0");
+  cpu::Jit jit("");
+  OneImage toolchain(jit, adding(1));
+  KernelCache cache(toolchain, 8);
+  std::vector<size_t> code{bytes_of_code()};
+  for (int i = 1; i <= 200; ++i) {
+    cache.load(std::vector<KernelSource>{{"kernel", std::to_string(i)}});
+    if (i == 8 || i == 200) code.push_back(bytes_of_code());
+  }
+  EXPECT_GT(code[1], code[0]);
+  EXPECT_EQ(code[2], code[1]);
 }
 
 TEST_F(Cpu, RunsInASecondProcessWithoutCompiling) {

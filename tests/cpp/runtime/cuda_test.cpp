@@ -258,8 +258,8 @@ TEST_F(CudaOnTheDouble, ACaptureNeverWaitsEvenWhenMemoryRunsOut) {
 }
 
 TEST_F(Cuda, KeepsACapturedKernelLoadedForItsGraph) {
-  const cuda::Context context(0, [] {});
-  cuda::Modules modules(context);
+  // The driver may drop the graph's kernel at any later time.
+  static cuda::Modules& modules = *new cuda::Modules(*new cuda::Context(0, [] {}));
   const Stream stream = make_stream();
   const Array array = upload({1}, stream);
   auto kernel = modules.link(kAdd.name, modules.compile(kAdd));
@@ -317,6 +317,54 @@ TEST_F(CudaOnTheDouble, UnloadsADroppedKernelAfterItsLastLaunch) {
   modules.unload_dropped();
   EXPECT_EQ(cudouble::counters().live_modules, before);
   EXPECT_THAT(download(array), ElementsAre(11));
+}
+
+TEST_F(CudaOnTheDouble, UnloadsACapturedKernelOnceItsGraphIsGone) {
+  const cuda::Context context(0, [] {});
+  cuda::Modules modules(context);
+  const Stream stream = make_stream();
+  const uint64_t arguments[4] = {};
+  const uint64_t before = cudouble::counters().live_modules;
+  {
+    auto kernel = modules.link(kAdd.name, modules.compile(kAdd));
+    const CudaGraph graph(stream, [&] { modules.launch(*kernel, {1, 1, arguments}, stream); });
+  }
+  modules.unload_dropped();
+  EXPECT_EQ(cudouble::counters().live_modules, before);
+}
+
+TEST_F(CudaOnTheDouble, KernelsThatNoOneHoldsAreCapped) {
+  const ScopedVariable no_disk("DETFUSE_CACHE_MB", "0");
+  const cuda::Context context(0, [] {});
+  cuda::Modules modules(context);
+  OneImage toolchain(modules, kAdd);
+  const uint64_t before = cudouble::counters().live_modules;
+  {
+    KernelCache cache(toolchain, 8);
+    for (int i = 0; i < 300; ++i) {
+      cache.load(std::vector<KernelSource>{{kAdd.name, std::to_string(i)}});
+      ASSERT_LE(cudouble::counters().live_modules - before, 8 + 64);
+    }
+  }
+  modules.unload_dropped();
+  EXPECT_EQ(cudouble::counters().module_loads, 300);
+  EXPECT_EQ(cudouble::counters().live_modules, before);
+}
+
+TEST_F(CudaOnTheDouble, ALoadOrUnloadThatFailsAtAnyCallLeavesNoModuleBehind) {
+  const cuda::Context context(0, [] {});
+  cuda::Modules modules(context);
+  const std::string image = modules.compile(kAdd);
+  const uint64_t before = cudouble::counters().live_modules;
+  const auto load_and_unload = [&] {
+    modules.link(kAdd.name, image);
+    modules.unload_dropped();
+  };
+  const auto check = [&] {
+    modules.unload_dropped();
+    EXPECT_EQ(cudouble::counters().live_modules, before);
+  };
+  EXPECT_GE(fail_each_call(2, load_and_unload, check), 7);
 }
 
 TEST_F(CudaOnTheDouble, CachedBlocksGiveWayToANewAllocation) {

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "ir/error.h"
+#include "runtime/kernel_cache.h"
 
 #define EXPECT_ERROR(statement, Type, words) \
   EXPECT_THAT([&] { statement; }, testing::ThrowsMessage<Type>(testing::HasSubstr(words)))
@@ -42,6 +43,23 @@ struct ScopedCache {
   const std::filesystem::path folder =
       mkdtemp((testing::TempDir() + "detfuse 'cache' $x-XXXXXX").data());
   const ScopedVariable variable{"DETFUSE_CACHE_DIR", folder};
+};
+
+/// A real toolchain that gives one image for every source, so that many kernels cost one compile.
+class OneImage final : public Toolchain {
+ public:
+  OneImage(Toolchain& real, const KernelSource& source)
+      : real_(real), image_(real.compile(source)) {}
+  std::string identity() override { return "one image"; }
+  std::string compile(const KernelSource&) override { return image_; }
+  std::shared_ptr<const LoadedKernel> link(const std::string& name,
+                                           const std::string& image) override {
+    return real_.link(name, image);
+  }
+
+ private:
+  Toolchain& real_;
+  std::string image_;
 };
 
 /// Starts `body` in a forked child, which fails if an expectation does or if it hangs.

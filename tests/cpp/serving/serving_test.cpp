@@ -3,60 +3,10 @@
 #include "runtime/backend.h"
 #include "runtime/deferred.h"
 #include "tests/cpp/runtime/application.h"
-#include "tests/cpp/support/fixture.h"
+#include "tests/cpp/serving/pipelines.h"
 
 namespace detfuse::test {
 namespace {
-
-// Tests share these three pipelines, so that few kernels are compiled.
-
-/// table[at], which has a run-time check.
-Pipeline look_up() {
-  Graph graph("look_up");
-  const Value table = graph.input("table", DType::Float32, {kAny});
-  return graph.compile({table(graph.input("at", DType::Int64, {kAny}))});
-}
-
-/// The positions and the values of what is positive in table[at]: a check, and a size from data.
-Pipeline positives() {
-  Graph graph("positives");
-  const Value table = graph.input("table", DType::Float32, {kAny});
-  const Value at = graph.input("at", DType::Int64, {kAny});
-  const Value values = table(at);
-  const Value mask = values > 0;
-  return graph.compile({at(mask), values(mask)});
-}
-
-/// The items of a list end to end, which kernels find through an uploaded table.
-Pipeline joined() {
-  Graph graph("joined");
-  return graph.compile({cat(graph.input_list("items", DType::Float32, {kAny}))});
-}
-
-const Array kTable = floats({4}, {-1, 10, 20, -3});
-
-std::vector<Argument> frame(const std::vector<int64_t>& at, Device device, Stream stream = {}) {
-  return {kTable.to(device, stream), longs({std::ssize(at)}, at).to(device, stream)};
-}
-
-Array host(const Array& array) { return array.to(Device::cpu()); }
-
-/// `result` is that of `positives`, and found `positions` among `capacity` entries.
-void expect_found(const Padded& result, std::vector<double> positions, int64_t capacity) {
-  EXPECT_NO_THROW(result.check());
-  EXPECT_TRUE(holds(host(result.status), {}, {0}));
-  ASSERT_EQ(result.lengths.size(), 2);
-  for (size_t i = 0; i < 2; ++i) {
-    EXPECT_EQ(result.lengths[i].output, i);
-    EXPECT_EQ(result.lengths[i].axis, 0);
-    EXPECT_TRUE(holds(host(result.lengths[i].value), {}, {static_cast<double>(positions.size())}));
-  }
-  std::vector<double> values(capacity, 0);
-  for (size_t i = 0; i < positions.size(); ++i) values[i] = 10 * positions[i];
-  positions.resize(capacity, -1);
-  EXPECT_TRUE(holds(host(result.outputs[0]), {capacity}, positions));
-  EXPECT_TRUE(holds(host(result.outputs[1]), {capacity}, values));
-}
 
 void expect_bad_index(const Padded& result) {
   EXPECT_ERROR(result.check(), BoundsError, "99");
