@@ -160,6 +160,18 @@ def test_threads_free_their_scratch_while_the_main_thread_is_blocked(where, stor
     assert storages.live() == 0
 
 
+def test_a_backward_pass_on_another_thread_uses_pytorch_s_memory_too(where, storages):
+    items, at = frame(where, [1, 1, 2, 3])
+    allocations = df.memory_stats(where).allocations
+    kept, _ = positives([item.requires_grad_() for item in items], at)
+    loss, forward = kept.mul_(2).sum(), len(storages.made)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        pool.submit(loss.backward).result()
+    assert listed(item.grad for item in items) == [[0, 4], [2, 0]]
+    assert len(storages.made) > forward
+    assert df.memory_stats(where).allocations == allocations
+
+
 @pytest.mark.parametrize("mode", [torch.inference_mode, lambda: torch.device("meta")])
 def test_pytorch_s_modes_do_not_disturb_an_allocation(where, mode):
     arguments = frame(where)
