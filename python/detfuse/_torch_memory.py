@@ -1,4 +1,4 @@
-"""Memory from PyTorch's allocator. python/bindings/torch_memory.cpp imports this when it needs it."""
+"""Memory from PyTorch's allocator, for python/bindings/torch_memory.cpp."""
 
 from __future__ import annotations
 

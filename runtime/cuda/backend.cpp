@@ -27,7 +27,7 @@ class CudaBackend final : public Backend, private MemorySource {
 
   std::shared_ptr<void> allocate(size_t bytes, Stream stream) override {
     const ContextScope scope = context_.enter();
-    const std::optional<Capture> capture = Capture::of(context_, stream);
+    const std::optional<Capture> capture = Capture::for_work(context_, stream);
     if (!capture) return allocator_.allocate(bytes, context_.queue_of(stream));
     std::shared_ptr<void> memory = allocator_.allocate_for_graph(bytes, stream);
     if (memory) capture->keep(memory);
@@ -42,7 +42,7 @@ class CudaBackend final : public Backend, private MemorySource {
 
   void upload(void* destination, const void* source, size_t bytes, Stream stream) override {
     const ContextScope scope = context_.enter();
-    if (const std::optional<Capture> capture = Capture::of(context_, stream)) {
+    if (const std::optional<Capture> capture = Capture::for_work(context_, stream)) {
       return captured_uploads_.upload(destination, source, bytes, stream, *capture);
     }
     staging_.upload(destination, source, bytes, stream);

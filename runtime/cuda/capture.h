@@ -16,6 +16,12 @@ class Capture {
   /// None if the stream is not being captured. Throws if its capture has already failed.
   static std::optional<Capture> of(const Context& context, Stream stream);
 
+  /// The same for a stream that is about to be given work. It throws if that is the legacy stream
+  /// and a blocking stream is being captured, since the work would break that capture.
+  static std::optional<Capture> for_work(const Context& context, Stream stream) {
+    return context.is_capturing(stream) ? of(context, stream) : std::nullopt;
+  }
+
   /// Holds `resource` until the graph and all made from it are destroyed and have finished. A
   /// driver thread then drops it, so its deleter may neither call the driver nor wait.
   void keep(std::shared_ptr<void> resource) const;

@@ -90,7 +90,7 @@ void Modules::launch(const LoadedKernel& loaded, const Launch& launch, Stream st
   };
 
   const ContextScope scope = context_.enter();
-  if (const std::optional<Capture> capture = Capture::of(context_, stream)) {
+  if (const std::optional<Capture> capture = Capture::for_work(context_, stream)) {
     capture->keep(std::const_pointer_cast<Kernel>(kernel.shared_from_this()));
   }
   // A launch reserves local memory for every thread that the device can hold, and so can run out.

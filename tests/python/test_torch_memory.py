@@ -180,19 +180,20 @@ def test_pytorch_s_modes_do_not_disturb_an_allocation(where, mode):
     assert listed(results) == EXPECTED
 
 
-def test_the_process_exits_with_live_results_and_checks(where):
+def test_a_pytorch_with_no_dlpack_table_serves_calls_and_exits_with_live_results(where):
     script = """
         import sys
         import torch
+        torch.Tensor.__dlpack_c_exchange_api__ = None
         import detfuse as df
 
         df._core.use_torch_memory_on_cpu(True)
         x = torch.ones(1000, device=sys.argv[1])
         kept = df.fuse(lambda x: x[x > 0], padded=True)(x)
         df.fuse(lambda x, at: x[at], checks="deferred")(x, x.long())
-        print(kept.lengths.item())
+        print(kept.lengths.item(), df.memory_stats(sys.argv[1]).allocations)
     """
-    assert run_python(script, where) == "1000\n"
+    assert run_python(script, where) == "1000 0\n"
 
 
 @pytest.mark.double

@@ -199,6 +199,22 @@ TEST_F(Cuda, RefusesWhatACaptureForbidsAndLeavesItIntact) {
   EXPECT_THAT(download(sum), ElementsAre(3));
 }
 
+TEST_F(Cuda, RefusesTheLegacyStreamRatherThanBreakABlockingStreamsCapture) {
+  const Stream stream = make_stream(CU_STREAM_DEFAULT);
+  const auto kernel = gpu().load({&kAdd, 1}).kernels.at(0);
+  const Array array = upload({1});
+  const int word = 5;
+  Array sum;
+  const CudaGraph graph(stream, [&] {
+    EXPECT_ERROR(upload({1}), DeviceError, "CAPTURE_IMPLICIT");
+    EXPECT_ERROR(gpu().upload(array.data(), &word, 4, {}), DeviceError, "CAPTURE_IMPLICIT");
+    EXPECT_ERROR(launch_add(*kernel, array, array, 1), DeviceError, "CAPTURE_IMPLICIT");
+    sum = add(array, 2, stream);
+  });
+  graph.replay(stream);
+  EXPECT_THAT(download(sum), ElementsAre(3));
+}
+
 TEST_F(Cuda, AGraphOwnsTheMemoryAndTheUploadsOfItsCapture) {
   const Stream stream = make_stream();
   add(upload({1}, stream), 1, stream);
