@@ -1,0 +1,59 @@
+"""The replacement for detectron2's pooler."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+from .. import ops
+from ._replacement import Replacement, is_pyramid, is_stock, name_of
+
+_ROI_ALIGN = "detectron2.layers.roi_align.ROIAlign"
+
+
+class Pooler(Replacement):
+    target = "detectron2.modeling.poolers.ROIPooler"
+    skips = ("forward",)
+    summary = "ROIAlign of all levels at once"
+
+    @staticmethod
+    def unsupported_setting(module: Any) -> str | None:
+        levels = list(module.level_poolers)
+        for level in levels:
+            if name_of(type(level)) != _ROI_ALIGN:
+                return f"it pools by {type(level).__name__}, not by ROIAlign"
+            if not is_stock(level, _ROI_ALIGN, "forward"):
+                return "one of its level_poolers has hooks, or overrides forward"
+        settings = [(level.output_size, level.sampling_ratio, level.aligned) for level in levels]
+        if any(item != settings[0] for item in settings):
+            return "its level_poolers differ in their settings"
+        scales = [level.spatial_scale for level in levels]
+        if not is_pyramid(scales, module.min_level, module.max_level):
+            return f"its scales {scales} are not consecutive powers of two"
+        if not isinstance(module.canonical_level, int):
+            return "canonical_level is not an integer"
+        return None
+
+    def forward(self, x: list[Tensor], box_lists: list[Any]) -> Tensor:
+        boxes = [item.tensor for item in box_lists]
+        if not (
+            self.fuses(*x, *boxes)
+            and len(x) == len(self.level_poolers)
+            and x[0].shape[0] == len(boxes) > 0
+        ):
+            return super().forward(x, box_lists)
+        first = self.level_poolers[0]
+        return ops.multiscale_roi_align(
+            x,
+            boxes,
+            first.output_size,
+            [level.spatial_scale for level in self.level_poolers],
+            first.sampling_ratio,
+            bool(first.aligned),
+            self.canonical_box_size,
+            self.canonical_level,
+        )
+
+
+REPLACEMENTS = (Pooler,)

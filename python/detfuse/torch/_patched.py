@@ -1,0 +1,134 @@
+"""`patched`: reroutes plain calls of torchvision's ops.
+
+Other modules hold these functions under names of their own, and objects hold them as attributes.
+So no name is bound anew: each function is given other code for a while.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import threading
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from .. import ops
+from ._replacement import takes
+
+# Each of these has torchvision's signature, and returns None to leave a call to torchvision.
+
+
+def _roi_align(
+    input: Tensor,
+    boxes: Tensor | Sequence[Tensor],
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor | None:
+    from torchvision.ops._utils import convert_boxes_to_roi_format
+
+    if isinstance(boxes, list | tuple):
+        if not takes(input, *boxes):
+            return None
+        # torchvision takes a list that is shorter than the batch, too.
+        whole = len(boxes) == input.shape[0]
+        boxes = list(boxes) if whole else convert_boxes_to_roi_format(boxes)
+    elif not takes(input, boxes):
+        return None
+    options = float(spatial_scale), sampling_ratio, bool(aligned)
+    return ops.roi_align(input, boxes, output_size, *options)
+
+
+def _nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor | None:
+    return ops.nms(boxes, scores, float(iou_threshold)) if takes(boxes, scores) else None
+
+
+def _batched_nms(
+    boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float
+) -> Tensor | None:
+    if not takes(boxes, scores, idxs) or boxes.ndim != 2:
+        return None
+    return ops.batched_nms(boxes, scores, idxs, float(iou_threshold))
+
+
+def _box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor | None:
+    if not takes(boxes1, boxes2) or fmt not in ("xyxy", "xywh", "cxcywh"):
+        return None
+    if not boxes1.shape[1:] == boxes2.shape[1:] == (4,):
+        return None
+    return ops.box_iou(boxes1, boxes2, fmt)
+
+
+_FUSED: dict[tuple[str, str], Callable[..., Tensor | None]] = {
+    ("torchvision.ops.roi_align", "roi_align"): _roi_align,
+    ("torchvision.ops.boxes", "nms"): _nms,
+    ("torchvision.ops.boxes", "batched_nms"): _batched_nms,
+    ("torchvision.ops.boxes", "box_iou"): _box_iou,
+}
+
+
+def _rerouted(*args: Any, _fused: Any, _original: Any, **kwargs: Any) -> Any:
+    # This code runs among torchvision's globals, so it may use none.
+    result = _fused(*args, **kwargs)
+    return _original(*args, **kwargs) if result is None else result
+
+
+@contextlib.contextmanager
+def _reroute(function: Any, fused: Callable[..., Tensor | None]) -> Iterator[None]:
+    code, keywords = function.__code__, function.__kwdefaults__
+    original = types.FunctionType(
+        code, function.__globals__, function.__name__, function.__defaults__, function.__closure__
+    )
+    original.__kwdefaults__, original.__annotations__ = keywords, function.__annotations__
+    # In this order, a call from another thread works after every step.
+    function.__kwdefaults__ = {**(keywords or {}), "_fused": fused, "_original": original}
+    function.__wrapped__ = original  # For inspect, and so for TorchScript.
+    try:
+        function.__code__ = _rerouted.__code__
+        yield
+    finally:
+        function.__code__ = code
+        function.__kwdefaults__ = keywords
+        del function.__wrapped__
+
+
+class _Patches:
+    """In place from the first entry to the last exit, in whichever threads those are."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+        self._undo = contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock, contextlib.ExitStack() as stack:
+            if self._users == 0:
+                for (module, name), fused in _FUSED.items():
+                    function = getattr(importlib.import_module(module), name)
+                    stack.enter_context(_reroute(function, fused))
+                self._undo = stack.pop_all()
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if self._users == 0:
+                self._undo.close()
+
+
+_PATCHES = _Patches()
+
+
+@contextlib.contextmanager
+def patched() -> Iterator[None]:
+    """Inside it, torchvision's `roi_align`, `nms`, `batched_nms` and `box_iou` run detfuse's.
+
+    That holds under any name that they were imported by, and in every thread of the process. It
+    nests, and is a decorator too.
+    """
+    with _PATCHES:
+        yield
