@@ -1,0 +1,117 @@
+"""`accelerate` and `patched` on detectron2's Mask R-CNN. This runs in detectron2's environment."""
+
+import copy
+import pickle
+
+import pytest
+import torch
+from detectron2.modeling.poolers import ROIPooler
+from detectron2.structures import Boxes
+
+import detfuse as df
+from benchmarks.detectors import Detectron2
+from detfuse.torch import accelerate, patched
+from mask_rcnn import assert_same_detections, assert_same_step, rig_roi_align_to_raise
+
+SCALES = (1 / 4, 1 / 8, 1 / 16, 1 / 32)
+BOXES = torch.tensor([[4.0, 8, 100, 90], [0, 0, 300, 250], [30, 20, 50, 60], [10, 0, 200, 150]])
+
+
+@pytest.fixture(scope="module")
+def stock():
+    return Detectron2([(256, 400), (350, 256)], small=True)
+
+
+@pytest.fixture(scope="module")
+def fused(stock):
+    detector = copy.deepcopy(stock)
+    report = accelerate(detector.model)
+    assert list(report.changed) == ["roi_heads.box_pooler", "roi_heads.mask_pooler"]
+    return detector
+
+
+def pyramid(batch, scales=SCALES):
+    torch.manual_seed(0)
+    return [torch.randn(batch, 4, int(256 * scale), int(320 * scale)) for scale in scales]
+
+
+def accelerated_copy(module):
+    module = copy.deepcopy(module)
+    assert accelerate(module).changed
+    return module
+
+
+def test_mask_r_cnn_gives_the_same_detections(stock, fused):
+    before = df.stats().calls
+    assert_same_detections(fused.detect(), stock.detect())
+    assert df.stats().calls - before == 2
+    with patched():
+        found = fused.detect()
+    assert_same_detections(found, stock.detect())
+
+
+def test_mask_r_cnn_gives_the_same_losses_and_gradients(stock, fused):
+    assert_same_step(fused.train_step(), stock.train_step())
+
+
+def test_patched_a_training_step_never_reaches_torchvision_s_roi_align(stock, fused):
+    expected = stock.train_step()
+    with rig_roi_align_to_raise():
+        with pytest.raises(RuntimeError, match="rigged"):
+            fused.train_step()
+        with patched():
+            assert_same_step(fused.train_step(), expected)
+
+
+def test_checkpoints_load_both_ways_and_the_model_pickles(stock, fused):
+    fused.model.load_state_dict(stock.model.state_dict())
+    stock.model.load_state_dict(fused.model.state_dict())
+    twin = pickle.loads(pickle.dumps(fused.model))
+    assert type(twin.roi_heads.box_pooler) is type(fused.model.roi_heads.box_pooler)
+
+
+@pytest.mark.parametrize("kind", ["ROIAlign", "ROIAlignV2"])
+@pytest.mark.parametrize("counts", [(4,), (0, 3), (0, 0), ()], ids=str)
+@pytest.mark.parametrize(
+    ("size", "scales"), [(7, SCALES), ((3, 5), SCALES[2:3])], ids=["fpn", "c4"]
+)
+def test_the_pooler_gives_the_same_result(kind, counts, size, scales):
+    pooler = ROIPooler(size, scales, 0, kind)
+    arguments = pyramid(len(counts), scales), [Boxes(BOXES[:count]) for count in counts]
+    torch.testing.assert_close(accelerated_copy(pooler)(*arguments), pooler(*arguments))
+
+
+@pytest.mark.parametrize(("scale", "level"), [(224, 4), (56, 3), (300, 6)])
+def test_the_pooler_picks_the_same_level_at_each_float_near_a_border(scale, level):
+    borders = scale * 2.0 ** torch.arange(3 - level, 6 - level)
+    sides = (borders.view(torch.int32)[:, None] + torch.arange(-24, 4).int()).view(torch.float32)
+    arguments = pyramid(1), [Boxes(sides.reshape(-1, 1) * torch.tensor([0, 0, 1, 1]))]
+    pooler = ROIPooler(7, SCALES, 0, "ROIAlignV2", scale, level)
+    torch.testing.assert_close(accelerated_copy(pooler)(*arguments), pooler(*arguments))
+
+
+@pytest.mark.parametrize(("kind", "name"), [("ROIPool", "RoIPool"), ("ROIAlignRotated",) * 2])
+def test_other_kinds_of_pooler_are_left_and_reported(kind, name):
+    pooler = ROIPooler(7, SCALES, 0, kind)
+    assert accelerate(pooler).left == {"": f"it pools by {name}, not by ROIAlign"}
+    assert type(pooler) is ROIPooler
+
+
+def test_a_hook_on_one_level_still_runs():
+    pooler = accelerated_copy(ROIPooler(7, SCALES, 0, "ROIAlignV2"))
+    pooler.level_poolers[0].register_forward_hook(lambda _, __, output: output * 0)
+    pooled = pooler(pyramid(1), [Boxes(BOXES)])
+    assert pooled.flatten(1).any(1).tolist() == [False, True, False, True]
+
+
+def test_a_traced_pooler_takes_other_boxes():
+    pooler = ROIPooler(7, SCALES, 0, "ROIAlignV2")
+    fused, features = accelerated_copy(pooler), pyramid(1)
+    traced = torch.jit.trace(lambda x, boxes: fused(x, [Boxes(boxes)]), (features, BOXES[:2]))
+    assert "detfuse::" in str(traced.graph)
+    torch.testing.assert_close(traced(features, BOXES), pooler(features, [Boxes(BOXES)]))
+
+
+def test_torchscript_says_to_restore_first():
+    with pytest.raises(RuntimeError, match=r"call detfuse\.torch\.restore\(model\) first"):
+        torch.jit.script(accelerated_copy(ROIPooler(7, SCALES, 0, "ROIAlignV2")))
