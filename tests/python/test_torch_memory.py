@@ -225,7 +225,7 @@ def test_running_out_does_not_need_pytorch(cuda, monkeypatch):
     assert "torch" not in sys.modules
 
 
-def test_pytorch_counts_a_result_and_reuses_it_after_record_stream(gpu):
+def test_pytorch_counts_a_result_and_honours_record_stream_on_it(gpu):
     x = torch.ones(1 << 20, device=gpu)
     df.neg(x)
     before = torch.cuda.memory_allocated()
