@@ -26,6 +26,8 @@ from .workloads import WORKLOADS, map_arrays
 
 CPU_TARGETS: dict[str, dict[str, float]] = {
     "pooler": {"torchvision": 8},
+    "pooler_train": {"torchvision": 8},
+    "own_train": {"torchvision": 8},
     "preprocess": {"torch": 3},
     "proposals": {"torchvision": 4},
     "nms": {"torchvision": 3},
@@ -37,6 +39,8 @@ CPU_TARGETS: dict[str, dict[str, float]] = {
 }
 GPU_TARGETS: dict[str, dict[str, float]] = {
     "pooler": {"torchvision": 2},
+    "pooler_train": {"torchvision": 1.5},
+    "own_train": {"torchvision": 1.5},
     "preprocess": {"Inductor": 1, "a copy": 0.7},
     "proposals": {"torchvision": 5},
     "nms": {"torchvision": 2},
@@ -93,9 +97,11 @@ class Bench:
         functions: dict[str, Callable[..., Any]] = {"detfuse": workload.function}
         with contextlib.ExitStack() as stack:
             if self.torch:
-                from .peers import assert_agrees, copy_of_equal_traffic, peers_of, reference
+                from .peers import assert_agrees, copy_of_equal_traffic, peers_of, reference, train
 
-                result = workload.function(*arguments)
+                if workload.forward:
+                    functions["detfuse"] = functools.partial(train, workload.forward)
+                result = functions["detfuse"](*arguments)
                 assert_agrees(name, result, reference(name, self.device)(*arguments))
                 functions |= stack.enter_context(peers_of(name, self.device, arguments))
                 functions["a copy"] = copy_of_equal_traffic((arguments, result), self.device)

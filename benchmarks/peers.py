@@ -37,6 +37,12 @@ def pooler(features: list[Any], boxes: list[Any]) -> Any:
     return multiscale_roi_align(features, boxes, 7, scales, aligned=True)
 
 
+def train(forward: Callable[..., Any], features: list[Any], boxes: Any, gradient: Any) -> Any:
+    """The features' gradients, by a forward and a backward pass through PyTorch's autograd."""
+    leaves = [level.detach().requires_grad_() for level in features]
+    return torch.autograd.grad(forward(leaves, boxes), leaves, gradient)
+
+
 def preprocess(mean: Any, std: Any, images: Any, size: tuple[int, int]) -> Any:
     x = F.interpolate(((images.float() - mean) / std).permute(0, 3, 1, 2), size, mode="bilinear")
     return F.pad(x, (0, -size[1] % 32, 0, -size[0] % 32)).contiguous()
@@ -129,6 +135,8 @@ def paste_masks(masks: Any, boxes: Any, image_size: tuple[int, int]) -> Any:
 
 def reference(name: str, device: str) -> Callable[..., Any]:
     """The workload in eager mode, whose results are taken as right."""
+    if workloads.WORKLOADS[name].forward:
+        return functools.partial(train, pooler)
     if name in ("pooler", "proposals", "nms", "paste_masks"):
         return {f.__name__: f for f in (pooler, proposals, nms, paste_masks)}[name]
     if name in ("pillars", "voxelize"):
@@ -161,7 +169,8 @@ def _compiled(function: Callable[..., Any]) -> Any:
 def peers_of(name: str, device: str, arguments: Any) -> Iterator[dict[str, Callable[..., Any]]]:
     """The functions to time on `arguments`, by their library's name."""
     eager = reference(name, device)
-    if name in ("pooler", "proposals", "nms"):  # Inductor would only call their native op.
+    # Inductor would only call their native op.
+    if name in ("pooler", "proposals", "nms") or workloads.WORKLOADS[name].forward:
         yield {"torchvision": eager}
     elif name == "paste_masks" and device != "cpu":  # A GPU does better with no loop.
         yield {"torch": paste_whole_masks, "Inductor": _compiled(paste_whole_masks)}

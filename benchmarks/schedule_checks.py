@@ -39,6 +39,8 @@ class Limits(NamedTuple):
 
 LIMITS = {
     "pooler": Limits(5, 0, "loads"),
+    "pooler_train": Limits(None, 0, "stores"),
+    "own_train": Limits(None, 1, "stores"),
     "preprocess": Limits(2, 0, "stores"),
     "proposals": Limits(20, 1, None),
     "nms": Limits(None, 1, None),
@@ -175,7 +177,7 @@ def report(names: Sequence[str], sweep: Sweep | None = None) -> bool:
     print(f"NVRTC {df.cuda.nvrtc_version()}, for {', '.join(TARGETS)}.")
     columns = []
     for name in names:
-        arguments = WORKLOADS[name].inputs_with(sweep)
+        arguments = WORKLOADS[name].inputs_with(sweep, **WORKLOADS[name].profiled_sizes)
         columns.append([*compiler_checks(name, arguments), *access_checks(name, arguments)])
     rows = [
         [

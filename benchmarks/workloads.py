@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 import detfuse as df
 
+from .own_roi_align import pyramid_roi_align
 from .sweeps import Sweep, shifted_copies, synthetic_sweep
 
 IMAGE_SIZE = (800, 1216)
@@ -42,6 +43,10 @@ class Workload:
     """The keywords for timing on a GPU, where a streaming workload must exceed the L2 cache."""
     takes_sweep: bool = False
     """Whether `inputs` has the keyword `sweep`, for a real one in place of the synthetic one."""
+    forward: df.Fused | None = None
+    """If `function` is a backward pass, its forward pass. Both are timed, through autograd."""
+    profiled_sizes: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The keywords for the driver double's counts, where it would take minutes at full size."""
 
     def inputs_with(self, sweep: Sweep | None, **sizes: int) -> tuple[Any, ...]:
         return self.inputs(sweep=sweep, **sizes) if self.takes_sweep else self.inputs(**sizes)
@@ -72,14 +77,43 @@ def pooler(features: list[Any], boxes: list[Any]) -> Any:
     return df.ops.multiscale_roi_align(features, boxes, 7, scales, aligned=True)
 
 
-def pooler_inputs(boxes: int = 1000, channels: int = 256) -> tuple[Any, ...]:
+def pooler_inputs(
+    boxes: int = 1000,
+    channels: int = 256,
+    images: int = 1,
+    image_size: tuple[int, int] = IMAGE_SIZE,
+) -> tuple[Any, ...]:
     rng = np.random.default_rng(0)
-    height, width = IMAGE_SIZE
+    height, width = image_size
     features = [
-        rng.standard_normal((1, channels, height // stride, width // stride), np.float32)
+        rng.standard_normal((images, channels, height // stride, width // stride), np.float32)
         for stride in STRIDES
     ]
-    return features, [random_boxes(rng, boxes)]
+    return features, [random_boxes(rng, boxes // images, image_size) for _ in range(images)]
+
+
+def own_pooler(features: list[Any], boxes: list[Any]) -> Any:
+    rois = df.cat([df.pad(item, (1, 0), value=image) for image, item in enumerate(boxes)])
+    return pyramid_roi_align(features, rois, 7, 1 / STRIDES[0])
+
+
+def _training(name: str, forward: Callable[..., Any]) -> Workload:
+    def backward(features: list[Any], boxes: list[Any], gradient: Any) -> Any:
+        return df.grad(forward(levels := list(features), boxes), levels, gradient)
+
+    backward.__name__ = name
+    # Boxes lie as densely as at full size, so no thread has less to do, while the kernel has an
+    # eighth of the work.
+    profiled = {"boxes": 256, "channels": 128, "image_size": (400, 608)}
+    return Workload(
+        name, df.fuse(backward), training_inputs, forward=df.fuse(forward), profiled_sizes=profiled
+    )
+
+
+def training_inputs(boxes: int = 1024, channels: int = 256, **sizes: Any) -> tuple[Any, ...]:
+    """The pooler's, for two images, and a gradient for its result."""
+    gradient = np.random.default_rng(1).standard_normal((boxes, channels, 7, 7), np.float32)
+    return *pooler_inputs(boxes, channels, images=2, **sizes), gradient
 
 
 def preprocess(images: Any, size: tuple[int, int]) -> Any:
@@ -231,6 +265,8 @@ WORKLOADS = {
     workload.name: workload
     for workload in (
         Workload("pooler", df.fuse(pooler), pooler_inputs),
+        _training("pooler_train", pooler),
+        _training("own_train", own_pooler),
         Workload("preprocess", df.fuse(preprocess), preprocess_inputs, {"batch": 16}),
         Workload("proposals", df.fuse(proposals), proposals_inputs),
         Workload("nms", df.fuse(nms), nms_inputs),

@@ -5,6 +5,7 @@
 #include <llvm/Support/Allocator.h>
 
 #include <deque>
+#include <map>
 
 #include "ir/builder.h"
 #include "ir/error.h"
@@ -74,6 +75,8 @@ struct Context::Storage {
   llvm::BumpPtrAllocator arena;
   llvm::DenseSet<const Node*, ByContent> nodes;
   std::deque<Tensor> tensors;
+  /// Equal lists are one tensor, so that their Loads share a copy and a gradient.
+  std::map<std::vector<const Tensor*>, const Tensor*> choices;
 };
 
 Context::Context() : storage_(std::make_unique<Storage>()) {}
@@ -161,6 +164,8 @@ const Tensor* Context::input_list(std::string name, int parameter, DType type, s
 
 const Tensor* Context::choice(std::string name, llvm::ArrayRef<const Tensor*> items) {
   ensure(!items.empty(), "a choice needs an item");
+  const Tensor*& known = storage_->choices[{items.begin(), items.end()}];
+  if (known != nullptr) return known;
   Tensor tensor;
   tensor.kind = Tensor::Kind::Choice;
   tensor.type = items[0]->type;
@@ -168,7 +173,7 @@ const Tensor* Context::choice(std::string name, llvm::ArrayRef<const Tensor*> it
   tensor.shape.resize(items[0]->rank() + 1);
   tensor.shape[0] = integer(static_cast<int64_t>(items.size()));
   tensor.items.assign(items.begin(), items.end());
-  return add(std::move(tensor));
+  return known = add(std::move(tensor));
 }
 
 const Tensor* Context::map(std::string name, llvm::ArrayRef<Expr> axes, Expr body) {

@@ -184,7 +184,8 @@ class Propagator {
     const Expr bound = result[0][0];
     const auto [combiner, term] = terms_of(result[0])[result->imm];
     const auto fresh = [&] { return bound->context->var(bound[0], bound[1]); };
-    const Expr var = fresh();
+    Expr& known = steps_[{bound[0], bound[1], static_cast<unsigned>(loops_.size())}];
+    const Expr var = known ? known : known = fresh();
     if (combiner != Combiner::Sum) {
       const Expr other = fresh();
       const Combiner first_best = combiner == Combiner::Min ? Combiner::ArgMin : Combiner::ArgMax;
@@ -202,6 +203,9 @@ class Propagator {
   llvm::function_ref<bool(const Tensor*)> wanted_;
   llvm::DenseMap<Expr, bool> varies_;
   Exprs loops_;
+  /// By bounds and depth. Loops that run side by side get one Var, so that their taps can be
+  /// joined.
+  llvm::DenseMap<std::tuple<Expr, Expr, unsigned>, Expr> steps_;
   llvm::SmallVector<Tap> taps_;
 };
 

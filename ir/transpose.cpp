@@ -242,10 +242,21 @@ class Transposer {
     Message message;
     message << name_ << ": there must be fewer than 2^31 positions to add at, got " << count;
     if (counts_needed(count) == 0) program_.requirements.push_back({le(count, INT32_MAX), message});
+
+    // An axis is a channel only if it spans the result, so a shorter one is padded afterwards.
+    const auto indices = llvm::ArrayRef<Expr>(w.indices).take_back(target->rank());
+    const Exprs elements = new_axes(target->shape);
+    Exprs shape = target->shape;
+    Expr covered = context_.boolean(true);
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (!llvm::is_contained(w.axes, indices[axis]) || !w.passes(indices[axis])) continue;
+      shape[axis] = indices[axis][1];
+      covered = covered & lt(elements[axis], shape[axis]);
+    }
+    const Tensor* sums = context_.scatter(name_, shape, w.axes, Combiner::Sum, w.flow.value, mask,
+                                          indices, Tensor::Items::Any, w.loops);
     contributions_.push_back(
-        {target, context_.scatter(name_, target->shape, w.axes, Combiner::Sum, w.flow.value, mask,
-                                  llvm::ArrayRef<Expr>(w.indices).take_back(target->rank()),
-                                  Tensor::Items::Any, w.loops)});
+        {target, context_.map(name_, elements, load(context_, sums, elements, covered))});
   }
 
   void scatter_to_items(const Tensor* list, const Writes& w,

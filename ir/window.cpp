@@ -17,15 +17,22 @@ bool keeps_direction(Expr e, size_t moving) {
     return real || e->bounded() || arithmetic_range(*e.get()).has_value();
   }
   if (e.is(Op::Div)) return moving == 0 && (real || e[1]->range.min >= 0 || e->bounded());
-  if (e.is(Op::Cast)) return true;
+  if (e.is(Op::Cast) || e.is(Op::Lt) || e.is(Op::Le)) return true;
   return e.is(Op::Min) || e.is(Op::Max) || e.is(Op::Fma) ||
          (e->op >= Op::Floor && e->op <= Op::Trunc);
 }
 
 /// Whether `e` is monotone in `var`, where `valid` holds. That rules out NaN and wrapping on the
-/// way.
-bool is_monotone(Expr e, Expr var, Expr& valid) {
-  while (e != var && e.uses(var)) {
+/// way, and a Select that changes sides. Those in `seen` are known to be.
+bool is_monotone(Expr e, Expr var, Expr& valid, llvm::DenseSet<Expr>& seen) {
+  while (e != var && e.uses(var) && seen.insert(e).second) {
+    if (e.is(Op::Select)) {
+      for (const Expr test : conjuncts(e[0])) {
+        if (!is_monotone(test, var, valid, seen)) return false;
+        valid = valid & eq(substitute(test, var, var[0]), substitute(test, var, var[1] - 1));
+      }
+      return is_monotone(e[1], var, valid, seen) && is_monotone(e[2], var, valid, seen);
+    }
     const auto moves = [var](Expr operand) { return operand.uses(var); };
     const size_t moving = llvm::find_if(e->operands, moves) - e->operands.begin();
     if (llvm::count_if(e->operands, moves) != 1 || !keeps_direction(e, moving)) return false;
@@ -44,6 +51,11 @@ bool is_monotone(Expr e, Expr var, Expr& valid) {
     e = e[moving];
   }
   return true;
+}
+
+bool is_monotone(Expr e, Expr var, Expr& valid) {
+  llvm::DenseSet<Expr> seen;
+  return is_monotone(e, var, valid, seen);
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+#include <llvm/ADT/StringExtras.h>
+
 #include "ir/rewrite.h"
 #include "ir/window.h"
 #include "scheduler/footprints.h"
@@ -19,8 +21,9 @@ struct TileSize {
   int64_t width;
   int64_t bytes;
 };
-/// Long rows let a CPU write whole cache lines.
-constexpr TileSize kCpuTile{512, 64, 256};
+/// A CPU writes a tile out twice as fast in long rows, and many channels share an item's
+/// arithmetic.
+constexpr TileSize kCpuTile{512, 128, 512};
 constexpr TileSize kCudaTile{64, 16, 512};
 constexpr int kThreads = 64;
 /// From this level on, a footprint has so many tiles that each should search for its own steps.
@@ -98,9 +101,12 @@ class TileOwner {
       kernel_.work = kernel_.work + cast(product(context_, out->shape), DType::Float64);
     }
 
-    kernel_.description = "scatter: a block owns a tile of ";
-    for (const int64_t extent : extents_) kernel_.description += std::to_string(extent) + " x ";
-    kernel_.description += std::to_string(span_) + " channels, and culls items by footprint";
+    std::vector<std::string> sides;
+    for (const int64_t extent : extents_) sides.push_back(std::to_string(extent));
+    if (span_ > 1) sides.push_back(std::to_string(span_) + " channels");
+    kernel_.description = "scatter: a block owns a tile of " +
+                          (sides.empty() ? "1" : llvm::join(sides, " x ")) +
+                          ", and culls items by footprint";
     kernels_.push_back(std::move(kernel_));
     return std::move(kernels_);
   }

@@ -35,6 +35,18 @@ const Tensor* summarise(const Program& program, Schedule& schedule) {
   return context.map("status", word, pick(word, words));
 }
 
+/// The tensor of which `tensor` is a plain copy, at any remove; or itself.
+const Tensor* original_of(const Tensor* tensor) {
+  while (tensor->body && tensor->body.is(Op::Load)) {
+    const Tensor* source = tensor->body->tensor;
+    if (source->shape != tensor->shape ||
+        tensor->body != load(*tensor->body->context, source, tensor->axes))
+      break;
+    tensor = source;
+  }
+  return tensor;
+}
+
 /// Fills in what must end up in memory: the outputs and the report.
 void find_results(const Program& program, const Target& target, Counts counts, Schedule& schedule) {
   schedule.outputs = program.outputs;
@@ -62,12 +74,9 @@ void find_results(const Program& program, const Target& target, Counts counts, S
 
   // A stage that an output only copies can be written in its place.
   for (const Tensor*& output : schedule.outputs) {
-    const Tensor* source = output->body.is(Op::Load) ? output->body->tensor : nullptr;
-    if (source && source->is_stage() && !source->body && source->shape == output->shape &&
-        output->body == load(*program.context, source, output->axes) &&
-        !llvm::is_contained(schedule.outputs, source)) {
+    const Tensor* source = original_of(output);
+    if (source->is_stage() && !source->body && !llvm::is_contained(schedule.outputs, source))
       output = source;
-    }
   }
 }
 

@@ -11,6 +11,8 @@ from oracle import assert_matches, peak_bytes, put, randn, to_torch
 
 SMALL = {
     "pooler": {"boxes": 60, "channels": 6},
+    "pooler_train": {"boxes": 60, "channels": 6},
+    "own_train": {"boxes": 60, "channels": 6},
     "preprocess": {"batch": 2, "height": 91, "width": 163},
     "proposals": {"batch": 2, "height": 12, "width": 17},
     "nms": {"boxes": 500, "objects": 20},

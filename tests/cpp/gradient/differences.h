@@ -54,6 +54,11 @@ class Differences : public OnEachDevice {
         plan.kernels, [text](const Plan::Kernel& k) { return k.schedule.starts_with(text); });
   }
 
+  /// Whether the plan neither sorts nor scatters.
+  static bool only_gathers(const Plan& plan) {
+    return count(plan, "sort") + count(plan, "scatter") == 0;
+  }
+
  private:
   static constexpr double kStep = 1e-7;
 

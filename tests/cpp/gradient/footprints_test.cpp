@@ -92,6 +92,17 @@ TEST_P(Footprints, AVolumeMayHaveItsChannelsLast) {
   EXPECT_EQ(count(check(y, {x}), kOwned), 1);
 }
 
+TEST_P(Footprints, SomeOfTheChannelsAreStillChannels) {
+  const Value x = input(doubles({40, 30}));
+  const Value starts = input(longs({3}, {0, 5, 20}));
+  const Value y = compute(graph, {3, 33}, [&](const At& at) {
+    return reduce(graph, starts(at[0]), 25, [&](const Value& j) { return x(at[1], j); });
+  });
+  const Plan plan = check(y, {x});
+  EXPECT_EQ(count(plan, kOwned), 1);
+  EXPECT_NE(plan.to_string().find("channels"), std::string::npos);
+}
+
 TEST_P(Footprints, TheirOwnGradientIsTheForwardPass) {
   const Value weights = input(doubles({6, 2, 2, 2}));
   const Value x = input(doubles({1, 2, 12, 12}));

@@ -22,7 +22,7 @@ TEST_P(Solved, ABroadcastBecomesASum) {
   const Value bias = input(doubles({5, 1, 1}));
   const Value scale = input(doubles({}));
   const Value x = input(doubles({3, 5, 7, 9}));
-  EXPECT_EQ(count(check((x + bias) * scale, {bias, scale, x}), "sort"), 0);
+  EXPECT_TRUE(only_gathers(check((x + bias) * scale, {bias, scale, x})));
 }
 
 TEST_P(Solved, ADiagonalLeavesZerosElsewhere) {
@@ -40,7 +40,7 @@ TEST_P(Solved, AStridedDilatedWindowNeedsNoSort) {
       return load(x, {at[0], i}, (i >= 0) & (i < x.size(1))) * w(j);
     });
   });
-  EXPECT_EQ(count(check(y, {x, w}), "sort"), 0);
+  EXPECT_TRUE(only_gathers(check(y, {x, w})));
 }
 
 TEST_P(Solved, APoolingMaximumGoesToItsFirstBestElement) {
@@ -55,7 +55,7 @@ TEST_P(Solved, APoolingMaximumGoesToItsFirstBestElement) {
 TEST_P(Solved, AResizeSearchesForTheOutputsThatReadEachInput) {
   const Value x = input(doubles({1, 2, 13, 40}));
   const Value up = interpolate(x, {.size = {31, 17}, .mode = "bilinear"});
-  EXPECT_EQ(count(check(interpolate(up, {.size = {12, 50}}), {x}), "sort"), 0);
+  EXPECT_TRUE(only_gathers(check(interpolate(up, {.size = {12, 50}}), {x})));
 }
 
 TEST_P(Solved, ALoopWithMovingBoundsIsSearchedToo) {
@@ -66,7 +66,7 @@ TEST_P(Solved, ALoopWithMovingBoundsIsSearchedToo) {
                     return load(x, {0, 0, j}, j < 50) * (j + at[0]);
                   });
   });
-  EXPECT_EQ(count(check(y, {x}), "sort"), 0);
+  EXPECT_TRUE(only_gathers(check(y, {x})));
 }
 
 TEST_P(Solved, AnIndexMayFallOrStandStillOrBeNan) {
@@ -75,7 +75,7 @@ TEST_P(Solved, AnIndexMayFallOrStandStillOrBeNan) {
   const Value y = compute(graph, {4, 30}, [&](const At& at) {
     return x(at[0], clamp(to(at[1] * step(at[0]) + 15, DType::Int64), 0, x.size(1) - 1));
   });
-  EXPECT_EQ(count(check(y, {x}), "sort"), 0);
+  EXPECT_TRUE(only_gathers(check(y, {x})));
 }
 
 TEST_P(Solved, ALoopThatFeedsEveryElementRunsOnceForEachRow) {
@@ -142,7 +142,7 @@ TEST_P(Scattered, AScatterSendsBackByAGather) {
   const Value base = input(doubles({5, 4}));
   const Value rows = input(doubles({9, 4}));
   const Value y = index_add(base, 0, input(random({9}, 0, 5, DType::Int64)), sin(rows));
-  EXPECT_EQ(count(check(y, {base, rows}), "sort"), 0);
+  EXPECT_TRUE(only_gathers(check(y, {base, rows})));
 }
 
 }  // namespace
