@@ -7,7 +7,7 @@ namespace detfuse::ir {
 namespace {
 
 constexpr int kEffort = 400;
-/// Past this, sums and products of coefficients could wrap.
+/// Below this, sums of coefficients cannot wrap. Products can: see `can_multiply`.
 constexpr int64_t kMaxCoefficient = int64_t{1} << 40;
 
 __extension__ using Wide = __int128;
@@ -36,6 +36,16 @@ bool tame(const Polynomial& p) {
   return llvm::all_of(p.terms(), [](const Polynomial::Monomial& term) {
     return term.coefficient > -kMaxCoefficient && term.coefficient < kMaxCoefficient;
   });
+}
+
+/// Whether no coefficient of a * b wraps, even once a tame polynomial is added.
+bool can_multiply(const Polynomial& a, const Polynomial& b) {
+  const auto weight = [](const Polynomial& p) {
+    Wide sum = 0;
+    for (const Polynomial::Monomial& term : p.terms()) sum += std::abs(term.coefficient);
+    return sum;
+  };
+  return tame(a) && tame(b) && weight(a) * weight(b) < kFar / 4;
 }
 
 bool compares_integers(Expr e) {
@@ -155,7 +165,7 @@ class Prover::Search {
     const Polynomial& factor = parts.first;
     const Polynomial& rest = parts.second;
     const auto holds_at = [&](const Polynomial& value) {
-      return tame(value) && nonnegative(factor * value + rest);
+      return can_multiply(factor, value) && nonnegative(factor * value + rest);
     };
     const auto holds_for = [&](Expr value) { return holds_at(expand(value)); };
 
@@ -193,7 +203,10 @@ class Prover::Search {
     const int64_t scale = factor.as_constant().value_or(0);
     const Polynomial a = expand(quotient[0]);
     const Polynomial d = expand(quotient[1]);
-    if (scale == 0 || !tame(a) || !tame(d) || !positive(d)) return false;
+    if (scale == 0 || !can_multiply(rest, d) || !can_multiply(factor, a) ||
+        !can_multiply(factor, d) || !positive(d)) {
+      return false;
+    }
     if (scale == 1) return nonnegative(rest * d + a);
     if (scale == -1) return positive((rest + Polynomial(1)) * d - a);
     // d * (a / d) is between a - d + 1 and a.

@@ -53,6 +53,14 @@ TEST_F(Proofs, DoNotTakeDataToBeFreeOfWrapping) {
   EXPECT_FALSE(proves(ge(abs(data), 0)));
 }
 
+TEST_F(Proofs, DoNotLetAProductOfBoundsWrap) {
+  Prover facts;
+  facts.assume(le(n, INT32_MAX) & le(m, INT32_MAX));
+  for (const int factor : {2, 3, 4, 7, 8, 64}) {
+    EXPECT_FALSE(facts.proves(le(n * m * factor, 5))) << factor;
+  }
+}
+
 /// Whatever is proved of a random index must hold at every size, and its magnitude must be covered.
 TEST_F(Proofs, HoldAtEverySize) {
   constexpr std::array kOps{Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Mod, Op::Min, Op::Max};
