@@ -203,12 +203,13 @@ CheckStatus status_of(const Check& check) {
   const auto at = [&](Expr e, Expr position) {
     return substitute(e, check.axes, unravel(position, status.extents));
   };
-  const Expr none = context.integer(CheckStatus::kNoFailure);
-  const Expr position = context.axis(product(context, status.extents));
+  const Expr count = product(context, status.extents);
+  const Expr position = context.axis(count);
+  const Expr lowest =
+      reduce(Combiner::Min, position, select(at(check.ok, position), count, position));
   const Expr first =
-      select(occupied,
-             reduce(Combiner::Min, position, select(at(check.ok, position), none, position)), none);
-  const Expr failed = select(eq(first, none), context.integer(0), first);
+      select(occupied & lt(lowest, count), lowest, context.integer(CheckStatus::kNoFailure));
+  const Expr failed = max(0, first);
   const Expr bits = is_float(check.value->type)
                         ? bitcast(cast(check.value, DType::Float64), DType::Int64)
                         : cast(check.value, DType::Int64);

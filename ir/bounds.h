@@ -34,7 +34,7 @@ Exprs guard_loads(llvm::ArrayRef<Expr> exprs, const Prover& facts);
 /// The int64 [3] that a check leaves for the host, as a Map: the row-major position of its first
 /// failure within `extents` (or kNoFailure), the bits of the value there, and the size.
 struct CheckStatus {
-  static constexpr int64_t kNoFailure = Interval{}.max;
+  static constexpr int64_t kNoFailure = -1;
   static constexpr int kWords = 3;
   const Tensor* tensor = nullptr;
   /// The check's domain, with 1 for each axis that the outcome does not depend on.

@@ -108,6 +108,13 @@ def test_a_box_that_is_not_finite_gives_nan_and_leaves_other_rows_alone(device):
     assert_matches(df.ops.roi_align(*put(device, (x, spoilt)), (7, 5), 0.25), expected, 1e-4)
 
 
+def test_a_check_of_constants_against_a_size_passes_and_fails_like_any_other():
+    with_images = df.fuse(lambda rows: df.ops.boxes_to_rois(rows, df.tensor([1, 2]))[:, 0])
+    assert with_images(boxes(3)).tolist() == [0, 1, 1]
+    with pytest.raises(df.BoundsError, match=r"counts\[1\] is 2, but boxes has 2 rows"):
+        with_images(boxes(2))
+
+
 def test_an_enormous_box_costs_no_more_than_the_map(device):
     x = torch.ones(1, 1, 16, 16)
     huge = torch.tensor([[0, 0, 0, side, side] for side in (5e3, 1e6, 1e30)])
