@@ -174,6 +174,16 @@ Expr access(const Node& node) {
   return node.context->make(node.op, node.type, operands, node.imm, node.tensor);
 }
 
+/// A Reduce whose range is plainly empty, as many are once a mask on an unrolled axis bounds them.
+Expr loop_result(const Node& node) {
+  const Expr loop = node.operands[0];
+  const Expr var = loop[0];
+  if (!loop.is(Op::Reduce) || var[1]->range.max > var[0]->range.min) return {};
+  const Combiner combiner = terms_of(loop)[node.imm].combiner;
+  return is_arg(combiner) ? var[0]
+                          : node.context->constant(identity(combiner, node.type), node.type);
+}
+
 }  // namespace
 
 Expr simplify(const Node& node) {
@@ -215,6 +225,7 @@ Expr simplify(const Node& node) {
     case Op::Load:
     case Op::Read: return access(node);
     case Op::Item: return b == operands[2] ? b : Expr();
+    case Op::Result: return loop_result(node);
     case Op::Const:
     case Op::Symbol:
     case Op::Var:
@@ -228,8 +239,7 @@ Expr simplify(const Node& node) {
     case Op::Math:
     case Op::Bitcast:
     case Op::Reduce:
-    case Op::Fold:
-    case Op::Result: break;
+    case Op::Fold: break;
   }
   return {};
 }
