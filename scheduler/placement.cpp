@@ -81,6 +81,19 @@ double repeats(const Uses& uses, const Tensor& map) {
   return count;
 }
 
+/// Whether the elements of `map` reduce runs whose ends come from a table of offsets.
+bool reduces_runs(const Tensor& map) {
+  return llvm::any_of(nodes_of(map.body), [](Expr e) {
+    if (!e.is(Op::Reduce) || trip_limit(e[0])) return false;
+    return llvm::none_of(nodes_of(e[0]->operands),
+                         [](Expr part) { return is_float(part->type) && !part->uniform; });
+  });
+}
+
+bool is_gathered(const Use& use) {
+  return llvm::any_of(nodes_of(use.indices), [](Expr e) { return e.is(Op::Load); });
+}
+
 class Placer {
  public:
   explicit Placer(Context& context)
@@ -166,6 +179,11 @@ class Placer {
     if (nature.cost <= kTrivialCost || (nature.is_expansion && (!loops || count <= 4))) return;
     if ((count - 1) * nature.cost > kStoreCost) {
       return require(&map, "its elements are costly, and each is used more than once");
+    }
+    // The longest runs of a grouping are also read most often, which would take quadratic time.
+    if (loops && any_use(is_gathered) && reduces_runs(map)) {
+      return require(&map,
+                     "it reduces runs of any length, and data decides how often each is read");
     }
     if (loops && any_use([](const Use& use) { return !use.loops.empty(); })) {
       require(&map, "it is a loop that another loop would run one element at a time");

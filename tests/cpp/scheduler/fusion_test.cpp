@@ -58,6 +58,14 @@ TEST_P(Fusion, AReductionInsideAnotherRunsInParallelFirst) {
   run(y);
 }
 
+TEST_P(Fusion, ASegmentSumIsNotComputedAgainForEachItemThatReadsIt) {
+  const Value rows = input(random({40, 6}));
+  const Value owners = input(random({40}, 0, 3, DType::Int64));
+  const Value sums = index_add(input(filled({3, 6}, 0)), 0, owners, rows);
+  EXPECT_THAT(explain({sums(owners)}).kernels,
+              Contains(testing::Field(&Plan::Kernel::reason, HasSubstr("reduces runs"))));
+}
+
 TEST_P(Fusion, ChainedResizesCostTheirSumAndNotTheirProduct) {
   Value x = input(random({1, 2, 9, 11}));
   const auto source_size = [&] {
