@@ -25,7 +25,10 @@ class Reader : public Locator {
       : Locator(for_reads(b, x, out_of_range, wraps)),
         fill_(b.element(rule() == Rule::Raise ? Value(0) : fill, x.type(), "fill")) {}
 
-  Expr read(const Element& element) const { return target()(element.indices, element.mask, fill_); }
+  Expr read(const Element& element) const { return read_from(target(), element); }
+  Expr read_from(const Source& x, const Element& element) const {
+    return x(element.indices, element.mask, fill_);
+  }
 
  private:
   Expr fill_;
@@ -63,8 +66,15 @@ Value gather(const Value& x, int64_t dim, const Value& index, std::string_view o
   require_within(b, indices, input, "input", axis);
   const Reader reader(b, input, out_of_range, fill, false);
   reader.declare(indices, axis);
-  return b.map_value(indices.shape,
-                     [&](Indices at) { return reader.read(reader.moved(at, axis, indices(at))); });
+  const Source result = b.map(
+      indices.shape, [&](Indices at) { return reader.read(reader.moved(at, axis, indices(at))); });
+  // In this form, the gradient does not sort the axes along which the index was only expanded.
+  return b.value(b.with_gradient(result, [&] {
+    const Source part = b.map(with(indices.shape, axis, input.shape[axis]), input);
+    return b.map(indices.shape, [&](Indices at) {
+      return reader.read_from(part, reader.moved(at, axis, index_at(indices, at)));
+    });
+  }));
 }
 
 Value index_select(const Value& x, int64_t dim, const Value& index, std::string_view out_of_range,
@@ -97,7 +107,7 @@ Value take_along_dim(const Value& x, const Value& index, int64_t dim, std::strin
   const Reader reader(b, b.source(rows.tensor), out_of_range, fill, true);
   reader.declare(indices, axis);
   return b.map_value(shape, [&](Indices at) {
-    Element element = reader.moved(at, axis, indices.broadcast_at(at));
+    Element element = reader.moved(at, axis, index_at(indices, at));
     for (size_t other = 0; other < rows.rank(); ++other) {
       if (other != axis && rows.shape[other].equals(1)) element.indices[other] = b.integer(0);
     }

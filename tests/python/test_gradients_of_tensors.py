@@ -151,12 +151,24 @@ def test_gathers_add_up_repeated_reads(device):
     def body(xp, x, index, rows):
         return {
             "gather": x.gather(1, index),
+            # Unless it is copied, an index that is expanded and smaller gets PyTorch a wrong gradient.
+            "expanded": x.gather(0, rows[:, None, None].expand(-1, 3, 6).clone()),
             "index_select": x.index_select(0, rows),
             "take_along_dim": x.take_along_dim(index[:1, :, :1], 1),
             "subscript": x[rows - 2, 1:, rows],
         }
 
     check_gradients(device, body, randn(4, 5, 6), randint(0, 5, 3, 9, 6), randint(0, 4, 11))
+
+
+def test_the_gradient_of_a_gather_of_rows_sorts_rows_and_not_elements():
+    def gradient(x, rows, weights):
+        index = rows[:, None].expand(-1, 64)
+        return df.grad([x.gather(0, index), x.take_along_dim(index, 0)], x, [weights, weights])
+
+    weights = randn(2000, 64)
+    plan = df.explain(gradient, randn(9, 64), randint(0, 9, 2000), weights, target="sm_90")
+    assert plan.scratch_bytes < weights.nbytes / 2
 
 
 def test_indices_out_of_range_send_the_gradient_where_the_value_came_from():
@@ -328,6 +340,13 @@ def test_grid_sample_in_two_and_three_dimensions(device):
         }
 
     check_gradients(device, body, randn(1, 2, 4, 5, 6), randn(1, 3, 3, 4, 3, seed=1) * 0.7)
+
+
+def test_an_image_warped_by_a_flow_of_its_own_size():
+    def body(xp, x):
+        return xp.grid_sample(x[None], x.permute(1, 2, 0)[None], align_corners=False)
+
+    check_gradients("cpu", body, randn(2, 3, 4) / 2)
 
 
 def mixture(xp, x):
