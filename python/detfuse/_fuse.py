@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import importlib
 import sys
+import types
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeAlias, TypeVar, cast, overload
@@ -138,32 +139,29 @@ class Fused:
         """A trace that fits `call`, to which `call` is left bound."""
         key = call.key()
         for found in self._traces.get(key, ()):
-            if found.attributes and [*found.changed_attributes(owner_of(self._function))]:
+            if found.fingerprint and not found.is_current(owner_of(self._function)):
                 continue
             if call.bind(found.pipeline, found.lengths, found.captured, found.device):
                 return found
         return self._new_trace(call, key)
 
     def _new_trace(self, call: Call, key: tuple[Any, ...]) -> Trace:
-        found = kept = trace(self._function, self._name, call, read_numbers=not self._padded)
-        if found.fingerprint is not None:
-            # Only the pipeline is kept, which is what takes time to schedule.
-            key, kept = (key, found.fingerprint), dataclasses.replace(found, captured=())
-            for earlier in self._traces.get(key, ()):
-                if call.bind(earlier.pipeline, found.lengths, found.captured, found.device):
-                    return dataclasses.replace(found, pipeline=earlier.pipeline)
+        found = trace(self._function, self._name, call, read_numbers=not self._padded)
+        binding = found.lengths, found.captured, found.device
+        known = list(self._traces.get(key, ()))
+        for position, earlier in enumerate(known if found.fingerprint else ()):
+            # Only its tensors are out of date. Its pipeline is what takes time to schedule.
+            if earlier.fingerprint == found.fingerprint and call.bind(earlier.pipeline, *binding):
+                found = dataclasses.replace(found, pipeline=known.pop(position).pipeline)
+                break
         # If it is refused even so, as with mixed devices, running it says why.
-        if call.bind(found.pipeline, found.lengths, found.captured, found.device):
-            # A module's mode may change back, but a trace must not keep a replaced tensor alive.
-            known = [
-                earlier
-                for earlier in self._traces.get(key, ())
-                if all(
-                    type(x) is bool for x in earlier.changed_attributes(owner_of(self._function))
-                )
-            ]
+        if call.bind(found.pipeline, *binding):
+            owner = owner_of(self._function)
+            kept = [found, *(earlier for earlier in known if not earlier.holds_replaced(owner))]
+            if found.volatile:
+                kept[0] = dataclasses.replace(found, captured=())
             # Threads may race here. The worst that they do is to lose a trace.
-            self._traces[key] = (kept, *known[: MAX_TRACES_PER_KEY - 1])
+            self._traces[key] = tuple(kept[:MAX_TRACES_PER_KEY])
             for oldest in list(self._traces)[:-MAX_KEYS]:
                 self._traces.pop(oldest, None)
         return found
@@ -178,8 +176,8 @@ class Fused:
             return cast(Fused, functools.partial(call_method, self, instance))
         if id(instance) not in self._traces_by_instance:
             weakref.finalize(instance, self._traces_by_instance.pop, id(instance), None)
-        bound = object.__new__(Fused)
-        bound._function = self._function.__get__(instance, owner)
+        bound = object.__new__(_Method)
+        bound._function = bound.__wrapped__ = self._function.__get__(instance, owner)
         bound._name, bound._padded, bound._checks = self._name, self._padded, self._checks
         bound._traces = self._traces_by_instance.setdefault(id(instance), {})
         bound._recordings = self._recordings
@@ -192,6 +190,21 @@ class Fused:
 
     def __repr__(self) -> str:
         return f"<fused function {self._name}>"
+
+
+class _Method(Fused):
+    """A fused method of one instance."""
+
+    __wrapped__: Callable[..., Any]
+
+    @property
+    def __code__(self) -> types.CodeType:
+        """`torch.export` asks a module's `forward` for this."""
+        return self._function.__code__
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # Dynamo never starts at `Fused.__call__`, and must start here for a module's `forward`.
+        return Fused.__call__(self, *args, **kwargs)
 
 
 @overload

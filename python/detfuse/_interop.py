@@ -101,11 +101,14 @@ def needs_gradient(array: Any) -> bool:
 def is_recorded(tensor: Any) -> bool:
     """Whether PyTorch must see what is done with a tensor or a symbolic number, as an op."""
     torch = sys.modules["torch"]
+    if not isinstance(tensor, torch.Tensor):
+        return True
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        # Unless the subclass has had its turn, and has passed itself on to the op's kernel.
+        return not torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python)
     modes = torch._C._TorchDispatchModeKey
     return bool(
-        not isinstance(tensor, torch.Tensor)
-        or type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
-        or tensor.is_meta
+        tensor.is_meta
         or torch._C._is_tracing()
         or any(map(torch._C._get_dispatch_mode, (modes.FAKE, modes.PROXY, modes.FUNCTIONAL)))
     )

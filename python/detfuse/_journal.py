@@ -18,6 +18,7 @@ Numbers, strings, None and lists stand for themselves. All else is a dict of one
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Callable
 from typing import Any
 
@@ -46,6 +47,9 @@ class Journal:
 
     def note(self, kind: str, *parts: Any) -> None:
         self.steps.append([kind, *map(self.encode, parts)])
+
+    def fingerprint(self, outputs: list[_core.Value]) -> bytes:
+        return hashlib.sha256(repr((self.steps, self.encode(outputs))).encode()).digest()
 
     def apply(self, op: str, arguments: list[Any]) -> Any:
         arguments = [_Body(self, item) if callable(item) else item for item in arguments]

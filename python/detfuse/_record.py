@@ -82,12 +82,13 @@ class Record:
 
     def __init__(self, text: str) -> None:
         with _reading():
-            version, _, payload = text.split(":")
+            version, _, rest = text.partition(":")
             if int(version.removeprefix("v")) > VERSION:
                 raise ArgumentError(
                     f"this graph was saved by a newer detfuse: its format is {version[:20]}, and "
                     f"detfuse {_core.__version__} reads up to v{VERSION}"
                 )
+            _, payload = rest.split(":")
             stream = zlib.decompressobj()
             data = stream.decompress(base64.b64decode(payload, validate=True), MAX_BYTES)
             if not stream.eof:

@@ -35,11 +35,19 @@ class Trace:
     assemble: Assembler
     attributes: tuple[tuple[Callable[[Any], Any], Any], ...]
     """For a method of a PyTorch module: ways to get an attribute, and what it must still be."""
-    fingerprint: str | None
-    """Set if the function must run at each call. Runs with one fingerprint make the same graph."""
+    volatile: bool
+    """Whether PyTorch computed something of it from a parameter, so that it serves one call."""
+    fingerprint: bytes
+    """Equal for traces that made the same graph. Empty unless one of the last two is set."""
 
-    def changed_attributes(self, module: Any) -> Iterator[Any]:
-        """What those attributes that have changed used to be."""
+    def is_current(self, module: Any) -> bool:
+        return not self.volatile and not list(self._changed(module))
+
+    def holds_replaced(self, module: Any) -> bool:
+        """Whether it keeps a tensor alive that the module has let go. A mode may change back."""
+        return any(not isinstance(value, bool) for value in self._changed(module))
+
+    def _changed(self, module: Any) -> Iterator[Any]:
         for get, value in self.attributes:
             try:
                 if get(module) is not value:
@@ -63,14 +71,16 @@ def trace(function: Callable[..., Any], name: str, call: _core.Call, read_number
             continue
         captured = tuple(array for array, _ in tracer.captured.values())
         volatile = outside is not None and outside.computed_from_parameters
+        attributes = outside.attributes(owner_of(function), captured) if outside else ()
         return Trace(
             tracer.graph.compile(outputs),
             tuple(lengths) if any(lengths) else (),
             captured,
             CPU if tracer.device is None else tracer.device,
             assemble,
-            outside.attributes(owner_of(function), captured) if outside else (),
-            repr((tracer.journal.steps, tracer.journal.encode(outputs))) if volatile else None,
+            attributes,
+            volatile,
+            tracer.journal.fingerprint(outputs) if volatile or attributes else b"",
         )
 
 

@@ -73,6 +73,8 @@ def functions(xp, x, grid):
 @pytest.mark.parametrize("device_type", ["cpu", "cuda"])
 def test_tensor_functions_have_the_types_that_autocast_gives_pytorch_s(device_type):
     # Fake tensors need no GPU, but without one `torch.autocast` turns itself off.
+    if device_type == "cuda" and torch.version.cuda is None:
+        pytest.skip("needs a CUDA build of PyTorch")
     dtype = torch.get_autocast_dtype(device_type)
     with FakeTensorMode():
         x, grid = (torch.empty(1, 2, 2, 2, dtype=t, device=device_type) for t in (dtype, None))

@@ -14,11 +14,12 @@ from typing import Any
 
 import torch
 from torch._dynamo.comptime import comptime
-from torch._dynamo.eval_frame import set_code_exec_strategy
-from torch._dynamo.types import FrameAction, FrameExecStrategy
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import AttrSource
 
 from .._fuse import Fused
 from ._invocation import Invocation, captured
+from ._library import run_natively
 from ._recording import Recording, take_apart
 from ._surroundings import attribute_paths
 
@@ -42,13 +43,6 @@ def _call(
     fused: Fused, instance: Any, owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Any:
     key, leaves = take_apart(args, kwargs)  # noqa: RUF059
-    # A recording is for these objects and this mode. Asking for them makes Dynamo guard on them.
-    identities = [id(fused._recordings), id(owner)]
-    for leaf in leaves:
-        if isinstance(leaf, types.FunctionType):
-            identities.append(id(leaf))
-    if isinstance(owner, torch.nn.Module) and owner.training:
-        identities.append(0)
     comptime(_record)
     name = _take_name()
     if not name:  # Dynamo has resumed here after a graph break.
@@ -104,8 +98,10 @@ def _record(context: Any) -> None:
     try:
         if local("fused").source is None:
             raise TypeError("it is made inside the compiled code: fuse it once, outside")
+        _guard_recording(local("fused"), local("owner"))
         fused, instance, owner = (_object(local(name)) for name in ("fused", "instance", "owner"))
-        leaves = [_leaf(variable.realize()) for variable in local("leaves").items]
+        variables = [variable.realize() for variable in local("leaves").items]
+        leaves = [_leaf(variable) for variable in variables]
         key = context.get_local("key").as_python_constant()
         compiled = _Compiled(_bound(fused, instance), owner, key, leaves)
     except Exception as error:
@@ -115,20 +111,31 @@ def _record(context: Any) -> None:
     setattr(fused._recordings, _latest.name, compiled)
 
 
+def _guard_recording(fused: Any, owner: Any) -> None:
+    """A recording is for one function, instance and mode. Each bound method is a new object."""
+    _guard_identity(AttrSource(fused.source, "_recordings"))
+    _guard_identity(owner.source)
+    if issubclass(owner.python_type(), torch.nn.Module) and owner.source is not None:
+        install_guard(AttrSource(owner.source, "training").make_guard(GuardBuilder.CONSTANT_MATCH))
+
+
+def _guard_identity(source: Any) -> None:
+    if source is not None:
+        install_guard(source.make_guard(GuardBuilder.ID_MATCH))
+
+
 def _object(variable: Any) -> Any:
     return variable.value if hasattr(variable, "value") else variable.as_python_constant()
 
 
 def _leaf(variable: Any) -> Any:
     if variable.is_python_constant():
+        if variable.python_type() is types.FunctionType:
+            _guard_identity(variable.source)  # Dynamo's own guard does not cover its closure.
         return variable.as_python_constant()
     if not issubclass(variable.python_type(), torch.Tensor | int | float):
         raise TypeError(f"an argument is a {variable.python_type().__qualname__}")
     return variable.as_proxy().node.meta["example_value"]
 
 
-# After a graph break these run as they do without Dynamo, and so does all that they call.
-for _function in (Fused.__call__, Fused.__get__, call_method):
-    set_code_exec_strategy(
-        _function.__code__, FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
-    )
+run_natively(call_method)

@@ -23,7 +23,15 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "neg": operator.neg, "abs": abs,
     "min": torch.sym_min, "max": torch.sym_max,
 }  # fmt: skip
-_ROUNDING = {"floor": math.floor, "ceil": math.ceil, "trunc": math.trunc, "round": round}
+_CASTS: dict[str, Callable[..., Any]] = {
+    "int64": torch.sym_int, "float64": torch.sym_float, "bool": lambda number: number != 0,
+}  # fmt: skip
+_ROUNDING: dict[str, Callable[..., Any]] = {
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "trunc": math.trunc,
+    "round": round,
+}
 _LOGIC = {"and": operator.and_, "or": operator.or_, "not": torch.sym_not}
 
 
@@ -115,8 +123,7 @@ def _symbolic(kind: str, dtype: str, source: str, operands: list[Any]) -> Any:
     if kind in _ARITHMETIC:
         return _ARITHMETIC[kind](*operands)
     if kind == "cast":
-        casts = {"int64": torch.sym_int, "float64": torch.sym_float, "bool": lambda x: x != 0}
-        return casts[dtype](*operands) if dtype in casts else None
+        return _CASTS[dtype](*operands) if dtype in _CASTS else None
     if kind in _ROUNDING:
         return torch.sym_float(_ROUNDING[kind](*operands))
     if kind in ("div", "mod") and statically_known_true(operands[1] != 0):

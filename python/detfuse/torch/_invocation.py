@@ -38,9 +38,10 @@ class Invocation:
                 f"{fused._name} is padded, and PyTorch cannot record the check() of its result: "
                 "fuse it without padded=True, or call it outside the traced code"
             )
-        if not any(parameter.kind == "tensor" for parameter in recording.parameters):
+        if not (recording.outputs and any(p.kind == "tensor" for p in recording.parameters)):
             raise ArgumentError(
-                f"{fused._name} takes no tensor, so its result is not one that PyTorch can record"
+                f"PyTorch can record only a call that takes and returns tensors, and {fused._name} "
+                f"{'takes' if recording.outputs else 'returns'} no tensor"
             )
         self.assemble = recording.assemble
         for op in NAMED:

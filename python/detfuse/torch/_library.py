@@ -11,7 +11,8 @@ import torch
 from .. import _core, _fuse, _record, ops
 from .._fuse import Fused
 from .._interop import is_recorded, refuse_transformed
-from ..errors import GradientError, ShapeError
+from .._when_imported import when_imported
+from ..errors import ArgumentError, GradientError, ShapeError
 from . import _autograd, _schemas
 from ._recording import Recording, by_kind, by_name, take_apart
 
@@ -150,7 +151,7 @@ class _BackwardOp(Op):
     """From the `grads` of some `outputs` of `fused`, those of some of its record's `parameters`."""
 
     def real(self, *args: Any) -> Any:
-        fused, named = FUSED.bind(*args[:4])
+        fused, named = self._bind(*args)
         outputs, grads, parameters = args[4:]
         arguments = list(named.values())
         pipeline = fused._trace_for(_core.Call((), named)).pipeline
@@ -161,8 +162,19 @@ class _BackwardOp(Op):
         ]
 
     def fake(self, *args: Any) -> Any:
-        arguments = list(FUSED.bind(*args[:4])[1].values())
+        arguments = list(self._bind(*args)[1].values())
         return [arguments[p].new_empty(arguments[p].shape) for p in args[-1]]
+
+    def _bind(self, *args: Any) -> tuple[Fused, dict[str, Any]]:
+        fused, named = FUSED.bind(*args[:4])
+        outputs, grads, parameters = args[4:]
+        tensors = {i for i, x in enumerate(named.values()) if isinstance(x, torch.Tensor)}
+        if len(outputs) != len(grads) or min(outputs, default=0) < 0 or set(parameters) - tensors:
+            raise ArgumentError(
+                f"{fused._name} backward: {len(grads)} gradients do not fit the positions of "
+                f"outputs {outputs} and of parameters {parameters}"
+            )
+        return fused, named
 
     def traced(self, *args: Any) -> Any:
         run = functools.partial(self.below_autograd, *args)
@@ -179,7 +191,26 @@ class _Final(torch.autograd.Function):  # type: ignore[misc]
         raise GradientError("detfuse's second gradients work only outside PyTorch's tracers")
 
 
+def run_natively(*functions: Any) -> None:
+    """Dynamo may inline these, but after a graph break it leaves them and their callees alone."""
+    from torch._dynamo import eval_frame, types
+
+    for function in functions:
+        if hasattr(eval_frame, "set_code_exec_strategy"):
+            skip = types.FrameExecStrategy(types.FrameAction.SKIP, types.FrameAction.SKIP)
+            eval_frame.set_code_exec_strategy(function.__code__, skip)
+        else:  # Before PyTorch 2.7.
+            eval_frame.skip_code(function.__code__)
+
+
 NAMED = [NamedOp(schema) for schema in _schemas.NAMED]
 FUSED = _FusedOp(_schemas.FUSED)
 _BACKWARD = _BackwardOp(_schemas.FUSED_BACKWARD)
 _fuse.is_dynamo_compiling = torch.compiler.is_dynamo_compiling
+when_imported(
+    "torch._dynamo",
+    lambda: run_natively(
+        Fused.__call__, Fused.__get__, Op.autograd, ForwardOp.real, _BackwardOp.real,
+        _autograd.Detfuse.backward,
+    ),
+)  # fmt: skip

@@ -23,7 +23,7 @@ _ROI_ALIGN = (
 )
 _MULTISCALE = (
     "SymInt[2] output_size, float[] scales, SymInt sampling_ratio=-1, bool aligned=False, "
-    "float canonical_scale=224., SymInt canonical_level=4"
+    'float canonical_scale=224., SymInt canonical_level=4, str level_rule="detectron2"'
 )
 _POSTPROCESS = (
     "float score_thresh, float nms_thresh, SymInt detections_per_img, float[] weights, "
