@@ -5,11 +5,12 @@ import pickle
 
 import pytest
 import torch
+import torchvision
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes
 
 import detfuse as df
-from benchmarks.detectors import Detectron2
+from benchmarks.detectors import Detectron2, Torchvision
 from detfuse.torch import accelerate, patched
 from mask_rcnn import assert_same_detections, assert_same_step, rig_roi_align_to_raise
 
@@ -110,6 +111,24 @@ def test_a_traced_pooler_takes_other_boxes():
     traced = torch.jit.trace(lambda x, boxes: fused(x, [Boxes(boxes)]), (features, BOXES[:2]))
     assert "detfuse::" in str(traced.graph)
     torch.testing.assert_close(traced(features, BOXES), pooler(features, [Boxes(BOXES)]))
+
+
+def test_torchscript_compiles_torchvision_s_own_code_inside_patched():
+    with patched():
+        scripted = torch.jit.script(torchvision.ops.nms)
+    assert "torchvision::nms" in str(scripted.graph)
+
+
+def test_torchvision_s_modules_trace_as_they_did():
+    """It is here since the newest PyTorch has no torch.jit.trace."""
+    stock = Torchvision([(200, 310), (260, 190)], small=True)
+    fused = accelerated_copy(stock.model).requires_grad_(False)
+    stock.model.requires_grad_(False)
+
+    def traced(model):
+        return torch.jit.trace(lambda x: model([x])[0]["boxes"], stock.images[0], check_trace=False)
+
+    torch.testing.assert_close(traced(fused)(stock.images[1]), traced(stock.model)(stock.images[1]))
 
 
 def test_torchscript_says_to_restore_first():

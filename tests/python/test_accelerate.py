@@ -101,6 +101,14 @@ def test_under_autocast_boxes_stay_in_float32(fused):
     assert not torch.equal(found["boxes"], found["boxes"].bfloat16().float())
 
 
+def test_an_exported_model_is_right_on_another_image(stock, fused):
+    for detector in stock, fused:
+        detector.model.roi_heads.mask_roi_pool = None  # torchvision cannot export its mask pasting.
+    image = stock.images[0]
+    exported = torch.export.export(fused.model.eval(), ([image],)).module()
+    assert_same_detections(exported([image.flip(2)]), stock.model.eval()([image.flip(2)]))
+
+
 def test_the_report_names_what_changed_and_a_second_call_changes_nothing(stock):
     report = accelerate(stock.model)
     assert (list(report.changed), report.left) == (PARTS, {})
@@ -253,6 +261,13 @@ def test_the_pooler_gives_torchvision_s_result(names, batch):
     arguments = pyramid(batch), [BOXES], [(256, 320)]
     result = accelerated_copy(pooler(names))(*arguments)
     torch.testing.assert_close(result, pooler(names)(*arguments))
+
+
+def test_the_pooler_fuses_two_maps_of_one_stride_as_mobilenet_has():
+    arguments = pyramid(strides=(32, 32)), [BOXES], [(256, 320)]
+    module = accelerated_copy(pooler("01"))
+    assert fused_calls(lambda: module(*arguments)) == 1
+    torch.testing.assert_close(module(*arguments), pooler("01")(*arguments))
 
 
 @pytest.mark.parametrize(("scale", "level"), [(224, 4), (56, 3)])

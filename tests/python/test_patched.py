@@ -86,6 +86,12 @@ def test_the_functions_keep_their_signatures():
         assert inspect.signature(roi_align) == expected
 
 
+def test_compiled_code_follows_it_in_and_out():
+    compiled = torch.compile(lambda: box_iou(BOXES, BOXES), backend="eager", fullgraph=True)
+    seen = [is_rerouted(compiled), patched()(is_rerouted)(compiled), is_rerouted(compiled)]
+    assert seen == [False, True, False]
+
+
 def test_a_bad_image_index_raises_instead_of_reading_other_memory():
     with patched(), pytest.raises(df.BoundsError, match=r"boxes\[0, 0\] is 2"):
         roi_align(MAPS, torch.tensor([[2.0, 0, 0, 9, 9]]), 3, 1 / 32)

@@ -37,6 +37,11 @@ def _per_image(*results: Tensor) -> tuple[list[Tensor], ...]:
     return tuple(list(torch.split_with_sizes_copy(rows, counts)) for rows in results[:-1])
 
 
+def _used_scales(pooler: Any) -> list[float]:
+    """Maps past the last level get no box, as does the second of MobileNet's two at stride 32."""
+    return list(pooler.scales[: pooler.map_levels.k_max - pooler.map_levels.k_min + 1])
+
+
 class Pooler(_Part):
     target = "torchvision.ops.poolers.MultiScaleRoIAlign"
     skips = ("forward",)
@@ -53,7 +58,7 @@ class Pooler(_Part):
         stock = is_stock(mapper, "torchvision.ops.poolers.LevelMapper", "__call__")
         if not stock or mapper.eps != 1e-6 or not _is_count(mapper.lvl0):
             return "it has its own rule for a box's level"
-        if not is_pyramid(module.scales, mapper.k_min, mapper.k_max):
+        if not is_pyramid(_used_scales(module), mapper.k_min, mapper.k_max):
             return f"its scales {module.scales} are not consecutive powers of two"
         return None
 
@@ -72,11 +77,12 @@ class Pooler(_Part):
             and features[0].shape[0] == len(boxes) > 0
         ):
             return super().forward(x, boxes, image_shapes)
+        scales = _used_scales(self)
         pooled = ops.multiscale_roi_align(
-            features,
+            features[: len(scales)],
             list(boxes),
             self.output_size,
-            self.scales,
+            scales,
             self.sampling_ratio,
             canonical_scale=self.map_levels.s0,
             canonical_level=self.map_levels.lvl0,
