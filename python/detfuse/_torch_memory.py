@@ -10,7 +10,7 @@ from . import errors
 from ._types import CPU
 
 
-class OutOfMemoryError(errors.OutOfMemoryError, torch.OutOfMemoryError):
+class OutOfMemoryError(errors.OutOfMemoryError, torch.OutOfMemoryError):  # type: ignore[misc]
     """Code that recovers from PyTorch's error recovers from this one too."""
 
 
