@@ -28,6 +28,7 @@ Recipe recipe(const Node& node, bool above) {
   const auto operands = node.operands;
   const Op op = node.op;
   if (op == Op::Var) return {How::Any, {{operands[above ? 1 : 0], above}}};
+  if (op == Op::Shr) return {How::Any, {{operands[0], above}}};
   if (op == Op::Neg) return {How::Any, {{operands[0], !above}}};
   if (op == Op::Abs) return {How::Largest, {{operands[0], true}, {operands[0], false}}};
   if (op == Op::Item) return {How::Any, {{operands[above ? 2 : 1], above}}};

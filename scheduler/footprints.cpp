@@ -138,16 +138,26 @@ void Footprints::file(const Group& group) {
   order_ = context.sort("footprints", item, key);
   add_kernels(group, item, order_, {key});
 
+  const auto item_at = [&](Expr place, Expr within) {
+    return clamp(load(context, order_, place, within), zero, item_count_ - 1);
+  };
+  if (!edges_.empty()) {
+    const Exprs at = new_axes({item_count_, context.integer(std::ssize(edges_))});
+    Exprs fields;
+    for (const Tensor* edge : edges_) fields.push_back(load(context, edge, item_at(at[0], {})));
+    records_ = context.buffer("footprints", DType::Int32, shape_of(at));
+    add_kernels(group, at, records_, {pick(at[1], fields)});
+  }
+
   const Expr cell = context.axis(cells + 1);
   const Expr start = count_leading(item_count_, item_count_, [&](Expr place, Expr within) {
-    const Expr at = clamp(load(context, order_, place, within), zero, item_count_ - 1);
-    return lt(load(context, cells_, at), cell);
+    return lt(load(context, cells_, item_at(place, within)), cell);
   });
   starts_ = context.buffer("starts", DType::Int32, cell[1]);
   add_kernels(group, cell, starts_, {cast(start, DType::Int32)});
 }
 
-Footprints::Tile Footprints::tile_at(Expr position) const {
+Footprints::Tile Footprints::tile_at(Expr position, Statements& lets) const {
   Tile tile{literal(position, 0), unravel(position, counts_[0])};
   for (size_t output = 1; output < counts_.size(); ++output) {
     const Expr reached = ge(position, firsts_[output]);
@@ -156,6 +166,12 @@ Footprints::Tile Footprints::tile_at(Expr position) const {
     for (size_t i = 0; i < numbers.size(); ++i) {
       tile.numbers[i] = select(reached, numbers[i], tile.numbers[i]);
     }
+  }
+  for (size_t i = 0; i < tile.numbers.size(); ++i) {
+    Expr most = counts_[0][i];
+    for (const Exprs& counts : counts_) most = max(most, counts[i]);
+    const Expr var = setting_.context.axis(most);
+    lets.emplace_back(Let{var, std::exchange(tile.numbers[i], var)});
   }
   return tile;
 }
@@ -189,18 +205,20 @@ Statement Footprints::for_each_item(const Tile& tile, Statements body) const {
   };
 
   const Expr place = context.axis(item_count_);
-  const Expr item = context.axis(item_count_);
   Expr touches = context.boolean(true);
   for (size_t i = 0; i < moving; ++i) {
     const Expr number = cast(tile.numbers[fixed + i], DType::Int32);
-    touches =
-        touches & le(read(edges_[2 * i], item), number) & le(number, read(edges_[2 * i + 1], item));
+    const Expr first = place * edges_.size() + 2 * i;
+    touches = touches & le(read(records_, first), number) & le(number, read(records_, first + 1));
   }
-  Statements each = bind_axes(scatter_.items, item);
+  // This is `place` again, as a Var that nothing can be moved out past.
+  const Expr hit = context.axis(item_count_);
+  Statements each{Let{hit, place}};
+  llvm::append_range(each,
+                     bind_axes(scatter_.items, clamp(read(order_, hit), zero, item_count_ - 1)));
   llvm::append_range(each, body);
-  const Loop places = serial_loop(
-      place, start_of(moving > 0 ? cell - min(last.back(), 1) : cell), start_of(cell + 1), 1,
-      {Let{item, clamp(read(order_, place), zero, item_count_ - 1)}, Branch{touches, each, {}}});
+  const Loop places = serial_loop(place, start_of(moving > 0 ? cell - min(last.back(), 1) : cell),
+                                  start_of(cell + 1), 1, {Branch{touches, each, {}}});
   return serial_loop(level, zero, level[1], 1, {serial_loop(corner, zero, corner[1], 1, {places})});
 }
 

@@ -26,9 +26,9 @@ class Footprints {
   /// They file the items.
   std::vector<Kernel> kernels;
 
-  /// How many tiles the outputs have, and which is at a position among those.
   ir::Expr tile_count() const { return firsts_.back(); }
-  Tile tile_at(ir::Expr position) const;
+  /// The tile at a position among those of all outputs. Its numbers are Vars that `lets` then bind.
+  Tile tile_at(ir::Expr position, Statements& lets) const;
 
   /// Runs `body` for each item whose footprint holds `tile`, with the item's axes bound, in an
   /// order that depends on the data alone. `level` is then bound to where the item is filed.
@@ -55,6 +55,8 @@ class Footprints {
   /// The items by cell, and the place among those of each cell's first.
   const ir::Tensor* order_ = nullptr;
   const ir::Tensor* starts_ = nullptr;
+  /// The edges again, as a record for each place, so that culling reads one run of memory.
+  const ir::Tensor* records_ = nullptr;
 };
 
 }  // namespace detfuse::scheduler

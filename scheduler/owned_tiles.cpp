@@ -80,11 +80,7 @@ class TileOwner {
     grid.insert(cuda_ ? grid.begin() : grid.end(), position);
     kernel_ = new_kernel(group_, grid, cuda_ ? kThreads : 1);
     // Later outputs tend to be the smaller levels of a pyramid, whose tiles take longest.
-    tile_ = footprints_.tile_at(cuda_ ? position[1] - 1 - position : position);
-    for (Expr& number : tile_.numbers) {
-      const Expr var = context_.axis(position[1]);
-      kernel_.body.emplace_back(Let{var, std::exchange(number, var)});
-    }
+    tile_ = footprints_.tile_at(cuda_ ? position[1] - 1 - position : position, kernel_.body);
     int64_t positions = 1;
     for (const int64_t extent : extents_) positions *= extent;
     sums_ = setting_.add_local(kernel_, group_.stage->type, positions * pitch_);

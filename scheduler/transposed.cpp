@@ -144,24 +144,33 @@ class Transposer {
     return Branch{ge(height, side), {full}, {squares(context_.integer(0), height)}};
   }
 
-  void write_cuda(const Pieces& across, const Pieces& down) {
-    const Expr columns = context_.integer(span_ / kThreadLanes);
-    const Expr column = context_.axis(columns);
+  /// Binds a row and a column for each thread.
+  std::pair<Expr, Expr> deal_threads(int64_t columns) {
+    const Expr column = context_.axis(context_.integer(columns));
     const Expr row = context_.axis(kernel_.thread[1] / columns);
     llvm::append_range(kernel_.body, bind_axes({row, column}, kernel_.thread));
+    return {row, column};
+  }
+
+  void write_cuda(const Pieces& across, const Pieces& down) {
+    const auto [row, column] = deal_threads(span_ / kThreadLanes);
 
     // An odd pitch spreads the lanes over the banks.
     const int64_t pitch = (whole() ? depth_->range.max : capacity_) | 1;
     const auto slot = [&](Expr c, Expr t) { return (c - across.begin) * pitch + (t - down.begin); };
     const Expr t = context_.axis(depth_);
+    // Rows of such a length start out of line, where wide accesses fall apart into strided ones.
+    const bool ragged = lane_[1].is(Op::Const) && lane_[1]->imm % kThreadLanes != 0 &&
+                        kernel_.threads() % span_ == 0;
+    const auto [fill_row, fill_column] = ragged ? deal_threads(span_) : std::pair(row, column);
     Statements fill = bind_axes(inner_, t);
-    Loop lanes = shared_loop(lane_, across.begin, across.end, kThreadLanes, column,
-                             fill_tiles(span_ * pitch, slot(lane_, t)));
+    Loop lanes = shared_loop(lane_, across.begin, across.end, ragged ? 1 : kThreadLanes,
+                             fill_column, fill_tiles(span_ * pitch, slot(lane_, t)));
     lanes.step = {};
     // A second copy of the loops, with masks, would take registers from the first.
     if (nest_.values()[0]->has_loop) lanes.tail_lanes = 1;
     fill.emplace_back(lanes);
-    kernel_.body.emplace_back(shared_loop(t, down.begin, down.end, 1, row, std::move(fill)));
+    kernel_.body.emplace_back(shared_loop(t, down.begin, down.end, 1, fill_row, std::move(fill)));
     kernel_.body.emplace_back(Barrier{});
 
     for (size_t i = 0; i < nest_.stores.size(); ++i) {
