@@ -1,10 +1,21 @@
 """Differentiates one body with `df.grad` and with PyTorch's autograd, and compares the results."""
 
+import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
 import detfuse as df
 from oracle import TORCH, assert_matches, put, randn
+
+
+def _clamp_passes_at_a_bound():
+    x = torch.zeros((), requires_grad=True)
+    return bool(torch.autograd.grad(x.clamp(min=0), x)[0])
+
+
+at_bounds = pytest.mark.skipif(
+    _clamp_passes_at_a_bound(), reason="this older PyTorch passes clamp's gradient at a bound"
+)
 
 
 def leaves_of(arguments):

@@ -17,3 +17,7 @@ def test_the_examples_in_the_python_manual_run(capsys):
 
 def test_the_examples_in_the_pytorch_manual_run():
     assert "detfuse.fused" in str(run_examples("torch.md")["program"])
+
+
+def test_the_examples_in_the_manual_of_gradients_run():
+    assert run_examples("gradients.md")["loss"] < 0.4

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import detfuse as df
-from gradient_oracle import check_gradients, gradients_of
+from gradient_oracle import at_bounds, check_gradients, gradients_of
 from oracle import assert_matches, distinct, randint, randn
 
 
@@ -74,6 +74,7 @@ def test_rules_cost_a_forward_pass_nothing():
     assert "erf" not in text
 
 
+@at_bounds
 def test_functions_keep_their_conventions_inside_a_body():
     def formula(xp, x, y):
         return xp.maximum(x, y) + 2 * x.relu() + 4 * x.clamp(-1, 1) + x.sigmoid() + y.abs().log2()

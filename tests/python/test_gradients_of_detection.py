@@ -11,7 +11,7 @@ from torchvision.models.detection.rpn import RegionProposalNetwork
 from torchvision.ops import clip_boxes_to_image
 
 import detfuse as df
-from gradient_oracle import check_gradients, gradients_of
+from gradient_oracle import at_bounds, check_gradients, gradients_of
 from oracle import distinct, randint, randn
 
 GRID = (1.0, 1.0, 4.0), (-2, -2, -2, 2, 2, 2)
@@ -22,6 +22,7 @@ def boxes(*shape, seed=0):
     return torch.cat([corner, corner + 4 + distinct(*shape, 2, seed=seed + 1) * 40], -1)
 
 
+@at_bounds
 def test_box_iou_of_boxes_that_overlap_touch_and_coincide(device):
     def body(xp, a, b):
         formats = ["xyxy", "xywh", "cxcywh"] if device == "cpu" else ["xyxy"]
@@ -36,6 +37,7 @@ def test_box_iou_of_empty_boxes_has_a_gradient_of_zero():
     assert gradients_of("cpu", df.ops.box_iou, empty, empty.clone()) == [[[0] * 4] * 2] * 2
 
 
+@at_bounds
 def test_decoding_and_clipping(device):
     def body(xp, deltas, anchors, counts):
         return {

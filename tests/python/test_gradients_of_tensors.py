@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import detfuse as df
-from gradient_oracle import check_gradients, gradients_of
+from gradient_oracle import at_bounds, check_gradients, gradients_of
 from oracle import distinct, randint, randn
 
 UNARY = """neg abs sign square relu floor ceil round trunc reciprocal sqrt rsqrt exp expm1 log log2
@@ -70,6 +70,7 @@ def test_floor_divide_has_a_gradient_of_zero():
     assert gradients_of("cpu", df.floor_divide, a, b) == [[0] * 4] * 2
 
 
+@at_bounds
 def test_ties_and_bounds(device):
     def body(xp, x, lo, hi):
         return {
