@@ -9,6 +9,7 @@
 #include "ir/window.h"
 #include "scheduler/cost.h"
 #include "scheduler/layout.h"
+#include "scheduler/loops.h"
 
 namespace detfuse::scheduler {
 
@@ -94,6 +95,12 @@ bool is_gathered(const Use& use) {
   return llvm::any_of(nodes_of(use.indices), [](Expr e) { return e.is(Op::Load); });
 }
 
+/// Whether the last bits of `map` depend on how each kernel that computes it shares out a sum.
+bool rounds_by_schedule(const Tensor& map) {
+  return llvm::any_of(nodes_of(map.body),
+                      [](Expr e) { return e.is(Op::Reduce) && !is_short(e[0]) && sums_floats(e); });
+}
+
 class Placer {
  public:
   explicit Placer(Context& context)
@@ -113,6 +120,7 @@ class Placer {
       mark_sources(map);
       if (!uses_[id].empty() && placements_[id].kind == Placement::Kind::Inline) decide(map);
       if (placements_[id].kind == Placement::Kind::Store) uses_[id] = own_use(map);
+      mark_equated(map);
       for (const auto& [key, use] : uses_[id]) pass_on(map, key.first, use);
       uses_[id].clear();
     }
@@ -156,6 +164,23 @@ class Placer {
     }
   }
 
+  /// Finds the tensors whose exact bits decide a test of equality in `map`, or in what inlines it.
+  void mark_equated(const Tensor& map) {
+    Exprs sides;
+    if (equated_.contains(&map) && placements_[map.id].kind != Placement::Kind::Store) {
+      sides.push_back(map.body);
+    }
+    for (const Expr e : nodes_of(map.expressions())) {
+      if ((e.is(Op::Eq) || e.is(Op::Ne)) && is_float(e[0]->type) && e[0] != e[1] &&
+          !e[0]->uniform && !e[1]->uniform) {
+        sides.append({e[0], e[1]});
+      }
+    }
+    for (const Expr e : nodes_of(sides)) {
+      if (e.is(Op::Load) && is_float(e->type)) equated_.insert(e->tensor);
+    }
+  }
+
   void decide(const Tensor& map) {
     Uses& uses = uses_[map.id];
     const Nature& nature = natures_[map.id];
@@ -167,6 +192,10 @@ class Placer {
       return require(&map, "inlining it would make a kernel too large");
     }
     if (nature.is_view) return;
+    // As in x == x.amax(), where two copies of x must agree.
+    if (uses.size() > 1 && equated_.contains(&map) && rounds_by_schedule(map)) {
+      return require(&map, "it is tested for equality, and two copies of a sum may round apart");
+    }
 
     const double count = repeats(uses, map);
     if (Uses rows = tile_rows(map, (count - 1) * nature.cost);
@@ -267,6 +296,7 @@ class Placer {
   std::vector<Nature> natures_;
   std::vector<Uses> uses_;
   std::vector<Placement> placements_;
+  llvm::DenseSet<const Tensor*> equated_;
   /// A number and axes for each shape.
   std::map<std::vector<uint32_t>, std::pair<size_t, Exprs>> domains_;
 };

@@ -193,7 +193,7 @@ def generate_proposals(
     """Paddle's op: boxes [R, 4], scores [R, 1], and counts, or None without `return_rois_num`.
 
     `scores` is [B, A, H, W] and `bbox_deltas` [B, 4 A, H, W]. `anchors` and `variances` are
-    [H, W, A, 4] or [H W A, 4]. `eta` must be at least 1.
+    [H, W, A, 4] or [H W A, 4]. `eta` must be at least 1. No gradient passes.
     """
     tensors = scores, bbox_deltas, _image_sizes(img_size), anchors, variances
     options = pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta, pixel_offset
@@ -215,7 +215,8 @@ def filter_proposals(
 ) -> Proposals:
     """torchvision's RPN filter, for `proposals` [B, A, 4] and their logits `objectness` [B, A].
 
-    It gives boxes [R, 4] and probabilities [R]. `pre_nms_top_n` is for each level.
+    It gives boxes [R, 4] and probabilities [R]. `pre_nms_top_n` is for each level. As in
+    torchvision, no gradient reaches `objectness`.
     """
     levels = numbers("num_anchors_per_level", num_anchors_per_level)
     inputs = proposals, objectness, _image_sizes(image_shapes), levels

@@ -139,6 +139,21 @@ def test_reductions_with_ties(device):
     check_gradients(device, reductions, ties(3, 4, 37))
 
 
+def test_the_maximum_of_a_table_of_sums_finds_its_element():
+    def by_table(a, b):
+        table = (a[:, None] * b[None]).sum(2)
+        return df.grad(table.amax(1), table)[0]
+
+    def marks(a, b):
+        table = (a[:, None] * b[None]).sum(2)
+        return (table == table.amax(1, keepdim=True)).float()
+
+    a, b = randn(20, 100), randn(30, 100, seed=1)
+    expected = torch.nn.functional.one_hot((a @ b.T).argmax(1), 30).float()
+    assert df.fuse(by_table)(a, b).equal(expected)
+    assert df.fuse(marks)(a, b).equal(expected)
+
+
 def test_softmax_of_masked_and_huge_logits():
     x = torch.tensor([[0, -math.inf, 1], [1e4, -1e4, 9999]])
     check_gradients("cpu", lambda xp, x: {"plain": x.softmax(1), "log": x.log_softmax(1)}, x)
@@ -152,7 +167,7 @@ def test_gathers_add_up_repeated_reads(device):
     def body(xp, x, index, rows):
         return {
             "gather": x.gather(1, index),
-            # Unless it is copied, an index that is expanded and smaller gets PyTorch a wrong gradient.
+            # PyTorch gets an expanded index that is smaller wrong, unless it is copied.
             "expanded": x.gather(0, rows[:, None, None].expand(-1, 3, 6).clone()),
             "index_select": x.index_select(0, rows),
             "take_along_dim": x.take_along_dim(index[:1, :, :1], 1),
