@@ -21,35 +21,9 @@ from . import driver_double, schedule_checks
 from .peer_process import PeerProcess
 from .sweeps import Sweep, read_sweep
 from .table import print_table
+from .targets import CPU_TARGETS, EMPTY_CACHE_SECONDS, GPU_TARGETS, WARM_CACHE_SECONDS
 from .timing import first_call_seconds, median_seconds
 from .workloads import WORKLOADS, map_arrays
-
-CPU_TARGETS: dict[str, dict[str, float]] = {
-    "pooler": {"torchvision": 8},
-    "pooler_train": {"torchvision": 8},
-    "own_train": {"torchvision": 8},
-    "preprocess": {"torch": 3},
-    "proposals": {"torchvision": 4},
-    "nms": {"torchvision": 3},
-    "pillars": {"torch": 2, "Inductor": 2},
-    "voxelize": {"mmcv": 1.5},
-    "paste_masks": {"torch": 2},
-    "assign": {"Inductor": 2},
-    "lane_gather": {"Inductor": 1},
-}
-GPU_TARGETS: dict[str, dict[str, float]] = {
-    "pooler": {"torchvision": 2},
-    "pooler_train": {"torchvision": 1.5},
-    "own_train": {"torchvision": 1.5},
-    "preprocess": {"Inductor": 1, "a copy": 0.7},
-    "proposals": {"torchvision": 5},
-    "nms": {"torchvision": 2},
-    "pillars": {"torch": 2, "Inductor": 2},
-    "voxelize": {},
-    "paste_masks": {"Inductor": 1, "a copy": 0.7},
-    "assign": {"Inductor": 1},
-    "lane_gather": {"Inductor": 1, "a copy": 0.7},
-}
 
 
 class Bench:
@@ -110,7 +84,7 @@ class Bench:
         rows = []
         for peer, theirs in times.items():
             ratio, target = theirs / ours, (CPU_TARGETS if on_cpu else GPU_TARGETS)[name].get(peer)
-            verdict = f"{target}x, {'met' if ratio >= target else 'MISSED'}" if target else ""
+            verdict = f"{target:.3g}x, {'met' if ratio >= target else 'MISSED'}" if target else ""
             rows.append([name, _ms(ours), peer, _ms(theirs), f"{ratio:.2f}x", verdict])
         return rows or [[name, _ms(ours), "", "", "", ""]]
 
@@ -129,6 +103,10 @@ def _ms(seconds: float) -> str:
     return f"{seconds * 1e3:.3f}" if seconds < 0.001 else f"{seconds * 1e3:.2f}"
 
 
+def _within(seconds: float, limit: float) -> str:
+    return f"{seconds * 1e3:.0f}" + ("" if seconds <= limit else f", MISSED {limit * 1e3:.0f}")
+
+
 def report_times(bench: Bench, names: Sequence[str], with_latency: bool) -> None:
     print(bench.describe(), flush=True)
     if not bench.torch:
@@ -138,9 +116,9 @@ def report_times(bench: Bench, names: Sequence[str], with_latency: bool) -> None
     rows = [row for name in names for row in bench.workload_rows(name)]
     print_table(["workload", "detfuse, ms", "peer", "peer, ms", "speed-up", "target"], rows)
     if with_latency:
+        limits = EMPTY_CACHE_SECONDS[bench.device], WARM_CACHE_SECONDS
         rows = [
-            [name, *(f"{seconds * 1e3:.0f}" for seconds in first_call_seconds(name, bench.device))]
-            for name in names
+            [name, *map(_within, first_call_seconds(name, bench.device), limits)] for name in names
         ]
         print_table(["first call's extra time", "empty cache, ms", "warm disk cache, ms"], rows)
         print_table(["x * 2 + 1 on 8 elements", "us"], bench.overhead_rows())
@@ -169,6 +147,7 @@ def main() -> int:
     if options.schedules:
         if not emulated:
             parser.error("the schedule checks need the driver double: use ./dev bench --schedules")
+        names = [name for name in names if name in schedule_checks.LIMITS]
         return 0 if schedule_checks.report(names, sweep) else 1
     device = options.device or ("cuda" if not emulated and df.cuda.device_count() else "cpu")
     if device == "cuda" and (emulated or not df.cuda.device_count()):

@@ -137,6 +137,8 @@ def reference(name: str, device: str) -> Callable[..., Any]:
     """The workload in eager mode, whose results are taken as right."""
     if workloads.WORKLOADS[name].forward:
         return functools.partial(train, pooler)
+    if name == "own_pooler":
+        return pooler
     if name in ("pooler", "proposals", "nms", "paste_masks"):
         return {f.__name__: f for f in (pooler, proposals, nms, paste_masks)}[name]
     if name in ("pillars", "voxelize"):
@@ -155,8 +157,9 @@ def assert_agrees(name: str, result: Any, expected: Any) -> None:
         differing = int(torch.count_nonzero(result != expected))
         assert differing <= 1e-5 * torch.count_nonzero(expected), f"{differing} pixels differ"
     else:
-        # One unit in the last place of a coordinate above 1,024 is already 1.2e-4.
-        tolerance = 1e-3 if name == "proposals" else 1e-4
+        # One unit in the last place of a coordinate above 1,024 is already 1.2e-4, and a sum
+        # of thousands of terms depends on their order.
+        tolerance = 1e-3 if name in ("proposals", "column_sum") else 1e-4
         leaves = tree_leaves(result), tree_leaves(expected)
         torch.testing.assert_close(*leaves, atol=tolerance, rtol=0, equal_nan=True)
 
@@ -172,6 +175,8 @@ def peers_of(name: str, device: str, arguments: Any) -> Iterator[dict[str, Calla
     # Inductor would only call their native op.
     if name in ("pooler", "proposals", "nms") or workloads.WORKLOADS[name].forward:
         yield {"torchvision": eager}
+    elif name == "own_pooler":
+        yield {"built-in": workloads.WORKLOADS["pooler"].function, "torchvision": eager}
     elif name == "paste_masks" and device != "cpu":  # A GPU does better with no loop.
         yield {"torch": paste_whole_masks, "Inductor": _compiled(paste_whole_masks)}
     elif name == "voxelize" and device == "cpu" and PeerProcess.is_installed("mmcv"):

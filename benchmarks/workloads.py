@@ -216,7 +216,7 @@ def paste_masks_inputs(
     return probabilities, random_boxes(rng, masks, image_size), image_size
 
 
-# These two are tensor code, which PyTorch runs as it stands: `xp` is detfuse or torch.
+# The rest are tensor code, which PyTorch runs as it stands: `xp` is detfuse or torch.
 
 
 def assign(xp: Any, anchors: Any, boxes: Any) -> tuple[Any, Any]:
@@ -255,6 +255,33 @@ def lane_gather_inputs(batch: int = 8, anchors: int = 1000) -> tuple[Any, ...]:
     return rng.standard_normal((batch, 64, 12, 20), np.float32), columns
 
 
+def softmax(xp: Any, x: Any) -> Any:
+    return xp.softmax(x, -1)
+
+
+def layer_norm(xp: Any, x: Any, weight: Any, bias: Any) -> Any:
+    centred = x - x.mean(-1, keepdim=True)
+    variance = (centred * centred).mean(-1, keepdim=True)
+    return centred * xp.rsqrt(variance + 1e-5) * weight + bias
+
+
+def transpose(xp: Any, x: Any) -> Any:
+    return x.transpose(0, 1).contiguous()
+
+
+def column_sum(xp: Any, x: Any) -> Any:
+    return x.sum(0)
+
+
+def matrix_inputs(rows: int = 4000, columns: int = 1000) -> tuple[Any, ...]:
+    return (np.random.default_rng(0).standard_normal((rows, columns), np.float32),)
+
+
+def layer_norm_inputs(rows: int = 4000, columns: int = 1000) -> tuple[Any, ...]:
+    weight, bias = np.random.default_rng(1).standard_normal((2, columns), np.float32)
+    return *matrix_inputs(rows, columns), weight, bias
+
+
 def _fuse_tensor_code(function: Callable[..., Any]) -> df.Fused:
     bound = functools.partial(function, df)
     bound.__name__ = function.__name__  # type: ignore[attr-defined]
@@ -265,6 +292,7 @@ WORKLOADS = {
     workload.name: workload
     for workload in (
         Workload("pooler", df.fuse(pooler), pooler_inputs),
+        Workload("own_pooler", df.fuse(own_pooler), pooler_inputs),
         _training("pooler_train", pooler),
         _training("own_train", own_pooler),
         Workload("preprocess", df.fuse(preprocess), preprocess_inputs, {"batch": 16}),
@@ -275,5 +303,9 @@ WORKLOADS = {
         Workload("paste_masks", df.fuse(paste_masks), paste_masks_inputs),
         Workload("assign", _fuse_tensor_code(assign), assign_inputs),
         Workload("lane_gather", _fuse_tensor_code(lane_gather), lane_gather_inputs, {"batch": 64}),
+        Workload("softmax", _fuse_tensor_code(softmax), matrix_inputs, {"rows": 64_000}),
+        Workload("layer_norm", _fuse_tensor_code(layer_norm), layer_norm_inputs, {"rows": 64_000}),
+        Workload("transpose", _fuse_tensor_code(transpose), matrix_inputs, {"rows": 64_000}),
+        Workload("column_sum", _fuse_tensor_code(column_sum), matrix_inputs, {"rows": 64_000}),
     )
 }

@@ -11,6 +11,7 @@ from oracle import assert_matches, peak_bytes, put, randn, to_torch
 
 SMALL = {
     "pooler": {"boxes": 60, "channels": 6},
+    "own_pooler": {"boxes": 60, "channels": 6},
     "pooler_train": {"boxes": 60, "channels": 6},
     "own_train": {"boxes": 60, "channels": 6},
     "preprocess": {"batch": 2, "height": 91, "width": 163},
@@ -21,6 +22,10 @@ SMALL = {
     "paste_masks": {"masks": 5, "image_size": (70, 101)},
     "assign": {"boxes": 13, "image_size": (100, 150)},
     "lane_gather": {"batch": 2, "anchors": 37},
+    "softmax": {"rows": 37, "columns": 101},
+    "layer_norm": {"rows": 37, "columns": 101},
+    "transpose": {"rows": 37, "columns": 101},
+    "column_sum": {"rows": 37, "columns": 101},
 }
 # The driver double is slow on large sorts. These smaller inputs face the same limits.
 PROFILED = {
@@ -93,7 +98,7 @@ def test_kernels_compile_for_three_architectures_with_no_spills_or_inner_divisio
 
 
 @pytest.mark.double
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", schedule_checks.LIMITS)
 def test_cuda_schedules_are_coalesced_wide_and_balanced(name):
     checks = schedule_checks.access_checks(name, WORKLOADS[name].inputs(**PROFILED.get(name, {})))
     assert [check for check in checks if not check.passed] == []

@@ -1,0 +1,42 @@
+"""What the benchmark holds detfuse to. A speed target is the least speed-up over a named peer."""
+
+from __future__ import annotations
+
+_ON_EITHER_DEVICE: dict[str, dict[str, float]] = {
+    "own_pooler": {"built-in": 1 / 1.5},
+    **{name: {"Inductor": 1} for name in ("softmax", "layer_norm", "transpose", "column_sum")},
+}
+CPU_TARGETS: dict[str, dict[str, float]] = {
+    "pooler": {"torchvision": 15},
+    "pooler_train": {"torchvision": 20},
+    "own_train": {"torchvision": 20 / 1.5},
+    "preprocess": {"torch": 6},
+    "proposals": {"torchvision": 10},
+    "nms": {"torchvision": 8},
+    "pillars": {"torch": 4, "Inductor": 4},
+    "voxelize": {"mmcv": 4},
+    "paste_masks": {"torch": 8},
+    "assign": {"Inductor": 8},
+    "lane_gather": {"Inductor": 1.5},
+    **_ON_EITHER_DEVICE,
+}
+GPU_TARGETS: dict[str, dict[str, float]] = {
+    "pooler": {"torchvision": 2},
+    "pooler_train": {"torchvision": 1.5},
+    "own_train": {"torchvision": 1.5},
+    "preprocess": {"Inductor": 1, "a copy": 0.7},
+    "proposals": {"torchvision": 5},
+    "nms": {"torchvision": 2},
+    "pillars": {"torch": 2, "Inductor": 2},
+    "voxelize": {},
+    "paste_masks": {"Inductor": 1, "a copy": 0.7},
+    "assign": {"Inductor": 1},
+    "lane_gather": {"Inductor": 1, "a copy": 0.7},
+    **_ON_EITHER_DEVICE,
+}
+
+EMPTY_CACHE_SECONDS = {"cpu": 0.5, "cuda": 2.0}
+"""The most that a first call may take beyond a later one."""
+WARM_CACHE_SECONDS = 0.03
+OVERHEAD_SPEED_UP = 2
+"""Of a call on 8 elements, over `torch.compile`'s."""
