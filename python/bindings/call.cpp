@@ -28,7 +28,7 @@ struct Check {
 ///
 /// The key lists the arguments in prefix order. A container is its type, then its length or its
 /// keys. A static value is the pair of its type and itself. A leaf is an int that encodes its
-/// dtype, rank and device. Under autocast, None takes the place of the first type.
+/// dtype, rank and device.
 class Call {
  public:
   Call(const nb::tuple& args, const nb::dict& kwargs) {
@@ -37,7 +37,6 @@ class Call {
     objects_.reserve(args.size());
     add_items(args, 0);
     if (!kwargs.empty()) add(kwargs, 0);
-    if (torch_ && torch_->autocast && autocasts(*device_)) tokens_[0] = nb::none();
   }
 
   nb::object key() const {
@@ -197,8 +196,8 @@ class Call {
   }
 
   Array view(nb::handle object, Kind kind) {
-    if (kind == Kind::Torch && !torch_) torch_ = TorchState::now();
-    return import_array(object, kind, torch_ && torch_->watched).array;
+    if (kind == Kind::Torch && !watched_.has_value()) watched_ = torch_is_watching();
+    return import_array(object, kind, watched_.value_or(false)).array;
   }
 
   /// The call runs on the stream of the array that its results take after.
@@ -306,7 +305,7 @@ class Call {
   /// The arrays among the arguments, in order.
   std::vector<nb::object> objects_;
   /// Unknown until a tensor is seen.
-  std::optional<TorchState> torch_;
+  std::optional<bool> watched_;
   bool argument_needs_gradient_ = false;
   bool captured_needs_gradient_ = false;
   /// That of the first array.
@@ -317,6 +316,28 @@ class Call {
   bool rearranged_ = false;
   std::vector<Argument> arguments_;
 };
+
+/// The usual call in one step from Python, since each further one would add 2% to a small call.
+/// Gives its result, or else the Call, for `Fused` to go on with. `traces` is as there.
+nb::object run_known(const nb::tuple& args, const nb::dict& kwargs, const nb::dict& traces,
+                     bool defer_checks) {
+  Call call(args, kwargs);
+  const nb::object known = traces.get(call.key(), nb::none());
+  if (known.is_none() || call.needs_gradient()) return nb::cast(std::move(call));
+  for (const nb::handle trace : nb::borrow<nb::tuple>(known)) {
+    const auto field = [&](Py_ssize_t position) { return PyTuple_GET_ITEM(trace.ptr(), position); };
+    enum : uint8_t { kPipeline, kLengths, kCaptured, kDevice, kAssemble, kFingerprint };
+    if (PyBytes_GET_SIZE(field(kFingerprint)) > 0) break;
+    const auto& pipeline = nb::cast<const Pipeline&>(nb::handle(field(kPipeline)));
+    if (call.bind(pipeline, nb::borrow<nb::tuple>(field(kLengths)),
+                  nb::borrow<nb::tuple>(field(kCaptured)),
+                  nb::cast<int>(nb::handle(field(kDevice))))) {
+      if (call.needs_gradient()) break;
+      return nb::handle(field(kAssemble))(call.run(pipeline, defer_checks));
+    }
+  }
+  return nb::cast(std::move(call));
+}
 
 }  // namespace
 
@@ -335,6 +356,7 @@ void bind_call(nb::module_& module) {
   nb::class_<Check>(module, "Check")
       .def(
           "__call__", [](const Check& self) { self.run(); }, nb::call_guard<Unlocked>());
+  module.def("run_known", run_known);
   nb::class_<Call>(module, "Call")
       .def(nb::init<const nb::tuple&, const nb::dict&>())
       .def("key", &Call::key)

@@ -46,7 +46,6 @@ struct Torch {
   nb::object is_grad_enabled = module.attr("is_grad_enabled");
   nb::object is_tracing = module.attr("_C").attr("_is_tracing");
   nb::object dispatch_modes = module.attr("_C").attr("_len_torch_dispatch_stack");
-  nb::object any_autocast = module.attr("_C").attr("_is_any_autocast_enabled");
   nb::object forward_ad = nb::module_::import_("torch.autograd.forward_ad");
   nb::object level = interned("_current_level");
   /// PyTorch's table of DLPack functions. Null in a PyTorch too old.
@@ -129,15 +128,10 @@ Kind kind_of(nb::handle object) {
   return static_cast<Kind>(PyLong_AsLong(nb::object(interop->kinds[object.type()]).ptr()));
 }
 
-TorchState TorchState::now() {
+bool torch_is_watching() {
   const Torch& t = torch();
-  return {t.is_tracing().is(Py_True) || PyLong_AsLong(t.dispatch_modes().ptr()) > 0 ||
-              PyLong_AsLong(nb::getattr(t.forward_ad, t.level).ptr()) >= 0,
-          t.any_autocast().is(Py_True)};
-}
-
-bool autocasts(Device device) {
-  return torch().module.attr("is_autocast_enabled")(device.is_cuda() ? "cuda" : "cpu").is(Py_True);
+  return t.is_tracing().is(Py_True) || PyLong_AsLong(t.dispatch_modes().ptr()) > 0 ||
+         PyLong_AsLong(nb::getattr(t.forward_ad, t.level).ptr()) >= 0;
 }
 
 bool needs_gradient(nb::handle tensor) {

@@ -34,17 +34,9 @@ void set_interop(nb::handle module);
 /// Throws TypeError for an object that cannot be an argument.
 Kind kind_of(nb::handle object);
 
-/// What PyTorch is doing on this thread, which is asked once for a call that has a tensor.
-struct TorchState {
-  /// A tracer, a dispatch mode or forward-mode AD is on, so each tensor needs a closer look.
-  bool watched = false;
-  bool autocast = false;
-
-  static TorchState now();
-};
-
-/// Whether autocast is on for tensors on that device.
-bool autocasts(Device device);
+/// Whether a tracer, a dispatch mode or forward-mode AD is on, so that a tensor needs a closer
+/// look.
+bool torch_is_watching();
 
 /// Whether autograd is to follow what is computed from a `torch.Tensor`.
 bool needs_gradient(nb::handle tensor);

@@ -14,6 +14,7 @@ from ._elementwise import *
 from ._fuse import *
 from ._gradient import *
 from ._indexing import *
+from ._interop import register_torch_ops as _register_torch_ops
 from ._primitives import *
 from ._reductions import *
 from ._resample import *
@@ -37,7 +38,7 @@ float64 = double = DType.FLOAT64
 
 
 # A saved graph names our ops, so PyTorch must know them whichever package is imported first.
-_when_imported("torch", lambda: _importlib.import_module("detfuse.torch._library"))
+_when_imported("torch", _register_torch_ops)
 
 
 def __getattr__(name: str) -> _module_types.ModuleType:

@@ -5,10 +5,11 @@ Detection ops need none: they never compute coordinates or sums in a half type.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import sys
 from typing import Any
 
 from . import _core
+from ._types import CPU
 
 _FLOAT32_ON_CUDA = frozenset(
     """
@@ -19,18 +20,16 @@ _FLOAT32_ON_CUDA = frozenset(
 _WIDEST_ON_CUDA = frozenset(["atan2", "grid_sample"])
 
 
-def autocast_arguments(
-    op: str, arguments: list[Any], cuda: bool, apply: Callable[[str, list[Any]], Any]
-) -> list[Any]:
-    """`arguments` of `_core.apply`, with half tensors as float32 where autocast has them so."""
+def is_enabled(device: int | None) -> bool:
+    on_cpu = device in (None, CPU)
+    return bool(sys.modules["torch"].is_autocast_enabled("cpu" if on_cpu else "cuda"))
+
+
+def widened(op: str, arguments: list[Any], device: int | None) -> list[int]:
+    """The positions of those `arguments` of `_core.apply` that autocast takes as float32."""
     types = [x.dtype if isinstance(x, _core.Value) and not x.is_weak else None for x in arguments]
-    if cuda:
-        widen = op in _FLOAT32_ON_CUDA or (op in _WIDEST_ON_CUDA and "float32" in types)
+    if device in (None, CPU):
+        widens = op == "grid_sample" or (op == "pad" and arguments[2] in ("reflect", "replicate"))
     else:
-        widen = op == "grid_sample" or (op == "pad" and arguments[2] in ("reflect", "replicate"))
-    return [
-        apply("to", [argument, "float32"])
-        if widen and dtype in ("float16", "bfloat16")
-        else argument
-        for argument, dtype in zip(arguments, types, strict=True)
-    ]
+        widens = op in _FLOAT32_ON_CUDA or (op in _WIDEST_ON_CUDA and "float32" in types)
+    return [i for i, dtype in enumerate(types) if widens and dtype in ("float16", "bfloat16")]

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeAlias, TypeVar, cast, overload
 
 from . import _core
-from ._core import Call, Plan
+from ._core import Call, Plan, run_known
 from ._interop import Recorded
 from ._trace import Trace, owner_of, trace, with_arrays_traced
 from ._tracing import ACTIVE
@@ -28,6 +28,7 @@ is_dynamo_compiling: Callable[[], bool] = bool
 """PyTorch's function of this name, once that is imported. It is true only for Dynamo."""
 
 _Traces: TypeAlias = dict[tuple[Any, ...], tuple[Trace, ...]]
+_NO_TRACES: _Traces = {}
 _Checks: TypeAlias = Literal["immediate", "deferred"]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -110,15 +111,17 @@ class Fused:
                     "pad the outer function instead"
                 )
             return self._function(*with_arrays_traced(args), **with_arrays_traced(kwargs))
+        deferred = self._checks == "deferred"
         try:
-            call = Call(args, kwargs)
+            call = run_known(args, kwargs, _NO_TRACES if self._padded else self._traces, deferred)
+            if type(call) is not Call:
+                return call
             found = self._trace_for(call)
         except Recorded:
             pass
         else:
             if self._padded:
                 return _run_padded(call, found)
-            deferred = self._checks == "deferred"
             if call.needs_gradient:
                 outputs = _autograd().run(call, found.pipeline, found.captured, deferred)
                 return found.assemble(outputs)
@@ -139,7 +142,7 @@ class Fused:
         """A trace that fits `call`, to which `call` is left bound."""
         key = call.key()
         for found in self._traces.get(key, ()):
-            if found.fingerprint and not found.is_current(owner_of(self._function)):
+            if found.fingerprint and not found.is_current(call, owner_of(self._function)):
                 continue
             if call.bind(found.pipeline, found.lengths, found.captured, found.device):
                 return found
@@ -152,14 +155,14 @@ class Fused:
         for position, earlier in enumerate(known if found.fingerprint else ()):
             # Only its tensors are out of date. Its pipeline is what takes time to schedule.
             if earlier.fingerprint == found.fingerprint and call.bind(earlier.pipeline, *binding):
-                found = dataclasses.replace(found, pipeline=known.pop(position).pipeline)
+                found = found._replace(pipeline=known.pop(position).pipeline)
                 break
         # If it is refused even so, as with mixed devices, running it says why.
         if call.bind(found.pipeline, *binding):
             owner = owner_of(self._function)
             kept = [found, *(earlier for earlier in known if not earlier.holds_replaced(owner))]
             if found.volatile:
-                kept[0] = dataclasses.replace(found, captured=())
+                kept[0] = found._replace(captured=())
             # Threads may race here. The worst that they do is to lose a trace.
             self._traces[key] = tuple(kept[:MAX_TRACES_PER_KEY])
             for oldest in list(self._traces)[:-MAX_KEYS]:

@@ -7,6 +7,7 @@ Each `*_capsule` returns a DLPack capsule, and the handle of the CUDA stream tha
 from __future__ import annotations
 
 import enum
+import importlib
 import sys
 import types
 from typing import Any
@@ -91,6 +92,12 @@ def numpy_capsule(array: NDArray[Any]) -> tuple[object, int]:
     if any(stride % array.itemsize for stride in array.strides):
         array = array.copy()
     return np.require(array, native, ["ALIGNED", "WRITEABLE"]).__dlpack__(), 0
+
+
+def register_torch_ops() -> None:
+    """This runs within `import torch`, which it must not fail for a PyTorch that is too old."""
+    if sys.modules["torch"].__version__ >= "2.5":  # PyTorch compares this as a version.
+        importlib.import_module("detfuse.torch._library")
 
 
 def needs_gradient(array: Any) -> bool:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import dataclasses
 import inspect
 import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-from . import _core
+from . import _autocast, _core
 from ._core import Kind
 from ._interop import KINDS, is_array
 from ._tracing import ACTIVE, NeedItems, Traced, TracedList, Tracer, apply, lift, lower
@@ -21,11 +20,11 @@ Assembler: TypeAlias = Callable[[list[Any]], Any]
 """Makes what a function returns from its graph's outputs."""
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Trace:
+class Trace(NamedTuple):
     """A function as a pipeline, for calls with one key that the pipeline accepts.
 
-    `Call::bind` in python/bindings/call.cpp describes the first four fields.
+    In python/bindings/call.cpp, `Call::bind` describes the first four fields, and `run_known`
+    reads the first six by position.
     """
 
     pipeline: _core.Pipeline
@@ -33,15 +32,21 @@ class Trace:
     captured: tuple[Any, ...]
     device: int
     assemble: Assembler
+    fingerprint: bytes
+    """Equal for traces that made the same graph. Empty unless one of the next three is set."""
     attributes: tuple[tuple[Callable[[Any], Any], Any], ...]
     """For a method of a PyTorch module: ways to get an attribute, and what it must still be."""
     volatile: bool
     """Whether PyTorch computed something of it from a parameter, so that it serves one call."""
-    fingerprint: bytes
-    """Equal for traces that made the same graph. Empty unless one of the last two is set."""
+    autocast: bool | None
+    """Whether autocast must apply; None if that makes no difference."""
 
-    def is_current(self, module: Any) -> bool:
-        return not self.volatile and not list(self._changed(module))
+    def is_current(self, call: _core.Call, module: Any) -> bool:
+        if self.volatile or list(self._changed(module)):
+            return False
+        return self.autocast is None or self.autocast == (
+            _takes_tensors(call) and _autocast.is_enabled(self.device)
+        )
 
     def holds_replaced(self, module: Any) -> bool:
         """Whether it keeps a tensor alive that the module has let go. A mode may change back."""
@@ -61,7 +66,7 @@ def trace(function: Callable[..., Any], name: str, call: _core.Call, read_number
     key, leaves = call.key(), call.leaves()
     lengths = [0] * len(leaves)
     while True:
-        tracer = Tracer(name, call.device(), autocast=key[0] is None)
+        tracer = Tracer(name, call.device(), may_autocast=_takes_tensors(call))
         declare = _Leaves(tracer, leaves, lengths).declare
         try:
             with _surroundings() as outside:
@@ -72,16 +77,23 @@ def trace(function: Callable[..., Any], name: str, call: _core.Call, read_number
         captured = tuple(array for array, _ in tracer.captured.values())
         volatile = outside is not None and outside.computed_from_parameters
         attributes = outside.attributes(owner_of(function), captured) if outside else ()
+        may_lapse = volatile or attributes or tracer.autocast is not None
         return Trace(
             tracer.graph.compile(outputs),
             tuple(lengths) if any(lengths) else (),
             captured,
             CPU if tracer.device is None else tracer.device,
             assemble,
+            tracer.journal.fingerprint(outputs) if may_lapse else b"",
             attributes,
             volatile,
-            tracer.journal.fingerprint(outputs) if volatile or attributes else b"",
+            tracer.autocast,
         )
+
+
+def _takes_tensors(call: _core.Call) -> bool:
+    """Without a device, the call's tensors are all captured, and unknown until it is bound."""
+    return call.gives_tensors and call.device() is not None
 
 
 def _surroundings() -> contextlib.AbstractContextManager[Any]:

@@ -9,8 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from . import _core
-from ._autocast import autocast_arguments
+from . import _autocast, _core
 from ._core import Kind
 from ._interop import KINDS, is_array
 from ._journal import Journal
@@ -27,12 +26,14 @@ class Tracer:
     All that the function does to the graph, or learns from it, passes through here to the journal.
     """
 
-    def __init__(self, name: str, device: int | None, autocast: bool) -> None:
+    def __init__(self, name: str, device: int | None, may_autocast: bool) -> None:
         self.name = name
         self.graph = _core.Graph(name)
         self.journal = Journal()
         self.apply = self.journal.apply
-        self.autocast = autocast
+        self._may_autocast = may_autocast
+        self.autocast: bool | None = None
+        """Whether autocast applied; None while no op has cared."""
         self.device = device
         """Where the call runs; None while nothing has said."""
         self.captured: dict[int, tuple[Any, _core.Value]] = {}
@@ -50,6 +51,13 @@ class Tracer:
         if self.device is None and buffer.device != CPU:
             self.device = buffer.device
         return self.graph.input(name, buffer)
+
+    def cast_for(self, op: str, arguments: list[Any]) -> None:
+        """Replaces those of an op's arguments that autocast would."""
+        for position in _autocast.widened(op, arguments, self.device):
+            self.autocast = self._may_autocast and _autocast.is_enabled(self.device)
+            if self.autocast:
+                arguments[position] = self.apply("to", [arguments[position], "float32"])
 
     def require(self, condition: _core.Value, message: str) -> None:
         self.graph.require(condition, message)
@@ -298,8 +306,7 @@ def lift(result: _core.Value | list[_core.Value]) -> Any:
 def apply(op: str, *arguments: Any) -> Any:
     """Adds the op of that name in csrc/ to the graph. python/bindings/ops.h has the rules."""
     active, lowered = tracer(), [lower(argument) for argument in arguments]
-    if active.autocast:
-        lowered = autocast_arguments(op, lowered, active.device != CPU, active.apply)
+    active.cast_for(op, lowered)
     return lift(active.apply(op, lowered))
 
 

@@ -76,7 +76,7 @@ def _bound(fused: Fused, instance: Any) -> Fused:
 
 class _Compiled:
     def __init__(self, fused: Fused, owner: Any, key: tuple[Any, ...], leaves: list[Any]) -> None:
-        recording = Recording(fused._function, fused._name, key, leaves, autocast=True)
+        recording = Recording(fused._function, fused._name, key, leaves, may_autocast=True)
         if recording.computed_from_parameters:
             raise TypeError("it uses PyTorch's own functions on a parameter")
         self.invocation = Invocation(fused, key, leaves, recording)

@@ -77,7 +77,7 @@ def _fill(template: Any, values: list[Any]) -> Any:
 def call_as_op(fused: Fused, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     key, leaves = take_apart(args, kwargs)
     leaves = [plain(leaf) for leaf in leaves]
-    recording = Recording(fused._function, fused._name, key, leaves, autocast=True)
+    recording = Recording(fused._function, fused._name, key, leaves, may_autocast=True)
     return Invocation(fused, key, leaves, recording).run(leaves + captured(recording, len(leaves)))
 
 

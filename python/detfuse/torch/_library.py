@@ -96,7 +96,9 @@ class ForwardOp(Op):
 
     def _record(self, *args: Any) -> Recording:
         fused, arguments = self.bind(*args)
-        return Recording(fused._function, fused._name, *take_apart((), arguments), autocast=False)
+        return Recording(
+            fused._function, fused._name, *take_apart((), arguments), may_autocast=False
+        )
 
 
 def as_outputs(result: Any) -> list[Any]:

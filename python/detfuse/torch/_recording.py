@@ -113,16 +113,15 @@ class Recording(Tracer):
         name: str,
         key: Sequence[Any],
         leaves: Sequence[Any],
-        autocast: bool,
+        may_autocast: bool,
     ) -> None:
-        super().__init__(name, None, False)
+        super().__init__(name, None, may_autocast)
         self.parameters: list[_record.Parameter] = []
         self.arguments: list[Any] = []
         """For each parameter, a tensor or a number."""
         self.sources: list[int] = []
         """For each parameter, its place among the leaves and then the captured arrays."""
         self._leaf_count = len(leaves)
-        self._may_autocast = autocast
         with Surroundings() as outside:
             declare = functools.partial(self._declare_leaf, enumerate(leaves))
             read_numbers = not torch._C._is_tracing()
@@ -140,8 +139,6 @@ class Recording(Tracer):
         value = self._declare(name, leaf, source)
         if self.parameters[-1].kind == "tensor":
             self._meet(name, leaf)
-            on = "cpu" if self.device == CPU else "cuda"
-            self.autocast = self._may_autocast and torch.is_autocast_enabled(on)
         return lift(value)
 
     def declare_captured(self, name: str, array: Any) -> _core.Value:
