@@ -6,14 +6,15 @@ namespace detfuse::ir {
 
 Expr bit_width(Expr n) {
   // The exponent of a float64, which holds any size exactly.
-  return min(48, max(0, (bitcast(cast(n, DType::Float64), DType::Int64) >> 52) - 1022));
+  return min(63, max(0, (bitcast(cast(n, DType::Float64), DType::Int64) >> 52) - 1022));
 }
 
-Expr count_leading(Expr length, Expr most, llvm::function_ref<Expr(Expr, Expr)> test) {
+Expr count_leading(Expr length, Expr most, llvm::function_ref<Expr(Expr, Expr)> test,
+                   DType counter) {
   Context& context = *length->context;
   const Expr step = context.axis(bit_width(most));
-  const Expr passed = context.carry(step, DType::Int32);
-  const Expr tried = passed + (1 << cast(step[1] - 1 - step, DType::Int32));
+  const Expr passed = context.carry(step, counter);
+  const Expr tried = passed + (1 << cast(step[1] - 1 - step, counter));
   const Expr position = cast(tried - 1, DType::Int64);
   const Expr within = lt(position, length);
   const Expr count = fold(step, passed, literal(passed, 0),

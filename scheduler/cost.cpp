@@ -14,6 +14,8 @@ namespace {
 constexpr double kNominalSize = 256;
 constexpr double kNominalWindow = 2.5;
 constexpr int64_t kMaxUnrolled = 4;
+/// A constant bound on data from here on is a guard against overflow, and no guess at a length.
+constexpr int64_t kFarCap = 1 << 24;
 
 Expr length_of(Expr var) { return var[1] - var[0]; }
 
@@ -32,12 +34,12 @@ bool is_short(Expr var) {
 std::optional<Expr> trip_limit(Expr var) {
   Expr hi = var[1];
   while (!hi->uniform && hi.is(Op::Select) && hi[2] == var[0]) hi = hi[1];
-  const Expr length = hi - var[0];
-  if (length->uniform) return length;
-  // A piece of a longer range. A constant in this place is more often a far cap on data.
-  if (length.is(Op::Min) && length[0]->uniform && !length[0].is(Op::Const)) return length[0];
-  if (length.is(Op::Min) && length[0].is(Op::Const) && length[1]->bounded()) return length[0];
-  return std::nullopt;
+  Expr length = hi - var[0];
+  // A piece of a longer range.
+  for (; !length->uniform && length.is(Op::Min); length = length[0]) {
+    if (length[0].is(Op::Const) && length[0]->imm >= kFarCap && !length[1]->bounded()) break;
+  }
+  return length->uniform ? std::optional(length) : std::nullopt;
 }
 
 double nominal_trips(Expr var) {

@@ -3,6 +3,7 @@
 #include "ir/builder.h"
 #include "ir/rewrite.h"
 #include "scheduler/cost.h"
+#include "scheduler/layout.h"
 #include "scheduler/masks.h"
 
 namespace detfuse::scheduler {
@@ -29,19 +30,53 @@ Expr unrolled(Expr result, Rewriter& rewrite) {
   return total;
 }
 
-/// A Reduce's result, over just the range where a mask lets its term be other than the identity.
+/// Whether some Load in `value` steps evenly with each of `vars`.
+bool streams(Expr value, llvm::ArrayRef<Expr> vars) {
+  return llvm::any_of(nodes_of(value), [&](Expr e) {
+    return e.is(Op::Load) && llvm::all_of(vars, [&](Expr var) {
+             return llvm::any_of(Access(e).indices, [&](Expr index) {
+               return index.uses(var) && stride_along(address_polynomial(index), var);
+             });
+           });
+  });
+}
+
+/// A Reduce over several axes runs them as one loop. This gives it a loop for each, if a mask
+/// bounds one of them. One that streams through a tensor is better left whole, for lanes to share.
+Expr nested(Term term, Expr var) {
+  Exprs vars{var};
+  const auto take_apart = [&](Expr e) {
+    const bool divides =
+        (e.is(Op::Div) || e.is(Op::Mod)) && e[0] == vars[0] && e[1]->range.min >= 0;
+    const std::optional<Factors> factors = divides ? factor(vars[0], e[1]) : std::nullopt;
+    if (!factors) return false;
+    term.value = substitute(term.value, vars[0], factors->whole());
+    vars[0] = factors->remainder;
+    vars.insert(vars.begin(), factors->quotient);
+    return true;
+  };
+  while (llvm::any_of(nodes_of(term.value), take_apart)) {
+  }
+  const auto is_bounded = [&](Expr part) {
+    return !is_short(part) && has_bounding_mask(term, part);
+  };
+  if (vars.size() == 1 || llvm::none_of(vars, is_bounded) || streams(term.value, vars)) return {};
+  for (const Expr part : llvm::reverse(vars)) term.value = reduce(term.combiner, part, term.value);
+  return term.value;
+}
+
+/// A Reduce's result, over just the range where masks let its term be other than the identity.
 Expr narrowed(Expr result, Rewriter& rewrite) {
   const Expr var = result[0][0];
-  const auto [combiner, value] = terms_of(result[0])[result->imm];
-  const std::optional<Masked> masked =
-      is_arg(combiner) || is_short(var) ? std::nullopt : split_by_mask(value, var);
-  if (!masked ||
-      masked->outside != var->context->constant(identity(combiner, value->type), value->type))
-    return {};
-  // One long range that starts at data would no longer be seen to be worth sharing out.
-  if (result->vars.empty() && !masked->lo->uniform) return {};
-  const Expr inner = var->context->var(masked->lo, masked->hi);
-  return rewrite(reduce(combiner, inner, substitute(masked->inside, var, inner)));
+  const Term term = terms_of(result[0])[result->imm];
+  if (is_arg(term.combiner) || is_short(var)) return {};
+  // A lone result must stay one loop of a known length, or it would not be shared out.
+  const bool lone = result->vars.empty();
+  if (const Expr loops = lone ? Expr() : nested(term, var)) return rewrite(loops);
+  const Expr shorter = reduce_within_masks(term, var);
+  if (!shorter || (lone && !trip_limit(shorter[0][0]))) return {};
+  const Expr written_out = unrolled(shorter, rewrite);
+  return written_out ? written_out : rewrite.rebuild(shorter);
 }
 
 /// The Reduces that are inside no loop, and have no other such Reduce inside them.
@@ -81,6 +116,17 @@ void join(llvm::ArrayRef<Expr> loops, Rewriter& rewrite) {
 }
 
 }  // namespace
+
+Expr Factors::whole() const { return quotient * remainder[1] + remainder; }
+
+std::optional<Factors> factor(Expr var, Expr divisor) {
+  if (!var[0].equals(0) || !var[1]->uniform || !divisor->uniform) return std::nullopt;
+  const std::optional<Polynomial> rows =
+      address_polynomial(var[1]).divide(address_polynomial(divisor));
+  if (!rows) return std::nullopt;
+  Context& context = *var->context;
+  return Factors{context.axis(rows->to_expr(context)), context.axis(divisor)};
+}
 
 Exprs outer_reductions(llvm::ArrayRef<Expr> exprs, llvm::ArrayRef<Expr> axes) {
   Exprs found;

@@ -1,8 +1,20 @@
 #pragma once
 
+#include <optional>
+
 #include "ir/expr.h"
 
 namespace detfuse::scheduler {
+
+/// Two axes that together run over the range of one.
+struct Factors {
+  ir::Expr quotient;
+  ir::Expr remainder;
+  ir::Expr whole() const;
+};
+
+/// Takes `var` apart, if its range is plainly a multiple of `divisor`.
+std::optional<Factors> factor(ir::Expr var, ir::Expr divisor);
 
 /// The Reduces in `exprs` that use no Var but `axes`, and so run once for each element.
 ir::Exprs outer_reductions(llvm::ArrayRef<ir::Expr> exprs, llvm::ArrayRef<ir::Expr> axes);

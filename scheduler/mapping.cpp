@@ -2,6 +2,7 @@
 
 #include "ir/error.h"
 #include "ir/rewrite.h"
+#include "scheduler/loops.h"
 #include "scheduler/placement.h"
 #include "scheduler/repack.h"
 #include "scheduler/rows.h"
@@ -43,20 +44,23 @@ Group unfolded(Group group, const Layouts& layouts) {
   for (const Expr e : nodes_of(group.values)) {
     if (!e.is(Op::Load) || !e.uses(x) || layouts.step(e, x)) continue;
     for (const Expr index : Access(e).indices) {
-      if (!index.is(Op::Mod) || index[0] != x || !index[1]->uniform) continue;
-      const std::optional<Polynomial> rows =
-          address_polynomial(x[1]).divide(address_polynomial(index[1]));
-      if (!rows) continue;
-      Context& context = group.context();
-      const Exprs parts{context.axis(rows->to_expr(context)), context.axis(index[1])};
-      const Expr whole = parts[0] * index[1] + parts[1];
-      group.axes.insert(group.axes.erase(llvm::find(group.axes, x)), parts.begin(), parts.end());
-      group.indices = substitute(group.indices, x, whole);
-      group.values = substitute(group.values, x, whole);
+      if (!index.is(Op::Mod) || index[0] != x) continue;
+      const std::optional<Factors> parts = factor(x, index[1]);
+      if (!parts) continue;
+      group.axes.insert(group.axes.erase(llvm::find(group.axes, x)),
+                        {parts->quotient, parts->remainder});
+      group.indices = substitute(group.indices, x, parts->whole());
+      group.values = substitute(group.values, x, parts->whole());
       return group;
     }
   }
   return group;
+}
+
+size_t loops_bounded_by_data(const Kernel& kernel) {
+  return llvm::count_if(nodes_of(expressions_of(kernel.body)), [](Expr e) {
+    return e.is(Op::Reduce) && llvm::any_of(nodes_of(e[0]), [](Expr x) { return x.is(Op::Read); });
+  });
 }
 
 class Mapper {
@@ -103,7 +107,12 @@ class Mapper {
   }
 
   void emit(Expr when, llvm::function_ref<Kernel()> make) {
-    if (!when.equals(0)) kernels_.emplace_back(make()).when = when;
+    if (when.equals(0)) return;
+    Kernel& kernel = kernels_.emplace_back(make());
+    kernel.when = when;
+    if (const size_t loops = loops_bounded_by_data(kernel)) {
+      kernel.description += "; loops with bounds from data: " + std::to_string(loops);
+    }
   }
 
   Kernel plain_kernel(const Group& group, bool rows) {

@@ -34,6 +34,8 @@ struct Nature {
   bool is_view = false;
   /// It pairs up smaller tensors, so that storing it would take far more memory than they do.
   bool is_expansion = false;
+  /// It is made of indices and sizes alone.
+  bool is_ramp = false;
 };
 
 /// One place where a kernel needs a Map.
@@ -132,16 +134,22 @@ class Placer {
     int loads = 0;
     bool reads_as_much = false;
     Nature nature;
+    nature.is_ramp = !map.body->has_loop;
+    bool reads_ramp = false;
     nature.cost = nominal_cost(map.body, map.axes, [&](Expr e) {
       if (!e.is(Op::Load)) return weight_of(e);
       ++loads;
       const Nature& source = natures_[e->tensor->id];
       const bool spans = llvm::all_of(map.axes, [e](Expr a) { return e.uses(a) || !is_wide(a); });
       reads_as_much |= spans && !source.is_expansion;
+      nature.is_ramp &= source.is_ramp;
+      reads_ramp |= source.is_ramp;
       // A source that is broadcast is stored, unless it is trivial.
       return spans || source.cost <= kTrivialCost ? source.cost : 1;
     });
-    nature.cost = std::min(nature.cost, 1e9);
+    // A test of an index can become a loop's bound, but only if it is not stored.
+    const bool tests_index = reads_ramp && (map.body.is(Op::Lt) || map.body.is(Op::Le));
+    nature.cost = tests_index ? 1 : std::min(nature.cost, 1e9);
     nature.is_view = loads == 1 && map.body.is(Op::Load);
     nature.is_expansion = !reads_as_much && llvm::count_if(map.axes, is_wide) >= 2;
     return nature;
