@@ -132,6 +132,7 @@ def main() -> int:
     parser.add_argument("--no-latency", action="store_true", help="skip first calls and overhead")
     parser.add_argument("--seconds", type=float, default=3, help="for each workload (default: 3)")
     parser.add_argument("--schedules", action="store_true", help="run the CUDA schedule checks")
+    parser.add_argument("--backend", action="store_true", help="time _roi_align, compiled")
     parser.add_argument("--sweep", type=Path, help="a LiDAR .bin file (default: a synthetic sweep)")
     parser.add_argument("--columns", type=int, help="float32s in a point, unless it has 4 or 5")
     options = parser.parse_args()
@@ -153,7 +154,13 @@ def main() -> int:
     if device == "cuda" and (emulated or not df.cuda.device_count()):
         parser.error("timing CUDA needs a GPU: the driver double shows logic, never speed")
     bench = Bench(device, not options.no_peers, options.seconds, sweep)
-    report_times(bench, names, not options.no_latency)
+    if options.backend:
+        from . import compiled_roi_align
+
+        print(bench.describe(), flush=True)
+        compiled_roi_align.report(device, options.seconds)
+    else:
+        report_times(bench, names, not options.no_latency)
     return 0
 
 

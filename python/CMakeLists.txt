@@ -17,3 +17,12 @@ file(GLOB modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/detfuse
 foreach(module ${modules} torch)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/detfuse/${module} ${package}/${module} SYMBOLIC)
 endforeach()
+
+# PyTorch finds the torch.compile backend through the metadata that an installed package has.
+set(pyproject ${PROJECT_SOURCE_DIR}/pyproject.toml)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pyproject})
+file(STRINGS ${pyproject} entry_point REGEX "^detfuse = ")
+string(REPLACE "\"" "" entry_point "${entry_point}")
+file(WRITE ${package}.dist-info/entry_points.txt "[torch_dynamo_backends]\n${entry_point}\n")
+file(WRITE ${package}.dist-info/METADATA
+  "Metadata-Version: 2.1\nName: detfuse\nVersion: ${PROJECT_VERSION}\n")

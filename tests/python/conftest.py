@@ -6,7 +6,7 @@ import pytest
 import detfuse as df
 from benchmarks import driver_double
 
-pytest.register_assert_rewrite("mask_rcnn", "oracle", "gradient_oracle")
+pytest.register_assert_rewrite("compiled", "mask_rcnn", "oracle", "gradient_oracle")
 
 
 def pytest_configure(config):

@@ -1,0 +1,47 @@
+"""`torch.compile(f, backend="detfuse")`. docs/backend.md is its manual.
+
+AOTAutograd turns a captured graph into forward and backward graphs of ATen ops. In each of them,
+`_partition` finds the regions to fuse, and `_rewrite` swaps each for one call of a `Region`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import GraphModule
+
+from ...errors import ArgumentError
+from ._decompositions import decompositions
+from ._log import FusionLog, GraphRecord, RegionRecord
+from ._rewrite import rewrite
+
+__all__ = ["FusionLog", "GraphRecord", "RegionRecord", "compile_graph"]
+
+
+def compile_graph(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Callable[..., Any]:
+    """The backend that PyTorch finds as "detfuse". Its one option, "log", is a `FusionLog`."""
+    if mode is not None:
+        raise ArgumentError(f"the detfuse backend has no modes, got mode={mode!r}")
+    rest = dict(options or {})
+    log = rest.pop("log", None)
+    if rest or not isinstance(log, FusionLog | None):
+        raise ArgumentError(
+            f"the detfuse backend's only option is 'log', a FusionLog; got {options!r}"
+        )
+    compiled: Callable[..., Any] = aot_autograd(
+        fw_compiler=functools.partial(rewrite, "forward", log),
+        bw_compiler=functools.partial(rewrite, "backward", log),
+        decompositions=decompositions(),
+        partition_fn=min_cut_rematerialization_partition,
+    )(module, example_inputs)
+    return compiled

@@ -1,0 +1,58 @@
+"""The ops that PyTorch's own decompositions break into ones that have a lowering."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+from torch.utils._pytree import tree_leaves
+
+from ._support import tensor_fault
+
+_EVERYWHERE = """
+    _log_softmax_backward_data _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training _prelu_kernel _prelu_kernel_backward _softmax_backward_data
+    _unsafe_masked_index _unsafe_masked_index_put_accumulate addcdiv addcmul aminmax count_nonzero
+    cudnn_batch_norm cudnn_batch_norm_backward deg2rad detach embedding_dense_backward frac glu
+    glu_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward hardtanh
+    hardtanh_backward huber_loss huber_loss_backward index_copy index_fill isneginf isposinf
+    leaky_relu leaky_relu_backward lerp linalg_cross linalg_vector_norm logit logit_backward
+    logsumexp mse_loss mse_loss_backward nan_to_num native_batch_norm native_batch_norm_backward
+    native_dropout_backward native_group_norm native_group_norm_backward native_layer_norm
+    native_layer_norm_backward new_empty new_full new_ones new_zeros nll_loss2d_backward
+    nll_loss2d_forward nll_loss_backward nll_loss_forward pixel_shuffle pixel_unshuffle rad2deg roll
+    select_backward sigmoid_backward silu silu_backward slice_backward smooth_l1_loss
+    smooth_l1_loss_backward tanh_backward threshold threshold_backward tril triu xlogy
+""".split()  # noqa: SIM905
+
+# These need a function that our CPU kernels take from the C library, one element at a time.
+_ON_CUDA = """
+    binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits elu
+    elu_backward gelu gelu_backward log_sigmoid_backward log_sigmoid_forward mish mish_backward
+    softplus softplus_backward
+""".split()  # noqa: SIM905
+
+
+def _if_fusable(decompose: Callable[..., Any], on_cpu: bool) -> Callable[..., Any]:
+    """An op whose parts PyTorch would have to run stays whole."""
+
+    def decompose_or_keep(*args: Any, **kwargs: Any) -> Any:
+        tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+        if any(map(tensor_fault, tensors)) or not (on_cpu or any(x.is_cuda for x in tensors)):
+            return NotImplemented
+        return decompose(*args, **kwargs)
+
+    return decompose_or_keep
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """AOTAutograd's table, by overload."""
+    return {
+        op: _if_fusable(decompose, on_cpu)
+        for names, on_cpu in ((_EVERYWHERE, True), (_ON_CUDA, False))
+        for op, decompose in get_decompositions([getattr(torch.ops.aten, n) for n in names]).items()
+    }

@@ -1,0 +1,246 @@
+"""ATen ops as detfuse's tensor functions.
+
+A table's key is an op's name, or "name.overload", which goes first. Each function takes the op's
+own arguments, and a call that does not fit its signature is left to PyTorch. A keyword-only `dtype`
+receives the type of the op's result.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import detfuse as df
+
+from ..._types import Operand
+
+Lowering: TypeAlias = Callable[..., Any]
+_Dims: TypeAlias = Sequence[int] | None
+
+
+def _same_names(names: str) -> dict[str, Lowering]:
+    return {name: getattr(df, name) for name in names.split()}
+
+
+def _along(x: Operand, dim: int, entry: Any) -> tuple[Any, ...]:
+    """A subscript that has `entry` on one axis."""
+    return (*[slice(None)] * (dim % x.ndim), entry)
+
+
+def _slice(x: Operand, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> Operand:
+    return x[_along(x, dim, slice(start, end, step))]
+
+
+def _squeeze(x: Operand, dim: int | _Dims = None) -> Operand:
+    return x if dim == [] else df.squeeze(x, dim)
+
+
+VIEWS: dict[str, Lowering | None] = {
+    **_same_names("permute select split transpose unbind unsqueeze"),
+    **dict.fromkeys(["alias", "detach", "view_of"], df.clone),
+    **dict.fromkeys(["view", "_unsafe_view"], df.reshape),
+    **dict.fromkeys(["split_with_sizes", "unsafe_split", "unsafe_split_with_sizes"], df.split),
+    "view.dtype": None,
+    # Only where it is a reshape, as in the decomposition of group_norm.
+    "as_strided": lambda x, size, stride: df.reshape(x, size),
+    "expand": lambda x, size, *, implicit=False: df.broadcast_to(x, size),
+    "slice": _slice,
+    "squeeze": _squeeze,
+    "t": lambda x: x.T,
+}
+"""Ops whose result shares the memory of their first argument."""
+
+SOURCES: dict[str, Lowering] = {
+    **_same_names("arange full linspace"),
+    # Unwritten memory may hold anything.
+    **dict.fromkeys(["zeros", "empty"], lambda size, *, dtype: df.full(size, 0, dtype=dtype)),
+    "ones": lambda size, *, dtype: df.full(size, 1, dtype=dtype),
+    "scalar_tensor": lambda value, *, dtype: df.full((), value, dtype=dtype),
+    "iota": lambda length, *, start, step, dtype: df.arange(length, dtype=dtype) * step + start,
+}
+"""Ops that make a tensor from numbers alone."""
+
+
+def _scaled(function: Lowering, x: Operand, other: Operand, alpha: Any = 1) -> Operand:
+    is_one = type(alpha) in (int, float) and alpha == 1
+    return function(x, other, alpha=None if is_one else alpha)
+
+
+def _copy(x: Operand, source: Operand, non_blocking: bool = False) -> Operand:
+    return source.type_as(x).expand(x.shape)
+
+
+_POINTWISE: dict[str, Lowering] = {
+    **_same_names(
+        """abs atan atan2 bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift
+        bitwise_xor ceil clamp clamp_max clamp_min clone cos div eq erf exp expm1 floor floor_divide
+        fmod full_like ge gt isinf isnan le log log1p log2 logical_and logical_not logical_or
+        logical_xor lt masked_fill maximum minimum mul ne neg ones_like pow reciprocal relu
+        remainder round rsqrt sigmoid sign sin sqrt tan tanh trunc where zeros_like"""
+    ),
+    "__lshift__": df.bitwise_left_shift,
+    "__rshift__": df.bitwise_right_shift,
+    "_to_copy": lambda x, *, dtype: df.to(x, dtype),
+    "add": functools.partial(_scaled, df.add),
+    "convert_element_type": df.to,
+    "copy": _copy,
+    "empty_like": df.zeros_like,
+    "fill": df.full_like,
+    "new_empty_strided": lambda x, size, stride, *, dtype: df.full(size, 0, dtype=dtype),
+    "lift_fresh_copy": df.clone,
+    "log10": lambda x: df.log(x) / math.log(10),
+    "rsub": lambda x, other, alpha=1: _scaled(df.sub, other, x, alpha),
+    "sgn": df.sign,
+    "sub": functools.partial(_scaled, df.sub),
+    "zero": df.zeros_like,
+}
+
+
+def _variance_and_mean(
+    x: Operand, dim: _Dims = None, *, correction: float | None = None, keepdim: bool = False
+) -> tuple[Operand, Operand]:
+    """In two passes, which keeps the digits of a small spread around a large mean."""
+    wide = x if x.dtype == df.float64 else x.float()
+    count = functools.reduce(operator.mul, [x.shape[d] for d in dim] if dim else x.shape, 1)
+    mean = wide.mean(dim, True)
+    squares = (wide - mean).square().sum(dim, keepdim)
+    variance = squares / df.maximum(count - (1 if correction is None else correction), 0)
+    return variance.type_as(x), mean.reshape(variance.shape).type_as(x)
+
+
+def _variance(
+    x: Operand, dim: _Dims = None, *, correction: float | None = None, keepdim: bool = False
+) -> Operand:
+    return _variance_and_mean(x, dim, correction=correction, keepdim=keepdim)[0]
+
+
+def _deviation(
+    x: Operand, dim: _Dims = None, *, correction: float | None = None, keepdim: bool = False
+) -> Operand:
+    return _variance(x, dim, correction=correction, keepdim=keepdim).sqrt()
+
+
+def _truth(function: Lowering, x: Operand, dim: int | _Dims = None, keepdim: bool = False) -> Any:
+    # Unlike in other reductions, an empty list names no axis.
+    return function(x[None], 0) if dim == [] else function(x, dim, keepdim)
+
+
+def _normalised(function: Lowering, x: Operand, dim: int, half_to_float: bool) -> Operand:
+    return function(x.float() if half_to_float else x, dim)
+
+
+_REDUCTIONS: dict[str, Lowering] = {
+    **_same_names("amax amin argmax argmin cumsum max mean min sum topk"),
+    "_log_softmax": functools.partial(_normalised, df.log_softmax),
+    "_softmax": functools.partial(_normalised, df.softmax),
+    "all": functools.partial(_truth, df.all),
+    "any": functools.partial(_truth, df.any),
+    "sort": lambda x, dim=-1, descending=False, *, stable=None: df.sort(x, dim, descending),
+    "std.correction": _deviation,
+    "var.correction": _variance,
+    "var_mean.correction": _variance_and_mean,
+}
+
+
+def _cat(tensors: Sequence[Operand], dim: int = 0) -> Operand:
+    # PyTorch lets an empty vector stand among tensors of any rank.
+    rank = max(x.ndim for x in tensors)
+    dtype = df.cat([x.new_zeros(0) for x in tensors]).dtype
+    return df.cat([x.to(dtype) for x in tensors if x.ndim == rank], dim)
+
+
+def _slice_scatter(
+    x: Operand, src: Operand, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1
+) -> Operand:
+    return df.index_put(x, _along(x, dim, slice(start, end, step)), src)
+
+
+def _select_scatter(x: Operand, src: Operand, dim: int, index: int) -> Operand:
+    return df.index_put(x, _along(x, dim, index), src.type_as(x))
+
+
+_REARRANGEMENTS: dict[str, Lowering] = {
+    **_same_names("masked_select nonzero repeat stack"),
+    **{
+        f"{name}_pad{rank}d": functools.partial(df.pad, mode=mode)
+        for name, mode in (("reflection", "reflect"), ("replication", "replicate"))
+        for rank in (1, 2, 3)
+    },
+    "cat": _cat,
+    "constant_pad_nd": lambda x, pad, value=0: df.pad(x, pad, "constant", value),
+    "flip": lambda x, dims: df.flip(x, dims) if dims else x,
+    "select_scatter": _select_scatter,
+    "slice_scatter": _slice_scatter,
+}
+
+
+def _subscript(indices: Sequence[Operand]) -> tuple[Any, ...]:
+    """ATen broadcasts a 0-d index with the others, where a subscript takes it for an integer."""
+    rank = max(index.ndim for index in indices if index is not None)
+    return tuple(
+        slice(None) if index is None else index[None] if index.ndim == 0 < rank else index
+        for index in indices
+    )
+
+
+def _index(x: Operand, indices: Sequence[Operand]) -> Operand:
+    return x[_subscript(indices)]
+
+
+def _index_put(x: Operand, indices: Any, values: Operand, accumulate: bool = False) -> Operand:
+    return df.index_put(x, _subscript(indices), values, accumulate)
+
+
+def _embedding(weight: Operand, indices: Operand, *gradient_options: Any) -> Operand:
+    rows = df.index_select(weight, 0, indices.flatten())
+    return rows.reshape(*indices.shape, weight.shape[1])
+
+
+CHECKED: dict[str, Lowering] = {
+    **_same_names("index_add index_select scatter scatter_add scatter_reduce"),
+    "_unsafe_index": _index,
+    "_unsafe_index_put": _index_put,
+    "embedding": _embedding,
+    "gather": lambda x, dim, index, *, sparse_grad=False: df.gather(x, dim, index),
+    "index": _index,
+    "index_put": _index_put,
+}
+"""Ops whose indices come from data."""
+
+
+def _resize(x: Operand, size: Any, scales: Sequence[Any], **options: Any) -> Operand:
+    """ATen takes both the size and the scales, and steps by a scale where it has one."""
+    if not any(scales):
+        return df.interpolate(x, size, **options)
+    result = df.interpolate(x, scale_factor=scales, **options)
+    for own, wanted in zip(result.shape[2:], size, strict=True):
+        df.require(own == wanted, "upsample: the scales do not give the output's size")
+    return result
+
+
+def _nearest(mode: str, x: Operand, size: Any, *scales: float | None) -> Operand:
+    return _resize(x, size, scales, mode=mode)
+
+
+def _blended(mode: str, x: Operand, size: Any, align_corners: bool, *scales: Any) -> Operand:
+    return _resize(x, size, scales, mode=mode, align_corners=align_corners)
+
+
+def _grid_sample(x: Operand, grid: Operand, mode: int, padding: int, aligned: bool) -> Operand:
+    modes, paddings = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
+    return df.grid_sample(x, grid, modes[mode], paddings[padding], aligned)
+
+
+RESAMPLINGS: dict[str, Lowering] = {
+    "_upsample_nearest_exact2d.default": functools.partial(_nearest, "nearest-exact"),
+    "grid_sampler_2d": _grid_sample,
+    "grid_sampler_3d": _grid_sample,
+    "upsample_bicubic2d.default": functools.partial(_blended, "bicubic"),
+    "upsample_bilinear2d.default": functools.partial(_blended, "bilinear"),
+    "upsample_nearest2d.default": functools.partial(_nearest, "nearest"),
+}
+
+LOWERINGS = VIEWS | SOURCES | _POINTWISE | _REDUCTIONS | _REARRANGEMENTS | CHECKED | RESAMPLINGS
