@@ -74,7 +74,8 @@ Expr narrowed(Expr result, Rewriter& rewrite) {
   const bool lone = result->vars.empty();
   if (const Expr loops = lone ? Expr() : nested(term, var)) return rewrite(loops);
   const Expr shorter = reduce_within_masks(term, var);
-  if (!shorter || (lone && !trip_limit(shorter[0][0]))) return {};
+  if (!shorter || shorter.is(Op::Const)) return shorter;
+  if (lone && !trip_limit(shorter[0][0])) return {};
   const Expr written_out = unrolled(shorter, rewrite);
   return written_out ? written_out : rewrite.rebuild(shorter);
 }

@@ -236,6 +236,15 @@ def test_a_pairwise_table_is_recomputed_rather_than_saved():
     assert_agree(compiled, closeness, a, b, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    "score",
+    [lambda a, b: a.erf(), lambda a, b: (a[:, None] * b).sum(2).abs()],
+    ids=["by another kernel", "in another order"],
+)
+def test_the_gradient_of_a_maximum_finds_values_that_would_round_otherwise_if_recomputed(score):
+    check(lambda a, b: score(a, b).amax(1) * 2, reals(60, 40, grad=True), reals(30, 40))
+
+
 def test_a_long_graph_is_cut_into_regions_of_bounded_size():
     module = make_fx(lambda x: x + 1, tracing_mode="fake")(reals(3))
     _, step, output = module.graph.nodes

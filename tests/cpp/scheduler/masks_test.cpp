@@ -91,6 +91,12 @@ TEST_P(MaskToBound, AMaskThatLeavesSomethingElseBoundsNothing) {
   EXPECT_TRUE(holds(results[2], {2}, {0, 0}));
 }
 
+TEST_P(MaskToBound, MasksThatLeaveNothingGiveTheIdentity) {
+  const Value x = input(random({3, 20}));
+  const Value j = arange(graph, 20);
+  EXPECT_TRUE(holds(run(sum(where(j < 5, where(j > 9, x, 0), 0), {1})), {3}, {0, 0, 0}));
+}
+
 TEST_P(MaskToBound, AMaskInsideAnInnerLoopBoundsTheOuterOne) {
   const Value sides = input(longs({3}, {3, 0, 1}));
   const Value y = compute(graph, sides.shape(), [&](const Index& at) {

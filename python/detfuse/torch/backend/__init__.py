@@ -11,13 +11,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 
 from ...errors import ArgumentError
 from ._decompositions import decompositions
 from ._log import FusionLog, GraphRecord, RegionRecord
 from ._rewrite import rewrite
+from ._saving import split_passes
 
 __all__ = ["FusionLog", "GraphRecord", "RegionRecord", "compile_graph"]
 
@@ -42,6 +42,6 @@ def compile_graph(
         fw_compiler=functools.partial(rewrite, "forward", log),
         bw_compiler=functools.partial(rewrite, "backward", log),
         decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=split_passes,
     )(module, example_inputs)
     return compiled

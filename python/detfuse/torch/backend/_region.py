@@ -13,6 +13,7 @@ from torch.fx.node import map_arg
 import detfuse as df
 
 from ._log import FusionLog, RegionRecord
+from ._saving import is_equated
 from ._sizes import with_sizes_tied
 from ._support import device_of, example, is_free, is_item, lowering_of, memory_order, name_of
 
@@ -24,7 +25,7 @@ class _Untraceable(Exception):
 
 
 class Region:
-    """Takes the values of `inputs`, and gives those of `outputs` in new memory.
+    """Takes the values of `inputs`, and gives those of `outputs`, which follow `nodes` in order.
 
     It is traced at its first call. If detfuse refuses what PyTorch accepts, PyTorch runs it from
     then on.
@@ -40,10 +41,10 @@ class Region:
         self._inputs, self._nodes, self._outputs, self._log = inputs, nodes, outputs, log
         self.record = RegionRecord([name_of(n) for n in nodes if not (is_free(n) or is_item(n))])
         self._device = device_of(nodes[-1])
-        self._orders = [memory_order(example(node)) for node in outputs]
+        self._orders = {node: memory_order(example(node)) for node in outputs}
         self._permuted = [
-            (position, [order.index(axis) for axis in range(len(order))])
-            for position, order in enumerate(self._orders)
+            (position, _inverse(order))
+            for position, order in enumerate(self._orders.values())
             if order != sorted(order)
         ]
         tensors = {i: x for i, x in enumerate(map(example, inputs)) if isinstance(x, torch.Tensor)}
@@ -88,9 +89,15 @@ class Region:
         for position in self._on_host:
             traced[position] = df.full((), traced[position], dtype=examples[position].dtype)
         values = dict(zip(self._inputs, with_sizes_tied(examples, traced), strict=True))
+        results = []
         for node in self._nodes:
             values[node] = _lower(node, values)
-        return [df.permute(values[x], o) for x, o in zip(self._outputs, self._orders, strict=True)]
+            if node in self._orders:
+                results.append(df.permute(values[node], self._orders[node]))
+                if is_equated(node):
+                    # Its readers must see the very bits that are saved, and not sum them again.
+                    values[node] = df.permute(results[-1], _inverse(self._orders[node]))
+        return results
 
     def _as_module(self) -> Any:
         graph = Graph()
@@ -99,6 +106,10 @@ class Region:
             copies[node] = graph.node_copy(node, copies.__getitem__)
         graph.output([copies[node] for node in self._outputs])
         return GraphModule({}, graph)
+
+
+def _inverse(order: list[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
 
 
 def _lower(node: Node, values: dict[Node, Any]) -> Any:
