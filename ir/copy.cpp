@@ -146,6 +146,8 @@ Program copy_some(const Program& program, const Kept& kept, Surrogates surrogate
   for (Check check : program.checks) {
     llvm::for_each(check.axes, update);
     for (Expr* e : {&check.ok, &check.value, &check.size}) update(*e);
+    // Its place in program order is a count of tensors, which are numbered anew.
+    check.order = std::count(kept.begin(), kept.begin() + check.order, true);
     result.checks.push_back(std::move(check));
   }
   for (const Tensor* output : program.outputs) result.outputs.push_back(twin(output));
