@@ -45,6 +45,22 @@ template <class T> __device__ __forceinline__ T from_bits(unsigned long long bit
   return value;
 }
 )"},
+    PreludePart{"claim<", R"(
+// counters[bin]++ for each thread of the warp, in order.
+template <int Bits> __device__ __forceinline__ int claim(int* counters, int bin) {
+  unsigned peers = 0xFFFFFFFFu;
+#pragma unroll
+  for (int bit = 0; bit < Bits; ++bit) {
+    const bool set = (bin & (1 << bit)) != 0;
+    const unsigned votes = __ballot_sync(0xFFFFFFFFu, set);
+    peers &= set ? votes : ~votes;
+  }
+  const int lane = threadIdx.x % 32, leader = 31 - __clz(peers);
+  int first = 0;
+  if (lane == leader) first = atomicAdd(counters + bin, __popc(peers));
+  return __shfl_xor_sync(0xFFFFFFFFu, first, lane ^ leader) + __popc(peers & ((1u << lane) - 1));
+}
+)"},
     PreludePart{"half_to_float(", R"(
 __device__ __forceinline__ float half_to_float(unsigned short h) {
 #ifdef __CUDA_ARCH__

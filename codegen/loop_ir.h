@@ -86,6 +86,7 @@ enum class Opcode : uint8_t {
   If,   ///< (condition): runs `body` or `otherwise`.
   Barrier,
   Atomic,    ///< (pointer, value): gives the old value. imm: an ir::Combiner.
+  Claim,     ///< (pointer, bin): see scheduler::Claim. imm: its bits.
   Await,     ///< (pointer, least): loads until the value is at least that.
   Fence,     ///< Orders the thread's accesses to device memory, for all other threads.
   Exchange,  ///< (value, distance): the value of the warp's thread whose index differs by that bit.

@@ -6,10 +6,9 @@ namespace detfuse::codegen {
 
 using namespace ir;
 using enum Opcode;
+using scheduler::kWarp;
 
 namespace {
-
-constexpr int kWarp = 32;
 
 /// A reduction so far. `index` is set for the Arg kinds only.
 struct Partial {

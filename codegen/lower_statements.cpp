@@ -169,7 +169,20 @@ void Lowering::lower(const scheduler::Await& await) {
   const Values operands{address_of(await.tensor, {}, await.offset).pointer,
                         value(await.least, DType::Int64)};
   bind(await.var, b_.effect(Await, {DType::Int64}, operands));
-  b_.effect(Fence, {});
+  if (await.acquires) b_.effect(Fence, {});
+  ++epoch_;
+}
+
+void Lowering::lower(const scheduler::Exchange& exchange) {
+  const Values operands{value(exchange.value, DType::Int64),
+                        b_.integer(exchange.distance, DType::Int32)};
+  bind(exchange.var, b_.effect(Exchange, {DType::Int64}, operands));
+}
+
+void Lowering::lower(const scheduler::Claim& claim) {
+  const Values operands{address_of(claim.tensor, {}, claim.offset).pointer,
+                        value(claim.bin, DType::Int32)};
+  bind(claim.var, b_.effect(Claim, {DType::Int32}, operands, claim.bits));
   ++epoch_;
 }
 

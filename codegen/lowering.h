@@ -57,6 +57,8 @@ class Lowering {
   void lower(const scheduler::Barrier& barrier);
   void lower(const scheduler::Atomic& atomic);
   void lower(const scheduler::Await& await);
+  void lower(const scheduler::Exchange& exchange);
+  void lower(const scheduler::Claim& claim);
   void bind(Expr var, Value value, int64_t multiple = 1);
   /// Runs `body` with `var` bound to `lanes` values from `first`, as far as `end`.
   void for_lanes(Expr var, Value first, Value end, int lanes, int tail_lanes, int64_t multiple,

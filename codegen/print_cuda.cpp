@@ -293,6 +293,8 @@ class Printer {
       case Opcode::Any: return llvm::join(lanes_[instruction.operands[0].id], " || ");
       case Opcode::Offset: return infix("+");
       case Opcode::Atomic: return atomic(static_cast<ir::Combiner>(instruction.imm), type, in);
+      case Opcode::Claim:
+        return "claim<" + to_string(instruction.imm) + ">(" + llvm::join(in, ", ") + ")";
       case Opcode::Exchange: return "__shfl_xor_sync(0xFFFFFFFFu, " + llvm::join(in, ", ") + ")";
       case Opcode::Constant:
       case Opcode::Iota:

@@ -375,6 +375,7 @@ class Printer {
       case Opcode::Thread:
       case Opcode::Barrier:
       case Opcode::Atomic:
+      case Opcode::Claim:
       case Opcode::Await:
       case Opcode::Fence:
       case Opcode::Exchange: break;

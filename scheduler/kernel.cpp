@@ -44,6 +44,11 @@ struct Contents {
     add(llvm::ArrayRef<Expr>({atomic.offset, atomic.value}));
   }
   void operator()(const Await& await) { add(llvm::ArrayRef<Expr>({await.offset, await.least})); }
+  void operator()(const Exchange& exchange) { add(exchange.value); }
+  void operator()(const Claim& claim) {
+    stored.push_back(claim.tensor);
+    add(llvm::ArrayRef<Expr>({claim.offset, claim.bin}));
+  }
 };
 
 }  // namespace

@@ -67,15 +67,36 @@ struct Atomic {
 };
 
 /// CUDA: waits until an Atomic has made an int64 element at least `least`, and binds `var` to it.
-/// After a Barrier, the whole block sees what that published.
+/// If it `acquires`, then after a Barrier the whole block sees what that published.
 struct Await {
   ir::Expr var;
   const ir::Tensor* tensor = nullptr;
   ir::Expr offset;
   ir::Expr least;
+  bool acquires = true;
 };
 
-struct Statement : std::variant<Let, Loop, Store, Branch, Barrier, Atomic, Await> {
+/// The threads of a CUDA warp, all of which must run the next two statements together.
+inline constexpr int kWarp = 32;
+
+/// Binds `var` to the int64 `value` of the thread whose index differs by the bit `distance`.
+struct Exchange {
+  ir::Expr var;
+  ir::Expr value;
+  int distance = 1;
+};
+
+/// As if the threads took turns by rising index, each binds `var` to the int32 element `bin` from
+/// `offset`, and adds 1 to it. `offset` is the same in all, and `bin` is below 2^`bits`.
+struct Claim {
+  ir::Expr var;
+  const ir::Tensor* tensor = nullptr;
+  ir::Expr offset;
+  ir::Expr bin;
+  int bits = 0;
+};
+
+struct Statement : std::variant<Let, Loop, Store, Branch, Barrier, Atomic, Await, Exchange, Claim> {
   using variant::variant;
   const variant& kind() const { return *this; }
 };

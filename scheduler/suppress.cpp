@@ -1,5 +1,6 @@
 #include "ir/rewrite.h"
 #include "ir/search.h"
+#include "scheduler/cooperation.h"
 #include "scheduler/stages.h"
 
 namespace detfuse::scheduler {
@@ -84,15 +85,8 @@ class Suppressor {
     const Expr thread = kernel_.thread;
     alive_ = setting_.add_local(kernel_, DType::Int32, kTile);
     const Tensor* seen = setting_.add_local(kernel_, DType::Int64, kRounds + 1);
-    const Tensor* turn = setting_.add_local(kernel_, DType::Int64, 1);
-    const Expr ticket = context_.axis(kernel_.blocks());
-    add({Branch{eq(thread, 0),
-                {Atomic{Combiner::Sum, progress, ticket_slot, context_.integer(1), ticket},
-                 Store{turn, zero_, {ticket}, {}}},
-                {}},
-         Branch{le(thread, kRounds), {Store{seen, thread, {zero_}, {}}}, {}}, Barrier{},
-         Let{ticket, read(turn, zero_)}});
-    add(bind_axes(grid, ticket));
+    add({Branch{le(thread, kRounds), {Store{seen, thread, {zero_}, {}}}, {}}});
+    add(take_ticket(kernel_, setting_, grid, progress, ticket_slot));
 
     slot_ = thread;
     add({Let{j_, min(tiles_.begin + thread, j_[1] - 1)},
@@ -100,7 +94,7 @@ class Suppressor {
     const Tensor* conflicts = note_conflicts();
 
     const Expr round = context_.axis(context_.integer(kRounds));
-    const Expr word = word_var();
+    const Expr word = word_var(context_);
     const Expr from = count_var();
     const Expr count = count_var();
     const Expr awaited = max(0, tiles_.piece + 1 - (1 << (kRounds - 1 - round)));
@@ -125,9 +119,6 @@ class Suppressor {
  private:
   void add(const Statements& statements) { llvm::append_range(kernel_.body, statements); }
   Expr count_var() const { return context_.axis(limit_ + 1); }
-  Expr word_var() const {
-    return context_.var(context_.integer(INT64_MIN), context_.integer(INT64_MAX));
-  }
   Expr entry(Expr place) const { return segment_ * limit_ + place; }
   Expr slot_of(Expr candidate) const { return slot_ ? slot_ : candidate - tiles_.begin; }
   Expr is_alive(Expr candidate) const { return ne(read(alive_, slot_of(candidate)), 0); }
@@ -176,7 +167,7 @@ class Suppressor {
       const Expr survives = ne(read(alive_, candidate), 0) & eq(clashes, 0);
       const Expr bits =
           fold(bit, kept.back(), zero_, kept.back() | cast(survives, DType::Int64) << bit)[0];
-      kept.back() = word_var();
+      kept.back() = word_var(context_);
       statements.emplace_back(Let{kept.back(), bits});
 
       const Expr own_word = eq(thread / kWordBits, word);

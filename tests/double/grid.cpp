@@ -47,7 +47,8 @@ struct Thread {
   const void* site = nullptr;
   uint64_t offered = 0;
   uint64_t received = 0;
-  unsigned source_lane = 0;
+  /// None for a ballot, which takes a bit from every lane.
+  std::optional<unsigned> source_lane;
 };
 
 /// What the running fiber works on, and what it leaves behind.
@@ -155,15 +156,31 @@ bool meet(std::span<const Thread> threads, State state) {
 }
 
 void exchange(std::span<Thread> warp) {
+  uint64_t votes = 0;
+  for (size_t lane = 0; lane < warp.size(); ++lane) {
+    if (warp[lane].state == State::AtShuffle) votes |= (warp[lane].offered & 1) << lane;
+  }
   for (Thread& thread : warp) {
     if (thread.state == State::AtBarrier) diverged("a lane skips a shuffle that its mask names");
     if (thread.state == State::Done) continue;
-    if (thread.source_lane >= warp.size() || warp[thread.source_lane].state == State::Done) {
+    const std::optional<unsigned> source = thread.source_lane;
+    if (source && (*source >= warp.size() || warp[*source].state == State::Done)) {
       diverged("a shuffle reads a lane that is not running");
     }
-    thread.received = warp[thread.source_lane].offered;
+    thread.received = source ? warp[*source].offered : votes;
     thread.state = State::Ready;
   }
+}
+
+/// Waits for the rest of the warp in the call at `site`, and returns what `exchange` gives.
+uint64_t offer(unsigned mask, uint64_t bits, std::optional<unsigned> source, const void* site) {
+  if (mask != ~0U) diverged("the double takes only shuffles and ballots with a full mask");
+  Thread& thread = *running.thread;
+  thread.source_lane = source;
+  thread.offered = bits;
+  thread.site = site;
+  thread.fiber->yield(State::AtShuffle);
+  return thread.received;
 }
 
 class Runner {
@@ -285,15 +302,14 @@ void __syncthreads() {
 }
 
 uint64_t cudouble_shuffle_xor(unsigned mask, uint64_t bits, int lanes, int width) {
-  if (mask != ~0U) diverged("the double takes only shuffles with a full mask");
-  Thread& thread = *running.thread;
   const unsigned source = (running.lane ^ lanes) % kWarpSize;
   // A lane may read from an earlier group of `width` lanes, but not from a later one.
-  thread.source_lane = source / width > running.lane / width ? running.lane : source;
-  thread.offered = bits;
-  thread.site = __builtin_return_address(0);
-  thread.fiber->yield(State::AtShuffle);
-  return thread.received;
+  return offer(mask, bits, source / width > running.lane / width ? running.lane : source,
+               __builtin_return_address(0));
+}
+
+unsigned __ballot_sync(unsigned mask, int predicate) {
+  return offer(mask, predicate != 0 ? 1 : 0, std::nullopt, __builtin_return_address(0));
 }
 
 }  // extern "C"

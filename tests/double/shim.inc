@@ -18,6 +18,7 @@ extern "C" {
 extern const uint3 threadIdx, blockIdx, blockDim, gridDim;
 void __syncthreads();
 unsigned long long cudouble_shuffle_xor(unsigned mask, unsigned long long bits, int lanes, int width);
+unsigned __ballot_sync(unsigned mask, int predicate);
 void* cudouble_memcpy(void* destination, const void* source, size_t bytes);
 void cudouble_read_only(const void* address, size_t bytes);
 void cudouble_atomic(void* address, size_t bytes);
@@ -49,6 +50,8 @@ __forceinline__ uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w)
   return {x, y, z, w};
 }
 __forceinline__ unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+__forceinline__ int __popc(unsigned x) { return __builtin_popcount(x); }
+__forceinline__ int __clz(int x) { return x == 0 ? 32 : __builtin_clz(x); }
 
 template <typename T>
 __forceinline__ T __ldg(const T* address) {

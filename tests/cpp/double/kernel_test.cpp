@@ -91,6 +91,16 @@ TEST_F(Kernels, ShuffleValuesOfEveryWidth) {
   for (int i = 0; i < 64; ++i) ASSERT_EQ(sums[i], (i < 32 ? 496 : 1520) + 32768 + 16 + 8) << i;
 }
 
+TEST_F(Kernels, TakeABallotWithinEachWarp) {
+  const CUdeviceptr out = allocate(64 * 4);
+  MUST(launch(kernel(R"((unsigned* out) {
+    out[threadIdx.x] = __ballot_sync(~0u, threadIdx.x % 3 == 0 ? 2 : 0);
+  })"),
+              1, 64, {out}));
+  const std::vector<unsigned> votes = read<unsigned>(out, 64);
+  for (int i = 0; i < 64; ++i) ASSERT_EQ(votes[i], i < 32 ? 0x49249249 : 0x92492492) << i;
+}
+
 TEST_F(Kernels, ComputeAsCudaDoesWithNoContraction) {
   const CUdeviceptr out = allocate(8 * 4);
   const uint64_t high_garbage = uint64_t{0xABCD} << 32;

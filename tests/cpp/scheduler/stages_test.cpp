@@ -2,6 +2,7 @@
 
 #include "ir/builder.h"
 #include "ir/program.h"
+#include "ir/rewrite.h"
 #include "tests/cpp/support/fixture.h"
 
 namespace detfuse::test {
@@ -59,14 +60,47 @@ class Stages : public OnEachDevice {
 };
 INSTANTIATE_TEST_SUITE_P(, Stages, testing::Values(Device::cpu(), Device::cuda()), name_of_device);
 
-TEST_P(Stages, SortIsStableAtEveryNumberOfMerges) {
+TEST_P(Stages, SortIsStableAtEveryLengthAndLimit) {
   const Tensor* x = parameter(DType::Int32, 2);
   const Exprs axes = axes_of(x->shape);
   output(context.sort("sort", axes, at(x, axes), size_parameter()));
-  for (const auto& [count, limit] :
-       {std::pair{0, 5}, {1, 5}, {255, 300}, {257, 0}, {2049, 2049}, {2500, 40}, {17'000, 3000}}) {
+  for (const auto& [count, limit] : {std::pair{0, 5},
+                                     {1, 5},
+                                     {512, 600},
+                                     {513, 0},
+                                     {513, 513},
+                                     {2048, 1},
+                                     {2049, 2000},
+                                     {2500, 40},
+                                     {17'000, 3000},
+                                     {17'000, 17'000}}) {
     run(program, {random({2, count}, -50, 50, DType::Int32), int64_t{limit}});
   }
+}
+
+TEST_P(Stages, SortTakesKeysThatDifferInAnyOfTheirDigitsOrInNone) {
+  const Tensor* x = parameter(DType::Int64, 2);
+  const Exprs axes = axes_of(x->shape);
+  const Expr mask = size_parameter();
+  // The second segment's keys differ in all the digits in which those of the first do not.
+  const Expr key = (at(x, axes) * 0x2545F4914F6CDD1D) & select(eq(axes[0], 0), mask, ~mask);
+  const Expr limit = size_parameter();
+  output(context.sort("wide", axes, key, limit));
+  const Exprs again = axes_of(x->shape);
+  output(context.sort("narrow", again, cast(substitute(key, axes, again), DType::Int32), limit));
+  for (const int64_t digits : {0L, 0xFF00L, 0xFF00'0001L, 0x7F00'FF00'00FF'0000L}) {
+    for (const int64_t most : {600, 2500})
+      run(program, {random({2, 2500}, -999, 999, DType::Int64), digits, most});
+  }
+}
+
+TEST_P(Stages, SortSelectsTheGreatestKeyWhenNoOtherIsLeft) {
+  const Tensor* x = parameter(DType::Int32, 1);
+  const Expr i = context.axis(x->shape[0]);
+  const Expr key = at(x, i);
+  output(
+      context.sort("sort", i, select(eq(key, 0), key, literal(key, INT32_MAX)), size_parameter()));
+  for (const int64_t limit : {3, 700}) run(program, {random({4100}, 0, 50, DType::Int32), limit});
 }
 
 TEST_P(Stages, SortOrdersByEachKeyInTurnAndPutsNanLast) {
@@ -117,9 +151,9 @@ TEST_P(Stages, ScatterDropsWhatIsOutOfRangeAndSplitsLongRuns) {
   }
   // The two float scatters share one sort of the items, whatever the channels.
   const std::string plan = plan_for(arguments_for(100, 9, 64));
-  const size_t first = plan.find(device().is_cuda() ? "by counting" : "radix sort");
+  const size_t first = plan.find(device().is_cuda() ? "all pairs" : "radix sort");
   EXPECT_NE(first, std::string::npos);
-  EXPECT_EQ(first, plan.rfind(device().is_cuda() ? "by counting" : "radix sort"));
+  EXPECT_EQ(first, plan.rfind(device().is_cuda() ? "all pairs" : "radix sort"));
 }
 
 TEST_P(Stages, FewerItemsNeverNeedALargerWorkspace) {
