@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import re
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +12,7 @@ import torchvision
 
 import detfuse as df
 
+from .memory import peak_bytes
 from .table import print_table
 from .timing import median_seconds
 from .workloads import IMAGE_SIZE, random_boxes
@@ -40,26 +38,6 @@ def inputs(count: int = 1000, channels: int = 256) -> tuple[Any, Any]:
     return torch.from_numpy(features), torch.from_numpy(boxes)
 
 
-def _peak_resident_bytes() -> int:
-    found = re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
-    assert found is not None
-    return int(found[1]) * 1024
-
-
-def _peak_bytes(call: Callable[[], object], device: str) -> int:
-    """How far a call raises PyTorch's GPU memory in use, or the process's resident memory."""
-    df.empty_cache()
-    if device == "cpu":
-        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
-        peak = _peak_resident_bytes
-    else:
-        torch.cuda.reset_peak_memory_stats()
-        peak = torch.cuda.max_memory_allocated
-    before = peak()
-    call()
-    return peak() - before
-
-
 def report(device: str, budget: float) -> None:
     features, boxes = (x.to(device) for x in inputs())
     expected = native(features, boxes)
@@ -74,7 +52,7 @@ def report(device: str, budget: float) -> None:
     theirs = times["torchvision's native op"]
     rows = [
         [name, f"{times[name] * 1e3:.1f}", f"{theirs / times[name]:.2f}x", _mib(peak)]
-        for name, peak in ((name, _peak_bytes(call, device)) for name, call in calls.items())
+        for name, peak in ((name, peak_bytes(call, device)) for name, call in calls.items())
     ]
     print(
         f"{len(boxes)} adaptive boxes on {tuple(features.shape)}: "

@@ -1,12 +1,11 @@
-"""The workloads as PyTorch, torchvision and mmcv run them."""
+"""The workloads as eager PyTorch and torchvision run them, and what counts as agreement."""
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -15,7 +14,6 @@ import torchvision
 from torch.utils._pytree import tree_leaves
 
 from . import workloads
-from .peer_process import PeerProcess
 
 
 def multiscale_roi_align(
@@ -33,8 +31,10 @@ def multiscale_roi_align(
 
 
 def pooler(features: list[Any], boxes: list[Any]) -> Any:
+    """Half types go through float32, as they do under autocast."""
     scales = [1 / stride for stride in workloads.STRIDES]
-    return multiscale_roi_align(features, boxes, 7, scales, aligned=True)
+    levels = [level.float() for level in features]
+    return multiscale_roi_align(levels, boxes, 7, scales, aligned=True).to(features[0].dtype)
 
 
 def train(forward: Callable[..., Any], features: list[Any], boxes: Any, gradient: Any) -> Any:
@@ -113,7 +113,7 @@ def sample_masks(masks: Any, boxes: Any, rows: Any, columns: Any) -> Any:
     x1, y1, x2, y2 = boxes[:, None, None].unbind(3)
     x, y = (columns + 0.5 - x1) / (x2 - x1), (rows[:, None] + 0.5 - y1) / (y2 - y1)
     grid = torch.stack(torch.broadcast_tensors(x * 2 - 1, y * 2 - 1), 3)
-    return F.grid_sample(masks[:, None], grid, align_corners=False)[:, 0]
+    return F.grid_sample(masks[:, None].to(grid.dtype), grid, align_corners=False)[:, 0]
 
 
 def paste_whole_masks(masks: Any, boxes: Any, image_size: tuple[int, int]) -> Any:
@@ -133,14 +133,18 @@ def paste_masks(masks: Any, boxes: Any, image_size: tuple[int, int]) -> Any:
     return result
 
 
+def layer_norm(x: Any, weight: Any, bias: Any) -> Any:
+    return F.layer_norm(x, weight.shape, weight, bias)
+
+
 def reference(name: str, device: str) -> Callable[..., Any]:
     """The workload in eager mode, whose results are taken as right."""
     if workloads.WORKLOADS[name].forward:
         return functools.partial(train, pooler)
     if name == "own_pooler":
         return pooler
-    if name in ("pooler", "proposals", "nms", "paste_masks"):
-        return {f.__name__: f for f in (pooler, proposals, nms, paste_masks)}[name]
+    if name in ("pooler", "proposals", "nms", "paste_masks", "layer_norm"):
+        return {f.__name__: f for f in (pooler, proposals, nms, paste_masks, layer_norm)}[name]
     if name in ("pillars", "voxelize"):
         grid = torch.tensor([workloads.CLOUD_RANGE[:3], workloads.VOXEL_SIZE], device=device)
         return functools.partial(pillars if name == "pillars" else voxelize, grid)
@@ -150,49 +154,31 @@ def reference(name: str, device: str) -> Callable[..., Any]:
     return functools.partial(getattr(workloads, name), torch)
 
 
-def assert_agrees(name: str, result: Any, expected: Any) -> None:
-    """To 1e-4, but for what the last bit of a float32 decides."""
+def assert_agrees(name: str, result: Any, expected: Any, tolerance: float | None = None) -> None:
+    """By default to 1e-4, but for what the last bits of the type decide."""
+    results, wanted = tree_leaves(result), tree_leaves(expected)
     if name == "paste_masks":
         assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
         differing = int(torch.count_nonzero(result != expected))
         assert differing <= 1e-5 * torch.count_nonzero(expected), f"{differing} pixels differ"
-    else:
-        # One unit in the last place of a coordinate above 1,024 is already 1.2e-4, and a sum
-        # of thousands of terms depends on their order.
-        tolerance = 1e-3 if name in ("proposals", "column_sum") else 1e-4
-        leaves = tree_leaves(result), tree_leaves(expected)
-        torch.testing.assert_close(*leaves, atol=tolerance, rtol=0, equal_nan=True)
+        return
+    assert len(results) == len(wanted), f"{len(results)} results, where {len(wanted)} are expected"
+    for ours, theirs in zip(results, wanted, strict=True):
+        limit = tolerance or 1e-4
+        if theirs.dtype == torch.float16:
+            limit = 2**-8 * float(theirs.abs().max())
+        elif name == "column_sum":  # A sum of thousands of terms depends on their order.
+            limit = 5e-6 * float(theirs.abs().max())
+        elif name == "proposals":  # The last place of a coordinate above 1,024 is already 1.2e-4.
+            limit = 1e-3
+        torch.testing.assert_close(ours, theirs, atol=limit, rtol=0, equal_nan=True)
 
 
-def _compiled(function: Callable[..., Any]) -> Any:
-    return torch.compile(function, fullgraph=True, dynamic=False)
+def bytes_of(tensors: Any) -> int:
+    return sum(leaf.nbytes for leaf in tree_leaves(tensors) if isinstance(leaf, torch.Tensor))
 
 
-@contextlib.contextmanager
-def peers_of(name: str, device: str, arguments: Any) -> Iterator[dict[str, Callable[..., Any]]]:
-    """The functions to time on `arguments`, by their library's name."""
-    eager = reference(name, device)
-    # Inductor would only call their native op.
-    if name in ("pooler", "proposals", "nms") or workloads.WORKLOADS[name].forward:
-        yield {"torchvision": eager}
-    elif name == "own_pooler":
-        yield {"built-in": workloads.WORKLOADS["pooler"].function, "torchvision": eager}
-    elif name == "paste_masks" and device != "cpu":  # A GPU does better with no loop.
-        yield {"torch": paste_whole_masks, "Inductor": _compiled(paste_whole_masks)}
-    elif name == "voxelize" and device == "cpu" and PeerProcess.is_installed("mmcv"):
-        with PeerProcess("mmcv") as mmcv:
-            options = workloads.VOXEL_SIZE, workloads.CLOUD_RANGE, *workloads.VOXEL_LIMITS
-            result = mmcv.call("voxelize", arguments[0].numpy(), *options)
-            assert_agrees(name, list(map(torch.from_numpy, result)), eager(*arguments))
-            yield {"mmcv": lambda *_: mmcv.repeat(), "torch": eager}
-    elif name in ("paste_masks", "voxelize"):  # Their sizes come from data, which ends a graph.
-        yield {"torch": eager}
-    else:
-        yield {"torch": eager, "Inductor": _compiled(eager)}
-
-
-def copy_of_equal_traffic(tensors: Any, device: str) -> Callable[..., Any]:
-    """A plain copy that moves as many bytes as `tensors` hold: about the least a workload takes."""
-    size = sum(leaf.nbytes for leaf in tree_leaves(tensors) if isinstance(leaf, torch.Tensor))
+def copy_of(size: int, device: str) -> Callable[[], Any]:
+    """A plain copy that reads and writes `size` bytes in all: about the least a workload takes."""
     source, destination = torch.ones(2, size // 8, device=device)
-    return lambda *_: destination.copy_(source)
+    return functools.partial(destination.copy_, source)

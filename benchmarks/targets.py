@@ -4,12 +4,12 @@ from __future__ import annotations
 
 _ON_EITHER_DEVICE: dict[str, dict[str, float]] = {
     "own_pooler": {"built-in": 1 / 1.5},
+    "own_train": {"built-in": 1 / 1.5},
     **{name: {"Inductor": 1} for name in ("softmax", "layer_norm", "transpose", "column_sum")},
 }
 CPU_TARGETS: dict[str, dict[str, float]] = {
     "pooler": {"torchvision": 15},
     "pooler_train": {"torchvision": 20},
-    "own_train": {"torchvision": 20 / 1.5},
     "preprocess": {"torch": 6},
     "proposals": {"torchvision": 10},
     "nms": {"torchvision": 8},
@@ -23,17 +23,18 @@ CPU_TARGETS: dict[str, dict[str, float]] = {
 GPU_TARGETS: dict[str, dict[str, float]] = {
     "pooler": {"torchvision": 2},
     "pooler_train": {"torchvision": 1.5},
-    "own_train": {"torchvision": 1.5},
-    "preprocess": {"Inductor": 1, "a copy": 0.7},
+    "preprocess": {"Inductor": 1},
     "proposals": {"torchvision": 5},
     "nms": {"torchvision": 2},
     "pillars": {"torch": 2, "Inductor": 2},
     "voxelize": {},
-    "paste_masks": {"Inductor": 1, "a copy": 0.7},
+    "paste_masks": {"Inductor": 1},
     "assign": {"Inductor": 1},
-    "lane_gather": {"Inductor": 1, "a copy": 0.7},
+    "lane_gather": {"Inductor": 1},
     **_ON_EITHER_DEVICE,
 }
+GPU_COPY_SHARES = {"preprocess": 0.7, "paste_masks": 0.7, "lane_gather": 0.7}
+"""The least share of the copy rate."""
 
 EMPTY_CACHE_SECONDS = {"cpu": 0.5, "cuda": 2.0}
 """The most that a first call may take beyond a later one."""

@@ -39,6 +39,12 @@ class Workload:
     function: df.Fused
     inputs: Callable[..., tuple[Any, ...]]
     """Makes the arguments. Its keywords change their sizes."""
+    scaled_by: tuple[str, ...]
+    """The keywords with whose product the work grows."""
+    maps: tuple[int, ...] = ()
+    """The arguments that are NCHW feature maps, which may as well be channels-last."""
+    halves: tuple[int, ...] = ()
+    """The arguments that may be float16. Coordinates would overflow, and scores would tie."""
     gpu_sizes: dict[str, int] = dataclasses.field(default_factory=dict)
     """The keywords for timing on a GPU, where a streaming workload must exceed the L2 cache."""
     takes_sweep: bool = False
@@ -94,7 +100,7 @@ def pooler_inputs(
 
 def own_pooler(features: list[Any], boxes: list[Any]) -> Any:
     rois = df.cat([df.pad(item, (1, 0), value=image) for image, item in enumerate(boxes)])
-    return pyramid_roi_align(features, rois, 7, 1 / STRIDES[0])
+    return pyramid_roi_align(features, rois, 7, 1 / STRIDES[0]).to(features[0].dtype)
 
 
 def _training(name: str, forward: Callable[..., Any]) -> Workload:
@@ -106,7 +112,14 @@ def _training(name: str, forward: Callable[..., Any]) -> Workload:
     # eighth of the work.
     profiled = {"boxes": 256, "channels": 128, "image_size": (400, 608)}
     return Workload(
-        name, df.fuse(backward), training_inputs, forward=df.fuse(forward), profiled_sizes=profiled
+        name,
+        df.fuse(backward),
+        training_inputs,
+        ("boxes",),
+        maps=(0,),
+        halves=(0, 2),
+        forward=df.fuse(forward),
+        profiled_sizes=profiled,
     )
 
 
@@ -288,24 +301,52 @@ def _fuse_tensor_code(function: Callable[..., Any]) -> df.Fused:
     return df.fuse(bound)
 
 
+def _on_a_matrix(
+    function: Callable[..., Any], inputs: Callable[..., Any] = matrix_inputs, arguments: int = 1
+) -> Workload:
+    return Workload(
+        function.__name__,
+        _fuse_tensor_code(function),
+        inputs,
+        ("rows",),
+        halves=tuple(range(arguments)),
+        gpu_sizes={"rows": 64_000},
+    )
+
+
+_AREA = ("height", "width")
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("pooler", df.fuse(pooler), pooler_inputs),
-        Workload("own_pooler", df.fuse(own_pooler), pooler_inputs),
+        Workload("pooler", df.fuse(pooler), pooler_inputs, ("boxes",), maps=(0,), halves=(0,)),
+        Workload(
+            "own_pooler", df.fuse(own_pooler), pooler_inputs, ("boxes",), maps=(0,), halves=(0,)
+        ),
         _training("pooler_train", pooler),
         _training("own_train", own_pooler),
-        Workload("preprocess", df.fuse(preprocess), preprocess_inputs, {"batch": 16}),
-        Workload("proposals", df.fuse(proposals), proposals_inputs),
-        Workload("nms", df.fuse(nms), nms_inputs),
-        Workload("pillars", df.fuse(pillars), pillars_inputs, takes_sweep=True),
-        Workload("voxelize", df.fuse(voxelize), voxelize_inputs, takes_sweep=True),
-        Workload("paste_masks", df.fuse(paste_masks), paste_masks_inputs),
-        Workload("assign", _fuse_tensor_code(assign), assign_inputs),
-        Workload("lane_gather", _fuse_tensor_code(lane_gather), lane_gather_inputs, {"batch": 64}),
-        Workload("softmax", _fuse_tensor_code(softmax), matrix_inputs, {"rows": 64_000}),
-        Workload("layer_norm", _fuse_tensor_code(layer_norm), layer_norm_inputs, {"rows": 64_000}),
-        Workload("transpose", _fuse_tensor_code(transpose), matrix_inputs, {"rows": 64_000}),
-        Workload("column_sum", _fuse_tensor_code(column_sum), matrix_inputs, {"rows": 64_000}),
+        Workload(
+            "preprocess", df.fuse(preprocess), preprocess_inputs, _AREA, gpu_sizes={"batch": 16}
+        ),
+        Workload("proposals", df.fuse(proposals), proposals_inputs, _AREA, maps=(0, 1)),
+        Workload("nms", df.fuse(nms), nms_inputs, ("boxes",)),
+        Workload(
+            "pillars", df.fuse(pillars), pillars_inputs, ("copies",), halves=(1,), takes_sweep=True
+        ),
+        Workload("voxelize", df.fuse(voxelize), voxelize_inputs, ("copies",), takes_sweep=True),
+        Workload("paste_masks", df.fuse(paste_masks), paste_masks_inputs, ("masks",), halves=(0,)),
+        Workload("assign", _fuse_tensor_code(assign), assign_inputs, ("boxes",)),
+        Workload(
+            "lane_gather",
+            _fuse_tensor_code(lane_gather),
+            lane_gather_inputs,
+            ("anchors",),
+            maps=(0,),
+            halves=(0,),
+            gpu_sizes={"batch": 64},
+        ),
+        _on_a_matrix(softmax),
+        _on_a_matrix(layer_norm, layer_norm_inputs, arguments=3),
+        _on_a_matrix(transpose),
+        _on_a_matrix(column_sum),
     )
 }

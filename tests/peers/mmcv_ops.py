@@ -1,6 +1,7 @@
 """mmcv's side of the comparisons. It runs in mmcv's environment, on tensors."""
 
 import mmcv.ops
+import torch
 
 
 def voxelize(points, voxel_size, point_cloud_range, max_num_points, max_voxels):
@@ -9,6 +10,18 @@ def voxelize(points, voxel_size, point_cloud_range, max_num_points, max_voxels):
 
 def dynamic_voxelize(points, voxel_size, point_cloud_range):
     return voxelize(points, voxel_size, point_cloud_range, -1, -1)
+
+
+def multiscale_roi_align(features, boxes, output_size, strides):
+    """Level by level, as mmdetection does, with the boxes dealt by the FPN paper's rule."""
+    rois = torch.cat([torch.nn.functional.pad(x, (1, 0), value=i) for i, x in enumerate(boxes)])
+    side = (rois[:, 3:] - rois[:, 1:3]).prod(1).sqrt()
+    levels = torch.floor(4 + torch.log2(side / strides[0] / 224 + 1e-8)).clamp(0, len(strides) - 1)
+    result = rois.new_empty(len(rois), features[0].shape[1], output_size, output_size)
+    for level, (feature, stride) in enumerate(zip(features, strides, strict=True)):
+        rows = levels == level
+        result[rows] = mmcv.ops.roi_align(feature, rois[rows], output_size, 1 / stride)
+    return result
 
 
 def nms(boxes, scores, iou_threshold):

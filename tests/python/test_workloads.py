@@ -6,27 +6,10 @@ import torch
 
 import detfuse as df
 from benchmarks import driver_double, peers, schedule_checks
+from benchmarks.small_runs import SMALL_SIZES
 from benchmarks.workloads import WORKLOADS, map_arrays, random_boxes
 from oracle import assert_matches, peak_bytes, put, randn, to_torch
 
-SMALL = {
-    "pooler": {"boxes": 60, "channels": 6},
-    "own_pooler": {"boxes": 60, "channels": 6},
-    "pooler_train": {"boxes": 60, "channels": 6},
-    "own_train": {"boxes": 60, "channels": 6},
-    "preprocess": {"batch": 2, "height": 91, "width": 163},
-    "proposals": {"batch": 2, "height": 12, "width": 17},
-    "nms": {"boxes": 500, "objects": 20},
-    "pillars": {"copies": 1, "channels": 5},
-    "voxelize": {"copies": 1},
-    "paste_masks": {"masks": 5, "image_size": (70, 101)},
-    "assign": {"boxes": 13, "image_size": (100, 150)},
-    "lane_gather": {"batch": 2, "anchors": 37},
-    "softmax": {"rows": 37, "columns": 101},
-    "layer_norm": {"rows": 37, "columns": 101},
-    "transpose": {"rows": 37, "columns": 101},
-    "column_sum": {"rows": 37, "columns": 101},
-}
 # The driver double is slow on large sorts. These smaller inputs face the same limits.
 PROFILED = {
     "proposals": {"height": 100, "width": 228},
@@ -45,7 +28,7 @@ def assert_agrees_with_peer(name, device, **sizes):
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_a_small_workload_agrees_with_its_peer(device, name):
-    assert_agrees_with_peer(name, device, **SMALL[name])
+    assert_agrees_with_peer(name, device, **SMALL_SIZES[name])
 
 
 @pytest.mark.parametrize("name", WORKLOADS)

@@ -1,0 +1,35 @@
+"""The workloads as OpenCV runs them on the CPU, on NumPy arrays."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import cv2
+import numpy as np
+
+from .workloads import MEAN, STD
+
+
+def preprocess(images: Any, size: tuple[int, int]) -> Any:
+    """It resizes in uint8, as OpenCV's users do, and so is off by up to one grey level."""
+    height, width = size
+    result = np.empty((len(images), 3, height + -height % 32, width + -width % 32), np.float32)
+    result[:, :, height:] = result[..., width:] = 0
+    for image, planes in zip(images, result[:, :, :height, :width], strict=True):
+        channels = cv2.split(cv2.resize(image, (width, height)))
+        for channel, plane, mean, std in zip(channels, planes, MEAN, STD, strict=True):
+            cv2.addWeighted(channel, 1 / std, channel, 0, -mean / std, plane, cv2.CV_32F)
+    return result
+
+
+def nms(boxes: Any, scores: Any) -> Any:
+    rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], dtype=np.float64)
+    return np.asarray(cv2.dnn.NMSBoxes(rectangles, scores, 0, 0.5), np.int64)
+
+
+def transpose(x: Any) -> Any:
+    return cv2.transpose(x)
+
+
+def column_sum(x: Any) -> Any:
+    return cv2.reduce(x, 0, cv2.REDUCE_SUM)[0]
