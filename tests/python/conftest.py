@@ -15,6 +15,12 @@ def pytest_configure(config):
     os.environ["DETFUSE_POISON_MEMORY"] = "1"
 
 
+def pytest_itemcollected(item):
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    if {"cuda", "gpu"} & {*item.fixturenames, *(x for x in values if isinstance(x, str))}:
+        item.add_marker("gpu")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("double") and not driver_double.is_loaded():
         pytest.skip("needs the driver double: run it under ./dev emulate")

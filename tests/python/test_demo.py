@@ -7,8 +7,11 @@ import torch.nn.functional as F
 import torchvision
 from PIL import ExifTags, Image
 
-import demo
 from oracle import assert_matches, put, randint
+
+pytest.importorskip("matplotlib")
+
+import demo
 
 PHOTO = randint(0, 256, 30, 40, 3, dtype=torch.uint8).numpy()
 GREY = PHOTO[..., 0]

@@ -5,7 +5,8 @@
 #include "tests/double/client.h"
 
 int main(int argc, char** argv) {
-  cudouble::load_unless_gpu();
+  // The double is found by its path in the build, which a copy of this program may not have.
+  if (std::getenv("CUDOUBLE_DISABLE") == nullptr) cudouble::load_unless_gpu();
   // Tests keep out of the user's kernel cache, unless asked to use one.
   setenv("DETFUSE_CACHE_DIR", DETFUSE_TEST_CACHE_DIR, /*replace=*/0);
   testing::InitGoogleTest(&argc, argv);
