@@ -67,6 +67,16 @@ def test_a_conv_net_trains_as_in_eager(layout):
     assert not any(region.fallback for region in regions(log))
 
 
+@pytest.mark.parametrize(
+    ("layout", "schedule"), [(torch.contiguous_format, "rows"), (torch.channels_last, "stream")]
+)
+def test_a_sum_for_each_channel_runs_along_memory_in_many_blocks(layout, schedule):
+    log = check(lambda x: (x * x).mean((0, 2, 3)), reals(4, 32, 40, 40).to(memory_format=layout))
+    first = regions(log)[0].plan.kernels[0]
+    assert first.schedule.startswith(schedule)
+    assert first.blocks > 1
+
+
 def test_box_utilities_agree_and_compile_once_for_all_sizes():
     def match(a, b):
         a = torchvision.ops.box_convert(a.abs(), "xywh", "xyxy")
@@ -127,6 +137,13 @@ def test_results_keep_the_memory_format_and_may_be_written(shape):
     assert_agree(compiled, scale, x)
     assert_agree(lambda x: compiled(x).mul_(2), lambda x: scale(x) * 2, x)
     assert not any(region.fallback for region in regions(log))
+
+
+def test_a_copy_of_an_input_has_its_own_memory():
+    x = reals(3)
+    compiled, log = compile_logged(lambda x: x.clone().to(x.dtype, copy=True))
+    assert compiled(x).data_ptr() != x.data_ptr()
+    assert len(regions(log)) == 1
 
 
 def test_an_input_is_read_before_it_is_changed():

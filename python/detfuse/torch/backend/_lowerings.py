@@ -2,23 +2,23 @@
 
 A table's key is an op's name, or "name.overload", which goes first. Each function takes the op's
 own arguments, and a call that does not fit its signature is left to PyTorch. A keyword-only `dtype`
-receives the type of the op's result.
+receives the type of the op's result, and a keyword-only `order` the axes of its first argument from
+outermost to innermost in memory.
 """
 
 from __future__ import annotations
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import detfuse as df
 
 from ..._types import Operand
+from . import _reductions
 
 Lowering: TypeAlias = Callable[..., Any]
-_Dims: TypeAlias = Sequence[int] | None
 
 
 def _same_names(names: str) -> dict[str, Lowering]:
@@ -34,7 +34,7 @@ def _slice(x: Operand, dim: int = 0, start: Any = None, end: Any = None, step: A
     return x[_along(x, dim, slice(start, end, step))]
 
 
-def _squeeze(x: Operand, dim: int | _Dims = None) -> Operand:
+def _squeeze(x: Operand, dim: int | Sequence[int] | None = None) -> Operand:
     return x if dim == [] else df.squeeze(x, dim)
 
 
@@ -99,49 +99,24 @@ _POINTWISE: dict[str, Lowering] = {
 }
 
 
-def _variance_and_mean(
-    x: Operand, dim: _Dims = None, *, correction: float | None = None, keepdim: bool = False
-) -> tuple[Operand, Operand]:
-    """In two passes, which keeps the digits of a small spread around a large mean."""
-    wide = x if x.dtype == df.float64 else x.float()
-    count = functools.reduce(operator.mul, [x.shape[d] for d in dim] if dim else x.shape, 1)
-    mean = wide.mean(dim, True)
-    squares = (wide - mean).square().sum(dim, keepdim)
-    variance = squares / df.maximum(count - (1 if correction is None else correction), 0)
-    return variance.type_as(x), mean.reshape(variance.shape).type_as(x)
-
-
-def _variance(
-    x: Operand, dim: _Dims = None, *, correction: float | None = None, keepdim: bool = False
-) -> Operand:
-    return _variance_and_mean(x, dim, correction=correction, keepdim=keepdim)[0]
-
-
-def _deviation(
-    x: Operand, dim: _Dims = None, *, correction: float | None = None, keepdim: bool = False
-) -> Operand:
-    return _variance(x, dim, correction=correction, keepdim=keepdim).sqrt()
-
-
-def _truth(function: Lowering, x: Operand, dim: int | _Dims = None, keepdim: bool = False) -> Any:
-    # Unlike in other reductions, an empty list names no axis.
-    return function(x[None], 0) if dim == [] else function(x, dim, keepdim)
-
-
 def _normalised(function: Lowering, x: Operand, dim: int, half_to_float: bool) -> Operand:
     return function(x.float() if half_to_float else x, dim)
 
 
 _REDUCTIONS: dict[str, Lowering] = {
-    **_same_names("amax amin argmax argmin cumsum max mean min sum topk"),
+    **_same_names("argmax argmin cumsum max min topk"),
     "_log_softmax": functools.partial(_normalised, df.log_softmax),
     "_softmax": functools.partial(_normalised, df.softmax),
-    "all": functools.partial(_truth, df.all),
-    "any": functools.partial(_truth, df.any),
+    "all": functools.partial(_reductions.truth, df.all),
+    "amax": functools.partial(_reductions.in_stages, df.amax),
+    "amin": functools.partial(_reductions.in_stages, df.amin),
+    "any": functools.partial(_reductions.truth, df.any),
+    "mean": _reductions.mean,
     "sort": lambda x, dim=-1, descending=False, *, stable=None: df.sort(x, dim, descending),
-    "std.correction": _deviation,
-    "var.correction": _variance,
-    "var_mean.correction": _variance_and_mean,
+    "std.correction": _reductions.deviation,
+    "sum": _reductions.total,
+    "var.correction": _reductions.variance,
+    "var_mean.correction": _reductions.variance_and_mean,
 }
 
 

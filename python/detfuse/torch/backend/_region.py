@@ -13,6 +13,7 @@ from torch.fx.node import map_arg
 import detfuse as df
 
 from ._log import FusionLog, RegionRecord
+from ._reductions import inverse, permuted
 from ._saving import is_equated
 from ._sizes import with_sizes_tied
 from ._support import device_of, example, is_free, is_item, lowering_of, memory_order, name_of
@@ -42,12 +43,16 @@ class Region:
         self.record = RegionRecord([name_of(n) for n in nodes if not (is_free(n) or is_item(n))])
         self._device = device_of(nodes[-1])
         self._orders = {node: memory_order(example(node)) for node in outputs}
-        self._permuted = [
-            (position, _inverse(order))
+        self._permuted_outputs = [
+            (position, inverse(order))
             for position, order in enumerate(self._orders.values())
             if order != sorted(order)
         ]
         tensors = {i: x for i, x in enumerate(map(example, inputs)) if isinstance(x, torch.Tensor)}
+        # The schedule of a float sum takes each input to be row-major, so make that true.
+        self._permuted_inputs = [
+            (i, order) for i, x in tensors.items() if (order := memory_order(x)) != sorted(order)
+        ]
         self._on_host = [i for i, x in tensors.items() if x.device != self._device]
         self._has_tensor = len(tensors) > len(self._on_host)
         self._fused = df.fuse(self.region)
@@ -70,33 +75,37 @@ class Region:
     def _run_fused(self, arguments: list[Any]) -> list[Any]:
         for position in self._on_host:
             arguments[position] = arguments[position].item()
+        for position, order in self._permuted_inputs:
+            arguments[position] = arguments[position].permute(order)
         if not self._has_tensor:
             # Results take their library and their device from an argument.
             arguments.append(torch.empty(0, device=self._device))
         if self._log is not None and self.record.plan is None:
             self.record.plan = self._fused.explain(*arguments, target=self._log.target)
         results: list[Any] = self._fused(*arguments)
-        for position, axes in self._permuted:
+        for position, axes in self._permuted_outputs:
             # Autograd would take the result of `permute` for a view, and refuse writes to it.
             x = results[position]
             x.as_strided_([x.shape[axis] for axis in axes], [x.stride(axis) for axis in axes])
         return results
 
     def region(self, *arguments: Any) -> list[Any]:
-        """The function to trace. Each result has its axes in the order of its strides."""
+        """The function to trace. Arguments and results have their axes in the order of memory."""
         examples = list(map(example, self._inputs))
         traced = list(arguments[: len(examples)])
         for position in self._on_host:
             traced[position] = df.full((), traced[position], dtype=examples[position].dtype)
+        for position, order in self._permuted_inputs:
+            traced[position] = traced[position].permute(inverse(order))
         values = dict(zip(self._inputs, with_sizes_tied(examples, traced), strict=True))
         results = []
         for node in self._nodes:
             values[node] = _lower(node, values)
             if node in self._orders:
-                results.append(df.permute(values[node], self._orders[node]))
+                results.append(permuted(values[node], self._orders[node]))
                 if is_equated(node):
                     # Its readers must see the very bits that are saved, and not sum them again.
-                    values[node] = df.permute(results[-1], _inverse(self._orders[node]))
+                    values[node] = permuted(results[-1], inverse(self._orders[node]))
         return results
 
     def _as_module(self) -> Any:
@@ -108,13 +117,8 @@ class Region:
         return GraphModule({}, graph)
 
 
-def _inverse(order: list[int]) -> list[int]:
-    return [order.index(axis) for axis in range(len(order))]
-
-
 def _lower(node: Node, values: dict[Node, Any]) -> Any:
     lowering, keywords = lowering_of(node)
-    assert lowering is not None
     args, kwargs = map_arg((node.args, keywords), values.__getitem__)
     try:
         result = lowering(*args, **kwargs)

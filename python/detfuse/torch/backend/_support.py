@@ -76,13 +76,17 @@ def _signature(lowering: Lowering) -> inspect.Signature:
     return inspect.signature(lowering)
 
 
-def lowering_of(node: Node) -> tuple[Lowering | None, dict[str, Any]]:
-    """The function that stands for `node`, if there is one, and its keyword arguments."""
-    lowering = operator.getitem if is_item(node) else LOWERINGS.get(_key(node) or "")
+def lowering_of(node: Node) -> tuple[Lowering, dict[str, Any]]:
+    """The function that stands for `node`, which has one, and its keyword arguments."""
+    lowering = operator.getitem if is_item(node) else LOWERINGS[_key(node) or ""]
+    assert lowering is not None
     keywords = {name: value for name, value in node.kwargs.items() if name not in _PLACEMENT}
-    dtype = _signature(lowering).parameters.get("dtype") if lowering else None
-    if dtype and dtype.kind is dtype.KEYWORD_ONLY:
+    parameters = _signature(lowering).parameters.values()
+    wanted = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+    if "dtype" in wanted:
         keywords["dtype"] = example(node).dtype
+    if "order" in wanted:
+        keywords["order"] = memory_order(example(node.args[0]))
     return lowering, keywords
 
 
@@ -161,7 +165,8 @@ def _operand_fault(node: Node) -> str | None:
     return None
 
 
-def _argument_fault(node: Node, lowering: Lowering, keywords: dict[str, Any]) -> str | None:
+def _argument_fault(node: Node) -> str | None:
+    lowering, keywords = lowering_of(node)
     try:
         _signature(lowering).bind(*node.args, **keywords)
     except TypeError:
@@ -177,10 +182,9 @@ def _argument_fault(node: Node, lowering: Lowering, keywords: dict[str, Any]) ->
 
 def why_not(node: Node) -> str | None:
     """Why a call of an op cannot be fused, or None if it can."""
-    lowering, keywords = lowering_of(node)
-    if lowering is None:
+    if not LOWERINGS.get(_key(node) or ""):
         return "detfuse has no lowering for it"
-    if fault := _operand_fault(node) or _argument_fault(node, lowering, keywords):
+    if fault := _operand_fault(node) or _argument_fault(node):
         return fault
     # A region's results have no gaps, which ops that compute cannot tell.
     hidden = all(is_among(user, LOWERINGS) and not is_among(user, VIEWS) for user in node.users)
