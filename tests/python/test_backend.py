@@ -274,7 +274,7 @@ def test_a_long_graph_is_cut_into_regions_of_bounded_size():
 
 def test_a_number_on_the_host_joins_a_cuda_region_but_other_host_tensors_do_not():
     def scale(x, factor, host):
-        return x * factor + 1, (host * 2 + 1).to("cuda")
+        return x * factor + 1, torch.ops.aten._to_copy(host * 2 + 1, device=x.device)
 
     with FakeTensorMode():
         arguments = torch.empty(4, device="cuda"), torch.empty(()), torch.empty(4)
