@@ -59,6 +59,16 @@ bool follows(const Recipe& recipe) {
                                         : llvm::all_of(recipe.parts, known);
 }
 
+/// Whether a sum may pass the end of int64 on one side, and so come round to the other.
+bool may_wrap(const Node& node, bool above) {
+  if (node.op != Op::Add && node.op != Op::Sub && node.op != Op::Neg) return false;
+  const Interval a = node.op == Op::Neg ? Interval{0, 0} : node.operands[0]->range;
+  const Interval b = node.operands.back()->range;
+  int64_t end = above ? a.max : a.min;
+  return node.op == Op::Add ? __builtin_add_overflow(end, above ? b.max : b.min, &end)
+                            : __builtin_sub_overflow(end, above ? b.min : b.max, &end);
+}
+
 /// Arithmetic whose scale is past this is taken as data.
 constexpr float kLargestScale = 0x1p36F;
 
@@ -89,8 +99,10 @@ void infer_boundedness(Node& node) {
     return;
   }
   const bool is_index = node.scale <= kLargestScale;
-  node.bounded_below = small(node.range, false) || (is_index && follows(recipe(node, false)));
-  node.bounded_above = small(node.range, true) || (is_index && follows(recipe(node, true)));
+  const bool below = is_index && follows(recipe(node, false));
+  const bool above = is_index && follows(recipe(node, true));
+  node.bounded_below = small(node.range, false) || (below && (above || !may_wrap(node, true)));
+  node.bounded_above = small(node.range, true) || (above && (below || !may_wrap(node, false)));
 }
 
 Expr Magnitudes::of(Expr e) { return larger(side(e, false), side(e, true)); }

@@ -108,6 +108,13 @@ TEST_F(Expressions, SizeArithmeticIsBoundedButAHashIsNot) {
   EXPECT_FALSE(((i * 1000003 + 1) * 1000003)->bounded());
 }
 
+TEST_F(Expressions, ASumThatMayWrapKeepsNoBoundFromItsOtherSide) {
+  const Expr data = load(context, context.input("x", 2, DType::Int64, 0), {});
+  EXPECT_TRUE(max(min(data, size(0)) + 1, 0)->bounded());
+  EXPECT_FALSE(max(min(data, size(0)) - 1, 0)->bounded());
+  EXPECT_FALSE(min(-min(data, size(0)), 0)->bounded());
+}
+
 /// Builds each expression twice: over symbols, which the simplifier rewrites, and as plain numbers.
 TEST_F(Expressions, SimplifyingNeverChangesAValueOrMissesItsRange) {
   constexpr std::array kOps{Op::Add, Op::Sub, Op::Mul, Op::Div, Op::Mod, Op::Min,
