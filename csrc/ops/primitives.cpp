@@ -4,6 +4,7 @@
 
 #include "csrc/detail/promotion.h"
 #include "csrc/detail/selection.h"
+#include "ir/bounds.h"
 
 namespace detfuse {
 namespace {
@@ -87,7 +88,8 @@ detail::Positions keep_greedily(Builder& b, Indices shape,
       b.fail<DTypeError>("the predicate must give a bool, got ", result->type);
     }
     b.require_closed(result, axes);
-    return result;
+    // No check covers these loads, and once their sources are inlined it is too late to mask them.
+    return ir::guard_loads(result, {})[0];
   };
   return suppress(b, shape, test,
                   b.map(shape, [&](Indices at) { return allowed.broadcast_at(at); }),

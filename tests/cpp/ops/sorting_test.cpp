@@ -146,6 +146,13 @@ TEST_F(SuppressionRules, ALoadOutOfRangeInThePredicateGivesItsFill) {
   EXPECT_TRUE(holds(run(kept), {2}, {0, 1}));
 }
 
+TEST_F(SuppressionRules, ALoadOutOfRangeGivesItsFillFromAFusedSourceToo) {
+  const Value x = input(floats({2}, {0, 1})) + 5;
+  const Value kept = suppress(
+      graph, 4, [&](const Value& i, const Value& j) { return eq(load(x, {i}), load(x, {j})); });
+  EXPECT_TRUE(holds(run(kept), {3}, {0, 1, 2}));
+}
+
 TEST_F(SuppressionRules, BadArgumentsAreNamed) {
   const Value x = input(iota({3}));
   const auto never = [](const Value&, const Value&) { return Value(false); };
