@@ -5,6 +5,7 @@
 #include "ir/error.h"
 #include "ir/specialise.h"
 #include "runtime/check_report.h"
+#include "scheduler/audit.h"
 
 namespace detfuse::runtime {
 namespace {
@@ -114,6 +115,8 @@ Executable::Operand Executable::operand_for(const Parameter& parameter) {
     case Parameter::Kind::Address: break;
   }
   const ir::Tensor* tensor = parameter.tensor;
+  if (scheduler::is_tripwire(*tensor))
+    return {Source::Scalar, DType::Int64, tape.add(program.context->integer(0))};
   if (tensor->parameter >= 0)
     return operand(tensor->is_list() ? Source::Table : Source::Input, tensor->parameter);
   if (const auto place = schedule.buffers.places.lookup(tensor); place.offset) {

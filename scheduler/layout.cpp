@@ -3,6 +3,7 @@
 #include "ir/bounds.h"
 #include "ir/builder.h"
 #include "ir/rewrite.h"
+#include "scheduler/audit.h"
 
 namespace detfuse::scheduler {
 
@@ -125,7 +126,8 @@ Exprs Layouts::flatten(llvm::ArrayRef<Expr> exprs, const Prover& facts) const {
     operands.push_back(access.fill);
     return context.make(Op::Read, e->type, self(operands), 0, e->tensor);
   });
-  return flat(guard_loads(exprs, facts));
+  const Exprs guarded = guard_loads(exprs, facts);
+  return flat(audits_proofs() ? with_tripwires(guarded) : guarded);
 }
 
 Polynomial address_polynomial(Expr offset) { return Polynomial::of(offset, keep_sums_of_sizes); }
