@@ -1,2 +1,3 @@
 add_subdirectory(double)
 add_subdirectory(cpp)
+add_subdirectory(fuzz)

@@ -9,8 +9,10 @@
 #include <llvm/Support/ErrorHandling.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "tests/double/image.h"
 
@@ -89,7 +91,10 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram* program) {
 }
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* const* options) {
-  const nvrtcResult status = REAL(nvrtcCompileProgram)(program->real, count, options);
+  std::vector<const char*> all(options, options + count);
+  if (const char* extra = std::getenv("CUDOUBLE_NVRTC_OPTION")) all.push_back(extra);
+  const nvrtcResult status =
+      REAL(nvrtcCompileProgram)(program->real, static_cast<int>(all.size()), all.data());
   if (status != NVRTC_SUCCESS) return status;
   program->cubin = fetch(program, REAL(nvrtcGetCUBINSize), REAL(nvrtcGetCUBIN));
   program->ptx = fetch(program, REAL(nvrtcGetPTXSize), REAL(nvrtcGetPTX));

@@ -4,6 +4,7 @@
 
 #include "ir/program.h"
 #include "ir/verifier.h"
+#include "tests/cpp/support/guard_pages.h"
 #include "tests/cpp/support/interpreter.h"
 #include "tests/double/client.h"
 
@@ -23,6 +24,17 @@ double scaled(double tolerance, DType type) {
 
 std::string identify(const Error& error) {
   return std::string(typeid(error).name()) + ": " + error.what();
+}
+
+void touch_no_guard_page(const Pipeline& pipeline, const std::vector<Argument>& arguments) {
+  for (const Flush flush : {Flush::Start, Flush::End}) {
+    GuardPages pages(flush);
+    try {
+      pipeline(pages.copy(arguments), {.allocator = &pages});
+    } catch (const Error&) {
+      // The plain call throws it too.
+    }
+  }
 }
 
 }  // namespace
@@ -76,12 +88,7 @@ void Fixture::reset() {
 
 std::vector<Argument> Fixture::on_device(const std::vector<Argument>& host_arguments) const {
   std::vector<Argument> moved = host_arguments;
-  for (Argument& argument : moved) {
-    if (auto* array = std::get_if<Array>(&argument)) *array = array->to(device());
-    if (auto* list = std::get_if<std::vector<Array>>(&argument)) {
-      for (Array& item : *list) item = item.to(device());
-    }
-  }
+  for_each_array(moved, [this](Array& array) { array = array.to(device()); });
   return moved;
 }
 
@@ -98,7 +105,9 @@ std::vector<Array> Fixture::run(const ir::Program& program,
 
   std::vector<Array> results;
   try {
-    results = Pipeline(program)(on_device(host_arguments), {.stream = {}, .device = device()});
+    const Pipeline pipeline(program);
+    if (!device().is_cuda()) touch_no_guard_page(pipeline, host_arguments);
+    results = pipeline(on_device(host_arguments), {.stream = {}, .device = device()});
   } catch (const Error& error) {
     EXPECT_EQ(identify(error), expected_error) << "the reference interpreter disagrees";
     throw;

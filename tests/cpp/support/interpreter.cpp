@@ -4,6 +4,7 @@
 #include <deque>
 #include <map>
 #include <numeric>
+#include <optional>
 
 #include "ir/error.h"
 #include "ir/math.h"
@@ -11,6 +12,7 @@
 #include "ir/program.h"
 #include "ir/rewrite.h"
 #include "tests/cpp/support/arrays.h"
+#include "tests/cpp/support/rounding.h"
 
 namespace detfuse::test {
 namespace {
@@ -43,9 +45,12 @@ class Accumulator {
       : combiner_(term.combiner),
         type_(term.value->type),
         value_(ir::identity(combiner_, type_)),
-        index_(lo) {}
+        index_(lo),
+        slack_(combiner_, type_) {}
 
-  void add(Number value, int64_t index = 0) {
+  void add(Rounded term, int64_t index = 0) {
+    const Number value = term.value;
+    slack_.add(term);
     if (is_arg(combiner_)) {
       if (!improves(combiner_, type_, value, value_)) return;
       value_ = value;
@@ -60,9 +65,10 @@ class Accumulator {
     }
   }
 
-  Number result() const {
-    if (is_arg(combiner_)) return {index_};
-    return is_float(type_) ? ir::convert(value_, DType::Float64, type_) : value_;
+  Rounded result() const {
+    Number value = is_float(type_) ? ir::convert(value_, DType::Float64, type_) : value_;
+    if (is_arg(combiner_)) value = {index_};
+    return {value, slack_.of(value)};
   }
 
  private:
@@ -70,6 +76,7 @@ class Accumulator {
   DType type_;
   Number value_;
   int64_t index_;
+  CombinedSlack slack_;
 };
 
 /// A value that was out of range.
@@ -79,7 +86,7 @@ struct Miss {
   int64_t size;
 };
 
-[[noreturn]] void report(const ir::Check& check, DType type, const Miss& miss) {
+std::string describe(const ir::Check& check, DType type, const Miss& miss) {
   std::string subject = check.subject;
   for (size_t axis = 0; axis < miss.position.size(); ++axis) {
     subject += axis > 0 ? ", " : "";
@@ -91,17 +98,18 @@ struct Miss {
                                 ? "none is valid"
                                 : "valid: " + std::to_string(check.wraps ? -miss.size : 0) + ".." +
                                       std::to_string(miss.size - 1);
-  throw BoundsError(check.op + ": " + subject + " is " + ir::to_string(miss.value, type) +
-                    ", but " + check.target + " has " + std::to_string(miss.size) + " " +
-                    check.unit + " (" + valid + ")");
+  return check.op + ": " + subject + " is " + ir::to_string(miss.value, type) + ", but " +
+         check.target + " has " + std::to_string(miss.size) + " " + check.unit + " (" + valid + ")";
 }
 
 class Interpreter {
  public:
-  Interpreter(const ir::Program& program, const std::vector<Argument>& arguments)
-      : program_(program), arguments_(arguments) {}
+  /// Without `library_ulps`, nothing has slack.
+  Interpreter(const ir::Program& program, const std::vector<Argument>& arguments,
+              std::optional<int> library_ulps)
+      : program_(program), arguments_(arguments), library_ulps_(library_ulps) {}
 
-  std::vector<Array> run() {
+  std::vector<Estimate> run() {
     ensure(arguments_.size() == program_.parameters.size(), "wrong number of arguments");
     require_all_that_need(0);
     const uint32_t count = program_.context->tensor_count();
@@ -109,14 +117,17 @@ class Interpreter {
       for (const ir::Check& check : program_.checks) {
         if (check.order == id) test(check);
       }
-      if (id == count) break;
-      stored_.push_back(compute(*program_.context->tensor(id)));
+      slacks_.emplace_back();
+      if (id < count) stored_.push_back(compute(*program_.context->tensor(id)));
+      if (failure_) throw BoundsError(failure_->second);
       for (size_t i = 0; i < program_.counts.size(); ++i) {
         if (program_.counts[i].tensor->id == id) require_all_that_need(i + 1);
       }
     }
-    std::vector<Array> results;
-    for (const Tensor* output : program_.outputs) results.push_back(stored_[output->id][0]);
+    std::vector<Estimate> results;
+    for (const Tensor* output : program_.outputs) {
+      results.push_back({stored_[output->id][0], slacks_[output->id]});
+    }
     return results;
   }
 
@@ -124,8 +135,8 @@ class Interpreter {
   /// A node's latest value. It is stale once one of the node's Vars has been set again.
   struct Slot {
     uint64_t time = 0;
-    Number value;
-    std::vector<Number> results;
+    Rounded value;
+    std::vector<Rounded> results;
     Expr expansion;
   };
 
@@ -149,11 +160,16 @@ class Interpreter {
     throw ShapeError(text);
   }
 
+  /// Of the failures of one order, a call reports that at the first position.
+  void note(const ir::Check& check, DType type, const Miss& miss) {
+    if (failure_ && failure_->first <= miss.position) return;
+    failure_ = {miss.position, describe(check, type, miss)};
+  }
+
   void test(const ir::Check& check) {
     for_each_position(check.axes, [&] {
       if (evaluate(check.ok).bits != 0) return;
-      report(check, check.value->type,
-             {position_, evaluate(check.value), evaluate(check.size).bits});
+      note(check, check.value->type, {position_, evaluate(check.value), evaluate(check.size).bits});
     });
   }
 
@@ -174,7 +190,7 @@ class Interpreter {
       case Tensor::Kind::Suppress: arrays = {suppress(tensor)}; break;
       case Tensor::Kind::Buffer: internal_error("only a schedule has buffers");
     }
-    if (!misses_.empty() && !program_.unchecked.contains(tensor.id)) report_first_miss(tensor);
+    if (!misses_.empty() && !program_.unchecked.contains(tensor.id)) note_misses(tensor);
     for (const Array& array : arrays) {
       ensure(array.dtype() == tensor.type && array.rank() + tensor.is_list() == tensor.rank(),
              "an argument has the wrong type or rank");
@@ -183,19 +199,31 @@ class Interpreter {
   }
 
   Array compute_map(const Tensor& map) {
-    std::vector<Number> values;
-    for_each_position(map.axes, [&] { values.push_back(evaluate(map.body)); });
-    return from_numbers(map.type, shape_of(map), values);
+    std::vector<Rounded> values;
+    for_each_position(map.axes, [&] { values.push_back(measure(map.body)); });
+    return store(map, values);
+  }
+
+  Array store(const Tensor& stage, const std::vector<Rounded>& values) {
+    std::vector<Number> numbers;
+    for (const Rounded& element : values) {
+      numbers.push_back(element.value);
+      if (library_ulps_) slacks_[stage.id].push_back(element.slack);
+    }
+    return from_numbers(stage.type, shape_of(stage), numbers);
   }
 
   Array scatter(const Tensor& stage) {
     const Sizes shape = shape_of(stage);
     const Expr value = stage.operands[0];
+    const llvm::ArrayRef<Expr> loops = ir::ScatterParts(stage).loops;
     std::vector<Accumulator> cells(
         std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>()),
         Accumulator({stage.combiner, value}));
     const auto add = [&] {
-      const Number item = evaluate(value);
+      Rounded item = measure(value);
+      // With loops, a product may be added before it is rounded.
+      if (library_ulps_ && !loops.empty()) item.slack += slack_of_ulps(item.value, stage.type, 1);
       bool lands = evaluate(stage.operands[1]).bits != 0;
       int64_t cell = 0;
       for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -205,18 +233,18 @@ class Interpreter {
       }
       if (lands) cells[cell].add(item);
     };
-    for_each_position(stage.axes, [&] { for_each_step(ir::ScatterParts(stage).loops, add); });
-    std::vector<Number> values;
+    for_each_position(stage.axes, [&] { for_each_step(loops, add); });
+    std::vector<Rounded> values;
     values.reserve(cells.size());
     for (const Accumulator& cell : cells) values.push_back(cell.result());
-    return from_numbers(stage.type, shape, values);
+    return store(stage, values);
   }
 
   void for_each_step(llvm::ArrayRef<Expr> loops, llvm::function_ref<void()> action) {
     if (loops.empty()) return action();
     const int64_t end = evaluate(loops[0][1]).bits;
     for (int64_t i = evaluate(loops[0][0]).bits; i < end; ++i) {
-      set(loops[0], {i});
+      set(loops[0], {{i}});
       for_each_step(loops.drop_front(), action);
     }
   }
@@ -225,19 +253,23 @@ class Interpreter {
     const Sizes shape = shape_of(stage);
     const llvm::ArrayRef<Expr> keys = stage.operands;
     const int64_t length = evaluate(stage.axes.back()[1]).bits;
-    std::vector<Number> table;
+    std::vector<Rounded> table;
     std::vector<Number> positions;
     const auto before = [&](Number first, Number second) {
       for (size_t k = 0; k < keys.size(); ++k) {
-        const Number a = table[first.bits * keys.size() + k];
-        const Number b = table[second.bits * keys.size() + k];
+        const auto [a, a_slack] = table[first.bits * keys.size() + k];
+        const auto [b, b_slack] = table[second.bits * keys.size() + k];
+        const double slack = a_slack + b_slack;
+        if (slack > 2 * kEitherZero &&
+            (slack == kUnknown || std::abs(a.real() - b.real()) <= slack))
+          throw Undecided();
         if (precedes(keys[k]->type, a, b)) return true;
         if (precedes(keys[k]->type, b, a)) return false;
       }
       return first.bits < second.bits;
     };
     for_each_position(stage.axes, [&] {
-      for (const Expr key : keys) table.push_back(evaluate(key));
+      for (const Expr key : keys) table.push_back(measure(key));
       if (position_.back() + 1 < length) return;
       std::vector<Number> order;
       for (int64_t i = 0; i < length; ++i) order.push_back({i});
@@ -251,13 +283,13 @@ class Interpreter {
   Array scan(const Tensor& stage) {
     const Accumulator empty({stage.combiner, stage.operands[0]});
     Accumulator row = empty;
-    std::vector<Number> values;
+    std::vector<Rounded> values;
     for_each_position(stage.axes, [&] {
       if (position_.back() == 0) row = empty;
-      row.add(evaluate(stage.operands[0]));
+      row.add(measure(stage.operands[0]));
       values.push_back(row.result());
     });
-    return from_numbers(stage.type, shape_of(stage), values);
+    return store(stage, values);
   }
 
   Array suppress(const Tensor& stage) {
@@ -269,7 +301,7 @@ class Interpreter {
     std::vector<Number> kept;
     std::vector<Number> positions;
     const auto conflicts = [&](Number i) {
-      set(earlier, i);
+      set(earlier, {i});
       auto of_the_mask = std::exchange(misses_, {});
       const bool result = evaluate(stage.operands[0]).bits != 0;
       misses_ = std::move(of_the_mask);
@@ -293,18 +325,18 @@ class Interpreter {
     return shape;
   }
 
-  void report_first_miss(const Tensor& stage) {
+  void note_misses(const Tensor& stage) {
     for (const Expr load : ir::nodes_of(stage.expressions())) {
-      const auto found = misses_.lower_bound({load->id, 0});
-      if (found == misses_.end() || found->first.first != load->id) continue;
-      const size_t axis = found->first.second;
+      const auto found = misses_.find(load->id);
+      if (found == misses_.end()) continue;
+      const auto& [axis, miss] = found->second;
       const size_t first = load->tensor->is_list() ? 1 : 0;
       ir::Check check;
       check.op = stage.name;
       check.subject = "index[";
       check.target = load->tensor->name;
       check.unit = axis < first ? "items" : "elements on axis " + std::to_string(axis - first);
-      report(check, DType::Int64, found->second);
+      note(check, DType::Int64, miss);
     }
   }
 
@@ -323,7 +355,7 @@ class Interpreter {
                llvm::function_ref<void()> visit) {
     if (axes.empty()) return visit();
     for (int64_t i = 0; i < shape.front(); ++i) {
-      set(axes.front(), {i});
+      set(axes.front(), {{i}});
       position_.push_back(i);
       descend(axes.drop_front(), shape.drop_front(), visit);
       position_.pop_back();
@@ -335,42 +367,60 @@ class Interpreter {
     return slots_[e->id];
   }
 
-  void set(Expr variable, Number value) {
+  void set(Expr variable, Rounded value) {
     slot(variable).value = value;
     slot(variable).time = ++clock_;
   }
 
+  /// For what steers the program, and so must not be in doubt.
   Number evaluate(Expr e) {
+    const Rounded result = measure(e);
+    if (result.slack != 0) throw Undecided();
+    return result.value;
+  }
+
+  Rounded measure(Expr e) {
     Slot& own = slot(e);
     if (e.is(Op::Var) || e.is(Op::Carry)) return own.value;
     if (own.time == 0 ||
         llvm::any_of(e->vars, [&](Expr var) { return slot(var).time > own.time; })) {
-      own.value = evaluate_afresh(e);
+      own.value = measure_afresh(e);
+      if (!library_ulps_) own.value.slack = 0;
       own.time = clock_;
     }
     return own.value;
   }
 
-  Number evaluate_afresh(Expr e) {
-    if (e.is(Op::Const)) return {e->imm};
-    if (e.is(Op::Symbol)) return symbol(ir::SymbolRef::unpack(e->imm));
+  Rounded measure_afresh(Expr e) {
+    if (e.is(Op::Const)) return {{e->imm}};
+    if (e.is(Op::Symbol)) return {symbol(ir::SymbolRef::unpack(e->imm))};
     if (e.is(Op::Load)) return load(e);
-    if (e.is(Op::Item)) return {item_field(e)};
+    if (e.is(Op::Item)) return {{item_field(e)}};
     if (e.is(Op::Reduce) || e.is(Op::Fold)) {
       slot(e).results = e.is(Op::Reduce) ? reduce(e) : fold(ir::FoldParts(e));
       return {};
     }
     if (e.is(Op::Result)) {
-      evaluate(e[0]);
+      measure(e[0]);
       return slot(e[0]).results[e->imm];
     }
+    const size_t count = e->operands.size();
+    std::array<Rounded, 3> operands;
+    std::array<Number, 3> values;
+    for (size_t i = 0; i < count; ++i) values.at(i) = (operands.at(i) = measure(e[i])).value;
+    Number result;
     if (e.is(Op::Math) && e->type == DType::Float32) {
       if (!slot(e).expansion) slot(e).expansion = ir::expand_math(e);
-      return evaluate(slot(e).expansion);
+      result = measure(slot(e).expansion).value;
+    } else {
+      result = ir::apply(e->op, e->type, e[0]->type, e->imm, {values.data(), count});
     }
-    std::array<Number, 3> operands;
-    for (size_t i = 0; i < e->operands.size(); ++i) operands.at(i) = evaluate(e[i]);
-    return ir::apply(e->op, e->type, e[0]->type, e->imm, {operands.data(), e->operands.size()});
+    double slack = slack_of(e, {operands.data(), count}, result);
+    if (e.is(Op::Math) && !ir::is_expanded_math(*e.get()) &&
+        static_cast<ir::MathFn>(e->imm) != ir::MathFn::Fmod) {
+      slack += slack_of_ulps(result, e->type, library_ulps_.value_or(0));
+    }
+    return {result, slack};
   }
 
   const std::vector<Array>& list(int parameter) const {
@@ -396,8 +446,11 @@ class Interpreter {
       case Field::Rows: return over_items(0, std::plus<>());
       case Field::Least: return over_items(INT64_MAX, std::ranges::min);
       case Field::Most: return over_items(0, std::ranges::max);
-      case Field::Count:
-        return element_at(stored_.at(program_.counts[ref.parameter].tensor->id)[0], 0);
+      case Field::Count: {
+        const uint32_t id = program_.counts[ref.parameter].tensor->id;
+        if (slack_at(id, 0) != 0) throw Undecided();
+        return element_at(stored_.at(id)[0], 0);
+      }
     }
     internal_error("unknown symbol");
   }
@@ -415,16 +468,22 @@ class Interpreter {
     return start;
   }
 
-  Number load(Expr e) {
+  double slack_at(uint32_t tensor, int64_t offset) const {
+    return slacks_.at(tensor).empty() ? 0 : slacks_[tensor][offset];
+  }
+
+  Rounded load(Expr e) {
     const ir::Access access(e);
     llvm::SmallVector<int64_t> indices;
     for (const Expr index : access.indices) indices.push_back(evaluate(index).bits);
-    const Number fill = evaluate(access.fill);
+    const Rounded fill = measure(access.fill);
     if (evaluate(access.mask).bits == 0) return fill;
 
     const auto within = [&](size_t axis, int64_t size) {
       if (indices[axis] >= 0 && indices[axis] < size) return true;
-      misses_.try_emplace({e->id, axis}, Miss{position_, {indices[axis]}, size});
+      const auto [first, is_new] = misses_.try_emplace(e->id);
+      if (is_new || (first->second.second.position == position_ && axis < first->second.first))
+        first->second = {axis, Miss{position_, {indices[axis]}, size}};
       return false;
     };
     const std::vector<Array>& items = stored_[e->tensor->id];
@@ -436,10 +495,11 @@ class Interpreter {
       if (!within(first + axis, array.shape()[axis])) return fill;
       offset += indices[first + axis] * array.strides()[axis];
     }
-    return element_at(array, offset);
+    const Tensor* source = e->tensor->items.empty() ? e->tensor : e->tensor->items[indices[0]];
+    return {element_at(array, offset), slack_at(source->id, offset)};
   }
 
-  std::vector<Number> reduce(Expr e) {
+  std::vector<Rounded> reduce(Expr e) {
     const Expr var = e[0];
     const int64_t lo = evaluate(var[0]).bits;
     const int64_t hi = evaluate(var[1]).bits;
@@ -447,43 +507,56 @@ class Interpreter {
     std::vector<Accumulator> accumulators;
     for (const ir::Term& term : terms) accumulators.emplace_back(term, lo);
     for (int64_t i = lo; i < hi; ++i) {
-      set(var, {i});
-      for (size_t t = 0; t < terms.size(); ++t) accumulators[t].add(evaluate(terms[t].value), i);
+      set(var, {{i}});
+      for (size_t t = 0; t < terms.size(); ++t) accumulators[t].add(measure(terms[t].value), i);
     }
-    std::vector<Number> results;
+    std::vector<Rounded> results;
     for (const Accumulator& accumulator : accumulators) results.push_back(accumulator.result());
     return results;
   }
 
-  std::vector<Number> fold(const ir::FoldParts& parts) {
+  std::vector<Rounded> fold(const ir::FoldParts& parts) {
     const int64_t lo = evaluate(parts.var[0]).bits;
     const int64_t hi = evaluate(parts.var[1]).bits;
-    std::vector<Number> state;
-    for (const Expr init : parts.inits) state.push_back(evaluate(init));
+    std::vector<Rounded> state;
+    for (const Expr init : parts.inits) state.push_back(measure(init));
     for (int64_t i = lo; i < hi; ++i) {
-      set(parts.var, {i});
+      set(parts.var, {{i}});
       for (size_t c = 0; c < state.size(); ++c) set(parts.carries[c], state[c]);
-      for (size_t c = 0; c < state.size(); ++c) state[c] = evaluate(parts.nexts[c]);
+      for (size_t c = 0; c < state.size(); ++c) state[c] = measure(parts.nexts[c]);
     }
     return state;
   }
 
   const ir::Program& program_;
   const std::vector<Argument>& arguments_;
+  const std::optional<int> library_ulps_;
   /// By tensor id.
   std::vector<std::vector<Array>> stored_;
+  std::vector<std::vector<double>> slacks_;
   /// By node id. A deque, since references to slots are held while it grows.
   std::deque<Slot> slots_;
   uint64_t clock_ = 1;
   Sizes position_;
-  /// The first miss in the current stage, by Load id and axis.
-  std::map<std::pair<uint32_t, size_t>, Miss> misses_;
+  /// By Load id, its first miss in the current stage, and on which axis.
+  std::map<uint32_t, std::pair<size_t, Miss>> misses_;
+  /// A position and a message.
+  std::optional<std::pair<Sizes, std::string>> failure_;
 };
 
 }  // namespace
 
 std::vector<Array> interpret(const ir::Program& program, const std::vector<Argument>& arguments) {
-  return Interpreter(program, arguments).run();
+  std::vector<Array> results;
+  for (const Estimate& result : Interpreter(program, arguments, std::nullopt).run()) {
+    results.push_back(result.values);
+  }
+  return results;
+}
+
+std::vector<Estimate> estimate(const ir::Program& program, const std::vector<Argument>& arguments,
+                               int library_ulps) {
+  return Interpreter(program, arguments, library_ulps).run();
 }
 
 }  // namespace detfuse::test

@@ -1,0 +1,1 @@
+target_link_libraries(test_fuzz PRIVATE detfuse_fuzz)

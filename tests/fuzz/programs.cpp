@@ -1,0 +1,219 @@
+#include <algorithm>
+#include <regex>
+#include <typeinfo>
+
+#include "ir/error.h"
+#include "ir/printer.h"
+#include "runtime/pipeline.h"
+#include "scheduler/audit.h"
+#include "tests/cpp/support/arrays.h"
+#include "tests/cpp/support/guard_pages.h"
+#include "tests/cpp/support/interpreter.h"
+#include "tests/cpp/support/rounding.h"
+#include "tests/double/client.h"
+#include "tests/fuzz/generator.h"
+#include "tests/fuzz/subjects.h"
+
+namespace detfuse::fuzz {
+namespace {
+
+using test::Estimate;
+
+/// Beyond this a padded call is made as a plain one, since capacities can be vast.
+constexpr int64_t kMostPaddedBytes = 4 << 20;
+/// CUDA's float64 functions are within 2 ulp of the truth, and the host's within 1.
+constexpr int kGpuUlps = 3;
+
+/// The results of a call, or its error.
+template <class Output>
+struct Result {
+  std::vector<Output> outputs;
+  std::string error;
+
+  template <class Call>
+  explicit Result(Call call) {
+    try {
+      outputs = call();
+    } catch (const BoundsError& failure) {
+      error = std::string("BoundsError: ") + failure.what();
+    } catch (const ShapeError& failure) {
+      error = std::string("ShapeError: ") + failure.what();
+    }
+  }
+};
+
+/// A copy that is as far from being aligned.
+Array on_gpu(const Array& array, Device device) {
+  const std::span<const uint8_t> bytes = test::bytes_under(array);
+  if (bytes.empty()) return array.to(device);
+  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % 16;
+  auto* const start = const_cast<uint8_t*>(bytes.data()) - lead;
+  const Array all =
+      Array(start, DType::UInt8, {static_cast<int64_t>(lead + bytes.size())}).to(device);
+  return {static_cast<uint8_t*>(all.data()) + (static_cast<uint8_t*>(array.data()) - start),
+          array.dtype(),
+          array.shape(),
+          array.strides(),
+          device,
+          all.owner()};
+}
+
+/// The part of a padded output that is within its lengths. The rest must be padding.
+Array trimmed(const Padded& padded, size_t output) {
+  const Array whole = padded.outputs[output].to(Device::cpu());
+  test::Sizes shape = whole.shape();
+  for (const Padded::Length& length : padded.lengths) {
+    if (length.output != output) continue;
+    shape[length.axis] = test::numbers_of(length.value)[0].bits;
+    if (shape[length.axis] < 0 || shape[length.axis] > whole.shape()[length.axis])
+      throw Mismatch{"a length beyond its capacity", "output " + std::to_string(output)};
+  }
+  const Array part(whole.data(), whole.dtype(), shape, whole.strides(), whole.device(),
+                   whole.owner());
+  const ir::Number padding{whole.dtype() == DType::Int64 ? -1 : 0};
+  const auto others = [&](const Array& array) {
+    return array.numel() - std::ranges::count(test::numbers_of(array), padding);
+  };
+  if (others(whole) != others(part))
+    throw Mismatch{"wrong padding", "output " + std::to_string(output)};
+  return part;
+}
+
+std::vector<Array> call(const Pipeline& pipeline, const std::vector<Argument>& arguments,
+                        const CallOptions& options, bool padded) {
+  if (!padded) return pipeline(arguments, options);
+  const Padded result = pipeline.run_padded(arguments, options);
+  const bool flagged = test::numbers_of(result.status)[0].bits != 0;
+  try {
+    result.check();
+  } catch (const Error& error) {
+    if (!flagged) throw Mismatch{"a wrong status", std::string("0, but ") + error.what()};
+    throw;
+  }
+  if (flagged) throw Mismatch{"a wrong status", "not 0, but nothing failed"};
+  std::vector<Array> outputs;
+  for (size_t i = 0; i < result.outputs.size(); ++i) outputs.push_back(trimmed(result, i));
+  return outputs;
+}
+
+void compare(const Array& actual, const Estimate& expected, const std::string& name) {
+  const DType type = actual.dtype();
+  if (type != expected.values.dtype() || actual.shape() != expected.values.shape()) {
+    throw Mismatch{"a wrong shape", name + ": " + test::same(actual, expected.values).message()};
+  }
+  const std::vector<ir::Number> got = test::numbers_of(actual);
+  const std::vector<ir::Number> wanted = test::numbers_of(expected.values);
+  for (size_t i = 0; i < got.size(); ++i) {
+    const double slack = expected.slacks.empty() ? 0 : expected.slacks[i];
+    if (test::Rounded{wanted[i], slack}.admits(got[i], type)) continue;
+    throw Mismatch{"a wrong value", "element " + std::to_string(i) + " of " + name + " is " +
+                                        ir::to_string(got[i], type) + ", expected " +
+                                        ir::to_string(wanted[i], type) + " to within " +
+                                        testing::PrintToString(slack)};
+  }
+}
+
+void compare(const Result<Array>& actual, const Result<Estimate>& expected) {
+  if (actual.error != expected.error) {
+    throw Mismatch{"a wrong error",
+                   "got '" + actual.error + "', expected '" + expected.error + "'"};
+  }
+  for (size_t i = 0; i < expected.outputs.size(); ++i) {
+    compare(actual.outputs.at(i), expected.outputs[i], "output " + std::to_string(i));
+  }
+}
+
+/// How sharp a comparison with `expected` is.
+std::string sharpness(const std::optional<Result<Estimate>>& expected) {
+  if (!expected) return "not at all: rounding steers it";
+  if (!expected->error.empty())
+    return "by its " + expected->error.substr(0, expected->error.find(':'));
+  double most = 0;
+  bool empty = true;
+  for (const Estimate& output : expected->outputs) {
+    empty = empty && output.values.numel() == 0;
+    for (const double slack : output.slacks) most = std::max(most, slack);
+  }
+  if (most == test::kUnknown) return "in part: rounding leaves elements open";
+  return empty ? "by its empty shape" : most > 0 ? "within its rounding" : "bit for bit";
+}
+
+void note(const Plan& plan, Features& features) {
+  static const std::regex kNumber("[0-9]+( x [0-9]+)*");
+  for (const Plan::Kernel& kernel : plan.kernels) {
+    const bool tiled = kernel.schedule.find("that keep") != std::string::npos;
+    features.insert("schedule: " +
+                    (tiled ? "tiled" : std::regex_replace(kernel.schedule, kNumber, "N")));
+    if (kernel.reason.find("is split") != std::string::npos) features.insert("schedule: split");
+    if (kernel.ops == std::vector<std::string>{"repack"}) features.insert("schedule: repack");
+    if (kernel.blocks > 1) features.insert("plan: several blocks");
+  }
+  if (!plan.checks.empty()) features.insert("plan: run-time checks");
+  if (!plan.lengths.empty()) features.insert("plan: sizes from data");
+  if (plan.index_bits == 64) features.insert("plan: 64-bit indices");
+}
+
+/// Nothing if the call is refused.
+std::optional<Plan> plan_of(const Pipeline& pipeline, const std::vector<Argument>& arguments,
+                            bool padded) {
+  try {
+    return pipeline.explain(arguments, {}, padded);
+  } catch (const ShapeError&) {
+  } catch (const ArgumentError&) {
+  }
+  return std::nullopt;
+}
+
+void examine(const Case& c, Device device, Features& features) {
+  const bool is_double = device.is_cuda() && cudouble::double_loaded();
+  std::optional<Result<Estimate>> expected;
+  try {
+    const int ulps = device.is_cuda() && !is_double ? kGpuUlps : 0;
+    expected.emplace([&] { return test::estimate(c.program, c.arguments, ulps); });
+  } catch (const test::Undecided&) {
+    // It must still run without a fault.
+  }
+
+  poison_new_memory(true);
+  scheduler::audit_proofs(c.audited);
+  const Pipeline pipeline(c.program);
+  std::vector<Argument> arguments = c.arguments;
+  if (device.is_cuda()) test::for_each_array(arguments, [&](Array& a) { a = on_gpu(a, device); });
+  std::optional<Plan> plan = c.padded ? plan_of(pipeline, arguments, true) : std::nullopt;
+  const bool padded = plan && plan->scratch_bytes <= kMostPaddedBytes - plan->output_bytes;
+  if (!padded) plan = plan_of(pipeline, arguments, false);
+
+  const auto check = [&](const std::vector<Argument>& given, Allocator* allocator) {
+    const Result<Array> actual(
+        [&] { return call(pipeline, given, {.allocator = allocator}, padded); });
+    if (is_double && *CUDOUBLE(cudouble_fault)() != '\0')
+      throw Mismatch{"a fault", CUDOUBLE(cudouble_fault)()};
+    if (expected) compare(actual, *expected);
+  };
+  if (device.is_cuda()) {
+    check(arguments, nullptr);
+  } else {
+    for (const test::Flush flush : {test::Flush::Start, test::Flush::End}) {
+      test::GuardPages pages(flush);
+      check(pages.copy(arguments), &pages);
+    }
+  }
+
+  features.insert("compared " + sharpness(expected));
+  for (const std::string& step : c.steps) features.insert("step: " + step);
+  if (plan) note(*plan, features);
+  if (padded) features.insert("plan: padded");
+  if (c.audited) features.insert("plan: proofs audited");
+}
+
+}  // namespace
+
+Subject programs_on(Device device) {
+  return {device.is_cuda() ? "cuda" : "cpu", 1, 4,
+          [](Choices& choices) { return to_string(generate(choices)); },
+          [device](Choices& choices, Features& features) {
+            examine(generate(choices), device, features);
+          }};
+}
+
+}  // namespace detfuse::fuzz
