@@ -108,9 +108,8 @@ def _training(name: str, forward: Callable[..., Any]) -> Workload:
         return df.grad(forward(levels := list(features), boxes), levels, gradient)
 
     backward.__name__ = name
-    # Boxes lie as densely as at full size, so no thread has less to do, while the kernel has an
-    # eighth of the work.
-    profiled = {"boxes": 256, "channels": 128, "image_size": (400, 608)}
+    # A quarter of the work, with boxes as dense as at full size.
+    profiled = {"boxes": 256, "image_size": (400, 608)}
     return Workload(
         name,
         df.fuse(backward),

@@ -15,9 +15,14 @@ namespace {
 /// Each source to copy, and which of its axes to put innermost.
 using Sources = llvm::MapVector<const Tensor*, size_t>;
 
+/// A table that is worked out from sizes alone is as regular as arithmetic is.
+bool holds_data(const Tensor* tensor) {
+  return !tensor->body || llvm::any_of(nodes_of(tensor->body), [](Expr e) { return e.is(Op::Load); });
+}
+
 bool comes_from_data(Expr index, Expr along) {
   return llvm::any_of(nodes_of(index), [&](Expr e) {
-    return e.is(Op::Load) && (e.uses(along) || !stride_along(address_polynomial(index), along));
+    return e.is(Op::Load) && holds_data(e->tensor) && (e.uses(along) || !stride_along(address_polynomial(index), along));
   });
 }
 

@@ -83,7 +83,8 @@ def test_kernels_compile_for_three_architectures_with_no_spills_or_inner_divisio
 @pytest.mark.double
 @pytest.mark.parametrize("name", schedule_checks.LIMITS)
 def test_cuda_schedules_are_coalesced_wide_and_balanced(name):
-    checks = schedule_checks.access_checks(name, WORKLOADS[name].inputs(**PROFILED.get(name, {})))
+    sizes = PROFILED.get(name, WORKLOADS[name].profiled_sizes)
+    checks = schedule_checks.access_checks(name, WORKLOADS[name].inputs(**sizes))
     assert [check for check in checks if not check.passed] == []
 
 
