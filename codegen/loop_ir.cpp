@@ -4,8 +4,9 @@ namespace detfuse::codegen {
 namespace {
 
 bool has_effect(Opcode opcode) {
-  return opcode == Opcode::Store || opcode == Opcode::Set || opcode == Opcode::For ||
-         opcode == Opcode::If || (opcode >= Opcode::Barrier && opcode <= Opcode::Fence);
+  return (opcode >= Opcode::Store && opcode <= Opcode::Prefetch) || opcode == Opcode::Set ||
+         opcode == Opcode::For || opcode == Opcode::If ||
+         (opcode >= Opcode::Barrier && opcode <= Opcode::Fence);
 }
 
 }  // namespace

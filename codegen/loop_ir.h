@@ -78,6 +78,10 @@ enum class Opcode : uint8_t {
   /// a scalar, and lanes that it leaves out are 0. imm: an alignment in bytes that is known.
   Load,
   Store,  ///< (pointer, value[, mask]), in the same way.
+  /// CPU: (pointer, value, condition). A Store that goes past the cache if the condition holds and
+  /// the pointer is aligned to `imm` bytes. A Fence must follow before other threads read it.
+  StreamingStore,
+  Prefetch,  ///< CPU: (pointer). It may point anywhere.
 
   Variable,  ///< (initial value): a cell for Get and Set.
   Get,

@@ -4,6 +4,7 @@
 
 #include "codegen/lowering.h"
 #include "ir/builder.h"
+#include "ir/rewrite.h"
 #include "scheduler/layout.h"
 
 namespace detfuse::codegen {
@@ -17,6 +18,9 @@ namespace {
 
 /// At most this many neighbouring Reads are made as one.
 constexpr int64_t kMaxRun = 8;
+constexpr int kLineBytes = 64;
+/// How many entries of a table of rows to look ahead.
+constexpr int64_t kRowsAhead = 16;
 
 Expr item_of(Expr read) { return read->tensor->is_list() ? read[0] : Expr(); }
 
@@ -189,7 +193,10 @@ Value Lowering::read_lanes(Expr e, Value mask, Depth floor) {
   if (step == 0 && mask && b_.lanes_of(mask) > 1) {
     mask = b_.any(mask);
   }
-  if (step == 1) return load(address.pointer, lanes, mask, address.alignment);
+  if (step == 1) {
+    if (!target_.is_cuda() && lanes * size >= kLineBytes) prefetch_ahead(e, lanes, floor);
+    return load(address.pointer, lanes, mask, address.alignment);
+  }
   if (step == -1) {
     const auto reversed = [lanes](int i) { return lanes - 1 - i; };
     const Value last = b_.offset(address.pointer, b_.integer(1 - lanes, DType::Int32));
@@ -214,6 +221,41 @@ Value Lowering::read_lanes(Expr e, Value mask, Depth floor) {
     return b_.shuffle({all}, lanes, [&](int i) { return i * fields + field; });
   }
   return load(lane_addresses(address, lanes), lanes, mask, size);
+}
+
+/// No hardware can guess the rows that a table names. A table is read in order, as a rule, so this
+/// asks for the row that a later entry names.
+void Lowering::prefetch_ahead(Expr read, int lanes, Depth floor) {
+  Exprs entries;
+  for (Exprs pending{offset_of(read)}; !pending.empty() && pending.size() < 64;) {
+    const Expr e = pending.pop_back_val();
+    if (e->vars.empty() || e.is(Op::Var) || is_float(e->type) || e->has_loop) continue;
+    if (!e.is(Op::Read)) {
+      llvm::append_range(pending, e->operands);
+    } else if (!llvm::is_contained(entries, e)) {
+      entries.push_back(e);
+    }
+  }
+  if (entries.size() != 1 || read->tensor->is_list()) return;
+  const Expr entry = entries[0];
+  const Tensor* table = entry->tensor;
+  if (table->rank() != 1 || table->is_list() || changing_.contains(table) ||
+      (is_foreign(table) && !offset_of(entry).is(Op::Var))) {
+    return;
+  }
+  const Expr at = max(0, min(offset_of(entry) + kRowsAhead, table->shape[0] - 1));
+  Rewriter later(context_, [](Expr e, Rewriter&) { return e.is(Op::Var) ? e : Expr(); });
+  later.replace(entry, context_.make(Op::Read, entry->type,
+                                     {at, gt(table->shape[0], 0), literal(entry, 0)}, 0, table));
+  const Value row = address_of(read->tensor, {}, later(offset_of(read))).pointer;
+  if (b_.lanes_of(row) > 1) return;
+  b_.at(std::max(floor, b_.depth_of(row)), [&] {
+    const int step = kLineBytes / size_of(read->type);
+    // A row that starts within a line ends in one more.
+    for (int i = 0; i <= lanes; i += step) {
+      b_.effect(Prefetch, {}, {b_.offset(row, b_.integer(std::min(i, lanes - 1), DType::Int32))});
+    }
+  });
 }
 
 /// A tile is read at indices that rise slowly, as a rule. Then two registers hold all that the
@@ -256,12 +298,19 @@ void Lowering::lower(const scheduler::Store& store) {
   const bool affine = b_.lanes_of(address.pointer) == 1;
 
   if (affine && !store.count && (lanes == 1 || address.stride.as_constant() == fields)) {
-    if (fields == 1) return write(address.pointer, data[0], valid, address.alignment);
     const int total = lanes * fields;
-    const Value woven =
-        b_.shuffle(data, total, [&](int i) { return i % fields * lanes + i / fields; });
+    const Value woven = fields == 1 ? data[0] : b_.shuffle(data, total, [&](int i) {
+      return i % fields * lanes + i / fields;
+    });
+    const int bytes = total * size_of(store.tensor->type);
+    if (store.streams && !store.streams.equals(0) && !valid && bytes % target_.vector_bytes == 0) {
+      streams_ = true;
+      b_.effect(StreamingStore, {}, {address.pointer, woven, value(store.streams)},
+                target_.vector_bytes);
+      return;
+    }
     const Value mask =
-        valid ? b_.shuffle({valid}, total, [&](int i) { return i / fields; }) : valid;
+        valid && fields > 1 ? b_.shuffle({valid}, total, [&](int i) { return i / fields; }) : valid;
     return write(address.pointer, woven, mask, address.alignment);
   }
   if (affine && fields == lanes) return store_transposed(address, data, valid, store.count);

@@ -63,6 +63,7 @@ Lowered Lowering::run() {
               bind(kernel_.block, block);
               lower(kernel_.body);
             });
+    if (streams_) b_.effect(Fence, {});
   }
 
   Magnitudes magnitudes;

@@ -96,6 +96,7 @@ class Lowering {
   int lanes_in(Expr offset) const;
   Value read(Expr e);
   Value read_lanes(Expr e, Value mask, Depth floor);
+  void prefetch_ahead(Expr read, int lanes, Depth floor);
   Value gather_nearby(Value pointers);
   void lower(const scheduler::Store& store);
   void store_transposed(const Address& address, Values rows, Value valid, Expr count);
@@ -132,6 +133,8 @@ class Lowering {
   llvm::DenseSet<const ir::Tensor*> changing_;
   int epoch_ = 0;
   llvm::DenseSet<const ir::Tensor*> written_;
+  /// Whether the kernel has a StreamingStore.
+  bool streams_ = false;
   Depth statement_depth_ = 0;
   llvm::SetVector<Expr> watched_;
 };

@@ -311,6 +311,8 @@ class Printer {
       case Opcode::For:
       case Opcode::If:
       case Opcode::Await:
+      case Opcode::StreamingStore:
+      case Opcode::Prefetch:
       case Opcode::Fence:
       case Opcode::Barrier: break;
     }

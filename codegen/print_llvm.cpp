@@ -236,6 +236,17 @@ class Printer {
               {in[1], pointer, constant({DType::Int32}, size), mask}));
   }
 
+  void stream(const std::vector<Operand>& in, int64_t alignment) {
+    const Operand address = cast("ptrtoint", in[0], {DType::Int64});
+    const Operand rest = binary("and", address, constant(address.type, alignment - 1));
+    const Operand aligned{in[2].type, binary("icmp eq", rest, constant(rest.type, 0)).name};
+    branch(binary("and", in[2], aligned), [&](bool streams) {
+      if (!streams) return store({in[0], in[1]});
+      line("store " + in[1].typed() + ", " + in[0].typed() + ", align " + to_string(alignment) +
+           ", !nontemporal !{i32 1}");
+    });
+  }
+
   void loop(Value index, const std::vector<Operand>& in) {
     const std::string name = fresh("loop");
     const Operand& own = operands_[index.id] = {in[0].type, "%" + name + ".i"};
@@ -257,12 +268,12 @@ class Printer {
     label(name + ".end");
   }
 
-  void branch(const Instruction& instruction, const Operand& condition) {
+  void branch(const Operand& condition, llvm::function_ref<void(bool taken)> side) {
     const std::string name = fresh("if");
     line("br " + condition.typed() + ", label %" + name + ", label %" + name + ".else");
     for (const bool taken : {true, false}) {
       label(taken ? name : name + ".else");
-      print(taken ? instruction.body : instruction.otherwise);
+      side(taken);
       line("br label %" + name + ".end");
     }
     label(name + ".end");
@@ -361,6 +372,15 @@ class Printer {
                               ", " + in[1].typed());
       case Opcode::Load: return load(instruction, in);
       case Opcode::Store: store(in); return {};
+      case Opcode::StreamingStore: stream(in, instruction.imm); return {};
+      case Opcode::Prefetch:
+        // For reading, into the second cache, which can have more lines on their way than the
+        // first.
+        line(call("void", "llvm.prefetch.p0",
+                  {in[0], constant({DType::Int32}, 0), constant({DType::Int32}, 2),
+                   constant({DType::Int32}, 1)}));
+        return {};
+      case Opcode::Fence: line("fence seq_cst"); return {};
       case Opcode::Variable: {
         Operand cell = allocate(text_of(type), 8);
         line("store " + in[0].typed() + ", " + cell.typed());
@@ -369,7 +389,9 @@ class Printer {
       case Opcode::Get: return emit(type, "load " + text_of(type) + ", " + in[0].typed());
       case Opcode::Set: line("store " + in[1].typed() + ", " + in[0].typed()); return {};
       case Opcode::For: loop(value, in); return {};
-      case Opcode::If: branch(instruction, in[0]); return {};
+      case Opcode::If:
+        branch(in[0], [&](bool taken) { print(taken ? instruction.body : instruction.otherwise); });
+        return {};
       case Opcode::Constant:
       case Opcode::Iota:
       case Opcode::Thread:
@@ -377,7 +399,6 @@ class Printer {
       case Opcode::Atomic:
       case Opcode::Claim:
       case Opcode::Await:
-      case Opcode::Fence:
       case Opcode::Exchange: break;
     }
     internal_error("an instruction has no form on the CPU");

@@ -30,7 +30,7 @@ struct Contents {
   }
   void operator()(const Store& store) {
     stored.push_back(store.tensor);
-    add(llvm::ArrayRef<Expr>({store.offset, store.count}));
+    add(llvm::ArrayRef<Expr>({store.offset, store.count, store.streams}));
     add(store.values);
   }
   void operator()(const Branch& branch) {

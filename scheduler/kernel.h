@@ -42,6 +42,8 @@ struct Store {
   ir::Expr offset;
   ir::Exprs values;
   ir::Expr count;
+  /// CPU, if set and true: whole aligned registers go past the cache. It is the same in every lane.
+  ir::Expr streams;
 };
 
 /// `condition` is the same in every lane.

@@ -6,6 +6,7 @@
 #include "scheduler/mapping.h"
 #include "scheduler/repack.h"
 #include "scheduler/stages.h"
+#include "scheduler/write_out.h"
 
 namespace detfuse::scheduler {
 
@@ -221,7 +222,7 @@ class TileOwner {
   }
 
   /// Copies the part of the tile that lies within `out`.
-  Statements write_out(const Tensor* out) const {
+  Statements write_out(const Tensor* out) {
     Exprs indices = scatter_.writes[0].indices;
     for (size_t i = 0; i < scatter_.fixed.size(); ++i)
       indices[scatter_.fixed[i]] = tile_.numbers[i];
@@ -239,29 +240,18 @@ class TileOwner {
     Statements body{Store{out, offset, {sum}, {}}};
     if (transposes) {
       const Expr x = within.pop_back_val();
+      const auto first = [&](Expr e) { return substitute(e, {x, lane_}, {x[0], first_lane_}); };
+      const Expr stride = address_polynomial(offset).split(lane_).first.to_expr(context_);
+      const TransposedTile rows{sums_,       first(offset_of(sum)),   pitch_, extents_.back(),
+                                ends.back(), end_lane_ - first_lane_, out,    first(offset),
+                                stride};
       body = cuda_ ? transposed_by_threads(std::get<Store>(body[0]), x, ends.back())
-                   : transposed_in_registers(std::get<Store>(body[0]), x, ends.back());
+                   : Statements{transpose_out(rows, stage_, kernel_, setting_)};
     }
     for (size_t i = within.size(); i-- > 0;) {
       body = {serial_loop(within[i], within[i][0], ends[i], 1, std::move(body))};
     }
-    if (!transposes) return {own_lanes(std::move(body))};
-    if (cuda_) return body;
-    return {serial_loop(lane_, first_lane_, end_lane_, square_side(), std::move(body))};
-  }
-
-  int square_side() const { return setting_.target.vector_bytes / size_of(sums_->type); }
-
-  Statements transposed_in_registers(const Store& store, Expr x, Expr end) const {
-    const auto square = [&](Expr count) {
-      Exprs rows;
-      for (int i = 0; i < square_side(); ++i) rows.push_back(substitute(store.values[0], x, x + i));
-      return Store{store.tensor, store.offset, rows, count};
-    };
-    Loop squares = serial_loop(
-        x, x[0], end, 1, {Branch{le(x + square_side(), end), {square({})}, {square(end - x)}}});
-    squares.step = context_.integer(square_side());
-    return {squares};
+    return transposes ? body : Statements{own_lanes(std::move(body))};
   }
 
   Statements transposed_by_threads(const Store& store, Expr x, Expr end) const {
@@ -294,6 +284,7 @@ class TileOwner {
   int64_t pitch_ = 1;
   Footprints::Tile tile_;
   const Tensor* sums_ = nullptr;
+  const Tensor* stage_ = nullptr;
   Kernel kernel_;
 };
 

@@ -22,6 +22,8 @@ constexpr double kTrivialCost = 6;
 /// The price of writing an element to memory and reading it back; and the same for a tile.
 constexpr double kStoreCost = 48;
 constexpr double kTileCost = 12;
+/// The price of fetching one element of a vector from wherever data says.
+constexpr double kMissCost = 24;
 /// These bound the size of a kernel, and so the time to compile it.
 constexpr int kMaxInlinedDepth = 512;
 constexpr size_t kMaxInlinedCopies = 64;
@@ -52,6 +54,10 @@ struct Use {
 using Uses = llvm::MapVector<std::pair<size_t, Expr>, Use>;
 
 bool is_wide(Expr axis) { return nominal_trips(axis) > 16; }
+
+bool comes_from_a_table(Expr index) {
+  return llvm::any_of(nodes_of(index), [](Expr e) { return e.is(Op::Load) && !e->vars.empty(); });
+}
 
 /// Whether two steps of `loop` and its neighbours in `index` may reach the same element.
 bool revisits(Expr index, Expr loop) {
@@ -133,12 +139,14 @@ class Placer {
   Nature nature_of(const Tensor& map) const {
     int loads = 0;
     bool reads_as_much = false;
+    bool jumps = false;
     Nature nature;
     nature.is_ramp = !map.body->has_loop;
     bool reads_ramp = false;
     nature.cost = nominal_cost(map.body, map.axes, [&](Expr e) {
       if (!e.is(Op::Load)) return weight_of(e);
       ++loads;
+      jumps |= map.rank() == 1 && llvm::any_of(Access(e).indices, comes_from_a_table);
       const Nature& source = natures_[e->tensor->id];
       const bool spans = llvm::all_of(map.axes, [e](Expr a) { return e.uses(a) || !is_wide(a); });
       reads_as_much |= spans && !source.is_expansion;
@@ -149,7 +157,7 @@ class Placer {
     });
     // A test of an index can become a loop's bound, but only if it is not stored.
     const bool tests_index = reads_ramp && (map.body.is(Op::Lt) || map.body.is(Op::Le));
-    nature.cost = tests_index ? 1 : std::min(nature.cost, 1e9);
+    nature.cost = tests_index ? 1 : std::min(nature.cost + (jumps ? kMissCost : 0), 1e9);
     nature.is_view = loads == 1 && map.body.is(Op::Load);
     nature.is_expansion = !reads_as_much && llvm::count_if(map.axes, is_wide) >= 2;
     return nature;

@@ -5,6 +5,7 @@
 #include "ir/rewrite.h"
 #include "scheduler/cost.h"
 #include "scheduler/masks.h"
+#include "scheduler/write_out.h"
 
 namespace detfuse::scheduler {
 
@@ -78,9 +79,9 @@ int cpu_lanes(const Nest& nest, Expr x, const Setting& setting) {
 
 /// For a nest whose rows are padding outside a band. However short they are, the padding is written
 /// as one run, and only the band's rows are visited.
-std::optional<Kernel> padded_rows_kernel(const Group& group, const Nest& nest,
-                                         const Setting& setting) {
-  if (nest.axes.size() < 2) return std::nullopt;
+std::optional<Kernel> padded_rows_kernel(const Group& group, const Nest& nest, Setting& setting) {
+  if (nest.axes.size() < 2 || nest.stores.size() > 1 || nest.stores[0].values.size() > 1)
+    return std::nullopt;
   const Expr x = nest.axes.back();
   const Expr y = nest.axes.end()[-2];
   const std::optional<Band> band = band_along(nest, y);
@@ -88,7 +89,7 @@ std::optional<Kernel> padded_rows_kernel(const Group& group, const Nest& nest,
   Nest padding = band->outside;
   padding.axes = {y, x};
   padding.merge_axes();
-  if (padding.axes.size() > 1) return std::nullopt;
+  if (padding.axes.size() > 1 || step_of(nest.stores[0].offset, x) != 1) return std::nullopt;
 
   // A block has whole rows or part of one, so it is one run too.
   Context& context = group.context();
@@ -98,21 +99,30 @@ std::optional<Kernel> padded_rows_kernel(const Group& group, const Nest& nest,
   grid.append({rows.piece, columns.piece});
   Kernel kernel = new_kernel(group, grid, 1);
   const Expr both = padding.axes[0];
-  kernel.body.emplace_back(serial_loop(both, rows.begin * x[1] + columns.begin,
-                                       (rows.end - 1) * x[1] + columns.end,
-                                       cpu_lanes(padding, both, setting), padding.statements()));
+  const Expr begin = rows.begin * x[1] + columns.begin;
+  const Expr end = (rows.end - 1) * x[1] + columns.end;
+  const Store& out = nest.stores[0];
+  const Tensor* run = setting.add_local(kernel, out.tensor->type, kMaxWidth);
+  kernel.body.emplace_back(serial_loop(both, begin, end, cpu_lanes(padding, both, setting),
+                                       {Store{run, both - begin, padding.values(), {}}}));
   const int lanes = cpu_lanes(band->inside, x, setting);
-  const Loop row = serial_loop(x, columns.begin, columns.end, lanes, band->inside.statements());
+  const Loop row = serial_loop(x, columns.begin, columns.end, lanes,
+                               {Store{run, y * x[1] + x - begin, band->inside.values(), {}}});
   const Expr lo = min(rows.end, max(rows.begin, band->lo));
   kernel.body.emplace_back(serial_loop(y, lo, max(lo, min(rows.end, band->hi)), 1, {row}));
+  const Expr first = substitute(out.offset, {y, x}, {rows.begin, columns.begin});
+  llvm::append_range(kernel.body, copy_out(run, x[0], out.tensor, first, end - begin));
   kernel.description =
       "stream, " + std::to_string(lanes) + " lanes, only in the rows that its mask allows";
   return kernel;
 }
 
-Kernel cpu_kernel(const Group& group, const Nest& nest, const Setting& setting) {
+Kernel cpu_kernel(const Group& group, const Nest& nest, Setting& setting) {
   const Expr x = nest.axes.back();
-  const auto loop = [&](const Nest& part, Expr begin, Expr end) {
+  // `last` says whether nothing else will be written to the same cache lines.
+  const auto loop = [&](Nest part, Expr begin, Expr end, Expr last) {
+    for (Store& store : part.stores)
+      store.streams = last & outgrows_cache(store.tensor, setting.context);
     Loop result = serial_loop(x, begin, end, cpu_lanes(part, x, setting), part.statements());
     if (part.values()[0]->has_loop && result.lanes > setting.cpu_lanes())
       result.tail_lanes = setting.cpu_lanes();
@@ -124,11 +134,12 @@ Kernel cpu_kernel(const Group& group, const Nest& nest, const Setting& setting) 
   }
   Kernel kernel =
       patch_kernel(group, band ? band->outside : nest, kMaxWidth, [&](Expr begin, Expr end) {
-        if (!band) return Statements{loop(nest, begin, end)};
+        if (!band) return Statements{loop(nest, begin, end, setting.context.boolean(true))};
         const Expr lo = min(end, max(begin, band->lo));
         const Expr hi = max(lo, min(end, band->hi));
         // Writing the whole row first keeps its vectors whole.
-        return Statements{loop(band->outside, begin, end), loop(band->inside, lo, hi)};
+        return Statements{loop(band->outside, begin, end, eq(lo, hi)),
+                          loop(band->inside, lo, hi, setting.context.boolean(false))};
       });
   kernel.description =
       "stream, " + std::to_string(cpu_lanes(band ? band->inside : nest, x, setting)) + " lanes";
@@ -184,7 +195,7 @@ Nest stream_nest(const Group& group, const Setting& setting) {
   return nest;
 }
 
-Kernel stream_kernel(const Group& group, const Setting& setting) {
+Kernel stream_kernel(const Group& group, Setting& setting) {
   const Nest nest = stream_nest(group, setting);
   if (nest.axes.empty()) {
     Kernel kernel = new_kernel(group, nest.axes, 1);

@@ -9,7 +9,7 @@ Nest stream_nest(const Group& group, const Setting& setting);
 
 /// Lanes and neighbouring threads take neighbouring elements of the innermost axis, and each runs
 /// its own loops. It suits any group.
-Kernel stream_kernel(const Group& group, const Setting& setting);
+Kernel stream_kernel(const Group& group, Setting& setting);
 
 /// A CPU kernel whose blocks each take a patch of `nest`. `row` gives the statements for one range
 /// of the innermost axis, which is at most `max_width` long.

@@ -3,6 +3,7 @@
 #include "ir/rewrite.h"
 #include "scheduler/cost.h"
 #include "scheduler/placement.h"
+#include "scheduler/write_out.h"
 
 namespace detfuse::scheduler {
 
@@ -13,6 +14,8 @@ namespace {
 /// A tile spans this much of the lane axis, and at most this much of the axes inside it.
 constexpr int64_t kLanes = 64;
 constexpr int64_t kLongSpan = 256;
+/// A CPU tile's rows are a cache line further apart, or they would crowd into a few sets.
+constexpr int64_t kCpuPitch = kLongSpan + 16;
 constexpr int64_t kMaxTileDepth = 64;
 constexpr int64_t kMaxLocalBytes = 40 << 10;
 constexpr int kThreadLanes = 4;
@@ -47,8 +50,8 @@ class Transposer {
     int64_t bytes = 0;
     for (const Store& store : nest_.stores) bytes += size_of(store.tensor->type);
     while (span_ * (capacity_ + 1) * bytes > kMaxLocalBytes) capacity_ /= 2;
-    // Long runs are what lets a CPU fetch ahead of a gather.
-    if (!setting.target.is_cuda() && nest_.values()[0]->has_loop) span_ = kLongSpan;
+    // Long runs are what lets a CPU fetch ahead.
+    if (!setting.target.is_cuda()) span_ = kLongSpan;
   }
 
   Kernel run() {
@@ -72,8 +75,9 @@ class Transposer {
   /// Whether one tile is sure to span the inner axes.
   bool whole() const { return depth_->range.max <= capacity_; }
 
-  /// Rows of a long tile are a cache line further apart, or they would crowd into a few sets.
-  int64_t cpu_pitch() const { return span_ > kLanes ? span_ + 16 : span_; }
+  Expr lane_stride(const Store& store) const {
+    return address_polynomial(store.offset).split(lane_).first.to_expr(context_);
+  }
 
   /// Whether some load is not contiguous along the lanes, so that more lanes only make more code.
   bool gathers() const {
@@ -102,10 +106,14 @@ class Transposer {
     const Expr t = context_.axis(depth_);
     const Exprs sizes = shape_of(inner_);
     const Expr row = whole() ? ravel(context_, inner_, sizes) : t - down.begin;
+    // A loop pays for its bounds, addresses and weights once for all lanes.
+    const bool loops = nest_.values()[0]->has_loop;
+    const int half_the_registers = setting_.target.vector_bytes == 64 ? 16 : 8;
+    const int count = setting_.cpu_lanes() * (gathers() ? 1 : loops ? half_the_registers : 4);
     Loop lanes =
-        serial_loop(lane_, across.begin, across.end, gathers() ? setting_.cpu_lanes() : kLanes,
-                    fill_tiles(capacity_ * cpu_pitch(), row * cpu_pitch() + lane_ - across.begin));
-    if (lanes.lanes > setting_.cpu_lanes()) lanes.tail_lanes = setting_.cpu_lanes();
+        serial_loop(lane_, across.begin, across.end, count,
+                    fill_tiles(capacity_ * kCpuPitch, row * kCpuPitch + lane_ - across.begin));
+    if (count > setting_.cpu_lanes()) lanes.tail_lanes = setting_.cpu_lanes() * (loops ? 4 : 1);
     Statements fill{lanes};
     if (whole()) {
       for (const Expr axis : llvm::reverse(inner_)) {
@@ -118,30 +126,20 @@ class Transposer {
     }
     llvm::append_range(kernel_.body, fill);
     for (size_t i = 0; i < nest_.stores.size(); ++i) {
-      kernel_.body.push_back(drain_cpu(nest_.stores[i], kernel_.locals[i], across, down));
+      const Store& store = nest_.stores[i];
+      const Tensor* stage = nullptr;
+      kernel_.body.push_back(
+          transpose_out({.local = kernel_.locals[i],
+                         .start = context_.integer(0),
+                         .pitch = kCpuPitch,
+                         .most_rows = capacity_,
+                         .rows = down.end - down.begin,
+                         .columns = across.end - across.begin,
+                         .out = store.tensor,
+                         .offset = output_offset(store, across.begin, down.begin),
+                         .stride = lane_stride(store)},
+                        stage, kernel_, setting_));
     }
-  }
-
-  /// Squares of the tile are transposed in registers. The last one overlaps its neighbour rather
-  /// than being cut short, if there is one.
-  Statement drain_cpu(const Store& store, const Tensor* tile, const Pieces& across,
-                      const Pieces& down) const {
-    const int side = static_cast<int>(std::min<int64_t>(
-        setting_.target.vector_bytes / std::max(size_of(tile->type), 4), capacity_));
-    const auto squares = [&](Expr first, Expr count) {
-      Exprs rows;
-      for (int i = 0; i < side; ++i) {
-        rows.push_back(read(tile, (first + i) * cpu_pitch() + lane_ - across.begin));
-      }
-      const Expr offset = output_offset(store, lane_, down.begin + first);
-      return serial_loop(lane_, across.begin, across.end, side,
-                         {Store{store.tensor, offset, rows, count}});
-    };
-    const Expr height = down.end - down.begin;
-    const Expr step = context_.axis(context_.integer(capacity_));
-    Loop full = serial_loop(step, step[0], height, 1, {squares(min(step, height - side), {})});
-    full.step = context_.integer(side);
-    return Branch{ge(height, side), {full}, {squares(context_.integer(0), height)}};
   }
 
   /// Binds a row and a column for each thread.
@@ -191,8 +189,8 @@ class Transposer {
                          {}};
       const Loop run = shared_loop(at, at[0], (across.end - across.begin) * depth_, width,
                                    kernel_.thread, {by_run});
-      const Expr stride = address_polynomial(store.offset).split(lane_).first.to_expr(context_);
-      kernel_.body.emplace_back(Branch{le(depth_, capacity_) & eq(stride, depth_), {run}, {rows}});
+      kernel_.body.emplace_back(
+          Branch{le(depth_, capacity_) & eq(lane_stride(store), depth_), {run}, {rows}});
     }
   }
 

@@ -94,28 +94,31 @@ Runs::Runs(Builder& b, Cells cells) : cells_(std::move(cells)) {
   Exprs keys;
   for (const Source& key : cells_.keys) keys.push_back(key(point));
   order_ = {b.source(b.context().sort(b.op(), point, keys)), points};
+  for (Source& key : cells_.keys) {
+    key = b.map(points, [&](Indices place) { return lookup(key, point_at(place[0])); });
+  }
 }
-
-Expr Runs::key(const Source& keys, Expr place) const { return lookup(keys, point_at(place)); }
 
 Expr Runs::same_cell(Expr place, Expr other) const {
   Expr same = place->context->boolean(true);
-  for (const Source& keys : cells_.keys) same = same & eq(key(keys, place), key(keys, other));
+  for (const Source& keys : cells_.keys) same = same & eq(lookup(keys, place), lookup(keys, other));
   return same;
 }
 
-Expr Runs::is_dropped(Expr place) const { return eq(key(cells_.keys[0], place), cells_.nowhere); }
+Expr Runs::is_dropped(Expr place) const {
+  return eq(lookup(cells_.keys[0], place), cells_.nowhere);
+}
 
 Expr Runs::starts_at(Expr place) const { return eq(place, 0) | ~same_cell(place, place - 1); }
 
 Expr Runs::coordinate(Expr place, Expr column) const {
   Exprs row;
   if (cells_.shape.empty()) {
-    for (const Source& keys : llvm::drop_begin(cells_.keys)) row.push_back(key(keys, place));
+    for (const Source& keys : llvm::drop_begin(cells_.keys)) row.push_back(lookup(keys, place));
     return pick(column, row);
   }
   // As remainders, these are known to be within the grid, which can prove a later bounds check.
-  Expr number = max(0, key(cells_.keys[0], place));
+  Expr number = max(0, lookup(cells_.keys[0], place));
   for (const Expr limit : llvm::reverse(cells_.shape)) {
     row.insert(row.begin(), cast(number % cast(limit, number->type), DType::Int32));
     number = number / cast(limit, number->type);

@@ -65,8 +65,7 @@ class Runs {
   Expr coordinate(Expr place, Expr column) const;
 
  private:
-  Expr key(const Source& keys, Expr place) const;
-
+  /// With their keys by place.
   Cells cells_;
   Positions order_;
 };

@@ -32,6 +32,8 @@ constexpr int kSpareBits = 9;
 /// The fewest elements that are worth a thread.
 constexpr size_t kLeastShare = 16'384;
 constexpr size_t kMaxShares = 64;
+/// So many items stay in the first cache.
+constexpr size_t kCached = 2048;
 
 /// Splits a long range among threads, the same way each time.
 class Shares {
@@ -135,8 +137,9 @@ class Sorter {
   }
 
   /// Sorts elements that tie on the words before `word`. Returns `run.items` or `run.spare`,
-  /// whichever then starts with the least `limit` of them.
-  Item* sort(Run run, size_t limit, size_t word) const {
+  /// whichever then starts with the least `limit` of them. If there is an `order`, with room for
+  /// the whole run, it may instead write their positions there, and return that.
+  Item* sort(Run run, size_t limit, size_t word, Item* order = nullptr) const {
     if (run.size <= kShort || limit <= kShortLimit) return insert(run, limit, word);
     const int size_bits = static_cast<int>(std::bit_width(run.size));
     const int digit_bits = std::min(size_bits, kMaxDigitBits);
@@ -144,14 +147,19 @@ class Sorter {
     const int room = std::min(digits_in(size_bits + kSpareBits) * digit_bits, kPrefixBits);
 
     const Prefix prefix = choose_prefix(run, word, room);
-    write_items(run, prefix);
-    for (int low = 0, left = digits_in(prefix.bits); left > 0; --left) {
+    const bool decides = prefix.open_word == keys_.words();
+    const int digits = digits_in(prefix.bits);
+    if (digits == 0) write_items(run, prefix, 0, run.size);
+    for (int low = 0, left = digits; left > 0; --left) {
       const int width = (prefix.bits - low) / left;
-      distribute(run, kPrefixBits + low, width);
+      const bool finishes = left == 1 && decides && order != nullptr;
+      if (finishes) run.spare = order;
+      distribute(run, left == digits ? &prefix : nullptr, kPrefixBits + low, width,
+                 finishes ? UINT32_MAX : UINT64_MAX);
       std::swap(run.items, run.spare);
       low += width;
     }
-    if (prefix.open_word < keys_.words()) break_ties(run, limit, prefix.open_word);
+    if (!decides) break_ties(run, limit, prefix.open_word);
     return run.items;
   }
 
@@ -281,44 +289,42 @@ class Sorter {
     return prefix;
   }
 
-  void write_items(Run run, const Prefix& prefix) const {
-    constexpr size_t kCached = 2048;
+  void write_items(Run run, const Prefix& prefix, size_t first, size_t end) const {
     Item* const items = run.items;
-    Shares(run.size, threads_).each([&](size_t, size_t first, size_t share_end) {
-      for (; first < share_end; first += kCached) {
-        const size_t end = std::min(first + kCached, share_end);
 #pragma omp simd
-        for (size_t i = first; i < end; ++i) items[i] = run.whole ? i : position_of(items[i]);
-        int shift = kPrefixBits + prefix.bits;
-        for (const Field field : std::span(prefix.fields).first(prefix.count)) {
-          shift -= field.width;
-          const uint64_t mask = (uint64_t{1} << field.width) - 1;
-          const auto placed = [=](int64_t value) {
-            return ((static_cast<uint64_t>(value) + field.bias) >> field.low & mask) << shift;
-          };
-          keys_.visit(field.word, [&](const auto* values) {
-            if (run.whole) {
+    for (size_t i = first; i < end; ++i) items[i] = run.whole ? i : position_of(items[i]);
+    int shift = kPrefixBits + prefix.bits;
+    for (const Field field : std::span(prefix.fields).first(prefix.count)) {
+      shift -= field.width;
+      const uint64_t mask = (uint64_t{1} << field.width) - 1;
+      const auto placed = [=](int64_t value) {
+        return ((static_cast<uint64_t>(value) + field.bias) >> field.low & mask) << shift;
+      };
+      keys_.visit(field.word, [&](const auto* values) {
+        if (run.whole) {
 #pragma omp simd
-              for (size_t i = first; i < end; ++i) items[i] |= placed(values[i]);
-            } else {
-              for (size_t i = first; i < end; ++i)
-                items[i] |= placed(values[position_of(items[i])]);
-            }
-          });
+          for (size_t i = first; i < end; ++i) items[i] |= placed(values[i]);
+        } else {
+          for (size_t i = first; i < end; ++i) items[i] |= placed(values[position_of(items[i])]);
         }
-      }
-    });
+      });
+    }
   }
 
-  /// Copies the items to `run.spare`, in stable order of their bits [low, low + width).
-  void distribute(Run run, int low, int width) const {
+  /// Copies the `kept` bits of the items to `run.spare`, in stable order of their bits
+  /// [low, low + width). If there is a `prefix`, the items get it first.
+  void distribute(Run run, const Prefix* prefix, int low, int width, Item kept) const {
     const size_t digits = size_t{1} << width;
     const auto digit = [=](Item item) { return item >> low & (digits - 1); };
     const Shares shares(run.size, threads_);
     shares.each([=, this](size_t share, size_t first, size_t end) {
       uint32_t* const counts = counts_ + share * digits;
       std::fill_n(counts, digits, 0);
-      for (size_t i = first; i < end; ++i) ++counts[digit(run.items[i])];
+      for (; first < end; first += kCached) {
+        const size_t stop = std::min(first + kCached, end);
+        if (prefix != nullptr) write_items(run, *prefix, first, stop);
+        for (size_t i = first; i < stop; ++i) ++counts[digit(run.items[i])];
+      }
     });
     uint32_t total = 0;
     const size_t cells = shares.count() * digits;
@@ -332,7 +338,7 @@ class Sorter {
         Item* const place = run.spare + next[digit(item)]++;
         // The hardware's prefetcher cannot follow this many streams.
         __builtin_prefetch(place + 8, /*rw=*/1);
-        *place = item;
+        *place = item & kept;
       }
     });
   }
@@ -363,8 +369,9 @@ void sort_segments(const SortJob& job, int64_t first, int64_t end, size_t thread
     const Sorter sorter({job, segment}, reinterpret_cast<uint32_t*>(scratch + 2 * count), threads);
     Run run{scratch, scratch + count, count, /*whole=*/true};
     if (selects) run = sorter.select(run, limit);
-    const Item* const sorted = sorter.sort(run, limit, 0);
-    int64_t* const order = job.order + segment * limit;
+    Item* const order = reinterpret_cast<Item*>(job.order) + segment * limit;
+    const Item* const sorted = sorter.sort(run, limit, 0, limit == count ? order : nullptr);
+    if (sorted == order) continue;
     Shares(limit, threads).each([=](size_t, size_t from, size_t to) {
 #pragma omp simd
       for (size_t i = from; i < to; ++i) order[i] = position_of(sorted[i]);
