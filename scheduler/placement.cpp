@@ -32,6 +32,8 @@ constexpr size_t kMaxTileRows = 4;
 /// What a Map is like if all that it reads is inlined into it.
 struct Nature {
   double cost = 1;
+  /// What its loads cost more if its elements are picked by data.
+  double misses = 0;
   /// It only moves the elements of one tensor.
   bool is_view = false;
   /// It pairs up smaller tensors, so that storing it would take far more memory than they do.
@@ -54,10 +56,6 @@ struct Use {
 using Uses = llvm::MapVector<std::pair<size_t, Expr>, Use>;
 
 bool is_wide(Expr axis) { return nominal_trips(axis) > 16; }
-
-bool comes_from_a_table(Expr index) {
-  return llvm::any_of(nodes_of(index), [](Expr e) { return e.is(Op::Load) && !e->vars.empty(); });
-}
 
 /// Whether two steps of `loop` and its neighbours in `index` may reach the same element.
 bool revisits(Expr index, Expr loop) {
@@ -99,9 +97,11 @@ bool reduces_runs(const Tensor& map) {
   });
 }
 
-bool is_gathered(const Use& use) {
-  return llvm::any_of(nodes_of(use.indices), [](Expr e) { return e.is(Op::Load); });
+bool come_from_data(llvm::ArrayRef<Expr> indices) {
+  return llvm::any_of(nodes_of(indices), [](Expr e) { return e.is(Op::Load) && !e->vars.empty(); });
 }
+
+bool is_gathered(const Use& use) { return come_from_data(use.indices); }
 
 /// Whether the last bits of `map` depend on how each kernel that computes it shares out a sum.
 bool rounds_by_schedule(const Tensor& map) {
@@ -146,7 +146,7 @@ class Placer {
     nature.cost = nominal_cost(map.body, map.axes, [&](Expr e) {
       if (!e.is(Op::Load)) return weight_of(e);
       ++loads;
-      jumps |= map.rank() == 1 && llvm::any_of(Access(e).indices, comes_from_a_table);
+      jumps |= map.rank() == 1 && come_from_data(Access(e).indices);
       const Nature& source = natures_[e->tensor->id];
       const bool spans = llvm::all_of(map.axes, [e](Expr a) { return e.uses(a) || !is_wide(a); });
       reads_as_much |= spans && !source.is_expansion;
@@ -158,6 +158,7 @@ class Placer {
     // A test of an index can become a loop's bound, but only if it is not stored.
     const bool tests_index = reads_ramp && (map.body.is(Op::Lt) || map.body.is(Op::Le));
     nature.cost = tests_index ? 1 : std::min(nature.cost + (jumps ? kMissCost : 0), 1e9);
+    nature.misses = std::max(loads - 1, 0) * kMissCost;
     nature.is_view = loads == 1 && map.body.is(Op::Load);
     nature.is_expansion = !reads_as_much && llvm::count_if(map.axes, is_wide) >= 2;
     return nature;
@@ -222,7 +223,8 @@ class Placer {
     }
     const bool loops = map.body->has_loop;
     if (nature.cost <= kTrivialCost || (nature.is_expansion && (!loops || count <= 4))) return;
-    if ((count - 1) * nature.cost > kStoreCost) {
+    // Under a gather, each of its own loads becomes one.
+    if ((count - 1) * (nature.cost + (any_use(is_gathered) ? nature.misses : 0)) > kStoreCost) {
       return require(&map, "its elements are costly, and each is used more than once");
     }
     // The longest runs of a grouping are also read most often, which would take quadratic time.

@@ -5,6 +5,7 @@
 #include "scheduler/loops.h"
 #include "scheduler/placement.h"
 #include "scheduler/stream.h"
+#include "scheduler/write_out.h"
 
 namespace detfuse::scheduler {
 
@@ -19,6 +20,8 @@ constexpr int kLog2Threads = 8;
 /// A thread takes at least this many terms before the range is shared among more.
 constexpr int64_t kTermsPerThread = 16;
 constexpr double kLeastTrips = 8;
+/// The price of keeping an element in a CPU's first cache.
+constexpr double kKeptCost = 12;
 
 bool runs_along_memory(Expr loop, Expr x, const Layouts& layouts) {
   int along = 0;
@@ -40,7 +43,10 @@ Expr longest(llvm::ArrayRef<Expr> loops) {
   return most;
 }
 
-Kernel cuda_kernel(const Group& group, const Nest& nest) {
+/// A team of threads for each value of `rows`. `work` gets a thread's rank in its team, and the
+/// team's size.
+Kernel team_kernel(const Group& group, llvm::ArrayRef<Expr> rows,
+                   llvm::function_ref<Statement(Expr, Expr)> work) {
   Context& context = group.context();
   const Expr terms = longest(outer_reductions(group.values, group.axes));
   Expr log2_team = context.integer(0);
@@ -50,18 +56,65 @@ Kernel cuda_kernel(const Group& group, const Nest& nest) {
     log2_team = select(gt(terms, enough), context.integer(log2), log2_team);
   }
   const Expr teams = max(1, context.integer(1 << kLog2Threads) >> log2_team);
-  const Expr count = count_of(context, nest.axes);
+  const Expr count = count_of(context, rows);
   Kernel kernel = new_kernel(group, ceil_div(count, teams), 1 << kLog2Threads);
   kernel.spread = {kThreadLanes, log2_team};
 
   // Threads past the last result repeat it, so that all take part in every exchange.
   const Expr team = kernel.thread >> log2_team;
   const Expr position = kernel.block * teams + team;
-  kernel.body = bind_axes(nest.axes, max(0, min(position, count - 1)));
-  const Expr leads = eq(kernel.thread & (max(1, 1 << log2_team) - 1), 0);
-  kernel.body.emplace_back(Branch{leads & lt(position, count), nest.statements(), {}});
-  kernel.description = "rows: up to a block of threads for each result";
+  kernel.body = bind_axes(rows, max(0, min(position, count - 1)));
+  const Expr size = max(1, min(1 << kLog2Threads, 1 << log2_team));
+  kernel.body.emplace_back(
+      Branch{lt(position, count), {work(kernel.thread & (size - 1), size)}, {}});
   return kernel;
+}
+
+/// The costliest part of `values` that a reduction of `loops` has already computed for each `x`,
+/// and that reduction, which no other may need. Null if it would cost less to compute again.
+std::pair<Expr, Expr> repeated_part(llvm::ArrayRef<Expr> values, llvm::ArrayRef<Expr> loops,
+                                    Expr x) {
+  std::pair<Expr, Expr> best;
+  double most = kKeptCost;
+  const std::vector<Expr> ours = nodes_of(values);
+  for (const Expr loop : loops) {
+    const auto needs = [loop](Expr other) {
+      return other != loop && llvm::is_contained(nodes_of(other), loop);
+    };
+    if (terms_of(loop).size() > 1 || is_arg(terms_of(loop)[0].combiner) ||
+        llvm::any_of(loops, needs))
+      continue;
+    const std::vector<Expr> nodes = nodes_of(substitute(loop[1], loop[0], x));
+    const llvm::DenseSet<Expr> theirs(nodes.begin(), nodes.end());
+    for (const Expr e : ours) {
+      if (!is_float(e->type) || !e.uses(x) || !theirs.contains(e)) continue;
+      const double cost =
+          nominal_cost(e, e->vars, [x](Expr node) { return node.uses(x) ? weight_of(node) : 0; });
+      if (cost > most) std::tie(most, best) = std::pair(cost, std::pair(e, loop));
+    }
+  }
+  return best;
+}
+
+/// Has `kernel` keep that part of a row in local memory, and `nest` read it there.
+void keep_repeated_part(Kernel& kernel, Nest& nest, Expr x, Setting& setting) {
+  const auto [part, loop] =
+      repeated_part(nest.values(), outer_reductions(nest.values(), nest.axes), x);
+  if (!part) return;
+  const Tensor* row = setting.add_local(kernel, part->type, kMaxFusedRow);
+  kernel.body.emplace_back(
+      serial_loop(x, x[0], x[1], setting.cpu_lanes(), {Store{row, x, {part}, {}}}));
+
+  const Expr result = reduce(loop[0], terms_of(loop))[0];
+  const Tensor* total = setting.add_local(kernel, result->type, 1);
+  Rewriter from_row(setting.context);
+  from_row.replace(substitute(part, x, loop[0]), read(row, loop[0]));
+  kernel.body.emplace_back(Store{total, x[0], {from_row(result)}, {}});
+
+  Rewriter kept(setting.context);
+  kept.replace(part, read(row, x));
+  kept.replace(result, read(total, x[0]));
+  nest.set_values(kept(nest.values()));
 }
 
 }  // namespace
@@ -79,12 +132,41 @@ bool reduces_rows(const Group& group, const Layouts& layouts) {
 
 Kernel rows_kernel(const Group& group, const Setting& setting) {
   const Nest nest = stream_nest(group, setting);
-  if (setting.target.is_cuda()) return cuda_kernel(group, nest);
+  if (setting.target.is_cuda()) {
+    Kernel kernel = team_kernel(group, nest.axes, [&](Expr rank, Expr) {
+      return Branch{eq(rank, 0), nest.statements(), {}};
+    });
+    kernel.description = "rows: up to a block of threads for each result";
+    return kernel;
+  }
 
   Kernel kernel = new_kernel(group, nest.axes, 1);
   llvm::append_range(kernel.body, nest.statements());
   kernel.spread.lanes = kCpuLanes;
   kernel.description = "rows: " + std::to_string(kCpuLanes) + " lanes for each result";
+  return kernel;
+}
+
+Kernel whole_rows_kernel(const Group& group, Setting& setting) {
+  Nest nest(group, setting.flatten(group.values), setting.layouts);
+  const Expr x = nest.axes.back();
+  const auto rows = llvm::ArrayRef<Expr>(nest.axes).drop_back();
+  Kernel kernel;
+  if (setting.target.is_cuda()) {
+    kernel = team_kernel(group, rows, [&](Expr rank, Expr size) {
+      return Loop{x, rank * kThreadLanes, x[1], size * kThreadLanes, kThreadLanes,
+                  0, nest.statements()};
+    });
+  } else {
+    kernel = new_kernel(group, rows, 1);
+    kernel.spread.lanes = kCpuLanes;
+    keep_repeated_part(kernel, nest, x, setting);
+    for (Store& store : nest.stores) store.streams = outgrows_cache(store.tensor, setting.context);
+    kernel.body.emplace_back(serial_loop(x, x[0], x[1], setting.cpu_lanes(), nest.statements()));
+  }
+  // The reductions run once for a row, and not for each element of it.
+  kernel.work = total_cost(group.values, rows);
+  kernel.description = "rows: each is reduced and then written while it is in the cache";
   return kernel;
 }
 

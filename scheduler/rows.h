@@ -13,4 +13,10 @@ bool reduces_rows(const Group& group, const Layouts& layouts);
 /// many as a call's sizes keep busy.
 Kernel rows_kernel(const Group& group, const Setting& setting);
 
+/// Up to this length, no row's reduction is split.
+inline constexpr int64_t kMaxFusedRow = 16383;
+
+/// For a `RowFusion`'s group: the same, and then those lanes and threads write the row.
+Kernel whole_rows_kernel(const Group& group, Setting& setting);
+
 }  // namespace detfuse::scheduler

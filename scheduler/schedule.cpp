@@ -3,6 +3,8 @@
 #include "scheduler/fusion.h"
 #include "scheduler/grouping.h"
 #include "scheduler/mapping.h"
+#include "scheduler/row_fusion.h"
+#include "scheduler/rows.h"
 
 namespace detfuse::scheduler {
 
@@ -90,6 +92,27 @@ Expr needed(const Group& group, llvm::ArrayRef<ScheduledCheck> checks) {
   return when;
 }
 
+std::vector<Kernel> map_groups(llvm::ArrayRef<Group> groups, llvm::ArrayRef<const Tensor*> kept,
+                               llvm::ArrayRef<ScheduledCheck> checks, Setting& setting) {
+  const std::vector<RowFusion> fusions = fuse_rows(groups, kept, setting.layouts);
+  std::vector<const RowFusion*> fusion_of(groups.size());
+  for (const RowFusion& fusion : fusions) {
+    for (const size_t member : fusion.members) fusion_of[member] = &fusion;
+  }
+  std::vector<Kernel> kernels;
+  for (size_t i = 0; i < groups.size(); ++i) {
+    const RowFusion* fusion = fusion_of[i];
+    const Expr when = needed(groups[i], checks);
+    llvm::append_range(kernels,
+                       map_group(groups[i], fusion ? when & ~fusion->pays : when, setting));
+    if (fusion && fusion->members[0] == i && !fusion->pays.equals(0)) {
+      kernels.emplace_back(whole_rows_kernel(fusion->group, setting)).when =
+          when & fusion->pays & gt(count_of(setting.context, groups[i].axes), 0);
+    }
+  }
+  return kernels;
+}
+
 /// Puts each kernel in the first phase that has what it reads, and the counts that it uses. The
 /// host reads counts in the program's order, as many at a time as are ready.
 void assign_phases(Schedule& schedule, size_t counts) {
@@ -142,13 +165,11 @@ Schedule schedule(const Program& program, llvm::ArrayRef<Layout> layouts, const 
   for (const Tensor* output : result.outputs) roots.push_back({output, "it is an output"});
   for (const Tensor* word : result.report)
     roots.push_back({word, "it is a size or a check that the host reads"});
-  for (const Group& group : fuse(context, roots)) {
-    llvm::append_range(result.kernels, map_group(group, needed(group, result.checks), setting));
-  }
-  assign_phases(result, counts == Counts::Read ? program.counts.size() : 0);
-
   std::vector<const Tensor*> kept = result.outputs;
   llvm::append_range(kept, result.report);
+  result.kernels = map_groups(fuse(context, roots), kept, result.checks, setting);
+  assign_phases(result, counts == Counts::Read ? program.counts.size() : 0);
+
   result.buffers =
       plan_buffers(context, result.kernels, result.known_counts.size(), kept, setting.layouts);
   result.buffers.most_bytes = result.buffers.most_bytes + setting.slack_bytes;
