@@ -85,7 +85,7 @@ void Lowering::bind(Expr var, Value value, int64_t multiple) {
   watch(var);
   value = b_.convert(value, storage_type(var));
   if (b_.depth_of(value) != b_.depth()) value = b_.effect(Copy, b_.type_of(value), {value});
-  bindings_[var] = {value, {}, b_.lanes_of(value), {}, multiple};
+  bindings_[var] = {value, {}, b_.lanes_of(value), {}, multiple, b_.serial(b_.depth())};
 }
 
 void Lowering::lower(const scheduler::Let& let) {
@@ -103,16 +103,36 @@ void Lowering::lower(const scheduler::Loop& loop) {
   // The simplifier has taken a Var with one value out of the offsets that lanes would need.
   const int lanes = loop.var->range.min == loop.var->range.max ? 1 : loop.lanes;
   const bool ragged = std::min(multiple, multiple_of(loop.end)) % lanes != 0;
+  const Exprs guards = lanes > 1 && loop.tail_lanes != 0 ? guards_on_lanes(loop) : Exprs();
   const auto run = [&](Value first) {
-    for_lanes(loop.var, first, end, lanes, loop.tail_lanes, multiple, ragged,
-              [&] { lower(loop.body); });
+    for_lanes(
+        loop.var, first, end, lanes, loop.tail_lanes, multiple, ragged, [&] { lower(loop.body); },
+        guards);
   };
   if (loop.step) return b_.loop(begin, end, value(loop.step, type), run);
   b_.branch(b_.op(Lt, {begin, end}), [&] { run(begin); });
 }
 
+Exprs Lowering::guards_on_lanes(const scheduler::Loop& loop) const {
+  const auto is_open = [&](Expr var) {
+    const Binding binding = bindings_.lookup(var);
+    return binding.value && b_.serial(b_.depth_of(binding.value)) == binding.serial;
+  };
+  llvm::SetVector<Expr> guards;
+  for (const Expr e : nodes_of(expressions_of(loop.body))) {
+    if (!e.is(Op::Read)) continue;
+    for (const Expr test : conjuncts(Access(e).mask)) {
+      if (test.is(Op::Lt) && test[0] == loop.var && !pinned_.contains(test) &&
+          llvm::all_of(test[1]->vars, is_open))
+        guards.insert(test);
+    }
+  }
+  return {guards.begin(), guards.end()};
+}
+
 void Lowering::for_lanes(Expr var, Value first, Value end, int lanes, int tail_lanes,
-                         int64_t multiple, bool may_be_ragged, llvm::function_ref<void()> body) {
+                         int64_t multiple, bool may_be_ragged, llvm::function_ref<void()> body,
+                         llvm::ArrayRef<Expr> guards) {
   const auto run = [&](Value start, int count, bool masked) {
     if (count == 1) {
       bind(var, start, multiple);
@@ -129,17 +149,25 @@ void Lowering::for_lanes(Expr var, Value first, Value end, int lanes, int tail_l
       const Value few = b_.select(b_.op(Lt, left, count), left, b_.like(left, count));
       bindings_[var].valid =
           b_.op(Lt, {b_.iota(DType::Int32, count), b_.convert(few, DType::Int32)});
+    } else {
+      for (const Expr guard : guards) remember(guard, {b_.integer(1, DType::Bool)});
     }
     body();
   };
-  if (!may_be_ragged) return run(first, lanes, false);
+  if (!may_be_ragged && guards.empty()) return run(first, lanes, false);
+  const Value past = b_.op(Add, first, lanes);
+  Value full = b_.op(Le, {past, end});
+  for (const Expr guard : guards) {
+    full =
+        b_.both(full, b_.op(Le, {b_.convert(past, DType::Int64), value(guard[1], DType::Int64)}));
+  }
   b_.branch(
-      b_.op(Le, {b_.op(Add, first, lanes), end}), [&] { run(first, lanes, false); },
+      full, [&] { run(first, lanes, false); },
       [&] {
         if (tail_lanes == 0) return run(first, lanes, true);
         multiple = std::min<int64_t>(multiple, tail_lanes);
-        b_.loop(first, end, b_.like(first, tail_lanes),
-                [&](Value start) { run(start, tail_lanes, true); });
+        b_.loop(first, guards.empty() ? end : b_.select(b_.op(Lt, {past, end}), past, end),
+                b_.like(first, tail_lanes), [&](Value start) { run(start, tail_lanes, true); });
       });
 }
 

@@ -31,6 +31,8 @@ class Lowering {
     Expr head;
     /// A power of two that divides it, if it is a scalar.
     int64_t multiple = 1;
+    /// The block that it holds for.
+    int serial = 0;
   };
 
   /// Values that can be used for as long as the block `serial` is open at `depth`.
@@ -60,9 +62,13 @@ class Lowering {
   void lower(const scheduler::Exchange& exchange);
   void lower(const scheduler::Claim& claim);
   void bind(Expr var, Value value, int64_t multiple = 1);
-  /// Runs `body` with `var` bound to `lanes` values from `first`, as far as `end`.
+  /// The tests `loop.var < size` in the masks of its Reads, whose sizes are known before the loop.
+  ir::Exprs guards_on_lanes(const scheduler::Loop& loop) const;
+  /// Runs `body` with `var` bound to `lanes` values from `first`, as far as `end`. A run counts as
+  /// full only if all of `guards` hold for it, so that it need not test them.
   void for_lanes(Expr var, Value first, Value end, int lanes, int tail_lanes, int64_t multiple,
-                 bool may_be_ragged, llvm::function_ref<void()> body);
+                 bool may_be_ragged, llvm::function_ref<void()> body,
+                 llvm::ArrayRef<Expr> guards = {});
   int64_t multiple_of(Expr e) const;
 
   // lower_values.cpp

@@ -213,9 +213,7 @@ class TileOwner {
       for (size_t i = 0; i < extents_.size(); ++i) {
         position = position * extents_[i] + (write.indices[scatter_.moving[i]] & (extents_[i] - 1));
       }
-      const Expr before = read(sums_, slot(position));
-      const Expr value = write.value;
-      const Expr after = value.is(Op::Mul) ? fma(value[0], value[1], before) : before + value;
+      const Expr after = read(sums_, slot(position)) + write.value;
       all.emplace_back(Branch{lands(write), {Store{sums_, slot(position), {after}, {}}}, {}});
     }
     return all;
