@@ -2,6 +2,7 @@
 
 #include "codegen/arithmetic.h"
 #include "codegen/lowering.h"
+#include "codegen/shared_divisor.h"
 #include "ir/division.h"
 #include "ir/error.h"
 #include "ir/math.h"
@@ -105,6 +106,15 @@ Value Lowering::compute(Expr e) {
   }
   if (e.is(Op::Div) && is_float(e->type) && target_.has_fma()) {
     if (const Expr cheaper = divide_by_multiplying(e)) return value(cheaper);
+    if (!target_.is_cuda() && e->type == DType::Float32 && b_.lanes_of(value(e[1])) == 1 &&
+        b_.lanes_of(value(e[0])) >= target_.vector_bytes) {
+      const Value x = value(e[0]);
+      const Value y = value(e[1]);
+      Value quotient;
+      b_.at(std::max(b_.depth_of(x), b_.depth_of(y)),
+            [&] { quotient = divide_by_shared(b_, x, y); });
+      return quotient;
+    }
   }
   if (const Value index = clamped_coordinate(e)) return index;
   return compute_arithmetic(e);

@@ -17,12 +17,14 @@ using Sources = llvm::MapVector<const Tensor*, size_t>;
 
 /// A table that is worked out from sizes alone is as regular as arithmetic is.
 bool holds_data(const Tensor* tensor) {
-  return !tensor->body || llvm::any_of(nodes_of(tensor->body), [](Expr e) { return e.is(Op::Load); });
+  return !tensor->body ||
+         llvm::any_of(nodes_of(tensor->body), [](Expr e) { return e.is(Op::Load); });
 }
 
 bool comes_from_data(Expr index, Expr along) {
   return llvm::any_of(nodes_of(index), [&](Expr e) {
-    return e.is(Op::Load) && holds_data(e->tensor) && (e.uses(along) || !stride_along(address_polynomial(index), along));
+    return e.is(Op::Load) && holds_data(e->tensor) &&
+           (e.uses(along) || !stride_along(address_polynomial(index), along));
   });
 }
 
@@ -103,11 +105,13 @@ Group packed_copy(std::string name, llvm::ArrayRef<Expr> axes, Expr value, size_
 }
 
 std::optional<Repack> plan_repack(const Group& group, Setting& setting) {
+  // An axis along which most is contiguous already beats any that a copy could make so.
+  const Expr ready = contiguous_outer_axis(group, setting.layouts);
   // Short axes count too: a gather along them repeats for each lane all the same.
   const auto* const first = group.axes.begin();
   for (const Expr* x = group.axes.end(); x != first;) {
     for (const Expr* lane = --x; lane != first;) {
-      if ((*--lane)[1]->range.max < kMinTransposedLanes) continue;
+      if ((*--lane)[1]->range.max < kMinTransposedLanes || (ready && *lane != ready)) continue;
       const Sources sources = sources_to_copy(group, *lane, *x, setting.layouts);
       if (!sources.empty()) return build(group, *lane, sources, setting);
     }

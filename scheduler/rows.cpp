@@ -162,7 +162,9 @@ Kernel whole_rows_kernel(const Group& group, Setting& setting) {
     kernel.spread.lanes = kCpuLanes;
     keep_repeated_part(kernel, nest, x, setting);
     for (Store& store : nest.stores) store.streams = outgrows_cache(store.tensor, setting.context);
-    kernel.body.emplace_back(serial_loop(x, x[0], x[1], setting.cpu_lanes(), nest.statements()));
+    Loop row = serial_loop(x, x[0], x[1], 4 * setting.cpu_lanes(), nest.statements());
+    row.tail_lanes = setting.cpu_lanes();
+    kernel.body.emplace_back(std::move(row));
   }
   // The reductions run once for a row, and not for each element of it.
   kernel.work = total_cost(group.values, rows);

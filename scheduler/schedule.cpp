@@ -3,6 +3,7 @@
 #include "scheduler/fusion.h"
 #include "scheduler/grouping.h"
 #include "scheduler/mapping.h"
+#include "scheduler/nested.h"
 #include "scheduler/row_fusion.h"
 #include "scheduler/rows.h"
 
@@ -70,9 +71,12 @@ void find_results(const Program& program, const Target& target, Counts counts, S
       check.status.tensor = replacement(check.status.tensor);
   };
   if (counts != Counts::Read && !program.counts.empty()) follow(CountKeeper(program));
-  Relinker relink(*program.context);
-  group_scatters(relink, target);
-  follow(relink);
+  Relinker grouped(*program.context);
+  group_scatters(grouped, target);
+  follow(grouped);
+  Relinker separated(*program.context);
+  separate_inner_reductions(separated);
+  follow(separated);
 
   // A stage that an output only copies can be written in its place.
   for (const Tensor*& output : schedule.outputs) {

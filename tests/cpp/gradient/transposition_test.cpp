@@ -83,7 +83,7 @@ TEST_P(Solved, ALoopThatFeedsEveryElementRunsOnceForEachRow) {
   const Value norm = compute(graph, {x.size(0)}, [&](const At& at) {
     return sqrt(reduce(graph, 0, x.size(1), [&](const Value& j) { return square(x(at[0], j)); }));
   });
-  EXPECT_GE(check(norm, {x}).kernels.size(), 2);
+  EXPECT_EQ(count(check(norm, {x}), "rows: each is reduced and then written"), 1);
 }
 
 TEST_P(Solved, ARunningSumRunsBackwards) {

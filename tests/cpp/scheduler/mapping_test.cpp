@@ -135,6 +135,44 @@ TEST_P(Mapping, SpreadsRowsOverLanesWarpsAndBlocks) {
   }
 }
 
+TEST_P(Mapping, ReducesAndWritesARowInOneKernelUnlessItIsLong) {
+  const Value x = input(random({2, 3, 100}));
+  const Value y = softmax(x - mean(x, {2}, true), 2);
+  const Plan plan = explain({y});
+  EXPECT_EQ(plan.kernels.size(), 1);
+  EXPECT_EQ(plan.scratch_bytes, 0);
+  for (const int64_t length : {1, 7, 64, 83, 1030, 16383}) run_on(random({1, 2, length}), y);
+  run_on(random({1, 2, 16384}), y);
+  EXPECT_GT(explain({y}).kernels.size(), 1);
+}
+
+TEST_P(Mapping, ARowHasTheSameBitsWhetherItsReductionsAreFusedOrKept) {
+  const Value x = input(random({37, 300}));
+  const Value total = sum(exp(x), {1}, true);
+  const Value y = exp(x) / total;
+  EXPECT_EQ(explain({y}).kernels.size(), 1);
+  EXPECT_EQ(explain({y, total}).kernels.size(), 2);
+  EXPECT_TRUE(same(run(y), run_all({y, total})[0]));
+}
+
+TEST_P(Mapping, AReductionAlongMemoryIsSharedOutEvenInsideAnother) {
+  const Value y = sum(input(random({6, 5, 8, 40})), {0, 2, 3});
+  EXPECT_THAT(explain({y}).kernels[0].schedule, HasSubstr("rows"));
+  for (const int64_t planes : {0, 1, 6}) run_on(random({planes, 5, 8, 40}), y);
+}
+
+TEST_P(Mapping, LanesPastAShorterSourceAreMaskedInEveryRun) {
+  const Value x = input(random({300, 6, 9}));
+  const Value rows = input(random({40}, 0, 5, DType::Int64));
+  const Value y = compute(graph, {40, 600, 9}, [&](const std::vector<Value>& at) {
+    return reduce(graph, rows(at[0]), 6, [&](const Value& j) {
+      return load(x, {at[1], j, remainder(at[2] * rows(at[0]), 9)}, at[1] < x.size(0), 7);
+    });
+  });
+  EXPECT_THAT(plan_of(y), HasSubstr("transposed"));
+  for (const int64_t channels : {255, 256, 300, 600}) run_on(random({channels, 6, 9}), y);
+}
+
 TEST_P(Mapping, SplitsLongReductionsWithFewResults) {
   const Value x = input(random({2, 40'000}, 0, 1000, DType::Int32));
   EXPECT_THAT(plan_of(sum(x, {1})), HasSubstr("split into parts"));
