@@ -37,8 +37,8 @@ bool runs_along_memory(Expr loop, Expr x, const Layouts& layouts) {
 }
 
 /// A uniform bound on the length of the longest of `loops`, as far as there is one.
-Expr longest(llvm::ArrayRef<Expr> loops) {
-  Expr most = loops[0]->context->integer(0);
+Expr longest(Context& context, llvm::ArrayRef<Expr> loops) {
+  Expr most = context.integer(0);
   for (const Expr loop : loops) most = max(most, trip_limit(loop[0]).value_or(most));
   return most;
 }
@@ -48,7 +48,7 @@ Expr longest(llvm::ArrayRef<Expr> loops) {
 Kernel team_kernel(const Group& group, llvm::ArrayRef<Expr> rows,
                    llvm::function_ref<Statement(Expr, Expr)> work) {
   Context& context = group.context();
-  const Expr terms = longest(outer_reductions(group.values, group.axes));
+  const Expr terms = longest(context, outer_reductions(group.values, group.axes));
   Expr log2_team = context.integer(0);
   for (int log2 = 1; log2 <= kLog2Threads; ++log2) {
     // Up to a warp, a team grows as soon as that lets it read a row in fewer requests.

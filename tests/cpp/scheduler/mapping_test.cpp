@@ -183,6 +183,13 @@ TEST_P(Mapping, SplitsLongReductionsWithFewResults) {
   run_all({sum(x, {0}), argmax(x, 0)});
 }
 
+TEST_P(Mapping, AddsUpAFewPartsOfAFixedLengthWithoutALoop) {
+  const Value x = input(filled({1}, 3, DType::Int32));
+  const Value total = sum(expand(x, {33'000}));
+  EXPECT_THAT(plan_of(total), HasSubstr("split into parts"));
+  EXPECT_TRUE(holds(run(total), {}, {99'000}));
+}
+
 TEST_P(Mapping, TheFirstNanWinsAcrossParts) {
   std::vector<double> values(40'000, 1);
   values[39'000] = values[20'001] = kNan;
