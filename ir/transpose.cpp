@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "ir/inversion.h"
+#include "ir/magnitude.h"
 #include "ir/rewrite.h"
 #include "ir/search.h"
 
@@ -18,6 +19,16 @@ Exprs data_in(llvm::ArrayRef<Expr> exprs) {
   }
   llvm::sort(loads, [](Expr a, Expr b) { return a->id < b->id; });
   return loads;
+}
+
+/// A uniform bound on the steps that `items` runs of `loop` take together.
+Expr most_steps(Expr loop, Expr items) {
+  const Expr above = max(loop[1], 0);
+  const Expr below = min(loop[0], 0);
+  if (!above->bounded() || !below->bounded()) return literal(items, INT32_MAX);
+  Magnitudes magnitudes;
+  const Expr most = (magnitudes.of(above) + magnitudes.of(below)) * cast(items, DType::Float64);
+  return max(cast(min(most, INT32_MAX), DType::Int64), 0);
 }
 
 /// The values of some taps, and where they go.
@@ -207,9 +218,11 @@ class Transposer {
   void make_axis(Writes& w, size_t which) {
     const Expr loop = w.loops[which];
     w.loops.erase(w.loops.begin() + which);
-    const Expr length = max(loop[1] - loop[0], 0);
-    if (length->uniform) {
-      w.axes.push_back(context_.axis(length));
+    // The bounds of an empty loop may be so far apart that their difference wraps.
+    const Expr length = max(loop[1], loop[0]) - loop[0];
+    const Expr fixed = max(loop[1] - loop[0], 0);
+    if (fixed->uniform) {
+      w.axes.push_back(context_.axis(fixed));
       return w.replace(loop, loop[0] + w.axes.back());
     }
     // The steps of all items are laid end to end, and each finds its item by bisection.
@@ -222,7 +235,7 @@ class Transposer {
     const Tensor* ends =
         context_.scan(name_, item, Combiner::Sum, substitute(length, owners, unravel(item, sizes)));
     const auto end_of = [&](Expr at) { return load(context_, ends, at, in_range(at, items)); };
-    const Expr steps = program_.add_count(name_, end_of(items - 1), literal(items, INT32_MAX));
+    const Expr steps = program_.add_count(name_, end_of(items - 1), most_steps(loop, items));
 
     const Expr step = context_.axis(steps);
     const Tensor* found =

@@ -128,6 +128,19 @@ TEST_P(Scattered, SoAreThoseOfRowsOfAnyLength) {
   EXPECT_EQ(count(check(y, {x, weights}), "scatter: a block owns"), 1) << "only for the weights";
 }
 
+TEST_P(Scattered, RowsThatAreCutToTheirTableBoundTheirStepsEvenIfTheyEndFarBeforeIt) {
+  const Value x = input(doubles({50}));
+  const Value columns = input(random({20}, 0, 50, DType::Int64));
+  const Value ends = input(longs({3, 2}, {2, 9, 5, INT64_MIN, -4, 30}));
+  const Value y = compute(graph, {3}, [&](const At& at) {
+    return reduce(graph, maximum(ends(at[0], 0), 0), minimum(ends(at[0], 1), columns.size(0)),
+                  [&](const Value& j) { return x(columns(j)); });
+  });
+  const Plan plan = check(y, {x});
+  ASSERT_EQ(plan.lengths.size(), 1);
+  EXPECT_NE(plan.lengths[0].find("at most 60,"), std::string::npos) << plan.lengths[0];
+}
+
 TEST_P(Scattered, AnItemPickedFromAListGetsItsOwnShare) {
   const Value a = input(doubles({4}));
   const Value b = input(doubles({6}));
