@@ -63,6 +63,8 @@ Failure shrunk(const Subject& subject, Failure failure, uint64_t attempts) {
     failure.mismatch = *found;
     return true;
   };
+  // Each attempt that hangs too takes a minute.
+  if (failure.mismatch.kind == kHang) attempts /= 30;
   const Recipe least = shrink(built(subject, failure.recipe).first, fails, attempts);
   failure.recipe = built(subject, least).first;
   return failure;

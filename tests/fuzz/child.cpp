@@ -14,7 +14,7 @@ namespace detfuse::fuzz {
 namespace {
 
 /// A job hangs if it takes this much CPU time, or this long on a busy machine.
-constexpr int kCpuSeconds = 120;
+constexpr int kCpuSeconds = 60;
 constexpr int kWallSeconds = 1800;
 
 /// Each job's fields follow their count, and each ends in a null character.
@@ -54,7 +54,7 @@ bool read_fields(FILE* in, Fields& fields) {
 std::string cause_of(int status) {
   if (WIFEXITED(status)) return "an exit with status " + std::to_string(WEXITSTATUS(status));
   const int signal = WTERMSIG(status);
-  if (signal == SIGPROF || signal == SIGALRM) return "a hang";
+  if (signal == SIGPROF || signal == SIGALRM) return kHang;
   return std::string("a crash (") + strsignal(signal) + ")";
 }
 

@@ -153,6 +153,14 @@ void note(const Plan& plan, Features& features) {
   if (plan.index_bits == 64) features.insert("plan: 64-bit indices");
 }
 
+bool is_affordable(const Plan& padded) {
+  static const std::regex kVast("at most [0-9]{8}");
+  return padded.scratch_bytes <= kMostPaddedBytes - padded.output_bytes &&
+         std::ranges::none_of(padded.lengths, [](const std::string& length) {
+           return std::regex_search(length, kVast);
+         });
+}
+
 /// Nothing if the call is refused.
 std::optional<Plan> plan_of(const Pipeline& pipeline, const std::vector<Argument>& arguments,
                             bool padded) {
@@ -180,7 +188,7 @@ void examine(const Case& c, Device device, Features& features) {
   std::vector<Argument> arguments = c.arguments;
   if (device.is_cuda()) test::for_each_array(arguments, [&](Array& a) { a = on_gpu(a, device); });
   std::optional<Plan> plan = c.padded ? plan_of(pipeline, arguments, true) : std::nullopt;
-  const bool padded = plan && plan->scratch_bytes <= kMostPaddedBytes - plan->output_bytes;
+  const bool padded = plan && is_affordable(*plan);
   if (!padded) plan = plan_of(pipeline, arguments, false);
 
   const auto check = [&](const std::vector<Argument>& given, Allocator* allocator) {
