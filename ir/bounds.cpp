@@ -133,14 +133,12 @@ void add_load_checks(const Tensor& map, const Prover& facts, std::vector<Check>&
 }  // namespace
 
 Prover facts_of(const Program& program) {
-  Prover facts;
-  llvm::DenseSet<Expr> seen;
-  for (const Requirement& requirement : program.requirements) {
-    if (seen.insert(requirement.condition).second) facts.assume(requirement.condition);
-  }
+  Exprs conditions;
+  for (const Requirement& requirement : program.requirements)
+    conditions.push_back(requirement.condition);
   for (size_t i = 0; i < program.counts.size(); ++i)
-    facts.assume(le(program.count_symbol(i), program.counts[i].capacity));
-  return facts;
+    conditions.push_back(le(program.count_symbol(i), program.counts[i].capacity));
+  return Prover(conditions);
 }
 
 Prover inside(Prover facts, llvm::ArrayRef<Expr> vars) {

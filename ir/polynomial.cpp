@@ -12,6 +12,29 @@ constexpr int kMaxOpened = 256;
 
 bool by_id(Expr a, Expr b) { return a->id < b->id; }
 
+bool precedes(const Polynomial::Monomial& a, const Polynomial::Monomial& b) {
+  return std::lexicographical_compare(a.atoms.begin(), a.atoms.end(), b.atoms.begin(),
+                                      b.atoms.end(), by_id);
+}
+
+/// The terms of a + sign * b, by merging.
+std::vector<Polynomial::Monomial> combined(llvm::ArrayRef<Polynomial::Monomial> a,
+                                           llvm::ArrayRef<Polynomial::Monomial> b, int64_t sign) {
+  std::vector<Polynomial::Monomial> terms;
+  terms.reserve(a.size() + b.size());
+  const auto* next = a.begin();
+  for (const Polynomial::Monomial& term : b) {
+    while (next != a.end() && precedes(*next, term)) terms.push_back(*next++);
+    int64_t sum = 0;
+    __builtin_mul_overflow(term.coefficient, sign, &sum);
+    if (next != a.end() && next->atoms == term.atoms)
+      __builtin_add_overflow(sum, (next++)->coefficient, &sum);
+    if (sum != 0) terms.push_back({term.atoms, sum});
+  }
+  terms.insert(terms.end(), next, a.end());
+  return terms;
+}
+
 Polynomial expand(Expr e, llvm::function_ref<Expr(Expr)> open, int& budget) {
   const Expr opened = e.is(Op::Const) ? e : budget-- > 0 ? open(e) : Expr();
   if (!opened) return Polynomial::atom(e);
@@ -43,10 +66,7 @@ Polynomial Polynomial::of(Expr e, llvm::function_ref<Expr(Expr)> open) {
 }
 
 Polynomial Polynomial::normalised(std::vector<Monomial> terms) {
-  llvm::sort(terms, [](const Monomial& a, const Monomial& b) {
-    return std::lexicographical_compare(a.atoms.begin(), a.atoms.end(), b.atoms.begin(),
-                                        b.atoms.end(), by_id);
-  });
+  llvm::sort(terms, precedes);
   Polynomial result;
   for (Monomial& term : terms) {
     if (!result.terms_.empty() && result.terms_.back().atoms == term.atoms) {
@@ -61,13 +81,15 @@ Polynomial Polynomial::normalised(std::vector<Monomial> terms) {
 }
 
 Polynomial Polynomial::operator+(const Polynomial& other) const {
-  std::vector<Monomial> terms = terms_;
-  llvm::append_range(terms, other.terms_);
-  return normalised(std::move(terms));
+  Polynomial sum;
+  sum.terms_ = combined(terms_, other.terms_, 1);
+  return sum;
 }
 
 Polynomial Polynomial::operator-(const Polynomial& other) const {
-  return *this + other * Polynomial(-1);
+  Polynomial difference;
+  difference.terms_ = combined(terms_, other.terms_, -1);
+  return difference;
 }
 
 Polynomial Polynomial::operator*(const Polynomial& other) const {

@@ -54,6 +54,31 @@ bool compares_integers(Expr e) {
 
 }  // namespace
 
+struct Prover::Index {
+  /// An atom's list takes facts that are mainly about later atoms only up to this length.
+  static constexpr size_t kMaxIncidental = 24;
+
+  void add(const Polynomial& fact) {
+    const Exprs atoms = fact.atoms();
+    for (const Expr atom : atoms) {
+      std::vector<Polynomial>& known = facts[atom];
+      if (atom != atoms.back() && known.size() >= kMaxIncidental) continue;
+      // Of facts that differ by a constant, one implies the others.
+      const auto alike = llvm::find_if(
+          known, [&](const Polynomial& other) { return (fact - other).as_constant().has_value(); });
+      if (alike == known.end()) {
+        known.push_back(fact);
+      } else if (fact.constant_term() < alike->constant_term()) {
+        *alike = fact;
+      }
+    }
+  }
+
+  /// By each of their atoms.
+  llvm::DenseMap<Expr, std::vector<Polynomial>> facts;
+  llvm::DenseSet<Expr> truths;
+};
+
 /// One attempt, with a budget. To show p >= 0 it takes p's outermost atom, and tries in its place
 /// each bound that is known on the side that matters.
 class Prover::Search {
@@ -83,7 +108,7 @@ class Prover::Search {
 
   bool proves(Expr condition) {
     if (condition.is(Op::Const)) return condition.equals(1);
-    if (llvm::is_contained(known_.truths_, condition)) return true;
+    if (is_known(condition)) return true;
     if (effort_-- <= 0) return false;
     if (condition.is(Op::And)) return proves(condition[0]) && proves(condition[1]);
     if (condition.is(Op::Or)) return proves(condition[0]) || proves(condition[1]);
@@ -97,6 +122,18 @@ class Prover::Search {
   }
 
  private:
+  bool is_known(Expr condition) const {
+    return llvm::is_contained(known_.truths_, condition) ||
+           (known_.index_ && known_.index_->truths.contains(condition));
+  }
+
+  llvm::ArrayRef<Polynomial> indexed_facts(Expr atom) const {
+    if (!known_.index_) return {};
+    const auto found = known_.index_->facts.find(atom);
+    if (found == known_.index_->facts.end()) return {};
+    return found->second;
+  }
+
   /// What is below a Min is below both its operands. What is below a Max, but not below its first
   /// operand, is below its second.
   void assume_of_operands(Expr ordering) {
@@ -150,10 +187,12 @@ class Prover::Search {
   bool nonnegative(const Polynomial& p) {
     if (effort_-- <= 0 || !tame(p)) return false;
     if (lower_bound(p) >= 0) return true;
-    for (const Polynomial& fact : known_.facts_) {
-      if (lower_bound(p - fact) >= 0) return true;
-    }
+    const auto implies = [&](const Polynomial& fact) { return lower_bound(p - fact) >= 0; };
+    if (llvm::any_of(known_.facts_, implies)) return true;
     const Exprs atoms = p.atoms();
+    for (const Expr atom : atoms) {
+      if (llvm::any_of(indexed_facts(atom), implies)) return true;
+    }
     return !atoms.empty() && eliminate(p, atoms.back());
   }
 
@@ -188,7 +227,7 @@ class Prover::Search {
 
   template <class Goal>
   bool holds_when(Expr condition, Goal goal) {
-    if (llvm::is_contained(known_.truths_, ~condition)) return true;
+    if (is_known(~condition)) return true;
     const size_t facts = known_.facts_.size();
     const size_t truths = known_.truths_.size();
     assume(condition);
@@ -217,12 +256,14 @@ class Prover::Search {
   std::vector<Polynomial> bounds(Expr atom, bool lower) {
     const Polynomial one(1);
     std::vector<Polynomial> found;
-    for (const Polynomial& fact : known_.facts_) {
+    const auto consider = [&](const Polynomial& fact) {
+      if (const Exprs atoms = fact.atoms(); atoms.empty() || atoms.back() != atom) return;
       const auto [factor, rest] = fact.split(atom);
-      if (factor.as_constant() == (lower ? 1 : -1) && fact.atoms().back() == atom) {
+      if (factor.as_constant() == (lower ? 1 : -1))
         found.push_back(lower ? Polynomial() - rest : rest);
-      }
-    }
+    };
+    llvm::for_each(indexed_facts(atom), consider);
+    llvm::for_each(known_.facts_, consider);
     if (atom.is(Op::Var)) {
       // A loop up to max(lo, n) has no index unless it ends at n.
       const Expr hi = atom[1].is(Op::Max) && atom[1][0] == atom[0] ? atom[1][1] : atom[1];
@@ -245,6 +286,18 @@ class Prover::Search {
   Prover known_;
   int effort_ = kEffort;
 };
+
+Prover::Prover(llvm::ArrayRef<Expr> conditions) {
+  auto index = std::make_shared<Index>();
+  for (const Expr condition : conditions) {
+    if (index->truths.contains(condition)) continue;
+    Prover alone;
+    alone.assume(condition);
+    index->truths.insert(alone.truths_.begin(), alone.truths_.end());
+    for (const Polynomial& fact : alone.facts_) index->add(fact);
+  }
+  index_ = std::move(index);
+}
 
 void Prover::assume(Expr condition) {
   Search search(std::move(*this));

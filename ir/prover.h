@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "ir/polynomial.h"
@@ -14,6 +15,10 @@ namespace detfuse::ir {
 /// on data is only taken apart where its range shows that it cannot.
 class Prover {
  public:
+  Prover() = default;
+  /// Assumes `conditions`, which are uniform. However many they are, copies and proofs stay cheap.
+  explicit Prover(llvm::ArrayRef<Expr> conditions);
+
   /// Takes a bool expression as true. Parts that are not integer comparisons only prove themselves.
   void assume(Expr condition);
   /// Takes it that the loop over `var` runs: its range is not empty. If its upper bound is
@@ -24,7 +29,10 @@ class Prover {
 
  private:
   class Search;
+  struct Index;
 
+  /// What the constructor was given, which copies share.
+  std::shared_ptr<const Index> index_;
   /// Each is >= 0.
   std::vector<Polynomial> facts_;
   Exprs truths_;
