@@ -126,8 +126,12 @@ Expr Magnitudes::compute_side(Expr e, bool above) {
     const Expr value = cast(e, DType::Float64);
     return e->range.min >= 0 ? value : abs(value);
   }
-  if (e.is(Op::Div) && e[1]->uniform && e[1]->range.min > 0 && e[0]->bounded()) {
-    return ceil(side(e[0], above) / cast(e[1], DType::Float64));
+  // A size may be 0. If that cost the bound its divisor, each reshape in a chain would multiply it.
+  const bool by_size = (e.is(Op::Div) || e.is(Op::Mod)) && e[1]->uniform && e[1]->range.min >= 0;
+  if (by_size && e[0]->bounded()) {
+    const Expr whole = side(e[0], above);
+    if (e.is(Op::Div)) return ceil(whole / cast(max(1, e[1]), DType::Float64));
+    return select(gt(e[1], 0), above ? cast(e[1], DType::Float64) : literal(whole, 0), whole);
   }
   const Recipe made = recipe(*e.get(), above);
   Exprs sides;

@@ -79,6 +79,13 @@ Expr integer_extreme(Op op, Expr a, Expr b) {
   if (b->range.max <= a->range.min) return op == Op::Min ? b : a;
   if (a.is(op) && (a[0] == b || a[1] == b)) return a;
   if (b.is(op) && (b[0] == a || b[1] == a)) return b;
+  // These two keep the size of a slice of a slice from nesting ever deeper.
+  if (is_const(a) && b.is(op) && is_const(b[0])) return binary(op, binary(op, a, b[0]), b[1]);
+  if (op == Op::Max && a.equals(0) && b->uniform && adds_const(b) && b[1]->imm < 0 &&
+      b[0].is(Op::Max) && b[0][0].equals(0) &&
+      b[0][1]->range.min > Interval::of(a->type).min - b[1]->imm) {
+    return max(a, b[0][1] + b[1]);
+  }
   return is_const(b) ? binary(op, b, a) : Expr();
 }
 

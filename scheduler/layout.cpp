@@ -32,7 +32,13 @@ Polynomial simplest_form(Expr offset) {
   };
   // A remainder whose quotient does not cancel stays, or the sum's terms would be far larger than
   // it.
-  const Polynomial opened = open_but(open_but({}).atoms());
+  const Exprs left = open_but({}).atoms();
+  // An offset too long to be taken wholly apart does not show which quotients cancel.
+  const auto is_unopened = [](Expr e) {
+    return !e->uniform && (e.is(Op::Add) || e.is(Op::Sub) || e.is(Op::Mul) || e.is(Op::Mod));
+  };
+  if (llvm::any_of(left, is_unopened)) return plain;
+  const Polynomial opened = open_but(left);
   return divisions_in(opened) < divisions_in(plain) ? opened : plain;
 }
 

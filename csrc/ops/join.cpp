@@ -1,6 +1,7 @@
 #include "csrc/ops/join.h"
 
 #include "csrc/detail/join.h"
+#include "ir/polynomial.h"
 #include "ir/search.h"
 
 namespace detfuse {
@@ -15,6 +16,7 @@ using detail::with;
 
 /// Each element of a stage tests every part, so longer lists are joined in a tree.
 constexpr size_t kMaxParts = 8;
+constexpr int kMaxPlainSum = 16;
 
 Source concatenate(Builder& b, llvm::ArrayRef<Source> parts, size_t axis) {
   if (parts.size() > kMaxParts) {
@@ -28,7 +30,10 @@ Source concatenate(Builder& b, llvm::ArrayRef<Source> parts, size_t axis) {
   if (parts.size() == 1) return parts[0];
   Exprs starts{b.integer(0)};
   for (const Source& part : parts) starts.push_back(starts.back() + part.shape[axis]);
-  return b.map(with(parts[0].shape, axis, starts.back()), [&](Indices at) {
+  // A loop that appends to one tensor would else add to its size's depth at each step.
+  Expr total = starts.back();
+  if (total->depth > kMaxPlainSum) total = ir::Polynomial::of(total).to_expr(b.context());
+  return b.map(with(parts[0].shape, axis, total), [&](Indices at) {
     Expr result;
     for (size_t i = parts.size(); i-- > 0;) {
       Expr mask = ge(at[axis], starts[i]);
