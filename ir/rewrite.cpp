@@ -1,20 +1,27 @@
 #include "ir/rewrite.h"
 
 namespace detfuse::ir {
-namespace {
-
-void collect(Expr e, llvm::DenseSet<Expr>& seen, std::vector<Expr>& nodes) {
-  if (!seen.insert(e).second) return;
-  for (const Expr operand : e->operands) collect(operand, seen, nodes);
-  nodes.push_back(e);
-}
-
-}  // namespace
 
 std::vector<Expr> nodes_of(llvm::ArrayRef<Expr> roots) {
-  llvm::DenseSet<Expr> seen;
+  // Without recursion, since ops call this on their caller's stack, however small that is.
+  struct Visit {
+    Expr node;
+    llvm::ArrayRef<Expr> operands_left;
+  };
+  llvm::SmallVector<Visit, 32> path{{Expr(), roots}};
+  llvm::SmallDenseSet<Expr, 32> seen;
   std::vector<Expr> nodes;
-  for (const Expr root : roots) collect(root, seen, nodes);
+  while (!path.empty()) {
+    Visit& top = path.back();
+    if (top.operands_left.empty()) {
+      if (top.node) nodes.push_back(top.node);
+      path.pop_back();
+      continue;
+    }
+    const Expr next = top.operands_left.front();
+    top.operands_left = top.operands_left.drop_front();
+    if (seen.insert(next).second) path.push_back({next, next->operands});
+  }
   return nodes;
 }
 

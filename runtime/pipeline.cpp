@@ -10,6 +10,7 @@
 #include "ir/copy.h"
 #include "ir/error.h"
 #include "ir/specialise.h"
+#include "ir/stack.h"
 #include "ir/verifier.h"
 #include "runtime/call.h"
 #include "runtime/threads.h"
@@ -106,8 +107,10 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
     }
     Key key{variant_of(arguments), target, least, counts};
     for (; true; key.width = IndexWidth::Wide) {
-      const Executable& executable = executables_.get(
-          key, [&] { return Executable(program_, key.variant, target, key.width, counts); });
+      const Executable& executable = executables_.get(key, [&] {
+        return ir::with_deep_stack(
+            [&] { return Executable(program_, key.variant, target, key.width, counts); });
+      });
       Choice choice{&executable, runtime::evaluate(executable.tape, arguments)};
       if (executable.fits(choice.values)) return choice;
       if (key.width == IndexWidth::Wide) refuse_sizes();
@@ -173,16 +176,20 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
 };
 
 Pipeline::Pipeline(const ir::Program& program) {
-  ir::verify(program);
-  state_ = std::make_shared<State>(program, ir::without_surrogates(program));
+  ir::run_with_deep_stack([&] {
+    ir::verify(program);
+    state_ = std::make_shared<State>(program, ir::without_surrogates(program));
+  });
 }
 
 const ir::Program& Pipeline::program() const { return state_->source; }
 
 Backward Pipeline::backward(std::span<const size_t> outputs,
                             std::span<const size_t> parameters) const {
-  ir::BackwardProgram derived = ir::backward_of(program(), {outputs.data(), outputs.size()},
-                                                {parameters.data(), parameters.size()});
+  ir::BackwardProgram derived = ir::with_deep_stack([&] {
+    return ir::backward_of(program(), {outputs.data(), outputs.size()},
+                           {parameters.data(), parameters.size()});
+  });
   return {Pipeline(derived.program), std::move(derived.outputs), std::move(derived.parameters),
           std::move(derived.reads)};
 }

@@ -2,6 +2,7 @@
 
 #include "csrc/detail/builder.h"
 #include "ir/gradient.h"
+#include "ir/stack.h"
 #include "ir/surrogate.h"
 
 namespace detfuse {
@@ -66,7 +67,8 @@ std::vector<Value> grad(const std::vector<Value>& outputs, const std::vector<Val
     }
   }
 
-  const std::vector<const ir::Tensor*> found = ir::differentiate(b.trace().program, seeds, targets);
+  const std::vector<const ir::Tensor*> found =
+      ir::with_deep_stack([&] { return ir::differentiate(b.trace().program, seeds, targets); });
   std::vector<Value> gradients;
   for (size_t i = 0; i < targets.size(); ++i) {
     const Expr zero = b.context().integer(0, targets[i]->type);
