@@ -44,7 +44,9 @@ Group unfolded(Group group, const Layouts& layouts) {
   for (const Expr e : nodes_of(group.values)) {
     if (!e.is(Op::Load) || !e.uses(x) || layouts.step(e, x)) continue;
     for (const Expr index : Access(e).indices) {
-      if (!index.is(Op::Mod) || index[0] != x) continue;
+      // A quotient alone is a broadcast. By a constant, its rows would be too short for the lanes.
+      const bool splits = index.is(Op::Mod) || (index.is(Op::Div) && !index[1].is(Op::Const));
+      if (!splits || index[0] != x) continue;
       const std::optional<Factors> parts = factor(x, index[1]);
       if (!parts) continue;
       group.axes.insert(group.axes.erase(llvm::find(group.axes, x)),

@@ -22,6 +22,11 @@ Expr lookup(const Source& x, Indices indices, Expr fill = {});
 /// The NaN of a float type. As a score, it keeps an item out of every selection.
 Expr not_a_number(Builder& b, DType type);
 
+/// `score` for an item that is `usable`, and else NaN, so that it takes no place in a top-k.
+inline Expr score_if(Builder& b, Expr usable, Expr score) {
+  return select(usable, score, not_a_number(b, score->type));
+}
+
 /// A uniform integer that is required not to be negative.
 Expr limit_argument(Builder& b, const Value& limit, std::string_view what);
 

@@ -76,8 +76,15 @@ Detections detect_nms(const Value& boxes, const Value& scores, const Value& scor
     return lookup(table, {at[0], at[1] / classes, at[1] % classes});
   });
   const auto score = [&](Indices pair) { return cast(lookup(pair_scores, pair), score_type); };
+  // What each box adds to its scores: 0 or NaN. Floats are gathered faster than bools.
+  const Source spoilers = b.map({images, rows.shape[1]}, [&](Indices at) {
+    return score_if(b, Box::read(rows, at, type).is_finite(), literal(least, 0));
+  });
+  const auto merit = [&](Indices pair) {
+    return score(pair) + lookup(spoilers, {pair[0], pair[1] / classes});
+  };
   const Positions order =
-      rank(b, pair_scores.shape, score, limit_argument(b, pre_top_k, "pre_top_k"));
+      rank(b, pair_scores.shape, merit, limit_argument(b, pre_top_k, "pre_top_k"));
   const Candidates candidates(b, order.shape(), [&](Indices at) {
     const Expr pair = order(at);
     const Box box = Box::read(rows, {at[0], pair / classes}, type);

@@ -59,12 +59,8 @@ class AnchorGrid {
   }
 
  private:
-  /// The row, the column and the shape. The `min` shows range analysis how small the last is.
-  Exprs place_of(Expr anchor) const {
-    Exprs at = unravel(anchor, grid_);
-    at[2] = min(grid_[2] - 1, at[2]);
-    return at;
-  }
+  /// The row, the column and the shape.
+  Exprs place_of(Expr anchor) const { return unravel(anchor, grid_); }
 
   Source table(Builder& b, const Value& value, std::string_view what) const {
     const Source x = numbers(b, value, what);
@@ -88,7 +84,8 @@ struct LevelWinners {
   Expr slots;
 };
 
-LevelWinners best_of_each_level(Builder& b, const Source& logits, Indices sizes, Expr limit) {
+LevelWinners best_of_each_level(Builder& b, const Source& boxes, const Source& logits,
+                                Indices sizes, Expr limit) {
   Exprs starts{b.integer(0)};
   Expr longest = b.integer(0);
   for (const Expr size : sizes) {
@@ -106,8 +103,10 @@ LevelWinners best_of_each_level(Builder& b, const Source& logits, Indices sizes,
   const Expr images = logits.shape[0];
   const Expr levels = b.integer(static_cast<int64_t>(sizes.size()));
   const auto logit = [&](Indices at) {
-    const Expr x = lookup(logits, {at[0], anchor_at(at[1], at[2])}, not_a_number(b, logits.type()));
-    return cast(x, compute_type(logits.type()));
+    const Exprs anchor{at[0], anchor_at(at[1], at[2])};
+    const Expr x = lookup(logits, anchor, not_a_number(b, logits.type()));
+    const Box box = Box::read(boxes, anchor, detail::coordinate_type(boxes.type()));
+    return score_if(b, box.is_finite(), cast(x, compute_type(logits.type())));
   };
   const Positions best = rank(b, {images, levels, longest}, logit, limit);
   const Expr slots = best.shape()[2];
@@ -135,7 +134,10 @@ Proposals generate_proposals(const Value& scores, const Value& bbox_deltas, cons
   const auto score = [&](Indices at) {
     return cast(grid.score(at[0], at[1]), compute_type(scores.dtype()));
   };
-  const Positions order = rank(b, {grid.images(), grid.count()}, score,
+  const auto merit = [&](Indices at) {
+    return score_if(b, grid.decoded(at[0], at[1], inclusive).is_finite(), score(at));
+  };
+  const Positions order = rank(b, {grid.images(), grid.count()}, merit,
                                select(gt(pre_limit, 0), pre_limit, grid.count()));
   const auto candidate = [&](Indices at) {
     const Exprs anchor{at[0], order(at)};
@@ -191,7 +193,7 @@ Proposals filter_proposals(const Value& proposals, const Value& objectness,
   const DType score_type = compute_type(logits.type());
 
   const LevelWinners winners =
-      best_of_each_level(b, logits, b.sizes(num_anchors_per_level, "num_anchors_per_level"),
+      best_of_each_level(b, rows, logits, b.sizes(num_anchors_per_level, "num_anchors_per_level"),
                          limit_argument(b, options.pre_nms_top_n, "pre_nms_top_n"));
   const Source chances = b.map(winners.anchors.shape(), [&](Indices at) {
     const Expr logit = lookup(logits, {at[0], winners.anchors(at)}, not_a_number(b, logits.type()));

@@ -226,16 +226,15 @@ TEST_P(DetectNms, AgreesWithAPlainGreedyLoop) {
   }
 }
 
-TEST_F(NmsOnCpu, DecodesOnlyTheTopCandidates) {
-  constexpr int64_t kAnchors = 100'000;
-  const Value deltas = input(filled({1, kAnchors, 4}, 0));
-  const Value anchors = input(filled({kAnchors, 4}, 0));
-  const Value scores = input(filled({1, kAnchors, 1}, 0));
-  const auto scratch = [&](const Value& boxes) {
-    return explain({detect_nms(boxes, scores, 0.1, 0.5, 100, 10).boxes}).scratch_bytes;
-  };
-  const Value decoded = clip_boxes_to_image(decode_boxes(deltas, anchors), {480, 640});
-  EXPECT_LT(scratch(decoded), scratch(deltas) + kAnchors);
+TEST_F(NmsOnCpu, DecodesEachBoxOnceForAllItsClasses) {
+  const Value deltas = input(filled({1, 1000, 4}, 0));
+  const Value anchors = input(filled({1000, 4}, 0));
+  const Value scores = input(filled({1, 1000, 80}, 0));
+  const Plan plan =
+      explain({detect_nms(decode_boxes(deltas, anchors), scores, 0.1, 0.5, 100, 10).boxes});
+  EXPECT_EQ(plan.kernels[0].ops, std::vector<std::string>{"decode_boxes"});
+  for (size_t i = 1; i < plan.kernels.size(); ++i)
+    EXPECT_EQ(plan.kernels[i].ops, std::vector<std::string>{"detect_nms"});
 }
 
 }  // namespace
