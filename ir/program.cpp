@@ -1,11 +1,22 @@
 #include "ir/program.h"
 
 #include "ir/builder.h"
+#include "ir/error.h"
 #include "ir/rewrite.h"
 
 namespace detfuse::ir {
+namespace {
+
+/// Each may cost a call a wait, and a pass over all arithmetic on sizes.
+constexpr size_t kMaxCounts = 4096;
+
+}  // namespace
 
 Expr Program::add_count(std::string op, Expr value, Expr capacity) {
+  if (counts.size() >= kMaxCounts) {
+    throw ArgumentError(op + ": a graph has at most " + std::to_string(kMaxCounts) +
+                        " sizes that come from data; work on a batch rather than in a loop");
+  }
   counts.push_back(
       {context->map(std::move(op), {}, clamp(value, literal(value, 0), capacity)), capacity});
   return count_symbol(counts.size() - 1);

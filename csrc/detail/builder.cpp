@@ -6,6 +6,16 @@ namespace detfuse::detail {
 
 using ir::Op;
 
+namespace {
+
+/// An op adds one stage or a few, and its gradient about twice as many.
+constexpr int64_t kMaxStages = 250'000;
+
+/// Whether an axis of `own` elements broadcasts to one of `size`.
+Expr fits(Expr own, Expr size) { return eq(own, size) | eq(own, 1); }
+
+}  // namespace
+
 Expr Source::broadcast_at(Indices position) const {
   Exprs indices(position.end() - rank(), position.end());
   for (size_t axis = 0; axis < rank(); ++axis) {
@@ -185,12 +195,11 @@ ir::Number Builder::specialize(Expr e, std::string_view what) {
   return *number;
 }
 
-/// Whether the call has to decide if `own` stretches to `size`, because one of them comes from
-/// data. That is so for a size that the host knows, unless it is 1 for the examples, and for a size
-/// from data that cannot pass 1, such as that of `x[mask][:1]`.
+/// Whether it is left to each call if `own` is `size` or stretches to it, because one of them comes
+/// from data. A size that the host knows is left so unless it is 1 for the examples.
 bool Builder::may_stretch(Expr own, Expr size) const {
-  if (size->range.max <= 1) return false;
-  if (ir::counts_needed(own) > 0) return own->range.max <= 1;
+  if (own == size || (size->range.max <= 1 && own->range.max > 1)) return false;
+  if (ir::counts_needed(own) > 0) return own->range.min <= 1;
   return ir::counts_needed(size) > 0 && !own.is(Op::Const) && trace_->example(own) != ir::Number{1};
 }
 
@@ -215,7 +224,7 @@ Source Builder::stretch(Source x, Indices shape, llvm::function_ref<void(Expr)> 
     if (own.equals(1) || (!both_one && adopt(eq(own, 1)))) {
       x.shape[axis] = integer(1);
     } else if (may_stretch(own, shape[axis])) {
-      demand(eq(own, shape[axis]) | eq(own, 1));
+      demand(fits(own, shape[axis]));
       x = fitted(x, axis, shape[axis]);
     } else {
       demand(eq(own, shape[axis]));
@@ -229,6 +238,10 @@ Exprs Builder::broadcast(llvm::MutableArrayRef<Source> sources) {
   for (const Source& input : sources) rank = std::max(rank, input.rank());
   const Expr one = integer(1);
   const auto is_one = [&](Expr size) { return trace_->example(size) == ir::Number{1}; };
+  const auto is_required = [&](Expr condition) {
+    return llvm::any_of(trace_->program.requirements,
+                        [condition](const auto& known) { return known.condition == condition; });
+  };
   Exprs shape(rank, one);
   for (size_t back = 1; back <= rank; ++back) {
     // The size that the others must meet. Sizes that are all 1 by example alone are taken to be
@@ -238,11 +251,21 @@ Exprs Builder::broadcast(llvm::MutableArrayRef<Source> sources) {
     for (const Source& input : sources) {
       if (input.rank() < back) continue;
       const Expr own = trace_->resolve(input.shape[input.rank() - back]);
-      if (own != one &&
-          (lead == nullptr || (is_one(size) && !is_one(own)) || may_stretch(size, own))) {
-        lead = &input;
-        size = own;
+      if (own == one) continue;
+      if (lead != nullptr && !is_one(size)) {
+        if (is_one(own) || !may_stretch(size, own) || is_required(fits(own, size))) continue;
+        if (may_stretch(own, size) && !is_required(fits(size, own))) {
+          require(fits(own, size) | eq(size, 1), "shapes ", lead->shape, " and ", input.shape,
+                  " do not broadcast");
+          // Unlike a select, this rises with both sizes, and so has a capacity.
+          size = max(size, own) * min(1, min(size, own));
+          continue;
+        }
+      } else if (lead != nullptr && is_one(own)) {
+        continue;
       }
+      lead = &input;
+      size = own;
     }
     for (Source& input : sources) {
       if (input.rank() < back) continue;
@@ -252,15 +275,13 @@ Exprs Builder::broadcast(llvm::MutableArrayRef<Source> sources) {
       const Expr wanted = is_one(own) && !is_one(size) ? one : size;
       const auto [first, second] = std::minmax<const Source*>({lead, &input});
       if (may_stretch(own, size)) {
-        require(eq(own, size) | eq(own, 1), "shapes ", first->shape, " and ", second->shape,
+        require(fits(own, size), "shapes ", first->shape, " and ", second->shape,
                 " do not broadcast");
         input = fitted(input, input.rank() - back, size);
         continue;
       }
       require(eq(own, wanted), "shapes ", first->shape, " and ", second->shape, " do not broadcast",
-              wanted == one ? " as the examples did" : "",
-              ir::counts_needed({own, size}) > 0 ? " (a size that comes from data does not stretch)"
-                                                 : "");
+              wanted == one ? " as the examples did" : "");
       if (wanted == one) own = one;
       size = own != one && own.is(Op::Const) ? own : trace_->resolve(size);
     }
@@ -271,6 +292,10 @@ Exprs Builder::broadcast(llvm::MutableArrayRef<Source> sources) {
 Exprs Builder::domain(Indices shape) {
   if (shape.size() > ir::kMaxRank) {
     fail<ShapeError>("a tensor has at most ", ir::kMaxRank, " axes, got ", shape.size());
+  }
+  if (context().tensor_count() >= kMaxStages) {
+    fail<ArgumentError>("a graph has at most ", kMaxStages,
+                        " stages; write long loops with reduce or fold, or split the function");
   }
   Exprs vars;
   for (const Expr size : shape) vars.push_back(context().axis(trace_->resolve(size)));

@@ -9,6 +9,10 @@ from benchmarks import driver_double
 pytest.register_assert_rewrite("compiled", "mask_rcnn", "oracle", "gradient_oracle")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="add the cases that take minutes")
+
+
 def pytest_configure(config):
     # Tests keep out of the user's kernel cache, and unwritten memory shows as NaN or -1.
     os.environ["DETFUSE_CACHE_DIR"] = str(config.cache.mkdir("detfuse"))
@@ -24,6 +28,12 @@ def pytest_itemcollected(item):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("double") and not driver_double.is_loaded():
         pytest.skip("needs the driver double: run it under ./dev emulate")
+
+
+@pytest.fixture
+def thorough(pytestconfig):
+    if not pytestconfig.getoption("thorough"):
+        pytest.skip("compiles many kernels of its own: run it with --thorough")
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import torchvision
 
 import detfuse as df
 from benchmarks.workloads import assign_inputs
+from gradient_oracle import check_gradients
 from oracle import TORCH, assert_matches, check, counting, peak_bytes, put, randn
 
 X = randn(7, 600)
@@ -65,12 +66,36 @@ def test_a_size_from_data_can_be_printed():
     assert df.fuse(lambda x: f"{x[x > 0].shape[0]}")(X) == "<traced int>"
 
 
-def test_two_masks_must_select_equally_many_to_be_combined(device):
+def test_two_masks_that_select_two_and_three_cannot_be_combined(device):
     combine = df.fuse(lambda x, y: x[x > 0] + y[y > 0])
     x, y, z = put(device, list(torch.tensor([[1.0, -1, 2], [-1, 3, 4], [5, 6, 7]])))
     with pytest.raises(df.ShapeError, match=r"add: .*\[2\].*\[3\]"):
         combine(x, z)
     assert combine(x, y).tolist() == [4, 6]
+
+
+def test_a_selection_of_one_element_broadcasts(device):
+    def body(xp, x, y):
+        ours, theirs = x[x > 0], y[y > 0]
+        return (ours + theirs) * ours - theirs
+
+    fused = counting(lambda x, y: body(df, x, y))
+    for ours, theirs in [(3, 3), (1, 3), (3, 1), (1, 1), (1, 0), (0, 1), (0, 0)]:
+        x, y = ours - torch.arange(4.0), (theirs - torch.arange(5.0)).flip(0) * 2
+        assert_matches(fused(*put(device, (x, y))), body(torch, x, y))
+    assert len(fused.traces) == 1
+
+
+def test_a_selection_of_one_element_stretches_to_any_other_size():
+    def body(xp, x, y):
+        one = x[x > 2]
+        put_in = y.index_put((y > 1,), one)
+        return one * y, y * one, one + xp.arange(3), one.expand(2, 5), put_in
+
+    check("cpu", body, torch.arange(4.0), torch.arange(5.0))
+    check_gradients("cpu", lambda xp, x, y: x[x > 2] * y[y > 0], torch.arange(4.0), randn(9))
+    padded = df.fuse(lambda x, y: x[x > 2] * y, padded=True)(torch.arange(4.0), torch.ones(6))
+    assert (padded.outputs.tolist(), padded.lengths, padded.status) == ([3] * 6, 6, 0)
 
 
 def test_a_mask_of_another_shape_is_refused():
