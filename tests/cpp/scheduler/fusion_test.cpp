@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
+#include <pthread.h>
 
+#include "ir/program.h"
 #include "tests/cpp/support/fixture.h"
 
 namespace detfuse::test {
@@ -98,6 +100,32 @@ TEST_P(Fusion, ALongChainIsCutIntoKernels) {
   ASSERT_GT(plan.kernels.size(), 1);
   EXPECT_THAT(plan.kernels[0].reason, HasSubstr("too large"));
   EXPECT_TRUE(holds(run(x), {5}, {2, 2, 2, 2, 2}, 1e-6));
+}
+
+void on_a_small_stack(std::function<void()> work) {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, size_t{256} << 10);
+  const auto start = [](void* argument) -> void* {
+    EXPECT_NO_THROW((*static_cast<std::function<void()>*>(argument))());
+    return nullptr;
+  };
+  pthread_t thread;
+  ASSERT_EQ(pthread_create(&thread, &attributes, start, &work), 0);
+  pthread_join(thread, nullptr);
+  pthread_attr_destroy(&attributes);
+}
+
+TEST_P(Fusion, TenThousandOpsAndTheirBackwardPassTakeFewKernelsAndLittleStack) {
+  on_a_small_stack([&] {
+    Value x = input(random({4, 6}));
+    for (int i = 0; i < 2500; ++i) x = transpose(flip(x * 0.5 + 1, {0}), 0, 1);
+    const Pipeline forward = graph.compile({x});
+    EXPECT_LT(forward.explain(on_device(arguments)).kernels.size(), 100);
+    const std::array<size_t, 1> first{0};
+    const Backward backward = forward.backward(first, first);
+    EXPECT_LT(backward.pipeline.program().context->tensor_count(), 50'000);
+  });
 }
 
 TEST_P(Fusion, ADeepDiamondComputesEachValueOnce) {
