@@ -10,6 +10,8 @@ namespace {
 
 /// Up to this many steps cost less to try than to solve for.
 constexpr double kMaxTried = 8;
+/// Up to this many are faster with the same bounds in every lane.
+constexpr double kMaxUnlimited = 64;
 
 /// The most values that `var` may take.
 double most_trips(Expr var) { return static_cast<double>((var[1] - var[0])->range.max); }
@@ -165,8 +167,25 @@ class Inverter::System {
       if (&term != longest) rest = rest - term.first * term.second.to_expr(context_);
     }
     if (!factor.equals(-1)) require(eq(rest % factor, 0));
-    eliminate(longest->first, factor.equals(-1) ? -rest : rest / factor);
+    const Expr solved = longest->first;
+    eliminate(solved, factor.equals(-1) ? -rest : rest / factor);
+    if (form->terms.size() == 2 && factor->range.min > 0) {
+      const auto& [other, step] = form->terms[longest == form->terms.begin() ? 1 : 0];
+      limit(other, step.to_expr(context_), total - factor * (solved[1] - 1),
+            total - factor * solved[0]);
+    }
     return true;
+  }
+
+  /// Narrows `var` to where `step * var` is in [least, most], since it may be the longer unknown
+  /// at a call's sizes.
+  void limit(Expr var, Expr step, Expr least, Expr most) {
+    const auto elsewhere = [var](const Equation& other) { return other.index.uses(var); };
+    if (most_trips(var) <= kMaxUnlimited || step->range.min <= 0 || !least->bounded() ||
+        !most->bounded() || llvm::any_of(equations_, elsewhere)) {
+      return;
+    }
+    replace(var, context_.var(max(var[0], ceil_div(least, step)), min(var[1], most / step + 1)));
   }
 
   /// Solves for an unknown with a factor of 1 whose size divides all the other factors.

@@ -43,6 +43,15 @@ TEST_P(Solved, AStridedDilatedWindowNeedsNoSort) {
   EXPECT_TRUE(only_gathers(check(y, {x, w})));
 }
 
+TEST_P(Solved, OverlappingWindowsCostNoMoreThanTheyRead) {
+  // Neither size is known to be the short one. Visiting all windows would take 10^9 steps.
+  const Value x = input(doubles({40000}));
+  const Value width = integer(3);
+  const Value y = compute(graph, {width, floor_divide(x.size(0) - width, 2)},
+                          [&](const At& at) { return x(at[0] + at[1] * 2); });
+  EXPECT_TRUE(only_gathers(check(y, {x})));
+}
+
 TEST_P(Solved, APoolingMaximumGoesToItsFirstBestElement) {
   const Value x = input(floats({6}, {1, 5, 5, 2, 2, 0}));
   const Value y = compute(graph, {2}, [&](const At& at) {
