@@ -30,7 +30,7 @@ from .variants import Variant, thread_count
 from .workloads import WORKLOADS, map_arrays
 
 SLOW_SECONDS = 0.3
-"""In a brief run, a peer whose first call takes longer is not called again."""
+"""In a brief run on the CPU, an eager peer whose first call takes longer is not called again."""
 _LIBRARIES = ("torch", "torchvision", "onnxruntime", "opencv-python-headless")
 _SETTINGS = ("DETFUSE_CPU_ISA", "OMP_WAIT_POLICY")
 
@@ -95,12 +95,17 @@ class Bench:
         def tiny(x: Any) -> Any:
             return x * 2 + 1
 
+        x = self._place(np.ones(8, np.float32))
         functions: dict[str, Callable[..., Any]] = {"detfuse": df.fuse(tiny)}
         if self.with_peers:
             import torch
 
-            functions |= {"torch": tiny, "torch.compile": torch.compile(tiny)}
-        x = self._place(np.ones(8, np.float32))
+            functions["torch"] = tiny
+            try:  # Inductor needs a host compiler.
+                (compiled := torch.compile(tiny))(x)
+                functions["torch.compile"] = compiled
+            except Exception as error:
+                print(f"torch.compile is left out. {_summary(error)}")
         calls = {name: functools.partial(function, x) for name, function in functions.items()}
         return median_seconds(calls, self._wait, self.budget, repeats=500)
 
@@ -148,9 +153,10 @@ class Bench:
         peers.assert_agrees(name, calls["detfuse"](), expected)
         result.moved_bytes = peers.bytes_of((arguments, expected))
         measurable = ["detfuse"]
+        timed_once = self.brief and self.device == "cpu" and eager_seconds > SLOW_SECONDS
         with contextlib.ExitStack() as stack:
             for label in names:
-                if self.brief and label == lineup.eager_peer(name) and eager_seconds > SLOW_SECONDS:
+                if timed_once and label == lineup.eager_peer(name):
                     result.peer_seconds[label] = eager_seconds
                     continue
                 try:

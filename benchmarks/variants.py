@@ -71,7 +71,13 @@ VARIANTS = {
         Variant("one_thread", environment={"OMP_NUM_THREADS": "1"}, slowdown=thread_count()),
         Variant(
             "avx2",
-            environment={"DETFUSE_CPU_ISA": "avx2", "ATEN_CPU_CAPABILITY": "avx2"},
+            environment={
+                "DETFUSE_CPU_ISA": "avx2",
+                "ATEN_CPU_CAPABILITY": "avx2",
+                # These caches would give Inductor its code for 512-bit vectors, and wrong results.
+                "TORCHINDUCTOR_FX_GRAPH_CACHE": "0",
+                "TORCHINDUCTOR_AUTOGRAD_CACHE": "0",
+            },
             slowdown=2,
         ),
     )
