@@ -39,12 +39,13 @@ class Part:
     """Why it has no jobs."""
 
 
-def _cpp_tests(suites: Sequence[Path], has_gpu: bool, processes: int) -> list[Job]:
+def _cpp_tests(suites: Sequence[Path], processes: int) -> list[Job]:
+    """Those that GTEST_FILTER selects, which ./dev sets."""
     shards = max(processes // 2, 1)
     return [
         Job(
             f"{suite.name}-{shard}",
-            [suite, f"--gtest_filter=-{'*/Cpu' if has_gpu else '*Cuda*'}"],
+            [suite],
             {"GTEST_TOTAL_SHARDS": str(shards), "GTEST_SHARD_INDEX": str(shard)},
         )
         for suite in suites
@@ -91,7 +92,7 @@ def _parts(suites: Sequence[Path], has_gpu: bool, processes: int, folder: Path) 
 
     bench = [sys.executable, "-m", "benchmarks", "--seconds", "1", "--out", str(folder)]
     return [
-        Part("C++ tests", 0.17, sharing(_cpp_tests(suites, has_gpu, processes))),
+        Part("C++ tests", 0.17, sharing(_cpp_tests(suites, processes))),
         Part("Python tests", 0.26, sharing(_python_tests(has_gpu, processes))),
         sanitize,
         Part("benchmark", 0.42, [Job("bench", bench)]),

@@ -8,7 +8,6 @@ import torch
 import torchvision
 
 import detfuse as df
-import lanes
 from benchmarks.workloads import nms_inputs
 from oracle import assert_matches, check, distinct, peak_bytes, put, randint, to_torch
 
@@ -121,6 +120,9 @@ def laneatt_nms(proposals, scores, overlap, top_k):
 
 
 def test_lane_nms_follows_laneatt_for_one_image_and_for_a_batch(device):
+    pytest.importorskip("matplotlib")
+    import lanes
+
     proposals, scores = lanes.simulate(400).reshape(2, 200, -1), distinct(2, 200).numpy()
     scores[1, 3:] = 0
     expected = [laneatt_nms(*image, 50, 12) for image in zip(proposals, scores, strict=True)]
