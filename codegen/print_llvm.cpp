@@ -1,3 +1,4 @@
+#include <llvm/ADT/Sequence.h>
 #include <llvm/ADT/StringExtras.h>
 
 #include <set>
@@ -51,10 +52,13 @@ struct Operand {
 
 Operand constant(Type type, llvm::function_ref<int64_t(int)> storage) {
   if (type.lanes == 1) return {type, literal_text(storage(0), type.element)};
+  if (llvm::all_of(llvm::seq(0, type.lanes), [&](int i) { return storage(i) == 0; })) {
+    return {type, "zeroinitializer"};
+  }
+  const std::string element = scalar_text(type.element) + " ";
   std::string text;
   for (int i = 0; i < type.lanes; ++i) {
-    text += (i == 0 ? "<" : ", ") + scalar_text(type.element) + " " +
-            literal_text(storage(i), type.element);
+    text.append(i == 0 ? "<" : ", ").append(element).append(literal_text(storage(i), type.element));
   }
   return {type, text + ">"};
 }
@@ -83,6 +87,7 @@ class Printer {
   const Operand& operand(Value value) {
     const Instruction& instruction = function_[value];
     Operand& known = operands_[value.id];
+    if (!known.name.empty()) return known;
     if (instruction.opcode == Opcode::Constant) known = constant(instruction.type, instruction.imm);
     if (instruction.opcode == Opcode::Iota)
       known = constant(instruction.type, [](int i) { return i; });

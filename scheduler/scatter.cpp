@@ -63,8 +63,21 @@ std::vector<Kernel> scatter_kernels(const Group& group, Setting& setting) {
     update = Store{
         out, offset, {combine(out->combiner, distinct ? start : read(out, offset), value)}, {}};
   }
-  Kernel kernel =
-      item_kernel(group, group.axes, {Branch{parts[1], {update}, {}}}, setting.target, !distinct);
+  // Items that cannot collide may share a register, which spares a branch for each.
+  const bool in_lanes = distinct && setting.target.vector_bytes == 64 && size_of(out->type) >= 4 &&
+                        group.axes.size() == 1 && offset.uses(group.axes[0]) &&
+                        group.axes[0]->range.max > 0;
+  Kernel kernel;
+  if (in_lanes) {
+    const Pieces pieces(group.axes[0], context.integer(kBlockItems));
+    kernel = new_kernel(group, llvm::ArrayRef<Expr>(pieces.piece), 1);
+    std::get<Store>(update).count = cast(parts[1], DType::Int64);
+    kernel.body.emplace_back(
+        serial_loop(group.axes[0], pieces.begin, pieces.end, setting.cpu_lanes(), {update}));
+  } else {
+    kernel =
+        item_kernel(group, group.axes, {Branch{parts[1], {update}, {}}}, setting.target, !distinct);
+  }
   const char* updates =
       setting.target.is_cuda() ? "scatter: integer atomics" : "scatter: in item order";
   kernel.description = distinct ? "scatter: one store an item" : updates;
