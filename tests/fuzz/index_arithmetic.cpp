@@ -35,13 +35,15 @@ struct Term {
   /// The points at which a call could evaluate it: its Vars are in range, and no size overflows.
   std::bitset<kPoints> valid = std::bitset<kPoints>().set();
   std::string written;
+  /// Whether the prover is told that it holds.
+  bool assumed = false;
 };
 
 class Terms {
  public:
   explicit Terms(Choices& choices) : choices_(choices), random_(choices.between(0, 255)) {
-    add(leaf());
-    while (choices.next_step()) add(step());
+    terms_.push_back(leaf());
+    while (choices.next_step()) terms_.push_back(step());
   }
 
   std::string describe() const {
@@ -57,11 +59,12 @@ class Terms {
     ir::Magnitudes magnitudes;
     for (const Term& term : terms_) {
       const Column& simplified = evaluate(term.e);
-      const auto [least, most] = term.e->range;
+
       require(term, "a wrong simplification",
               [&](size_t p) { return simplified[p] == term.values[p]; });
-      require(term, "a wrong interval",
-              [&](size_t p) { return term.values[p] >= least && term.values[p] <= most; });
+      require(term, "a wrong interval", [&](size_t p) {
+        return ir::Interval{term.values[p], term.values[p]}.within(term.e->range);
+      });
       if (!term.e->bounded()) continue;
       const Column& bound = evaluate(magnitudes.of(term.e));
       require(term, "a wrong magnitude", [&](size_t p) {
@@ -92,7 +95,7 @@ class Terms {
         prover.assume_runs(term.e);
         given.valid &= term.valid;
       }
-      if (term.e->type != DType::Bool || term.written.starts_with("assume") == false) continue;
+      if (!term.assumed) continue;
       prover.assume(term.e);
       for (size_t p = 0; p < kPoints; ++p)
         given.valid[p] = given.valid[p] && term.valid[p] && term.values[p];
@@ -120,8 +123,6 @@ class Terms {
       }
     }
   }
-
-  void add(Term term) { terms_.push_back(std::move(term)); }
 
   /// Small at the first points, and more often huge at the later ones.
   int64_t draw(size_t point, int64_t least, int64_t most) {
@@ -176,6 +177,7 @@ class Terms {
         choices_.between(0, choices_.one_in(2) ? count - 1 : std::min<int64_t>(count - 1, 2));
     Term term = terms_[i];
     term.written = "t" + std::to_string(i);
+    term.assumed = false;
     return term;
   }
 
@@ -204,6 +206,7 @@ class Terms {
     if (kind == 4) {
       Term fact = comparison();
       fact.written = "assume " + fact.written;
+      fact.assumed = true;
       return fact;
     }
     Term a = earlier();
