@@ -221,9 +221,7 @@ class Interpreter {
         std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>()),
         Accumulator({stage.combiner, value}));
     const auto add = [&] {
-      Rounded item = measure(value);
-      // With loops, a product may be added before it is rounded.
-      if (library_ulps_ && !loops.empty()) item.slack += slack_of_ulps(item.value, stage.type, 1);
+      const Rounded item = measure(value);
       bool lands = evaluate(stage.operands[1]).bits != 0;
       int64_t cell = 0;
       for (size_t axis = 0; axis < shape.size(); ++axis) {
