@@ -10,16 +10,41 @@ using namespace ir;
 
 namespace {
 
+/// Terms combined by an associative op, in trees, so that any number of them is shallow.
+class Running {
+ public:
+  Running(Op op, Expr identity) : op_(op), identity_(identity) {}
+
+  void add(Expr term) {
+    for (size_t count = ++count_; count % 2 == 0; count /= 2)
+      term = binary(op_, trees_.pop_back_val(), term);
+    trees_.push_back(term);
+  }
+
+  Expr value() const {
+    Expr all = identity_;
+    for (const Expr tree : trees_) all = binary(op_, all, tree);
+    return all;
+  }
+
+ private:
+  Op op_;
+  Expr identity_;
+  size_t count_ = 0;
+  /// One for each bit of `count_` that is set, the largest first.
+  Exprs trees_;
+};
+
 struct Life {
   size_t first = 0;
   size_t last = 0;
-  Expr used;
+  Running used;
 };
 
 struct Slot {
   /// The sizes of its tenants when they are in use, and the most that a call needs.
   Exprs sizes;
-  Expr bytes;
+  Running bytes;
   size_t last = 0;
   size_t phase = 0;
   std::vector<const Tensor*> tenants;
@@ -37,9 +62,9 @@ BufferPlan plan_buffers(Context& context, llvm::ArrayRef<Kernel> kernels, size_t
           llvm::is_contained(kernels[i].locals, tensor)) {
         continue;
       }
-      Life& life = lives.insert({tensor, {i, i, context.boolean(false)}}).first->second;
+      Life& life = lives.insert({tensor, {i, i, {Op::Or, context.boolean(false)}}}).first->second;
       life.last = i;
-      life.used = life.used | kernels[i].when;
+      life.used.add(kernels[i].when);
     }
   }
 
@@ -54,27 +79,29 @@ BufferPlan plan_buffers(Context& context, llvm::ArrayRef<Kernel> kernels, size_t
     auto slot = llvm::find_if(
         slots, [&](const Slot& s) { return is_free(s) && llvm::is_contained(s.sizes, size); });
     if (slot == slots.end()) slot = llvm::find_if(slots, is_free);
-    if (slot == slots.end()) slot = slots.insert(slot, {{}, zero, 0, phase, {}});
+    if (slot == slots.end()) slot = slots.insert(slot, {{}, {Op::Max, zero}, 0, phase, {}});
     if (!llvm::is_contained(slot->sizes, size)) slot->sizes.push_back(size);
-    slot->bytes = max(slot->bytes, select(life.used, size, zero));
+    slot->bytes.add(select(life.used.value(), size, zero));
     slot->last = life.last;
     slot->tenants.push_back(entry.first);
   }
 
   BufferPlan plan;
-  plan.bytes.assign(phases, zero);
-  plan.most_bytes = zero;
+  std::vector<Running> phase_bytes(phases, {Op::Add, zero});
+  Running most_bytes(Op::Add, zero);
   const auto aligned = [](Expr size) {
     return ceil_div(size, BufferPlan::kAlignment) * BufferPlan::kAlignment;
   };
   for (const Slot& slot : slots) {
-    Expr& bytes = plan.bytes[slot.phase];
-    for (const Tensor* tenant : slot.tenants) plan.places[tenant] = {slot.phase, bytes};
-    bytes = bytes + aligned(slot.bytes);
-    Expr most = zero;
-    for (const Expr size : slot.sizes) most = max(most, size);
-    plan.most_bytes = plan.most_bytes + aligned(most);
+    Running& bytes = phase_bytes[slot.phase];
+    for (const Tensor* tenant : slot.tenants) plan.places[tenant] = {slot.phase, bytes.value()};
+    bytes.add(aligned(slot.bytes.value()));
+    Running most(Op::Max, zero);
+    for (const Expr size : slot.sizes) most.add(size);
+    most_bytes.add(aligned(most.value()));
   }
+  for (const Running& bytes : phase_bytes) plan.bytes.push_back(bytes.value());
+  plan.most_bytes = most_bytes.value();
   return plan;
 }
 
