@@ -73,11 +73,13 @@ void examine(Choices& choices, Features& features) {
   test::reseed(0);
   if (!c.loss) return void(features.insert("compared not at all: no gradient passes"));
   try {
-    const std::vector<Array> results = test::interpret(c.program, c.arguments);
+    const std::vector<test::Estimate> results = test::estimate(c.program, c.arguments);
     for (size_t i = 0; i < results.size(); ++i) {
-      features.insert("compared " + check(c, c.loss->variables[i], results[i]));
+      features.insert("compared " + check(c, c.loss->variables[i], results[i].values));
     }
     for (const std::string& step : c.steps) features.insert("step: " + step);
+  } catch (const test::Undecided&) {
+    features.insert("compared not at all: the interpreter is undecided");
   } catch (const BoundsError&) {
     features.insert("compared not at all: an index is out of range");
   } catch (const ShapeError&) {

@@ -125,7 +125,7 @@ void compare(const Result<Array>& actual, const Result<Estimate>& expected) {
 
 /// How sharp a comparison with `expected` is.
 std::string sharpness(const std::optional<Result<Estimate>>& expected) {
-  if (!expected) return "not at all: rounding steers it";
+  if (!expected) return "not at all: the interpreter is undecided";
   if (!expected->error.empty())
     return "by its " + expected->error.substr(0, expected->error.find(':'));
   double most = 0;

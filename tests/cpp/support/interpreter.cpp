@@ -23,6 +23,9 @@ using ir::Number;
 using ir::Op;
 using ir::Tensor;
 
+/// A gradient may mask off a whole loop for most elements. Kernels skip it, but this does not.
+constexpr uint64_t kMostEstimatedSteps = 20'000'000;
+
 /// Whether `value` takes the place of `best` in an ArgMin or ArgMax.
 bool improves(Combiner combiner, DType type, Number value, Number best) {
   if (!is_float(type)) {
@@ -366,6 +369,7 @@ class Interpreter {
   }
 
   void set(Expr variable, Rounded value) {
+    if (library_ulps_ && clock_ > kMostEstimatedSteps) throw Undecided();
     slot(variable).value = value;
     slot(variable).time = ++clock_;
   }

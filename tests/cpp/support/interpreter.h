@@ -23,7 +23,8 @@ struct Estimate {
   /// In row-major order, how far a correct kernel may be from each: see rounding.h. Empty for 0.
   std::vector<double> slacks;
 };
-/// An index, a mask, an order or a size depends on how a sum is rounded.
+/// An index, a mask, an order or a size depends on how a sum is rounded; or the loops take too
+/// long.
 struct Undecided {};
 
 /// `interpret`, with a bound on each element. The maths library of the kernels may differ from the
