@@ -155,9 +155,13 @@ std::vector<Value> Builder::nested(llvm::function_ref<void()> action) {
   return values;
 }
 
-void Builder::loop(Value begin, Value end, Value step, llvm::function_ref<void(Value)> body) {
-  const Value index = add(
-      {.opcode = Opcode::For, .type = type_of(begin), .operands = {begin, end, step}}, depth() + 1);
+void Builder::loop(Value begin, Value end, Value step, llvm::function_ref<void(Value)> body,
+                   bool is_tail) {
+  const Value index = add({.opcode = Opcode::For,
+                           .type = type_of(begin),
+                           .operands = {begin, end, step},
+                           .imm = is_tail},
+                          depth() + 1);
   std::vector<Value> values = nested([&] { body(index); });
   function_.instructions[index.id].body = std::move(values);
   open_.back().values.push_back(index);

@@ -63,7 +63,8 @@ class Builder {
   Value variable(Value initial) { return effect(Opcode::Variable, type_of(initial), {initial}); }
   Value get(Value variable) { return effect(Opcode::Get, type_of(variable), {variable}); }
   void set(Value variable, Value value);
-  void loop(Value begin, Value end, Value step, llvm::function_ref<void(Value)> body);
+  void loop(Value begin, Value end, Value step, llvm::function_ref<void(Value)> body,
+            bool is_tail = false);
   void branch(Value condition, llvm::function_ref<void()> then,
               llvm::function_ref<void()> otherwise = {});
   /// Runs `action` as if the block at `depth` were the current one. What it adds comes before the

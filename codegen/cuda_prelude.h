@@ -5,7 +5,7 @@
 
 namespace detfuse::codegen {
 
-/// Source that a CUDA kernel starts with if its own text contains `trigger`.
+/// Source that a CUDA kernel starts with if its own text, or a later part's, contains `trigger`.
 struct PreludePart {
   std::string_view trigger;
   std::string_view text;
@@ -38,6 +38,68 @@ template <class Word, class T, int N> __device__ __forceinline__ void store_word
   for (unsigned i = 0; i < sizeof(from) / sizeof(Word); ++i) ((Word*)to)[i] = words[i];
 }
 )"},
+    PreludePart{"read_words<", R"(
+template <class Word, class T, int N> __device__ __forceinline__ void read_words(T (&to)[N], const T* from) {
+  Word words[sizeof(to) / sizeof(Word)];
+#pragma unroll
+  for (unsigned i = 0; i < sizeof(to) / sizeof(Word); ++i) words[i] = ((const Word*)from)[i];
+  memcpy(to, words, sizeof(to));
+}
+)"},
+    PreludePart{"load_run<", R"(
+template <class Word, class T, int N> __device__ __forceinline__ void load_run(T (&to)[N], const T* from, bool is_aligned) {
+  if (is_aligned) {
+    load_words<Word>(to, from);
+  } else if constexpr (sizeof(T) == 1 && N % 16 == 0) {
+    // The aligned words within the run, and the four bytes that are left at its ends.
+    const int head = -(unsigned long long)from % 4;
+    unsigned ends = 0, words[N / 4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i) ends |= (unsigned)__ldg(from + (i < head ? i : N - 4 + i)) << 8 * i;
+    unsigned low = __funnelshift_l(ends, ends, 32 - 8 * head);
+#pragma unroll
+    for (int i = 0; i < N / 4; ++i) {
+      const unsigned high = i + 1 < N / 4 ? __ldg((const unsigned*)(from + head) + i) : ends >> 8 * head;
+      words[i] = __funnelshift_l(low, high, 8 * head);
+      low = high;
+    }
+    memcpy(to, words, N);
+  } else {
+#pragma unroll
+    for (int i = 0; i < N; ++i) to[i] = __ldg(from + i);
+  }
+}
+)"},
+    PreludePart{"store_run<", R"(
+template <class Word, class T, int N> __device__ __forceinline__ void store_run(T* to, const T (&from)[N], bool is_aligned) {
+  if (is_aligned) {
+    store_words<Word>(to, from);
+  } else {
+#pragma unroll
+    for (int i = 0; i < N; ++i) to[i] = from[i];
+  }
+}
+)"},
+    PreludePart{"minimumf(", R"(
+__device__ __forceinline__ float minimumf(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a < b || a != a ? a : b;
+#endif
+}
+)"},
+    PreludePart{"maximumf(", R"(
+__device__ __forceinline__ float maximumf(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a > b || a != a ? a : b;
+#endif
+}
+)"},
     PreludePart{"from_bits<", R"(
 template <class T> __device__ __forceinline__ T from_bits(unsigned long long bits) {
   T value;
@@ -51,9 +113,8 @@ template <int Bits> __device__ __forceinline__ int claim(int* counters, int bin)
   unsigned peers = 0xFFFFFFFFu;
 #pragma unroll
   for (int bit = 0; bit < Bits; ++bit) {
-    const bool set = (bin & (1 << bit)) != 0;
-    const unsigned votes = __ballot_sync(0xFFFFFFFFu, set);
-    peers &= set ? votes : ~votes;
+    const int ones = (int)((unsigned)bin << (31 - bit)) >> 31;
+    peers &= ~(__ballot_sync(0xFFFFFFFFu, ones) ^ ones);
   }
   const int lane = threadIdx.x % 32, leader = 31 - __clz(peers);
   int first = 0;

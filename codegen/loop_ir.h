@@ -56,6 +56,7 @@ enum class Opcode : uint8_t {
   Shr,
   UShr,
   AtLeast,  ///< Floats: a if a > b, else b, which is not NaN. A zero may have either sign.
+            ///< CUDA takes int32 and int64 too.
   AtMost,
   Neg,   ///< Floats only.
   Call,  ///< `name`, a function of the C library on floats. Scalar, unless `imm` is 1: then it is
@@ -67,7 +68,8 @@ enum class Opcode : uint8_t {
   Le,
   Below,    ///< Unsigned less-than.
   Select,   ///< (condition, a, b). The condition may be a scalar.
-  Convert,  ///< A float must be within the range of the integer type.
+  Convert,  ///< A float must be within the range of the integer type, but on CUDA
+            ///< float32 to int32 is as ir::Op::Cast.
   Bitcast,  ///< As ir::Op::Bitcast, or from an int64 to a pointer.
   Shuffle,  ///< Lanes `picks` of its operands laid end to end. They share a type.
   Permute,  ///< (a, b, picks): a Shuffle of two full registers of 32-bit lanes, at run time.
@@ -86,8 +88,10 @@ enum class Opcode : uint8_t {
   Variable,  ///< (initial value): a cell for Get and Set.
   Get,
   Set,  ///< (variable, value).
-  For,  ///< (begin, end, step): runs `body` with this value at begin, begin + step... below end.
-  If,   ///< (condition): runs `body` or `otherwise`.
+  /// (begin, end, step): runs `body` with this value at begin, begin + step... below end. imm: 1
+  /// for the ragged end of another loop.
+  For,
+  If,  ///< (condition): runs `body` or `otherwise`.
   Barrier,
   Atomic,    ///< (pointer, value): gives the old value. imm: an ir::Combiner.
   Claim,     ///< (pointer, bin): see scheduler::Claim. imm: its bits.

@@ -180,10 +180,15 @@ void Lowering::iterate(Expr var, llvm::function_ref<void(Value)> body) {
   const Value lo = value(var[0], type);
   const Value hi = value(var[1], type);
   if (b_.lanes_of(lo) == 1 && b_.lanes_of(hi) == 1) {
-    return b_.loop(lo, hi, b_.like(lo, 1), [&](Value index) {
-      bind(var, index);
-      body({});
-    });
+    const auto loop = [&] {
+      b_.loop(lo, hi, b_.like(lo, 1), [&](Value index) {
+        bind(var, index);
+        body({});
+      });
+    };
+    // Of a loop that a condition empties, what is hoisted should sink into a branch on that.
+    const bool conditional = target_.is_cuda() && var[1].is(Op::Select) && var[1][2] == var[0];
+    return conditional ? b_.branch(value(var[1][0]), loop) : loop();
   }
   // Every lane takes as many steps as the longest, and sits out those past its own end.
   const Value occupied = b_.both(b_.op(Lt, {lo, hi}), valid_lanes(var->operands));

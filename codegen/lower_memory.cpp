@@ -106,11 +106,16 @@ Value Lowering::add_terms(Value pointer, const Polynomial& offset) {
     Expr& sum = b_.lanes_of(lowered) > 1 ? vector : scalars[b_.depth_of(lowered)];
     sum = sum ? sum + term : term;
   }
-  // On a GPU, shared memory has short addresses: no step on the way may leave it.
-  if (target_.is_cuda() && b_.function()[pointer].opcode == Local) {
+  // A GPU adds one 32-bit index to an address in one instruction, and each further one in three.
+  if (target_.is_cuda()) {
     Expr index = context_.integer(0);
     for (const auto& [depth, sum] : scalars) index = index + sum;
-    return b_.offset(pointer, value(index + vector + offset.constant_term()));
+    // Shared memory has short addresses: no step on the way may leave it.
+    if (b_.function()[pointer].opcode == Local)
+      return b_.offset(pointer, value(index + vector + offset.constant_term()));
+    scalars.clear();
+    if (!(index + vector).equals(0)) pointer = b_.offset(pointer, value(index + vector));
+    vector = context_.integer(0);
   }
   for (const auto& [depth, sum] : scalars) pointer = b_.offset(pointer, value(sum));
   if (offset.constant_term() != 0) {

@@ -1,6 +1,7 @@
 #include <llvm/ADT/StringExtras.h>
 
 #include "codegen/lowering.h"
+#include "codegen/sink.h"
 #include "ir/builder.h"
 #include "ir/magnitude.h"
 #include "ir/rewrite.h"
@@ -52,7 +53,7 @@ Lowered Lowering::run() {
   }
   find_runs(nodes);
 
-  const Value first = b_.effect(FirstBlock, {DType::Int64});
+  const Value first = b_.effect(FirstBlock, {target_.is_cuda() ? DType::Int32 : DType::Int64});
   if (target_.is_cuda()) {
     bind(kernel_.block, first);
     bind(kernel_.thread, b_.effect(Thread, {DType::Int32}));
@@ -69,7 +70,9 @@ Lowered Lowering::run() {
   Magnitudes magnitudes;
   llvm::SetVector<Expr> bounds;
   for (const Expr e : watched_) bounds.insert(magnitudes.of(e));
-  return {b_.finish(), largest(context_, {bounds.begin(), bounds.end()})};
+  Function function = b_.finish();
+  if (target_.is_cuda()) sink_into_branches(function);
+  return {std::move(function), largest(context_, {bounds.begin(), bounds.end()})};
 }
 
 void Lowering::lower(const scheduler::Statements& statements) {
@@ -103,10 +106,12 @@ void Lowering::lower(const scheduler::Loop& loop) {
   // The simplifier has taken a Var with one value out of the offsets that lanes would need.
   const int lanes = loop.var->range.min == loop.var->range.max ? 1 : loop.lanes;
   const bool ragged = std::min(multiple, multiple_of(loop.end)) % lanes != 0;
+  // A GPU has no masks for a thread's lanes, so a masked end would be a second copy of them all.
+  const int tail_lanes = target_.is_cuda() ? 1 : loop.tail_lanes;
   const Exprs guards = lanes > 1 && loop.tail_lanes != 0 ? guards_on_lanes(loop) : Exprs();
   const auto run = [&](Value first) {
     for_lanes(
-        loop.var, first, end, lanes, loop.tail_lanes, multiple, ragged, [&] { lower(loop.body); },
+        loop.var, first, end, lanes, tail_lanes, multiple, ragged, [&] { lower(loop.body); },
         guards);
   };
   if (loop.step) return b_.loop(begin, end, value(loop.step, type), run);
@@ -166,8 +171,9 @@ void Lowering::for_lanes(Expr var, Value first, Value end, int lanes, int tail_l
       [&] {
         if (tail_lanes == 0) return run(first, lanes, true);
         multiple = std::min<int64_t>(multiple, tail_lanes);
-        b_.loop(first, guards.empty() ? end : b_.select(b_.op(Lt, {past, end}), past, end),
-                b_.like(first, tail_lanes), [&](Value start) { run(start, tail_lanes, true); });
+        b_.loop(
+            first, guards.empty() ? end : b_.select(b_.op(Lt, {past, end}), past, end),
+            b_.like(first, tail_lanes), [&](Value start) { run(start, tail_lanes, true); }, true);
       });
 }
 

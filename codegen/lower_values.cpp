@@ -12,6 +12,28 @@ namespace detfuse::codegen {
 
 using namespace ir;
 
+namespace {
+
+bool may_be_negative_zero(Expr e, int effort = 6) {
+  const auto may = [&](Expr operand) { return may_be_negative_zero(operand, effort - 1); };
+  if (e.is(Op::Const)) return e->imm == Number::of(-0.0).bits;
+  if (effort == 0) return true;
+  if (e.is(Op::Cast)) return is_float(e[0]->type);
+  if (e.is(Op::Add)) return may(e[0]) && may(e[1]);
+  if (e.is(Op::Sub)) return may(e[0]) && (!e[1].is(Op::Const) || e[1]->imm == 0);
+  if (e.is(Op::Min) || e.is(Op::Max) || e.is(Op::Select))
+    return llvm::any_of(e->operands.take_back(2), may);
+  return !e.is(Op::Abs);
+}
+
+/// A GPU's float32 minimum and maximum pass NaN on, but put -0 below 0. Whether that cannot show.
+bool orders_zeros_alike(Expr e) {
+  const auto is_nonzero = [](Expr x) { return x.is(Op::Const) && Number{x->imm}.real() != 0; };
+  return llvm::any_of(e->operands, is_nonzero) || !may_be_negative_zero(e[e.is(Op::Min) ? 0 : 1]);
+}
+
+}  // namespace
+
 bool Lowering::is_narrow(Expr e) const {
   if (e->type != DType::Int64) return false;
   return e->range.within({-(1 << 30), 1 << 30}) ||
@@ -101,6 +123,8 @@ Value Lowering::compute(Expr e) {
   if (e.is(Op::Math) && e->type == DType::Float32) return value(expand_math(e));
   if (e.is(Op::Bitcast)) return b_.bitcast(value(e[0], e[0]->type), {e->type});
   if (e.is(Op::Cast)) {
+    if (target_.is_cuda() && e[0]->type == DType::Float32 && e->type == DType::Int32)
+      return b_.convert(value(e[0]), e->type);
     return convert(b_, value(e[0]), is_float(e[0]->type) ? e->type : storage_type(e),
                    target_.converts_half);
   }
@@ -131,6 +155,7 @@ Value Lowering::clamped_coordinate(Expr e) {
       !whole[0].is(Op::Cast) || whole[0]->type != DType::Int32 || !is_float(whole[0][0]->type)) {
     return {};
   }
+  if (target_.is_cuda() && whole[0][0]->type == DType::Float32) return {};
   const bool constant = e[0].is(Op::Const) && e[0]->range.within({lo->imm, kExact});
   const double most = constant ? static_cast<double>(e[0]->imm) : peak_limit(IndexWidth::Narrow);
   const Value index = convert_clamped(b_, value(whole[0][0]), static_cast<double>(lo->imm), most);
@@ -176,7 +201,10 @@ Value Lowering::compute_arithmetic(Expr e) {
 
   Values v;
   for (const Expr operand : operands) v.push_back(value(operand, type));
-  const auto count = [&] { return b_.op(And, v[1], 8 * size_of(type) - 1); };
+  const auto count = [&] {
+    const int most = 8 * size_of(type) - 1;
+    return e[1].is(Op::Const) ? b_.integer(e[1]->imm & most, type) : b_.op(And, v[1], most);
+  };
   const auto negated = [&] { return real ? b_.op(Neg, v) : b_.op(Sub, {b_.like(v[0], 0), v[0]}); };
   const auto compare = [&](Opcode opcode) {
     if (type != DType::Bool) return b_.op(opcode, v);
@@ -189,7 +217,12 @@ Value Lowering::compute_arithmetic(Expr e) {
     case Op::Div: return b_.op(Div, v);
     case Op::Mod: return remainder(e, v[0], v[1]);
     case Op::Min:
-    case Op::Max: return extreme(b_, e.is(Op::Min), v[0], v[1]);
+    case Op::Max:
+      if (target_.is_cuda() && (type == DType::Int32 || type == DType::Int64))
+        return b_.op(e.is(Op::Min) ? AtMost : AtLeast, v);
+      if (target_.is_cuda() && type == DType::Float32 && orders_zeros_alike(e))
+        return b_.call(e.is(Op::Min) ? "minimum" : "maximum", v, true);
+      return extreme(b_, e.is(Op::Min), v[0], v[1]);
     case Op::And: return b_.op(And, v);
     case Op::Or: return b_.op(Or, v);
     case Op::Xor: return b_.op(Xor, v);

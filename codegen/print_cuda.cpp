@@ -1,56 +1,29 @@
+#include <llvm/ADT/DenseSet.h>
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
 
-#include <cmath>
 #include <optional>
 
+#include "codegen/cuda_expressions.h"
 #include "codegen/cuda_prelude.h"
 #include "codegen/printers.h"
-#include "ir/error.h"
-#include "ir/printer.h"
 
 namespace detfuse::codegen {
 namespace {
 
 using std::to_string;
+using enum CudaText::Binding;
 
-/// The text of each lane of a value: a name or a literal, so it needs no brackets.
-using Lanes = std::vector<std::string>;
+/// The text of each lane of a value.
+using Lanes = std::vector<CudaText>;
+using Strings = std::vector<std::string>;
 
-std::string text_of(DType type) {
-  switch (type) {
-    case DType::Bool: return "bool";
-    case DType::UInt8: return "u8";
-    case DType::Int32: return "int";
-    case DType::Int64: return "i64";
-    case DType::Float16:
-    case DType::BFloat16: return "u16";
-    case DType::Float32: return "float";
-    case DType::Float64: return "double";
-  }
-  return {};
-}
+/// A value with one use is written there, unless its text is longer than this.
+constexpr size_t kMaxInlineText = 56;
+/// A loop with more operations than this gains nothing by being unrolled, and takes registers.
+constexpr int kMaxUnrolledOperations = 64;
 
-std::string as_unsigned(DType type, const std::string& value) {
-  return (type == DType::Int64 ? "(u64)" : "(u32)") + value;
-}
-
-std::string literal_text(int64_t storage, DType type) {
-  const ir::Number number = ir::from_storage(storage, type);
-  if (type == DType::Bool) return ir::to_string(number, type);
-  if (is_half(type) || type == DType::UInt8) return "(" + text_of(type) + ")" + to_string(storage);
-  const bool wide = size_of(type) == 8;
-  if (is_float(type) && !std::isfinite(number.real())) {
-    return (wide ? "__longlong_as_double(0x" : "__uint_as_float(0x") + llvm::utohexstr(storage) +
-           ")";
-  }
-  const char* suffix = is_float(type) ? (wide ? "" : "f") : (wide ? "LL" : "");
-  if (!is_float(type) && number == ir::lowest(type))
-    return "(" + to_string(number.bits + 1) + suffix + " - 1)";
-  std::string text = ir::to_string(number, type);
-  if (is_float(type) && text.find_first_of(".e") == std::string::npos) text += ".0";
-  return text[0] == '-' ? "(" + text + suffix + ")" : text + suffix;
-}
+std::string text_of(DType type) { return cuda_type(type); }
 
 /// The widest word, of at most 16 bytes, that a run of `bytes` is made of.
 int word_bytes(int bytes) { return std::min(bytes & -bytes, 16); }
@@ -62,7 +35,12 @@ std::string word_text(int bytes) {
 class Printer {
  public:
   explicit Printer(const Function& function)
-      : function_(function), lanes_(function.instructions.size()) {}
+      : function_(function),
+        lanes_(function.instructions.size()),
+        uses_(function.instructions.size()),
+        nests_(function.instructions.size()) {
+    find_uses(function.body);
+  }
 
   std::string run() {
     // Asking for just one resident block keeps ptxas from spilling to fit more.
@@ -87,11 +65,10 @@ class Printer {
     }
     print(function_.body);
     text += ") {\n" + code_ + "}\n";
-    std::string prelude;
-    for (const PreludePart& part : kCudaPrelude) {
-      if (text.find(part.trigger) != std::string::npos) prelude += part.text;
+    for (const PreludePart& part : llvm::reverse(kCudaPrelude)) {
+      if (text.find(part.trigger) != std::string::npos) text.insert(0, part.text);
     }
-    return prelude + text;
+    return text;
   }
 
  private:
@@ -115,7 +92,12 @@ class Printer {
   void line(const std::string& text) { code_ += std::string(2 * indent_, ' ') + text + "\n"; }
 
   void block(const std::string& head, llvm::function_ref<void()> body) {
-    line(head + " {");
+    if (head == "else" && code_.ends_with("}\n")) {
+      code_.back() = ' ';
+      code_ += "else {\n";
+    } else {
+      line(head + " {");
+    }
     ++indent_;
     body();
     --indent_;
@@ -124,66 +106,149 @@ class Printer {
 
   std::string fresh(const char* prefix) { return prefix + to_string(names_++); }
 
+  /// Whether an access has one address for several lanes.
+  bool is_run(const Instruction& access) const {
+    const Type data =
+        access.opcode == Opcode::Load ? access.type : function_.type_of(access.operands[1]);
+    return data.lanes > function_.type_of(access.operands[0]).lanes;
+  }
+
+  /// Whether `user` is printed with each lane of `operand` in it once, to be evaluated once.
+  bool takes_once(const Instruction& user, Value operand) const {
+    const Opcode opcode = user.opcode;
+    if (opcode == Opcode::Load || opcode == Opcode::Store) {
+      return !is_run(user) &&
+             function_.type_of(operand).lanes == function_.type_of(user.operands[0]).lanes;
+    }
+    if (opcode == Opcode::Set || opcode == Opcode::If) return true;
+    return opcode != Opcode::Copy && opcode != Opcode::Shuffle && opcode != Opcode::For &&
+           opcode != Opcode::Await && user.type.lanes == function_.type_of(operand).lanes;
+  }
+
+  void find_uses(const std::vector<Value>& block) {
+    llvm::DenseSet<int> own;
+    for (const Value value : block) {
+      const Instruction& user = function_[value];
+      for (const Value operand : user.operands)
+        nests_[operand.id] =
+            uses_[operand.id]++ == 0 && own.contains(operand.id) && takes_once(user, operand);
+      // A byte or a half would be promoted to int.
+      const bool promoted =
+          !user.type.pointer && user.type.element != DType::Bool && size_of(user.type.element) < 4;
+      if (user.opcode >= Opcode::FirstBlock && user.opcode <= Opcode::Offset && !promoted)
+        own.insert(value.id);
+      find_uses(user.body);
+      find_uses(user.otherwise);
+    }
+  }
+
   /// A scalar has the same text in every lane.
-  std::string lane(Value value, int index) const {
+  CudaText text(Value value, int index) const {
     const Instruction& instruction = function_[value];
     if (instruction.opcode == Opcode::Constant)
-      return literal_text(instruction.imm, instruction.type.element);
-    if (instruction.opcode == Opcode::Iota) return to_string(index);
+      return {cuda_literal(instruction.imm, instruction.type.element)};
+    if (instruction.opcode == Opcode::Iota)
+      return {to_string(index) + (instruction.type.element == DType::Int64 ? "LL" : "")};
     return lanes_[value.id][instruction.type.lanes == 1 ? 0 : index];
   }
 
-  /// Declares a variable for each lane. Lanes with the same text share one, unless it `changes`.
-  Lanes declare(Type type, llvm::function_ref<std::string(int)> text, bool changes = false) {
+  std::string lane(Value value, int index, CudaText::Binding most = Loose) const {
+    return text(value, index).as_operand(most);
+  }
+
+  /// Declares a variable for each lane, unless the value is written where it is used. Lanes with
+  /// the same text share one, unless it is a Variable.
+  Lanes declare(Value value, llvm::function_ref<CudaText(int)> text_in) {
+    const Type type = function_.type_of(value);
+    const bool changes = function_[value].opcode == Opcode::Variable;
+    Lanes texts;
+    bool nests = nests_[value.id];
+    for (int i = 0; i < type.lanes; ++i) {
+      const CudaText own = text_in(i);
+      nests = nests && own.code.size() <= kMaxInlineText && !llvm::is_contained(texts, own);
+      texts.push_back(own);
+    }
+    if (nests) return texts;
+
     const std::string name = fresh(changes ? "acc" : type.pointer ? "p" : "v");
     Lanes names;
-    Lanes texts;
     for (int i = 0; i < type.lanes; ++i) {
-      const std::string& own = texts.emplace_back(text(i));
-      const auto first = llvm::find(texts, own) - texts.begin();
+      const auto first = llvm::find(texts, texts[i]) - texts.begin();
       if (first < i && !changes) {
         names.push_back(names[first]);
         continue;
       }
-      names.push_back(type.lanes == 1 ? name : name + "_" + to_string(i));
-      line((type.pointer ? "auto*" : text_of(type.element)) + " " + names.back() + " = " + own +
-           ";");
+      names.push_back({type.lanes == 1 ? name : name + "_" + to_string(i)});
+      line((type.pointer ? "auto*" : text_of(type.element)) + " " + names.back().code + " = " +
+           texts[i].code + ";");
     }
     return names;
   }
 
-  /// The condition on which an access is made in whole words, or null if it never is.
-  std::optional<std::string> whole_words(const Instruction& access, Type type, Value mask) const {
+  /// Whether the scalar `value` is plainly a multiple of `factor`, a power of two.
+  bool is_multiple(Value value, int factor, int effort = 6) const {
+    const Instruction& instruction = function_[value];
+    const auto holds = [&](Value operand) { return is_multiple(operand, factor, effort - 1); };
+    if (instruction.opcode == Opcode::Constant) return instruction.imm % factor == 0;
+    if (effort == 0) return false;
+    if (instruction.opcode == Opcode::Mul) return llvm::any_of(instruction.operands, holds);
+    return instruction.opcode == Opcode::Add && llvm::all_of(instruction.operands, holds);
+  }
+
+  /// The pointer furthest back that is aligned to `bytes` just when this one is. A test of that can
+  /// leave the loops.
+  Value alike_in_alignment(Value pointer, int bytes) const {
+    const int elements = bytes / size_of(function_.type_of(pointer).element);
+    while (function_[pointer].opcode == Opcode::Offset &&
+           is_multiple(function_[pointer].operands[1], elements))
+      pointer = function_[pointer].operands[0];
+    return pointer;
+  }
+
+  /// How a run is accessed in whole words.
+  struct Words {
+    std::string type;
+    /// Conditions that must hold, or empty: that every lane takes part, and that it is aligned.
+    std::string complete;
+    std::string aligned;
+  };
+
+  std::optional<Words> words_of(const Instruction& access, Type type, Value mask) const {
     const int bytes = word_bytes(type.lanes * size_of(type.element));
-    if (function_.type_of(access.operands[0]).lanes > 1 || bytes <= size_of(type.element))
-      return std::nullopt;
-    Lanes parts;
+    if (!is_run(access) || bytes <= size_of(type.element)) return std::nullopt;
+    Strings parts;
     for (int i = 0; mask && i < type.lanes; ++i) {
       if (!llvm::is_contained(parts, lane(mask, i))) parts.push_back(lane(mask, i));
     }
-    if (access.imm < bytes)
-      parts.push_back("aligned<" + to_string(bytes) + ">(" + lane(access.operands[0], 0) + ")");
-    return llvm::join(parts, " && ");
+    Words words{word_text(bytes), llvm::join(parts, " && "), ""};
+    if (access.imm < bytes) {
+      words.aligned = "aligned<" + to_string(bytes) + ">(" +
+                      lane(alike_in_alignment(access.operands[0], bytes), 0) + ")";
+    }
+    return words;
   }
 
-  /// Prints `words` where `condition` holds, and else `single` for each lane.
-  void access(const std::optional<std::string>& condition, const std::string& words, int lanes,
-              llvm::function_ref<std::string(int)> single) {
-    const auto singles = [&] {
+  /// Prints a call of the prelude's `helper` where the run is complete, and else `single` for each
+  /// lane.
+  void access(const Words& words, const std::string& helper, const std::string& arguments,
+              int lanes, llvm::function_ref<std::string(int)> single) {
+    const std::string call =
+        words.aligned.empty()
+            ? helper + "_words<" + words.type + ">(" + arguments + ");"
+            : helper + "_run<" + words.type + ">(" + arguments + ", " + words.aligned + ");";
+    if (words.complete.empty()) return line(call);
+    block("if (" + words.complete + ")", [&] { line(call); });
+    block("else", [&] {
       for (int i = 0; i < lanes; ++i) line(single(i));
-    };
-    if (!condition) return singles();
-    if (condition->empty()) return line(words);
-    line("if (" + *condition + ") " + words);
-    block("else", singles);
+    });
   }
 
-  std::string address(Value pointer, int index) const {
-    const bool first = index == 0 || function_.type_of(pointer).lanes > 1;
-    return lane(pointer, index) + (first ? "" : " + " + to_string(index));
+  CudaText address(Value pointer, int index) const {
+    if (index == 0 || function_.type_of(pointer).lanes > 1) return text(pointer, index);
+    return {lane(pointer, 0, Sum) + " + " + to_string(index), Sum};
   }
 
-  Lanes load(const Instruction& instruction) {
+  Lanes load(Value value, const Instruction& instruction) {
     const Type type = instruction.type;
     const Value pointer = instruction.operands[0];
     const Value mask = instruction.operands.size() > 1 ? instruction.operands[1] : Value();
@@ -193,19 +258,21 @@ class Printer {
         origin.opcode == Opcode::Local ||
         (origin.opcode == Opcode::Parameter && function_.parameters[origin.imm].written);
     const auto single = [&](int i) {
-      const std::string text = (changes ? "*(" : "__ldg(") + address(pointer, i) + ")";
-      return mask ? lane(mask, i) + " ? " + text + " : " + literal_text(0, type.element) : text;
+      const CudaText at = address(pointer, i);
+      const std::string data = changes ? "*" + at.as_operand(Tight) : "__ldg(" + at.code + ")";
+      return mask ? lane(mask, i, Sum) + " ? " + data + " : " + cuda_literal(0, type.element)
+                  : data;
     };
-    const auto condition = changes ? std::nullopt : whole_words(instruction, type, mask);
-    if (!condition) return declare(type, single);
+    const std::optional<Words> words = words_of(instruction, type, mask);
+    if (!words || (changes && !words->aligned.empty()))
+      return declare(value, [&](int i) { return CudaText{single(i), Loose}; });
 
     const std::string name = fresh("v");
     Lanes names;
-    for (int i = 0; i < type.lanes; ++i) names.push_back(name + "[" + to_string(i) + "]");
+    for (int i = 0; i < type.lanes; ++i) names.push_back({name + "[" + to_string(i) + "]"});
     line(text_of(type.element) + " " + name + "[" + to_string(type.lanes) + "];");
-    const std::string word = word_text(word_bytes(type.lanes * size_of(type.element)));
-    access(condition, "load_words<" + word + ">(" + name + ", " + lane(pointer, 0) + ");",
-           type.lanes, [&](int i) { return names[i] + " = " + single(i) + ";"; });
+    access(*words, changes ? "read" : "load", name + ", " + lane(pointer, 0), type.lanes,
+           [&](int i) { return names[i].code + " = " + single(i) + ";"; });
     return names;
   }
 
@@ -214,109 +281,43 @@ class Printer {
     const Value data = instruction.operands[1];
     const Value mask = instruction.operands.size() > 2 ? instruction.operands[2] : Value();
     const Type type = function_.type_of(data);
-    Lanes values;
+    Strings values;
     for (int i = 0; i < type.lanes; ++i) values.push_back(lane(data, i));
-    const std::string word = word_text(word_bytes(type.lanes * size_of(type.element)));
-    access(
-        whole_words(instruction, type, mask),
-        "store_words<" + word + ">(" + lane(pointer, 0) + ", {" + llvm::join(values, ", ") + "});",
-        type.lanes, [&](int i) {
-          return (mask ? "if (" + lane(mask, i) + ") " : "") + "*(" + address(pointer, i) +
-                 ") = " + values[i] + ";";
-        });
-  }
-
-  static std::string conversion(const std::string& x, DType from, DType to) {
-    if (is_half(from)) return "half_to_float(" + x + ")";
-    return is_half(to) ? "float_to_half(" + x + ")" : "(" + text_of(to) + ")" + x;
-  }
-
-  static std::string reinterpretation(const std::string& x, DType from, Type to) {
-    if (to.pointer) return "(const " + text_of(to.element) + "*)" + x;
-    if (is_half(from) || is_half(to.element)) return "(" + text_of(to.element) + ")" + x;
-    const auto word = [](DType type) { return type == DType::Int64 ? "longlong" : text_of(type); };
-    return "__" + word(from) + "_as_" + word(to.element) + "(" + x + ")";
-  }
-
-  static std::string atomic(ir::Combiner combiner, DType type, const Lanes& in) {
-    if (combiner == ir::Combiner::Sum && type == DType::Int64)
-      return "atomicAdd((u64*)" + in[0] + ", (u64)" + in[1] + ")";
-    const char* name = combiner == ir::Combiner::Sum   ? "Add"
-                       : combiner == ir::Combiner::Min ? "Min"
-                                                       : "Max";
-    return std::string("atomic") + name + "(" + llvm::join(in, ", ") + ")";
+    const auto single = [&](int i) {
+      return (mask ? "if (" + lane(mask, i) + ") *" : "*") + address(pointer, i).as_operand(Tight) +
+             " = " + values[i] + ";";
+    };
+    if (const std::optional<Words> words = words_of(instruction, type, mask)) {
+      return access(*words, "store", lane(pointer, 0) + ", {" + llvm::join(values, ", ") + "}",
+                    type.lanes, single);
+    }
+    for (int i = 0; i < type.lanes; ++i) line(single(i));
   }
 
   /// One lane of an instruction that is a plain expression.
-  std::string expression(const Instruction& instruction, int index) const {
-    Lanes in;
-    for (const Value operand : instruction.operands) in.push_back(lane(operand, index));
-    const DType type =
-        in.empty() ? DType::Bool : function_.type_of(instruction.operands[0]).element;
-    const auto infix = [&](const char* sign) { return in[0] + " " + sign + " " + in[1]; };
-    const auto call = [&](const std::string& name) {
-      return name + (type == DType::Float32 ? "f(" : "(") + llvm::join(in, ", ") + ")";
-    };
-    // Signed overflow is undefined in C++.
-    const auto wrapping = [&](const char* sign) {
-      if (is_float(type)) return infix(sign);
-      return as_unsigned(type, in[0]) + " " + sign + " " + as_unsigned(type, in[1]);
-    };
-    switch (instruction.opcode) {
-      case Opcode::FirstBlock: return "blockIdx.x";
-      case Opcode::Thread: return "threadIdx.x";
-      case Opcode::Get: return in[0];
-      case Opcode::Add: return wrapping("+");
-      case Opcode::Sub: return wrapping("-");
-      case Opcode::Mul: return wrapping("*");
-      case Opcode::Div: return infix("/");
-      case Opcode::UDiv: return wrapping("/");
-      case Opcode::MulHigh: return "__umulhi(" + llvm::join(in, ", ") + ")";
-      case Opcode::And: return infix("&");
-      case Opcode::Or: return infix("|");
-      case Opcode::Xor: return infix("^");
-      case Opcode::Shl: return as_unsigned(type, infix("<<"));
-      case Opcode::Shr: return infix(">>");
-      case Opcode::UShr: return as_unsigned(type, infix(">>"));
-      case Opcode::AtLeast: return call("fmax");
-      case Opcode::AtMost: return call("fmin");
-      case Opcode::Neg: return "-" + in[0];
-      case Opcode::Call: return call(instruction.name);
-      case Opcode::Eq: return infix("==");
-      case Opcode::Ne: return infix("!=");
-      case Opcode::Lt: return infix("<");
-      case Opcode::Le: return infix("<=");
-      case Opcode::Below: return wrapping("<");
-      case Opcode::Select: return in[0] + " ? " + in[1] + " : " + in[2];
-      case Opcode::Convert: return conversion(in[0], type, instruction.type.element);
-      case Opcode::Bitcast: return reinterpretation(in[0], type, instruction.type);
-      case Opcode::Any: return llvm::join(lanes_[instruction.operands[0].id], " || ");
-      case Opcode::Offset: return infix("+");
-      case Opcode::Atomic: return atomic(static_cast<ir::Combiner>(instruction.imm), type, in);
-      case Opcode::Claim:
-        return "claim<" + to_string(instruction.imm) + ">(" + llvm::join(in, ", ") + ")";
-      case Opcode::Exchange: return "__shfl_xor_sync(0xFFFFFFFFu, " + llvm::join(in, ", ") + ")";
-      case Opcode::Constant:
-      case Opcode::Iota:
-      case Opcode::Parameter:
-      case Opcode::Local:
-      case Opcode::EndBlock:
-      case Opcode::Copy:
-      case Opcode::Shuffle:
-      case Opcode::Permute:
-      case Opcode::Load:
-      case Opcode::Store:
-      case Opcode::Variable:
-      case Opcode::Set:
-      case Opcode::For:
-      case Opcode::If:
-      case Opcode::Await:
-      case Opcode::StreamingStore:
-      case Opcode::Prefetch:
-      case Opcode::Fence:
-      case Opcode::Barrier: break;
+  CudaText expression(const Instruction& instruction, int index) const {
+    const Values& operands = instruction.operands;
+    if (instruction.opcode == Opcode::Any) {
+      Strings all;
+      for (int i = 0; i < function_.type_of(operands[0]).lanes; ++i)
+        all.push_back(lane(operands[0], i));
+      return {llvm::join(all, " || "), Loose};
     }
-    internal_error("an instruction has no form in CUDA");
+    Lanes in;
+    for (const Value operand : operands) in.push_back(text(operand, index));
+    return cuda_expression(instruction,
+                           in.empty() ? DType::Bool : function_.type_of(operands[0]).element, in);
+  }
+
+  /// Unrolling pays where a short body has loads that can then overlap. A tail runs too seldom.
+  bool may_unroll(const Instruction& loop) const {
+    int operations = 0;
+    for (const Value value : loop.body) {
+      const Instruction& instruction = function_[value];
+      if (!instruction.body.empty()) return false;
+      if (instruction.opcode != Opcode::Shuffle) operations += instruction.type.lanes;
+    }
+    return loop.imm == 0 && operations <= kMaxUnrolledOperations;
   }
 
   void print(const std::vector<Value>& values) {
@@ -329,29 +330,30 @@ class Printer {
     const Values& in = instruction.operands;
     Lanes& result = lanes_[value.id];
     if (opcode == Opcode::Parameter) {
-      result = {parameter_name(instruction.imm)};
+      result = {{parameter_name(instruction.imm)}};
     } else if (opcode == Opcode::Local) {
-      result = {fresh("tile")};
-      line("__shared__ __align__(16) " + text_of(type.element) + " " + result[0] + "[" +
+      result = {{fresh("tile")}};
+      line("__shared__ __align__(16) " + text_of(type.element) + " " + result[0].code + "[" +
            to_string(instruction.imm) + "];");
     } else if (opcode == Opcode::Copy) {
-      for (int i = 0; i < type.lanes; ++i) result.push_back(lane(in[0], i));
+      for (int i = 0; i < type.lanes; ++i) result.push_back(text(in[0], i));
     } else if (opcode == Opcode::Shuffle) {
       const int width = function_.type_of(in[0]).lanes;
       for (const int pick : instruction.picks)
-        result.push_back(lane(in[pick / width], pick % width));
+        result.push_back(text(in[pick / width], pick % width));
     } else if (opcode == Opcode::Load) {
-      result = load(instruction);
+      result = load(value, instruction);
     } else if (opcode == Opcode::Store) {
       store(instruction);
     } else if (opcode == Opcode::Variable) {
-      result = declare(
-          type, [&](int i) { return lane(in[0], i); }, true);
+      result = declare(value, [&](int i) { return text(in[0], i); });
     } else if (opcode == Opcode::Set) {
       for (int i = 0; i < function_.type_of(in[0]).lanes; ++i)
         line(lane(in[0], i) + " = " + lane(in[1], i) + ";");
     } else if (opcode == Opcode::For) {
-      const std::string& i = result.emplace_back(fresh("n"));
+      const std::string i = fresh("n");
+      result = {{i}};
+      if (!may_unroll(instruction)) line("#pragma unroll 1");
       block("for (" + text_of(type.element) + " " + i + " = " + lane(in[0], 0) + "; " + i + " < " +
                 lane(in[1], 0) + "; " + i + " += " + lane(in[2], 0) + ")",
             [&] { print(instruction.body); });
@@ -363,17 +365,21 @@ class Printer {
     } else if (opcode == Opcode::Fence) {
       line("__threadfence();");
     } else if (opcode == Opcode::Await) {
-      result = {fresh("v")};
-      line("i64 " + result[0] + ";");
-      line("do " + result[0] + " = *(volatile const i64*)" + lane(in[0], 0) + "; while (" +
-           result[0] + " < " + lane(in[1], 0) + ");");
+      const std::string word = fresh("v");
+      result = {{word}};
+      line("i64 " + word + ";");
+      line("do " + word + " = *(volatile const i64*)" + lane(in[0], 0) + "; while (" + word +
+           " < " + lane(in[1], 0) + ");");
     } else {
-      result = declare(type, [&](int i) { return expression(instruction, i); });
+      result = declare(value, [&](int i) { return expression(instruction, i); });
     }
   }
 
   const Function& function_;
   std::vector<Lanes> lanes_;
+  /// For each value, how many uses it has, and whether it can be written at its only one.
+  std::vector<int> uses_;
+  std::vector<bool> nests_;
   std::string code_;
   size_t indent_ = 1;
   int names_ = 0;

@@ -158,7 +158,7 @@ void Footprints::file(const Group& group) {
 }
 
 Footprints::Tile Footprints::tile_at(Expr position, Statements& lets) const {
-  Tile tile{literal(position, 0), unravel(position, counts_[0])};
+  Tile tile{literal(position, 0), unravel(max(position, 0), counts_[0])};
   for (size_t output = 1; output < counts_.size(); ++output) {
     const Expr reached = ge(position, firsts_[output]);
     const Exprs numbers = unravel(max(position - firsts_[output], 0), counts_[output]);

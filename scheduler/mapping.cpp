@@ -76,6 +76,13 @@ class Mapper {
     if (const std::optional<Split> split = plan_split(group, rows, setting_.target)) {
       const Expr when = take(rest, split->pays);
       for (const Group& partial : split->partials) {
+        // On CUDA each result's parts start on a 16-byte word, which at most doubles two of 4
+        // bytes.
+        for (const Tensor* parts : partial.outputs) {
+          Layout layout = Layout::row_major(parts->rank());
+          if (setting_.target.is_cuda() && size_of(parts->type) == 4) layout.padding = 4;
+          setting_.layouts.set(parts, layout);
+        }
         emit(when, [&] { return plain_kernel(partial, rows); });
         setting_.slack_bytes += split->most_results * 8 * std::ssize(partial.outputs);
       }

@@ -151,7 +151,8 @@ Expr count_of(Context& context, llvm::ArrayRef<Expr> axes) {
 Statements bind_axes(llvm::ArrayRef<Expr> axes, Expr position) {
   Exprs sizes;
   for (const Expr axis : axes) sizes.push_back(size_of(axis));
-  const Exprs values = unravel(position, sizes);
+  // It is not negative, and saying so spares each division its care for the sign.
+  const Exprs values = unravel(axes.size() > 1 ? max(position, 0) : position, sizes);
   Statements lets;
   for (size_t i = 0; i < axes.size(); ++i) lets.emplace_back(Let{axes[i], values[i]});
   return lets;

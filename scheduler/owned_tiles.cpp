@@ -138,9 +138,7 @@ class TileOwner {
                        : serial_loop(lane_, first_lane_, end_lane_, static_cast<int>(span_),
                                      std::move(body));
     lanes.step = {};
-    if (lanes.lanes > 1) {
-      lanes.tail_lanes = cuda_ ? 1 : std::min(setting_.cpu_lanes(), lanes.lanes / 2);
-    }
+    lanes.tail_lanes = std::min(setting_.cpu_lanes(), lanes.lanes / 2);
     return lanes;
   }
 

@@ -114,7 +114,10 @@ class Radix {
       await_passes(step);
       const auto from = [&](const Tensor* table) {
         return [&, table](Expr i) {
-          return load(context_, table, place(step & 1, i), lt(i, input_.count));
+          return context_.make(
+              Op::Read, table->type,
+              {place(step & 1, i), lt(i, input_.count), context_.integer(0, table->type)}, 0,
+              table);
         };
       };
       distribute(

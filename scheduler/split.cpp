@@ -17,7 +17,7 @@ struct Appetite {
 };
 
 Appetite appetite(bool rows, const Target& target) {
-  if (target.is_cuda()) return rows ? Appetite{1024, 8192} : Appetite{1 << 17, 128};
+  if (target.is_cuda()) return rows ? Appetite{1024, 8192} : Appetite{1 << 17, 32};
   return rows ? Appetite{64, 16384} : Appetite{4096, 512};
 }
 

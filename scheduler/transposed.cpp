@@ -165,7 +165,6 @@ class Transposer {
     Loop lanes = shared_loop(lane_, across.begin, across.end, ragged ? 1 : kThreadLanes,
                              fill_column, fill_tiles(span_ * pitch, slot(lane_, t)));
     lanes.step = {};
-    // A second copy of the loops, with masks, would take registers from the first.
     if (nest_.values()[0]->has_loop) lanes.tail_lanes = 1;
     fill.emplace_back(lanes);
     kernel_.body.emplace_back(shared_loop(t, down.begin, down.end, 1, fill_row, std::move(fill)));
@@ -183,12 +182,18 @@ class Transposer {
 
       // A tile that spans the inner axes is one run of the output, unless that is padded.
       const Expr at = context_.axis(depth_ * span_);
-      const Store by_run{store.tensor,
+      const auto by_run = [&](Expr lane) {
+        const Store each{store.tensor,
                          output_offset(store, across.begin, at),
-                         {read(tile, at / depth_ * pitch + at % depth_)},
+                         {read(tile, at + lane * (pitch - depth_))},
                          {}};
-      const Loop run = shared_loop(at, at[0], (across.end - across.begin) * depth_, width,
-                                   kernel_.thread, {by_run});
+        return shared_loop(at, at[0], (across.end - across.begin) * depth_, width, kernel_.thread,
+                           {each});
+      };
+      // Where the elements of a store are sure to come from one lane, they share the division.
+      const Branch run{eq(depth_ % width, 0),
+                       {by_run(at / width / max(depth_ / width, 1))},
+                       {by_run(at / depth_)}};
       kernel_.body.emplace_back(
           Branch{le(depth_, capacity_) & eq(lane_stride(store), depth_), {run}, {rows}});
     }

@@ -22,6 +22,7 @@ unsigned __ballot_sync(unsigned mask, int predicate);
 void* cudouble_memcpy(void* destination, const void* source, size_t bytes);
 void cudouble_read_only(const void* address, size_t bytes);
 void cudouble_atomic(void* address, size_t bytes);
+void cudouble_enter(unsigned line);
 
 #define CUDOUBLE_UNARY(name) double name(double); float name##f(float);
 #define CUDOUBLE_BINARY(name) double name(double, double); float name##f(float, float);
@@ -50,6 +51,16 @@ __forceinline__ uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w)
   return {x, y, z, w};
 }
 __forceinline__ unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+__forceinline__ unsigned __funnelshift_l(unsigned low, unsigned high, unsigned count) {
+  return ((unsigned long long)high << 32 | low) << count % 32 >> 32;
+}
+__forceinline__ int __float2int_rz(float x) {
+  return x != x ? 0 : x >= 0x1p31f ? 0x7FFFFFFF : x <= -0x1p31f ? -0x7FFFFFFF - 1 : (int)x;
+}
+template <typename T>
+__forceinline__ T min(T a, T b) { return a < b ? a : b; }
+template <typename T>
+__forceinline__ T max(T a, T b) { return a > b ? a : b; }
 __forceinline__ int __popc(unsigned x) { return __builtin_popcount(x); }
 __forceinline__ int __clz(int x) { return x == 0 ? 32 : __builtin_clz(x); }
 
