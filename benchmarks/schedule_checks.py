@@ -1,19 +1,21 @@
 """Checks each workload's CUDA schedule without a GPU: a model, never a timing.
 
 The figures come from NVRTC's report and PTX, and from the driver double's count of the accesses to
-global memory. Run it as `./dev bench --schedules`.
+global memory. gpu_model.py adds occupancy and instructions. Run it as `./dev bench --schedules`.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import math
 import re
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import detfuse as df
 
-from . import driver_double
+from . import driver_double, gpu_model
 from .driver_double import Profile
 from .sweeps import Sweep
 from .table import print_table
@@ -39,6 +41,7 @@ class Limits(NamedTuple):
 
 LIMITS = {
     "pooler": Limits(5, 0, "loads"),
+    "own_pooler": Limits(None, 1, "loads"),
     "pooler_train": Limits(None, 0, "stores"),
     "own_train": Limits(None, 1, "stores"),
     "preprocess": Limits(2, 0, "stores"),
@@ -49,6 +52,10 @@ LIMITS = {
     "paste_masks": Limits(None, 0, "stores"),
     "assign": Limits(2, 0, "loads"),
     "lane_gather": Limits(2, 0, "stores"),
+    "softmax": Limits(1, 0, "loads"),
+    "layer_norm": Limits(1, 0, "loads"),
+    "transpose": Limits(1, 0, "stores"),
+    "column_sum": Limits(2, 0, None),
 }
 
 
@@ -100,19 +107,50 @@ def _sector_ratio(profile: Profile) -> float:
     return float(touched / (profile.ideal_load_sectors + profile.ideal_store_sectors))
 
 
-class _Launch(NamedTuple):
+class Launch(NamedTuple):
     schedule: str
+    source: str
     profile: Profile
 
 
-def _streaming(launches: Sequence[_Launch], data_bytes: int) -> list[Profile]:
+class Call(NamedTuple):
+    """What the driver double counts in one call."""
+
+    launches: list[Launch]
+    host_waits: int
+    data_bytes: int
+    """Of its inputs and outputs."""
+    outputs: int
+    """The elements of its outputs."""
+
+
+def profile_call(name: str, arguments: tuple[Any, ...]) -> Call:
+    function = WORKLOADS[name].function
+    on_device = map_arrays(lambda array: df.asarray(array, device="cuda"), arguments)
+    counters, results = [], []
+    profiles = driver_double.profile(
+        lambda: counters.append(driver_double.count(lambda: results.append(function(*on_device))))
+    )
+    plan = function.explain(*on_device)
+    sizes = [plan.output_bytes]
+    map_arrays(lambda array: sizes.append(array.nbytes), arguments)
+    outputs = results[0] if isinstance(results[0], list | tuple) else results
+    return Call(
+        [Launch(k.schedule, k.source, p) for k, p in zip(plan.kernels, profiles, strict=True)],
+        counters[0].host_waits,
+        sum(sizes),
+        sum(math.prod(output.shape) for output in outputs),
+    )
+
+
+def _streaming(launches: Sequence[Launch], data_bytes: int) -> list[Profile]:
     """The kernels that pass through a workload's `data_bytes` of inputs and outputs.
 
     Sorts and suppression search instead, and the kernels after a sort gather by its order. Of the
     latter, those count that move a good part of the data. Nor does a small table's kernel count.
     """
     found, follows_sort = [], False
-    for schedule, profile in launches:
+    for schedule, _, profile in launches:
         moved = 32 * (profile.distinct_load_sectors + profile.distinct_store_sectors)
         if schedule.startswith(("sort", "suppress")):
             follows_sort = True
@@ -129,37 +167,27 @@ def _at_most(name: str, figure: float, limit: float | None) -> Check:
     return Check(name, text, f"<= {limit}", figure <= limit)
 
 
-def access_checks(name: str, arguments: tuple[Any, ...]) -> Iterator[Check]:
-    """What the driver double counts in one call."""
-    function, limits = WORKLOADS[name].function, LIMITS[name]
-    on_device = map_arrays(lambda array: df.asarray(array, device="cuda"), arguments)
-    counters = []
-    profiles = driver_double.profile(
-        lambda: counters.append(driver_double.count(lambda: function(*on_device)))
-    )
-    yield _at_most("launches", counters[0].launches, limits.launches)
-    yield _at_most("host waits", counters[0].host_waits, limits.host_waits)
+def access_checks(name: str, call: Call) -> Iterator[Check]:
+    limits = LIMITS[name]
+    yield _at_most("launches", len(call.launches), limits.launches)
+    yield _at_most("host waits", call.host_waits, limits.host_waits)
 
-    plan = function.explain(*on_device)
-    launches = [_Launch(k.schedule, p) for k, p in zip(plan.kernels, profiles, strict=True)]
-    schedule, heaviest = max(launches, key=lambda launch: launch.profile.accesses)
+    schedule, _, heaviest = max(call.launches, key=lambda launch: launch.profile.accesses)
     suppresses = schedule.startswith("suppress")
     yield Check(
-        "heaviest kernel: blocks",
+        "heaviest kernel's blocks",
         f"{heaviest.blocks}{' (suppress)' if suppresses else ''}",
         "" if suppresses else f">= {MIN_BLOCKS}",
         suppresses or heaviest.blocks >= MIN_BLOCKS,
     )
     spread = heaviest.accesses // heaviest.busiest_thread_accesses
     least = MIN_SUPPRESS_SPREAD if suppresses else MIN_ACCESS_SPREAD
-    yield Check("  busiest thread's share", f"1/{spread:,}", f"<= 1/{least:,}", spread >= least)
+    yield Check("its busiest thread", f"1/{spread:,}", f"<= 1/{least:,}", spread >= least)
 
-    sizes = [plan.output_bytes]
-    map_arrays(lambda array: sizes.append(array.nbytes), arguments)
-    streaming = _streaming(launches, sum(sizes))
+    streaming = _streaming(call.launches, call.data_bytes)
     ratio = max(map(_sector_ratio, streaming))
-    yield _at_most("streaming: sectors over the fewest", ratio, MAX_SECTOR_RATIO)
-    label = "  bytes in 16-byte accesses"
+    yield _at_most("sectors over the fewest", ratio, MAX_SECTOR_RATIO)
+    label = "in 16-byte accesses"
     if limits.wide is None:
         yield Check(label, "-", "", True)
         return
@@ -171,21 +199,55 @@ def access_checks(name: str, arguments: tuple[Any, ...]) -> Iterator[Check]:
     )
 
 
+def _load_widths(profile: Profile) -> str:
+    """The widths that carry a twentieth or more of the bytes loaded, the widest first."""
+    moved = list(profile.load_bytes_by_width)
+    shares = [(1 << i, size / max(sum(moved), 1)) for i, size in enumerate(moved)]
+    return ", ".join(f"{width} B {share:.0%}" for width, share in shares[::-1] if share >= 0.05)
+
+
+def h100_figures(call: Call, nvdisasm: Path) -> dict[str, str]:
+    """Of the kernel that issues the most instructions. One of a warp counts as 32."""
+    issued = [gpu_model.issued_instructions(k.source, k.profile, nvdisasm) for k in call.launches]
+    schedule, source, profile = call.launches[issued.index(max(issued))]
+    compiled = df.cuda.compile(source, gpu_model.TARGET)
+
+    def per_output(instructions: float) -> str:
+        return f"{instructions * gpu_model.WARP / call.outputs:,.1f}"
+
+    return {
+        "kernel": re.split("[:,]", schedule)[0],
+        "blocks": f"{profile.blocks:,} x {profile.threads_per_block}",
+        "registers": str(compiled.registers),
+        "occupancy": f"{gpu_model.occupancy(compiled, profile.threads_per_block):.0%}",
+        "loads": _load_widths(profile),
+        "instructions per output": per_output(max(issued)),
+        "in all kernels": per_output(sum(issued)),
+        "budget": per_output(gpu_model.issue_budget(call.data_bytes)),
+    }
+
+
 def report(names: Sequence[str], sweep: Sweep | None = None) -> bool:
-    """Prints the table, and says whether every check passed."""
+    """Prints the tables, and says whether every check passed."""
     print("CUDA schedule checks: a model from NVRTC and the driver double, not a run on a GPU.")
     print(f"NVRTC {df.cuda.nvrtc_version()}, for {', '.join(TARGETS)}.")
-    columns = []
+    calls, checks = {}, {}
     for name in names:
         arguments = WORKLOADS[name].inputs_with(sweep, **WORKLOADS[name].profiled_sizes)
-        columns.append([*compiler_checks(name, arguments), *access_checks(name, arguments)])
+        calls[name] = profile_call(name, arguments)
+        checks[name] = [*compiler_checks(name, arguments), *access_checks(name, calls[name])]
     rows = [
-        [
-            checks[0].name,
-            " / ".join(dict.fromkeys(check.limit for check in checks if check.limit)),
-            *(check.figure + ("" if check.passed else " FAILED") for check in checks),
-        ]
-        for checks in zip(*columns, strict=True)
+        [name, *(c.figure + ("" if c.passed else f" FAILED, not {c.limit}") for c in own)]
+        for name, own in checks.items()
     ]
-    print_table(["check", "limit", *names], rows)
-    return all(check.passed for column in columns for check in column)
+    print_table(["workload", *(check.name for check in checks[names[0]])], rows)
+
+    if nvdisasm := gpu_model.find_nvdisasm():
+        print("The kernel with the most instructions, in a model of an H100. The budget is what")
+        print("it can issue while the inputs and outputs move at the copy rate.")
+        figures = [h100_figures(call, nvdisasm) for call in calls.values()]
+        rows = [[name, *own.values()] for name, own in zip(calls, figures, strict=True)]
+        print_table(["workload", *figures[0]], rows)
+    else:
+        print("For occupancy and instruction counts, install nvidia-cuda-nvdisasm.")
+    return all(check.passed for own in checks.values() for check in own)

@@ -4,6 +4,7 @@
 #include <llvm/ADT/ScopeExit.h>
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/Program.h>
+#include <llvm/Support/Regex.h>
 #include <llvm/Support/SHA256.h>
 
 #include <cstdlib>
@@ -72,6 +73,15 @@ std::vector<std::string> command(bool traced) {
   return words;
 }
 
+/// With a call in each pair of braces that CudoubleProfile::warp_entries counts.
+std::string with_entries_counted(llvm::StringRef source) {
+  const llvm::Regex opening("^ *(if|for|else|} else)( .*)? [{]$");
+  std::string text;
+  for (const llvm::StringRef line : llvm::split(source, '\n'))
+    text.append(line).append(opening.match(line) ? " cudouble_enter(__LINE__);\n" : "\n");
+  return text;
+}
+
 /// Other processes may be building the same library, so it appears under its name only when whole.
 void build(std::vector<std::string> words, const std::string& text, const fs::path& library) {
   std::error_code error;
@@ -94,8 +104,9 @@ void build(std::vector<std::string> words, const std::string& text, const fs::pa
 const HostKernel& compile_for_host(const std::string& source, const std::string& name,
                                    bool traced) {
   static const std::string& shim = *new std::string(read_shim());
-  const std::string text =
-      shim + "#line 1 \"kernel.cu\"\n" + source + "\nCUDOUBLE_EXPORT(" + name + ")\n";
+  const std::string text = shim + "#line 1 \"kernel.cu\"\n" +
+                           (traced ? with_entries_counted(source) : source) + "\nCUDOUBLE_EXPORT(" +
+                           name + ")\n";
   const std::vector<std::string> words = command(traced);
   const std::string all = llvm::join(words, " ") + "\n" + text;
   const std::string key = llvm::toHex(llvm::SHA256::hash(llvm::arrayRefFromStringRef(all)), true);

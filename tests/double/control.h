@@ -49,6 +49,9 @@ struct CudoubleProfile {
   /// Loads and stores by all threads, and by the thread that made the most.
   uint64_t accesses;
   uint64_t busiest_thread_accesses;
+  /// By line number, how often a warp entered the braces that an `if`, `else` or `for` opens at the
+  /// end of that line. Later lines than these are not counted.
+  uint64_t warp_entries[8192];
 };
 
 /// The calls that can be made to report CUDA_ERROR_OUT_OF_MEMORY.

@@ -180,6 +180,7 @@ void cudouble_atomic(void* address, size_t bytes) {
 void __wrap___sanitizer_cov_trace_pc() {
   if (active) active->step(CUDOUBLE_SITE);
 }
+void cudouble_enter(unsigned line) { active->step(CUDOUBLE_SITE, line); }
 void __wrap___tsan_init() {}
 
 #define CUDOUBLE_UNDEFINED(check, status, what)                             \

@@ -42,7 +42,7 @@ class Monitor {
   void poll(uintptr_t site, uintptr_t address, size_t bytes);
   /// Comes before a load through the read-only cache, which does not see the launch's own stores.
   void read_only(uintptr_t site, uintptr_t address, size_t bytes);
-  void step(uintptr_t site) { profiler_->step(thread_, site); }
+  void step(uintptr_t site, unsigned line = 0) { profiler_->step(thread_, site, line); }
 
  private:
   /// The latest use of one kind of a byte of shared memory.

@@ -41,17 +41,21 @@ void Profiler::replay_warp() {
     size_t count = 0;
     const Event* request = nullptr;
     uint32_t earliest = kEnd;
+    uintptr_t line = 0;
     for (const Event*& event : next) {
       if (event->site == site) {
         if (event->bytes != 0) {
           request = event;
           addresses[count++] = event->address;
+        } else {
+          line = event->address;
         }
         ++event;
       }
       earliest = std::min(earliest, event->site);
     }
     if (request) count_request({addresses.data(), count}, request->bytes, request->is_store);
+    if (line != 0 && line < std::size(profile_.warp_entries)) ++profile_.warp_entries[line];
     site = earliest;
   }
   for (std::vector<Event>& trace : traces_) trace.clear();

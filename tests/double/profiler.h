@@ -24,8 +24,9 @@ class Profiler {
       : profile_(profile), thread_accesses_(profile.threads_per_block) {}
 
   /// `site` is an address in the kernel's code.
-  void step(unsigned thread, uintptr_t site) {
-    traces_[thread % kWarpSize].push_back({0, static_cast<uint32_t>(site - code_), 0, false});
+  /// `line` is set where the braces that end it are entered.
+  void step(unsigned thread, uintptr_t site, unsigned line = 0) {
+    traces_[thread % kWarpSize].push_back({line, static_cast<uint32_t>(site - code_), 0, false});
   }
   /// `bytes` is 1, 2, 4, 8 or 16, and divides `address`.
   void access(unsigned thread, uintptr_t site, uintptr_t address, size_t bytes, bool is_store);
@@ -36,6 +37,7 @@ class Profiler {
 
  private:
   struct Event {
+    /// For a step, its line.
     uintptr_t address;
     uint32_t site;
     /// 0 for the start of a basic block.

@@ -84,7 +84,8 @@ def test_kernels_compile_for_three_architectures_with_no_spills_or_inner_divisio
 @pytest.mark.parametrize("name", schedule_checks.LIMITS)
 def test_cuda_schedules_are_coalesced_wide_and_balanced(name):
     sizes = PROFILED.get(name, WORKLOADS[name].profiled_sizes)
-    checks = schedule_checks.access_checks(name, WORKLOADS[name].inputs(**sizes))
+    call = schedule_checks.profile_call(name, WORKLOADS[name].inputs(**sizes))
+    checks = schedule_checks.access_checks(name, call)
     assert [check for check in checks if not check.passed] == []
 
 
