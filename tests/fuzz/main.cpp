@@ -82,8 +82,9 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   cudouble::load_unless_gpu();
-  // Random kernels would push the user's own out of the cache.
+  // Random kernels would push the user's own out of the cache, and few of them recur.
   setenv("DETFUSE_CACHE_DIR", DETFUSE_FUZZ_CACHE_DIR, /*replace=*/0);
+  setenv("DETFUSE_CACHE_MB", "16", /*replace=*/0);
   try {
     return detfuse::fuzz::run(argc, argv);
   } catch (const std::invalid_argument& error) {

@@ -137,6 +137,25 @@ Value reduced(Draft& d) {
   }
 }
 
+/// Long enough to be split, along memory or across it.
+Value long_reduced(Draft& d) {
+  const bool along = d.one_in(3);
+  const Value x = Draft::as_rank(no_bool(d.operand()), 2)(Slice{{}, along ? 2 : 9}, Slice{{}, 9});
+  const int64_t axis = along ? 1 : 0;
+  Shape repeats{1, 1};
+  repeats[axis] = d.integer((along ? 33'000 : d.pick({1100, 2500})) /
+                            std::max<int64_t>(Draft::most(x.size(axis)), 1));
+  const Value whole = repeat(x, repeats);
+  // So that the parts differ.
+  const Value ramp = unsqueeze(arange(d.graph, whole.size(axis)) * 7 % 1999 / 512, 1 - axis);
+  const Value terms = whole + to(floor(ramp), x.dtype());
+  switch (d.between(0, 2)) {
+    case 0: return sum(terms, {axis});
+    case 1: return argmax(terms, axis);
+    default: return amin(terms, {axis});
+  }
+}
+
 Value padded(Draft& d) {
   const std::string mode = d.pick({"constant", "constant", "reflect", "replicate", "circular"});
   Value x = d.operand(4);
@@ -192,10 +211,13 @@ Value gathered(Draft& d) {
 }  // namespace
 
 std::vector<Step> map_steps() {
-  return {{"binary", 24, binary}, {"unary", 14, unary},        {"bits", 4, bits},
-          {"cast", 8, cast},      {"view", 24, view},          {"reshape", 12, reshaped},
-          {"join", 16, joined},   {"fields", 6, fields},       {"reduce", 20, reduced},
-          {"pad", 14, padded},    {"interpolate", 8, resized}, {"gather", 18, gathered}};
+  return {{"binary", 24, binary},  {"unary", 14, unary},
+          {"bits", 4, bits},       {"cast", 8, cast},
+          {"view", 24, view},      {"reshape", 12, reshaped},
+          {"join", 16, joined},    {"fields", 6, fields},
+          {"reduce", 20, reduced}, {"long reduce", 3, long_reduced},
+          {"pad", 14, padded},     {"interpolate", 8, resized},
+          {"gather", 18, gathered}};
 }
 
 }  // namespace detfuse::fuzz

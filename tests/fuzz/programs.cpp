@@ -141,9 +141,9 @@ std::string sharpness(const std::optional<Result<Estimate>>& expected) {
 void note(const Plan& plan, Features& features) {
   static const std::regex kNumber("[0-9]+( x [0-9]+)*");
   for (const Plan::Kernel& kernel : plan.kernels) {
-    const bool tiled = kernel.schedule.find("that keep") != std::string::npos;
-    features.insert("schedule: " +
-                    (tiled ? "tiled" : std::regex_replace(kernel.schedule, kNumber, "N")));
+    const std::string mapping = kernel.schedule.substr(0, kernel.schedule.find(';'));
+    const bool tiled = mapping.find("that keep") != std::string::npos;
+    features.insert("schedule: " + (tiled ? "tiled" : std::regex_replace(mapping, kNumber, "N")));
     if (kernel.reason.find("is split") != std::string::npos) features.insert("schedule: split");
     if (kernel.ops == std::vector<std::string>{"repack"}) features.insert("schedule: repack");
     if (kernel.blocks > 1) features.insert("plan: several blocks");
