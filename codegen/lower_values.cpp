@@ -3,6 +3,7 @@
 #include "codegen/arithmetic.h"
 #include "codegen/lowering.h"
 #include "codegen/shared_divisor.h"
+#include "ir/builder.h"
 #include "ir/division.h"
 #include "ir/error.h"
 #include "ir/math.h"
@@ -165,15 +166,18 @@ Value Lowering::clamped_coordinate(Expr e) {
 Value Lowering::quotient(Expr e, DType type) {
   const Value x = value(e[0], type);
   const Interval divisor = e[1]->range;
-  if (type != DType::Int32 || !e[1]->uniform || e[1].is(Op::Const) ||
-      divisor.min < (e[0]->range.min < 0 ? 1 : 0)) {
+  if (type != DType::Int32 || !e[1]->uniform || e[1].is(Op::Const) || divisor.min < 0) {
     return floor_divide(b_, x, value(e[1], type), e[0]->range, divisor);
   }
   const auto part = [&](Parameter::Kind kind) {
     return parameter({.kind = kind, .value = e[1], .type = {DType::Int32}});
   };
   const Value multiplier = part(Parameter::Kind::Multiplier);
-  return divide_by_magic(b_, x, e[0]->range, multiplier, part(Parameter::Kind::Shift));
+  const Value result =
+      divide_by_magic(b_, x, e[0]->range, multiplier, part(Parameter::Kind::Shift));
+  // The magic for 0 gives -1 where the dividend is negative.
+  if (divisor.min > 0 || e[0]->range.min >= 0) return result;
+  return b_.select(value(eq(e[1], 0)), b_.like(result, 0), result);
 }
 
 Value Lowering::remainder(Expr e, Value x, Value y) {

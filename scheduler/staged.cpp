@@ -17,6 +17,8 @@ constexpr int kThreads = 128;
 /// A block's records, and the most fields that one may have.
 constexpr int64_t kRecords = 512;
 constexpr int64_t kMaxFields = 8;
+/// Records of a fixed size may be this wide if most fields are read. A thread then takes just one.
+constexpr int64_t kMaxWideFields = 16;
 constexpr int64_t kShortRow = 32;
 constexpr int64_t kMaxLocalBytes = 40 << 10;
 
@@ -32,8 +34,11 @@ Statement drain(const Kernel& kernel, const Tensor* tile, const Tensor* tensor, 
 struct Fields {
   Expr stride;
   llvm::MapVector<Expr, int64_t> numbers;
-  int64_t least = kMaxFields;
+  int64_t least = kMaxWideFields;
   int64_t most = 0;
+
+  bool is_wide() const { return stride->range.min > kMaxFields; }
+  int64_t limit() const { return is_wide() && stride.is(Op::Const) ? kMaxWideFields : kMaxFields; }
 };
 
 /// By the Read of field 0, those that step by a few elements along `x` and leave some out.
@@ -47,8 +52,9 @@ llvm::MapVector<Expr, Fields> partial_records(const Nest& nest, Expr x) {
     Context& context = *e->context;
     const Expr step = stride->to_expr(context);
     const int64_t field = offset.constant_term();
-    if (!step->uniform || step->range.max < 2 || step->range.min > kMaxFields || field < 0 ||
-        field >= kMaxFields)
+    const int64_t limit = Fields{step, {}}.limit();
+    if (!step->uniform || step->range.max < 2 || step->range.min > limit || field < 0 ||
+        field >= limit)
       continue;
     const Expr start = (offset - Polynomial(field)).to_expr(context);
     Fields& fields = found[context.make(Op::Read, e->type, {start, Access(e).mask, literal(e, 0)},
@@ -60,7 +66,7 @@ llvm::MapVector<Expr, Fields> partial_records(const Nest& nest, Expr x) {
   }
   found.remove_if([](const auto& entry) {
     const size_t count = entry.second.numbers.size();
-    return count < 2 ||
+    return count < (entry.second.is_wide() ? kMaxFields + 1 : 2) ||
            (entry.second.stride.equals(static_cast<int64_t>(count)) && std::has_single_bit(count));
   });
   return found;
@@ -74,24 +80,27 @@ std::optional<Kernel> record_kernel(const Group& group, Setting& setting) {
     return std::nullopt;
   Context& context = setting.context;
   const Expr x = nest.axes.back();
-  const Pieces pieces(x, context.integer(kRecords));
+  const llvm::MapVector<Expr, Fields> sources = partial_records(nest, x);
+  const bool wide = llvm::any_of(sources, [](const auto& entry) { return entry.second.is_wide(); });
+  const int64_t records = wide ? kThreads : kRecords;
+  const Pieces pieces(x, context.integer(records));
   Exprs grid = nest.axes;
   grid.back() = pieces.piece;
   Kernel kernel = new_kernel(group, grid, kThreads);
   kernel.when = ge(x[1], kThreads);
   int64_t bytes = 0;
   const auto add_tile = [&](DType type, int64_t fields) -> const Tensor* {
-    bytes += kRecords * fields * size_of(type);
-    return bytes <= kMaxLocalBytes ? setting.add_local(kernel, type, kRecords * fields) : nullptr;
+    bytes += records * fields * size_of(type);
+    return bytes <= kMaxLocalBytes ? setting.add_local(kernel, type, records * fields) : nullptr;
   };
 
   Rewriter from_tiles(context);
-  for (const auto& [first, fields] : partial_records(nest, x)) {
-    const Tensor* tile = add_tile(first->type, std::min(fields.stride->range.max, kMaxFields));
+  for (const auto& [first, fields] : sources) {
+    const Tensor* tile = add_tile(first->type, std::min(fields.stride->range.max, fields.limit()));
     if (tile == nullptr) break;
     const int64_t least = fields.least;
     const int64_t most = fields.most;
-    kernel.when = kernel.when & gt(fields.stride, most - least) & le(fields.stride, kMaxFields);
+    kernel.when = kernel.when & gt(fields.stride, most - least) & le(fields.stride, fields.limit());
     // All between the first field that the block reads and the last lies within the array.
     const Expr at = context.axis(tile->shape[0]);
     const Expr source = context.make(
@@ -121,7 +130,7 @@ std::optional<Kernel> record_kernel(const Group& group, Setting& setting) {
   }
   if (kernel.locals.empty()) return std::nullopt;
   kernel.body.emplace_back(shared_loop(x, pieces.begin, pieces.end,
-                                       std::min(cuda_lanes(nest, x), 4), kernel.thread,
+                                       wide ? 1 : std::min(cuda_lanes(nest, x), 4), kernel.thread,
                                        nest.statements()));
   if (!drains.empty()) kernel.body.emplace_back(Barrier{});
   llvm::append_range(kernel.body, drains);

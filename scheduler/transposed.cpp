@@ -182,18 +182,12 @@ class Transposer {
 
       // A tile that spans the inner axes is one run of the output, unless that is padded.
       const Expr at = context_.axis(depth_ * span_);
-      const auto by_run = [&](Expr lane) {
-        const Store each{store.tensor,
+      const Store by_run{store.tensor,
                          output_offset(store, across.begin, at),
-                         {read(tile, at + lane * (pitch - depth_))},
+                         {read(tile, at + at / depth_ * (pitch - depth_))},
                          {}};
-        return shared_loop(at, at[0], (across.end - across.begin) * depth_, width, kernel_.thread,
-                           {each});
-      };
-      // Where the elements of a store are sure to come from one lane, they share the division.
-      const Branch run{eq(depth_ % width, 0),
-                       {by_run(at / width / max(depth_ / width, 1))},
-                       {by_run(at / depth_)}};
+      const Loop run = shared_loop(at, at[0], (across.end - across.begin) * depth_, width,
+                                   kernel_.thread, {by_run});
       kernel_.body.emplace_back(
           Branch{le(depth_, capacity_) & eq(lane_stride(store), depth_), {run}, {rows}});
     }

@@ -55,3 +55,20 @@ def test_occupancy_is_limited_by_registers_shared_memory_or_blocks(
 ):
     kernel = df.cuda.CompiledKernel(b"", "", "", registers, 0, 0, shared_bytes)
     assert gpu_model.occupancy(kernel, threads) == warps / 64
+
+
+@pytest.mark.parametrize("count", [127, 300])
+def test_most_fields_of_wide_records_are_read(device, count):
+    def product(x):
+        fields = x.reshape(-1, 14)
+        return sum(fields[:, i] * i for i in range(1, 12))
+
+    x = torch.randint(99, (count * 14,), generator=torch.manual_seed(0)).float()
+    assert torch.equal(to_torch(df.fuse(product)(*put(device, (x,)))), product(x))
+
+
+@pytest.mark.parametrize("size", [0, 1, 7])
+def test_negative_indices_round_down_when_divided_by_a_size(device, size):
+    divide = df.fuse(lambda x: (df.arange(20, device=x.device) - 9) // x.shape[0])
+    expected = (torch.arange(20) - 9) // size if size else torch.zeros(20, dtype=torch.int64)
+    assert torch.equal(to_torch(divide(*put(device, (torch.zeros(size),)))), expected)
