@@ -232,13 +232,16 @@ Value Lowering::read_lanes(Expr e, Value mask, Depth floor) {
 /// asks for the row that a later entry names.
 void Lowering::prefetch_ahead(Expr read, int lanes, Depth floor) {
   Exprs entries;
-  for (Exprs pending{offset_of(read)}; !pending.empty() && pending.size() < 64;) {
+  llvm::DenseSet<Expr> seen;
+  for (Exprs pending{offset_of(read)}; !pending.empty();) {
     const Expr e = pending.pop_back_val();
-    if (e->vars.empty() || e.is(Op::Var) || is_float(e->type) || e->has_loop) continue;
-    if (!e.is(Op::Read)) {
-      llvm::append_range(pending, e->operands);
-    } else if (!llvm::is_contained(entries, e)) {
+    if (e->vars.empty() || e.is(Op::Var) || is_float(e->type) || e->has_loop ||
+        !seen.insert(e).second)
+      continue;
+    if (e.is(Op::Read)) {
       entries.push_back(e);
+    } else {
+      llvm::append_range(pending, e->operands);
     }
   }
   if (entries.size() != 1 || read->tensor->is_list()) return;

@@ -30,17 +30,19 @@ Stack stack_of_this_thread() {
 }
 
 /// False on a fiber, whose stack is not its thread's.
-bool has_enough() {
+bool has_left(size_t bytes) {
   thread_local const Stack kStack = stack_of_this_thread();
   const size_t left = reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) -
                       reinterpret_cast<uintptr_t>(kStack.lowest);
-  return left >= kEnough && left <= kStack.size;
+  return left >= bytes && left <= kStack.size;
 }
 
 }  // namespace
 
-void run_with_deep_stack(llvm::function_ref<void()> work) {
-  if (has_enough()) return work();
+void run_with_deep_stack(llvm::function_ref<void()> work) { run_with_stack(kEnough, work); }
+
+void run_with_stack(size_t bytes, llvm::function_ref<void()> work) {
+  if (has_left(bytes)) return work();
   using Task = std::packaged_task<void()>;
   Task task(work);
   const auto start = [](void* argument) -> void* {
@@ -55,8 +57,7 @@ void run_with_deep_stack(llvm::function_ref<void()> work) {
   pthread_attr_destroy(&attributes);
   if (status != 0) {
     throw OutOfMemoryError(
-        "this thread's stack is too small to compile on, and no other thread "
-        "could be started");
+        "this thread's stack is too small, and no other thread could be started");
   }
   pthread_join(thread, nullptr);
   task.get_future().get();

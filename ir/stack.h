@@ -7,8 +7,11 @@
 
 namespace detfuse::ir {
 
-/// Calls `work` with stack enough for passes that recurse through `kMaxDepth`: here, or if this
-/// thread has too little left, on a thread of its own, and waits for that. It passes errors on.
+/// Calls `work` with `bytes` of stack: here, or if this thread has too little left, on a thread of
+/// its own, and waits for that. It passes errors on.
+void run_with_stack(size_t bytes, llvm::function_ref<void()> work);
+
+/// The same, with enough for passes that recurse through `kMaxDepth`.
 void run_with_deep_stack(llvm::function_ref<void()> work);
 
 /// The same, for work with a result.

@@ -5,6 +5,7 @@
 #include "codegen/arithmetic.h"
 #include "codegen/printers.h"
 #include "ir/error.h"
+#include "ir/stack.h"
 #include "runtime/allocation.h"
 #include "runtime/allocator.h"
 #include "runtime/check_report.h"
@@ -17,6 +18,8 @@ namespace {
 constexpr size_t kAlignment = scheduler::BufferPlan::kAlignment;
 /// A result may hold on to this many bytes besides twice its own.
 constexpr int64_t kSpareBytes = 4096;
+
+constexpr size_t kStackBesidesTiles = 64 << 10;
 
 std::atomic<uint64_t> launch_count{0};
 
@@ -235,12 +238,20 @@ void Call::launch(const Executable::Step& step) {
   ++launch_count;
   if (step.kernel->radix_sort) return radix_sort(step.operands, words);
   if (passes_table(executable_, step)) words = {upload(words)};
-  backend_.launch(*loaded_.kernels[step.source],
-                  {values_[step.blocks].bits,
-                   step.kernel->threads(),
-                   {words.data(), words.size()},
-                   values_[step.work].real()},
-                  stream_);
+  const auto run = [&] {
+    backend_.launch(*loaded_.kernels[step.source],
+                    {values_[step.blocks].bits,
+                     step.kernel->threads(),
+                     {words.data(), words.size()},
+                     values_[step.work].real()},
+                    stream_);
+  };
+  // A CPU kernel's tiles lie on the stack.
+  if (executable_.target.is_cuda() || step.kernel->locals.empty()) return run();
+  size_t bytes = kStackBesidesTiles;
+  for (const ir::Tensor* tile : step.kernel->locals)
+    bytes += tile->shape[0]->imm * size_of(tile->type);
+  ir::run_with_stack(bytes, run);
 }
 
 uint64_t Call::upload(llvm::ArrayRef<uint64_t> words) {

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import detfuse as df
+from oracle import run_python
 
 RNG = np.random.default_rng(0)
 
@@ -51,3 +52,14 @@ def test_a_divisor_that_lanes_share_gives_the_true_quotients():
     np.testing.assert_array_equal(
         np.signbit(result) & (result == 0), np.signbit(expected) & (expected == 0)
     )
+
+
+def test_a_thread_with_a_small_stack_runs_kernels_with_large_tiles():
+    script = """
+        import threading, numpy as np, detfuse as df
+        slopes = df.fuse(lambda x, boxes: df.grad(df.ops.roi_align(x, boxes, 2), x)[0].sum())
+        arguments = np.ones((1, 130, 9, 9), "f4"), np.float32([[0, 1, 1, 5, 5]])
+        threading.stack_size(192 << 10)
+        threading.Thread(target=lambda: print(slopes(*arguments))).start()
+    """
+    assert float(run_python(script)) == 130 * 4
