@@ -4,6 +4,7 @@ project(detfuse VERSION 0.1.0 LANGUAGES C CXX)
 
 option(DETFUSE_BUILD_TESTS "Build the tests, the driver double and the examples" ON)
 option(DETFUSE_BUILD_PYTHON "Build the Python module" OFF)
+option(DETFUSE_SANITIZE "Build the library with ASan, UBSan and line coverage" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

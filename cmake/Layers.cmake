@@ -8,10 +8,22 @@ endif()
 # The time that matters is spent in generated code, and -O3 only makes the build slower.
 string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+function(detfuse_sanitize library)
+  set(checks -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all --coverage)
+  target_compile_options(${library} PRIVATE ${checks} -Og -g1 -fprofile-update=atomic)
+  target_compile_definitions(${library} PRIVATE _GLIBCXX_ASSERTIONS)
+  # The linker keeps the first copy of an inline function, and the tests' copies have no checks.
+  target_link_options(${library} INTERFACE ${checks}
+                      LINKER:--whole-archive,$<TARGET_FILE:${library}>,--no-whole-archive)
+endfunction()
+
 # Makes the static library detfuse_<name> from the sources of the current folder and below.
 function(detfuse_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   add_library(detfuse_${name} STATIC ${sources})
   target_include_directories(detfuse_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(detfuse_${name} PUBLIC ${ARGN} PRIVATE detfuse_llvm_support)
+  if(DETFUSE_SANITIZE)
+    detfuse_sanitize(detfuse_${name})
+  endif()
 endfunction()
