@@ -69,10 +69,15 @@ Tensor positions(Tensor tensor, Expr limit) {
   return tensor;
 }
 
+/// Gives the arena code of its own. Under AddressSanitizer it poisons its slabs, which LLVM's
+/// prebuilt libraries would then write to if the linker let them share that code.
+struct Slabs : llvm::MallocAllocator {};
+using Arena = llvm::BumpPtrAllocatorImpl<Slabs>;
+
 }  // namespace
 
 struct Context::Storage {
-  llvm::BumpPtrAllocator arena;
+  Arena arena;
   llvm::DenseSet<const Node*, ByContent> nodes;
   std::deque<Tensor> tensors;
   /// Equal lists are one tensor, so that their Loads share a copy and a gradient.
@@ -116,7 +121,7 @@ Expr Context::make(Op op, DType type, llvm::ArrayRef<Expr> operands, int64_t imm
 }
 
 Expr Context::intern(Node node) {
-  llvm::BumpPtrAllocator& arena = storage_->arena;
+  Arena& arena = storage_->arena;
   auto* stored = new (arena.Allocate<Node>()) Node(node);
   stored->id = storage_->nodes.size();
   stored->operands = node.operands.copy(arena);
