@@ -94,8 +94,10 @@ TEST_F(HostArguments, MayHaveOffsetsPast32Bits) {
   const Value crop = roi_align(x, box, {1}, 1, -1, true);
   std::vector<double> expected(64);
   expected.back() = 1;
-  EXPECT_TRUE(holds(run(crop), {1, 64, 1, 1}, expected));
-  EXPECT_EQ(graph.compile({crop}).explain(arguments, "sm_90").index_bits, 64);
+  // `run` would copy all 4 GiB between guard pages.
+  const Pipeline pipeline = graph.compile({crop});
+  EXPECT_TRUE(holds(pipeline(arguments)[0], {1, 64, 1, 1}, expected));
+  EXPECT_EQ(pipeline.explain(arguments, "sm_90").index_bits, 64);
 }
 
 TEST_F(HostArguments, MayBeReadOnly) {
