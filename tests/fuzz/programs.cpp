@@ -42,22 +42,6 @@ struct Result {
   }
 };
 
-/// A copy that is as far from being aligned.
-Array on_gpu(const Array& array, Device device) {
-  const std::span<const uint8_t> bytes = test::bytes_under(array);
-  if (bytes.empty()) return array.to(device);
-  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % 16;
-  auto* const start = const_cast<uint8_t*>(bytes.data()) - lead;
-  const Array all =
-      Array(start, DType::UInt8, {static_cast<int64_t>(lead + bytes.size())}).to(device);
-  return {static_cast<uint8_t*>(all.data()) + (static_cast<uint8_t*>(array.data()) - start),
-          array.dtype(),
-          array.shape(),
-          array.strides(),
-          device,
-          all.owner()};
-}
-
 /// The part of a padded output that is within its lengths. The rest must be padding.
 Array trimmed(const Padded& padded, size_t output) {
   const Array whole = padded.outputs[output].to(Device::cpu());
@@ -186,7 +170,8 @@ void examine(const Case& c, Device device, Features& features) {
   scheduler::audit_proofs(c.audited);
   const Pipeline pipeline(c.program);
   std::vector<Argument> arguments = c.arguments;
-  if (device.is_cuda()) test::for_each_array(arguments, [&](Array& a) { a = on_gpu(a, device); });
+  if (device.is_cuda())
+    test::for_each_array(arguments, [&](Array& a) { a = test::as_aligned_on(a, device); });
   std::optional<Plan> plan = c.padded ? plan_of(pipeline, arguments, true) : std::nullopt;
   const bool padded = plan && is_affordable(*plan);
   if (!padded) plan = plan_of(pipeline, arguments, false);

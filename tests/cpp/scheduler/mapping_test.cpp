@@ -27,6 +27,12 @@ TEST_P(Mapping, StreamsRowsOfAnyLengthAndAlignment) {
   run_on(relaid(random({5, 30}), Layout::OffsetByOne), y);
 }
 
+TEST_P(Mapping, StreamsOneRunFromAnyAddress) {
+  // With no stride in its addresses, only their start keeps a whole vector from being aligned.
+  const Value y = input(random({1000})) * 2;
+  run_on(relaid(random({1000}), Layout::OffsetByOne), y);
+}
+
 TEST_P(Mapping, StreamsInterleavedFieldsInAndOut) {
   const Value x = input(random({5, 4}));
   const auto field = [&](int i) { return select(x, 1, i); };
@@ -153,6 +159,13 @@ TEST_P(Mapping, ARowHasTheSameBitsWhetherItsReductionsAreFusedOrKept) {
   EXPECT_EQ(explain({y}).kernels.size(), 1);
   EXPECT_EQ(explain({y, total}).kernels.size(), 2);
   EXPECT_TRUE(same(run(y), run_all({y, total})[0]));
+}
+
+TEST_P(Mapping, ARowIsNotFusedWithAnotherRowsReduction) {
+  const Value x = input(random({6, 100}));
+  const Value y = x - flip(sum(x, {1}, true), {0});
+  EXPECT_EQ(explain({y}).kernels.size(), 2);
+  run(y);
 }
 
 TEST_P(Mapping, AReductionAlongMemoryIsSharedOutEvenInsideAnother) {

@@ -88,7 +88,7 @@ void Fixture::reset() {
 
 std::vector<Argument> Fixture::on_device(const std::vector<Argument>& host_arguments) const {
   std::vector<Argument> moved = host_arguments;
-  for_each_array(moved, [this](Array& array) { array = array.to(device()); });
+  for_each_array(moved, [this](Array& array) { array = as_aligned_on(array, device()); });
   return moved;
 }
 

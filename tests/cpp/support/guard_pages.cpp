@@ -69,6 +69,21 @@ std::span<const uint8_t> bytes_under(const Array& array) {
   return {low, high};
 }
 
+Array as_aligned_on(const Array& array, Device device) {
+  const std::span<const uint8_t> bytes = bytes_under(array);
+  if (bytes.empty() || !device.is_cuda() || array.device().is_cuda()) return array.to(device);
+  const size_t lead = reinterpret_cast<uintptr_t>(bytes.data()) % 16;
+  auto* const start = const_cast<uint8_t*>(bytes.data()) - lead;
+  const Array all =
+      Array(start, DType::UInt8, {static_cast<int64_t>(lead + bytes.size())}).to(device);
+  return {static_cast<uint8_t*>(all.data()) + (static_cast<uint8_t*>(array.data()) - start),
+          array.dtype(),
+          array.shape(),
+          array.strides(),
+          device,
+          all.owner()};
+}
+
 void for_each_array(std::vector<Argument>& arguments, const std::function<void(Array&)>& visit) {
   for (Argument& argument : arguments) {
     if (auto* array = std::get_if<Array>(&argument)) visit(*array);

@@ -12,6 +12,9 @@ namespace detfuse::test {
 /// The memory from an array's lowest element to its highest.
 std::span<const uint8_t> bytes_under(const Array& array);
 
+/// `Array::to`, but a copy to a GPU is as far from a 16-byte boundary as the host's array is.
+Array as_aligned_on(const Array& array, Device device);
+
 /// Visits the items of lists too.
 void for_each_array(std::vector<Argument>& arguments, const std::function<void(Array&)>& visit);
 
