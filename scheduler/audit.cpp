@@ -31,7 +31,9 @@ Exprs with_tripwires(llvm::ArrayRef<Expr> guarded) {
     for (size_t axis = 0; axis < access.indices.size(); ++axis) {
       inside = inside & in_range(access.indices[axis], extent(e->tensor, axis, e[0]));
     }
-    const Expr bad = access.mask & ~inside;
+    // The test may not use a loop's index, and then leaves that loop even if it is empty.
+    Expr bad = access.mask & ~inside;
+    for (const Expr var : e->vars) bad = bad & lt(var[0], var[1]);
     const Tensor*& tripwire = tripwires[e->type];
     if (tripwire == nullptr) tripwire = context.buffer("tripwire", e->type, context.integer(0));
     return select(bad, load(context, tripwire, context.integer(0), bad), e);
