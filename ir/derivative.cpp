@@ -13,8 +13,6 @@
 namespace detfuse::ir {
 namespace {
 
-DType working_type(DType type) { return is_half(type) ? DType::Float32 : type; }
-
 /// The operands through which a gradient can pass, which are those of float type. A loop stands
 /// for its results.
 Exprs carriers_of(Expr e) {

@@ -10,8 +10,6 @@ namespace {
 
 using Tensors = llvm::SmallVector<const Tensor*>;
 
-DType working_type(DType type) { return is_half(type) ? DType::Float32 : type; }
-
 /// The tensors between some roots and some targets.
 class Paths {
  public:
