@@ -34,6 +34,7 @@ constexpr size_t kLeastShare = 16'384;
 constexpr size_t kMaxShares = 64;
 /// So many items stay in the first cache.
 constexpr size_t kCached = 2048;
+constexpr size_t kLineBytes = 64;
 
 /// Splits a long range among threads, the same way each time.
 class Shares {
@@ -149,13 +150,22 @@ class Sorter {
     const Prefix prefix = choose_prefix(run, word, room);
     const bool decides = prefix.open_word == keys_.words();
     const int digits = digits_in(prefix.bits);
-    if (digits == 0) write_items(run, prefix, 0, run.size);
-    for (int low = 0, left = digits; left > 0; --left) {
-      const int width = (prefix.bits - low) / left;
-      const bool finishes = left == 1 && decides && order != nullptr;
-      if (finishes) run.spare = order;
-      distribute(run, left == digits ? &prefix : nullptr, kPrefixBits + low, width,
-                 finishes ? UINT32_MAX : UINT64_MAX);
+    const bool finishes = decides && order != nullptr;
+    if (finishes && run.whole && prefix.count == 1 && digits == 2 &&
+        prefix.bits / 2 + size_bits <= 32) {
+      return sort_by_field(run, prefix.fields[0], order);
+    }
+    Shares(run.size, threads_).each([&](size_t, size_t first, size_t end) {
+      for (; first < end; first += kCached)
+        write_items(run, prefix, first, std::min(first + kCached, end));
+    });
+    for (int low = kPrefixBits, left = digits; left > 0; --left) {
+      const int width = (kPrefixBits + prefix.bits - low) / left;
+      const Item kept = left == 1 && finishes ? UINT32_MAX : UINT64_MAX;
+      if (left == 1 && finishes) run.spare = order;
+      distribute(
+          run.size, width, [=](size_t i) { return run.items[i] >> low; },
+          [=](size_t i) { return run.items[i] & kept; }, run.spare);
       std::swap(run.items, run.spare);
       low += width;
     }
@@ -247,20 +257,20 @@ class Sorter {
       std::atomic<T> all_differences = 0;
       std::atomic<T> all_magnitudes = 0;
       Shares(run.size, threads_).each([&](size_t, size_t first, size_t end) {
-        T differences = 0;
-        T magnitudes = 0;
-        const auto scan = [&](auto position) {
+        const auto scan = [&, values, sample, first, end](auto position) {
+          T differences = 0;
+          T magnitudes = 0;
 #pragma omp simd reduction(| : differences, magnitudes)
           for (size_t i = first; i < end; ++i) {
             const T value = values[position(i)];
             differences |= value ^ sample;
             magnitudes |= value ^ (value >> (8 * sizeof(T) - 1));
           }
+          all_differences |= differences;
+          all_magnitudes |= magnitudes;
         };
         run.whole ? scan([](size_t i) { return i; })
                   : scan([&](size_t i) { return position_of(run.items[i]); });
-        all_differences |= differences;
-        all_magnitudes |= magnitudes;
       });
       if (all_differences >= 0) return {0, static_cast<uint64_t>(all_differences)};
       // Both signs occur, so every bit varies, but the values may still span few.
@@ -311,36 +321,61 @@ class Sorter {
     }
   }
 
-  /// Copies the `kept` bits of the items to `run.spare`, in stable order of their bits
-  /// [low, low + width). If there is a `prefix`, the items get it first.
-  void distribute(Run run, const Prefix* prefix, int low, int width, Item kept) const {
+  /// Writes `value(i)` to `out` for each i below `size`, in stable order of the low `width` bits of
+  /// `digit(i)`.
+  template <typename Digit, typename Value, typename Out>
+  void distribute(size_t size, int width, Digit digit, Value value, Out* out) const {
     const size_t digits = size_t{1} << width;
-    const auto digit = [=](Item item) { return item >> low & (digits - 1); };
-    const Shares shares(run.size, threads_);
+    const Shares shares(size, threads_);
     shares.each([=, this](size_t share, size_t first, size_t end) {
       uint32_t* const counts = counts_ + share * digits;
       std::fill_n(counts, digits, 0);
-      for (; first < end; first += kCached) {
-        const size_t stop = std::min(first + kCached, end);
-        if (prefix != nullptr) write_items(run, *prefix, first, stop);
-        for (size_t i = first; i < stop; ++i) ++counts[digit(run.items[i])];
+      // Neighbours often share a digit, and would wait for one another. The halves seldom do.
+      const auto count = [=](size_t i) { ++counts[digit(i) & (digits - 1)]; };
+      const size_t half = (end - first) / 2;
+#pragma GCC unroll 2
+      for (size_t i = first; i < first + half; ++i) {
+        count(i);
+        count(i + half);
       }
+      if (first + 2 * half < end) count(end - 1);
     });
     uint32_t total = 0;
     const size_t cells = shares.count() * digits;
-    for (size_t value = 0; value < digits; ++value) {
-      for (size_t i = value; i < cells; i += digits) total += std::exchange(counts_[i], total);
+    for (size_t first = 0; first < digits; ++first) {
+      for (size_t i = first; i < cells; i += digits) total += std::exchange(counts_[i], total);
     }
     shares.each([=, this](size_t share, size_t first, size_t end) {
-      uint32_t* const next = counts_ + share * digits;
-      for (size_t i = first; i < end; ++i) {
-        const Item item = run.items[i];
-        Item* const place = run.spare + next[digit(item)]++;
+      // Copies of their own cannot be what the stores below change.
+      const auto move = [=, next = counts_ + share * digits](size_t i) {
+        const Out moved = value(i);
+        Out* const place = out + next[digit(i) & (digits - 1)]++;
         // The hardware's prefetcher cannot follow this many streams.
-        __builtin_prefetch(place + 8, /*rw=*/1);
-        *place = item & kept;
-      }
+        __builtin_prefetch(place + kLineBytes / sizeof(Out), /*rw=*/1);
+        *place = moved;
+      };
+#pragma GCC unroll 4
+      for (size_t i = first; i < end; ++i) move(i);
     });
+  }
+
+  /// Sorts a whole segment by one field of two digits, as in most groupings. The first pass reads
+  /// the keys as they are, and leaves 32 bits for each: its position and its other digit.
+  Item* sort_by_field(Run run, Field field, Item* order) const {
+    const int high = field.width / 2;
+    const int low = field.width - high;
+    const auto narrow = reinterpret_cast<uint32_t*>(run.spare);
+    keys_.visit(field.word, [&](const auto* values) {
+      const auto digits = [=](size_t i) { return (values[i] + field.bias) >> field.low; };
+      const auto packed = [=, scale = size_t{1} << high](size_t i) {
+        return static_cast<uint32_t>(i * scale + (digits(i) >> low & (scale - 1)));
+      };
+      distribute(run.size, low, digits, packed, narrow);
+    });
+    distribute(
+        run.size, high, [=](size_t i) { return narrow[i]; },
+        [=](size_t i) { return narrow[i] >> high; }, order);
+    return order;
   }
 
   void break_ties(Run run, size_t limit, size_t word) const {
