@@ -15,9 +15,37 @@ struct Runs {
   /// Which item is at each place; null if they were in order already.
   const Tensor* order = nullptr;
   const Tensor* cells = nullptr;
-  /// For each cell and for one more, the place of its first item.
+  /// For each cell, the place of its first item. If there are no `ends`, there is one more, and
+  /// each run ends where the next starts.
   const Tensor* starts = nullptr;
+  /// One past the place of its last item. Of an empty cell, that is not above its start.
+  const Tensor* ends = nullptr;
+  Expr cell_count;
 };
+
+/// Finds where runs start and end. A CPU marks the places at which the cell changes. That takes
+/// four launches, so a GPU searches instead.
+void find_edges(Runs& runs, const std::string& name, const Target& target) {
+  Context& context = *runs.cell_count->context;
+  const Expr count = runs.cells->shape[0];
+  if (target.is_cuda()) {
+    const Expr cell = context.axis(runs.cell_count + 1);
+    runs.starts = context.map(name, cell, count_leading(count, count, [&](Expr place, Expr within) {
+                                return lt(load(context, runs.cells, place, within), cell);
+                              }));
+    return;
+  }
+  const auto mark = [&](Combiner combiner, int side) {
+    const Expr place = context.axis(count);
+    const Expr cell = load(context, runs.cells, place);
+    const Expr beside =
+        load(context, runs.cells, place + side, in_range(place + side, count), literal(cell, -1));
+    return context.scatter(name, runs.cell_count, place, combiner, place + std::max(side, 0),
+                           ne(cell, beside), cell, Tensor::Items::Distinct);
+  };
+  runs.starts = mark(Combiner::Min, -1);
+  runs.ends = mark(Combiner::Max, 1);
+}
 
 /// A Scatter's axes, by whether they only pass through to an axis of the result.
 struct Roles {
@@ -50,6 +78,8 @@ Exprs picked(llvm::ArrayRef<Expr> all, llvm::ArrayRef<size_t> axes) {
 
 class Grouper {
  public:
+  explicit Grouper(const Target& target) : target_(target) {}
+
   const Tensor* replace(const Tensor& scatter) {
     Context& context = *scatter.operands[0]->context;
     const Roles roles(scatter);
@@ -87,11 +117,11 @@ class Grouper {
     axes = new_axes(scatter.shape);
     Exprs channels = picked(axes, roles.channel_axes);
     const Expr cell = ravel(context, picked(axes, roles.cell_axes), cell_shape);
-    const auto start_of = [&](Expr c) {
-      return clamp(load(context, runs.starts, c), literal(c, 0), count);
+    const auto edge = [&](const Tensor* table, Expr c) {
+      return clamp(load(context, table, c), literal(c, 0), count);
     };
-    const Expr begin = start_of(cell);
-    const Expr end = start_of(cell + 1);
+    const Expr begin = edge(runs.starts, cell);
+    const Expr end = runs.ends ? max(begin, edge(runs.ends, cell)) : edge(runs.starts, cell + 1);
     const Expr inner_begin = min(end, ceil_div(begin, width) * width);
     const Expr inner_end = max(inner_begin, end / width * width);
     const Expr loose = context.var(begin, end - (inner_end - inner_begin));
@@ -116,22 +146,19 @@ class Grouper {
     const Expr key =
         substitute(select(lands, position, cells), roles.items, unravel(item, roles.item_sizes));
     Runs& runs = runs_[{key, item}];
-    if (runs.starts != nullptr && runs.starts->shape[0] == cells + 1) return runs;
+    if (runs.cell_count == cells) return runs;
 
-    runs.cells = context.map(scatter.name, item, key);
+    runs = {.cells = context.map(scatter.name, item, key), .cell_count = cells};
     if (scatter.arrangement != Tensor::Items::Ordered) {
       runs.order = context.sort(scatter.name, item, load(context, runs.cells, item));
       runs.cells = context.map(scatter.name, item,
                                load(context, runs.cells, load(context, runs.order, item)));
     }
-    const Expr cell = context.axis(cells + 1);
-    runs.starts =
-        context.map(scatter.name, cell, count_leading(count, count, [&](Expr place, Expr within) {
-                      return lt(load(context, runs.cells, place, within), cell);
-                    }));
+    find_edges(runs, scatter.name, target_);
     return runs;
   }
 
+  const Target& target_;
   /// One Var for each number of items, so that equal destinations are one expression.
   llvm::DenseMap<Expr, Expr> items_;
   llvm::DenseMap<std::pair<Expr, Expr>, Runs> runs_;
@@ -150,7 +177,7 @@ const Tensor* summed_in_float64(Tensor scatter) {
 }  // namespace
 
 void group_scatters(Relinker& relink, const Target& target) {
-  Grouper grouper;
+  Grouper grouper(target);
   relink.run([&](const Tensor&, Tensor& stage) -> const Tensor* {
     if (stage.kind != Tensor::Kind::Scatter || stage.arrangement == Tensor::Items::Distinct ||
         stage.type == DType::Int32 || stage.type == DType::Int64 ||

@@ -157,9 +157,12 @@ Voxels voxelize(const Clouds& points, const std::vector<Value>& voxel_size,
       detail::running_count(b, cloud.size(), [&](Expr point) { return ge(marks(point), 0); });
   const Kept kept = first_of_each_sample(b, cloud, opened, limit);
 
-  const Source starts = b.map(kept.count, [&](Indices voxel) {
-    return lookup(marks, count_up_to(opened, kept.numbers(voxel)));
-  });
+  const Expr point = b.domain(cloud.size())[0];
+  const Source numbered = b.source(b.context().scatter(
+      b.op(), cloud.cells.most, point, ir::Combiner::Max, marks(point), ge(marks(point), 0),
+      cast(opened(point), DType::Int64) - 1, ir::Tensor::Items::Distinct));
+  const Source starts =
+      b.map(kept.count, [&](Indices voxel) { return lookup(numbered, kept.numbers(voxel)); });
   const auto start_of = [&](Expr voxel) {
     return clamp(cast(starts(voxel), DType::Int64), b.integer(0), cloud.size());
   };
