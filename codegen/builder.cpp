@@ -1,5 +1,7 @@
 #include "codegen/builder.h"
 
+#include <llvm/ADT/SmallString.h>
+
 #include "ir/error.h"
 
 namespace detfuse::codegen {
@@ -20,20 +22,20 @@ Value Builder::add(Instruction instruction, Depth depth) {
 
 Value Builder::pure(Instruction instruction, Depth floor, int epoch) {
   const Type type = instruction.type;
-  std::vector<int64_t> key{static_cast<int>(instruction.opcode),
-                           static_cast<int>(type.element),
-                           type.lanes,
-                           type.pointer,
-                           instruction.imm,
-                           epoch};
+  llvm::SmallString<64> key;
+  const auto add_to_key = [&key](auto... parts) {
+    (key.append(llvm::StringRef(reinterpret_cast<const char*>(&parts), sizeof(parts))), ...);
+  };
+  add_to_key(instruction.opcode, type.element, type.lanes, type.pointer, instruction.imm, epoch);
   for (const Value operand : instruction.operands) {
     floor = std::max(floor, depth_of(operand));
-    key.push_back(operand.id);
+    add_to_key(operand.id);
   }
   ensure(floor < open_.size(), "a value is used outside its block");
-  key.push_back(-serial(floor));
-  llvm::append_range(key, instruction.picks);
-  Value& value = made_[{std::move(key), instruction.name}];
+  add_to_key(-serial(floor));
+  for (const int pick : instruction.picks) add_to_key(pick);
+  key += instruction.name;
+  Value& value = made_[key];
   if (value) return value;
   const bool placed = instruction.opcode != Opcode::Constant && instruction.opcode != Opcode::Iota;
   value = add(std::move(instruction), floor);

@@ -1,8 +1,7 @@
 #pragma once
 
 #include <llvm/ADT/STLExtras.h>
-
-#include <map>
+#include <llvm/ADT/StringMap.h>
 
 #include "codegen/loop_ir.h"
 
@@ -85,7 +84,8 @@ class Builder {
   std::vector<Depth> depths_;
   std::vector<Block> open_;
   int blocks_ = 0;
-  std::map<std::pair<std::vector<int64_t>, std::string>, Value> made_;
+  /// By the bytes of all that tells instructions apart.
+  llvm::StringMap<Value> made_;
 };
 
 }  // namespace detfuse::codegen

@@ -2,6 +2,7 @@
 
 #include <llvm/ADT/SetVector.h>
 
+#include <map>
 #include <set>
 
 #include "codegen/builder.h"

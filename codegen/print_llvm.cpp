@@ -52,10 +52,17 @@ struct Operand {
 
 Operand constant(Type type, llvm::function_ref<int64_t(int)> storage) {
   if (type.lanes == 1) return {type, literal_text(storage(0), type.element)};
-  if (llvm::all_of(llvm::seq(0, type.lanes), [&](int i) { return storage(i) == 0; })) {
-    return {type, "zeroinitializer"};
-  }
   const std::string element = scalar_text(type.element) + " ";
+  if (llvm::all_of(llvm::seq(1, type.lanes), [&](int i) { return storage(i) == storage(0); })) {
+    if (storage(0) == 0) return {type, "zeroinitializer"};
+    // Much shorter, for many lanes: the text is hashed by every process that uses the kernel.
+    if (type.lanes > 8) {
+      return {type, "shufflevector (<1 x " + scalar_text(type.element) + "> <" + element +
+                        literal_text(storage(0), type.element) + ">, <1 x " +
+                        scalar_text(type.element) + "> poison, " +
+                        text_of({DType::Int32, type.lanes}) + " zeroinitializer)"};
+    }
+  }
   std::string text;
   for (int i = 0; i < type.lanes; ++i) {
     text.append(i == 0 ? "<" : ", ").append(element).append(literal_text(storage(i), type.element));

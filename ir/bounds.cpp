@@ -82,8 +82,12 @@ class FailureFinder {
   static Failure over(Expr var, llvm::ArrayRef<Expr> old_carries, llvm::ArrayRef<Expr> old_inits,
                       llvm::ArrayRef<Expr> old_nexts, const Failure& step) {
     if (!step.happened) return {};
-    if (!step.happened.uses(var) && !step.value.uses(var) && !step.size.uses(var)) {
-      return {step.happened & lt(var[0], var[1]), step.value, step.size};
+    // If one step fails only when all do, the first one does.
+    const Exprs parts{step.happened, step.value, step.size};
+    const auto is_carry = [&](Expr e) { return llvm::is_contained(old_carries, e); };
+    if (!step.happened.uses(var) && llvm::none_of(nodes_of(parts), is_carry)) {
+      const Exprs first = substitute(parts, var, var[0]);
+      return {first[0] & lt(var[0], var[1]), first[1], first[2]};
     }
     Context& context = *var->context;
     const Failure before{context.carry(var, DType::Bool), context.carry(var, DType::Int64),

@@ -1,9 +1,9 @@
 #include "ir/context.h"
 
 #include <llvm/ADT/DenseSet.h>
-#include <llvm/ADT/Hashing.h>
 #include <llvm/Support/Allocator.h>
 
+#include <bit>
 #include <deque>
 #include <map>
 
@@ -19,9 +19,16 @@ namespace {
 // NOLINTBEGIN(readability-identifier-naming): LLVM fixes these names.
 struct ByContent : llvm::DenseMapInfo<const Node*> {
   static unsigned getHashValue(const Node* node) {
-    llvm::hash_code hash = llvm::hash_combine(node->op, node->type, node->imm, node->tensor);
-    for (const Expr operand : node->operands) hash = llvm::hash_combine(hash, operand.get());
-    return static_cast<unsigned>(hash);
+    // Every node is looked up, so this is a good part of compile time: llvm::hash_combine is
+    // slower.
+    uint64_t hash = static_cast<uint64_t>(node->op) << 8 | static_cast<uint64_t>(node->type);
+    const auto mix = [&hash](uint64_t word) {
+      hash = (std::rotl(hash, 29) ^ word) * 0x9E3779B97F4A7C15;
+    };
+    mix(static_cast<uint64_t>(node->imm) ^ static_cast<uint64_t>(node->imm) >> 32);
+    mix(reinterpret_cast<uintptr_t>(node->tensor));
+    for (const Expr operand : node->operands) mix(reinterpret_cast<uintptr_t>(operand.get()));
+    return static_cast<unsigned>(hash >> 32);
   }
   static bool isEqual(const Node* a, const Node* b) {
     const auto special = [](const Node* n) { return n == getEmptyKey() || n == getTombstoneKey(); };
