@@ -13,14 +13,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
 
 import detfuse as df
+from photos import add_photo_argument, photo_or_exit
 
 MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 SHORT_SIDE, LONG_SIDE = 800, 1333
@@ -52,18 +51,6 @@ def crops(photo: df.Tensor, boxes: df.Tensor, size: tuple[int, int]) -> Any:
     return df.ops.multiscale_roi_align(
         pyramid, [boxes], CROP, SCALES, aligned=True, canonical_scale=CROP, canonical_level=0
     )
-
-
-def load_photo(path: Path) -> NDArray[np.uint8]:
-    """The photo as a viewer shows it: upright, in 8-bit RGB, with transparent parts white."""
-    with Image.open(path) as file:
-        image = ImageOps.exif_transpose(file)
-    if image.mode.startswith(("I", "F")):  # Pillow's conversion would clip these at 255.
-        grey = np.nan_to_num(np.asarray(image, np.float32), posinf=0).clip(0)
-        white = 65535 if image.mode.startswith("I;16") else grey.max() or 1
-        image = Image.fromarray(np.rint(grey * (255 / white)).astype(np.uint8))
-    backdrop = Image.new("RGBA", image.size, "white")
-    return np.asarray(Image.alpha_composite(backdrop, image.convert("RGBA")).convert("RGB"))
 
 
 def arguments_for(photo: NDArray[np.uint8]) -> tuple[Any, ...]:
@@ -147,18 +134,11 @@ def run(photo: NDArray[np.uint8], out: Path) -> None:
 
 
 def main() -> None:
-    sample = Path(matplotlib.get_data_path(), "sample_data", "grace_hopper.jpg")
     parser = argparse.ArgumentParser(prog="./dev demo", description=__doc__)
-    parser.add_argument("photo", nargs="?", type=Path, default=sample, help="default: matplotlib's")
+    add_photo_argument(parser)
     parser.add_argument("--out", type=Path, default=Path("out"), help="a folder (default: out)")
     options = parser.parse_args()
-    try:
-        photo = load_photo(options.photo)
-    except UnidentifiedImageError:
-        sys.exit(f"demo: {options.photo} is not an image that Pillow reads, such as a JPEG or PNG")
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        sys.exit(f"demo: cannot read {options.photo}: {error}")
-    print(f"{options.photo.name}: {photo.shape[1]} x {photo.shape[0]} pixels")
+    photo = photo_or_exit(options.photo)
     try:
         run(photo, options.out)
     except (OSError, df.DeviceError) as error:

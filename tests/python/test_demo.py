@@ -12,6 +12,7 @@ from oracle import assert_matches, put, randint
 pytest.importorskip("matplotlib")
 
 import demo
+from photos import load_photo
 
 PHOTO = randint(0, 256, 30, 40, 3, dtype=torch.uint8).numpy()
 GREY = PHOTO[..., 0]
@@ -71,7 +72,7 @@ def test_a_photo_of_any_proportions_gives_finite_crops(shape):
 def test_photos_in_other_modes_load_as_a_viewer_shows_them(tmp_path, name, image, expected):
     image.save(tmp_path / name, "PNG" if name.endswith("jpg") else None)
     np.testing.assert_array_equal(
-        demo.load_photo(tmp_path / name), np.broadcast_to(expected, PHOTO.shape)
+        load_photo(tmp_path / name), np.broadcast_to(expected, PHOTO.shape)
     )
 
 
@@ -79,7 +80,7 @@ def test_a_photo_is_turned_upright(tmp_path):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     Image.fromarray(np.rot90(PHOTO)).save(tmp_path / "turned.png", exif=exif)
-    np.testing.assert_array_equal(demo.load_photo(tmp_path / "turned.png"), PHOTO)
+    np.testing.assert_array_equal(load_photo(tmp_path / "turned.png"), PHOTO)
 
 
 @pytest.mark.parametrize(
