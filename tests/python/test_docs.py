@@ -1,23 +1,22 @@
+"""The manual's code runs."""
+
 import re
-from pathlib import Path
+
+import pytest
+
+import manual
+
+PAGES = sorted([*manual.DOCS.glob("*.md"), *manual.ROOT.glob("README.md")])
 
 
-def run_examples(page):
-    manual = Path(__file__).parents[2] / "docs" / page
-    examples = re.findall(r"```python\n(.*?)```", manual.read_text(), re.DOTALL)
-    names = {"__name__": "manual"}
-    exec("\n".join(examples), names)
-    return names
+def name_of(page):
+    return page.name
 
 
-def test_the_examples_in_the_python_manual_run(capsys):
-    run_examples("python.md")
-    assert "roi_align" in capsys.readouterr().out
-
-
-def test_the_examples_in_the_pytorch_manual_run():
-    assert "detfuse.fused" in str(run_examples("torch.md")["program"])
-
-
-def test_the_examples_in_the_manual_of_gradients_run():
-    assert run_examples("gradients.md")["loss"] < 0.4
+@pytest.mark.parametrize("page", [p for p in PAGES if manual.blocks(p, "python")], ids=name_of)
+def test_a_pages_python_runs_and_prints_what_the_page_shows(page, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    manual.run(page)
+    printed = capsys.readouterr().out
+    for shown in re.findall(r"^```python\n[^`]*```\n\n```text\n([^`]*)", page.read_text(), re.M):
+        assert shown in printed
