@@ -225,6 +225,21 @@ Value Lowering::read_lanes(Expr e, Value mask, Depth floor) {
     const auto field = static_cast<int>(constant - first);
     return b_.shuffle({all}, lanes, [&](int i) { return i * fields + field; });
   }
+  // What lies between two elements is in their allocation, so a short stride needs no gather.
+  if (!target_.is_cuda() && step > 1 && step <= kMaxRun && lanes >= 8 &&
+      (!mask || b_.lanes_of(mask) == 1)) {
+    const int stride = static_cast<int>(*step);
+    const int last = (lanes - 1) * stride + 1 - lanes;
+    Values parts;
+    for (int part = 0; part < stride; ++part) {
+      const Value start = b_.integer(std::min(part * lanes, last), DType::Int32);
+      parts.push_back(load(b_.offset(address.pointer, start), lanes, mask, size));
+    }
+    const int whole = (stride - 1) * lanes;
+    return b_.shuffle(parts, lanes, [&](int i) {
+      return i * stride < whole ? i * stride : i * stride - last + whole;
+    });
+  }
   return load(lane_addresses(address, lanes), lanes, mask, size);
 }
 

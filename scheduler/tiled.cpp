@@ -18,6 +18,7 @@ constexpr int kThreads = 128;
 /// A block's share of a row, and the longest window that a tile holds for it.
 constexpr int64_t kWidth = 512;
 constexpr int64_t kCapacity = 3 * kWidth + 64;
+constexpr int64_t kLeastPart = 16;
 /// Windows start at a multiple of this, so that the loads that fill them can be aligned.
 constexpr int64_t kAlignment = 16;
 constexpr int64_t kMaxLocalBytes = 40 << 10;
@@ -150,7 +151,26 @@ class Tiler {
                        nest.statements());
   }
 
+  /// A loop reads a wide window of its producer for each element, which is far dearer without a
+  /// tile. So a piece whose window is too long is cut into parts whose windows should fit.
   Statements row(Expr begin, Expr end) {
+    if (!nest_.values()[0]->has_loop) return part(begin, end);
+    Expr longest = literal(begin, 0);
+    for (Tile& tile : tiles_) {
+      find_window(tile, begin, end);
+      longest = max(longest, tile.end - tile.begin);
+    }
+    const Expr count = max(1, min(kWidth / kLeastPart, ceil_div(longest, kCapacity * 3 / 4)));
+    const Expr width = max(1, ceil_div(end - begin, count * kLeastPart)) * kLeastPart;
+    const Expr number = setting_.context.axis(literal(begin, kWidth / kLeastPart));
+    const Expr first = min(end - 1, begin + number * width);
+    Statements body = part(first, min(end, first + width));
+    if (cuda()) body.emplace_back(Barrier{});
+    const Expr parts = min(number[1], ceil_div(end - begin, width));
+    return {serial_loop(number, number[0], parts, 1, std::move(body))};
+  }
+
+  Statements part(Expr begin, Expr end) {
     Expr fits = finish(valid_)[0];
     Statements tiled;
     for (Tile& tile : tiles_) {
