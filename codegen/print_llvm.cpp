@@ -215,7 +215,7 @@ class Printer {
     Operand pointer = in[0];
     Operand mask = in.size() > 1 ? in[1] : Operand();
     // Where the machine cannot mask the access, loading zeros from elsewhere spares a branch.
-    const bool masks_gathers = target_.vector_bytes == 64 && size >= 4;
+    const bool masks_gathers = target_.vector_bytes >= 32 && size >= 4;
     if (in.size() > 1 && (gathers ? !masks_gathers : mask.type.lanes == 1)) {
       pointer =
           select(mask, pointer, splat({pointer.type.with_lanes(1), "@zeros"}, pointer.type.lanes));
