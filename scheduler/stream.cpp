@@ -116,7 +116,8 @@ std::optional<Kernel> padded_rows_kernel(const Group& group, const Nest& nest, S
   const Expr lo = min(rows.end, max(rows.begin, band->lo));
   kernel.body.emplace_back(serial_loop(y, lo, max(lo, min(rows.end, band->hi)), 1, {row}));
   const Expr first = substitute(out.offset, {y, x}, {rows.begin, columns.begin});
-  llvm::append_range(kernel.body, copy_out(run, x[0], out.tensor, first, end - begin));
+  llvm::append_range(kernel.body, copy_out(run, x[0], out.tensor, first, end - begin,
+                                           outgrows_cache(out.tensor, context)));
   kernel.description =
       "stream, " + std::to_string(lanes) + " lanes, only in the rows that its mask allows";
   return kernel;

@@ -9,14 +9,22 @@ namespace {
 constexpr int kLineBytes = 64;
 /// A good part of a processor's last cache, which inputs and other cores need too.
 constexpr int64_t kCachedBytes = 8 << 20;
+/// No hardware fetches ahead for short runs that lie far apart, so each waits for any line that is
+/// not in the core's own cache.
+constexpr int64_t kNearBytes = 1 << 20;
+
+Expr exceeds(const Tensor* tensor, int64_t bytes, Context& context) {
+  return gt(product(context, tensor->shape), bytes / size_of(tensor->type));
+}
 
 }  // namespace
 
 Expr outgrows_cache(const Tensor* tensor, Context& context) {
-  return gt(product(context, tensor->shape), kCachedBytes / size_of(tensor->type));
+  return exceeds(tensor, kCachedBytes, context);
 }
 
-Statements copy_out(const Tensor* local, Expr from, const Tensor* out, Expr offset, Expr count) {
+Statements copy_out(const Tensor* local, Expr from, const Tensor* out, Expr offset, Expr count,
+                    Expr streams) {
   Context& context = *offset->context;
   const int line = kLineBytes / size_of(out->type);
   const Expr i = context.axis(local->shape[0]);
@@ -24,7 +32,7 @@ Statements copy_out(const Tensor* local, Expr from, const Tensor* out, Expr offs
   Store store{out, offset + i, {read(local, from + i)}, {}};
   Loop first = serial_loop(i, i[0], head, line, {store});
   first.step = {};
-  store.streams = outgrows_cache(out, context);
+  store.streams = streams;
   return {first, serial_loop(i, head, count, line, {store})};
 }
 
@@ -55,10 +63,12 @@ Statement transpose_out(const TransposedTile& tile, const Tensor*& stage, Kernel
   const Expr columns = min(side, tile.columns - group);
   const Expr joined = eq(tile.stride, tile.rows);
   const Expr run = context.axis(column[1]);
+  const Expr streams =
+      outgrows_cache(tile.out, context) | (~joined & exceeds(tile.out, kNearBytes, context));
   const Loop runs = serial_loop(
       run, zero, select(joined, context.integer(1), columns), 1,
       copy_out(stage, run * tile.rows, tile.out, tile.offset + (group + run) * tile.stride,
-               select(joined, columns * tile.rows, tile.rows)));
+               select(joined, columns * tile.rows, tile.rows), streams));
   Loop groups = serial_loop(group, zero, tile.columns, 1, {squares, runs});
   groups.step = column[1];
   return groups;

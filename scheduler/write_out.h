@@ -10,9 +10,9 @@ namespace detfuse::scheduler {
 /// by.
 ir::Expr outgrows_cache(const ir::Tensor* tensor, ir::Context& context);
 
-/// Copies `count` elements from `local[from]` on to `out[offset]` on.
+/// Copies `count` elements from `local[from]` on to `out[offset]` on, past the cache if `streams`.
 Statements copy_out(const ir::Tensor* local, ir::Expr from, const ir::Tensor* out, ir::Expr offset,
-                    ir::Expr count);
+                    ir::Expr count, ir::Expr streams);
 
 /// Rows of a local buffer, whose columns are runs of a tensor.
 struct TransposedTile {
