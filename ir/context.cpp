@@ -16,28 +16,37 @@
 namespace detfuse::ir {
 namespace {
 
-// NOLINTBEGIN(readability-identifier-naming): LLVM fixes these names.
-struct ByContent : llvm::DenseMapInfo<const Node*> {
-  static unsigned getHashValue(const Node* node) {
-    // Every node is looked up, so this is a good part of compile time: llvm::hash_combine is
-    // slower.
-    uint64_t hash = static_cast<uint64_t>(node->op) << 8 | static_cast<uint64_t>(node->type);
+/// A node in the table of interned ones. Looking nodes up is a good part of compile time, and with
+/// their hashes at hand neither a collision nor growth has to fetch them.
+struct Entry {
+  const Node* node;
+  unsigned hash = 0;
+
+  static Entry of(const Node& node) {
+    uint64_t hash = static_cast<uint64_t>(node.op) << 8 | static_cast<uint64_t>(node.type);
     const auto mix = [&hash](uint64_t word) {
       hash = (std::rotl(hash, 29) ^ word) * 0x9E3779B97F4A7C15;
     };
-    mix(static_cast<uint64_t>(node->imm) ^ static_cast<uint64_t>(node->imm) >> 32);
-    mix(reinterpret_cast<uintptr_t>(node->tensor));
-    for (const Expr operand : node->operands) mix(reinterpret_cast<uintptr_t>(operand.get()));
-    return static_cast<unsigned>(hash >> 32);
+    mix(static_cast<uint64_t>(node.imm) ^ static_cast<uint64_t>(node.imm) >> 32);
+    mix(reinterpret_cast<uintptr_t>(node.tensor));
+    for (const Expr operand : node.operands) mix(reinterpret_cast<uintptr_t>(operand.get()));
+    // Only the table's own markers have the hash 0.
+    return {&node, static_cast<unsigned>(hash >> 32) | 1U << 31};
   }
-  static bool isEqual(const Node* a, const Node* b) {
-    const auto special = [](const Node* n) { return n == getEmptyKey() || n == getTombstoneKey(); };
-    if (special(a) || special(b)) return a == b;
+
+  // NOLINTBEGIN(readability-identifier-naming): LLVM fixes these names.
+  static Entry getEmptyKey() { return {llvm::DenseMapInfo<const Node*>::getEmptyKey()}; }
+  static Entry getTombstoneKey() { return {llvm::DenseMapInfo<const Node*>::getTombstoneKey()}; }
+  static unsigned getHashValue(Entry entry) { return entry.hash; }
+  static bool isEqual(Entry x, Entry y) {
+    const Node* a = x.node;
+    const Node* b = y.node;
+    if (x.hash != y.hash || x.hash == 0) return a == b;
     return a->op == b->op && a->type == b->type && a->imm == b->imm && a->tensor == b->tensor &&
            a->operands == b->operands;
   }
+  // NOLINTEND(readability-identifier-naming)
 };
-// NOLINTEND(readability-identifier-naming)
 
 bool is_loop(Op op) { return op == Op::Reduce || op == Op::Fold; }
 
@@ -85,7 +94,7 @@ using Arena = llvm::BumpPtrAllocatorImpl<Slabs>;
 
 struct Context::Storage {
   Arena arena;
-  llvm::DenseSet<const Node*, ByContent> nodes;
+  llvm::DenseSet<Entry, Entry> nodes;
   std::deque<Tensor> tensors;
   /// Equal lists are one tensor, so that their Loads share a copy and a gradient.
   std::map<std::vector<const Tensor*>, const Tensor*> choices;
@@ -103,8 +112,8 @@ Expr Context::make(Op op, DType type, llvm::ArrayRef<Expr> operands, int64_t imm
   node.tensor = tensor;
   node.operands = operands;
   node.context = this;
-  if (const auto found = storage_->nodes.find(&node); found != storage_->nodes.end()) {
-    return Expr(*found);
+  if (const auto found = storage_->nodes.find(Entry::of(node)); found != storage_->nodes.end()) {
+    return Expr(found->node);
   }
 
   node.has_loop = is_loop(op);
@@ -135,7 +144,7 @@ Expr Context::intern(Node node) {
   Exprs vars = free_vars(node);
   if (node.op == Op::Var) vars.emplace_back(stored);
   stored->vars = llvm::ArrayRef<Expr>(vars).copy(arena);
-  storage_->nodes.insert(stored);
+  storage_->nodes.insert(Entry::of(*stored));
   return Expr(stored);
 }
 
