@@ -45,6 +45,7 @@ def test_a_divisor_that_lanes_share_gives_the_true_quotients():
     x[:1000] = bits[:1000].view("f4")
     x[1000:2000, ::70] = RNG.choice(special, (1000, 4))
     y = (RNG.standard_normal((4000, 1)) * 2.0 ** RNG.integers(-33, 33, (4000, 1))).astype("f4")
+    y[3::7] = np.ldexp(np.sign(y[3::7]), np.frexp(y[3::7])[1])
     y[::7, 0] = RNG.choice(special[special != 0], len(y[::7]))
     assert len(quotients.explain(x, y).kernels) == 1
     result, expected = quotients(x, y), x / y

@@ -170,6 +170,18 @@ TEST(Audits, CatchAProvedAccessThatLeavesItsAxisButNotItsArray) {
   EXPECT_TRUE(run(true, 3));
 }
 
+TEST(Audits, PassAnAccessThatIsProvedByItsLoopRunningWhenItDoesNotRun) {
+  Graph graph;
+  const Value x = graph.input("x", DType::Float32, {-1, 8});
+  const Value total = reduce(graph, 0, minimum(x.size(0), 8), [&](const Value& j) {
+    return load(x, {0, j});
+  });
+  EXPECT_FALSE(is_fatal([&] {
+    scheduler::audit_proofs(true);
+    graph.compile({total})({test::iota({0, 8})});
+  }));
+}
+
 /// The slack of the one element that `op` makes of `values`.
 double slack_after(const std::function<Value(const Value&)>& op,
                    const std::vector<double>& values) {

@@ -49,6 +49,21 @@ TEST_P(Mapping, ReadsSomeFieldsOfRecordsOfAnyLength) {
   run_on(relaid(random({600, 5}), Layout::Reversed), y);
 }
 
+TEST_P(Mapping, ReadsEveryNthElementAndNothingPastTheLast) {
+  const Value bytes = input(random({49}, 0, 256, DType::UInt8));
+  const Value reals = input(random({49}));
+  const auto every = [&](const Value& x, int64_t step) {
+    return compute(graph, {floor_divide(x.size(0) + step - 1, step)},
+                   [&](const std::vector<Value>& at) { return x(at[0] * step); });
+  };
+  const std::vector<Value> outputs{every(bytes, 3), every(reals, 2), every(reals, 8)};
+  // For each step, one size ends with the last lane of a full register.
+  for (const int64_t count : {64 * 8 - 7, 64 * 3 - 2, 64 * 2 - 1}) {
+    arguments = {random({count}, 0, 256, DType::UInt8), random({count})};
+    run_all(outputs);
+  }
+}
+
 TEST_P(Mapping, GathersShortRows) {
   const Value x = input(random({9, 5}));
   const Value y = index_select(x, 0, input(random({450}, 0, 9, DType::Int64)));
@@ -83,11 +98,12 @@ TEST_P(Mapping, TilesAWindowThatIsReadBackwards) {
   run(y);
 }
 
-TEST_P(Mapping, TilesAWindowThatALoopReads) {
+TEST_P(Mapping, TilesAWindowThatALoopReadsInPartsIfItIsTooWide) {
   const Value y = interpolate(input(random({1, 2, 9, 900})),
                               {.size = {4, 520}, .mode = "bilinear", .antialias = true});
   EXPECT_THAT(plan_of(y), HasSubstr("in tiles"));
-  run(y);
+  // The last is too wide even for the shortest part.
+  for (const int64_t width : {900, 2000, 56'000}) run_on(random({1, 1, 3, width}), y);
 }
 
 TEST_P(Mapping, TransposesThroughTiles) {
