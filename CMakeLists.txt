@@ -1,9 +1,10 @@
 cmake_minimum_required(VERSION 3.22)
-# LLVM 14's package needs C.
-project(detfuse VERSION 0.1.0 LANGUAGES C CXX)
+# Dependencies.cmake enables the languages, so that it can say how to get a missing compiler.
+project(detfuse VERSION 0.1.0 LANGUAGES NONE)
 
 option(DETFUSE_BUILD_TESTS "Build the tests, the driver double and the examples" ON)
 option(DETFUSE_BUILD_PYTHON "Build the Python module" OFF)
+option(DETFUSE_INSTALL "Build and install the package for find_package" ${PROJECT_IS_TOP_LEVEL})
 option(DETFUSE_SANITIZE "Build the library with ASan, UBSan and line coverage" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -25,6 +26,13 @@ add_subdirectory(codegen)
 add_subdirectory(runtime)
 add_subdirectory(csrc)
 
+# A plain archive cannot carry the sanitizers' link options.
+if(DETFUSE_SANITIZE)
+  set(DETFUSE_INSTALL OFF)
+endif()
+if(DETFUSE_INSTALL)
+  add_subdirectory(cmake/package)
+endif()
 if(DETFUSE_BUILD_PYTHON)
   add_subdirectory(python)
 endif()

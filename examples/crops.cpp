@@ -1,10 +1,10 @@
 // A photo and boxes in, one crop for each box out: normalise, resize, pad and ROIAlign as one
 // pipeline. It runs on the GPU if there is one.
 
+#include <detfuse/detfuse.h>
+
 #include <iostream>
 #include <numeric>
-
-#include "csrc/detfuse.h"
 
 namespace df = detfuse;
 

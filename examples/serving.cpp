@@ -2,11 +2,10 @@
 // prepared, captured once, and replayed for each new frame with no allocation or compilation.
 
 #include <cuda.h>
+#include <detfuse/detfuse.h>
 
 #include <iostream>
 #include <stdexcept>
-
-#include "csrc/detfuse.h"
 
 namespace df = detfuse;
 

@@ -1,13 +1,21 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(nanobind CONFIG REQUIRED)
+# From Python 3.12, a wheel's build adds the component for the stable ABI.
+find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+detfuse_require(Python_FOUND "Python 3.10 or newer, with its headers" "sudo apt-get install python3-dev")
+find_package(nanobind 3.1 QUIET CONFIG)
+detfuse_require(nanobind_FOUND "nanobind 3.1 or newer"
+                "pip install nanobind, then pass -DCMAKE_PREFIX_PATH=SITE_PACKAGES")
+file(STRINGS ${DETFUSE_DLPACK_INCLUDE_DIR}/dlpack/dlpack.h exchange_api LIMIT_COUNT 1
+     REGEX DLPackExchangeAPI)
+detfuse_require(exchange_api "DLPack 1.2 or newer for its Python module"
+                "pip install apache-tvm-ffi, then pass -DDETFUSE_DLPACK_INCLUDE_DIR=SITE_PACKAGES/tvm_ffi/include")
 
 file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
-nanobind_add_module(_core NB_DOMAIN detfuse NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
-target_link_libraries(_core PRIVATE detfuse::detfuse detfuse_dlpack)
+nanobind_add_module(_core NB_DOMAIN detfuse NB_SUPPRESS_WARNINGS NOMINSIZE STABLE_ABI ${sources})
+target_link_libraries(_core PRIVATE detfuse_csrc)
 target_compile_definitions(_core PRIVATE DETFUSE_VERSION="${PROJECT_VERSION}")
 # Our LLVM must not meet another one in the process, such as Triton's.
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
-install(TARGETS _core LIBRARY DESTINATION detfuse COMPONENT python)
+install(TARGETS _core LIBRARY DESTINATION detfuse COMPONENT python EXCLUDE_FROM_ALL)
 
 # With <build>/python on PYTHONPATH, the package runs from the build folder and from live sources.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/detfuse)

@@ -1,4 +1,7 @@
-find_package(GTest REQUIRED CONFIG)
+find_package(GTest QUIET CONFIG)
+if(NOT TARGET GTest::gmock)
+  detfuse_require(FALSE "GoogleTest for its tests" "sudo apt-get install libgmock-dev libgtest-dev")
+endif()
 
 # Optimising the tests themselves would only slow the build.
 add_compile_options(-O0)
@@ -6,7 +9,7 @@ add_compile_options(-O0)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(detfuse_test_support STATIC ${support_sources})
 target_link_libraries(detfuse_test_support
-                      PUBLIC detfuse::detfuse detfuse_llvm_support detfuse_double_client GTest::gmock)
+                      PUBLIC detfuse_csrc detfuse_llvm_support detfuse_double_client GTest::gmock)
 target_compile_options(detfuse_test_support PRIVATE -O1)
 set_source_files_properties(support/main.cpp PROPERTIES COMPILE_DEFINITIONS
                             DETFUSE_TEST_CACHE_DIR="${CMAKE_CURRENT_BINARY_DIR}/kernel_cache")

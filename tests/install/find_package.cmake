@@ -1,0 +1,38 @@
+# Installs the build in BUILD, moves the result, and builds and runs the project in consumer/ on it.
+
+set(folder ${BUILD}/tests/install)
+set(prefix "${folder}/moved prefix")
+
+function(run)
+  execute_process(COMMAND ${ARGV} OUTPUT_VARIABLE output ECHO_OUTPUT_VARIABLE
+                  COMMAND_ERROR_IS_FATAL ANY)
+  set(output "${output}" PARENT_SCOPE)
+endfunction()
+
+file(REMOVE_RECURSE ${folder})
+run(${CMAKE_COMMAND} --install ${BUILD} --prefix ${folder}/prefix)
+file(RENAME ${folder}/prefix ${prefix})
+
+file(GLOB_RECURSE files RELATIVE ${prefix} ${prefix}/*)
+foreach(file IN LISTS files)
+  if(NOT file MATCHES "^include/detfuse/|/libdetfuse\\.a$|/cmake/detfuse/"
+     OR file MATCHES "/(codegen|detail|scheduler)/")
+    message(FATAL_ERROR "${file} is installed, and is no part of the public package")
+  endif()
+  if(NOT file MATCHES "\\.a$")
+    file(STRINGS ${prefix}/${file} lines REGEX "#include <(llvm|cuda|nvrtc|nvtx)|/llvm-|-lLLVM")
+    if(lines)
+      message(FATAL_ERROR "${file} needs LLVM or CUDA: ${lines}")
+    endif()
+  endif()
+endforeach()
+
+run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR}/consumer -B ${folder}/consumer
+    -DCMAKE_CXX_COMPILER=${COMPILER} -DCMAKE_PREFIX_PATH=${prefix} -DVERSION=${VERSION})
+run(${CMAKE_COMMAND} --build ${folder}/consumer)
+set(ENV{DETFUSE_CACHE_DIR} ${folder}/kernel_cache)
+run(${folder}/consumer/app)
+if(NOT output STREQUAL "detfuse ${VERSION} keeps 1 2\nShapeError\nits own LLVM\n")
+  message(FATAL_ERROR "The program's output is wrong")
+endif()
+file(REMOVE_RECURSE ${folder})
