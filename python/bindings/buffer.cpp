@@ -123,6 +123,7 @@ void bind_buffer(nb::module_& module) {
       .value("NUMPY", Kind::NumPy)
       .value("FOREIGN", Kind::Foreign)
       .value("OWN", Kind::Own)
+      .value("JAX", Kind::Jax)
       .value("PADDLE", Kind::Paddle)
       .value("TORCH", Kind::Torch);
   module.def("set_interop", set_interop);

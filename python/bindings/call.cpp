@@ -44,7 +44,7 @@ class Call {
     if (!key) throw nb::python_error();
     Py_ssize_t position = 0;
     for (const nb::object& token : tokens_) {
-      PyTuple_SET_ITEM(key.ptr(), position++, token.inc_ref().ptr());
+      PyTuple_SetItem(key.ptr(), position++, token.inc_ref().ptr());
     }
     return key;
   }
@@ -295,6 +295,7 @@ class Call {
       case Kind::NumPy:
       case Kind::Foreign:
       case Kind::Own:
+      case Kind::Jax:
       case Kind::Paddle:
       case Kind::Torch: return add_array(take_argument(object, kind));
     }
@@ -325,9 +326,9 @@ nb::object run_known(const nb::tuple& args, const nb::dict& kwargs, const nb::di
   const nb::object known = traces.get(call.key(), nb::none());
   if (known.is_none() || call.needs_gradient()) return nb::cast(std::move(call));
   for (const nb::handle trace : nb::borrow<nb::tuple>(known)) {
-    const auto field = [&](Py_ssize_t position) { return PyTuple_GET_ITEM(trace.ptr(), position); };
+    const auto field = [&](Py_ssize_t position) { return PyTuple_GetItem(trace.ptr(), position); };
     enum : uint8_t { kPipeline, kLengths, kCaptured, kDevice, kAssemble, kFingerprint };
-    if (PyBytes_GET_SIZE(field(kFingerprint)) > 0) break;
+    if (PyBytes_Size(field(kFingerprint)) > 0) break;
     const auto& pipeline = nb::cast<const Pipeline&>(nb::handle(field(kPipeline)));
     if (call.bind(pipeline, nb::borrow<nb::tuple>(field(kLengths)),
                   nb::borrow<nb::tuple>(field(kCaptured)),

@@ -143,7 +143,10 @@ Buffer import_array(nb::handle object, Kind kind, bool watched) {
   if (kind == Kind::NumPy) return import_numpy(object);
   if (kind == Kind::Torch) return import_torch(object, watched);
   if (kind == Kind::Own) return nb::cast<const Buffer&>(nb::getattr(object, interop->buffer));
-  return import_with("foreign_capsule", object);
+  Buffer buffer = import_with("foreign_capsule", object);
+  // JAX's arrays are immutable, which its capsules do not say.
+  buffer.read_only = buffer.read_only || kind == Kind::Jax;
+  return buffer;
 }
 
 nb::object export_array(Array array, Kind kind) {
@@ -156,6 +159,7 @@ nb::object export_array(Array array, Kind kind) {
   const nb::object buffer = nb::cast(Buffer{std::move(array)});
   if (numpy) return interop->as_numpy(buffer);
   const nb::object own = interop->own_type(buffer);
+  if (kind == Kind::Jax) return interop->module.attr("jax_array")(own);
   return kind == Kind::Paddle ? interop->module.attr("paddle_tensor")(own) : own;
 }
 

@@ -22,6 +22,7 @@ enum class Kind : uint8_t {
   NumPy,
   Foreign,
   Own,
+  Jax,
   Paddle,
   Torch,
 };

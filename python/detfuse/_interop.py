@@ -19,8 +19,8 @@ from . import _core
 from ._array import Array
 from ._core import Kind
 from ._tensor import Tensor
-from ._types import dtype_name
-from .errors import ArgumentError, GradientError
+from ._types import DType, dtype_name
+from .errors import ArgumentError, DTypeError, GradientError
 
 _DLPACK_VERSION = (1, 0)
 _DLPACK_CUDA_DEVICES = (2, 13)  # Device memory and managed memory.
@@ -43,6 +43,14 @@ def _classify(cls: type) -> Kind:
     paddle = sys.modules.get("paddle")
     if paddle is not None and issubclass(cls, paddle.Tensor):
         return Kind.PADDLE
+    jax = sys.modules.get("jax")
+    if jax is not None and issubclass(cls, jax.core.Tracer):
+        raise ArgumentError(
+            "an array that JAX is tracing, as under jit, grad or vmap, has no data: call detfuse "
+            "outside the transformed function, or through jax.pure_callback"
+        )
+    if jax is not None and issubclass(cls, jax.Array):
+        return Kind.JAX
     if issubclass(cls, _STATIC_TYPES) or (torch is not None and cls in (torch.dtype, torch.device)):
         return Kind.STATIC
     if issubclass(cls, np.ndarray) and cls is not np.ndarray and hasattr(cls, "mask"):
@@ -87,7 +95,10 @@ def numpy_capsule(array: NDArray[Any]) -> tuple[object, int]:
 
     Before NumPy 2.1 every array comes here, and a read-only one is copied too.
     """
-    dtype_name(array.dtype)
+    if dtype_name(array.dtype) == "bfloat16":
+        raise DTypeError(
+            "NumPy cannot share bfloat16: pass a JAX or PyTorch array, or cast to float32"
+        )
     native = array.dtype.newbyteorder("=")
     if any(stride % array.itemsize for stride in array.strides):
         array = array.copy()
@@ -160,6 +171,23 @@ def _dense_capsule(torch: Any, tensor: Any) -> tuple[object, int]:
 
 def torch_tensor(capsule: object) -> Any:
     return sys.modules["torch"].from_dlpack(capsule)
+
+
+def jax_array(array: Array) -> Any:
+    """With x64 off, JAX narrows 64-bit types, and would drop an integer's high bits unasked."""
+    jax = sys.modules["jax"]
+    if array.is_cuda:
+        # JAX reuses a dropped argument's memory on a stream that knows nothing of ours.
+        _core.synchronize(array._buffer.device)
+    if array.dtype is DType.INT64 and not jax.config.jax_enable_x64:
+        values, int32 = array.numpy(), np.iinfo(np.int32)
+        for extreme in (values.min(initial=0), values.max(initial=0)):
+            if not int32.min <= extreme <= int32.max:
+                raise DTypeError(
+                    f"a result holds {extreme}, which does not fit JAX's int32: "
+                    "call jax.config.update('jax_enable_x64', True)"
+                )
+    return jax.dlpack.from_dlpack(array)
 
 
 def paddle_tensor(array: Array) -> Any:
