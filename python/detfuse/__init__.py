@@ -2,6 +2,18 @@
 
 import importlib as _importlib
 import types as _module_types
+from typing import TYPE_CHECKING
+
+try:
+    from . import _core as _core
+except ImportError as _error:
+    # The wheel leaves it out, since a second copy beside PyTorch's makes both many times slower.
+    if "libgomp.so.1: cannot open" not in str(_error):
+        raise
+    raise ImportError(
+        "detfuse needs GCC's OpenMP library, libgomp.so.1. To get it:\n"
+        "  sudo apt-get install libgomp1    # or: dnf install libgomp; conda install libgomp"
+    ) from _error
 
 from . import cuda as cuda
 from . import ops as ops
@@ -41,7 +53,11 @@ float64 = double = DType.FLOAT64
 _when_imported("torch", _register_torch_ops)
 
 
-def __getattr__(name: str) -> _module_types.ModuleType:
-    if name == "torch":
-        return _importlib.import_module("detfuse.torch")
-    raise AttributeError(f"module 'detfuse' has no attribute {name!r}")
+if TYPE_CHECKING:
+    from . import torch as torch
+else:
+
+    def __getattr__(name: str) -> _module_types.ModuleType:
+        if name == "torch":
+            return _importlib.import_module("detfuse.torch")
+        raise AttributeError(f"module 'detfuse' has no attribute {name!r}")

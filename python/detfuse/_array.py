@@ -41,12 +41,15 @@ class Array(Tensor):
         return device_numbered(self._buffer.device)
 
     def data_ptr(self) -> int:
+        """The address of the first element, on the array's device."""
         return self._buffer.address
 
-    def cpu(self) -> Any:
+    def cpu(self) -> Array:
+        """The array on the CPU, copied if it is elsewhere."""
         return self.to("cpu")
 
-    def cuda(self, index: int = 0) -> Any:
+    def cuda(self, index: int = 0) -> Array:
+        """The array on that GPU, copied if it is elsewhere."""
         return self.to(f"cuda:{index}")
 
     def numpy(self) -> NDArray[Any]:
@@ -56,10 +59,11 @@ class Array(Tensor):
         return np.asarray(self._buffer.to(CPU))
 
     def tolist(self) -> Any:
+        """The elements as nested lists of Python numbers."""
         return self._values().tolist()
 
     def _values(self) -> NDArray[Any]:
-        array: Array = self.float() if self.dtype is DType.BFLOAT16 else self
+        array = self.float() if self.dtype is DType.BFLOAT16 else self
         return array.numpy()
 
     def item(self) -> Any:

@@ -19,6 +19,7 @@ from ._interop import KINDS, is_array, needs_gradient
 from ._tensor import sizes_of
 from ._tracing import ACTIVE, Traced, apply, lift, lower, tracer
 from ._types import DeviceLike, DType, DTypeLike, Operand, device_number, dtype_name
+from ._typing import ArrayLike, ArrayT
 from .errors import ArgumentError, ShapeError
 
 __all__ = [
@@ -38,35 +39,39 @@ def _or_float32(dtype: DTypeLike) -> DTypeLike:
 
 @op
 def full(
-    size: Sequence[int], fill_value: Operand, *, dtype: DTypeLike = None, device: DeviceLike = None
-) -> Operand:
-    """`torch.full`."""
+    size: Sequence[int],
+    fill_value: ArrayLike,
+    *,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+) -> Any:
+    """`torch.full`: [*size], with `fill_value` everywhere."""
     return _create("full", device, size, fill_value, dtype_name(dtype))
 
 
-def zeros(*size: Any, dtype: DTypeLike = None, device: DeviceLike = None) -> Operand:
-    """`torch.zeros`."""
+def zeros(*size: Any, dtype: DTypeLike = None, device: DeviceLike = None) -> Any:
+    """`torch.zeros`: [*size]."""
     return full(sizes_of(size), 0, dtype=_or_float32(dtype), device=device)
 
 
-def ones(*size: Any, dtype: DTypeLike = None, device: DeviceLike = None) -> Operand:
-    """`torch.ones`."""
+def ones(*size: Any, dtype: DTypeLike = None, device: DeviceLike = None) -> Any:
+    """`torch.ones`: [*size]."""
     return full(sizes_of(size), 1, dtype=_or_float32(dtype), device=device)
 
 
 @op
-def full_like(input: Operand, fill_value: Operand, *, dtype: DTypeLike = None) -> Operand:
-    """`torch.full_like`."""
+def full_like(input: ArrayT, fill_value: ArrayLike, *, dtype: DTypeLike = None) -> ArrayT:
+    """`torch.full_like`: `fill_value`, in the shape [...] of `input`."""
     return apply("full_like", input, fill_value, dtype_name(dtype))
 
 
-def zeros_like(input: Operand, *, dtype: DTypeLike = None) -> Operand:
-    """`torch.zeros_like`."""
+def zeros_like(input: ArrayT, *, dtype: DTypeLike = None) -> ArrayT:
+    """`torch.zeros_like`: zeros in the shape [...] of `input`."""
     return full_like(input, 0, dtype=dtype)
 
 
-def ones_like(input: Operand, *, dtype: DTypeLike = None) -> Operand:
-    """`torch.ones_like`."""
+def ones_like(input: ArrayT, *, dtype: DTypeLike = None) -> ArrayT:
+    """`torch.ones_like`: ones in the shape [...] of `input`."""
     return full_like(input, 1, dtype=dtype)
 
 
@@ -78,8 +83,8 @@ def arange(
     *,
     dtype: DTypeLike = None,
     device: DeviceLike = None,
-) -> Operand:
-    """`torch.arange`: one argument is the end."""
+) -> Any:
+    """`torch.arange`: [ceil((end - start) / step)] values. One argument is the end."""
     if end is None:
         start, end = 0, start
     return _create("arange", device, start, end, step, dtype_name(dtype))
@@ -88,14 +93,14 @@ def arange(
 @op
 def linspace(
     start: float, end: float, steps: int, *, dtype: DTypeLike = None, device: DeviceLike = None
-) -> Operand:
-    """`torch.linspace`."""
+) -> Any:
+    """`torch.linspace`: [steps] values from `start` to `end`, both included."""
     return _create("linspace", device, start, end, steps, dtype_name(_or_float32(dtype)))
 
 
 @uncached_op
-def tensor(data: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> Operand:
-    """A small table, from nested lists of numbers, sizes or 0-d tensors.
+def tensor(data: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> Any:
+    """A small table, from nested lists of numbers, sizes or 0-d tensors: N lists of M give [N, M].
 
     Its values become code, so there may be 1,024 at most. `asarray` has no such limit.
     """
@@ -109,7 +114,7 @@ def tensor(data: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> 
 
 
 def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> Any:
-    """`obj` as an `Array`, which shares its memory unless `dtype` or `device` asks for a change.
+    """`obj` [...] as an `Array`, which shares its memory unless `dtype` or `device` changes it.
 
     `obj` is any DLPack array, a number, or nested lists of numbers. Inside a fused function the
     result is a traced tensor.

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, Generic, TypeAlias
 
 from ._creation import tensor
 from ._fuse import op
 from ._tracing import apply, numbers
 from ._types import Operand
+from ._typing import AnyArray, ArrayLike, ArrayT, NamedTuple
 
 __all__ = [
     "Detections", "KeptLanes", "Proposals", "batched_nms", "box_iou", "boxes_to_rois",
@@ -23,31 +24,35 @@ __all__ = [
     "postprocess_detections", "roi_align",
 ]  # fmt: skip
 
-ImageSizes: TypeAlias = Operand
+ImageSizes: TypeAlias = AnyArray | Sequence[Sequence[int]]
 """A [B, 2] tensor, or a list of (height, width) pairs, whose length is then fixed in the trace."""
 
 
-class Detections(NamedTuple):
-    boxes: Operand
-    scores: Operand
-    labels: Operand
-    counts: Operand
+class Detections(NamedTuple, Generic[ArrayT]):
+    """What is left of each image's boxes after NMS, best first."""
+
+    boxes: ArrayT
+    scores: ArrayT
+    labels: ArrayT
+    counts: ArrayT
     """[B]: how many each image has."""
 
 
-class Proposals(NamedTuple):
+class Proposals(NamedTuple, Generic[ArrayT]):
     """The rows of all images, end to end."""
 
-    boxes: Operand
-    scores: Operand
-    counts: Operand
+    boxes: ArrayT
+    scores: ArrayT
+    counts: ArrayT
     """[B]: how many rows each image has."""
 
 
-class KeptLanes(NamedTuple):
-    indices: Operand
+class KeptLanes(NamedTuple, Generic[ArrayT]):
+    """What `lane_nms` keeps of a batch."""
+
+    indices: ArrayT
     """[B, top_k], padded with -1."""
-    counts: Operand
+    counts: ArrayT
 
 
 def _image_sizes(sizes: ImageSizes) -> Operand:
@@ -55,7 +60,7 @@ def _image_sizes(sizes: ImageSizes) -> Operand:
 
 
 @op
-def box_iou(boxes1: Operand, boxes2: Operand, fmt: str = "xyxy") -> Operand:
+def box_iou(boxes1: ArrayT, boxes2: ArrayLike, fmt: str = "xyxy") -> ArrayT:
     """[N, 4] and [M, 4] give [N, M]. Boxes that do not overlap give 0, empty ones included.
 
     `fmt` is "xyxy", "xywh" or "cxcywh".
@@ -65,13 +70,13 @@ def box_iou(boxes1: Operand, boxes2: Operand, fmt: str = "xyxy") -> Operand:
 
 @op
 def roi_align(
-    input: Operand,
-    boxes: Operand | Sequence[Operand],
+    input: ArrayT,
+    boxes: AnyArray | Sequence[AnyArray],
     output_size: int | Sequence[int],
     spatial_scale: float = 1.0,
     sampling_ratio: int = -1,
     aligned: bool = False,
-) -> Operand:
+) -> ArrayT:
     """`torchvision.ops.roi_align`: [N, C, H, W] gives [K, C, *output_size].
 
     `boxes` is [K, 5] with the image index first, or a list of one [Ki, 4] for each image. The list
@@ -82,8 +87,8 @@ def roi_align(
 
 @op
 def multiscale_roi_align(
-    features: Sequence[Operand],
-    boxes: Operand | Sequence[Operand],
+    features: Sequence[ArrayT],
+    boxes: AnyArray | Sequence[AnyArray],
     output_size: int | Sequence[int],
     scales: Sequence[float],
     sampling_ratio: int = -1,
@@ -91,12 +96,13 @@ def multiscale_roi_align(
     canonical_scale: float = 224,
     canonical_level: int = 4,
     level_rule: str = "detectron2",
-) -> Operand:
+) -> ArrayT:
     """detectron2's `ROIPooler`: `roi_align` from the level of a pyramid that suits each box's area.
 
-    `scales` are powers of two, each half of the one before. A box of side `canonical_scale` reads
-    the level of scale `2 ** -canonical_level`. `level_rule` is "detectron2" or "torchvision": they
-    differ for a box just short of a level.
+    `features` has one [N, C, Hi, Wi] for each level, `boxes` is as for `roi_align`, and the result
+    is [K, C, *output_size]. `scales` are powers of two, each half of the one before. A box of side
+    `canonical_scale` reads the level of scale `2 ** -canonical_level`. `level_rule` is "detectron2"
+    or "torchvision": they differ for a box just short of a level.
     """
     levels = list(features) if isinstance(features, list) else features
     options = sampling_ratio, aligned, canonical_scale, canonical_level, level_rule
@@ -104,7 +110,7 @@ def multiscale_roi_align(
 
 
 @op
-def lane_anchor_features(features: Operand, columns: Operand) -> Operand:
+def lane_anchor_features(features: ArrayT, columns: ArrayLike) -> ArrayT:
     """LaneATT's anchor pooling: [B, C, Hf, W] and integers [A, H] give [B, A, C, H, 1].
 
     `out[b, a, c, h, 0]` is `features[b, c, h, min(u, W - 1)]` for `u = columns[a, h]`, or 0 unless
@@ -115,56 +121,62 @@ def lane_anchor_features(features: Operand, columns: Operand) -> Operand:
 
 @op
 def decode_boxes(
-    deltas: Operand,
-    boxes: Operand,
+    deltas: ArrayT,
+    boxes: ArrayLike,
     weights: Sequence[float] = (1.0, 1.0, 1.0, 1.0),
     max_log_growth: float = math.log(1000 / 16),
-) -> Operand:
+) -> ArrayT:
     """torchvision's `BoxCoder`: moves `boxes` by `deltas`. Both are [..., 4], and broadcast."""
     return apply("decode_boxes", deltas, boxes, numbers("weights", weights), max_log_growth)
 
 
 @op
-def clip_boxes_to_image(boxes: Operand, size: Sequence[int]) -> Operand:
-    """`torchvision.ops.clip_boxes_to_image`."""
+def clip_boxes_to_image(boxes: ArrayT, size: Sequence[int]) -> ArrayT:
+    """`torchvision.ops.clip_boxes_to_image`: clamps [..., 4] to `size`, (height, width)."""
     return apply("clip_boxes_to_image", boxes, numbers("size", size))
 
 
 @op
-def boxes_to_rois(boxes: Operand, counts: Operand) -> Operand:
+def boxes_to_rois(boxes: ArrayT, counts: ArrayLike) -> ArrayT:
     """`roi_align`'s [R, 5] form of `boxes` [R, 4], of which image i has the next `counts[i]`."""
     return apply("boxes_to_rois", boxes, counts)
 
 
 @op
 def nms(
-    boxes: Operand, scores: Operand, iou_threshold: float, max_output: int | None = None
-) -> Operand:
-    """`torchvision.ops.nms`: the kept indices, best first. It stops after `max_output` of them."""
+    boxes: ArrayT, scores: ArrayLike, iou_threshold: float, max_output: int | None = None
+) -> ArrayT:
+    """`torchvision.ops.nms`: `boxes` [N, 4] and `scores` [N] give the kept indices [K].
+
+    The best comes first. It stops after `max_output` of them.
+    """
     return apply("nms", boxes, scores, iou_threshold, max_output)
 
 
 @op
 def batched_nms(
-    boxes: Operand,
-    scores: Operand,
-    idxs: Operand,
+    boxes: ArrayT,
+    scores: ArrayLike,
+    idxs: ArrayLike,
     iou_threshold: float,
     max_output: int | None = None,
-) -> Operand:
-    """`torchvision.ops.batched_nms`: a box removes only those of its own class in `idxs`."""
+) -> ArrayT:
+    """`torchvision.ops.batched_nms`: `boxes` [N, 4] and `scores` [N] give the kept indices [K].
+
+    A box removes only those of its own class in `idxs` [N].
+    """
     return apply("batched_nms", boxes, scores, idxs, iou_threshold, max_output)
 
 
 @op
 def detect_nms(
-    boxes: Operand,
-    scores: Operand,
+    boxes: ArrayT,
+    scores: ArrayLike,
     score_threshold: float,
     iou_threshold: float,
     pre_top_k: int,
     max_output: int,
-) -> Detections:
+) -> Detections[ArrayT]:
     """The end of a one-stage detector, for `boxes` [B, N, 4] and `scores` [B, N, C].
 
     Of each image's pairs of a box and a class that score above `score_threshold`, the best
@@ -177,11 +189,11 @@ def detect_nms(
 
 @op
 def generate_proposals(
-    scores: Operand,
-    bbox_deltas: Operand,
+    scores: ArrayT,
+    bbox_deltas: ArrayLike,
     img_size: ImageSizes,
-    anchors: Operand,
-    variances: Operand,
+    anchors: ArrayLike,
+    variances: ArrayLike,
     pre_nms_top_n: int = 6000,
     post_nms_top_n: int = 1000,
     nms_thresh: float = 0.5,
@@ -189,7 +201,7 @@ def generate_proposals(
     eta: float = 1.0,
     pixel_offset: bool = False,
     return_rois_num: bool = True,
-) -> Proposals:
+) -> Proposals[ArrayT]:
     """Paddle's op: boxes [R, 4], scores [R, 1], and counts, or None without `return_rois_num`.
 
     `scores` is [B, A, H, W] and `bbox_deltas` [B, 4 A, H, W]. `anchors` and `variances` are
@@ -203,8 +215,8 @@ def generate_proposals(
 
 @op
 def filter_proposals(
-    proposals: Operand,
-    objectness: Operand,
+    proposals: ArrayT,
+    objectness: ArrayLike,
     image_shapes: ImageSizes,
     num_anchors_per_level: Sequence[int],
     pre_nms_top_n: int = 1000,
@@ -212,7 +224,7 @@ def filter_proposals(
     nms_thresh: float = 0.7,
     score_thresh: float = 0.0,
     min_size: float = 1e-3,
-) -> Proposals:
+) -> Proposals[ArrayT]:
     """torchvision's RPN filter, for `proposals` [B, A, 4] and their logits `objectness` [B, A].
 
     It gives boxes [R, 4] and probabilities [R]. `pre_nms_top_n` is for each level. As in
@@ -226,19 +238,19 @@ def filter_proposals(
 
 @op
 def postprocess_detections(
-    class_logits: Operand,
-    box_regression: Operand,
-    proposals: Operand | Sequence[Operand],
+    class_logits: ArrayT,
+    box_regression: ArrayLike,
+    proposals: AnyArray | Sequence[AnyArray],
     image_shapes: ImageSizes,
     *,
-    counts: Operand = None,
+    counts: ArrayLike | None = None,
     score_thresh: float = 0.05,
     nms_thresh: float = 0.5,
     detections_per_img: int = 100,
     weights: Sequence[float] = (10.0, 10.0, 5.0, 5.0),
     min_size: float = 1e-2,
-) -> Detections:
-    """The end of torchvision's box head. It gives the rows of all images end to end.
+) -> Detections[ArrayT]:
+    """The end of torchvision's box head: boxes [D, 4], scores [D] and labels [D], image by image.
 
     `class_logits` is [R, C] with the background first, and `box_regression` [R, 4 C]. `proposals`
     is a list of one [Ri, 4] for each image, or [R, 4] of which image i has the next `counts[i]`.
@@ -250,8 +262,8 @@ def postprocess_detections(
 
 @op
 def paste_masks(
-    masks: Operand, boxes: Operand, image_shape: Sequence[int], threshold: float = 0.5
-) -> Operand:
+    masks: ArrayT, boxes: ArrayLike, image_shape: Sequence[int], threshold: float = 0.5
+) -> ArrayT:
     """detectron2's op: stretches each of `masks` [K, MH, MW] over its box, into bool [K, H, W].
 
     A negative `threshold` gives uint8 instead: 255 times the mask.
@@ -261,16 +273,17 @@ def paste_masks(
 
 @op
 def lane_nms(
-    proposals: Operand,
-    scores: Operand,
+    proposals: AnyArray,
+    scores: ArrayLike,
     overlap: float,
     top_k: int,
     score_threshold: float | None = None,
-) -> Operand:
-    """LaneATT's NMS: the kept indices of `proposals` [N, 5 + S]. A batch gives `KeptLanes`.
+) -> Any:
+    """LaneATT's NMS: the kept indices [K] of `proposals` [N, 5 + S] with `scores` [N].
 
-    A row holds two logits, start y, start x, length and S values of x. A kept lane removes those
-    whose mean distance from it, over the rows that both cover, is below `overlap`.
+    A batch of both gives `KeptLanes`. A row holds two logits, start y, start x, length and S values
+    of x. A kept lane removes those whose mean distance from it, over the rows that both cover, is
+    below `overlap`.
     """
     kept = KeptLanes(*apply("lane_nms", proposals, scores, overlap, top_k, score_threshold))
     return kept if kept.counts.ndim else kept.indices

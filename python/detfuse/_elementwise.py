@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import overload
 
 from ._fuse import op
 from ._tracing import apply
 from ._types import DTypeLike, Operand, dtype_name
+from ._typing import ArrayLike, ArrayT
 
 __all__ = [
     "abs", "add", "atan", "atan2", "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or",
@@ -19,92 +20,371 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _named(name: str, function: Callable[..., Operand]) -> Callable[..., Operand]:
-    function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"`torch.{name}`."
-    return op(function)
-
-
-def _unary(name: str) -> Callable[[Operand], Operand]:
-    return _named(name, lambda input: apply(name, input))
-
-
-def _binary(name: str) -> Callable[[Operand, Operand], Operand]:
-    return _named(name, lambda input, other: apply(name, input, other))
-
-
-neg, abs, sign, square, relu = map(_unary, ["neg", "abs", "sign", "square", "relu"])
-floor, ceil, round, trunc = map(_unary, ["floor", "ceil", "round", "trunc"])
-reciprocal, sqrt, rsqrt = map(_unary, ["reciprocal", "sqrt", "rsqrt"])
-exp, expm1, log, log2, log1p = map(_unary, ["exp", "expm1", "log", "log2", "log1p"])
-sin, cos, tan, atan = map(_unary, ["sin", "cos", "tan", "atan"])
-tanh, sigmoid, erf = map(_unary, ["tanh", "sigmoid", "erf"])
-isnan, isinf, isfinite = map(_unary, ["isnan", "isinf", "isfinite"])
-logical_not, bitwise_not = map(_unary, ["logical_not", "bitwise_not"])
-
-mul, floor_divide, remainder, fmod = map(_binary, ["mul", "floor_divide", "remainder", "fmod"])
-minimum, maximum, atan2 = map(_binary, ["minimum", "maximum", "atan2"])
-eq, ne, lt, le, gt, ge = map(_binary, ["eq", "ne", "lt", "le", "gt", "ge"])
-logical_and, logical_or, logical_xor = map(_binary, ["logical_and", "logical_or", "logical_xor"])
-bitwise_and, bitwise_or, bitwise_xor = map(_binary, ["bitwise_and", "bitwise_or", "bitwise_xor"])
-bitwise_left_shift = _binary("bitwise_left_shift")
-bitwise_right_shift = _binary("bitwise_right_shift")
+@op
+def neg(input: ArrayT) -> ArrayT:
+    """The negative of each element of [...]."""
+    return apply("neg", input)
 
 
 @op
-def add(input: Operand, other: Operand, *, alpha: float | None = None) -> Operand:
-    """`input + alpha * other`."""
+def abs(input: ArrayT) -> ArrayT:
+    """The absolute value of each element of [...]."""
+    return apply("abs", input)
+
+
+@op
+def sign(input: ArrayT) -> ArrayT:
+    """-1, 0 or 1, by the sign of each element of [...]."""
+    return apply("sign", input)
+
+
+@op
+def square(input: ArrayT) -> ArrayT:
+    """The square of each element of [...]."""
+    return apply("square", input)
+
+
+@op
+def relu(input: ArrayT) -> ArrayT:
+    """[...], with 0 in place of each negative element."""
+    return apply("relu", input)
+
+
+@op
+def floor(input: ArrayT) -> ArrayT:
+    """The floor of each element of [...]."""
+    return apply("floor", input)
+
+
+@op
+def ceil(input: ArrayT) -> ArrayT:
+    """The ceiling of each element of [...]."""
+    return apply("ceil", input)
+
+
+@op
+def round(input: ArrayT) -> ArrayT:
+    """Rounds each element of [...] to a whole number, and halves to an even one."""
+    return apply("round", input)
+
+
+@op
+def trunc(input: ArrayT) -> ArrayT:
+    """The whole part of each element of [...]."""
+    return apply("trunc", input)
+
+
+@op
+def reciprocal(input: ArrayT) -> ArrayT:
+    """The reciprocal of each element of [...]."""
+    return apply("reciprocal", input)
+
+
+@op
+def sqrt(input: ArrayT) -> ArrayT:
+    """The square root of each element of [...]."""
+    return apply("sqrt", input)
+
+
+@op
+def rsqrt(input: ArrayT) -> ArrayT:
+    """The reciprocal of the square root of each element of [...]."""
+    return apply("rsqrt", input)
+
+
+@op
+def exp(input: ArrayT) -> ArrayT:
+    """The exponential of each element of [...]."""
+    return apply("exp", input)
+
+
+@op
+def expm1(input: ArrayT) -> ArrayT:
+    """`exp(input) - 1` for each element of [...], accurate near 0."""
+    return apply("expm1", input)
+
+
+@op
+def log(input: ArrayT) -> ArrayT:
+    """The natural logarithm of each element of [...]."""
+    return apply("log", input)
+
+
+@op
+def log2(input: ArrayT) -> ArrayT:
+    """The base-2 logarithm of each element of [...]."""
+    return apply("log2", input)
+
+
+@op
+def log1p(input: ArrayT) -> ArrayT:
+    """`log(1 + input)` for each element of [...], accurate near 0."""
+    return apply("log1p", input)
+
+
+@op
+def sin(input: ArrayT) -> ArrayT:
+    """The sine of each element of [...]."""
+    return apply("sin", input)
+
+
+@op
+def cos(input: ArrayT) -> ArrayT:
+    """The cosine of each element of [...]."""
+    return apply("cos", input)
+
+
+@op
+def tan(input: ArrayT) -> ArrayT:
+    """The tangent of each element of [...]."""
+    return apply("tan", input)
+
+
+@op
+def atan(input: ArrayT) -> ArrayT:
+    """The arc tangent of each element of [...]."""
+    return apply("atan", input)
+
+
+@op
+def tanh(input: ArrayT) -> ArrayT:
+    """The hyperbolic tangent of each element of [...]."""
+    return apply("tanh", input)
+
+
+@op
+def sigmoid(input: ArrayT) -> ArrayT:
+    """The logistic function of each element of [...]."""
+    return apply("sigmoid", input)
+
+
+@op
+def erf(input: ArrayT) -> ArrayT:
+    """The error function of each element of [...]."""
+    return apply("erf", input)
+
+
+@op
+def logical_not(input: ArrayT) -> ArrayT:
+    """The bool negation of each element of [...]."""
+    return apply("logical_not", input)
+
+
+@op
+def bitwise_not(input: ArrayT) -> ArrayT:
+    """The bitwise complement of each element of [...]."""
+    return apply("bitwise_not", input)
+
+
+@op
+def isnan(input: ArrayT) -> ArrayT:
+    """Whether each element of [...] is NaN."""
+    return apply("isnan", input)
+
+
+@op
+def isinf(input: ArrayT) -> ArrayT:
+    """Whether each element of [...] is infinite."""
+    return apply("isinf", input)
+
+
+@op
+def isfinite(input: ArrayT) -> ArrayT:
+    """Whether each element of [...] is neither NaN nor infinite."""
+    return apply("isfinite", input)
+
+
+@op
+def mul(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """`input * other`. They broadcast to the result [...]."""
+    return apply("mul", input, other)
+
+
+@op
+def floor_divide(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """`input // other`. They broadcast to the result [...]."""
+    return apply("floor_divide", input, other)
+
+
+@op
+def remainder(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """`input % other`, with the sign of `other`. They broadcast to the result [...]."""
+    return apply("remainder", input, other)
+
+
+@op
+def fmod(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """The remainder with the sign of `input`. They broadcast to the result [...]."""
+    return apply("fmod", input, other)
+
+
+@op
+def minimum(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """The smaller of the two, or NaN if one is. They broadcast to the result [...]."""
+    return apply("minimum", input, other)
+
+
+@op
+def maximum(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """The larger of the two, or NaN if one is. They broadcast to the result [...]."""
+    return apply("maximum", input, other)
+
+
+@op
+def atan2(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """The angle of the point (`other`, `input`). They broadcast to the result [...]."""
+    return apply("atan2", input, other)
+
+
+@op
+def eq(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """`input == other`. They broadcast to the result [...]."""
+    return apply("eq", input, other)
+
+
+@op
+def ne(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """`input != other`. They broadcast to the result [...]."""
+    return apply("ne", input, other)
+
+
+@op
+def lt(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """`input < other`. They broadcast to the result [...]."""
+    return apply("lt", input, other)
+
+
+@op
+def le(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """`input <= other`. They broadcast to the result [...]."""
+    return apply("le", input, other)
+
+
+@op
+def gt(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """`input > other`. They broadcast to the result [...]."""
+    return apply("gt", input, other)
+
+
+@op
+def ge(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """`input >= other`. They broadcast to the result [...]."""
+    return apply("ge", input, other)
+
+
+@op
+def logical_and(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """Whether both are nonzero. They broadcast to the result [...]."""
+    return apply("logical_and", input, other)
+
+
+@op
+def logical_or(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """Whether either is nonzero. They broadcast to the result [...]."""
+    return apply("logical_or", input, other)
+
+
+@op
+def logical_xor(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """Whether just one is nonzero. They broadcast to the result [...]."""
+    return apply("logical_xor", input, other)
+
+
+@op
+def bitwise_and(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """`input & other`. They broadcast to the result [...]."""
+    return apply("bitwise_and", input, other)
+
+
+@op
+def bitwise_or(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """`input | other`. They broadcast to the result [...]."""
+    return apply("bitwise_or", input, other)
+
+
+@op
+def bitwise_xor(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """`input ^ other`. They broadcast to the result [...]."""
+    return apply("bitwise_xor", input, other)
+
+
+@op
+def bitwise_left_shift(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """`input << other`. They broadcast to the result [...]."""
+    return apply("bitwise_left_shift", input, other)
+
+
+@op
+def bitwise_right_shift(input: ArrayT, other: ArrayLike) -> ArrayT:
+    """`input >> other`. They broadcast to the result [...]."""
+    return apply("bitwise_right_shift", input, other)
+
+
+@op
+def add(input: ArrayT, other: ArrayLike, *, alpha: float | None = None) -> ArrayT:
+    """`input + alpha * other`. They broadcast to the result [...]."""
     return apply("add", input, other if alpha is None else mul(other, alpha))
 
 
 @op
-def sub(input: Operand, other: Operand, *, alpha: float | None = None) -> Operand:
-    """`input - alpha * other`."""
+def sub(input: ArrayT, other: ArrayLike, *, alpha: float | None = None) -> ArrayT:
+    """`input - alpha * other`. They broadcast to the result [...]."""
     return apply("sub", input, other if alpha is None else mul(other, alpha))
 
 
 @op
-def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Operand:
-    """`torch.div`. With "floor" or "trunc", an integer divided by 0 is 0."""
+def div(input: ArrayT, other: ArrayLike, *, rounding_mode: str | None = None) -> ArrayT:
+    """`input / other`. They broadcast to the result [...].
+
+    `rounding_mode` is None, "floor" or "trunc". With the last two, an integer divided by 0 is 0.
+    """
     return apply("div", input, other, rounding_mode or "")
 
 
 @op
-def pow(input: Operand, exponent: Operand) -> Operand:
-    """`torch.pow`."""
+def pow(input: ArrayT, exponent: ArrayLike) -> ArrayT:
+    """`input ** exponent`. They broadcast to the result [...]."""
     return apply("pow", input, exponent)
 
 
 @op
-def fma(a: Operand, b: Operand, c: Operand) -> Operand:
-    """`a * b + c`, rounded once. No other op is ever contracted."""
+def fma(a: ArrayT, b: ArrayLike, c: ArrayLike) -> ArrayT:
+    """`a * b + c`, rounded once. They broadcast to the result [...].
+
+    No other op is ever contracted.
+    """
     return apply("fma", a, b, c)
 
 
 @op
-def clamp(input: Operand, min: Operand = None, max: Operand = None) -> Operand:
-    """`torch.clamp`. NaN propagates."""
+def clamp(input: ArrayT, min: ArrayLike | None = None, max: ArrayLike | None = None) -> ArrayT:
+    """`torch.clamp`, where NaN propagates. The three broadcast to the result [...]."""
     return apply("clamp", input, min, max)
 
 
 clip = clamp
 
 
-def clamp_min(input: Operand, min: Operand) -> Operand:
-    """`torch.clamp_min`."""
+def clamp_min(input: ArrayT, min: ArrayLike) -> ArrayT:
+    """`clamp` from below. The two broadcast to the result [...]."""
     return clamp(input, min)
 
 
-def clamp_max(input: Operand, max: Operand) -> Operand:
-    """`torch.clamp_max`."""
+def clamp_max(input: ArrayT, max: ArrayLike) -> ArrayT:
+    """`clamp` from above. The two broadcast to the result [...]."""
     return clamp(input, None, max)
 
 
+@overload
+def where(condition: ArrayT) -> tuple[ArrayT, ...]: ...
+@overload
+def where(condition: ArrayT, input: ArrayLike, other: ArrayLike) -> ArrayT: ...
 @op
 def where(condition: Operand, input: Operand = None, other: Operand = None) -> Operand:
-    """Both sides are evaluated, so it does not make a bad index safe: `load` with a mask does.
+    """`input` where the bool `condition` holds, else `other`. They broadcast to the result [...].
 
-    With `condition` alone, it is `nonzero(condition, as_tuple=True)`.
+    Both sides are evaluated, so it does not make a bad index safe: `load` with a mask does. With
+    `condition` alone, it is `nonzero(condition, as_tuple=True)`.
     """
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
@@ -112,18 +392,18 @@ def where(condition: Operand, input: Operand = None, other: Operand = None) -> O
 
 
 @op
-def masked_fill(input: Operand, mask: Operand, value: Operand) -> Operand:
-    """`torch.masked_fill`."""
+def masked_fill(input: ArrayT, mask: ArrayLike, value: ArrayLike) -> ArrayT:
+    """`input` [...], with `value` where the bool `mask`, which broadcasts, holds."""
     return apply("masked_fill", input, mask, value)
 
 
 @op
-def to(input: Operand, dtype: DTypeLike) -> Operand:
-    """Casts. Floats become integers by truncation; they saturate, and NaN gives 0."""
+def to(input: ArrayT, dtype: DTypeLike) -> ArrayT:
+    """Casts [...]. Floats become integers by truncation; they saturate, and NaN gives 0."""
     return apply("to", input, dtype_name(dtype))
 
 
 @op
-def clone(input: Operand) -> Operand:
-    """A row-major copy of an array. Inside a fused function it costs nothing."""
+def clone(input: ArrayT) -> ArrayT:
+    """A row-major copy of an array [...]. Inside a fused function it costs nothing."""
     return input

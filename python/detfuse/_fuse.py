@@ -9,7 +9,7 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, TypeAlias, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, cast, overload
 
 from . import _core
 from ._core import Call, Plan, run_known
@@ -17,6 +17,9 @@ from ._interop import Recorded
 from ._trace import Trace, owner_of, trace, with_arrays_traced
 from ._tracing import ACTIVE
 from .errors import ArgumentError
+
+if TYPE_CHECKING:
+    from ._typed_fused import PaddedFused, TypedFused
 
 __all__ = ["Fused", "Padded", "explain", "fuse", "synchronize"]
 
@@ -31,6 +34,7 @@ _Traces: TypeAlias = dict[tuple[Any, ...], tuple[Trace, ...]]
 _NO_TRACES: _Traces = {}
 _Checks: TypeAlias = Literal["immediate", "deferred"]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Result = TypeVar("_Result")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -211,9 +215,21 @@ class _Method(Fused):
 
 
 @overload
-def fuse(function: Callable[..., Any], *, padded: bool = ..., checks: _Checks = ...) -> Fused: ...
+def fuse(
+    function: Callable[..., _Result], *, padded: Literal[False] = ..., checks: _Checks = ...
+) -> TypedFused[_Result]: ...
 @overload
-def fuse(*, padded: bool = ..., checks: _Checks = ...) -> Callable[[Callable[..., Any]], Fused]: ...
+def fuse(function: Callable[..., Any], *, padded: Literal[True]) -> PaddedFused: ...
+@overload
+def fuse(function: Callable[..., Any], *, padded: bool, checks: _Checks = ...) -> Fused: ...
+@overload
+def fuse(
+    *, padded: Literal[False] = ..., checks: _Checks = ...
+) -> Callable[[Callable[..., _Result]], TypedFused[_Result]]: ...
+@overload
+def fuse(*, padded: Literal[True]) -> Callable[[Callable[..., Any]], PaddedFused]: ...
+@overload
+def fuse(*, padded: bool, checks: _Checks = ...) -> Callable[[Callable[..., Any]], Fused]: ...
 def fuse(function: Any = ..., *, padded: bool = False, checks: _Checks = "immediate") -> Any:
     """Compiles a function of arrays and numbers, which may be nested in lists, tuples and dicts.
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ._fuse import op
+from ._tensor import Tensor
 from ._tracing import ACTIVE, apply
 from ._types import Operand
+from ._typing import ArrayLike, ArrayT
 from .errors import ArgumentError
 
 __all__ = ["detach", "grad", "with_gradient"]
@@ -17,11 +19,11 @@ def _listed(tensors: Operand | Sequence[Operand]) -> list[Operand]:
 
 
 def grad(
-    outputs: Operand | Sequence[Operand],
-    inputs: Operand | Sequence[Operand],
-    grad_outputs: Operand | Sequence[Operand] = None,
-) -> tuple[Operand, ...]:
-    """For each of `inputs`, the gradient of the sum of all `outputs[i] * grad_outputs[i]`.
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Sequence[Tensor],
+    grad_outputs: ArrayLike | Sequence[ArrayLike | None] | None = None,
+) -> tuple[Tensor, ...]:
+    """For each of `inputs` [...], the gradient [...] of the sum of `outputs[i] * grad_outputs[i]`.
 
     It works inside a fused function, on its float arguments and on what it computes from them. Each
     of `grad_outputs` broadcasts to its output, and None stands for ones. An input that no gradient
@@ -38,14 +40,14 @@ def grad(
 
 
 @op
-def detach(input: Operand) -> Operand:
-    """`input`, through which no gradient passes."""
+def detach(input: ArrayT) -> ArrayT:
+    """`input` [...], through which no gradient passes."""
     return apply("detach", input)
 
 
 @op
-def with_gradient(value: Operand, surrogate: Operand) -> Operand:
-    """The elements of `value`, with the gradient of `surrogate`, which has the same shape.
+def with_gradient(value: ArrayT, surrogate: ArrayLike) -> ArrayT:
+    """The elements of `value` [...], with the gradient of `surrogate`, which has the same shape.
 
     Only the derivative of `surrogate` matters: `with_gradient(x.round(), x)` rounds, and hands the
     gradient straight through. In the body of `compute` or `reduce`, both are single elements.

@@ -6,12 +6,14 @@ the nearest element, and "fill" gives `fill`.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal, overload
 
 from ._creation import tensor
 from ._fuse import op
 from ._tracing import apply
 from ._types import DType, Operand
+from ._typing import AnyArray, ArrayLike, ArrayT
+from ._views import flatten
 
 __all__ = ["gather", "index", "index_select", "masked_select", "nonzero", "take_along_dim"]
 
@@ -28,52 +30,76 @@ def subscript(indices: Any) -> list[Any]:
 
 @op
 def gather(
-    input: Operand, dim: int, index: Operand, *, out_of_range: str = "raise", fill: Operand = 0
-) -> Operand:
-    """`torch.gather`. A negative index is out of range."""
+    input: ArrayT, dim: int, index: ArrayLike, *, out_of_range: str = "raise", fill: ArrayLike = 0
+) -> ArrayT:
+    """`torch.gather`: [N, M] and `index` [K, M] with `dim` 0 give [K, M], and so for any rank.
+
+    A negative index is out of range.
+    """
     return apply("gather", input, dim, index, out_of_range, fill)
 
 
 @op
 def index_select(
-    input: Operand, dim: int, index: Operand, *, out_of_range: str = "raise", fill: Operand = 0
-) -> Operand:
-    """`torch.index_select`. A negative index is out of range."""
+    input: ArrayT, dim: int, index: ArrayLike, *, out_of_range: str = "raise", fill: ArrayLike = 0
+) -> ArrayT:
+    """`torch.index_select`: [..., N, ...] and `index` [K] give [..., K, ...].
+
+    A negative index is out of range.
+    """
     return apply("index_select", input, dim, index, out_of_range, fill)
 
 
 @op
 def take_along_dim(
-    input: Operand,
-    indices: Operand,
+    input: ArrayT,
+    indices: ArrayLike,
     dim: int | None = None,
     *,
     out_of_range: str = "raise",
-    fill: Operand = 0,
-) -> Operand:
-    """`torch.take_along_dim`. A negative index counts from the end."""
+    fill: ArrayLike = 0,
+) -> ArrayT:
+    """`torch.take_along_dim`: [..., N, ...] and `indices` [..., K, ...] give [..., K, ...].
+
+    The other axes broadcast. A negative index counts from the end.
+    """
     if dim is None:
-        input, indices, dim = input.flatten(), indices.flatten(), 0
+        input, indices, dim = flatten(input), flatten(indices), 0
     return apply("take_along_dim", input, indices, dim, out_of_range, fill)
 
 
 @op
 def index(
-    input: Operand, indices: Any, *, out_of_range: str = "raise", fill: Operand = 0
-) -> Operand:
-    """`input[indices]`, with a choice of what a bad index in a tensor does."""
+    input: ArrayT, indices: Any, *, out_of_range: str = "raise", fill: ArrayLike = 0
+) -> ArrayT:
+    """`input[indices]`, with a choice of what a bad index in a tensor does.
+
+    Shapes follow PyTorch's subscripts: [N, C] and integers [K] give [K, C].
+    """
     return apply("index", input, subscript(indices), out_of_range, fill)
 
 
+@overload
+def nonzero(input: ArrayT, *, as_tuple: Literal[False] = False) -> ArrayT: ...
+@overload
+def nonzero(input: ArrayT, *, as_tuple: Literal[True]) -> tuple[ArrayT, ...]: ...
+@overload
+def nonzero(input: AnyArray, *, as_tuple: bool) -> Any: ...
 @op
 def nonzero(input: Operand, *, as_tuple: bool = False) -> Operand:
-    """`torch.nonzero`."""
+    """`torch.nonzero`: a tensor of rank R gives int64 [K, R], or with `as_tuple` R of [K].
+
+    K comes from data.
+    """
     if not as_tuple:
         return apply("nonzero", input)
     return apply("nonzero", input if input.ndim else input[None]).unbind(1)
 
 
 @op
-def masked_select(input: Operand, mask: Operand) -> Operand:
-    """`torch.masked_select`."""
+def masked_select(input: ArrayT, mask: ArrayLike) -> ArrayT:
+    """`torch.masked_select`: the [K] elements of [...] where the bool `mask` holds.
+
+    The two broadcast, and K comes from data.
+    """
     return apply("masked_select", input, mask)

@@ -8,11 +8,12 @@ y, x) in a batch, and one with a negative entry is in no voxel. `voxel_size` is 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Generic
 
 from ._fuse import op
 from ._tracing import apply, numbers
 from ._types import Operand
+from ._typing import ArrayLike, ArrayT, NamedTuple
 
 __all__ = [
     "Voxels", "dynamic_scatter", "dynamic_voxelize", "pillar_features", "pillar_scatter",
@@ -20,11 +21,13 @@ __all__ = [
 ]  # fmt: skip
 
 
-class Voxels(NamedTuple):
-    voxels: Operand
+class Voxels(NamedTuple, Generic[ArrayT]):
+    """Points grouped by cell, in the order of each cell's first point."""
+
+    voxels: ArrayT
     """[V, max_num_points, F], padded with zeros."""
-    coors: Operand
-    counts: Operand
+    coors: ArrayT
+    counts: ArrayT
     """int32 [V]: how many points each voxel holds."""
 
 
@@ -34,63 +37,68 @@ def _grid(voxel_size: Sequence[float], point_cloud_range: Sequence[float]) -> tu
 
 @op
 def dynamic_voxelize(
-    points: Operand | Sequence[Operand],
+    points: ArrayT | Sequence[ArrayT],
     voxel_size: Sequence[float],
     point_cloud_range: Sequence[float],
-) -> Operand:
-    """The int32 `coors` of each point, with -1 for z, y and x if it is outside the range.
+) -> ArrayT:
+    """The int32 `coors` [P, 3] of `points` [P, F], with -1 for a point outside the range.
 
-    For a list of clouds the rows lie end to end, and start with the sample's index.
+    For a list of clouds the rows lie end to end, as [P, 4], and start with the sample's index.
     """
     return apply("dynamic_voxelize", points, *_grid(voxel_size, point_cloud_range))
 
 
 @op
 def voxelize(
-    points: Operand | Sequence[Operand],
+    points: ArrayT | Sequence[ArrayT],
     voxel_size: Sequence[float],
     point_cloud_range: Sequence[float],
     max_num_points: int,
     max_voxels: int,
-) -> Voxels:
-    """The first `max_voxels` voxels of each cloud, each with its first `max_num_points` points."""
+) -> Voxels[ArrayT]:
+    """The first `max_voxels` voxels of each cloud, each with its first `max_num_points` points.
+
+    `points` [P, F] gives voxels [V, max_num_points, F], `coors` [V, 3] and counts [V]. For a list
+    of clouds the rows lie end to end, and `coors` is [V, 4].
+    """
     grid = _grid(voxel_size, point_cloud_range)
     return Voxels(*apply("voxelize", points, *grid, max_num_points, max_voxels))
 
 
 @op
 def dynamic_scatter(
-    feats: Operand, coors: Operand, reduce_type: str = "max", return_inverse: bool = False
-) -> tuple[Operand, ...]:
+    feats: ArrayT, coors: ArrayLike, reduce_type: str = "max", return_inverse: bool = False
+) -> tuple[ArrayT, ...]:
     """Reduces the rows of `feats` [P, C] that have equal `coors`, by "max", "sum" or "mean".
 
-    It gives features [V, C], the distinct `coors` in rising order and, with `return_inverse`, each
-    point's voxel or -1.
+    `coors` is [P, 3] or [P, 4]. It gives features [V, C], the V distinct `coors` in rising order
+    and, with `return_inverse`, each point's voxel or -1, as [P].
     """
     features, cells, inverse = apply("dynamic_scatter", feats, coors, reduce_type)
     return (features, cells, inverse) if return_inverse else (features, cells)
 
 
 @op
-def voxel_to_point(features: Operand, inverse: Operand) -> Operand:
-    """The row of `features` [V, C] that each of `inverse` [P] names, or zeros for -1."""
+def voxel_to_point(features: ArrayT, inverse: ArrayLike) -> ArrayT:
+    """[P, C]: the row of `features` [V, C] that each of `inverse` [P] names, or zeros for -1."""
     return apply("voxel_to_point", features, inverse)
 
 
 @op
 def pillar_features(
-    points: Operand,
-    coors: Operand,
+    points: ArrayT,
+    coors: ArrayLike,
     voxel_size: Sequence[float],
     point_cloud_range: Sequence[float],
     with_cluster_center: bool = True,
     with_voxel_center: bool = True,
     with_distance: bool = False,
-) -> Operand:
-    """What `DynamicVFE` feeds its first layer. A dropped point gives a row of zeros.
+) -> ArrayT:
+    """What `DynamicVFE` feeds its first layer, for `points` [P, F] and their `coors`.
 
     A row is the point, then its offset from its voxel's mean, its offset from its cell's centre,
-    and its distance from the origin, for each of the three that is asked for.
+    and its distance from the origin, for each of the three that is asked for: [P, F + 6] by
+    default. A dropped point gives a row of zeros.
     """
     options = with_cluster_center, with_voxel_center, with_distance
     return apply("pillar_features", points, coors, *_grid(voxel_size, point_cloud_range), *options)
@@ -98,16 +106,17 @@ def pillar_features(
 
 @op
 def pillar_scatter(
-    features: Operand,
-    coors: Operand,
+    features: ArrayT,
+    coors: ArrayLike,
     output_shape: Sequence[int],
     batch_size: int = 1,
     *,
     out_of_range: str = "raise",
-) -> Operand:
-    """`PointPillarsScatter`: [batch_size, C, ny, nx], with each row of `features` at its cell.
+) -> ArrayT:
+    """`PointPillarsScatter`: [batch_size, C, ny, nx], for `output_shape` (ny, nx).
 
-    `out_of_range` is "raise" or "drop", for a pillar that is not on the canvas.
+    Each row of `features` [V, C] goes to its cell in `coors`, [V, 3] or [V, 4]. `out_of_range` is
+    "raise" or "drop", for a pillar that is not on the canvas.
     """
     shape = numbers("output_shape", output_shape)
     return apply("pillar_scatter", features, coors, shape, batch_size, out_of_range)

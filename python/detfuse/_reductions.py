@@ -1,16 +1,18 @@
 """Reductions. Half types accumulate in float32, and no result depends on the number of threads.
 
-In the maxima and minima, NaN wins, the first index wins a tie, and an empty axis is a ShapeError.
+Without `dim`, all axes are reduced. In the maxima and minima, NaN wins, the first index wins a tie,
+and an empty axis is a ShapeError.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Generic, TypeAlias, overload
 
 from ._fuse import op
 from ._tracing import apply
 from ._types import DTypeLike, Operand, dtype_name
+from ._typing import AnyArray, ArrayT, NamedTuple
 
 __all__ = [
     "all", "amax", "amin", "any", "argmax", "argmin", "cumsum", "log_softmax", "max", "mean",
@@ -20,60 +22,62 @@ __all__ = [
 Dims: TypeAlias = int | Sequence[int] | None
 
 
-class ValuesAndIndices(NamedTuple):
-    values: Operand
-    indices: Operand
+class ValuesAndIndices(NamedTuple, Generic[ArrayT]):
+    """Elements, and their int64 positions along an axis. Both have one shape."""
+
+    values: ArrayT
+    indices: ArrayT
 
 
 @op
 def sum(
-    input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None
-) -> Operand:
-    """`torch.sum`."""
+    input: ArrayT, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None
+) -> ArrayT:
+    """`torch.sum`: [A, N, B] along axis 1 gives [A, B], or with `keepdim` [A, 1, B]."""
     return apply("sum", input, dim, keepdim, dtype_name(dtype))
 
 
 @op
 def mean(
-    input: Operand, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None
-) -> Operand:
-    """`torch.mean`."""
+    input: ArrayT, dim: Dims = None, keepdim: bool = False, *, dtype: DTypeLike = None
+) -> ArrayT:
+    """`torch.mean`: [A, N, B] along axis 1 gives [A, B], or with `keepdim` [A, 1, B]."""
     return apply("mean", input, dim, keepdim, dtype_name(dtype))
 
 
 @op
-def any(input: Operand, dim: Dims = None, keepdim: bool = False) -> Operand:
-    """`torch.any`."""
+def any(input: ArrayT, dim: Dims = None, keepdim: bool = False) -> ArrayT:
+    """`torch.any`: [A, N, B] along axis 1 gives [A, B], or with `keepdim` [A, 1, B]."""
     return apply("any", input, dim, keepdim)
 
 
 @op
-def all(input: Operand, dim: Dims = None, keepdim: bool = False) -> Operand:
-    """`torch.all`."""
+def all(input: ArrayT, dim: Dims = None, keepdim: bool = False) -> ArrayT:
+    """`torch.all`: [A, N, B] along axis 1 gives [A, B], or with `keepdim` [A, 1, B]."""
     return apply("all", input, dim, keepdim)
 
 
 @op
-def amax(input: Operand, dim: Dims = None, keepdim: bool = False) -> Operand:
-    """`torch.amax`."""
+def amax(input: ArrayT, dim: Dims = None, keepdim: bool = False) -> ArrayT:
+    """`torch.amax`: [A, N, B] along axis 1 gives [A, B], or with `keepdim` [A, 1, B]."""
     return apply("amax", input, dim, keepdim)
 
 
 @op
-def amin(input: Operand, dim: Dims = None, keepdim: bool = False) -> Operand:
-    """`torch.amin`."""
+def amin(input: ArrayT, dim: Dims = None, keepdim: bool = False) -> ArrayT:
+    """`torch.amin`: [A, N, B] along axis 1 gives [A, B], or with `keepdim` [A, 1, B]."""
     return apply("amin", input, dim, keepdim)
 
 
 @op
-def argmax(input: Operand, dim: int | None = None, keepdim: bool = False) -> Operand:
-    """`torch.argmax`."""
+def argmax(input: ArrayT, dim: int | None = None, keepdim: bool = False) -> ArrayT:
+    """`torch.argmax`: [A, N, B] along axis 1 gives int64 [A, B], or with `keepdim` [A, 1, B]."""
     return apply("argmax", input, dim, keepdim)
 
 
 @op
-def argmin(input: Operand, dim: int | None = None, keepdim: bool = False) -> Operand:
-    """`torch.argmin`."""
+def argmin(input: ArrayT, dim: int | None = None, keepdim: bool = False) -> ArrayT:
+    """`torch.argmin`: [A, N, B] along axis 1 gives int64 [A, B], or with `keepdim` [A, 1, B]."""
     return apply("argmin", input, dim, keepdim)
 
 
@@ -85,31 +89,47 @@ def _extreme(name: str, input: Operand, dim: Operand, keepdim: bool) -> Operand:
     return apply(f"{name}imum", input, dim)
 
 
+@overload
+def max(input: ArrayT, dim: int, keepdim: bool = False) -> ValuesAndIndices[ArrayT]: ...
+@overload
+def max(input: ArrayT, dim: AnyArray | None = None, keepdim: bool = False) -> ArrayT: ...
 @op
 def max(input: Operand, dim: Operand = None, keepdim: bool = False) -> Operand:
-    """The largest element; along an axis, its values and indices; with a tensor, `maximum`."""
+    """The largest element; with an axis, values and indices; with a tensor, `maximum`.
+
+    Without `dim` it is 0-d. [A, N, B] along axis 1 gives two of [A, B], or with `keepdim` of
+    [A, 1, B].
+    """
     return _extreme("max", input, dim, keepdim)
 
 
+@overload
+def min(input: ArrayT, dim: int, keepdim: bool = False) -> ValuesAndIndices[ArrayT]: ...
+@overload
+def min(input: ArrayT, dim: AnyArray | None = None, keepdim: bool = False) -> ArrayT: ...
 @op
 def min(input: Operand, dim: Operand = None, keepdim: bool = False) -> Operand:
-    """The smallest element; along an axis, its values and indices; with a tensor, `minimum`."""
+    """The smallest element; with an axis, values and indices; with a tensor, `minimum`.
+
+    Without `dim` it is 0-d. [A, N, B] along axis 1 gives two of [A, B], or with `keepdim` of
+    [A, 1, B].
+    """
     return _extreme("min", input, dim, keepdim)
 
 
 @op
-def cumsum(input: Operand, dim: int, *, dtype: DTypeLike = None) -> Operand:
-    """`torch.cumsum`."""
+def cumsum(input: ArrayT, dim: int, *, dtype: DTypeLike = None) -> ArrayT:
+    """`torch.cumsum`: the running sums of [...] along `dim`, in the same shape."""
     return apply("cumsum", input, dim, dtype_name(dtype))
 
 
 @op
-def softmax(input: Operand, dim: int) -> Operand:
-    """`torch.softmax`."""
+def softmax(input: ArrayT, dim: int) -> ArrayT:
+    """`torch.softmax` of [...] along `dim`, in the same shape."""
     return apply("softmax", input, dim)
 
 
 @op
-def log_softmax(input: Operand, dim: int) -> Operand:
-    """`torch.log_softmax`."""
+def log_softmax(input: ArrayT, dim: int) -> ArrayT:
+    """`torch.log_softmax` of [...] along `dim`, in the same shape."""
     return apply("log_softmax", input, dim)

@@ -6,35 +6,37 @@ from collections.abc import Sequence
 
 from ._fuse import op
 from ._tracing import apply
-from ._types import Operand
+from ._typing import ArrayLike, ArrayT
 
 __all__ = ["grid_sample", "interpolate", "pad"]
 
 
 @op
 def pad(
-    input: Operand, pad: Sequence[int], mode: str = "constant", value: float | None = None
-) -> Operand:
-    """`pad` holds (before, after) pairs from the last axis backwards; negative amounts crop.
+    input: ArrayT, pad: Sequence[int], mode: str = "constant", value: float | None = None
+) -> ArrayT:
+    """[..., H, W] with `pad` (l, r, t, b) gives [..., t + H + b, l + W + r].
 
-    `mode` is "constant", "reflect", "replicate" or "circular".
+    `pad` holds any number of (before, after) pairs from the last axis backwards; negative amounts
+    crop. `mode` is "constant", "reflect", "replicate" or "circular".
     """
     return apply("pad", input, pad, mode, value)
 
 
 @op
 def interpolate(
-    input: Operand,
+    input: ArrayT,
     size: int | Sequence[int] | None = None,
     scale_factor: float | Sequence[float] | None = None,
     mode: str = "nearest",
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
-) -> Operand:
-    """Resizes the axes after the first two.
+) -> ArrayT:
+    """Resizes the axes after the first two: [N, C, H, W] gives [N, C, *size].
 
-    `mode` is "nearest", "nearest-exact", "linear", "bilinear", "trilinear" or "bicubic".
+    With `scale_factor` instead, each of them is scaled and rounded down. `mode` is "nearest",
+    "nearest-exact", "linear", "bilinear", "trilinear" or "bicubic".
     """
     options = mode, align_corners, recompute_scale_factor, antialias
     return apply("interpolate", input, size, scale_factor, *options)
@@ -42,14 +44,15 @@ def interpolate(
 
 @op
 def grid_sample(
-    input: Operand,
-    grid: Operand,
+    input: ArrayT,
+    grid: ArrayLike,
     mode: str = "bilinear",
     padding_mode: str = "zeros",
     align_corners: bool | None = None,
-) -> Operand:
-    """Samples [N, C, H, W] at the points of [N, Ho, Wo, 2], or the same in three dimensions.
+) -> ArrayT:
+    """Samples [N, C, H, W] at the (x, y) of `grid` [N, Ho, Wo, 2], and gives [N, C, Ho, Wo].
 
-    `mode` is "bilinear", "nearest" or "bicubic"; `padding_mode` "zeros", "border" or "reflection".
+    It does the same in three dimensions. `mode` is "bilinear", "nearest" or "bicubic", and
+    `padding_mode` "zeros", "border" or "reflection".
     """
     return apply("grid_sample", input, grid, mode, padding_mode, align_corners)

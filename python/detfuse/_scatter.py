@@ -11,22 +11,25 @@ from typing import Any
 from ._fuse import op
 from ._indexing import subscript
 from ._tracing import apply
-from ._types import Operand
+from ._typing import ArrayLike, ArrayT
 
 __all__ = ["index_add", "index_put", "scatter", "scatter_add", "scatter_reduce"]
 
 
 @op
 def scatter(
-    input: Operand,
+    input: ArrayT,
     dim: int,
-    index: Operand,
-    src: Operand = None,
+    index: ArrayLike,
+    src: ArrayLike | None = None,
     *,
-    value: Operand = None,
+    value: ArrayLike | None = None,
     out_of_range: str = "raise",
-) -> Operand:
-    """`torch.scatter`. Of several values for one element, the last wins."""
+) -> ArrayT:
+    """`torch.scatter`. Of several values for one element, the last wins.
+
+    `input` [N, M], `index` [K, M] and `src` [K, M] with `dim` 0 give [N, M], and so for any rank.
+    """
     if (src is None) == (value is None):
         raise TypeError("scatter: give either src or value")
     return apply("scatter", input, dim, index, value if src is None else src, out_of_range)
@@ -34,51 +37,57 @@ def scatter(
 
 @op
 def scatter_reduce(
-    input: Operand,
+    input: ArrayT,
     dim: int,
-    index: Operand,
-    src: Operand,
+    index: ArrayLike,
+    src: ArrayLike,
     reduce: str,
     *,
     include_self: bool = True,
     out_of_range: str = "raise",
-) -> Operand:
-    """`torch.scatter_reduce`, for "sum", "mean", "amax" and "amin"."""
+) -> ArrayT:
+    """`torch.scatter_reduce`, for "sum", "mean", "amax" and "amin".
+
+    `input` [N, M], `index` [K, M] and `src` [K, M] with `dim` 0 give [N, M], and so for any rank.
+    """
     return apply("scatter_reduce", input, dim, index, src, reduce, include_self, out_of_range)
 
 
 @op
 def scatter_add(
-    input: Operand, dim: int, index: Operand, src: Operand, *, out_of_range: str = "raise"
-) -> Operand:
-    """`torch.scatter_add`."""
+    input: ArrayT, dim: int, index: ArrayLike, src: ArrayLike, *, out_of_range: str = "raise"
+) -> ArrayT:
+    """`torch.scatter_add`.
+
+    `input` [N, M], `index` [K, M] and `src` [K, M] with `dim` 0 give [N, M], and so for any rank.
+    """
     return scatter_reduce(input, dim, index, src, "sum", out_of_range=out_of_range)
 
 
 @op
 def index_add(
-    input: Operand,
+    input: ArrayT,
     dim: int,
-    index: Operand,
-    source: Operand,
+    index: ArrayLike,
+    source: ArrayLike,
     *,
     alpha: float = 1,
     out_of_range: str = "raise",
-) -> Operand:
-    """`torch.index_add`."""
+) -> ArrayT:
+    """`torch.index_add`: adds `source` [..., K, ...] to [..., N, ...] at `index` [K]."""
     return apply("index_add", input, dim, index, source, alpha, out_of_range)
 
 
 @op
 def index_put(
-    input: Operand,
+    input: ArrayT,
     indices: Any,
-    values: Operand,
+    values: ArrayLike,
     accumulate: bool = False,
     *,
     out_of_range: str = "raise",
-) -> Operand:
-    """`input` after `input[indices] = values`, where the last value for an element wins.
+) -> ArrayT:
+    """`input` [...] after `input[indices] = values`, where the last value for an element wins.
 
     As for `torch.index_put`, `indices` is a tuple or a list with an entry for each leading axis.
     Here an entry may also be an integer, a slice or `...`, and `values` may be a number.

@@ -5,38 +5,51 @@ Results are always stable and sorted, so PyTorch's `stable` and `sorted` change 
 
 from __future__ import annotations
 
+from typing import Any, overload
+
 from ._fuse import op
 from ._reductions import ValuesAndIndices
 from ._tracing import apply
 from ._types import Operand
+from ._typing import AnyArray, ArrayT
 
 __all__ = ["argsort", "sort", "topk", "unique"]
 
 
 @op
 def sort(
-    input: Operand, dim: int = -1, descending: bool = False, *, stable: bool = True
-) -> ValuesAndIndices:
-    """`torch.sort`."""
+    input: ArrayT, dim: int = -1, descending: bool = False, *, stable: bool = True
+) -> ValuesAndIndices[ArrayT]:
+    """`torch.sort`: [...] gives its values in order along `dim`, and their indices."""
     return ValuesAndIndices(*apply("sort", input, dim, descending))
 
 
 @op
 def argsort(
-    input: Operand, dim: int = -1, descending: bool = False, *, stable: bool = True
-) -> Operand:
-    """`torch.argsort`."""
+    input: ArrayT, dim: int = -1, descending: bool = False, *, stable: bool = True
+) -> ArrayT:
+    """`torch.argsort`: the int64 indices [...] that put `input` [...] in order along `dim`."""
     return apply("argsort", input, dim, descending)
 
 
 @op
 def topk(
-    input: Operand, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
-) -> ValuesAndIndices:
-    """`torch.topk`."""
+    input: ArrayT, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> ValuesAndIndices[ArrayT]:
+    """`torch.topk`: [..., N, ...] gives values and indices [..., k, ...], in order."""
     return ValuesAndIndices(*apply("topk", input, k, dim, largest))
 
 
+@overload
+def unique(input: ArrayT, sorted: bool = True, *, dim: int | None = None) -> ArrayT: ...
+@overload
+def unique(
+    input: AnyArray,
+    sorted: bool = True,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    dim: int | None = None,
+) -> Any: ...
 @op
 def unique(
     input: Operand,
@@ -45,7 +58,11 @@ def unique(
     return_counts: bool = False,
     dim: int | None = None,
 ) -> Operand:
-    """`torch.unique`."""
+    """`torch.unique`: the [U] distinct values, rising; with `dim`, slices [..., U, ...].
+
+    U comes from data. If asked for, the inverse follows, in the shape of `input` or with `dim` as
+    [N], and then the counts [U].
+    """
     values, inverse, counts = apply("unique", input, dim)
     extras = ([inverse] if return_inverse else []) + ([counts] if return_counts else [])
     return (values, *extras) if extras else values

@@ -15,6 +15,8 @@ __all__ = [
 
 
 class Stats(NamedTuple):
+    """What this process has done so far."""
+
     compilations: int
     """The pipelines for which a kernel had to be compiled, rather than loaded from a cache."""
     calls: int
@@ -22,6 +24,8 @@ class Stats(NamedTuple):
 
 
 class MemoryStats(NamedTuple):
+    """The state of one device's allocator."""
+
     bytes_in_use: int
     """Held by live results and running calls."""
     peak_bytes_in_use: int

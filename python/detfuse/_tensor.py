@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import builtins
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias, TypeVar, cast, overload
 
 import detfuse
 
 from ._types import Device, DeviceLike, DType, DTypeLike, Operand, is_device
+from ._typing import AnyArray, ArrayLike
 
-# `x.name(...)` is `detfuse.name(x, ...)` for each of these.
-_METHODS = frozenset(
-    """
-    abs add all amax amin any argmax argmin argsort atan atan2 bitwise_and bitwise_left_shift
-    bitwise_not bitwise_or bitwise_right_shift bitwise_xor broadcast_to ceil chunk clamp clamp_max
-    clamp_min clip clone cos cumsum detach div eq erf exp expm1 flatten floor floor_divide fmod
-    gather ge gt index_add index_put index_select isfinite isinf isnan le log log1p log2 log_softmax
-    logical_and logical_not logical_or logical_xor lt masked_fill masked_select max maximum mean min
-    minimum mul narrow ne neg nonzero pow reciprocal relu remainder round rsqrt scatter scatter_add
-    scatter_reduce select sigmoid sign sin softmax sort split sqrt square squeeze sub sum
-    take_along_dim tan tanh topk transpose trunc unbind unique unsqueeze
-    """.split()  # noqa: SIM905
-)
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+_Function = TypeVar("_Function")
+_Tensor = TypeVar("_Tensor", bound="Tensor")
+_Sizes: TypeAlias = int | Sequence[int]
+
+
+class _Method:
+    """A function of the package as a method. It is found when used, since it needs this module."""
+
+    def __init__(self, find: Callable[[], Any]) -> None:
+        self._find = find
+
+    def __get__(self, instance: Tensor | None, owner: type | None = None) -> Any:
+        return self._find() if instance is None else functools.partial(self._find(), instance)
+
+
+def _method(find: Callable[[], _Function]) -> _Function:
+    return cast(_Function, _Method(find))
 
 
 def sizes_of(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -33,11 +41,11 @@ def sizes_of(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     return arguments
 
 
-def _unary(name: str) -> Callable[[Tensor], Any]:
+def _unary(name: str) -> Callable[[_Tensor], _Tensor]:
     return lambda self: getattr(detfuse, name)(self)
 
 
-def _binary(name: str, reflected: bool = False) -> Any:
+def _binary(name: str, reflected: bool = False) -> Callable[[_Tensor, ArrayLike], _Tensor]:
     def operator(self: Tensor, other: Operand) -> Any:
         # Python then does what it would for a number, as in `[x] * n` or `n == "auto"`.
         if other is None or isinstance(other, str | tuple | list):
@@ -47,12 +55,16 @@ def _binary(name: str, reflected: bool = False) -> Any:
     return operator
 
 
-def _reflected(name: str) -> Any:
+def _reflected(name: str) -> Callable[[_Tensor, ArrayLike], _Tensor]:
     return _binary(name, reflected=True)
 
 
-def _cast(dtype: DType) -> Callable[[Tensor], Any]:
-    return lambda self: detfuse.to(self, dtype)
+def _cast(dtype: DType) -> Callable[[_Tensor], _Tensor]:
+    def method(self: Any) -> Any:
+        return detfuse.to(self, dtype)
+
+    method.__doc__ = f"Casts to {dtype.value}."
+    return method
 
 
 class Tensor:
@@ -66,7 +78,8 @@ class Tensor:
     __array_priority__ = 1000
 
     @property
-    def shape(self) -> tuple[Any, ...]:
+    def shape(self) -> tuple[builtins.int, ...]:
+        """While a function is traced, a size is a stand-in that works as an int does."""
         raise NotImplementedError
 
     @property
@@ -86,26 +99,39 @@ class Tensor:
         return self.device != "cpu"
 
     @property
-    def T(self) -> Any:
-        return detfuse.permute(self, tuple(reversed(range(self.ndim))))
+    def T(self) -> Self:
+        """The axes in reverse order."""
+        return self.permute(tuple(reversed(range(self.ndim))))
 
     def dim(self) -> builtins.int:
+        """The number of axes."""
         return self.ndim
 
+    @overload
+    def size(self, dim: None = None) -> tuple[builtins.int, ...]: ...
+    @overload
+    def size(self, dim: builtins.int) -> builtins.int: ...
     def size(self, dim: builtins.int | None = None) -> Any:
+        """The shape, or the size of one axis."""
         if dim is None:
             return self.shape
         if not -self.ndim <= dim < self.ndim:
             raise detfuse.ShapeError(f"size: there is no axis {dim:d} among {self.ndim}")
         return self.shape[dim]
 
-    def numel(self) -> Any:
+    def numel(self) -> builtins.int:
+        """The number of elements."""
         return functools.reduce(lambda count, size: count * size, self.shape, 1)
 
+    def item(self) -> Any:
+        """The one element, as a Python number."""
+        raise NotImplementedError
+
     def is_floating_point(self) -> builtins.bool:
+        """Whether the elements are floats."""
         return self.dtype.is_floating_point
 
-    def to(self, *targets: Any, dtype: DTypeLike = None, device: DeviceLike = None) -> Any:
+    def to(self, *targets: Any, dtype: DTypeLike = None, device: DeviceLike = None) -> Self:
         """Takes a type, a device, both, or a tensor that has both."""
         for target in targets:
             if isinstance(target, Tensor):
@@ -116,8 +142,9 @@ class Tensor:
                 dtype = target
         return detfuse.asarray(self, dtype=dtype, device=device)
 
-    def type_as(self, other: Operand) -> Any:
-        return detfuse.to(self, other.dtype)
+    def type_as(self, other: Operand) -> Self:
+        """Casts to the type of `other`."""
+        return cast("Self", detfuse.to(self, other.dtype))
 
     bool = _cast(DType.BOOL)
     byte = _cast(DType.UINT8)
@@ -128,56 +155,167 @@ class Tensor:
     float = _cast(DType.FLOAT32)
     double = _cast(DType.FLOAT64)
 
-    def permute(self, *dims: Any) -> Any:
-        return detfuse.permute(self, sizes_of(dims))
+    def permute(self, *dims: _Sizes) -> Self:
+        """`detfuse.permute`, with the axes one by one or as a sequence."""
+        return cast("Self", detfuse.permute(self, sizes_of(dims)))
 
-    def flip(self, *axes: Any, dims: Any = None) -> Any:
-        return detfuse.flip(self, sizes_of(axes) if dims is None else dims)
+    def flip(self, *axes: _Sizes, dims: _Sizes | None = None) -> Self:
+        """`detfuse.flip`, with the axes one by one or as a sequence."""
+        return cast("Self", detfuse.flip(self, sizes_of(axes) if dims is None else dims))
 
-    def reshape(self, *shape: Any) -> Any:
-        return detfuse.reshape(self, sizes_of(shape))
+    def reshape(self, *shape: _Sizes) -> Self:
+        """`detfuse.reshape`, with the sizes one by one or as a sequence."""
+        return cast("Self", detfuse.reshape(self, sizes_of(shape)))
 
     view = reshape
 
-    def expand(self, *sizes: Any) -> Any:
-        return detfuse.broadcast_to(self, sizes_of(sizes))
+    def expand(self, *sizes: _Sizes) -> Self:
+        """`detfuse.broadcast_to`, with the sizes one by one or as a sequence."""
+        return cast("Self", detfuse.broadcast_to(self, sizes_of(sizes)))
 
-    def expand_as(self, other: Operand) -> Any:
+    def expand_as(self, other: Operand) -> Self:
+        """`expand` to the shape of `other`."""
         return self.expand(other.shape)
 
-    def repeat(self, *repeats: Any) -> Any:
-        return detfuse.repeat(self, sizes_of(repeats))
+    def repeat(self, *repeats: _Sizes) -> Self:
+        """`detfuse.repeat`, with the counts one by one or as a sequence."""
+        return cast("Self", detfuse.repeat(self, sizes_of(repeats)))
 
-    def contiguous(self) -> Any:
-        return detfuse.clone(self)
+    def where(self, condition: AnyArray | builtins.bool, other: ArrayLike) -> Self:
+        """`detfuse.where(condition, self, other)`."""
+        return cast("Self", detfuse.where(condition, self, other))
 
-    def where(self, condition: Operand, other: Operand) -> Any:
-        return detfuse.where(condition, self, other)
-
-    def new_full(self, size: Any, fill_value: Operand, *, dtype: DTypeLike = None) -> Any:
+    def new_full(
+        self, size: Sequence[builtins.int], fill_value: ArrayLike, *, dtype: DTypeLike = None
+    ) -> Any:
+        """`detfuse.full` on this tensor's device, and by default of its type."""
         return detfuse.full(size, fill_value, dtype=dtype or self.dtype, device=self.device)
 
-    def new_zeros(self, *size: Any, dtype: DTypeLike = None) -> Any:
+    def new_zeros(self, *size: _Sizes, dtype: DTypeLike = None) -> Any:
+        """`new_full` with 0."""
         return self.new_full(sizes_of(size), 0, dtype=dtype)
 
-    def new_ones(self, *size: Any, dtype: DTypeLike = None) -> Any:
+    def new_ones(self, *size: _Sizes, dtype: DTypeLike = None) -> Any:
+        """`new_full` with 1."""
         return self.new_full(sizes_of(size), 1, dtype=dtype)
 
     def new_tensor(self, data: Any, *, dtype: DTypeLike = None) -> Any:
+        """`detfuse.tensor` on this tensor's device, and by default of its type."""
         return detfuse.tensor(data, dtype=dtype or self.dtype, device=self.device)
+
+    abs = _method(lambda: detfuse.abs)
+    add = _method(lambda: detfuse.add)
+    all = _method(lambda: detfuse.all)
+    amax = _method(lambda: detfuse.amax)
+    amin = _method(lambda: detfuse.amin)
+    any = _method(lambda: detfuse.any)
+    argmax = _method(lambda: detfuse.argmax)
+    argmin = _method(lambda: detfuse.argmin)
+    argsort = _method(lambda: detfuse.argsort)
+    atan = _method(lambda: detfuse.atan)
+    atan2 = _method(lambda: detfuse.atan2)
+    bitwise_and = _method(lambda: detfuse.bitwise_and)
+    bitwise_left_shift = _method(lambda: detfuse.bitwise_left_shift)
+    bitwise_not = _method(lambda: detfuse.bitwise_not)
+    bitwise_or = _method(lambda: detfuse.bitwise_or)
+    bitwise_right_shift = _method(lambda: detfuse.bitwise_right_shift)
+    bitwise_xor = _method(lambda: detfuse.bitwise_xor)
+    broadcast_to = _method(lambda: detfuse.broadcast_to)
+    ceil = _method(lambda: detfuse.ceil)
+    chunk = _method(lambda: detfuse.chunk)
+    clamp = _method(lambda: detfuse.clamp)
+    clamp_max = _method(lambda: detfuse.clamp_max)
+    clamp_min = _method(lambda: detfuse.clamp_min)
+    clip = _method(lambda: detfuse.clamp)
+    clone = _method(lambda: detfuse.clone)
+    contiguous = _method(lambda: detfuse.clone)
+    cos = _method(lambda: detfuse.cos)
+    cumsum = _method(lambda: detfuse.cumsum)
+    detach = _method(lambda: detfuse.detach)
+    div = _method(lambda: detfuse.div)
+    eq = _method(lambda: detfuse.eq)
+    erf = _method(lambda: detfuse.erf)
+    exp = _method(lambda: detfuse.exp)
+    expm1 = _method(lambda: detfuse.expm1)
+    flatten = _method(lambda: detfuse.flatten)
+    floor = _method(lambda: detfuse.floor)
+    floor_divide = _method(lambda: detfuse.floor_divide)
+    fmod = _method(lambda: detfuse.fmod)
+    gather = _method(lambda: detfuse.gather)
+    ge = _method(lambda: detfuse.ge)
+    gt = _method(lambda: detfuse.gt)
+    index_add = _method(lambda: detfuse.index_add)
+    index_put = _method(lambda: detfuse.index_put)
+    index_select = _method(lambda: detfuse.index_select)
+    isfinite = _method(lambda: detfuse.isfinite)
+    isinf = _method(lambda: detfuse.isinf)
+    isnan = _method(lambda: detfuse.isnan)
+    le = _method(lambda: detfuse.le)
+    log = _method(lambda: detfuse.log)
+    log1p = _method(lambda: detfuse.log1p)
+    log2 = _method(lambda: detfuse.log2)
+    log_softmax = _method(lambda: detfuse.log_softmax)
+    logical_and = _method(lambda: detfuse.logical_and)
+    logical_not = _method(lambda: detfuse.logical_not)
+    logical_or = _method(lambda: detfuse.logical_or)
+    logical_xor = _method(lambda: detfuse.logical_xor)
+    lt = _method(lambda: detfuse.lt)
+    masked_fill = _method(lambda: detfuse.masked_fill)
+    masked_select = _method(lambda: detfuse.masked_select)
+    max = _method(lambda: detfuse.max)
+    maximum = _method(lambda: detfuse.maximum)
+    mean = _method(lambda: detfuse.mean)
+    min = _method(lambda: detfuse.min)
+    minimum = _method(lambda: detfuse.minimum)
+    mul = _method(lambda: detfuse.mul)
+    narrow = _method(lambda: detfuse.narrow)
+    ne = _method(lambda: detfuse.ne)
+    neg = _method(lambda: detfuse.neg)
+    nonzero = _method(lambda: detfuse.nonzero)
+    pow = _method(lambda: detfuse.pow)
+    reciprocal = _method(lambda: detfuse.reciprocal)
+    relu = _method(lambda: detfuse.relu)
+    remainder = _method(lambda: detfuse.remainder)
+    round = _method(lambda: detfuse.round)
+    rsqrt = _method(lambda: detfuse.rsqrt)
+    scatter = _method(lambda: detfuse.scatter)
+    scatter_add = _method(lambda: detfuse.scatter_add)
+    scatter_reduce = _method(lambda: detfuse.scatter_reduce)
+    select = _method(lambda: detfuse.select)
+    sigmoid = _method(lambda: detfuse.sigmoid)
+    sign = _method(lambda: detfuse.sign)
+    sin = _method(lambda: detfuse.sin)
+    softmax = _method(lambda: detfuse.softmax)
+    sort = _method(lambda: detfuse.sort)
+    split = _method(lambda: detfuse.split)
+    sqrt = _method(lambda: detfuse.sqrt)
+    square = _method(lambda: detfuse.square)
+    squeeze = _method(lambda: detfuse.squeeze)
+    sub = _method(lambda: detfuse.sub)
+    sum = _method(lambda: detfuse.sum)
+    take_along_dim = _method(lambda: detfuse.take_along_dim)
+    tan = _method(lambda: detfuse.tan)
+    tanh = _method(lambda: detfuse.tanh)
+    topk = _method(lambda: detfuse.topk)
+    transpose = _method(lambda: detfuse.transpose)
+    trunc = _method(lambda: detfuse.trunc)
+    unbind = _method(lambda: detfuse.unbind)
+    unique = _method(lambda: detfuse.unique)
+    unsqueeze = _method(lambda: detfuse.unsqueeze)
 
     def _operate(self, name: str, left: Operand, right: Operand) -> Any:
         return getattr(detfuse, name)(left, right)
 
-    def __getattr__(self, name: str) -> Any:
-        if name in _METHODS:
-            return functools.partial(getattr(detfuse, name), self)
-        if name.endswith("_") and name[:-1] in _METHODS:
-            raise AttributeError(f"tensors cannot be changed in place: use {name[:-1]}")
-        raise AttributeError(f"detfuse's tensors have no attribute {name!r}")
+    # A type checker would take this to mean that any attribute exists.
+    if not TYPE_CHECKING:
 
-    def __getitem__(self, indices: Any) -> Any:
-        return detfuse.index(self, indices)
+        def __getattr__(self, name: str) -> NoReturn:
+            if name.endswith("_") and isinstance(vars(Tensor).get(name[:-1]), _Method):
+                raise AttributeError(f"tensors cannot be changed in place: use {name[:-1]}")
+            raise AttributeError(f"detfuse's tensors have no attribute {name!r}")
+
+    def __getitem__(self, indices: Any) -> Self:
+        return cast("Self", detfuse.index(self, indices))
 
     def __setitem__(self, indices: Any, value: Operand) -> NoReturn:
         raise TypeError(
@@ -189,7 +327,7 @@ class Tensor:
             raise TypeError("a number or a 0-d tensor has no length")
         return builtins.int(self.shape[0])
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Self]:
         return map(self.__getitem__, range(len(self)))
 
     __neg__, __abs__, __invert__ = _unary("neg"), _unary("abs"), _unary("bitwise_not")
@@ -207,5 +345,5 @@ class Tensor:
     __lshift__, __rlshift__ = _binary("bitwise_left_shift"), _reflected("bitwise_left_shift")
     __rshift__, __rrshift__ = _binary("bitwise_right_shift"), _reflected("bitwise_right_shift")
     __lt__, __le__, __gt__, __ge__ = _binary("lt"), _binary("le"), _binary("gt"), _binary("ge")
-    __eq__, __ne__ = _binary("eq"), _binary("ne")
+    __eq__, __ne__ = _binary("eq"), _binary("ne")  # type: ignore[assignment]
     __hash__ = object.__hash__

@@ -164,7 +164,7 @@ class Traced(Tensor):
     def __getattr__(self, name: str) -> Any:
         if name in ("bit_length", "is_integer") and _is_number(self):
             return getattr(self.item(), name)
-        return super().__getattr__(name)
+        return super().__getattr__(name)  # type: ignore[misc]
 
     def __bool__(self) -> bool:
         # Guarding the comparison, rather than the number, lets other numbers share the trace.

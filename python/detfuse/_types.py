@@ -11,7 +11,7 @@ import numpy as np
 from .errors import ArgumentError, DTypeError
 
 Operand: TypeAlias = Any
-"""A traced tensor, a number, or an array of NumPy's, PyTorch's, detfuse's or any DLPack library."""
+"""A traced tensor, a number or any library's array, in code that is not public. See _typing.py."""
 
 DTypeLike: TypeAlias = Any
 """A DType, its name, or NumPy's or PyTorch's type."""
