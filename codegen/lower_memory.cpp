@@ -21,6 +21,7 @@ constexpr int64_t kMaxRun = 8;
 constexpr int kLineBytes = 64;
 /// How many entries of a table of rows to look ahead.
 constexpr int64_t kRowsAhead = 16;
+constexpr int64_t kBytesAhead = 4096;
 
 Expr item_of(Expr read) { return read->tensor->is_list() ? read[0] : Expr(); }
 
@@ -200,6 +201,12 @@ Value Lowering::read_lanes(Expr e, Value mask, Depth floor) {
   }
   if (step == 1) {
     if (!target_.is_cuda() && lanes * size >= kLineBytes) prefetch_ahead(e, lanes, floor);
+    // While a row is worked on in the cache, memory would idle. The next one follows it, as a rule.
+    if (!target_.is_cuda() && kernel_.spread.lanes > 1 && floor == statement_depth_ &&
+        offset_of(e)->vars.size() > 1 && locals_.count(e->tensor) == 0) {
+      prefetch(b_.offset(address.pointer, b_.integer(kBytesAhead / size, DType::Int32)), lanes,
+               floor);
+    }
     return load(address.pointer, lanes, mask, address.alignment);
   }
   if (step == -1) {
@@ -272,12 +279,15 @@ void Lowering::prefetch_ahead(Expr read, int lanes, Depth floor) {
                                      {at, gt(table->shape[0], 0), literal(entry, 0)}, 0, table));
   const Value row = address_of(read->tensor, {}, later(offset_of(read))).pointer;
   if (b_.lanes_of(row) > 1) return;
-  b_.at(std::max(floor, b_.depth_of(row)), [&] {
-    const int step = kLineBytes / size_of(read->type);
-    // A row that starts within a line ends in one more.
-    for (int i = 0; i <= lanes; i += step) {
-      b_.effect(Prefetch, {}, {b_.offset(row, b_.integer(std::min(i, lanes - 1), DType::Int32))});
-    }
+  prefetch(row, lanes, floor);
+  // A row that starts within a line ends in one more.
+  prefetch(b_.offset(row, b_.integer(lanes - 1, DType::Int32)), 1, floor);
+}
+
+void Lowering::prefetch(Value pointer, int count, Depth floor) {
+  b_.at(std::max(floor, b_.depth_of(pointer)), [&] {
+    for (int i = 0; i < count; i += kLineBytes / size_of(b_.type_of(pointer).element))
+      b_.effect(Prefetch, {}, {b_.offset(pointer, b_.integer(i, DType::Int32))});
   });
 }
 
