@@ -291,24 +291,29 @@ void Lowering::prefetch(Value pointer, int count, Depth floor) {
   });
 }
 
-/// A tile is read at indices that rise slowly, as a rule. Then two registers hold all that the
-/// lanes need, and picking from those is several times faster than a gather.
+/// A tile is read at indices that rise slowly, as a rule. Then two or four registers hold all that
+/// the lanes need, and picking from those is several times faster than a gather.
 Value Lowering::gather_nearby(Value pointers) {
   const Values parts = b_.function()[pointers].operands;
   const Type type{b_.type_of(pointers).element, b_.lanes_of(pointers)};
+  const int64_t pair = 2 * int64_t{type.lanes};
   const Value first = b_.lane(parts[1], 0);
   const Value picks = b_.op(Sub, {parts[1], first});
-  const Value far = b_.op(Below, {b_.like(picks, 2 * type.lanes - 1), picks});
-  const Value result = b_.variable(b_.splat(b_.integer(0, type.element), type.lanes));
+  const auto past = [&](int64_t count) { return b_.op(Below, {b_.like(picks, count - 1), picks}); };
   const auto load = [&](Value pointer) { return b_.effect(Load, type, {pointer}, 4); };
-  b_.branch(
-      b_.any(far), [&] { b_.set(result, load(pointers)); },
-      [&] {
-        const Value start = b_.offset(parts[0], first);
-        const Value low = load(start);
-        const Value high = load(b_.offset(start, b_.integer(type.lanes, DType::Int32)));
-        b_.set(result, b_.effect(Permute, type, {low, high, b_.convert(picks, DType::Int32)}));
-      });
+  const auto from_pair = [&](int64_t skipped) {
+    const Value start = b_.offset(parts[0], first);
+    const Value low = load(b_.offset(start, b_.integer(skipped, DType::Int32)));
+    const Value high = load(b_.offset(start, b_.integer(skipped + type.lanes, DType::Int32)));
+    const Value within = b_.op(Sub, picks, skipped);
+    return b_.effect(Permute, type, {low, high, b_.convert(within, DType::Int32)});
+  };
+  const Value result = b_.variable(from_pair(0));
+  b_.branch(b_.any(past(pair)), [&] {
+    b_.branch(
+        b_.any(past(2 * pair)), [&] { b_.set(result, load(pointers)); },
+        [&] { b_.set(result, b_.select(past(pair), from_pair(pair), b_.get(result))); });
+  });
   return b_.get(result);
 }
 

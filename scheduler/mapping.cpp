@@ -39,8 +39,8 @@ auto skeleton_for(const Tensor& stage) {
 /// axes, those show which way the source runs.
 Group unfolded(Group group, const Layouts& layouts) {
   const Expr x = stream_axis(group.axes);
-  if (!x || !group.tiles.empty() || llvm::any_of(group.values, [](Expr e) { return e->has_loop; }))
-    return group;
+  if (!x || !group.tiles.empty()) return group;
+  const bool loops = llvm::any_of(group.values, [](Expr e) { return e->has_loop; });
   for (const Expr e : nodes_of(group.values)) {
     if (!e.is(Op::Load) || !e.uses(x) || layouts.step(e, x)) continue;
     for (const Expr index : Access(e).indices) {
@@ -49,6 +49,8 @@ Group unfolded(Group group, const Layouts& layouts) {
       if (!splits || index[0] != x) continue;
       const std::optional<Factors> parts = factor(x, index[1]);
       if (!parts) continue;
+      // Loops take longer than any access, so they are worth it only for contiguous lanes.
+      if (loops && layouts.step(substitute(e, x, parts->whole()), parts->remainder) != 1) continue;
       group.axes.insert(group.axes.erase(llvm::find(group.axes, x)),
                         {parts->quotient, parts->remainder});
       group.indices = substitute(group.indices, x, parts->whole());
@@ -134,6 +136,9 @@ class Mapper {
     if (const std::optional<Repack> repack = plan_repack(group, setting_)) {
       const Expr when = take(rest, repack->pays);
       for (const std::vector<Group>& copies : repack->copies) add_copies(copies, when);
+      if (repack->lane_axis == group.axes.back()) {
+        return emit(when, [&] { return stream_kernel(repack->consumer, setting_); });
+      }
       emit(when, [&] { return transposed_kernel(repack->consumer, repack->lane_axis, setting_); });
       // Rows shorter than a register would leave lanes idle, so even a strided axis is better.
       if (!setting_.target.is_cuda() &&

@@ -120,7 +120,8 @@ class TileOwner {
     Rewriter pack(context_, [&](Expr e, Rewriter&) {
       if (!e.uses(lane_) || e.is(Op::Reduce) || e.is(Op::Fold)) return e;
       const auto is_axis = [&](Expr var) { return llvm::is_contained(scatter_.axes, var); };
-      if (!is_float(e->type) || !llvm::all_of(e->vars, is_axis)) return Expr();
+      const bool is_data = is_float(e->type) || e.is(Op::Load) || e.is(Op::Result);
+      if (!is_data || !llvm::all_of(e->vars, is_axis)) return Expr();
       if (!e->has_loop && llvm::none_of(nodes_of(e), is_scattered)) return e;
       Exprs axes = scatter_.axes;
       llvm::erase_if(axes, [e](Expr axis) { return !e.uses(axis); });

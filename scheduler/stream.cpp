@@ -28,14 +28,6 @@ constexpr int kBandLanes = 4;
 /// A thread's code is this many nodes at most, over all its lanes.
 constexpr size_t kMaxThreadNodes = 4096;
 
-/// A nest whose values are cheap outside one range of the innermost axis.
-struct Band {
-  Expr lo;
-  Expr hi;
-  Nest inside;
-  Nest outside;
-};
-
 std::optional<Band> band_along(const Nest& nest, Expr x) {
   Band band{{}, {}, nest, nest};
   Exprs insides;
@@ -52,16 +44,6 @@ std::optional<Band> band_along(const Nest& nest, Expr x) {
   band.inside.set_values(insides);
   band.outside.set_values(outsides);
   return band;
-}
-
-std::optional<Band> find_band(const Nest& nest) {
-  const Expr x = nest.axes.back();
-  const auto cost = [&](const Nest& part) {
-    return nominal_cost(part.values(), nest.axes,
-                        [x](Expr e) { return e.uses(x) ? weight_of(e) : 0; });
-  };
-  std::optional<Band> band = band_along(nest, x);
-  return band && cost(band->inside) >= 2 * cost(band->outside) + kBandCost ? band : std::nullopt;
 }
 
 /// One register of the widest values that vary along `x`; or several, where a loop reads whole
@@ -239,6 +221,16 @@ Kernel cuda_kernel(const Group& group, const Nest& nest) {
 
 }  // namespace
 
+std::optional<Band> find_band(const Nest& nest) {
+  const Expr x = nest.axes.back();
+  const auto cost = [&](const Nest& part) {
+    return nominal_cost(part.values(), nest.axes,
+                        [x](Expr e) { return e.uses(x) ? weight_of(e) : 0; });
+  };
+  std::optional<Band> band = band_along(nest, x);
+  return band && cost(band->inside) >= 2 * cost(band->outside) + kBandCost ? band : std::nullopt;
+}
+
 Nest stream_nest(const Group& group, const Setting& setting) {
   Nest nest(group, setting.flatten(group.values), setting.layouts);
   nest.merge_axes();
@@ -281,15 +273,16 @@ Kernel patch_kernel(const Group& group, const Nest& nest, int64_t max_width,
 int cuda_lanes(const Nest& nest, Expr axis) {
   const std::vector<Expr> nodes = nodes_of(nest.values());
   // Loops make each element a long job, so more threads are worth more than wider accesses. But
-  // lanes that read the same rows, between bounds that come from data, share the work of finding
-  // them.
+  // lanes that read the same rows, which data bounds or picks, share the work of finding them.
   const auto is_read = [](Expr e) { return e.is(Op::Read); };
   const auto shares_rows = [&](Expr var) {
-    return !var.uses(axis) && llvm::any_of(nodes_of(var[1]), is_read) &&
-           llvm::all_of(nodes, [&](Expr e) {
-             return !is_read(e) || !e.uses(var) || !e.uses(axis) ||
-                    step_of(offset_of(e), axis) == 1;
-           });
+    Exprs finders{var[1]};
+    for (const Expr e : nodes) {
+      if (!is_read(e) || !e.uses(var) || !e.uses(axis)) continue;
+      if (step_of(offset_of(e), axis) != 1) return false;
+      finders.push_back(offset_of(e));
+    }
+    return !var.uses(axis) && llvm::any_of(nodes_of(finders), is_read);
   };
   const auto is_long = [&](Expr e) {
     return e.is(Op::Result) && e.uses(axis) && !shares_rows(e[0][0]);

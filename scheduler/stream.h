@@ -4,6 +4,17 @@
 
 namespace detfuse::scheduler {
 
+/// A nest whose values are cheap outside one range of the innermost axis.
+struct Band {
+  ir::Expr lo;
+  ir::Expr hi;
+  Nest inside;
+  Nest outside;
+};
+
+/// The band of a mask on `nest`'s values, if skipping what is outside it pays.
+std::optional<Band> find_band(const Nest& nest);
+
 /// The group with its loads flattened, its axes merged and its short axes written out.
 Nest stream_nest(const Group& group, const Setting& setting);
 

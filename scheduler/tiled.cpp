@@ -78,7 +78,23 @@ class Tiler {
 
   Kernel cpu_kernel() {
     return patch_kernel(group_, nest_, kWidth,
-                        [&](Expr begin, Expr end) { return row(begin, end); });
+                        [&](Expr begin, Expr end) { return banded_row(begin, end); });
+  }
+
+  /// `row`, with no tiles for the CPU vectors or the CUDA blocks that a mask makes all padding.
+  Statements banded_row(Expr begin, Expr end) {
+    const std::optional<Band> band = find_band(nest_);
+    if (!band) return row(begin, end);
+    const Exprs edges = finish({band->lo, band->hi});
+    const auto within = [&](Expr edge) { return clamp(edge, begin, end); };
+    const Expr lo = within(edges[0] / kAlignment * kAlignment);
+    const Expr hi =
+        select(lt(edges[0], edges[1]), within(ceil_div(edges[1], kAlignment) * kAlignment), lo);
+    Nest outside = band->outside;
+    outside.set_values(finish(outside.values()));
+    if (cuda()) return {Branch{lt(lo, hi), row(begin, end), {loop(x_, begin, end, outside)}}};
+    return {loop(x_, begin, lo, outside), Branch{lt(lo, hi), row(lo, hi), {}},
+            loop(x_, hi, end, outside)};
   }
 
   Kernel cuda_kernel() {
@@ -89,7 +105,7 @@ class Tiler {
     grid.back() = columns.piece;
     Kernel kernel = new_kernel(group_, grid, kThreads);
     thread_ = kernel.thread;
-    llvm::append_range(kernel.body, row(columns.begin, columns.end));
+    llvm::append_range(kernel.body, banded_row(columns.begin, columns.end));
     return kernel;
   }
 

@@ -91,6 +91,21 @@ TEST_P(Mapping, TilesAResizeAndFallsBackWhereTheWindowIsTooWide) {
   }
 }
 
+TEST_P(Mapping, TilesOnlyWhatPaddingLeavesAndAtAnyStep) {
+  tolerance = 0;
+  const Value image = input(random({1, 1, 3, 40}));
+  const Value before = integer(0);
+  const Value resized = interpolate(image, {.size = {2, 70}, .mode = "bilinear"});
+  const Value y = pad(resized, {before, 45, 1, 2}, "constant", 7);
+  EXPECT_THAT(plan_of(y), HasSubstr("in tiles"));
+  // Steps of about 1, 2.5, 4 and 5 need two registers of a tile, four, and more.
+  for (const auto& [from, padding] :
+       {std::pair{70, 0}, {175, 21}, {280, 500}, {350, 600}, {9, -60}}) {
+    arguments[1] = int64_t{padding};
+    run_on(random({1, 1, 3, from}), y);
+  }
+}
+
 TEST_P(Mapping, TilesAWindowThatIsReadBackwards) {
   const Value y =
       flip(interpolate(input(random({1, 2, 3, 700})), {.size = {4, 600}, .mode = "bicubic"}), {3});
@@ -134,6 +149,46 @@ TEST_P(Mapping, RepacksAGatheredSourceOnlyWhereItPaysAndWithTheSameBits) {
   arguments[0] = relaid(std::get<Array>(arguments[0]), Layout::ChannelsLast);
   EXPECT_THAT(plan_of(y), Not(HasSubstr("repack")));
   EXPECT_EQ(values_of(run(y)), packed);
+}
+
+/// For each row of `index`, the sum of the elements that `at` gives for its entries.
+Value bag_sum(const Value& index, const Value& row, const std::function<Value(const Value&)>& at) {
+  return reduce(index.graph(), 0, index.size(1), [&](const Value& j) {
+    return at(load(index, {row, j}));
+  });
+}
+
+TEST_P(Mapping, RepacksWhatALoopGathersAlongTheInnermostAxis) {
+  const Value x = input(random({20, 6}));
+  const Value index = input(random({9, 5}, 0, 6, DType::Int64));
+  const Value y = compute(graph, {index.size(0), x.size(0)}, [&](const std::vector<Value>& at) {
+    return bag_sum(index, at[0], [&](const Value& j) { return load(x, {at[1], j}); });
+  });
+  EXPECT_THAT(plan_of(y), HasSubstr("repack"));
+  for (const int64_t channels : {3, 20, 67}) run_on(random({channels, 6}), y);
+}
+
+TEST_P(Mapping, RepacksChannelsThatAreReadAtAStride) {
+  const Value x = input(random({60, 6}));
+  const Value index = input(random({3, 30}, 0, 6, DType::Int64));
+  const Value picks = reshape(index, {3, -1});
+  const Value y = compute(graph, {floor_divide(x.size(0), 3), 3, picks.size(1)},
+                          [&](const std::vector<Value>& at) {
+                            return load(x, {at[0] * 3 + at[1], load(picks, {at[1], at[2]})});
+                          });
+  EXPECT_THAT(plan_of(y), HasSubstr("repack"));
+  for (const int64_t channels : {6, 60, 62, 200}) run_on(random({channels, 6}), y);
+}
+
+TEST_P(Mapping, TakesApartAReshapeOfLoopsThatReadRows) {
+  const Value x = input(random({6, 20}));
+  const Value index = input(random({9, 5}, 0, 6, DType::Int64));
+  const Value y =
+      flatten(compute(graph, {index.size(0), x.size(1)}, [&](const std::vector<Value>& at) {
+        return bag_sum(index, at[0], [&](const Value& j) { return load(x, {j, at[1]}); });
+      }));
+  EXPECT_THAT(plan_of(y), HasSubstr(device().is_cuda() ? "4 elements a thread" : "64 lanes"));
+  for (const int64_t width : {0, 3, 20, 67}) run_on(random({6, width}), y);
 }
 
 TEST_P(Mapping, RepacksASourceOfAnyLayout) {
