@@ -62,6 +62,7 @@ def load(name: str) -> tuple[Any, Any]:
     """The network, on the GPU if there is one, and its own processor."""
     network = transformers.AutoModelForObjectDetection.from_pretrained(name)
     processor = transformers.AutoImageProcessor.from_pretrained(name)
+    network.requires_grad_(False)
     return network.to("cuda" if torch.cuda.is_available() else "cpu"), processor
 
 
@@ -81,7 +82,6 @@ def time_both(step: str, fused: Callable[[], object], theirs: Callable[[], objec
     print(f"{step:<16}{ours:7.3f} ms fused, {other:7.3f} ms by the processor: {other / ours:.1f}x")
 
 
-@torch.inference_mode()
 def detect(photo: Any, network: Any, processor: Any, min_score: float) -> Any:
     height, width, _ = photo.shape
     size = input_size(height, width)

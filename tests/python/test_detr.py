@@ -26,7 +26,7 @@ GREY_LEVEL = 1 / min(detr.STD)
 @pytest.fixture(scope="module")
 def model():
     network, processor = detr.load(detr.MODEL)
-    return network.cpu().requires_grad_(False), processor
+    return network.cpu(), processor
 
 
 @pytest.fixture(scope="module")
