@@ -150,6 +150,7 @@ def test_no_boxes_or_no_channels_give_empty_results(pool):
 def test_sizes_that_do_not_fit_are_refused(guide):
     boxes, images, scores = random_boxes(3, 0, (11, 9, 6)), randint(0, 2, 3), distinct(3)
     for op, arguments, message in [
+        ("roi_align_3d", (VOLUMES[0], boxes, images, BINS), "three axes"),
         ("roi_align_3d", (VOLUMES, boxes[:, :4], images, BINS), r"\[K, 6\]"),
         ("roi_align_3d", (VOLUMES, boxes, images[:2], BINS), r"images must be \[K\]"),
         ("roi_align_3d", (VOLUMES[:, :, :0], boxes, images, BINS), "no voxels"),
