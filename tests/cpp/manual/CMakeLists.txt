@@ -1,0 +1,32 @@
+# excerpt(PAGE FILE) writes the C++ blocks of docs/PAGE.md to FILE, under the page's own line numbers.
+function(excerpt page file)
+  set(path ${PROJECT_SOURCE_DIR}/docs/${page}.md)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  file(READ ${path} text)
+  set(code "#line 1 \"${path}\"\n")
+  while(text MATCHES "```cpp\n([^`]*)(.*)")
+    set(block "${CMAKE_MATCH_1}")
+    set(rest "${CMAKE_MATCH_2}")
+    string(FIND "${text}" "```cpp\n" start)
+    string(SUBSTRING "${text}" 0 ${start} prose)
+    string(REGEX REPLACE "[^\n]" "" blank_lines "${prose}")
+    string(APPEND code "${blank_lines}\n${block}")
+    set(text "${rest}")
+  endwhile()
+  file(CONFIGURE OUTPUT ${file} CONTENT "@code@" @ONLY)
+endfunction()
+
+excerpt(cpp cpp.inc)
+excerpt(extending extending.inc)
+excerpt(gradients gradients.inc)
+excerpt(runtime runtime.inc)
+excerpt(testing testing.inc)
+target_include_directories(test_manual PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+
+excerpt(quick_start quick_start.cpp)
+add_executable(quick_start ${CMAKE_CURRENT_BINARY_DIR}/quick_start.cpp)
+target_link_libraries(quick_start PRIVATE detfuse::detfuse)
+add_test(NAME quick_start COMMAND quick_start)
+set_tests_properties(quick_start PROPERTIES
+  ENVIRONMENT DETFUSE_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/kernel_cache
+  PASS_REGULAR_EXPRESSION "^2 boxes, and the best starts at x = 12\n$")
