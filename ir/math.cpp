@@ -101,6 +101,32 @@ Expr tanh32(Expr x) {
   return select(lt(x, 0), -magnitude, select(eq(x, 0), x, magnitude));
 }
 
+/// The angle is folded into the first octant. There a tangent t above 1/2 gives way to
+/// (t - 1) / (t + 1), that of the angle less pi / 4, so the series is always short.
+Expr atan32(Expr y, Expr x) {
+  const auto is_negative = [](Expr e) { return lt(bitcast(e, DType::Int32), 0); };
+  const Expr steep = gt(abs(y), abs(x));
+  const Expr rise = select(steep, abs(x), abs(y));
+  const Expr run = select(steep, abs(y), abs(x));
+  const Expr high = gt(rise + rise, run) | eq(rise, kInfinity);
+  // Halves keep the sum of large operands finite.
+  const Expr scale = select(gt(run, 1), literal(x, 0.5), literal(x, 1));
+  const Expr quotient =
+      select(high, (rise - run) * scale, rise) / select(high, fma(rise, scale, run * scale), run);
+  const Expr t = select(eq(rise, run), literal(x, 0), quotient);
+  const Expr tail = series(-(t * t), 11, [](int k) { return 1.0 / (2 * k + 3); });
+  const Expr rest = fma(-(t * t) * t, tail, t);
+
+  Expr eighths = cast(high, DType::Float32);
+  eighths = select(steep, 2 - eighths, eighths);
+  eighths = select(is_negative(x), 4 - eighths, eighths);
+  constexpr float kEighthHigh = std::numbers::pi_v<float> / 4;
+  const Expr angle = fma(eighths, literal(x, kEighthHigh),
+                         fma(eighths, literal(x, std::numbers::pi / 4 - kEighthHigh),
+                             select(steep ^ is_negative(x), -rest, rest)));
+  return select(is_negative(y), -angle, angle);
+}
+
 }  // namespace
 
 Expr expand_math(Expr e) {
@@ -109,6 +135,7 @@ Expr expand_math(Expr e) {
   if (fn == MathFn::Log) return log32(e[0]);
   if (fn == MathFn::Sin || fn == MathFn::Cos) return sine32(e[0], fn == MathFn::Cos);
   if (fn == MathFn::Tanh) return tanh32(e[0]);
+  if (fn == MathFn::Atan2) return atan32(e[0], e[1]);
   Exprs wide;
   for (const Expr operand : e->operands) wide.push_back(cast(operand, DType::Float64));
   return cast(math(fn, wide), DType::Float32);

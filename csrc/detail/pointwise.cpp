@@ -61,7 +61,8 @@ Value arithmetic(std::string_view op, llvm::ArrayRef<Value> operands, Domain dom
 
 Expr math(ir::MathFn fn, llvm::ArrayRef<Expr> operands) {
   const Expr e = ir::math(fn, operands);
-  return ir::is_expanded_math(*e.get()) && e[0].is(ir::Op::Const) ? ir::expand_math(e) : e;
+  const bool constant = llvm::all_of(operands, [](Expr x) { return x.is(ir::Op::Const); });
+  return constant && ir::is_expanded_math(*e.get()) ? ir::expand_math(e) : e;
 }
 
 Expr is_finite(Expr real) { return lt(abs(real), std::numeric_limits<double>::infinity()); }

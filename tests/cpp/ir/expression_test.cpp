@@ -172,6 +172,28 @@ TEST_F(Expressions, ExpandedMathsIsWithinTwoUlps) {
   }
 }
 
+TEST_F(Expressions, ExpandedAtan2IsWithinTwoUlpsInEveryQuadrant) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  for (const float x :
+       {1.0F, -1.0F, 0.7F, -1.9F, 0.0F, -0.0F, 3e38F, -1e-42F, kInfinity, -kInfinity}) {
+    Tape tape;
+    const Tape::Slot result =
+        tape.add(expand_math(math(MathFn::Atan2, {real(), literal(real(), x)})));
+    std::vector<Number> values(tape.size());
+    for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 0x20000) {
+      const auto y = std::bit_cast<float>(static_cast<uint32_t>(bits));
+      tape.run([y](SymbolRef) { return Number::of(y); }, values.data());
+      const auto expected = static_cast<float>(std::atan2(double{y}, double{x}));
+      const auto actual = static_cast<float>(values[result].real());
+      ASSERT_EQ(std::isnan(actual), std::isnan(expected)) << y << ", " << x;
+      if (std::isnan(expected)) continue;
+      ASSERT_LE(
+          std::abs(int64_t{std::bit_cast<int32_t>(actual)} - std::bit_cast<int32_t>(expected)), 2)
+          << y << ", " << x;
+    }
+  }
+}
+
 TEST_F(Expressions, OnlyADivisionOfFewValuesBecomesMultiplications) {
   EXPECT_TRUE(divide_by_multiplying((element(DType::UInt8) / 255 - 0.485) / 0.229));
   EXPECT_FALSE(divide_by_multiplying(element(DType::Float32) / 255));

@@ -18,8 +18,8 @@ _SLOW_PRICE = 6
 """What a slow op adds for each of its elements."""
 
 _SLOW = {"sort", "topk", "cumsum"}
-_SLOW_ON_CPU = {"atan", "atan2", "erf", "expm1", "log1p", "tan"}
-_SLOW_IN_FLOAT64 = {"cos", "exp", "log", "log10", "log2", "sigmoid", "sin", "tanh"}
+_SLOW_ON_CPU = {"erf", "expm1", "log1p", "tan"}
+_SLOW_IN_FLOAT64 = {"atan", "atan2", "cos", "exp", "log", "log10", "log2", "sigmoid", "sin", "tanh"}
 _FAST_POWERS = (1, 2, 3, 0.5, -0.5, -1, -2)
 
 
