@@ -140,6 +140,9 @@ class Bench:
         from . import lineup, peers
 
         name = result.workload
+        if name in peers.LACKING:
+            result.notes.append("It has no peer and is not checked: torchvision is too old.")
+            return self._alone(result, arguments)
         names = lineup.peer_names(name, self.device)
         if self.brief:
             names = [peer for peer in names if peer in result.targets] or names[:1]

@@ -13,9 +13,9 @@ import torchvision
 import detfuse as df
 
 from .memory import peak_bytes
+from .scenes import IMAGE_SIZE, random_boxes
 from .table import print_table
 from .timing import median_seconds
-from .workloads import IMAGE_SIZE, random_boxes
 
 STRIDE = 4
 SETTINGS = (1 / STRIDE, 7, 7, -1, True)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .workloads import random_boxes
+from .scenes import random_boxes
 
 Sizes = list[tuple[int, int]]
 Detections = list[dict[str, Tensor]]

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.utils._pytree import tree_map_only
 
-from . import peers, workloads
+from . import peers, rotated, workloads
 from .peer_process import PeerProcess
 from .workloads import WORKLOADS
 
@@ -38,26 +38,47 @@ def detfuse_call(name: str, arguments: Any) -> Callable[[], Any]:
 
 
 def is_installed(peer: str) -> bool:
-    if peer == "mmcv":
-        return PeerProcess.is_installed("mmcv")
+    if peer in _PROCESS_CALLS:
+        return PeerProcess.is_installed(peer)
     modules = {"ONNX Runtime": ["onnx", "onnxruntime"], "OpenCV": ["cv2"]}.get(peer, [])
     return all(map(importlib.util.find_spec, modules))
 
 
 def eager_peer(name: str) -> str:
     """The name under which `peers.reference` is timed."""
-    uses_ops = name in ("pooler", "pooler_train", "proposals", "nms") or name in BUILT_IN
-    return "torchvision" if uses_ops else "torch"
+    return "torchvision" if name in _BY_TORCHVISION or name in BUILT_IN else "torch"
 
 
 BUILT_IN = {"own_pooler": "pooler", "own_train": "pooler_train"}
 """The workloads that a user writes, and the same work by detfuse's own op."""
+_BY_TORCHVISION = (
+    "pooler", "pooler_train", "proposals", "nms",
+    "rotated_iou", "rotated_nms", "giou", "diou", "ciou_train",
+)  # fmt: skip
+_PROCESS_CALLS: dict[str, dict[str, tuple[Any, ...]]] = {
+    "mmcv": {
+        "pooler": ("multiscale_roi_align", 7, workloads.STRIDES),
+        "nms": ("nms", 0.5),
+        "voxelize": (
+            "voxelize",
+            workloads.VOXEL_SIZE,
+            workloads.CLOUD_RANGE,
+            *workloads.VOXEL_LIMITS,
+        ),
+    },
+    "detectron2": {
+        "rotated_align": ("roi_align_rotated", *rotated.POOLING),
+        "rotated_iou": ("box_iou_rotated",),
+        "rotated_nms": ("nms_rotated", rotated.NMS_THRESHOLD),
+    },
+}
+"""For the peers with a process of their own: by workload, a function and its last arguments."""
 _CPU_PEERS = {
     "ONNX Runtime": (
         "pooler", "preprocess", "nms", "assign", "softmax", "layer_norm", "transpose", "column_sum",
     ),
     "OpenCV": ("preprocess", "nms", "transpose", "column_sum"),
-    "mmcv": ("pooler", "nms", "voxelize"),
+    **{library: tuple(calls) for library, calls in _PROCESS_CALLS.items()},
 }  # fmt: skip
 
 
@@ -78,28 +99,19 @@ def _to_numpy(arguments: Any) -> Any:
     return tree_map_only(torch.Tensor, torch.Tensor.numpy, arguments)
 
 
-def _mmcv(name: str, arguments: Any, stack: contextlib.ExitStack) -> Peer:
-    function, *options = {
-        "pooler": ("multiscale_roi_align", 7, workloads.STRIDES),
-        "nms": ("nms", 0.5),
-        "voxelize": (
-            "voxelize",
-            workloads.VOXEL_SIZE,
-            workloads.CLOUD_RANGE,
-            *workloads.VOXEL_LIMITS,
-        ),
-    }[name]
-    mmcv = stack.enter_context(PeerProcess("mmcv"))
-    first_call = functools.partial(mmcv.call, str(function), *_to_numpy(arguments), *options)
-    return Peer(mmcv.repeat, first_call, shows_memory=False)
+def _in_process(library: str, name: str, arguments: Any, stack: contextlib.ExitStack) -> Peer:
+    function, *options = _PROCESS_CALLS[library][name]
+    process = stack.enter_context(PeerProcess(library))
+    first_call = functools.partial(process.call, function, *_to_numpy(arguments), *options)
+    return Peer(process.repeat, first_call, shows_memory=False)
 
 
 def start(peer: str, name: str, device: str, arguments: Any, stack: contextlib.ExitStack) -> Peer:
     """`peer`, ready to run workload `name` on PyTorch's count of threads until `stack` closes."""
     if peer == "built-in":
         return Peer(detfuse_call(BUILT_IN[name], arguments))
-    if peer == "mmcv":
-        return _mmcv(name, arguments, stack)
+    if peer in _PROCESS_CALLS:
+        return _in_process(peer, name, arguments, stack)
     if peer == "ONNX Runtime":
         from . import peers_onnx
 

@@ -14,9 +14,9 @@ import detfuse as df
 from detfuse.torch import accelerate, patched
 
 from .detectors import Detections, Detectron2, Torchvision
+from .scenes import IMAGE_SIZE
 from .table import print_table
 from .timing import median_seconds
-from .workloads import IMAGE_SIZE
 
 LEAST_AGREEMENT = 0.9
 """Of a thousand proposals, rounding may swap two with nearly equal scores, and so a detection."""

@@ -13,7 +13,10 @@ import torch.nn.functional as F
 import torchvision
 from torch.utils._pytree import tree_leaves
 
-from . import workloads
+from . import peers_rotated, workloads
+
+LACKING = () if peers_rotated.HAS_ROTATED_IOU else ("rotated_iou", "rotated_nms")
+"""The workloads whose reference needs a newer torchvision."""
 
 
 def multiscale_roi_align(
@@ -139,6 +142,8 @@ def layer_norm(x: Any, weight: Any, bias: Any) -> Any:
 
 def reference(name: str, device: str) -> Callable[..., Any]:
     """The workload in eager mode, whose results are taken as right."""
+    if name in peers_rotated.REFERENCES:
+        return peers_rotated.REFERENCES[name]
     if workloads.WORKLOADS[name].forward:
         return functools.partial(train, pooler)
     if name == "own_pooler":
@@ -161,6 +166,11 @@ def assert_agrees(name: str, result: Any, expected: Any, tolerance: float | None
         assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
         differing = int(torch.count_nonzero(result != expected))
         assert differing <= 1e-5 * torch.count_nonzero(expected), f"{differing} pixels differ"
+        return
+    if name == "rotated_iou":  # In float32, the peers lose a corner of about one pair in a million.
+        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        differing = int(torch.count_nonzero(~torch.isclose(result, expected, rtol=0, atol=1e-4)))
+        assert differing <= 2e-5 * expected.numel(), f"{differing} pairs differ"
         return
     assert len(results) == len(wanted), f"{len(results)} results, where {len(wanted)} are expected"
     for ours, theirs in zip(results, wanted, strict=True):

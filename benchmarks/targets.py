@@ -18,6 +18,8 @@ CPU_TARGETS: dict[str, dict[str, float]] = {
     "paste_masks": {"torch": 8},
     "assign": {"Inductor": 8},
     "lane_gather": {"Inductor": 1.5},
+    **{name: {"detectron2": 2} for name in ("rotated_align", "rotated_iou", "rotated_nms")},
+    **{name: {"torchvision": 2} for name in ("giou", "diou", "ciou_train")},
     **_ON_EITHER_DEVICE,
 }
 GPU_TARGETS: dict[str, dict[str, float]] = {
@@ -31,6 +33,8 @@ GPU_TARGETS: dict[str, dict[str, float]] = {
     "paste_masks": {"Inductor": 1},
     "assign": {"Inductor": 1},
     "lane_gather": {"Inductor": 1},
+    **{name: {} for name in ("rotated_align", "rotated_nms")},
+    **{name: {"torchvision": 1} for name in ("rotated_iou", "giou", "diou", "ciou_train")},
     **_ON_EITHER_DEVICE,
 }
 GPU_COPY_SHARES = {"preprocess": 0.7, "paste_masks": 0.7, "lane_gather": 0.7}

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 import detfuse as df
 
+from . import rotated
 from .own_roi_align import pyramid_roi_align
+from .scenes import IMAGE_SIZE, distinct_scores, random_boxes, smooth_noise
 from .sweeps import Sweep, shifted_copies, synthetic_sweep
 
-IMAGE_SIZE = (800, 1216)
 STRIDES = (4, 8, 16, 32)
 MEAN = (123.675, 116.28, 103.53)
 STD = (58.395, 57.12, 57.375)
@@ -63,19 +64,6 @@ def map_arrays(function: Callable[[Any], Any], arguments: Any) -> Any:
     if isinstance(arguments, list | tuple):
         return type(arguments)(map_arrays(function, item) for item in arguments)
     return function(arguments) if isinstance(arguments, np.ndarray) else arguments
-
-
-def random_boxes(
-    rng: np.random.Generator, count: int, image_size: tuple[int, int] = IMAGE_SIZE
-) -> NDArray[np.float32]:
-    """Sides log-uniform in 16..600 and aspects in 1/2..2, placed uniformly and clipped."""
-    side = np.exp(rng.uniform(np.log(16), np.log(600), count))
-    stretch = np.exp(rng.uniform(np.log(0.5), np.log(2), count) / 2)
-    half = np.stack([side * stretch, side / stretch], 1) / 2
-    limit = np.array(image_size[::-1])
-    centre = rng.uniform(0, limit, (count, 2))
-    corners = np.stack([centre - half, centre + half], 1).clip(0, limit)
-    return np.asarray(corners.reshape(count, 4), np.float32)
 
 
 def pooler(features: list[Any], boxes: list[Any]) -> Any:
@@ -151,20 +139,6 @@ def anchors_of(stride: int, height: int, width: int) -> NDArray[np.float32]:
     return np.concatenate([centre - half, centre + half], -1).astype(np.float32, order="C")
 
 
-def smooth_noise(rng: np.random.Generator, shape: tuple[int, ...], sigma: float) -> NDArray[Any]:
-    """Noise of variance 1, blurred over the last two axes by a Gaussian of `sigma` cells."""
-    squares = np.fft.fftfreq(shape[-2])[:, None] ** 2 + np.fft.fftfreq(shape[-1]) ** 2
-    spectrum = np.fft.fft2(rng.standard_normal(shape)) * np.exp(-2 * (np.pi * sigma) ** 2 * squares)
-    field = np.fft.ifft2(spectrum).real
-    return np.asarray(field / field.std())
-
-
-def _distinct(values: NDArray[Any]) -> NDArray[np.float32]:
-    """Scores in 0..1 in the order of `values`, with no ties: PyTorch breaks those as it likes."""
-    ranks = values.ravel().argsort().argsort().reshape(values.shape)
-    return np.asarray((ranks + 0.5) / ranks.size, np.float32)
-
-
 def proposals(scores: Any, deltas: Any, sizes: Any, anchors: Any, variances: Any) -> Any:
     return df.ops.generate_proposals(scores, deltas, sizes, anchors, variances, **PROPOSAL_OPTIONS)
 
@@ -172,7 +146,7 @@ def proposals(scores: Any, deltas: Any, sizes: Any, anchors: Any, variances: Any
 def proposals_inputs(batch: int = 1, height: int = 200, width: int = 304) -> tuple[Any, ...]:
     """An RPN's finest level. Scores are smooth, so the best anchors overlap one another."""
     rng = np.random.default_rng(0)
-    scores = _distinct(smooth_noise(rng, (batch, 3, height, width), 4))
+    scores = distinct_scores(smooth_noise(rng, (batch, 3, height, width), 4))
     deltas = rng.normal(0, 0.1, (batch, 12, height, width)).astype(np.float32)
     sizes = np.full((batch, 2), (STRIDES[0] * height, STRIDES[0] * width), np.float32)
     anchors = anchors_of(STRIDES[0], height, width)
@@ -189,7 +163,7 @@ def nms_inputs(boxes: int = 10_000, objects: int = 200) -> tuple[Any, ...]:
     exact = random_boxes(rng, objects)[rng.integers(0, objects, boxes)]
     sides = np.tile(exact[:, 2:] - exact[:, :2], 2)
     jittered = exact + sides * rng.normal(0, 0.08, exact.shape)
-    return jittered.astype(np.float32), _distinct(rng.random(boxes))
+    return jittered.astype(np.float32), distinct_scores(rng.random(boxes))
 
 
 def pillars(points: Any, features: Any) -> Any:
@@ -342,6 +316,29 @@ WORKLOADS = {
             maps=(0,),
             halves=(0,),
             gpu_sizes={"batch": 64},
+        ),
+        Workload(
+            "rotated_align",
+            df.fuse(rotated.rotated_align),
+            rotated.rotated_align_inputs,
+            ("boxes",),
+            maps=(0,),
+            halves=(0,),
+        ),
+        Workload(
+            "rotated_iou", df.fuse(rotated.rotated_iou), rotated.rotated_iou_inputs, ("boxes",)
+        ),
+        Workload(
+            "rotated_nms", df.fuse(rotated.rotated_nms), rotated.rotated_nms_inputs, ("boxes",)
+        ),
+        Workload("giou", df.fuse(rotated.giou), rotated.table_inputs, ("boxes",)),
+        Workload("diou", df.fuse(rotated.diou), rotated.table_inputs, ("boxes",)),
+        Workload(
+            "ciou_train",
+            df.fuse(rotated.ciou_train),
+            rotated.ciou_train_inputs,
+            ("boxes",),
+            forward=df.fuse(rotated.ciou_loss),
         ),
         _on_a_matrix(softmax),
         _on_a_matrix(layer_norm, layer_norm_inputs, arguments=3),

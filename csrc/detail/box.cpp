@@ -30,10 +30,18 @@ Source numbers(Builder& b, const Value& x, std::string_view what) {
   return source;
 }
 
-Source box_rows(Builder& b, const Value& boxes, std::string_view what) {
+Source box_rows(Builder& b, const Value& boxes, std::string_view what, int fields) {
   const Source source = numbers(b, boxes, what);
-  b.require(has_shape(source, {Expr(), b.integer(4)}), what, " must be [N, 4], got ", source.shape);
+  b.require(has_shape(source, {Expr(), b.integer(fields)}), what, " must be [N, ", fields,
+            "], got ", source.shape);
   return source;
+}
+
+Source quadruples(Builder& b, const Value& x, std::string_view what) {
+  const Source source = numbers(b, x, what);
+  b.require(source.rank() > 0 ? eq(source.shape.back(), 4) : b.context().boolean(false), what,
+            " must be [..., 4], got ", source.shape);
+  return b.source(source.tensor);
 }
 
 Source image_sizes(Builder& b, const Value& sizes, Expr images, std::string_view what) {

@@ -26,6 +26,10 @@ struct Box {
   Box clipped(Expr bottom, Expr right) const;
 };
 
+// Unlike Op::Min and Op::Max these need not pass NaN on, so each is one instruction.
+inline Expr lesser(Expr a, Expr b) { return select(lt(a, b), a, b); }
+inline Expr greater(Expr a, Expr b) { return select(gt(a, b), a, b); }
+
 /// to - from, and 1 more if `inclusive`.
 inline Expr side(Expr from, Expr to, bool inclusive) {
   return inclusive ? to - from + 1 : to - from;
@@ -38,8 +42,10 @@ constexpr DType coordinate_type(DType a, DType b = DType::Float32) {
 
 /// A tensor of any type but bool.
 Source numbers(Builder& b, const Value& x, std::string_view what);
-/// A tensor of numbers of shape [N, 4].
-Source box_rows(Builder& b, const Value& boxes, std::string_view what);
+/// A tensor of numbers of shape [N, fields].
+Source box_rows(Builder& b, const Value& boxes, std::string_view what, int fields = 4);
+/// A tensor of numbers of shape [..., 4].
+Source quadruples(Builder& b, const Value& x, std::string_view what);
 /// A tensor of numbers that holds (height, width) for each of `images`.
 Source image_sizes(Builder& b, const Value& sizes, Expr images, std::string_view what);
 /// Whether `x` has `shape`, in which null stands for any size.

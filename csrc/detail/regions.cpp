@@ -10,9 +10,13 @@ namespace detfuse::detail {
 namespace {
 
 constexpr int64_t kMaxSamplingRatio = 1024;
-/// Adaptive sample i lies within 1 of the bin's start plus i. This also covers float32's rounding
-/// of that position, up to kMaxSamples.
-constexpr double kSampleSlack = 8;
+
+Bin::Span span_of(Expr from, Expr to, Expr scale, bool aligned) {
+  const double offset = aligned ? 0.5 : 0.0;
+  const Expr first = from * scale - offset;
+  const Expr length = (to * scale - offset) - first;
+  return {first, aligned ? length : max(1, length)};
+}
 
 }  // namespace
 
@@ -143,44 +147,52 @@ Expr blend(const Taps& y, const Taps& x, DType type, llvm::function_ref<Expr(Exp
 }
 
 Bin::Bin(const Binning& binning, Expr from, Expr to, Expr scale, Expr number, Expr size)
-    : ratio_(binning.ratio), size_(size) {
-  const DType type = from->type;
-  const double offset = binning.aligned ? 0.5 : 0.0;
-  const Expr first = from * scale - offset;
-  const Expr length = (to * scale - offset) - first;
-  length_ = (binning.aligned ? length : max(1, length)) / cast(number[1], type);
-  start_ = first + cast(cast(number, DType::Int32), type) * length_;
-  samples_ = ratio_ > 0 ? literal(from, ratio_) : ceil(length_);
+    : Bin(binning.ratio, span_of(from, to, scale, binning.aligned), number, size) {}
+
+Bin::Bin(int64_t ratio, const Span& span, Expr number, Expr size) : ratio_(ratio), size_(size) {
+  const DType type = span.first->type;
+  length_ = span.length / cast(number[1], type);
+  start_ = span.first + cast(cast(number, DType::Int32), type) * length_;
+  samples_ = ratio_ > 0 ? literal(start_, ratio_) : ceil(length_);
 }
 
 Bin::Sample Bin::open(Expr runs) const {
-  const DType type = start_->type;
+  const Step step = open_between(runs, literal(start_, 0), cast(size_, start_->type));
+  return {step.var, Taps(step.position, size_)};
+}
+
+Bin::Step Bin::open_between(Expr runs, Expr from, Expr to) const {
   const Expr zero = literal(size_, 0);
-  const Expr extent = cast(size_, type);
   Expr lo = zero;
   Expr hi = literal(size_, ratio_);
   if (ratio_ <= 0) {
     const Expr most = literal(size_, kMaxSamples);
-    lo = to_index(-start_ - kSampleSlack, zero, most);
-    hi = to_index(min(samples_, extent - start_ + kSampleSlack), zero, most);
+    lo = to_index(from - start_ - kSampleSlack, zero, most);
+    hi = to_index(min(samples_, to - start_ + kSampleSlack), zero, most);
   }
   const Expr var = size_->context->var(lo, select(runs, hi, lo));
-  const Expr x = start_ + (cast(cast(var, DType::Int32), type) + 0.5) * length_ / samples_;
-  return {var, Taps(x, size_)};
+  return {var, start_ + (cast(cast(var, DType::Int32), start_->type) + 0.5) * length_ / samples_};
 }
 
-// A box that cannot be read has an empty outer loop.
 Expr bin_mean(const Region& box, Expr present, const Bin& row, const Bin& column, DType type,
               llvm::function_ref<Expr(Expr, Expr)> at) {
-  const Expr finite = box.finite();
-  const Expr runs = finite & box.image.known & present & row.readable() & column.readable();
-  const Bin::Sample y = row.open(runs);
-  const Bin::Sample x = column.open(runs->context->boolean(true));
-  const Expr sample = blend(y.taps, x.taps, type, at);
+  const auto open = [&](Expr runs) {
+    const Bin::Sample y = row.open(runs);
+    const Bin::Sample x = column.open(runs->context->boolean(true));
+    return Samples{y.var, x.var, y.taps, x.taps};
+  };
+  return sample_mean(box.finite(), box.image.known & present, row, column, type, open, at);
+}
+
+Expr sample_mean(Expr finite, Expr present, const Bin& row, const Bin& column, DType type,
+                 llvm::function_ref<Samples(Expr)> open, llvm::function_ref<Expr(Expr, Expr)> at) {
+  const Expr runs = finite & present & row.readable() & column.readable();
+  const auto [rows, columns, y, x] = open(runs);
+  const Expr sample = blend(y, x, type, at);
   const Expr zero = literal(sample, 0);
-  const Expr total = ir::reduce(
-      ir::Combiner::Sum, y.var,
-      ir::reduce(ir::Combiner::Sum, x.var, select(y.taps.on_map & x.taps.on_map, sample, zero)));
+  const Expr total =
+      ir::reduce(ir::Combiner::Sum, rows,
+                 ir::reduce(ir::Combiner::Sum, columns, select(y.on_map & x.on_map, sample, zero)));
   const Expr share = cast(1 / max(1, row.samples() * column.samples()), type);
   const Expr unread = select(finite, zero, literal(zero, std::numeric_limits<double>::quiet_NaN()));
   return total * select(runs, share, unread);

@@ -62,6 +62,9 @@ struct Binning {
 
 /// Past this many samples along a bin, float32 cannot tell them apart, and the result is 0.
 inline constexpr int64_t kMaxSamples = int64_t{1} << 24;
+/// Adaptive sample i lies within 1 of the bin's start plus i. This also covers float32's rounding
+/// of that position, up to kMaxSamples.
+inline constexpr double kSampleSlack = 8;
 
 /// ROIAlign's reading of a coordinate along one axis. The taps are in range unless it is empty.
 struct Taps {
@@ -84,8 +87,17 @@ class Bin {
     Taps taps;
   };
 
+  struct Step {
+    Expr var, position;
+  };
+  /// All the bins of a box.
+  struct Span {
+    Expr first, length;
+  };
+
   /// `number` is the axis over the bins, and `size` is the map's.
   Bin(const Binning& binning, Expr from, Expr to, Expr scale, Expr number, Expr size);
+  Bin(int64_t ratio, const Span& span, Expr number, Expr size);
 
   /// As a float.
   Expr samples() const { return samples_; }
@@ -94,6 +106,8 @@ class Bin {
   /// Opens the loop over the samples, which is empty unless `runs`. An adaptive one skips those
   /// that are well off the map, so its length is bounded by the map's.
   Sample open(Expr runs) const;
+  /// The same, for a bin whose axis is not the map's: what is well outside `from`..`to` is skipped.
+  Step open_between(Expr runs, Expr from, Expr to) const;
 
  private:
   int64_t ratio_;
@@ -107,5 +121,15 @@ class Bin {
 /// is not finite, and 0 unless the box is `present`. Neither calls `at`, so it needs no mask.
 Expr bin_mean(const Region& box, Expr present, const Bin& row, const Bin& column, DType type,
               llvm::function_ref<Expr(Expr, Expr)> at);
+
+/// The loops over a bin's rows and columns of samples, and where a sample lies on the map.
+struct Samples {
+  Expr rows, columns;
+  Taps y, x;
+};
+
+/// The same, for samples that `open(runs)` places. Its outer loop must be empty unless `runs`.
+Expr sample_mean(Expr finite, Expr present, const Bin& row, const Bin& column, DType type,
+                 llvm::function_ref<Samples(Expr)> open, llvm::function_ref<Expr(Expr, Expr)> at);
 
 }  // namespace detfuse::detail

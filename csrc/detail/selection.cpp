@@ -6,10 +6,6 @@
 namespace detfuse::detail {
 namespace {
 
-// Unlike Op::Min and Op::Max these need not pass NaN on, so each is one instruction.
-Expr lesser(Expr a, Expr b) { return select(lt(a, b), a, b); }
-Expr greater(Expr a, Expr b) { return select(gt(a, b), a, b); }
-
 Positions sorted(Builder& b, Indices shape, llvm::function_ref<Expr(Indices)> key, Expr limit) {
   b.require(le(shape.back(), INT32_MAX), "there must be fewer than 2^31 candidates, got ",
             shape.back());

@@ -1,4 +1,3 @@
-#include "csrc/detail/rules.h"
 #include "csrc/detail/selection.h"
 #include "csrc/ops/detection.h"
 
@@ -12,50 +11,7 @@ using detail::Exprs;
 using detail::Indices;
 using detail::Source;
 
-enum class Format : uint8_t { Corners, CornerAndSize, CentreAndSize };
-
-Box read_box(const Source& boxes, Expr row, Format format, DType type) {
-  const Box given = Box::read(boxes, row, type);
-  const auto [x, y, width, height] = given;
-  switch (format) {
-    case Format::Corners: break;
-    case Format::CornerAndSize: return {x, y, x + width, y + height};
-    case Format::CentreAndSize:
-      return {x - 0.5 * width, y - 0.5 * height, x + 0.5 * width, y + 0.5 * height};
-  }
-  return given;
-}
-
-Expr iou(const Box& a, const Box& b) {
-  const auto shared = [](Expr from1, Expr to1, Expr from2, Expr to2) {
-    const Expr length = detail::even_min(to1, to2) - detail::even_max(from1, from2);
-    return detail::at_least(length, literal(length, 0));
-  };
-  const Expr overlap = shared(a.x1, a.x2, b.x1, b.x2) * shared(a.y1, a.y2, b.y1, b.y2);
-  return select(eq(overlap, 0), overlap, overlap / (a.area() + b.area() - overlap));
-}
-
-/// A tensor of numbers of shape [..., 4].
-Source quadruples(Builder& b, const Value& x, std::string_view what) {
-  const Source source = detail::numbers(b, x, what);
-  b.require(source.rank() > 0 ? eq(source.shape.back(), 4) : b.context().boolean(false), what,
-            " must be [..., 4], got ", source.shape);
-  return b.source(source.tensor);
-}
-
 }  // namespace
-
-Value box_iou(const Value& boxes1, const Value& boxes2, std::string_view fmt) {
-  Builder b("box_iou", {boxes1, boxes2});
-  const auto format = static_cast<Format>(b.option("fmt", fmt, {"xyxy", "xywh", "cxcywh"}));
-  const Source first = box_rows(b, boxes1, "boxes1");
-  const Source second = box_rows(b, boxes2, "boxes2");
-  const DType type = detail::coordinate_type(first.type(), second.type());
-  return b.map_value({first.shape[0], second.shape[0]}, [&](Indices at) {
-    const Box row = read_box(first, at[0], format, type);
-    return iou(row, read_box(second, at[1], format, type));
-  });
-}
 
 Value decode_boxes(const Value& deltas, const Value& boxes, const BoxWeights& weights,
                    const Value& max_log_growth) {

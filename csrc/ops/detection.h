@@ -10,10 +10,6 @@
 /// are never computed in a half type.
 namespace detfuse {
 
-/// [N, 4] and [M, 4] give [N, M]. `fmt` is "xyxy", "xywh" or "cxcywh". Boxes that do not overlap
-/// give 0, empty ones included.
-Value box_iou(const Value& boxes1, const Value& boxes2, std::string_view fmt = "xyxy");
-
 /// The centre's offsets in x and y and the logarithms of the growth in width and height, each times
 /// its weight, are a box's deltas.
 using BoxWeights = std::array<Value, 4>;

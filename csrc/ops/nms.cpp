@@ -1,4 +1,4 @@
-#include "csrc/detail/selection.h"
+#include "csrc/detail/ranked_rows.h"
 #include "csrc/ops/detection.h"
 
 namespace detfuse {
@@ -19,25 +19,13 @@ Value kept_indices(Builder& b, const Value& boxes, const Value& scores,
                    const std::optional<Value>& idxs, const Value& iou_threshold,
                    const std::optional<Value>& max_output) {
   const Source rows = box_rows(b, boxes, "boxes");
-  const Expr count = rows.shape[0];
-  const auto one_each = [&](const Source& x, std::string_view what) {
-    b.require(has_shape(x, count), what, " must be [N] for boxes ", rows.shape, ", got ", x.shape);
-    return [x](Indices at) { return cast(lookup(x, at), compute_type(x.type())); };
-  };
-  const auto score = one_each(numbers(b, scores, "scores"), "scores");
-  const auto label = idxs ? std::optional(one_each(b.tensor(*idxs), "idxs")) : std::nullopt;
+  const detail::RankedRows ranked(b, rows, scores, idxs, max_output);
   const Expr threshold = b.scalar(iou_threshold, "iou_threshold");
-  const Expr limit = max_output ? limit_argument(b, *max_output, "max_output") : Expr();
-
-  const Positions order = rank(b, count, score);
-  const Candidates candidates(b, count, [&](Indices at) {
-    const Expr row = order(at);
-    const Box box = Box::read(rows, row, detail::coordinate_type(rows.type()));
-    return Candidate{box, box.is_finite() & eq(score(row), score(row)),
-                     label ? (*label)(row) : Expr()};
+  const Candidates candidates(b, rows.shape[0], [&](Indices at) {
+    const Box box = Box::read(rows, ranked.row(at), detail::coordinate_type(rows.type()));
+    return Candidate{box, box.is_finite() & ranked.has_score(at), ranked.label(at)};
   });
-  const Positions kept = candidates.nms(b, threshold, limit);
-  return b.map_value(size_kept(b, kept), [&](Indices at) { return order(kept(at)); });
+  return ranked.rows_of(b, candidates.nms(b, threshold, ranked.limit()));
 }
 
 }  // namespace

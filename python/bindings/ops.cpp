@@ -278,7 +278,10 @@ std::unordered_map<std::string_view, Op> make_ops() {
   OP(scatter); OP(scatter_reduce); OP(index_add); OP(index_put);
   OP(sort); OP(argsort); OP(topk); OP(unique); OP(nonzero); OP(masked_select);
   OP(gather); OP(index_select); OP(take_along_dim); OP(index); OP(pad); OP(grid_sample);
-  OP(box_iou); OP(roi_align); OP(multiscale_roi_align);
+  OP(box_iou); OP(generalized_box_iou); OP(distance_box_iou); OP(complete_box_iou);
+  OP(generalized_box_iou_loss); OP(distance_box_iou_loss); OP(complete_box_iou_loss);
+  OP(roi_align_rotated); OP(box_iou_rotated); OP(nms_rotated); OP(batched_nms_rotated);
+  OP(roi_align); OP(multiscale_roi_align);
   OP(decode_boxes); OP(clip_boxes_to_image); OP(boxes_to_rois); OP(paste_masks);
   OP(nms); OP(batched_nms); OP(detect_nms); OP(lane_nms);
   OP(dynamic_voxelize); OP(voxelize); OP(dynamic_scatter); OP(voxel_to_point); OP(pillar_scatter);

@@ -18,7 +18,7 @@ from ._types import Operand
 from ._typing import AnyArray, ArrayLike, ArrayT, NamedTuple
 
 __all__ = [
-    "Detections", "KeptLanes", "Proposals", "batched_nms", "box_iou", "boxes_to_rois",
+    "Detections", "KeptLanes", "Proposals", "batched_nms", "boxes_to_rois",
     "clip_boxes_to_image", "decode_boxes", "detect_nms", "filter_proposals", "generate_proposals",
     "lane_anchor_features", "lane_nms", "multiscale_roi_align", "nms", "paste_masks",
     "postprocess_detections", "roi_align",
@@ -57,15 +57,6 @@ class KeptLanes(NamedTuple, Generic[ArrayT]):
 
 def _image_sizes(sizes: ImageSizes) -> Operand:
     return tensor(list(sizes)) if isinstance(sizes, list | tuple) else sizes
-
-
-@op
-def box_iou(boxes1: ArrayT, boxes2: ArrayLike, fmt: str = "xyxy") -> ArrayT:
-    """[N, 4] and [M, 4] give [N, M]. Boxes that do not overlap give 0, empty ones included.
-
-    `fmt` is "xyxy", "xywh" or "cxcywh".
-    """
-    return apply("box_iou", boxes1, boxes2, fmt)
 
 
 @op

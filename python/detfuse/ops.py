@@ -4,4 +4,6 @@ Coordinates, areas and sums are never computed in a half type. Outputs have the 
 """
 
 from ._detection import *
+from ._iou import *
 from ._lidar import *
+from ._rotated import *

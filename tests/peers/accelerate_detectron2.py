@@ -6,11 +6,13 @@ import pickle
 import pytest
 import torch
 import torchvision
+from detectron2.layers import batched_nms_rotated, nms_rotated
 from detectron2.modeling.poolers import ROIPooler
-from detectron2.structures import Boxes
+from detectron2.structures import Boxes, RotatedBoxes, pairwise_iou_rotated
 
 import detfuse as df
 from benchmarks.detectors import Detectron2, Torchvision
+from benchmarks.rotated import rotated_nms_inputs
 from detfuse.torch import accelerate, patched
 from mask_rcnn import assert_same_detections, assert_same_step, rig_roi_align_to_raise
 
@@ -96,6 +98,31 @@ def test_other_kinds_of_pooler_are_left_and_reported(kind, name):
     pooler = ROIPooler(7, SCALES, 0, kind)
     assert accelerate(pooler).left == {"": f"it pools by {name}, not by ROIAlign"}
     assert type(pooler) is ROIPooler
+
+
+def test_a_pooler_of_rotated_boxes_has_each_level_replaced():
+    pooler = ROIPooler(7, SCALES, 0, "ROIAlignRotated")
+    fused = accelerated_copy(pooler)
+    boxes = torch.cat([BOXES[:, 2:] / 2, BOXES[:, 2:], BOXES[:, :1] * 9], 1)
+    arguments = pyramid(2), [RotatedBoxes(boxes), RotatedBoxes(boxes[:1])]
+    before = df.stats().calls
+    torch.testing.assert_close(fused(*arguments), pooler(*arguments), rtol=0, atol=1e-4)
+    assert df.stats().calls - before == len(SCALES)
+
+
+def test_patched_reroutes_nms_and_iou_of_rotated_boxes():
+    boxes, scores = map(torch.from_numpy, rotated_nms_inputs(60, 6))
+
+    def results():
+        return (
+            nms_rotated(boxes, scores, 0.5),
+            batched_nms_rotated(boxes, scores, torch.arange(60) % 3, iou_threshold=0.5),
+            pairwise_iou_rotated(RotatedBoxes(boxes), RotatedBoxes(boxes[:9])),
+        )
+
+    before = df.stats().calls
+    torch.testing.assert_close(patched()(results)(), results())
+    assert df.stats().calls - before == 3
 
 
 def test_a_hook_on_one_level_still_runs():

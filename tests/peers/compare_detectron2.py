@@ -1,10 +1,13 @@
-"""Mask pasting, the multi-level pooler and box decoding agree with detectron2's."""
+"""Mask pasting, the multi-level pooler, box decoding and rotated ops agree with detectron2's."""
 
 import numpy as np
 import pytest
 
+import detfuse as df
 from benchmarks.peer_process import PeerProcess
-from benchmarks.workloads import IMAGE_SIZE, STRIDES, random_boxes
+from benchmarks.rotated import rotated_boxes, rotated_nms_inputs
+from benchmarks.scenes import IMAGE_SIZE, random_boxes
+from benchmarks.workloads import STRIDES
 
 # How far a sample of a mask may be from detectron2's, whose grid_sample rounds in another order.
 MASK_TOLERANCE = 1e-5
@@ -126,3 +129,44 @@ def test_clip_boxes_to_image_equals_boxes_clip(ours, detectron2):
     arguments = random_boxes(np.random.default_rng(0), 200) - 300, (333, 500)
     result = ours("clip_boxes_to_image", *arguments)
     np.testing.assert_array_equal(result, detectron2("clip_boxes", *arguments), strict=True)
+
+
+@pytest.mark.parametrize("sampling_ratio", [0, 2])
+def test_roi_align_rotated_and_its_gradient(detectron2, device, sampling_ratio):
+    rng = np.random.default_rng(0)
+    awkward = [[300, 200, 0, 0, 30], [300, 200, 0, 90, 30], [600, 400, 9e3, 7e3, 20]]
+    awkward += [[-900, 0, 50, 50, 10], *([604, 404, 1216, 800, a] for a in (0, 90, 180, -270, 720))]
+    boxes = np.concatenate([rotated_boxes(rng, 60), awkward])
+    rois = np.insert(boxes, 0, rng.integers(0, 2, len(boxes)), 1).astype(np.float32)
+    maps = rng.standard_normal((2, 5, 50, 76), np.float32)
+    weights = rng.standard_normal((len(rois), 5, 3, 7), np.float32)
+    options = (3, 7), 1 / 16, sampling_ratio
+
+    @df.fuse
+    def both(maps, rois, weights):
+        pooled = df.ops.roi_align_rotated(maps, rois, *options)
+        return pooled, df.grad(pooled, maps, weights)
+
+    pooled, gradient = both(*(df.asarray(x, device=device) for x in (maps, rois, weights)))
+    expected = detectron2("roi_align_rotated", maps, rois, *options)
+    np.testing.assert_allclose(pooled.numpy(), expected, rtol=0, atol=2e-5)
+    expected = detectron2("roi_align_rotated_gradient", weights, maps, rois, *options)
+    np.testing.assert_allclose(gradient.numpy(), expected, rtol=0, atol=5e-5)
+
+
+def test_box_iou_rotated(ours, detectron2):
+    crowded, _ = rotated_nms_inputs(200, 10)
+    awkward = [[300, 200, w, h, 30] for w, h in ((0, 50), (-80, 50), (-80, -50), (1e-8, 1e-8))]
+    boxes = np.concatenate([crowded, rotated_boxes(np.random.default_rng(1), 200), awkward])
+    arguments = np.float32(boxes[::2]), np.float32(boxes[1::2])
+    expected = detectron2("box_iou_rotated", *arguments)
+    np.testing.assert_allclose(ours("box_iou_rotated", *arguments), expected, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("threshold", [0.1, 0.5, 0.7])
+def test_nms_rotated(ours, detectron2, threshold):
+    boxes, scores = rotated_nms_inputs(1000, 50)
+    classes = np.random.default_rng(0).integers(0, 3, len(boxes))
+    for name, *more in (["nms_rotated"], ["batched_nms_rotated", classes]):
+        arguments = name, boxes, scores, *more, threshold
+        np.testing.assert_array_equal(ours(*arguments), detectron2(*arguments), strict=True)

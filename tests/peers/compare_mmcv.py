@@ -1,10 +1,14 @@
-"""Voxelization and NMS equal mmcv's CPU ops exactly: values, order, shapes and types."""
+"""Voxelization and NMS equal mmcv's CPU ops exactly: values, order, shapes and types.
+
+The ops on rotated boxes agree with its own, once the angles are converted.
+"""
 
 import numpy as np
 import pytest
 
 import detfuse as df
 from benchmarks.peer_process import PeerProcess
+from benchmarks.rotated import rotated_boxes, rotated_nms_inputs
 from benchmarks.sweeps import shifted_copies
 from benchmarks.workloads import nms_inputs
 
@@ -146,3 +150,28 @@ def test_nms_agrees_where_overlaps_equal_the_threshold(check, threshold):
 def test_batched_nms_keeps_the_same_boxes(check):
     classes = np.random.default_rng(0).integers(0, 5, 3000)
     check("batched_nms", *crowd(3000), classes, 0.5)
+
+
+def in_radians(boxes, clockwise=True):
+    turned = boxes.copy()
+    turned[:, -1] = np.radians(boxes[:, -1]) * (-1 if clockwise else 1)
+    return turned
+
+
+@pytest.mark.parametrize("clockwise", [False, True])
+def test_roi_align_rotated(ours, mmcv, clockwise):
+    rng = np.random.default_rng(0)
+    maps = rng.standard_normal((1, 5, 50, 76), np.float32)
+    rois = np.pad(rotated_boxes(rng, 60), ((0, 0), (1, 0)))
+    expected = mmcv("roi_align_rotated", maps, in_radians(rois, clockwise), 7, 1 / 16, 0, clockwise)
+    result = ours("roi_align_rotated", maps, rois, 7, 1 / 16)
+    np.testing.assert_allclose(result, expected, rtol=0, atol=1e-4)
+
+
+def test_iou_and_nms_of_rotated_boxes(ours, mmcv):
+    boxes, scores = rotated_nms_inputs(500, 30)
+    expected = mmcv("box_iou_rotated", in_radians(boxes[:50]), in_radians(boxes[50:]))
+    result = ours("box_iou_rotated", boxes[:50], boxes[50:])
+    np.testing.assert_allclose(result, expected, rtol=0, atol=1e-5)
+    expected = mmcv("nms_rotated", in_radians(boxes), scores, 0.5)
+    np.testing.assert_array_equal(ours("nms_rotated", boxes, scores, 0.5), expected, strict=True)

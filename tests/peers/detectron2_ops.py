@@ -1,5 +1,7 @@
 """detectron2's side of the comparisons. It runs in detectron2's environment, on tensors."""
 
+import torch
+from detectron2 import layers
 from detectron2.layers.mask_ops import _do_paste_mask
 from detectron2.modeling.box_regression import Box2BoxTransform
 from detectron2.modeling.poolers import ROIPooler
@@ -34,3 +36,17 @@ def clip_boxes(boxes, size):
     boxes = Boxes(boxes)
     boxes.clip(size)
     return boxes.tensor
+
+
+def roi_align_rotated(input, boxes, output_size, spatial_scale, sampling_ratio):
+    return layers.ROIAlignRotated(output_size, spatial_scale, sampling_ratio)(input, boxes)
+
+
+def roi_align_rotated_gradient(gradient, input, *arguments):
+    result = roi_align_rotated(input.requires_grad_(), *arguments)
+    return torch.autograd.grad(result, input, gradient)[0]
+
+
+box_iou_rotated = layers.rotated_boxes.pairwise_iou_rotated
+nms_rotated = layers.nms_rotated
+batched_nms_rotated = layers.batched_nms_rotated

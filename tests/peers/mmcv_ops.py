@@ -32,3 +32,15 @@ def batched_nms(boxes, scores, idxs, iou_threshold):
     """Class by class. Below `split_thr` mmcv shifts the boxes instead, which rounds them."""
     options = {"type": "nms", "iou_threshold": iou_threshold, "split_thr": 0}
     return mmcv.ops.batched_nms(boxes, scores, idxs, options, class_agnostic=True)[1]
+
+
+def roi_align_rotated(input, rois, output_size, spatial_scale, sampling_ratio, clockwise):
+    layer = mmcv.ops.RoIAlignRotated(output_size, spatial_scale, sampling_ratio, True, clockwise)
+    return layer(input, rois)
+
+
+box_iou_rotated = mmcv.ops.box_iou_rotated
+
+
+def nms_rotated(boxes, scores, iou_threshold):
+    return mmcv.ops.nms_rotated(boxes, scores, iou_threshold)[1]

@@ -4,10 +4,17 @@ import torch
 
 from oracle import distinct, randint, randn
 
+IOU_KINDS = ("generalized", "distance", "complete")
+
 
 def _boxes(*shape, seed=0):
     corners = distinct(*shape, 2, seed=seed) * 12
     return torch.cat([corners, corners + 3 + distinct(*shape, 2, seed=seed + 1) * 9], -1)
+
+
+def _rotated(count, seed=0):
+    low, high = _boxes(count, seed=seed).chunk(2, 1)
+    return torch.cat([(low + high) / 2, high - low, distinct(count, 1, seed=seed) * 360 - 180], 1)
 
 
 def _lanes(*shape):
@@ -23,6 +30,8 @@ def samples():
     levels = {"features": [randn(2, 2, 6, 8), randn(2, 2, 3, 4)], "scales": [0.25, 0.125]}
     levels |= {"output_size": [2, 2], "canonical_scale": 8.0, "canonical_level": 3}
     scored = {"boxes": _boxes(7), "scores": distinct(7), "iou_threshold": 0.2}
+    table = {"boxes1": _boxes(3), "boxes2": _boxes(2, seed=3)}
+    pairs = {"boxes1": _boxes(3), "boxes2": _boxes(3, seed=3)}
     limits = {"pre_nms_top_n": 8, "post_nms_top_n": 5, "nms_thresh": 0.5, "min_size": 0.1}
     head = {"class_logits": randn(5, 3), "box_regression": randn(5, 12), "image_shapes": sizes}
     head |= {"score_thresh": 0.1, "nms_thresh": 0.5, "detections_per_img": 4, "min_size": 0.01}
@@ -32,7 +41,14 @@ def samples():
     voxels = grid | {"max_num_points": 2, "max_voxels": 5}
     lanes = {"overlap": 30.0, "top_k": 4}
     return {
-        "box_iou": {"boxes1": _boxes(3), "boxes2": _boxes(2, seed=3)},
+        "box_iou": table,
+        **{f"{kind}_box_iou": table for kind in IOU_KINDS},
+        **{f"{kind}_box_iou_loss": pairs for kind in IOU_KINDS},
+        "roi_align_rotated": pooling | {"boxes": torch.cat([rois[:, :1], _rotated(5)], 1)},
+        "roi_align_rotated.list": pooling | {"boxes": [_rotated(3), _rotated(2, seed=3)]},
+        "box_iou_rotated": {"a": _rotated(3), "b": _rotated(2, seed=3)},
+        "nms_rotated": scored | {"boxes": _rotated(7)},
+        "batched_nms_rotated": scored | {"boxes": _rotated(7), "idxs": randint(0, 2, 7)},
         "roi_align": pooling | {"boxes": rois},
         "roi_align.list": pooling | {"boxes": box_list},
         "multiscale_roi_align": levels | {"boxes": rois},

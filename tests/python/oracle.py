@@ -3,7 +3,6 @@
 import subprocess
 import sys
 import textwrap
-import types
 
 import torch
 import torch.nn.functional as F
@@ -17,12 +16,7 @@ class _Torch:
     """PyTorch, with its functions where detfuse has them."""
 
     pad, interpolate, grid_sample = map(staticmethod, (F.pad, F.interpolate, F.grid_sample))
-    ops = types.SimpleNamespace(
-        box_iou=torchvision.ops.box_iou,
-        clip_boxes_to_image=torchvision.ops.clip_boxes_to_image,
-        nms=torchvision.ops.nms,
-        roi_align=torchvision.ops.roi_align,
-    )
+    ops = torchvision.ops
 
     def __getattr__(self, name):
         return getattr(torch, name)

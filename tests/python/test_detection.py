@@ -7,7 +7,7 @@ import torchvision
 
 import detfuse as df
 from benchmarks import peers
-from benchmarks.workloads import random_boxes
+from benchmarks.scenes import random_boxes
 from oracle import assert_matches, check, put, randint, randn
 
 # For an image of 96 x 128: partly and wholly outside, on the edge, tiny, empty, inverted, huge.

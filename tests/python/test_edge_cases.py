@@ -16,7 +16,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 import detfuse as df
-from op_samples import samples
+from op_samples import IOU_KINDS, samples
 from oracle import put, to_torch
 
 NAN, INF = math.nan, math.inf
@@ -50,9 +50,18 @@ _POINTS = {"row": "P", "spoiled": ("points",)}
 _LANES = _SELECTS | {"spoiled": ("proposals", "scores")}
 _HEAD = {"class_logits": "NC", "box_regression": "NC", "proposals": "N"}
 _HEAD_ROWS = {"row": "N", "drops": True, "spoiled": ("proposals", "class_logits", "box_regression")}
+_TABLE = Edges({"boxes1": "N", "boxes2": "M"}, "N M", "N", "N", ("boxes1",), pairs=True)
+_LOSS = Edges({"boxes1": "K", "boxes2": "K"}, "K", "K", "K", ("boxes1", "boxes2"))
 
 EDGES = {
-    "box_iou": Edges({"boxes1": "N", "boxes2": "M"}, "N M", "N", "N", ("boxes1",), pairs=True),
+    "box_iou": _TABLE,
+    **{f"{kind}_box_iou": _TABLE for kind in IOU_KINDS},
+    **{f"{kind}_box_iou_loss": _LOSS for kind in IOU_KINDS},
+    "roi_align_rotated": Edges({"input": "BCHW", "boxes": "K"}, **_POOLS),
+    "roi_align_rotated.list": Edges({"input": ".CHW", "boxes": "K"}, "K C H", "", "K", ("boxes",)),
+    "box_iou_rotated": Edges({"a": "N", "b": "M"}, "N M", "N", "N", ("a",)),
+    "nms_rotated": Edges({"boxes": "N", "scores": "N"}, "N", **_SELECTS),
+    "batched_nms_rotated": Edges({"boxes": "N", "scores": "N", "idxs": "N"}, "N", **_SELECTS),
     "roi_align": Edges({"input": "BCHW", "boxes": "K"}, **_POOLS),
     "roi_align.list": Edges({"input": ".CHW", "boxes": "K"}, "K C H", "", "K", ("boxes",)),
     "multiscale_roi_align": Edges({"features": "BCHW", "boxes": "K"}, **_POOLS),
@@ -247,7 +256,11 @@ def test_half_types_are_rounded_only_at_the_end(name, dtype, device, request):
     arguments = dict(SAMPLES[name])
     if "iou" in name or "nms" in name:
         # Their areas are past float16's largest number.
-        arguments |= {key: x * 64 for key, x in arguments.items() if key.startswith("boxes")}
+        arguments |= {
+            key: x * 64
+            for key, x in arguments.items()
+            if key.startswith("boxes") or key in ("a", "b")
+        }
 
     def cast(tree, to):
         return tree_map_only(torch.Tensor, lambda x: x.to(to) if x.is_floating_point() else x, tree)
@@ -273,7 +286,7 @@ def with_a_bad_item(name, spoiled, value):
             item += 9
         if key == spoiled:
             # A ROI's image index stays.
-            item[..., int(x.shape[-1] == 5 and key == "boxes") :] = value
+            item[..., int(edges.bad[:1] == (key,)) :] = value
         return torch.cat([x, item], axis)
 
     arguments = changed(name, edges.row, append, last_only=True)

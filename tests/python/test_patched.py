@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torchvision import ops
 from torchvision.ops import batched_nms, box_iou, nms, roi_align
 
 import detfuse as df
@@ -29,9 +30,13 @@ REROUTED = {
     "no_boxes": lambda: batched_nms(BOXES[:0], SCORES[:0], randint(0, 3, 0), 0.5),
     "box_iou": lambda: box_iou(BOXES, BOXES[:7]),
     "integer_boxes": lambda: box_iou(BOXES.long(), BOXES[:7].long()),
+    "a_batch_of_boxes": lambda: box_iou(BOXES.view(2, 30, 4), BOXES.view(2, 30, 4)),
+    "giou": lambda: ops.generalized_box_iou(BOXES, boxes2=BOXES[:7]),
+    "diou": lambda: ops.distance_box_iou(BOXES, BOXES[:7], 0.5),
+    "giou_loss": lambda: ops.generalized_box_iou_loss(BOXES, BOXES.flip(0), "sum"),
+    "ciou_loss": lambda: ops.complete_box_iou_loss(BOXES, BOXES.flip(0), reduction="mean"),
 }
 LEFT = {
-    "a_batch_of_boxes": lambda: box_iou(BOXES.view(2, 30, 4), BOXES.view(2, 30, 4)),
     "int16": lambda: box_iou(BOXES.short(), BOXES.short()),
     "meta": lambda: roi_align(MAPS.to("meta"), ROIS.to("meta"), 3).shape,
 }

@@ -6,8 +6,9 @@ import torch
 
 import detfuse as df
 from benchmarks import driver_double, peers, schedule_checks
+from benchmarks.scenes import random_boxes
 from benchmarks.small_runs import SMALL_SIZES
-from benchmarks.workloads import WORKLOADS, map_arrays, random_boxes
+from benchmarks.workloads import WORKLOADS, map_arrays
 from oracle import assert_matches, peak_bytes, put, randn, to_torch
 
 # The driver double is slow on large inputs. These smaller ones face the same limits.
@@ -22,6 +23,8 @@ TARGETS = ["cpu", "sm_90"]
 
 
 def assert_agrees_with_peer(name, device, **sizes):
+    if name in peers.LACKING:
+        pytest.skip("this torchvision has no IoU of rotated boxes")
     arguments = map_arrays(torch.from_numpy, WORKLOADS[name].inputs(**sizes))
     expected = peers.reference(name, "cpu")(*arguments)
     result = WORKLOADS[name].function(*put(device, arguments))

@@ -1,4 +1,4 @@
-"""The replacement for detectron2's pooler."""
+"""The replacements for detectron2's pooler, and for its ROIAlign of rotated boxes."""
 
 from __future__ import annotations
 
@@ -56,4 +56,16 @@ class Pooler(Replacement):
         )
 
 
-REPLACEMENTS = (Pooler,)
+class RoiAlignRotated(Replacement):
+    target = "detectron2.layers.roi_align_rotated.ROIAlignRotated"
+    skips = ("forward",)
+    summary = "ROIAlign of rotated boxes"
+
+    def forward(self, input: Tensor, rois: Tensor) -> Tensor:
+        if not self.fuses(input, rois):
+            return super().forward(input, rois)
+        options = self.output_size, float(self.spatial_scale), self.sampling_ratio
+        return ops.roi_align_rotated(input, rois, *options)
+
+
+REPLACEMENTS = (Pooler, RoiAlignRotated)

@@ -1,4 +1,4 @@
-"""`patched`: reroutes plain calls of torchvision's ops.
+"""`patched`: reroutes plain calls of torchvision's ops, and of detectron2's on rotated boxes.
 
 Other modules hold these functions under names of their own, and objects hold them as attributes.
 So no name is bound anew: each function is given other code for a while.
@@ -7,7 +7,10 @@ So no name is bound anew: each function is given other code for a while.
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
+import inspect
+import sys
 import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +21,7 @@ from torch import Tensor
 from .. import ops
 from ._replacement import takes
 
-# Each of these has torchvision's signature, and returns None to leave a call to torchvision.
+# Each of these has the library's signature, and returns None to leave a call to the library.
 
 
 def _roi_align(
@@ -43,36 +46,67 @@ def _roi_align(
     return ops.roi_align(input, boxes, output_size, *options)
 
 
-def _nms(boxes: Tensor, scores: Tensor, iou_threshold: float) -> Tensor | None:
-    return ops.nms(boxes, scores, float(iou_threshold)) if takes(boxes, scores) else None
+def _nms(
+    op: Callable[..., Tensor], boxes: Tensor, scores: Tensor, iou_threshold: float
+) -> Tensor | None:
+    return op(boxes, scores, float(iou_threshold)) if takes(boxes, scores) else None
 
 
 def _batched_nms(
-    boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float
+    op: Callable[..., Tensor], boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float
 ) -> Tensor | None:
     if not takes(boxes, scores, idxs) or boxes.ndim != 2:
         return None
-    return ops.batched_nms(boxes, scores, idxs, float(iou_threshold))
+    return op(boxes, scores, idxs, float(iou_threshold))
+
+
+def _iou(
+    op: Callable[..., Tensor], boxes1: Tensor, boxes2: Tensor, *args: Any, **kwargs: Any
+) -> Tensor | None:
+    if not takes(boxes1, boxes2) or not boxes1.shape[-1:] == boxes2.shape[-1:] == (4,):
+        return None
+    return op(boxes1, boxes2, *args, **kwargs)
+
+
+def _box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor | None:
+    if not takes(boxes1, boxes2) or not boxes1.shape[1:] == boxes2.shape[1:] == (5,):
+        return None
+    return ops.box_iou_rotated(boxes1, boxes2).float()
+
+
+def _table(
+    op: Callable[..., Tensor], boxes1: Tensor, boxes2: Tensor, *args: Any, **kwargs: Any
+) -> Tensor | None:
+    is_table = takes(boxes1, boxes2) and min(boxes1.ndim, boxes2.ndim) > 1
+    return _iou(op, boxes1, boxes2, *args, **kwargs) if is_table else None
 
 
 def _box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor | None:
-    if not takes(boxes1, boxes2) or fmt not in ("xyxy", "xywh", "cxcywh"):
-        return None
-    if not boxes1.shape[1:] == boxes2.shape[1:] == (4,):
-        return None
-    return ops.box_iou(boxes1, boxes2, fmt)
+    if fmt == "cxcywhr":
+        return _box_iou_rotated(boxes1, boxes2)
+    return _table(ops.box_iou, boxes1, boxes2, fmt) if fmt in ("xyxy", "xywh", "cxcywh") else None
 
 
-_FUSED: dict[tuple[str, str], Callable[..., Tensor | None]] = {
-    ("torchvision.ops.roi_align", "roi_align"): _roi_align,
-    ("torchvision.ops.boxes", "nms"): _nms,
-    ("torchvision.ops.boxes", "batched_nms"): _batched_nms,
-    ("torchvision.ops.boxes", "box_iou"): _box_iou,
+_FUSED: dict[str, Callable[..., Tensor | None]] = {
+    "torchvision.ops.roi_align": _roi_align,
+    "torchvision.ops.nms": functools.partial(_nms, ops.nms),
+    "torchvision.ops.batched_nms": functools.partial(_batched_nms, ops.batched_nms),
+    "torchvision.ops.box_iou": _box_iou,
+    **{
+        f"torchvision.ops.{name}": functools.partial(adapter, getattr(ops, name))
+        for kind in ("generalized", "distance", "complete")
+        for name, adapter in ((f"{kind}_box_iou", _table), (f"{kind}_box_iou_loss", _iou))
+    },
+    "detectron2.layers.nms_rotated": functools.partial(_nms, ops.nms_rotated),
+    "detectron2.layers.batched_nms_rotated": functools.partial(
+        _batched_nms, ops.batched_nms_rotated
+    ),
+    "detectron2.layers.rotated_boxes.pairwise_iou_rotated": _box_iou_rotated,
 }
 
 
 def _rerouted(*args: Any, _fused: Any, _original: Any, **kwargs: Any) -> Any:
-    # This code runs among torchvision's globals, so it may use none.
+    # This code runs among the library's globals, so it may use none.
     result = _fused(*args, **kwargs)
     return _original(*args, **kwargs) if result is None else result
 
@@ -107,9 +141,13 @@ class _Patches:
     def __enter__(self) -> None:
         with self._lock, contextlib.ExitStack() as stack:
             if self._users == 0:
-                for (module, name), fused in _FUSED.items():
-                    function = getattr(importlib.import_module(module), name)
-                    stack.enter_context(_reroute(function, fused))
+                importlib.import_module("torchvision.ops")
+                for path, fused in _FUSED.items():
+                    module, _, name = path.rpartition(".")
+                    if module in sys.modules:
+                        # A decorator's closure could not take other code.
+                        function = inspect.unwrap(getattr(sys.modules[module], name))
+                        stack.enter_context(_reroute(function, fused))
                 self._undo = stack.pop_all()
             self._users += 1
 
@@ -125,10 +163,11 @@ _PATCHES = _Patches()
 
 @contextlib.contextmanager
 def patched() -> Iterator[None]:
-    """Inside it, torchvision's `roi_align`, `nms`, `batched_nms` and `box_iou` run detfuse's.
+    """Inside it, torchvision's `roi_align`, NMS, IoUs and IoU losses run detfuse's.
 
-    That holds under any name that they were imported by, and in every thread of the process. It
-    nests, and is a decorator too.
+    So do detectron2's NMS and IoU of rotated boxes, if it has been imported. That holds under any
+    name that they were imported by, and in every thread of the process. It nests, and is a
+    decorator too.
     """
     with _PATCHES:
         yield

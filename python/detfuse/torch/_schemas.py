@@ -25,6 +25,9 @@ _MULTISCALE = (
     "SymInt[2] output_size, float[] scales, SymInt sampling_ratio=-1, bool aligned=False, "
     'float canonical_scale=224., SymInt canonical_level=4, str level_rule="detectron2"'
 )
+_ROTATED = "SymInt[2] output_size, float spatial_scale=1., SymInt sampling_ratio=0"
+_PAIRS = "Tensor boxes1, Tensor boxes2"
+_IOU_LOSS = f'{_PAIRS}, str reduction="none", float eps=1e-07'
 _POSTPROCESS = (
     "float score_thresh, float nms_thresh, SymInt detections_per_img, float[] weights, "
     "float min_size"
@@ -36,6 +39,19 @@ _VOXELS = f"{_GRID}, SymInt max_num_points, SymInt max_voxels"
 # Each is the function of its name in `detfuse.ops`, and has that function's names for arguments.
 NAMED = (
     'box_iou(Tensor boxes1, Tensor boxes2, str fmt="xyxy") -> Tensor',
+    f"generalized_box_iou({_PAIRS}) -> Tensor",
+    f"distance_box_iou({_PAIRS}, float eps=1e-07) -> Tensor",
+    f"complete_box_iou({_PAIRS}, float eps=1e-07) -> Tensor",
+    f"generalized_box_iou_loss({_IOU_LOSS}) -> Tensor",
+    f"distance_box_iou_loss({_IOU_LOSS}) -> Tensor",
+    f"complete_box_iou_loss({_IOU_LOSS}) -> Tensor",
+    f"roi_align_rotated(Tensor input, Tensor boxes, {_ROTATED}) -> Tensor",
+    f"roi_align_rotated.list(Tensor input, Tensor[] boxes, {_ROTATED}) -> Tensor",
+    "box_iou_rotated(Tensor a, Tensor b) -> Tensor",
+    "nms_rotated(Tensor boxes, Tensor scores, float iou_threshold, SymInt? max_output=None) "
+    "-> Tensor",
+    "batched_nms_rotated(Tensor boxes, Tensor scores, Tensor idxs, float iou_threshold, "
+    "SymInt? max_output=None) -> Tensor",
     f"roi_align(Tensor input, Tensor boxes, {_ROI_ALIGN}) -> Tensor",
     f"roi_align.list(Tensor input, Tensor[] boxes, {_ROI_ALIGN}) -> Tensor",
     f"multiscale_roi_align(Tensor[] features, Tensor boxes, {_MULTISCALE}) -> Tensor",

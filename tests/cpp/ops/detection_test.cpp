@@ -255,7 +255,7 @@ TEST_F(DetectionArguments, ErrorsNameTheOpAndWhatWasGiven) {
   const Value x = input(iota({1, 2, 4, 4}));
   const Value four = input(iota({12, 4}));
   const Value five = input(iota({12, 5}));
-  EXPECT_ERROR(box_iou(four, five), ShapeError, "box_iou: boxes2 must be [N, 4], got [12, 5]");
+  EXPECT_ERROR(box_iou(four, five), ShapeError, "box_iou: boxes2 must be [..., N, 4], got [12, 5]");
   EXPECT_ERROR(box_iou(four, four, "yxyx"), ArgumentError, R"(got "yxyx")");
   EXPECT_ERROR(roi_align(x, four, {7}), ShapeError,
                "roi_align: boxes must be [K, 5], or a list of [K, 4], got [12, 4]");

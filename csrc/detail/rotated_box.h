@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+
+#include "csrc/detail/builder.h"
+
+/// The geometry of rotated boxes.
+namespace detfuse::detail {
+
+struct RotatedBox {
+  /// The centre.
+  Expr x, y;
+  Expr half_width, half_height;
+  /// The width runs along (cos, -sin), and the height along (sin, cos).
+  Expr cos, sin;
+  /// 0 for a box that counts as empty, and NaN for one that is unusable.
+  Expr area;
+};
+
+/// Intersection over union. Whatever the finite numbers of the boxes, it is in 0..1.
+Expr iou(const RotatedBox& a, const RotatedBox& b);
+
+/// Rows of a tensor [N, 5]. Each field is a Map of its own, so that a sine is taken once for each
+/// box and not for each pair. No gradient passes.
+class RotatedBoxes {
+ public:
+  /// Box i is row `row_of(i)`, or empty if there is no such row.
+  RotatedBoxes(Builder& b, const Source& rows, DType type, llvm::function_ref<Expr(Expr)> row_of);
+
+  RotatedBox operator()(Indices at) const;
+
+ private:
+  std::array<Source, 7> fields_;
+};
+
+}  // namespace detfuse::detail
