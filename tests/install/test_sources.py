@@ -9,9 +9,8 @@ import pytest
 
 @pytest.fixture
 def cached_build(tmp_path):
-    """Options for pip with which ccache sees the same paths, wherever pip unpacks the source."""
-    settings = {"TMPDIR": tmp_path, "CCACHE_BASEDIR": tmp_path}
-    settings |= {"CMAKE_CXX_COMPILER_LAUNCHER": "ccache", "SKBUILD_BUILD_DIR": "build"}
+    """With these, the ccache that ./dev sets up sees the same paths wherever pip unpacks."""
+    settings = {"TMPDIR": tmp_path, "CCACHE_BASEDIR": tmp_path, "SKBUILD_BUILD_DIR": "build"}
     return {"env": os.environ | settings, "cwd": tmp_path}
 
 
