@@ -6,6 +6,9 @@ import torch
 import torchvision
 
 import detfuse as df
+import manual
+from benchmarks import driver_double
+from detfuse import _interop
 
 
 @pytest.fixture
@@ -118,3 +121,18 @@ def test_a_callback_works_under_jit(jax):
     result = jax.ShapeDtypeStruct((40, 40), "float32")
     overlaps = jax.jit(lambda b: jax.pure_callback(df.ops.box_iou, result, b, b))(boxes)
     np.testing.assert_array_equal(overlaps, df.ops.box_iou(boxes, boxes))
+
+
+@pytest.mark.double
+def test_a_cuda_result_is_waited_for_before_jax_gets_it(jax, cuda, monkeypatch):
+    """JAX cannot use the driver double, so the array is handed over by itself."""
+    monkeypatch.setattr(jax.dlpack, "from_dlpack", lambda array: array)
+    result = df.neg(df.asarray([1.0, 2.0], device=cuda))
+    assert driver_double.count(lambda: _interop.jax_array(result)).host_waits == 1
+
+
+def test_the_manual_s_example_runs(jax):
+    (example,) = manual.blocks(manual.DOCS / "install.md", "py")
+    names = {}
+    exec(example, names)
+    assert names["keep"].tolist() == [1, 2]
