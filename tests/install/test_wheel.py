@@ -1,5 +1,7 @@
 import io
 import re
+import subprocess
+import sys
 import zipfile
 
 import pytest
@@ -26,6 +28,12 @@ print(*(entry.name for entry in metadata.entry_points(group="torch_dynamo_backen
 print(metadata.version("detfuse") == detfuse.__version__)
 """
     assert environment.run(script).stdout.splitlines() == ["detfuse numpy", "detfuse", "True"]
+
+
+def test_a_user_s_program_type_checks_without_pytorch_or_jax(environment, checkout):
+    program = checkout / "tests/python/typed_program.py"
+    mypy = [sys.executable, "-m", "mypy", "--strict", "--python-executable", environment.python]
+    subprocess.run([*mypy, program], cwd=environment.folder, check=True)
 
 
 def test_it_holds_the_whole_package_with_its_types_and_no_more(wheel, checkout):

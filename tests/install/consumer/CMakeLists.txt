@@ -1,4 +1,5 @@
-# A user's project, which knows detfuse only as an installed package.
+# A user's project, which knows detfuse only as an installed package. Its source is a .cc file, which
+# ./dev lint formats but does not give to clang-tidy, since it is no part of detfuse's build.
 cmake_minimum_required(VERSION 3.22)
 project(consumer LANGUAGES CXX)
 
