@@ -1,5 +1,6 @@
 #include "ir/window.h"
 
+#include <array>
 #include <limits>
 
 #include "ir/builder.h"
@@ -22,41 +23,61 @@ bool keeps_direction(Expr e, size_t moving) {
          (e->op >= Op::Floor && e->op <= Op::Trunc);
 }
 
-/// Whether `e` is monotone in `var`, where `valid` holds. That rules out NaN and wrapping on the
-/// way, and a Select that changes sides. Those in `seen` are known to be.
-bool is_monotone(Expr e, Expr var, Expr& valid, llvm::DenseSet<Expr>& seen) {
-  while (e != var && e.uses(var) && seen.insert(e).second) {
-    if (e.is(Op::Select)) {
-      for (const Expr test : conjuncts(e[0])) {
-        if (!is_monotone(test, var, valid, seen)) return false;
-        valid = valid & eq(substitute(test, var, var[0]), substitute(test, var, var[1] - 1));
-      }
-      return is_monotone(e[1], var, valid, seen) && is_monotone(e[2], var, valid, seen);
-    }
-    const auto moves = [var](Expr operand) { return operand.uses(var); };
-    const size_t moving = llvm::find_if(e->operands, moves) - e->operands.begin();
-    if (llvm::count_if(e->operands, moves) != 1 || !keeps_direction(e, moving)) return false;
-    if (e.is(Op::Cast) && is_integer(e->type) && is_integer(e[0]->type)) {
-      for (const Expr end : {var[0], var[1] - 1}) {
-        const Expr value = substitute(e[0], var, end);
-        valid = valid & eq(cast(cast(value, e->type), value->type), value);
-      }
-    }
-    for (size_t i = 0; i < e->operands.size(); ++i) {
-      if (i == moving || !is_float(e[i]->type)) continue;
-      valid = valid & lt(abs(e[i]), std::numeric_limits<double>::infinity());
-      const bool scales = e.is(Op::Mul) || e.is(Op::Div) || (e.is(Op::Fma) && i < 2);
-      if (scales) valid = valid & ne(e[i], 0.0);
-    }
-    e = e[moving];
-  }
-  return true;
-}
+Expr is_finite(Expr e) { return lt(abs(e), std::numeric_limits<double>::infinity()); }
 
-bool is_monotone(Expr e, Expr var, Expr& valid) {
-  llvm::DenseSet<Expr> seen;
-  return is_monotone(e, var, valid, seen);
-}
+/// Proves expressions monotone in one Var, and gathers the conditions on which they are. Those rule
+/// out NaN and wrapping on the way, and a Select that changes sides.
+class Monotony {
+ public:
+  /// Where there is a choice, no condition depends on `along`.
+  Monotony(Expr var, Expr along, Expr& valid) : var_(var), along_(along), valid_(valid) {}
+
+  bool holds(Expr e) {
+    while (e != var_ && e.uses(var_) && seen_.insert(e).second) {
+      if (e.is(Op::Select)) {
+        for (const Expr test : conjuncts(e[0])) {
+          if (!holds(test)) return false;
+          const auto [first, last] = ends(test);
+          valid_ = valid_ & eq(first, last);
+        }
+        return holds(e[1]) && holds(e[2]);
+      }
+      const auto moves = [this](Expr operand) { return operand.uses(var_); };
+      const size_t moving = llvm::find_if(e->operands, moves) - e->operands.begin();
+      if (llvm::count_if(e->operands, moves) != 1 || !keeps_direction(e, moving)) return false;
+      if (e.is(Op::Cast) && is_integer(e->type) && is_integer(e[0]->type)) {
+        for (const Expr end : ends(e[0]))
+          valid_ = valid_ & eq(cast(cast(end, e->type), end->type), end);
+      }
+      for (size_t i = 0; i < e->operands.size(); ++i) {
+        if (i == moving || !is_float(e[i]->type)) continue;
+        valid_ = valid_ & is_finite(e[i]);
+        if (e.is(Op::Div)) valid_ = valid_ & ne(e[i], 0.0);
+        if (e.is(Op::Mul) || (e.is(Op::Fma) && i < 2)) valid_ = valid_ & never_nan(e[i], e[moving]);
+      }
+      e = e[moving];
+    }
+    return true;
+  }
+
+ private:
+  std::array<Expr, 2> ends(Expr e) const {
+    return {substitute(e, var_, var_[0]), substitute(e, var_, var_[1] - 1)};
+  }
+
+  /// Whether a finite `factor` times the monotone `moving` is never 0 times an infinity. A factor
+  /// from data may well be 0, as a sine is.
+  Expr never_nan(Expr factor, Expr moving) const {
+    const auto [first, last] = ends(moving);
+    const Expr finite = is_finite(first) & is_finite(last);
+    return factor->uniform || finite.uses(along_) ? ne(factor, 0.0) : ne(factor, 0.0) | finite;
+  }
+
+  Expr var_;
+  Expr along_;
+  Expr& valid_;
+  llvm::DenseSet<Expr> seen_;
+};
 
 }  // namespace
 
@@ -73,11 +94,11 @@ std::optional<Window> window_of(llvm::ArrayRef<Expr> indices, Expr along,
   if (!index.uses(along) || llvm::count_if(index->vars, is_loop) > 1) return std::nullopt;
   window.edges = {index};
   if (const auto* loop = llvm::find_if(index->vars, is_loop); loop != index->vars.end()) {
-    if (!is_monotone(index, *loop, window.valid)) return std::nullopt;
+    if (!Monotony(*loop, along, window.valid).holds(index)) return std::nullopt;
     window.edges = {substitute(index, *loop, (*loop)[0]), substitute(index, *loop, (*loop)[1] - 1)};
   }
   for (const Expr edge : window.edges) {
-    if (!is_monotone(edge, along, window.valid)) return std::nullopt;
+    if (!Monotony(along, along, window.valid).holds(edge)) return std::nullopt;
   }
   if (moves(window.valid)) return std::nullopt;
   return window;

@@ -179,9 +179,11 @@ class TileOwner {
     return {serial_loop(loop, loop[0] + early, loop[1] - late, 1, std::move(body))};
   }
 
-  /// How many steps at each end of `loop` are sure to miss the tile.
+  /// How many steps at each end of `loop` are sure to miss the tile, along any axis.
   std::pair<Expr, Expr> skipped_steps(Expr loop, llvm::ArrayRef<Expr> inner) const {
     const Expr zero = context_.integer(0);
+    Expr early = zero;
+    Expr late = zero;
     for (size_t i = 0; i < extents_.size(); ++i) {
       Window all{0, {}, context_.boolean(true)};
       for (const LoopScatter::Write& write : scatter_.writes) {
@@ -200,9 +202,10 @@ class TileOwner {
       const Exprs ends = reduce(side, {{Combiner::Max, select(eq(side, 0), steps, zero)},
                                        {Combiner::Max, select(eq(side, 1), steps, zero)}});
       const Expr length = max(loop[1] - loop[0], 0);
-      return {clamp(ends[0], zero, length), clamp(ends[1], zero, length)};
+      early = max(early, clamp(ends[0], zero, length));
+      late = max(late, clamp(ends[1], zero, length));
     }
-    return {zero, zero};
+    return {early, late};
   }
 
   Statements additions() const {
