@@ -7,6 +7,7 @@ from typing import Any
 import cv2
 import numpy as np
 
+from .sampling import CANVAS, GRAY, fitted
 from .workloads import MEAN, STD
 
 
@@ -19,6 +20,18 @@ def preprocess(images: Any, size: tuple[int, int]) -> Any:
         channels = cv2.split(cv2.resize(image, (width, height)))
         for channel, plane, mean, std in zip(channels, planes, MEAN, STD, strict=True):
             cv2.addWeighted(channel, 1 / std, channel, 0, -mean / std, plane, cv2.CV_32F)
+    return result
+
+
+def letterbox(images: list[Any]) -> Any:
+    """Each image is resized straight into a canvas, which is converted while it is in the cache."""
+    result = np.empty((len(images), 3, CANVAS, CANVAS), np.float32)
+    for image, planes in zip(images, result, strict=True):
+        size, window = fitted(image.shape, CANVAS)
+        canvas = np.full((CANVAS, CANVAS, 3), GRAY, np.uint8)
+        cv2.resize(image, size[::-1], canvas[window])
+        for channel, plane in zip(cv2.split(canvas), planes, strict=True):
+            cv2.addWeighted(channel, 1 / 255, channel, 0, 0, plane, cv2.CV_32F)
     return result
 
 

@@ -19,6 +19,7 @@
 #include "csrc/ops/reductions.h"
 #include "csrc/ops/resample.h"
 #include "csrc/ops/rotated.h"
+#include "csrc/ops/sampling.h"
 #include "csrc/ops/scatter.h"
 #include "csrc/ops/sorting.h"
 #include "csrc/ops/views.h"

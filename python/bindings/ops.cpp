@@ -236,6 +236,11 @@ Value decorate(const Value& points, const Value& coors, const std::vector<Value>
                          {cluster_center, voxel_center, distance});
 }
 
+Letterboxed fit(const List& images, const Shape& new_shape, const std::vector<Value>& color,
+                bool trim, bool scale_fill, bool scaleup, const Value& stride) {
+  return letterbox(images, new_shape, {color, trim, scale_fill, scaleup, stride});
+}
+
 Value size(const Value& x, int64_t dim) { return x.size(dim); }
 Value numel(const Value& x) { return x.numel(); }
 Shape shape(const Value& x) { return x.shape(); }
@@ -285,6 +290,7 @@ std::unordered_map<std::string_view, Op> make_ops() {
   OP(decode_boxes); OP(clip_boxes_to_image); OP(boxes_to_rois); OP(paste_masks);
   OP(nms); OP(batched_nms); OP(detect_nms); OP(lane_nms);
   OP(dynamic_voxelize); OP(voxelize); OP(dynamic_scatter); OP(voxel_to_point); OP(pillar_scatter);
+  OP(roi_pool); OP(ps_roi_align); OP(deformable_attention);
   OP(compute); OP(reduce); OP(fold); OP(suppress); OP(batched_suppress);
   OP(grad); OP(detach); OP(with_gradient);
   OP(size); OP(shape); OP(length); OP(item_size);
@@ -297,6 +303,7 @@ std::unordered_map<std::string_view, Op> make_ops() {
   add_op("filter_proposals", filter);
   add_op("postprocess_detections", postprocess);
   add_op("pillar_features", decorate);
+  add_op("letterbox", fit);
   return ops;
 }
 

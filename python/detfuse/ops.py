@@ -7,3 +7,4 @@ from ._detection import *
 from ._iou import *
 from ._lidar import *
 from ._rotated import *
+from ._sampling import *

@@ -1,6 +1,6 @@
 """Voxelization and NMS equal mmcv's CPU ops exactly: values, order, shapes and types.
 
-The ops on rotated boxes agree with its own, once the angles are converted.
+Deformable attention agrees but for rounding, as do the ops on rotated boxes in mmcv's angles.
 """
 
 import numpy as np
@@ -9,6 +9,7 @@ import pytest
 import detfuse as df
 from benchmarks.peer_process import PeerProcess
 from benchmarks.rotated import rotated_boxes, rotated_nms_inputs
+from benchmarks.sampling import deformable_attention_inputs
 from benchmarks.sweeps import shifted_copies
 from benchmarks.workloads import nms_inputs
 
@@ -175,3 +176,19 @@ def test_iou_and_nms_of_rotated_boxes(ours, mmcv):
     np.testing.assert_allclose(result, expected, rtol=0, atol=1e-5)
     expected = mmcv("nms_rotated", in_radians(boxes), scores, 0.5)
     np.testing.assert_array_equal(ours("nms_rotated", boxes, scores, 0.5), expected, strict=True)
+@pytest.mark.parametrize("channels", [5, 32])
+def test_deformable_attention_and_its_gradients_agree(ours, mmcv, device, channels):
+    arguments = deformable_attention_inputs(queries=50, channels=channels)
+    expected = mmcv("deformable_attention", *arguments)
+    np.testing.assert_allclose(ours("deformable_attention", *arguments), expected, 0, 1e-4)
+
+    @df.fuse
+    def gradients(value, shapes, starts, locations, weights, gradient):
+        result = df.ops.deformable_attention(value, shapes, starts, locations, weights)
+        return df.grad(result, [value, locations, weights], gradient)
+
+    # In float32, rounding puts a few points in another cell, where the slope is another.
+    wide = [x.astype("f8") if x.dtype.kind == "f" else x for x in (*arguments, expected)]
+    found = gradients(*(df.asarray(x, device=device) for x in wide))
+    for gradient, wanted in zip(found, mmcv("deformable_attention_gradients", *wide), strict=True):
+        np.testing.assert_allclose(gradient.numpy(), wanted, 1e-9, 1e-9, strict=True)

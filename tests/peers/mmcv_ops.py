@@ -2,6 +2,7 @@
 
 import mmcv.ops
 import torch
+from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch
 
 
 def voxelize(points, voxel_size, point_cloud_range, max_num_points, max_voxels):
@@ -44,3 +45,14 @@ box_iou_rotated = mmcv.ops.box_iou_rotated
 
 def nms_rotated(boxes, scores, iou_threshold):
     return mmcv.ops.nms_rotated(boxes, scores, iou_threshold)[1]
+def deformable_attention(value, shapes, starts, locations, weights):
+    """mmcv's CPU path, which takes the levels to lie end to end."""
+    wide = value.to(locations.dtype)
+    return multi_scale_deformable_attn_pytorch(wide, shapes, locations, weights).to(value.dtype)
+
+
+def deformable_attention_gradients(value, shapes, starts, locations, weights, gradient):
+    leaves = [x.requires_grad_() for x in (value, locations, weights)]
+    with torch.enable_grad():
+        result = deformable_attention(value, shapes, starts, locations, weights)
+    return list(torch.autograd.grad(result, leaves, gradient))

@@ -1,0 +1,172 @@
+#include "csrc/detail/regions.h"
+#include "csrc/ops/sampling.h"
+
+namespace detfuse {
+namespace {
+
+using detail::Builder;
+using detail::Expr;
+using detail::Exprs;
+using detail::Indices;
+using detail::Source;
+using detail::Taps;
+using detail::with;
+
+/// A height and a width.
+using Pair = std::array<Expr, 2>;
+
+/// The images of a call, in either form of list.
+struct Images {
+  Images(Builder& b, const List& list, int64_t channels) : table(b.table(list)) {
+    if (!is_float(table->type) && table->type != DType::UInt8) {
+      b.fail<DTypeError>("images must be uint8 or floating point, got ", table->type);
+    }
+    std::vector<Exprs> shapes;
+    if (list.items().empty()) shapes = {table->least, table->most};
+    for (const Value& item : list.items()) shapes.push_back(b.tensor(item).shape);
+    most.fill(b.integer(0));
+    alike = b.context().boolean(true);
+    for (const Exprs& shape : shapes) {
+      b.require(shape.size() == 3 ? eq(shape[2], channels) : b.context().boolean(false),
+                "each image must be [H, W, ", channels, "] for a color of ", channels,
+                " entries, got ", shape);
+      require_addressable(b, Indices(shape).drop_back());
+      for (const size_t axis : {0, 1}) {
+        most[axis] = max(most[axis], shape[axis]);
+        alike = alike & eq(shape[axis], shapes[0][axis]);
+      }
+    }
+  }
+
+  Expr count() const { return table->shape[0]; }
+  Pair size(Expr image) const { return {ir::extent(table, 1, image), ir::extent(table, 2, image)}; }
+
+  const ir::Tensor* table;
+  /// Uniform: the greatest height and width, and whether all images have them.
+  Pair most;
+  Expr alike;
+};
+
+/// YOLO's scale and new size for an image, along each axis. Python works them out in float64.
+struct Fit {
+  Fit(const Pair& own, const Pair& target, const LetterboxOptions& options) {
+    const auto real = [](Expr size) { return cast(size, DType::Float64); };
+    for (const size_t axis : {0, 1}) ratio[axis] = real(target[axis]) / real(max(1, own[axis]));
+    if (!options.scale_fill || options.trim) {
+      const Expr least = min(ratio[0], ratio[1]);
+      ratio.fill(options.scaleup ? least : min(1, least));
+    }
+    for (const size_t axis : {0, 1}) {
+      size[axis] =
+          detail::to_index(round(real(own[axis]) * ratio[axis]), literal(own[0], 0), target[axis]);
+    }
+  }
+
+  Pair ratio;
+  Pair size;
+};
+
+/// What an index of the canvas reads along one axis.
+struct Reading {
+  /// The image has `own` elements, which become `fitted` ones in the middle of the `canvas`.
+  Reading(Expr index, Expr own, Expr fitted, Expr canvas, DType type)
+      : offset(index - (canvas - fitted) / 2),
+        inside(in_range(offset, fitted)),
+        taps(cast(own, type) / cast(max(1, fitted), type) *
+                     (cast(cast(offset, DType::Int32), type) + 0.5) -
+                 0.5,
+             max(1, own)) {}
+
+  Expr offset;
+  Expr inside;
+  Taps taps;
+};
+
+Expr blended(const Taps& taps, llvm::function_ref<Expr(Expr)> at) {
+  return fma(taps.high.weight, at(taps.high.index), taps.low.weight * at(taps.low.index));
+}
+
+/// Bytes round halves up, as OpenCV's do.
+Expr to_pixel(Expr level, DType type) {
+  if (is_float(type)) return cast(level, type);
+  const Expr whole = cast(level + 0.5, DType::Int32);
+  return cast(clamp(whole, literal(whole, 0), literal(whole, 255)), type);
+}
+
+}  // namespace
+
+Letterboxed letterbox(const List& images, const Shape& new_shape, const LetterboxOptions& options) {
+  Builder b = Builder::of_list("letterbox", images);
+  if (options.color.empty()) b.fail<ArgumentError>("color needs an entry for each channel, got 0");
+  const Expr channels = b.integer(std::ssize(options.color));
+  const Images given(b, images, channels->imm);
+  const DType stored = given.table->type;
+  const DType type = stored == DType::Float64 ? stored : DType::Float32;
+  Exprs color;
+  for (const Value& entry : options.color) {
+    const Expr level = cast(b.uniform(entry, "color"), type);
+    if (!is_float(stored)) {
+      b.require(ge(level, 0) & le(level, 255), "color must be in 0..255 for uint8, got ", level);
+    }
+    color.push_back(level);
+  }
+  if (new_shape.size() != 1 && new_shape.size() != 2) {
+    b.fail<ShapeError>("new_shape must have 1 or 2 entries, got ", new_shape.size());
+  }
+  const Pair target{b.uniform_integer(new_shape.front(), "new_shape"),
+                    b.uniform_integer(new_shape.back(), "new_shape")};
+  b.require(gt(target[0], 0) & gt(target[1], 0), "new_shape must be positive, got ",
+            Indices(target));
+  require_addressable(b, target);
+
+  Pair canvas = target;
+  if (options.trim) {
+    const Expr stride = b.uniform_integer(options.stride, "stride");
+    b.require(gt(stride, 0), "stride must be positive, got ", stride);
+    const Pair size = Fit(given.most, target, options).size;
+    for (const size_t axis : {0, 1}) {
+      const Expr trimmed = size[axis] + (target[axis] - size[axis]) % stride;
+      canvas[axis] = select(given.alike, clamp(trimmed, b.integer(0), target[axis]), target[axis]);
+    }
+  }
+
+  const Exprs pairs{given.count(), b.integer(2)};
+  const Source fitted = b.map(pairs, [&](Indices at) {
+    return cast(pick(at[1], Fit(given.size(at[0]), target, options).size), DType::Int32);
+  });
+  const auto reading = [&](Expr image, int axis, Expr index) {
+    const Expr size = cast(fitted({image, b.integer(axis)}), DType::Int64);
+    return Reading(index, given.size(image)[axis], clamp(size, b.integer(0), canvas[axis]),
+                   canvas[axis], type);
+  };
+
+  // Rows are blended first, which reads the images in order. Each image uses its own width of this.
+  const Exprs tall{given.count(), canvas[0], max(1, given.most[1]), channels};
+  const Source rows = b.map(tall, [&](Indices at) {
+    const Pair size = given.size(at[0]);
+    const Expr exists = gt(size[0], 0) & lt(at[2], size[1]);
+    return blended(reading(at[0], 0, at[1]).taps, [&](Expr row) {
+      return cast(ir::load(b.context(), given.table, {at[0], row, at[2], at[3]}, exists), type);
+    });
+  });
+  const Value batch = b.map_value({given.count(), canvas[0], canvas[1], channels}, [&](Indices at) {
+    const Reading y = reading(at[0], 0, at[1]);
+    const Reading x = reading(at[0], 1, at[2]);
+    const Expr value = blended(x.taps, [&](Expr column) { return rows(with(at, 2, column)); });
+    return select(y.inside & x.inside, to_pixel(value, stored),
+                  to_pixel(pick(at[3], color), stored));
+  });
+
+  const auto by_x_and_y = [&](llvm::function_ref<Expr(const Fit&, size_t)> field) {
+    return b.map_value(pairs, [&](Indices at) {
+      const Fit fit(given.size(at[0]), target, options);
+      return cast(pick(at[1], {field(fit, 1), field(fit, 0)}), DType::Float32);
+    });
+  };
+  return {batch, by_x_and_y([](const Fit& fit, size_t axis) { return fit.ratio[axis]; }),
+          by_x_and_y([&](const Fit& fit, size_t axis) {
+            return cast(canvas[axis] - fit.size[axis], DType::Float64) * 0.5;
+          })};
+}
+
+}  // namespace detfuse
