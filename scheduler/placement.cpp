@@ -38,6 +38,9 @@ struct Nature {
   bool is_view = false;
   /// It pairs up smaller tensors, so that storing it would take far more memory than they do.
   bool is_expansion = false;
+  /// It brings the items of a list to one size, so that storing it would take the largest item's
+  /// memory for each.
+  bool pads_items = false;
   /// It is made of indices and sizes alone.
   bool is_ramp = false;
 };
@@ -150,6 +153,7 @@ class Placer {
       const Nature& source = natures_[e->tensor->id];
       const bool spans = llvm::all_of(map.axes, [e](Expr a) { return e.uses(a) || !is_wide(a); });
       reads_as_much |= spans && !source.is_expansion;
+      nature.pads_items |= e->tensor->is_list() && llvm::is_contained(map.axes, e[0]) && spans;
       nature.is_ramp &= source.is_ramp;
       reads_ramp |= source.is_ramp;
       // A source that is broadcast is stored, unless it is trivial.
@@ -223,6 +227,7 @@ class Placer {
     }
     const bool loops = map.body->has_loop;
     if (nature.cost <= kTrivialCost || (nature.is_expansion && (!loops || count <= 4))) return;
+    if (nature.pads_items && !loops && count <= 4) return;
     // Under a gather, each of its own loads becomes one.
     if ((count - 1) * (nature.cost + (any_use(is_gathered) ? nature.misses : 0)) > kStoreCost) {
       return require(&map, "its elements are costly, and each is used more than once");
