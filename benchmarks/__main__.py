@@ -105,7 +105,10 @@ def main() -> int:
         if not emulated:
             parser.error("the schedule checks need the driver double: use ./dev bench --schedules")
         names = [name for name in names if name in schedule_checks.LIMITS]
-        return 0 if schedule_checks.report(names, sweep) else 1
+        passed = schedule_checks.report(names, sweep)
+        if not options.no_latency:
+            schedule_checks.print_first_calls(names)
+        return 0 if passed else 1
     device = options.device or ("cuda" if not emulated and df.cuda.device_count() else "cpu")
     if device == "cuda" and (emulated or not df.cuda.device_count()):
         parser.error("timing CUDA needs a GPU: the driver double shows logic, never speed")

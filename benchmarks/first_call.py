@@ -11,12 +11,17 @@ from pathlib import Path
 
 import detfuse as df
 
+from . import driver_double
+from .small_runs import SMALL_SIZES
 from .timing import seconds_of
 from .workloads import WORKLOADS, map_arrays
 
 
 def first_call_seconds(name: str, device: str) -> tuple[float, float]:
-    """The first call less the second: with an empty disk cache, then with a warm one."""
+    """The first call less the second: with an empty disk cache, then with a warm one.
+
+    On the driver double it is the first call, on small inputs, less the double's time on kernels.
+    """
     with tempfile.TemporaryDirectory() as cache:
         cold, warm = (
             subprocess.check_output(
@@ -32,10 +37,17 @@ def first_call_seconds(name: str, device: str) -> tuple[float, float]:
 
 def _print_first_call(name: str, device: str) -> None:
     workload = WORKLOADS[name]
-    arguments = map_arrays(lambda array: df.asarray(array, device=device), workload.inputs())
+    emulated = device == "cuda" and driver_double.is_loaded()
+    inputs = workload.inputs(**(SMALL_SIZES[name] if emulated else {}))
+    arguments = map_arrays(lambda array: df.asarray(array, device=device), inputs)
     call = functools.partial(workload.function, *arguments)
     wait = functools.partial(df.cuda.synchronize, device)
-    print(seconds_of(call, wait) - seconds_of(call, wait))
+    if not emulated:
+        print(seconds_of(call, wait) - seconds_of(call, wait))
+        return
+    seconds: list[float] = []
+    counters = driver_double.count(lambda: seconds.append(seconds_of(call, wait)))
+    print(seconds[0] - counters.emulation_nanoseconds / 1e9)
 
 
 if __name__ == "__main__":

@@ -152,6 +152,7 @@ CudaText cuda_expression(const Instruction& instruction, DType type, llvm::Array
     case Opcode::Atomic: return atomic(static_cast<ir::Combiner>(instruction.imm), type, in);
     case Opcode::Claim: return call("claim<" + to_string(instruction.imm) + ">", in);
     case Opcode::Exchange: return call("__shfl_xor_sync", {{"0xFFFFFFFFu"}, in[0], in[1]});
+    case Opcode::Vote: return {call("__ballot_sync", {{"0xFFFFFFFFu"}, in[0]}).code, Tight, "int"};
     case Opcode::Any:
     case Opcode::Constant:
     case Opcode::Iota:
@@ -167,6 +168,7 @@ CudaText cuda_expression(const Instruction& instruction, DType type, llvm::Array
     case Opcode::Set:
     case Opcode::For:
     case Opcode::If:
+    case Opcode::Break:
     case Opcode::Await:
     case Opcode::StreamingStore:
     case Opcode::Prefetch:

@@ -60,7 +60,7 @@ enum class Opcode : uint8_t {
   AtMost,
   Neg,   ///< Floats only.
   Call,  ///< `name`, a function of the C library on floats. Scalar, unless `imm` is 1: then it is
-         ///< exact, and an instruction on most machines.
+         ///< exact, and an instruction on most machines. CUDA takes its own on int32 too.
 
   Eq,
   Ne,
@@ -93,11 +93,13 @@ enum class Opcode : uint8_t {
   For,
   If,  ///< (condition): runs `body` or `otherwise`.
   Barrier,
+  Break,     ///< CUDA: (condition). Leaves the For that it is directly in, if that holds.
   Atomic,    ///< (pointer, value): gives the old value. imm: an ir::Combiner.
   Claim,     ///< (pointer, bin): see scheduler::Claim. imm: its bits.
   Await,     ///< (pointer, least): loads until the value is at least that.
   Fence,     ///< Orders the thread's accesses to device memory, for all other threads.
   Exchange,  ///< (value, distance): the value of the warp's thread whose index differs by that bit.
+  Vote,      ///< (condition): an int32 with the bit of each of the warp's threads where it holds.
 };
 
 struct Instruction {

@@ -90,12 +90,19 @@ class Lowering::Accumulators {
   /// Takes in the terms at the Var's current value, in the `running` lanes.
   void add_terms(Value running) {
     for (size_t i = 0; i < terms_.size(); ++i) {
-      const Expr term = terms_[i].value;
+      Expr term = terms_[i].value;
+      Value counted = running;
+      // A GPU can skip an addition at no cost. A sum is never -0, so adding 0 would change nothing.
+      if (lowering_.target_.is_cuda() && terms_[i].combiner == Combiner::Sum &&
+          term.is(Op::Select) && term[2].is(Op::Const) && term[2]->imm == 0) {
+        counted = b_.both(running, lowering_.value(term[0]));
+        term = term[1];
+      }
       const Partial next{lowering_.value(term, term->type),
                          lowering_.value(var_, lowering_.index_type(var_))};
       const Partial old = get(i);
       const Partial both = combine(b_, terms_[i].combiner, old, next, true);
-      const Value value = b_.select(running, both.value, old.value);
+      const Value value = b_.select(counted, both.value, old.value);
       set(i, {value, old.index ? b_.select(running, both.index, old.index) : Value()});
     }
   }
@@ -250,7 +257,7 @@ Values Lowering::reduce_spread(Expr loop) {
   const int64_t multiple = std::min<int64_t>(multiple_of(var[0]), lanes);
   const bool ragged = std::min(multiple, multiple_of(var[1])) != lanes;
   b_.loop(begin, end, step, [&, count = lanes](Value first) {
-    for_lanes(var, first, end, count, 0, multiple, ragged,
+    for_lanes(var, first, end, {count}, multiple, ragged,
               [&] { accumulators.add_terms(bindings_[var].valid); });
   });
   accumulators.combine_lanes();

@@ -12,6 +12,7 @@ namespace detfuse::codegen {
 using namespace ir;
 using enum Opcode;
 using scheduler::address_polynomial;
+using scheduler::kGroupLanes;
 using scheduler::offset_of;
 
 namespace {
@@ -135,6 +136,7 @@ Lowering::Address Lowering::address_of(const Tensor* tensor, Expr item, Expr off
     const auto is_scalar = [&](Expr atom) { return atom == var || b_.lanes_of(value(atom)) == 1; };
     if (!stride || b_.lanes_of(base) > 1 || !llvm::all_of(position.atoms(), is_scalar)) continue;
     address.stride = *stride;
+    address.spacing = bindings_[var].spacing;
     position = position.split(var).second + *stride * Polynomial::atom(head);
   }
   address.pointer = add_terms(base, position);
@@ -153,10 +155,11 @@ int Lowering::lanes_in(Expr offset) const {
 Value Lowering::lane_addresses(const Address& address, int lanes) {
   if (address.stride == Polynomial()) return b_.splat(address.pointer, lanes);
   const Expr stride = address.stride.to_expr(context_);
-  const Expr reach = stride * lanes;
+  const Expr reach = stride * std::max(lanes, lanes / kGroupLanes * address.spacing);
   watch(reach);
   const DType type = storage_type(reach);
-  return b_.offset(address.pointer, b_.op(Mul, {b_.iota(type, lanes), value(stride, type)}));
+  return b_.offset(address.pointer,
+                   b_.op(Mul, {lane_steps(type, lanes, address.spacing), value(stride, type)}));
 }
 
 Value Lowering::read(Expr e) {
@@ -198,6 +201,17 @@ Value Lowering::read_lanes(Expr e, Value mask, Depth floor) {
   const int lanes = step == 0 ? 1 : lanes_in(offset_of(e));
   if (step == 0 && mask && b_.lanes_of(mask) > 1) {
     mask = b_.any(mask);
+  }
+  if (address.spacing != 0 && step != 0) {
+    if (step != 1) return load(lane_addresses(address, lanes), lanes, mask, size);
+    Values groups;
+    for (int first = 0; first < lanes; first += kGroupLanes) {
+      const Value skip = b_.integer(first / kGroupLanes * address.spacing, DType::Int32);
+      groups.push_back(load(b_.offset(address.pointer, skip), kGroupLanes,
+                            mask_by(kGroupLanes, [first](int i) { return first + i; }),
+                            std::min(address.alignment, kGroupLanes * size)));
+    }
+    return b_.shuffle(groups, lanes, [](int i) { return i; });
   }
   if (step == 1) {
     if (!target_.is_cuda() && lanes * size >= kLineBytes) prefetch_ahead(e, lanes, floor);
@@ -333,7 +347,7 @@ void Lowering::lower(const scheduler::Store& store) {
   const Address address = address_of(store.tensor, {}, store.offset);
   if (changing_.contains(store.tensor)) ++epoch_;
   const Value valid = valid_lanes(store.offset);
-  const bool affine = b_.lanes_of(address.pointer) == 1;
+  const bool affine = b_.lanes_of(address.pointer) == 1 && address.spacing == 0;
 
   if (affine && !store.count && (lanes == 1 || address.stride.as_constant() == fields)) {
     const int total = lanes * fields;

@@ -10,6 +10,7 @@ namespace detfuse::codegen {
 
 using namespace ir;
 using enum Opcode;
+using scheduler::kGroupLanes;
 
 namespace {
 
@@ -45,8 +46,16 @@ Lowered Lowering::run() {
         b_.effect(Local, {memory_type(local->type), 1, true}, {}, local->shape[0]->imm + slack);
   }
   for (const Tensor* result : results_of(kernel_)) written_.insert(result);
-  const std::vector<Expr> nodes = nodes_of(expressions_of(kernel_.body));
+  const std::vector<Expr> roots = expressions_of(kernel_.body);
+  const std::vector<Expr> nodes = nodes_of(roots);
+  const auto note_uses = [&](llvm::ArrayRef<Expr> used) {
+    for (const Expr e : used) {
+      if (target_.is_cuda() && e.is(Op::Div)) ++quotient_uses_[e];
+    }
+  };
+  note_uses(roots);
   for (const Expr e : nodes) {
+    note_uses(e->operands);
     const auto is_pinned = [&](Expr operand) { return pinned_.contains(operand); };
     if (locals_.count(e->tensor) != 0 || written_.contains(e->tensor)) changing_.insert(e->tensor);
     if (changing_.contains(e->tensor) || llvm::any_of(e->operands, is_pinned)) pinned_.insert(e);
@@ -109,10 +118,16 @@ void Lowering::lower(const scheduler::Loop& loop) {
   // A GPU has no masks for a thread's lanes, so a masked end would be a second copy of them all.
   const int tail_lanes = target_.is_cuda() ? 1 : loop.tail_lanes;
   const Exprs guards = lanes > 1 && loop.tail_lanes != 0 ? guards_on_lanes(loop) : Exprs();
+  const auto body = [&] {
+    lower(loop.body);
+    if (!loop.until) return;
+    const Depth outer = std::exchange(statement_depth_, b_.depth());
+    b_.effect(Break, {}, {value(loop.until)});
+    statement_depth_ = outer;
+  };
   const auto run = [&](Value first) {
-    for_lanes(
-        loop.var, first, end, lanes, tail_lanes, multiple, ragged, [&] { lower(loop.body); },
-        guards);
+    for_lanes(loop.var, first, end, {lanes, tail_lanes, lanes > 1 ? loop.spacing : 0}, multiple,
+              ragged, body, guards);
   };
   if (loop.step) return b_.loop(begin, end, value(loop.step, type), run);
   b_.branch(b_.op(Lt, {begin, end}), [&] { run(begin); });
@@ -135,8 +150,8 @@ Exprs Lowering::guards_on_lanes(const scheduler::Loop& loop) const {
   return {guards.begin(), guards.end()};
 }
 
-void Lowering::for_lanes(Expr var, Value first, Value end, int lanes, int tail_lanes,
-                         int64_t multiple, bool may_be_ragged, llvm::function_ref<void()> body,
+void Lowering::for_lanes(Expr var, Value first, Value end, Lanes lanes, int64_t multiple,
+                         bool may_be_ragged, llvm::function_ref<void()> body,
                          llvm::ArrayRef<Expr> guards) {
   const auto run = [&](Value start, int count, bool masked) {
     if (count == 1) {
@@ -146,9 +161,9 @@ void Lowering::for_lanes(Expr var, Value first, Value end, int lanes, int tail_l
     const Expr head = context_.var(var[0], var[1]);
     bind(head, start, multiple);
     start = bindings_[head].value;
-    const Value iota = b_.iota(b_.type_of(start).element, count);
-    bind(var, b_.op(Add, {start, iota}));
+    bind(var, b_.op(Add, {start, lane_steps(b_.type_of(start).element, count, lanes.spacing)}));
     bindings_[var].head = head;
+    bindings_[var].spacing = lanes.spacing;
     if (masked) {
       const Value left = b_.op(Sub, {end, b_.convert(start, b_.type_of(end).element)});
       const Value few = b_.select(b_.op(Lt, left, count), left, b_.like(left, count));
@@ -159,22 +174,34 @@ void Lowering::for_lanes(Expr var, Value first, Value end, int lanes, int tail_l
     }
     body();
   };
-  if (!may_be_ragged && guards.empty()) return run(first, lanes, false);
-  const Value past = b_.op(Add, first, lanes);
+  if (!may_be_ragged && guards.empty() && lanes.spacing == 0) return run(first, lanes.count, false);
+  const int gaps = lanes.spacing == 0 ? 0 : lanes.count / kGroupLanes - 1;
+  const Value past = b_.op(Add, first, lanes.count + gaps * (lanes.spacing - kGroupLanes));
   Value full = b_.op(Le, {past, end});
   for (const Expr guard : guards) {
     full =
         b_.both(full, b_.op(Le, {b_.convert(past, DType::Int64), value(guard[1], DType::Int64)}));
   }
   b_.branch(
-      full, [&] { run(first, lanes, false); },
+      full, [&] { run(first, lanes.count, false); },
       [&] {
-        if (tail_lanes == 0) return run(first, lanes, true);
-        multiple = std::min<int64_t>(multiple, tail_lanes);
-        b_.loop(
-            first, guards.empty() ? end : b_.select(b_.op(Lt, {past, end}), past, end),
-            b_.like(first, tail_lanes), [&](Value start) { run(start, tail_lanes, true); }, true);
+        if (lanes.tail == 0) return run(first, lanes.count, true);
+        const int step = lanes.spacing == 0 ? lanes.tail : lanes.spacing;
+        multiple = std::min<int64_t>(multiple, step);
+        const auto part = [&](Value start) {
+          if (lanes.spacing == 0) return run(start, lanes.tail, true);
+          for_lanes(var, start, end, {kGroupLanes, lanes.tail}, multiple, true, body, guards);
+        };
+        b_.loop(first, guards.empty() ? end : b_.select(b_.op(Lt, {past, end}), past, end),
+                b_.like(first, step), part, true);
       });
+}
+
+Value Lowering::lane_steps(DType type, int lanes, int spacing) {
+  if (spacing == 0) return b_.iota(type, lanes);
+  const int reach = (lanes / kGroupLanes - 1) * spacing + kGroupLanes;
+  return b_.shuffle({b_.iota(type, reach)}, lanes,
+                    [&](int i) { return i / kGroupLanes * spacing + i % kGroupLanes; });
 }
 
 void Lowering::lower(const scheduler::Branch& branch) {
@@ -212,6 +239,16 @@ void Lowering::lower(const scheduler::Exchange& exchange) {
   const Values operands{value(exchange.value, DType::Int64),
                         b_.integer(exchange.distance, DType::Int32)};
   bind(exchange.var, b_.effect(Exchange, {DType::Int64}, operands));
+}
+
+void Lowering::lower(const scheduler::Vote& vote) {
+  const Value bits = b_.effect(Vote, {DType::Int32}, {value(vote.condition)});
+  const auto count = [&](Value word) { return b_.call("__popc", {word}, true); };
+  if (vote.bits) bind(vote.bits, bits);
+  if (vote.total) bind(vote.total, count(bits));
+  if (!vote.before) return;
+  const Expr rank = cast(kernel_.thread % scheduler::kWarp, DType::Int32);
+  bind(vote.before, count(b_.op(And, {bits, value((1 << rank) - 1)})));
 }
 
 void Lowering::lower(const scheduler::Claim& claim) {

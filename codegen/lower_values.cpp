@@ -2,7 +2,7 @@
 
 #include "codegen/arithmetic.h"
 #include "codegen/lowering.h"
-#include "codegen/shared_divisor.h"
+#include "codegen/quotients.h"
 #include "ir/builder.h"
 #include "ir/division.h"
 #include "ir/error.h"
@@ -131,7 +131,7 @@ Value Lowering::compute(Expr e) {
   }
   if (e.is(Op::Div) && is_float(e->type) && target_.has_fma()) {
     if (const Expr cheaper = divide_by_multiplying(e)) return value(cheaper);
-    if (!target_.is_cuda() && e->type == DType::Float32 && b_.lanes_of(value(e[1])) == 1 &&
+    if (e->type == DType::Float32 && b_.lanes_of(value(e[1])) == 1 &&
         b_.lanes_of(value(e[0])) >= target_.vector_bytes) {
       const Value x = value(e[0]);
       const Value y = value(e[1]);
@@ -142,7 +142,28 @@ Value Lowering::compute(Expr e) {
     }
   }
   if (const Value index = clamped_coordinate(e)) return index;
+  if (const Value passes = threshold_test(e)) return passes;
   return compute_arithmetic(e);
+}
+
+/// A comparison of a uniform value with a float32 quotient that nothing else needs. Null for any
+/// other expression.
+Value Lowering::threshold_test(Expr e) {
+  if ((!e.is(Op::Lt) && !e.is(Op::Le)) || e[0]->type != DType::Float32) return {};
+  const bool above = e[0]->uniform;
+  const Expr quotient = e[above ? 1 : 0];
+  const Expr threshold = e[above ? 0 : 1];
+  if (!threshold->uniform || quotient_uses_.lookup(quotient) != 1 ||
+      divide_by_multiplying(quotient)) {
+    return {};
+  }
+  const Values operands{value(quotient[0]), value(quotient[1]), value(threshold)};
+  Value passes;
+  b_.at(std::max(b_.depth_of(operands[0]), b_.depth_of(operands[1])), [&] {
+    passes = compare_quotient(b_, operands[0], operands[1], operands[2], above,
+                              e.is(Op::Lt) ? Opcode::Lt : Opcode::Le);
+  });
+  return passes;
 }
 
 /// min(hi, max(lo, int32(x))), the way a coordinate becomes an index, clamped before it is
@@ -187,7 +208,8 @@ Value Lowering::remainder(Expr e, Value x, Value y) {
   const Value rest =
       b_.op(Opcode::Sub, {x, b_.op(Opcode::Mul, {quotient(e, b_.type_of(x).element), y})});
   // Lanes that count up repeat their remainders, and on a GPU each distinct lane costs.
-  if (period <= 0 || !target_.is_cuda() || !bindings_.lookup(e[0]).head) return rest;
+  const Binding binding = bindings_.lookup(e[0]);
+  if (period <= 0 || !target_.is_cuda() || !binding.head || binding.spacing != 0) return rest;
   return b_.shuffle({rest}, b_.lanes_of(rest), [&](int i) { return static_cast<int>(i % period); });
 }
 

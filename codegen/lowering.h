@@ -34,6 +34,15 @@ class Lowering {
     int64_t multiple = 1;
     /// The block that it holds for.
     int serial = 0;
+    /// With `head`, as in a Loop.
+    int spacing = 0;
+  };
+
+  /// How the lanes of a loop's Var are laid out, as in a Loop.
+  struct Lanes {
+    int count = 1;
+    int tail = 0;
+    int spacing = 0;
   };
 
   /// Values that can be used for as long as the block `serial` is open at `depth`.
@@ -50,6 +59,8 @@ class Lowering {
     ir::Polynomial stride;
     /// A power of two that divides the first address.
     int64_t alignment = 1;
+    /// As in a Loop, in strides.
+    int spacing = 0;
   };
 
   // lower_statements.cpp
@@ -61,15 +72,18 @@ class Lowering {
   void lower(const scheduler::Atomic& atomic);
   void lower(const scheduler::Await& await);
   void lower(const scheduler::Exchange& exchange);
+  void lower(const scheduler::Vote& vote);
   void lower(const scheduler::Claim& claim);
   void bind(Expr var, Value value, int64_t multiple = 1);
   /// The tests `loop.var < size` in the masks of its Reads, whose sizes are known before the loop.
   ir::Exprs guards_on_lanes(const scheduler::Loop& loop) const;
   /// Runs `body` with `var` bound to `lanes` values from `first`, as far as `end`. A run counts as
   /// full only if all of `guards` hold for it, so that it need not test them.
-  void for_lanes(Expr var, Value first, Value end, int lanes, int tail_lanes, int64_t multiple,
+  void for_lanes(Expr var, Value first, Value end, Lanes lanes, int64_t multiple,
                  bool may_be_ragged, llvm::function_ref<void()> body,
                  llvm::ArrayRef<Expr> guards = {});
+  /// How far each lane is from the first.
+  Value lane_steps(DType type, int lanes, int spacing);
   int64_t multiple_of(Expr e) const;
 
   // lower_values.cpp
@@ -79,6 +93,7 @@ class Lowering {
   Value compute(Expr e);
   Value compute_arithmetic(Expr e);
   Value clamped_coordinate(Expr e);
+  Value threshold_test(Expr e);
   Value remainder(Expr e, Value x, Value y);
   Value quotient(Expr e, DType type);
   Value parameter(Parameter parameter);
@@ -145,6 +160,8 @@ class Lowering {
   bool streams_ = false;
   Depth statement_depth_ = 0;
   llvm::SetVector<Expr> watched_;
+  /// CUDA: how often each quotient is used.
+  llvm::DenseMap<Expr, int> quotient_uses_;
 };
 
 }  // namespace detfuse::codegen

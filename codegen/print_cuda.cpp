@@ -271,8 +271,12 @@ class Printer {
     Lanes names;
     for (int i = 0; i < type.lanes; ++i) names.push_back({name + "[" + to_string(i) + "]"});
     line(text_of(type.element) + " " + name + "[" + to_string(type.lanes) + "];");
+    const bool all_or_none = mask && function_.type_of(mask).lanes == 1;
     access(*words, changes ? "read" : "load", name + ", " + lane(pointer, 0), type.lanes,
-           [&](int i) { return names[i].code + " = " + single(i) + ";"; });
+           [&](int i) {
+             return names[i].code + " = " +
+                    (all_or_none ? cuda_literal(0, type.element) : single(i)) + ";";
+           });
     return names;
   }
 
@@ -314,7 +318,7 @@ class Printer {
     int operations = 0;
     for (const Value value : loop.body) {
       const Instruction& instruction = function_[value];
-      if (!instruction.body.empty()) return false;
+      if (!instruction.body.empty() || instruction.opcode == Opcode::Break) return false;
       if (instruction.opcode != Opcode::Shuffle) operations += instruction.type.lanes;
     }
     return loop.imm == 0 && operations <= kMaxUnrolledOperations;
@@ -362,6 +366,8 @@ class Printer {
       if (!instruction.otherwise.empty()) block("else", [&] { print(instruction.otherwise); });
     } else if (opcode == Opcode::Barrier) {
       line("__syncthreads();");
+    } else if (opcode == Opcode::Break) {
+      line("if (" + lane(in[0], 0) + ") break;");
     } else if (opcode == Opcode::Fence) {
       line("__threadfence();");
     } else if (opcode == Opcode::Await) {

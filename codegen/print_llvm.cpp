@@ -411,6 +411,8 @@ class Printer {
       case Opcode::Atomic:
       case Opcode::Claim:
       case Opcode::Await:
+      case Opcode::Break:
+      case Opcode::Vote:
       case Opcode::Exchange: break;
     }
     internal_error("an instruction has no form on the CPU");

@@ -1,9 +1,11 @@
 #include "runtime/kernel_cache.h"
 
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/ADT/StringMap.h>
 #include <llvm/Support/SHA256.h>
 
+#include <atomic>
 #include <exception>
 #include <vector>
 
@@ -36,8 +38,14 @@ bool fetch_images(Toolchain& toolchain, std::vector<Miss>& misses) {
       absent.push_back(&miss);
     }
   }
-  parallel_for(std::ssize(absent), [&](int64_t first, int64_t end) {
-    for (Miss* miss : std::span(absent).subspan(first, end - first)) {
+  // Threads take one at a time, the longest first, so that they finish together.
+  llvm::stable_sort(absent, [](const Miss* a, const Miss* b) {
+    return a->source->text.size() > b->source->text.size();
+  });
+  std::atomic<size_t> next = 0;
+  parallel_for(std::ssize(absent), [&](int64_t, int64_t) {
+    for (size_t i = next++; i < absent.size(); i = next++) {
+      Miss* const miss = absent[i];
       try {
         miss->image = toolchain.compile(*miss->source);
         disk.write(miss->key, miss->image);

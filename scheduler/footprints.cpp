@@ -50,6 +50,9 @@ Footprints::Footprints(const Group& group, const LoopScatter& scatter,
     firsts_.push_back(firsts_.back() + product(context, counts));
   }
   level = context.axis(level_for(longest - 1) + 1);
+  const size_t moving = scatter.moving.size();
+  corner = context.axis(context.integer(moving > 1 ? int64_t{1} << (moving - 1) : 1));
+  place = context.axis(item_count_);
   measure(group, extents);
   file(group);
 }
@@ -176,7 +179,7 @@ Footprints::Tile Footprints::tile_at(Expr position, Statements& lets) const {
   return tile;
 }
 
-Statement Footprints::for_each_item(const Tile& tile, Statements body) const {
+std::pair<Expr, Expr> Footprints::places_near(const Tile& tile) const {
   Context& context = setting_.context;
   const Expr zero = context.integer(0);
   const size_t fixed = scatter_.fixed.size();
@@ -184,7 +187,6 @@ Statement Footprints::for_each_item(const Tile& tile, Statements body) const {
 
   // Items are filed by their first corner: in the tile's own cell, or one before on any axis. Along
   // the last axis, those two are one run.
-  const Expr corner = context.axis(context.integer(moving > 1 ? int64_t{1} << (moving - 1) : 1));
   Exprs last = tile.numbers;
   Expr exists = context.boolean(true);
   for (size_t i = 0; i < moving; ++i) {
@@ -203,11 +205,15 @@ Statement Footprints::for_each_item(const Tile& tile, Statements body) const {
     const Expr start = setting_.flatten(load(context, starts_, at, exists))[0];
     return clamp(cast(start, DType::Int64), zero, item_count_);
   };
+  return {start_of(moving > 0 ? cell - min(last.back(), 1) : cell), start_of(cell + 1)};
+}
 
-  const Expr place = context.axis(item_count_);
+Statement Footprints::if_touches(const Tile& tile, const Statements& body) const {
+  Context& context = setting_.context;
+  const Expr zero = context.integer(0);
   Expr touches = context.boolean(true);
-  for (size_t i = 0; i < moving; ++i) {
-    const Expr number = cast(tile.numbers[fixed + i], DType::Int32);
+  for (size_t i = 0; i < scatter_.moving.size(); ++i) {
+    const Expr number = cast(tile.numbers[scatter_.fixed.size() + i], DType::Int32);
     const Expr first = place * edges_.size() + 2 * i;
     touches = touches & le(read(records_, first), number) & le(number, read(records_, first + 1));
   }
@@ -217,9 +223,7 @@ Statement Footprints::for_each_item(const Tile& tile, Statements body) const {
   llvm::append_range(each,
                      bind_axes(scatter_.items, clamp(read(order_, hit), zero, item_count_ - 1)));
   llvm::append_range(each, body);
-  const Loop places = serial_loop(place, start_of(moving > 0 ? cell - min(last.back(), 1) : cell),
-                                  start_of(cell + 1), 1, {Branch{touches, each, {}}});
-  return serial_loop(level, zero, level[1], 1, {serial_loop(corner, zero, corner[1], 1, {places})});
+  return Branch{touches, std::move(each), {}};
 }
 
 }  // namespace detfuse::scheduler

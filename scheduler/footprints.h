@@ -30,10 +30,15 @@ class Footprints {
   /// The tile at a position among those of all outputs. Its numbers are Vars that `lets` then bind.
   Tile tile_at(ir::Expr position, Statements& lets) const;
 
-  /// Runs `body` for each item whose footprint holds `tile`, with the item's axes bound, in an
-  /// order that depends on the data alone. `level` is then bound to where the item is filed.
-  Statement for_each_item(const Tile& tile, Statements body) const;
+  /// Items are filed in an order that depends on the data alone. Those that may touch a tile are at
+  /// one range of places for each value of two Vars: the level of the pyramid, and a cell near it.
   ir::Expr level;
+  ir::Expr corner;
+  ir::Expr place;
+  std::pair<ir::Expr, ir::Expr> places_near(const Tile& tile) const;
+
+  /// Runs `body`, with the item's axes bound, if the footprint at `place` holds `tile`.
+  Statement if_touches(const Tile& tile, const Statements& body) const;
 
  private:
   ir::Expr cell_at(size_t output, ir::Expr cell_level, llvm::ArrayRef<ir::Expr> numbers) const;

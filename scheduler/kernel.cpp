@@ -25,7 +25,7 @@ struct Contents {
 
   void operator()(const Let& let) { add(let.value); }
   void operator()(const Loop& loop) {
-    add({loop.begin, loop.end, loop.step});
+    add({loop.begin, loop.end, loop.step, loop.until});
     add(loop.body);
   }
   void operator()(const Store& store) {
@@ -45,6 +45,7 @@ struct Contents {
   }
   void operator()(const Await& await) { add(llvm::ArrayRef<Expr>({await.offset, await.least})); }
   void operator()(const Exchange& exchange) { add(exchange.value); }
+  void operator()(const Vote& vote) { add(vote.condition); }
   void operator()(const Claim& claim) {
     stored.push_back(claim.tensor);
     add(llvm::ArrayRef<Expr>({claim.offset, claim.bin}));

@@ -34,7 +34,13 @@ struct Loop {
   /// If not 0, a run that does not fill its lanes is made this many lanes at a time.
   int tail_lanes = 0;
   Statements body;
+  /// CUDA, if not 0: the lanes are groups of kGroupLanes that start this far apart, so that threads
+  /// can take turns in memory. `step` is null.
+  int spacing = 0;
+  /// CUDA, if set: the loop ends after a run that leaves this true. There is one lane.
+  ir::Expr until;
 };
+inline constexpr int kGroupLanes = 4;
 
 /// Writes `values` to consecutive elements from `offset`; only the first `count`, if that is set.
 struct Store {
@@ -78,7 +84,7 @@ struct Await {
   bool acquires = true;
 };
 
-/// The threads of a CUDA warp, all of which must run the next two statements together.
+/// The threads of a CUDA warp, all of which must run the next three statements together.
 inline constexpr int kWarp = 32;
 
 /// Binds `var` to the int64 `value` of the thread whose index differs by the bit `distance`.
@@ -86,6 +92,15 @@ struct Exchange {
   ir::Expr var;
   ir::Expr value;
   int distance = 1;
+};
+
+/// Binds those that are set of: the int32 with a bit for each thread where `condition` holds, the
+/// number of those threads, and the number of them that come before this one.
+struct Vote {
+  ir::Expr condition;
+  ir::Expr bits;
+  ir::Expr total;
+  ir::Expr before;
 };
 
 /// As if the threads took turns by rising index, each binds `var` to the int32 element `bin` from
@@ -98,7 +113,8 @@ struct Claim {
   int bits = 0;
 };
 
-struct Statement : std::variant<Let, Loop, Store, Branch, Barrier, Atomic, Await, Exchange, Claim> {
+struct Statement
+    : std::variant<Let, Loop, Store, Branch, Barrier, Atomic, Await, Exchange, Vote, Claim> {
   using variant::variant;
   const variant& kind() const { return *this; }
 };

@@ -12,10 +12,6 @@ namespace {
 /// Enough for the taps of a bicubic sample.
 constexpr int64_t kMaxWrites = 16;
 
-bool uses_any(Expr e, llvm::ArrayRef<Expr> vars) {
-  return llvm::any_of(vars, [e](Expr var) { return e.uses(var); });
-}
-
 /// The conjuncts of `mask` that `other` lacks.
 Exprs own_tests(Expr mask, Expr other) {
   Exprs tests = conjuncts(mask);
@@ -25,6 +21,10 @@ Exprs own_tests(Expr mask, Expr other) {
 }
 
 }  // namespace
+
+bool uses_any(Expr e, llvm::ArrayRef<Expr> vars) {
+  return llvm::any_of(vars, [e](Expr var) { return e.uses(var); });
+}
 
 bool share_items(const Tensor& a, const Tensor& b) {
   if (a.kind != Tensor::Kind::Scatter || b.kind != Tensor::Kind::Scatter) return false;

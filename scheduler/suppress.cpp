@@ -1,5 +1,4 @@
 #include "ir/rewrite.h"
-#include "ir/search.h"
 #include "scheduler/cooperation.h"
 #include "scheduler/stages.h"
 
@@ -10,15 +9,10 @@ using namespace ir;
 namespace {
 
 constexpr int kTile = 256;
-constexpr int kWordBits = 64;
-/// A block catches up with the kept list this many times, each at half the distance of the last.
-constexpr int kRounds = 12;
-
-Expr population(Expr word) {
-  word = word - ((word >> 1) & 0x5555555555555555);
-  word = (word & 0x3333333333333333) + ((word >> 2) & 0x3333333333333333);
-  return ((((word + (word >> 4)) & 0x0F0F0F0F0F0F0F0F) * 0x0101010101010101) >> 56) & 127;
-}
+constexpr int kWarps = kTile / kWarp;
+/// A thread tests this many candidates at once, to hide latency, if a test has few enough nodes.
+constexpr int kTestLanes = 4;
+constexpr size_t kMaxLanedNodes = 128;
 
 /// Candidates come a tile at a time. A tile is tested against the list of those kept so far, in
 /// parallel, and then resolved within itself. Memory is the list alone.
@@ -30,6 +24,7 @@ class Suppressor {
         context_(setting.context),
         out_(group.stage),
         segments_(group.axes.begin(), group.axes.end() - 2),
+        i_(group.axes.end()[-2]),
         j_(group.axes.back()),
         zero_(context_.integer(0)),
         limit_(max(out_->shape.back(), 0)),
@@ -84,30 +79,20 @@ class Suppressor {
     kernel_ = new_kernel(group_, count_of(context_, grid), kTile);
     const Expr thread = kernel_.thread;
     alive_ = setting_.add_local(kernel_, DType::Int32, kTile);
-    const Tensor* seen = setting_.add_local(kernel_, DType::Int64, kRounds + 1);
-    add({Branch{le(thread, kRounds), {Store{seen, thread, {zero_}, {}}}, {}}});
+    const Tensor* seen = setting_.add_local(kernel_, DType::Int64, 2);
+    const Tensor* kept = setting_.add_local(kernel_, DType::Int32, kWarps);
+    add({Branch{lt(thread, 2), {Store{seen, thread, {zero_}, {}}}, {}},
+         Branch{lt(thread, kWarps), {Store{kept, thread, {word(0)}, {}}}, {}}});
     add(take_ticket(kernel_, setting_, grid, progress, ticket_slot));
 
     slot_ = thread;
     add({Let{j_, min(tiles_.begin + thread, j_[1] - 1)},
          set_alive(lt(tiles_.begin + thread, j_[1]) & eligible())});
+    share_conflict();
     const Tensor* conflicts = note_conflicts();
-
-    const Expr round = context_.axis(context_.integer(kRounds));
-    const Expr word = word_var(context_);
-    const Expr from = count_var();
     const Expr count = count_var();
-    const Expr awaited = max(0, tiles_.piece + 1 - (1 << (kRounds - 1 - round)));
-    const Statements catch_up{
-        Branch{eq(thread, 0),
-               {Await{word, progress, segment_, awaited << 32},
-                Store{seen, round + 1, {word & UINT32_MAX}, {}}},
-               {}},
-        Barrier{}, Let{from, read(seen, round)}, Let{count, read(seen, round + 1)},
-        cull(conflicts_with_kept(from, select(is_alive(j_) & lt(count, limit_), count, from)))};
-    add({serial_loop(round, max(0, kRounds - bit_width(tiles_.piece)), round[1], 1, catch_up),
-         Barrier{}, Let{count, read(seen, round[1])},
-         Branch{lt(count, limit_), resolve_tile(conflicts, count, progress), {}}});
+    add({catch_up(progress, seen), Let{count, read(seen, zero_ + 1) & UINT32_MAX},
+         Branch{lt(count, limit_), resolve_tile(conflicts, kept, count, progress), {}}});
     kernel_.description =
         "suppress: a block for each " + std::to_string(kTile) + ", in ticket order";
 
@@ -127,69 +112,143 @@ class Suppressor {
   }
   Store cull(Expr doomed) const { return set_alive(is_alive(j_) & ~setting_.flatten(doomed)[0]); }
   Expr eligible() const { return setting_.flatten(group_.values[1])[0]; }
-  Expr conflict(Expr i) const { return substitute(group_.values[0], group_.axes.end()[-2], i); }
+  Expr conflict(Expr i) const { return substitute(group_.values[0], i_, i); }
+  Expr kept_at(Expr place) const { return clamp(read(out_, entry(place)), zero_, j_[1] - 1); }
 
   Expr conflicts_with_kept(Expr from, Expr to) const {
     const Expr place = context_.var(from, to);
-    return reduce(Combiner::Max, place,
-                  conflict(clamp(read(out_, entry(place)), zero_, j_[1] - 1)));
+    return reduce(Combiner::Max, place, conflict(kept_at(place)));
+  }
+
+  Expr word(int32_t value) const { return context_.integer(value, DType::Int32); }
+  Expr warp() const { return kernel_.thread / kWarp; }
+  Expr rank() const { return kernel_.thread % kWarp; }
+
+  /// What a test needs of the earlier candidate is fetched by one thread, for all the others.
+  void share_conflict() {
+    earlier_.emplace(kernel_, setting_);
+    shared_conflict_ = earlier_->pass_parts(setting_.flatten(group_.values[0]), i_, j_)[0];
+    if (shared_conflict_.uses(i_)) {
+      shared_conflict_ =
+          substitute(shared_conflict_, i_, clamp(earlier_->pass(i_), zero_, j_[1] - 1));
+    }
+    if (llvm::none_of(group_.values, [](Expr e) { return e->has_loop; }) &&
+        nodes_of(shared_conflict_).size() <= kMaxLanedNodes) {
+      kernel_.spread.lanes = kTestLanes;
+    }
+  }
+
+  Statements share(Expr candidate) const {
+    const Expr i = context_.axis(i_[1]);
+    Statements statements{Let{i, candidate}};
+    for (Statement store : earlier_->stores) {
+      Expr& value = std::get<Store>(store).values[0];
+      value = substitute(value, i_, i);
+      statements.push_back(std::move(store));
+    }
+    return statements;
+  }
+
+  Expr conflict_with_shared(Expr sender) const {
+    return substitute(shared_conflict_, earlier_->sender, sender);
   }
 
   /// For each thread's candidate, a bit for each earlier one in the tile that would remove it. This
   /// needs no other block, so it is done while they work.
   const Tensor* note_conflicts() {
-    const Tensor* conflicts =
-        setting_.add_local(kernel_, DType::Int64, int64_t{kTile} * kTile / kWordBits);
-    for (int word = 0; word < kTile / kWordBits; ++word) {
-      const Expr first = tiles_.begin + word * kWordBits;
-      const Expr i = context_.var(first, select(is_alive(j_), min(j_, first + kWordBits), first));
-      const Expr bits = reduce(Combiner::Sum, i, select(conflict(i), 1 << (i - first), zero_));
-      add({Store{conflicts, kernel_.thread + word * kTile, setting_.flatten(bits), {}}});
-    }
+    const Tensor* conflicts = setting_.add_local(kernel_, DType::Int32, int64_t{kTile} * kWarps);
+    const Expr other = context_.axis(context_.integer(kWarps));
+    const Expr bit = context_.axis(context_.integer(kWarp));
+    const auto only = [](Expr number) { return 1 << cast(number, DType::Int32); };
+    const Expr bits = reduce(Combiner::Sum, bit,
+                             select(conflict_with_shared(other * kWarp + bit), only(bit), word(0)));
+    const auto set = [&](Expr value) {
+      return Store{conflicts, other * kTile + kernel_.thread, {value}, {}};
+    };
+    add(share(j_));
+    add({Barrier{},
+         serial_loop(other, zero_, other[1], 1,
+                     {Branch{is_alive(j_) & le(other, warp()),
+                             {set(bits & select(eq(other, warp()), only(rank()) - 1, word(-1)))},
+                             {set(word(0))}}})});
     return conflicts;
   }
 
-  /// Every thread works out the bits of the candidates that are kept, and writes its own.
-  Statements resolve_tile(const Tensor* conflicts, Expr count, const Tensor* progress) const {
+  /// Whenever earlier tiles have added to the kept list, tests the tile against those entries. So
+  /// once the tile before is done, only its own remain. `seen` has the last two words of progress.
+  Statement catch_up(const Tensor* progress, const Tensor* seen) const {
     const Expr thread = kernel_.thread;
-    Statements statements;
-    Exprs kept;
-    Expr own = context_.boolean(false);
+    const Expr last = word_var(context_);
+    const Expr now = word_var(context_);
+    const Expr from = count_var();
+    const Expr count = count_var();
+
+    const Expr first = context_.axis(limit_);
+    const int lanes = kernel_.spread.lanes;
+    const Expr batch = ceil_div(clamp(count - first, zero_, thread[1]), lanes) * lanes;
+    const Expr sender = context_.axis(batch);
+    const Expr doomed = reduce(Combiner::Max, sender, conflict_with_shared(sender));
+    Loop batches =
+        serial_loop(first, from, select(lt(count, limit_), count, from), 1,
+                    {Branch{lt(thread, batch), share(kept_at(min(first + thread, count - 1))), {}},
+                     Barrier{}, Branch{is_alive(j_), {set_alive(~doomed)}, {}}, Barrier{}});
+    batches.step = thread[1];
+
+    Loop rounds = serial_loop(
+        context_.axis(tiles_.piece), zero_, tiles_.piece, 1,
+        {Branch{eq(thread, 0),
+                {Let{last, read(seen, zero_ + 1)},
+                 Await{now, progress, segment_, ((last >> 32) + 1) << 32},
+                 Store{seen, zero_, {last}, {}}, Store{seen, zero_ + 1, {now}, {}}},
+                {}},
+         Barrier{}, Let{from, read(seen, zero_) & UINT32_MAX}, Let{now, read(seen, zero_ + 1)},
+         Let{count, now & UINT32_MAX}, Barrier{}, batches});
+    rounds.until = ge(now >> 32, tiles_.piece);
+    return rounds;
+  }
+
+  /// Every candidate decides at once, by the last pass's bits in `kept`, until none changes. A pass
+  /// settles the next link of each chain of conflicts, and chains are short as a rule.
+  Statements resolve_tile(const Tensor* conflicts, const Tensor* kept, Expr count,
+                          const Tensor* progress) {
+    const Expr thread = kernel_.thread;
+    const Tensor* totals = setting_.add_local(kernel_, DType::Int32, kWarps);
+    Statements pass;
+    Expr clashes = word(0);
+    Expr changes = word(0);
     Expr place = count;
     Expr total = count;
-    for (int word = 0; word < kTile / kWordBits; ++word) {
-      const Expr bit = context_.axis(context_.integer(kWordBits));
-      const Expr candidate = bit + word * kWordBits;
-      kept.push_back(context_.carry(bit, DType::Int64));
-      Expr clashes = zero_;
-      for (int other = 0; other <= word; ++other)
-        clashes = clashes | (read(conflicts, candidate + other * kTile) & kept[other]);
-      const Expr survives = ne(read(alive_, candidate), 0) & eq(clashes, 0);
-      const Expr bits =
-          fold(bit, kept.back(), zero_, kept.back() | cast(survives, DType::Int64) << bit)[0];
-      kept.back() = word_var(context_);
-      statements.emplace_back(Let{kept.back(), bits});
-
-      const Expr own_word = eq(thread / kWordBits, word);
-      const Expr own_bit = 1 << thread % kWordBits;
-      own = own | (own_word & ne(kept.back() & own_bit, 0));
-      place = place +
-              population(kept.back() & select(own_word, own_bit - 1,
-                                              -cast(gt(thread / kWordBits, word), DType::Int64)));
-      total = total + population(kept.back());
+    for (int other = 0; other < kWarps; ++other) {
+      const Expr old = word_var(context_, DType::Int32);
+      const Expr bits = read(kept, zero_ + other);
+      pass.emplace_back(Let{old, cast(bits, DType::Int64)});
+      clashes = clashes | (read(conflicts, thread + other * kTile) & cast(old, DType::Int32));
+      changes = changes | (bits ^ cast(old, DType::Int32));
+      const Expr number = cast(read(totals, zero_ + other), DType::Int64) & (2 * kWarp - 1);
+      place = place + select(gt(warp(), other), number, zero_);
+      total = total + number;
     }
+    const Expr bits = word_var(context_, DType::Int32);
+    const Expr number = context_.axis(context_.integer(kWarp + 1));
+    llvm::append_range(pass,
+                       Statements{Vote{is_alive(j_) & eq(clashes, 0), bits, number, {}}, Barrier{},
+                                  Branch{eq(rank(), 0),
+                                         {Store{kept, warp(), {cast(bits, DType::Int32)}, {}},
+                                          Store{totals, warp(), {cast(number, DType::Int32)}, {}}},
+                                         {}},
+                                  Barrier{}});
+    Loop passes = serial_loop(context_.axis(thread[1]), zero_, thread[1], 1, std::move(pass));
+    passes.until = eq(changes, 0);
+
+    const Expr own = ne((read(kept, warp()) >> cast(rank(), DType::Int32)) & 1, 0);
+    place = place + number;
     // Once the list is full, all later tiles may go on at once.
     const Expr done = select(lt(total, limit_), tiles_.piece + 1, context_.integer(INT32_MAX));
-    llvm::append_range(
-        statements,
-        Statements{
+    const Atomic publish{Combiner::Max, progress, segment_, done << 32 | min(total, limit_), {},
+                         true};
+    return {passes, Vote{own, {}, {}, number},
             Branch{own & lt(place, limit_), {Store{out_, entry(place), {j_}, {}}}, {}}, Barrier{},
-            Branch{
-                eq(thread, 0),
-                {Atomic{
-                    Combiner::Max, progress, segment_, done << 32 | min(total, limit_), {}, true}},
-                {}}});
-    return statements;
+            Branch{eq(thread, 0), {publish}, {}}};
   }
 
   const Group& group_;
@@ -197,6 +256,8 @@ class Suppressor {
   Context& context_;
   const Tensor* out_;
   Exprs segments_;
+  /// The earlier candidate of a test, and the later.
+  Expr i_;
   Expr j_;
   Expr zero_;
   Expr limit_;
@@ -207,6 +268,9 @@ class Suppressor {
   /// For each candidate of the tile, whether it may still be kept. On CUDA its slot is its thread.
   const Tensor* alive_ = nullptr;
   Expr slot_;
+  /// CUDA: the test, against the candidate that the relay's sender has shared.
+  std::optional<Relay> earlier_;
+  Expr shared_conflict_;
 };
 
 }  // namespace

@@ -18,12 +18,19 @@ constexpr int64_t kLongSpan = 256;
 constexpr int64_t kCpuPitch = kLongSpan + 16;
 constexpr int64_t kMaxTileDepth = 64;
 constexpr int64_t kMaxLocalBytes = 40 << 10;
-constexpr int kThreadLanes = 4;
+/// Where lanes share most of a loop's work, a thread has this many groups of them, and this many
+/// threads make a row, whose accesses are then whole lines.
+constexpr int kGroups = 4;
+constexpr int kGroupedColumns = 8;
+constexpr int kGroupedRows = 16;
+/// That takes registers for each value that differs between lanes, so there may be only so many.
+constexpr int64_t kMaxGroupedValues = 32;
 
 /// Of the numbers of rows that make whole warps, the one that leaves fewest idle over `depth`.
 int thread_rows(Expr depth) {
+  // It may be short, and then each thread would spend as long on setting up as on its work.
+  if (!depth.is(Op::Const)) return 8;
   int best = 16;
-  if (!depth.is(Op::Const)) return best;
   for (int rows = 14; rows >= 8; rows -= 2) {
     if (llvm::alignTo(depth->imm, rows) < llvm::alignTo(depth->imm, best)) best = rows;
   }
@@ -49,6 +56,10 @@ class Transposer {
     depth_ = count_of(context_, inner_);
     int64_t bytes = 0;
     for (const Store& store : nest_.stores) bytes += size_of(store.tensor->type);
+    if (setting.target.is_cuda() && shares_loops()) {
+      thread_lanes_ = kGroups * kGroupLanes;
+      span_ = int64_t{kGroupedColumns} * thread_lanes_;
+    }
     while (span_ * (capacity_ + 1) * bytes > kMaxLocalBytes) capacity_ /= 2;
     // Long runs are what lets a CPU fetch ahead.
     if (!setting.target.is_cuda()) span_ = kLongSpan;
@@ -61,7 +72,8 @@ class Transposer {
     Exprs grid(nest_.axes.begin(), nest_.axes.end() - inner_.size());
     grid.erase(llvm::find(grid, lane_));
     grid.append({across.piece, down.piece});
-    kernel_ = new_kernel(group_, grid, cuda ? thread_rows(depth_) * span_ / kThreadLanes : 1);
+    const int rows = grouped() ? kGroupedRows : thread_rows(depth_);
+    kernel_ = new_kernel(group_, grid, cuda ? rows * span_ / thread_lanes_ : 1);
     if (cuda) {
       write_cuda(across, down);
     } else {
@@ -84,6 +96,25 @@ class Transposer {
     return llvm::any_of(nodes_of(nest_.values()), [&](Expr e) {
       return e.is(Op::Read) && e.uses(lane_) && step_of(offset_of(e), lane_).value_or(2) > 1;
     });
+  }
+
+  bool grouped() const { return thread_lanes_ > kGroupLanes; }
+
+  /// Whether loops spend more on what all lanes share than on one lane, with enough lanes to gain.
+  bool shares_loops() const {
+    const Exprs values = nest_.values();
+    const Expr size = lane_[1];
+    if (!values[0]->has_loop || size->range.max < kGroups * kGroupLanes * kGroupedColumns ||
+        (size.is(Op::Const) && size->imm % kGroupLanes != 0) || gathers()) {
+      return false;
+    }
+    const auto is_own = [&](Expr e) { return is_float(e->type) && e.uses(lane_); };
+    const auto cost = [&](bool own) {
+      return nominal_cost(values, nest_.axes,
+                          [&](Expr e) { return is_own(e) == own ? weight_of(e) : 0; });
+    };
+    return llvm::count_if(nodes_of(values), is_own) <= kMaxGroupedValues &&
+           cost(false) > cost(true);
   }
 
   /// Where an output has the element at lane `c` and position `t` among the inner axes.
@@ -151,20 +182,24 @@ class Transposer {
   }
 
   void write_cuda(const Pieces& across, const Pieces& down) {
-    const auto [row, column] = deal_threads(span_ / kThreadLanes);
+    const auto [row, column] = deal_threads(span_ / thread_lanes_);
 
     // An odd pitch spreads the lanes over the banks.
     const int64_t pitch = (whole() ? depth_->range.max : capacity_) | 1;
     const auto slot = [&](Expr c, Expr t) { return (c - across.begin) * pitch + (t - down.begin); };
     const Expr t = context_.axis(depth_);
     // Rows of such a length start out of line, where wide accesses fall apart into strided ones.
-    const bool ragged = lane_[1].is(Op::Const) && lane_[1]->imm % kThreadLanes != 0 &&
+    const bool ragged = lane_[1].is(Op::Const) && lane_[1]->imm % kGroupLanes != 0 &&
                         kernel_.threads() % span_ == 0;
     const auto [fill_row, fill_column] = ragged ? deal_threads(span_) : std::pair(row, column);
     Statements fill = bind_axes(inner_, t);
-    Loop lanes = shared_loop(lane_, across.begin, across.end, ragged ? 1 : kThreadLanes,
-                             fill_column, fill_tiles(span_ * pitch, slot(lane_, t)));
+    Loop lanes = shared_loop(lane_, across.begin, across.end, ragged ? 1 : kGroupLanes, fill_column,
+                             fill_tiles(span_ * pitch, slot(lane_, t)));
     lanes.step = {};
+    if (grouped()) {
+      lanes.lanes = thread_lanes_;
+      lanes.spacing = kGroupedColumns * kGroupLanes;
+    }
     if (nest_.values()[0]->has_loop) lanes.tail_lanes = 1;
     fill.emplace_back(lanes);
     kernel_.body.emplace_back(shared_loop(t, down.begin, down.end, 1, fill_row, std::move(fill)));
@@ -202,6 +237,7 @@ class Transposer {
   Exprs inner_;
   Expr depth_;
   int64_t span_ = kLanes;
+  int thread_lanes_ = kGroupLanes;
   int64_t capacity_ = kMaxTileDepth;
   Kernel kernel_;
 };

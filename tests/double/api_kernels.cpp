@@ -6,6 +6,7 @@
 #include <llvm/Support/Regex.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 
 #include "tests/double/driver.h"
@@ -23,6 +24,14 @@ constexpr int kOptInSharedBytes = 64 << 10;
 constexpr size_t kMaxParameterBytes = 4096;
 constexpr size_t kModuleBytes = 64 << 10;
 constexpr size_t kResidentThreads = 2048;
+
+/// Counts the time until its result is destroyed.
+auto time_emulation(Driver& driver) {
+  return llvm::make_scope_exit([&driver, start = std::chrono::steady_clock::now()] {
+    driver.counters.emulation_nanoseconds +=
+        std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+  });
+}
 
 /// The number that the group of `pattern` first matches.
 int number_in(llvm::StringRef text, llvm::StringRef pattern, int fallback = 0) {
@@ -179,6 +188,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
 
     const HostKernel*& kernel = function.compiled[driver.profiling];
     if (!kernel) {
+      const auto timer = time_emulation(driver);
       kernel = &compile_for_host(function.module->dossier.source, function.name, driver.profiling);
     }
     Grid grid{
@@ -194,6 +204,7 @@ CUresult cuLaunchKernel(CUfunction handle, unsigned grid_x, unsigned grid_y, uns
     }
 
     stream.submit([&driver, &function, grid = std::move(grid), profile] {
+      const auto timer = time_emulation(driver);
       const auto close = llvm::make_scope_exit([&] { driver.memory.close(); });
       try {
         if (!function.module->loaded) throw Fault{CUDA_ERROR_LAUNCH_FAILED, "it was unloaded"};

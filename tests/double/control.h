@@ -18,6 +18,8 @@ struct CudoubleCounters {
   uint64_t module_loads;
   /// Calls that reported CUDA_ERROR_OUT_OF_MEMORY.
   uint64_t out_of_memory_reports;
+  /// Spent on compiling kernels for the host and running them there, which no GPU would need.
+  uint64_t emulation_nanoseconds;
   /// What exists now. A reset leaves these alone.
   uint64_t live_device_bytes;
   uint64_t live_pinned_bytes;

@@ -148,6 +148,32 @@ TEST_P(Arithmetic, NormalisingEveryByteGivesTheTrueQuotients) {
       tensor(graph, {0.229, 0.224, 0.225}));
 }
 
+TEST_P(Arithmetic, AQuotientPassesAThresholdJustWhenItsRoundedValueDoes) {
+  constexpr float kLeast = std::numeric_limits<float>::denorm_min();
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  const Value x = input(floats({1}, {0}));
+  const Value y = input(floats({1}, {0}));
+  const Value t = real(0);
+  // Each has a quotient of its own, since one that is shared is simply computed.
+  const ir::Program program = graph.program({x / y > t, x / -y >= -t, -x / y < -t, y / x <= t});
+  for (const float threshold : {0.7F, 1 / 3.0F, 0.0F, -2.5F, kLeast, 3e38F, kInfinity}) {
+    std::vector<double> xs, ys;
+    for (const float divisor :
+         {3.0F, 10.0F, 77.7F, -6.0F, 0.0F, 1e-30F, 1e30F, 1e-44F, kInfinity}) {
+      const float product = threshold * divisor;
+      for (const float dividend :
+           {product, std::nextafter(product, kInfinity), std::nextafter(product, -kInfinity), 0.0F,
+            -kLeast, 1.0F, 3e38F, kInfinity}) {
+        // Lanes that are decided together must all be clear cases, or none would count.
+        xs.insert(xs.end(), 16, dividend);
+        ys.insert(ys.end(), 16, divisor);
+      }
+    }
+    run(program, {array_of(DType::Float32, {std::ssize(xs)}, xs),
+                  array_of(DType::Float32, {std::ssize(ys)}, ys), double{threshold}});
+  }
+}
+
 TEST(MagicNumbers, DivideEveryDividendThatFits) {
   constexpr uint64_t kLargest = INT32_MAX;
   for (const uint64_t d : {0UL, 1UL, 2UL, 3UL, 7UL, 641UL, 65535UL, 65537UL, (1UL << 30) + 1,

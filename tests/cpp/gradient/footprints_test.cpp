@@ -92,6 +92,19 @@ TEST_P(Footprints, AVolumeMayHaveItsChannelsLast) {
   EXPECT_EQ(count(check(y, {x}), kOwned), 1);
 }
 
+TEST_P(Footprints, ALoopsRangeMayFollowAnOuterLoop) {
+  const Value x = input(doubles({5, 20, 45}));
+  const Value ends = input(random({20}, -3, 45, DType::Int64));
+  const Value starts = input(random({150}, 0, 22, DType::Int64));
+  const Value y = compute(graph, {150, x.size(0)}, [&](const At& at) {
+    return reduce(graph, starts(at[0]), 20, [&](const Value& row) {
+      return reduce(graph, row, ends(row),
+                    [&](const Value& column) { return x(at[1], row, column) * (row - column); });
+    });
+  });
+  EXPECT_EQ(count(check(y, {x}), kOwned), 1);
+}
+
 TEST_P(Footprints, SomeOfTheChannelsAreStillChannels) {
   const Value x = input(doubles({40, 30}));
   const Value starts = input(longs({3}, {0, 5, 20}));

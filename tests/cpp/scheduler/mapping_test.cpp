@@ -191,6 +191,18 @@ TEST_P(Mapping, TakesApartAReshapeOfLoopsThatReadRows) {
   for (const int64_t width : {0, 3, 20, 67}) run_on(random({6, width}), y);
 }
 
+TEST_P(Mapping, ManyLanesShareALoopsArithmeticWhateverIsLeftOver) {
+  const auto maps = [](int64_t channels) {
+    return relaid(random({1, channels, 9, 11}), Layout::ChannelsLast);
+  };
+  const Value x = input(maps(128));
+  const Value y = roi_align(x, input(floats({2, 5}, {0, 2, 3, 17, 12, 0, -3, 1, 4, 6})), {3, 5});
+  if (device() != Device::cpu()) {
+    EXPECT_THAT(plan_of(y), HasSubstr("128 lanes"));
+  }
+  for (const int64_t channels : {64, 128, 131, 228, 256}) run_on(maps(channels), y);
+}
+
 TEST_P(Mapping, RepacksASourceOfAnyLayout) {
   const Array source = random({9, 18, 5, 7});
   const Value x = input(source);

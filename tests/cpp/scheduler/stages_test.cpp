@@ -189,6 +189,10 @@ TEST_P(Stages, SuppressKeepsWhatNoEarlierKeptOneConflictsWith) {
                                              {50, 9, 0}}) {
     run(program, {random({2, count}, -0.1 * spread, spread), int64_t{limit}});
   }
+  // Each conflicts with the one before, so that every decision waits for the last.
+  std::vector<double> chain(600);
+  for (size_t i = 0; i < chain.size(); ++i) chain[i] = 1 + 0.75 * static_cast<double>(i);
+  EXPECT_EQ(values_of(run(program, {floats({1, 600}, chain), int64_t{300}})[0]).back(), 598);
 }
 
 TEST_P(Stages, CountsFeedLaterStagesAndOtherCounts) {

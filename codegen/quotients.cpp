@@ -1,4 +1,6 @@
-#include "codegen/shared_divisor.h"
+#include "codegen/quotients.h"
+
+#include <cmath>
 
 #include "codegen/arithmetic.h"
 
@@ -53,6 +55,28 @@ Value divide_by_shared(Builder& b, Value x, Value y) {
         b.set(result, b.op(Mul, {b.get(result), inverse}));
       },
       [&] { divide_with_correction(b, result, y, inverse); });
+  return b.get(result);
+}
+
+// For a positive y, x - threshold * y has the sign of x / y - threshold. Rounding the quotient can
+// close that gap only if it is within 2^-24 of the quotient, or among the subnormals, or if the
+// threshold is infinite. Only near those cases does this divide.
+Value compare_quotient(Builder& b, Value x, Value y, Value threshold, bool above,
+                       Opcode comparison) {
+  const auto size = [&](Value v) { return b.call("fabs", {v}, true); };
+  const auto compare = [&](Value left, Value right) {
+    return above ? b.op(comparison, {right, left}) : b.op(comparison, {left, right});
+  };
+  const Value zero = b.like(x, 0);
+  const Value gap = b.call("fma", {b.op(Neg, {threshold}), y, x}, true);
+  const Value margin =
+      b.call("fma", {size(x), b.like(x, 0x1p-20), b.op(Mul, {y, b.like(y, 0x1p-100)})}, true);
+  const Value clear = b.both(b.both(b.op(Lt, {zero, y}), b.op(Lt, {margin, size(gap)})),
+                             b.op(Lt, {size(threshold), b.like(x, INFINITY)}));
+  const Value result = b.variable(compare(gap, zero));
+  b.branch(b.any(logical_not(b, clear)), [&] {
+    b.set(result, compare(b.op(Div, {x, y}), threshold));
+  });
   return b.get(result);
 }
 
