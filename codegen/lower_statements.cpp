@@ -1,5 +1,4 @@
-#include <llvm/ADT/StringExtras.h>
-
+#include "codegen/kernel_name.h"
 #include "codegen/lowering.h"
 #include "codegen/sink.h"
 #include "ir/builder.h"
@@ -16,16 +15,6 @@ namespace {
 
 constexpr int64_t kAnyMultiple = 256;
 
-/// Op names are users' text, so only their letters and digits reach the source.
-std::string identifier_for(const scheduler::Kernel& kernel) {
-  std::string name = "df";
-  for (const std::string& op : llvm::ArrayRef<std::string>(kernel.ops).take_back(2)) {
-    name += '_';
-    for (const char c : llvm::StringRef(op).take_front(24)) name += llvm::isAlnum(c) ? c : '_';
-  }
-  return name;
-}
-
 }  // namespace
 
 Lowered lower(const scheduler::Kernel& kernel, const Target& target, IndexWidth width) {
@@ -36,7 +25,7 @@ Lowering::Lowering(const scheduler::Kernel& kernel, const Target& target, IndexW
     : kernel_(kernel), context_(*kernel.block->context), target_(target), width_(width) {}
 
 Lowered Lowering::run() {
-  b_.function().name = identifier_for(kernel_);
+  b_.function().name = kernel_name(kernel_);
   b_.function().threads = kernel_.threads();
   for (const Tensor* local : kernel_.locals) {
     // See gather_nearby, which reads two registers' worth from any element.

@@ -9,6 +9,9 @@ namespace detfuse::codegen {
 /// table of them, 8 bytes each.
 inline constexpr size_t kMaxCudaParameters = 480;
 
+/// The loop IR itself, for people.
+std::string print_loops(const Function& function);
+
 /// Self-contained CUDA C++. Each lane is a variable of its own.
 std::string print_cuda(const Function& function);
 

@@ -135,6 +135,15 @@ void Graph::require(const Value& condition, std::string_view message) {
   b.require(cast(b.uniform(condition, "a requirement"), DType::Bool), message);
 }
 
+void Graph::set_origin(std::vector<SourceLine> calls) {
+  Origin& origin = trace_->context().origin;
+  if (calls.empty()) {
+    origin = nullptr;
+  } else if (!origin || *origin != calls) {
+    origin = std::make_shared<const std::vector<SourceLine>>(std::move(calls));
+  }
+}
+
 ir::Program Graph::program(const std::vector<Value>& outputs) const {
   Builder b("output", *this);
   std::vector<const ir::Tensor*> tensors;

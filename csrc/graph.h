@@ -5,6 +5,7 @@
 
 #include "csrc/list.h"
 #include "csrc/value.h"
+#include "ir/origin.h"
 #include "runtime/pipeline.h"
 
 namespace detfuse {
@@ -34,6 +35,10 @@ class Graph {
 
   /// Makes calls fail with ShapeError and `message` unless the uniform `condition` holds.
   void require(const Value& condition, std::string_view message);
+
+  /// Says where in the caller's code the ops that follow are written, outermost call first. Plans
+  /// show it, and so does `Error::origin` when a call fails. With no lines, it is unknown again.
+  void set_origin(std::vector<SourceLine> calls);
 
   /// The graph so far, as a function that returns one new array for each of `outputs`.
   Pipeline compile(const std::vector<Value>& outputs) const;

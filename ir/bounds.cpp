@@ -1,5 +1,7 @@
 #include "ir/bounds.h"
 
+#include <llvm/Support/SaveAndRestore.h>
+
 #include <optional>
 
 #include "ir/builder.h"
@@ -106,7 +108,8 @@ class FailureFinder {
   llvm::DenseMap<Expr, Failure> found_;
 };
 
-void add_load_checks(const Tensor& map, const Prover& facts, std::vector<Check>& checks) {
+void add_load_checks(const Program& program, const Tensor& map, const Prover& facts,
+                     std::vector<Check>& checks) {
   const Prover domain = inside(facts, map.axes);
   const llvm::ArrayRef<Expr> checked =
       map.expressions().drop_front(map.kind == Tensor::Kind::Suppress ? 1 : 0);
@@ -130,6 +133,8 @@ void add_load_checks(const Tensor& map, const Prover& facts, std::vector<Check>&
       const size_t first = load->tensor->is_list() ? 1 : 0;
       check.unit = axis < first ? "items" : "elements on axis " + std::to_string(axis - first);
       check.order = map.id;
+      check.origin = program.load_origins.lookup(load);
+      if (!check.origin) check.origin = map.origin;
     }
   }
 }
@@ -159,7 +164,7 @@ std::vector<Check> open_checks(const Program& program) {
   for (uint32_t id = 0; id < program.context->tensor_count(); ++id) {
     const Tensor& tensor = *program.context->tensor(id);
     if (tensor.is_stage() && !program.unchecked.contains(id))
-      add_load_checks(tensor, facts, checks);
+      add_load_checks(program, tensor, facts, checks);
   }
   llvm::stable_sort(checks, [](const Check& a, const Check& b) { return a.order < b.order; });
   return checks;
@@ -174,8 +179,14 @@ Exprs guard_loads(llvm::ArrayRef<Expr> exprs, const Prover& facts) {
     if (e.is(Op::Load) && original.is(Op::Load)) {
       const Access access(e);
       Expr mask = access.mask;
-      for (const auto& need : unproved(e, facts)) mask = mask & need.second;
-      return load(context, e->tensor, access.indices, mask, access.fill);
+      bool tests_index = false;
+      for (const auto& [axis, need] : unproved(e, facts)) {
+        mask = mask & need;
+        tests_index |= need != gt(extent_for(e, axis), 0);
+      }
+      Exprs operands(access.indices.begin(), access.indices.end());
+      operands.append({mask, access.fill});
+      return context.make(Op::Load, e->type, operands, tests_index ? kGuarded : 0, e->tensor);
     }
     if ((e.is(Op::Lt) || e.is(Op::Le)) && is_integer(e[0]->type)) {
       const Prover prover = inside(facts, e->vars);
@@ -216,6 +227,7 @@ CheckStatus status_of(const Check& check) {
                         ? bitcast(cast(check.value, DType::Float64), DType::Int64)
                         : cast(check.value, DType::Int64);
   const Expr word = context.axis(context.integer(CheckStatus::kWords));
+  const llvm::SaveAndRestore origin(context.origin, check.origin);
   status.tensor = context.map(check.op + " check", word,
                               pick(word, {first, at(bits, failed), at(check.size, failed)}));
   return status;

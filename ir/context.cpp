@@ -246,6 +246,7 @@ const Tensor* Context::buffer(std::string name, DType type, llvm::ArrayRef<Expr>
 
 const Tensor* Context::add(Tensor tensor) {
   tensor.id = tensor_count();
+  if (!tensor.origin) tensor.origin = origin;
   return &storage_->tensors.emplace_back(std::move(tensor));
 }
 

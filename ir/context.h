@@ -56,12 +56,15 @@ class Context {
   const Tensor* suppress(std::string name, llvm::ArrayRef<Expr> axes, Expr conflict, Expr mask,
                          Expr limit = {});
   const Tensor* buffer(std::string name, DType type, llvm::ArrayRef<Expr> shape);
-  /// Adds a tensor as it is, but for its id.
+  /// Adds a tensor as it is, but for its id, and for an origin that it lacks.
   const Tensor* add(Tensor tensor);
 
   /// How many tensors there are; the next one gets this id.
   uint32_t tensor_count() const;
   const Tensor* tensor(uint32_t id) const;
+
+  /// That of the tensors which are added from now on.
+  Origin origin;
 
  private:
   struct Storage;

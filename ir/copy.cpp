@@ -104,7 +104,10 @@ Program copy_some(const Program& program, const Kept& kept, Surrogates surrogate
   Rewriter rewrite(*result.context, [&](Expr e, Rewriter& self) {
     if (surrogates == Surrogates::Drop && has_surrogate(*e.get())) return self(e[1]);
     if (e->tensor != nullptr) {
-      return result.context->make(e->op, e->type, self(e->operands), e->imm, twin(e->tensor));
+      const Expr made =
+          result.context->make(e->op, e->type, self(e->operands), e->imm, twin(e->tensor));
+      if (const Origin origin = program.load_origins.lookup(e)) result.load_origins[made] = origin;
+      return made;
     }
     if (!e.is(Op::Symbol)) return Expr();
     if (const Expr value = values.lookup(e->imm)) return self(value);

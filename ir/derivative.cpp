@@ -175,9 +175,11 @@ class Propagator {
 
   void enter_loop(Expr result, Flow flow, Pending& pending) {
     if (result[0].is(Op::Fold)) {
-      throw GradientError(std::string(op_) +
-                          ": a fold has no gradient. Write it with reduce, detach what it reads, "
-                          "or give it one with with_gradient");
+      throw GradientError(
+          std::string(op_) +
+              ": a fold has no gradient. Write it with reduce, detach what it reads, "
+              "or give it one with with_gradient",
+          result->context->origin);
     }
     const Expr bound = result[0][0];
     const auto [combiner, term] = terms_of(result[0])[result->imm];

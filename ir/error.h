@@ -2,12 +2,18 @@
 
 #include <stdexcept>
 #include <string>
+#include <utility>
+
+#include "ir/origin.h"
 
 namespace detfuse {
 
 /// The base of all that detfuse throws. After any of these, the next call works.
 struct Error : std::runtime_error {
-  using std::runtime_error::runtime_error;
+  explicit Error(const std::string& message, Origin origin = {})
+      : std::runtime_error(message), origin(std::move(origin)) {}
+  /// Where the op that failed was added to its graph, if the failure comes later than that.
+  Origin origin;
 };
 /// An index was out of range.
 struct BoundsError : Error {

@@ -1,5 +1,7 @@
 #include "ir/gradient.h"
 
+#include <llvm/Support/SaveAndRestore.h>
+
 #include "ir/builder.h"
 #include "ir/error.h"
 #include "ir/rewrite.h"
@@ -77,6 +79,7 @@ class Differentiator {
     const Tensors parts = parts_.lookup(&tensor);
     for (const Tensor* part : parts) terms.push_back(cast(load(context_, part, axes), working));
     if (terms.empty()) terms.push_back(context_.integer(0, working));
+    const llvm::SaveAndRestore origin(context_.origin, (parts.empty() ? tensor : *parts[0]).origin);
     return context_.map(parts.empty() ? name_for(tensor) : parts[0]->name, axes,
                         cast(total(std::move(terms)), type));
   }
@@ -85,6 +88,7 @@ class Differentiator {
   static std::string name_for(const Tensor& stage) { return stage.name + " backward"; }
 
   void pass_on(const Tensor& stage) {
+    const llvm::SaveAndRestore origin(context_.origin, stage.origin);
     const Tensor* gradient = sum(stage, working_type(stage.type));
     if (const auto rule = program_.surrogates.find(stage.id); rule != program_.surrogates.end()) {
       if (rule->second != nullptr) add(rule->second, gradient);
@@ -119,7 +123,8 @@ class Differentiator {
 
   Expr sum_of_later(const Tensor& scan, const Tensor* gradient) const {
     if (scan.combiner != Combiner::Sum) {
-      throw GradientError(scan.name + ": a running minimum or maximum has no gradient");
+      throw GradientError(scan.name + ": a running minimum or maximum has no gradient",
+                          scan.origin);
     }
     const auto reversed = [&](const Tensor* tensor, Exprs at) {
       at.back() = scan.shape.back() - 1 - at.back();

@@ -45,7 +45,8 @@ enum class Op : uint8_t {
             ///< and integers reach the half types through float32. To bool is x != 0.
   Bitcast,  ///< Between int32 and float32, int64 and float64, or a half type and int32's low bits.
 
-  Load,  ///< (indices..., mask, fill): tensor[indices] where mask holds, else fill.
+  /// (indices..., mask, fill): tensor[indices] where mask holds, else fill. imm: see `kGuarded`.
+  Load,
   Read,  ///< A Load after scheduling: ([item,] offset in elements, mask, fill).
   Item,  ///< (item, least, most): a field of an InputList's item. imm: see `item_size`.
 
@@ -54,8 +55,8 @@ enum class Op : uint8_t {
   Result,  ///< (loop): result number imm of a Reduce or a Fold.
 };
 
-/// Exp, Log, Sin, Cos and Tanh in float32 are expanded by `ir/math.h`. All else is evaluated in
-/// float64 by the platform's library.
+/// `ir/math.h` expands some of these in float32. All else is evaluated in float64 by the platform's
+/// library.
 enum class MathFn : uint8_t { Exp, Log, Sin, Cos, Tanh, Tan, Erf, Log1p, Expm1, Atan2, Pow, Fmod };
 
 /// An empty range gives 0, the type's highest value (Min), its lowest (Max), or lo (ArgMin and

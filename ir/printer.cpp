@@ -17,8 +17,6 @@ std::string call(std::string_view name, llvm::ArrayRef<std::string> arguments) {
   return std::string(name) + "(" + llvm::join(arguments, ", ") + ")";
 }
 
-std::string label(const Tensor& tensor) { return tensor.name + "#" + std::to_string(tensor.id); }
-
 std::string symbol_text(SymbolRef ref) {
   constexpr std::array kFields{"", ".size", ".stride", ".length", ".rows", ".least", ".most"};
   using Field = SymbolRef::Field;
@@ -63,10 +61,9 @@ std::string node_text(Expr e, Texts operands) {
                                     : "(" + element + " if " + mask + " else " + fill + ")";
   }
   if (e.is(Op::Reduce)) {
-    constexpr std::array kCombiners{"sum", "min", "max", "argmin", "argmax"};
     size_t i = 0;
     for (const Term& term : terms_of(e)) {
-      operands[++i].insert(0, std::string(kCombiners[static_cast<size_t>(term.combiner)]) + " ");
+      operands[++i].insert(0, std::string(name_of(term.combiner)) + " ");
     }
   }
   const std::string sign(infix(e->op));
@@ -74,39 +71,51 @@ std::string node_text(Expr e, Texts operands) {
                       : "(" + operands[0] + " " + sign + " " + operands[1] + ")";
 }
 
-/// A line for each Var and each shared or long subexpression, and then the result.
 std::string lines_of(Expr root, const std::string& indent) {
-  constexpr size_t kLong = 80;
-  const std::vector<Expr> nodes = nodes_of(root);
-  llvm::DenseMap<Expr, int> uses;
-  for (const Expr e : nodes) {
-    for (const Expr operand : e->operands) ++uses[operand];
-  }
-  llvm::DenseMap<Expr, std::string> texts;
   std::string lines;
-  int named = 0;
-  for (const Expr e : nodes) {
+  const std::string result = Printer(root).print(root, indent, lines);
+  return lines + indent + result;
+}
+
+}  // namespace
+
+std::string label(const Tensor& tensor) { return tensor.name + "#" + std::to_string(tensor.id); }
+
+Printer::Printer(llvm::ArrayRef<Expr> roots) {
+  for (const Expr root : roots) ++uses_[root];
+  for (const Expr e : nodes_of(roots)) {
+    for (const Expr operand : e->operands) ++uses_[operand];
+  }
+}
+
+std::string Printer::print(Expr root, const std::string& indent, std::string& lines) {
+  constexpr size_t kLong = 80;
+  for (const Expr e : nodes_of(root)) {
+    if (texts_.count(e) != 0) continue;
     Texts operands;
-    for (const Expr operand : e->operands) operands.push_back(texts[operand]);
+    for (const Expr operand : e->operands) operands.push_back(texts_[operand]);
     std::string text;
     if (e.is(Op::Var)) {
       text = "i" + std::to_string(e->imm);
       lines += indent + text + " in [" + operands[0] + ", " + operands[1] + ")\n";
     } else {
       text = node_text(e, operands);
-      const bool shared = uses[e] > 1 && !operands.empty() && !e.is(Op::Carry);
-      if (e != root && (shared || text.size() > kLong)) {
-        const std::string name = "t" + std::to_string(named++);
+      const bool shared = uses_[e] > 1 && !operands.empty() && !e.is(Op::Carry);
+      if (shared || (e != root && text.size() > kLong)) {
+        const std::string name = "t" + std::to_string(named_++);
         lines.append(indent).append(name).append(" = ").append(text).append("\n");
         text = name;
       }
     }
-    texts[e] = std::move(text);
+    texts_[e] = std::move(text);
   }
-  return lines + indent + texts[root];
+  return texts_[root];
 }
 
-}  // namespace
+std::string_view name_of(Combiner combiner) {
+  constexpr std::array kNames{"sum", "min", "max", "argmin", "argmax"};
+  return kNames[static_cast<size_t>(combiner)];
+}
 
 std::string_view name_of(Op op) {
   constexpr std::array kNames{

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <llvm/ADT/DenseMap.h>
+
 #include <map>
 #include <memory>
 #include <set>
@@ -40,6 +42,7 @@ struct Parameter {
 struct Requirement {
   Expr condition;
   Message message;
+  Origin origin;
 };
 
 /// A test of data that fails the call with BoundsError. It is a root of the program, over a domain
@@ -66,6 +69,7 @@ struct Check {
   std::string unit;
   /// Context::tensor_count() when the op was built. The failure of lowest order is reported.
   uint32_t order = 0;
+  Origin origin;
 };
 
 /// A size that comes from data. Its symbol is uniform like any other, so every op takes it.
@@ -97,6 +101,8 @@ struct Program {
   std::map<uint32_t, const Tensor*> surrogates;
   /// The ids of the stages whose loads fail no call. One that is out of range gives its fill.
   std::set<uint32_t> unchecked;
+  /// For the Loads that users wrote themselves. Any other has the origin of its stage.
+  llvm::DenseMap<Expr, Origin> load_origins;
 
   /// Makes the stages from id `first` on unchecked.
   void exempt_from(uint32_t first);

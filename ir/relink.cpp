@@ -1,5 +1,7 @@
 #include "ir/relink.h"
 
+#include <llvm/Support/SaveAndRestore.h>
+
 namespace detfuse::ir {
 
 Relinker::Relinker(Context& context, Rewriter::Rule rule)
@@ -14,6 +16,7 @@ void Relinker::run(Remake remake) {
   const uint32_t count = context_.tensor_count();
   for (uint32_t id = 0; id < count; ++id) {
     const Tensor& original = *context_.tensor(id);
+    const llvm::SaveAndRestore origin(context_.origin, original.origin);
     Tensor copy = original;
     for (const Tensor*& item : copy.items) item = (*this)(item);
     copy.axes = rewrite_(original.axes);

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "ir/expr.h"
+#include "ir/origin.h"
 
 namespace detfuse::ir {
 
@@ -35,6 +36,7 @@ struct Tensor {
   DType type = DType::Float32;
   /// The op or argument that it came from. Any text: printers must escape it.
   std::string name;
+  Origin origin;
   /// Uniform int64 expressions. A list has its length first, and the rest is null since items
   /// differ: use `extent`.
   Exprs shape;

@@ -254,7 +254,8 @@ class Transposer {
     const Expr count = product(context_, shape_of(items));
     Message message;
     message << name_ << ": there must be fewer than 2^31 positions to add at, got " << count;
-    if (counts_needed(count) == 0) program_.requirements.push_back({le(count, INT32_MAX), message});
+    if (counts_needed(count) == 0)
+      program_.requirements.push_back({le(count, INT32_MAX), message, program_.context->origin});
 
     // An axis is a channel only if it spans the result, so a shorter one is padded afterwards.
     const auto indices = llvm::ArrayRef<Expr>(w.indices).take_back(target->rank());

@@ -72,6 +72,7 @@ void radix_sort(llvm::ArrayRef<Executable::Operand> operands, llvm::ArrayRef<uin
 }
 
 std::vector<int64_t> download_report(const Loaded& loaded, const void* report, Stream stream) {
+  const NvtxRange range("read sizes and checks");
   std::vector<int64_t> words(loaded.executable->report_words);
   loaded.backend->download(words.data(), report, words.size() * sizeof(int64_t), stream);
   return words;
@@ -96,7 +97,8 @@ uint64_t Call::launches() { return launch_count; }
 
 Call::Call(const Loaded& loaded, Arguments arguments, TapeValues values, Stream stream,
            Allocator* allocator)
-    : loaded_(loaded),
+    : range_(loaded.executable->program.name.c_str()),
+      loaded_(loaded),
       executable_(*loaded.executable),
       backend_(*loaded.backend),
       arguments_(arguments),
@@ -232,6 +234,7 @@ void Call::allocate_phase(size_t phase) {
 }
 
 void Call::launch(const Executable::Step& step) {
+  const NvtxRange range(executable_.name_of(step));
   llvm::SmallVector<uint64_t, 64> words;
   for (const Operand& operand : step.operands) words.push_back(word_for(operand));
 

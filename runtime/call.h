@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/executable.h"
+#include "runtime/nvtx.h"
 #include "runtime/pipeline.h"
 
 namespace detfuse::runtime {
@@ -54,6 +55,7 @@ class Call {
   std::function<void()> later_check() const;
   Array trimmed(size_t output) const;
 
+  const NvtxRange range_;
   const Loaded& loaded_;
   const Executable& executable_;
   Backend& backend_;

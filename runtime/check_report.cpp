@@ -49,7 +49,8 @@ void raise_first_failure(const Executable& executable, Executable::Values values
   }
   if (first == nullptr) return;
   throw BoundsError(describe_failure(*first->check, first_position, {report[first->word + 1]},
-                                     report[first->word + 2]));
+                                     report[first->word + 2]),
+                    first->check->origin);
 }
 
 }  // namespace detfuse::runtime

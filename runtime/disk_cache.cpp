@@ -1,6 +1,7 @@
 #include "runtime/disk_cache.h"
 
 #include <fcntl.h>
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallString.h>
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/FileSystem.h>
@@ -22,9 +23,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uint64_t kSubfolders = 16;
+/// Each names a subfolder.
+constexpr std::string_view kDigits = "0123456789abcdef";
+constexpr size_t kKeyDigits = 64;
 constexpr uint32_t kDefaultMegabytes = 256;
 constexpr std::string_view kExtension = ".kernel";
+constexpr std::string_view kPartial = "partial-";
+constexpr std::string_view kRandom = "XXXXXX";
 
 /// An entry's first line. It names the key, so a file under the wrong name is a miss too.
 std::string header(const std::string& key, llvm::StringRef contents) {
@@ -37,23 +42,51 @@ bool is_private_file(int descriptor) {
          (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
 }
 
-/// Removes the least recently used entries, and with them what a killed writer left behind.
-void prune(const fs::path& folder, uint64_t limit) {
-  struct Entry {
-    fs::file_time_type used;
-    uint64_t bytes;
-    fs::path path;
-  };
+/// Whether `write` could have given a file in a subfolder its name.
+bool is_ours(const fs::path& path) {
+  const std::string stem = path.stem().string();
+  if (path.extension() != kExtension) return false;
+  if (stem.starts_with(kPartial)) return stem.size() == kPartial.size() + kRandom.size();
+  return stem.size() == kKeyDigits && stem.find_first_not_of(kDigits) == std::string::npos &&
+         path.parent_path().filename() == stem.substr(0, 1);
+}
+
+struct Entry {
+  fs::file_time_type used;
+  uint64_t bytes;
+  fs::path path;
+};
+
+/// They include what a killed writer left behind.
+std::vector<Entry> entries_in(const fs::path& subfolder) {
   std::vector<Entry> entries;
-  uint64_t total = 0;
   std::error_code error;
-  for (fs::directory_iterator it(folder, error), end; it != end; it.increment(error)) {
-    if (it->path().extension() != kExtension) continue;
+  for (fs::directory_iterator it(subfolder, error), end; it != end; it.increment(error)) {
+    if (!is_ours(it->path()) || it->is_symlink(error)) continue;
     const uint64_t bytes = it->file_size(error);
-    if (error) continue;
-    entries.push_back({it->last_write_time(error), bytes, it->path()});
-    total += bytes;
+    if (!error) entries.push_back({it->last_write_time(error), bytes, it->path()});
   }
+  return entries;
+}
+
+fs::path subfolder_for(const fs::path& folder, char digit) {
+  return folder / "kernels" / std::string(1, digit);
+}
+
+std::vector<Entry> all_entries(const fs::path& folder) {
+  std::vector<Entry> entries;
+  if (folder.empty()) return entries;
+  for (const char digit : kDigits)
+    llvm::append_range(entries, entries_in(subfolder_for(folder, digit)));
+  return entries;
+}
+
+/// Removes the least recently used entries.
+void prune(const fs::path& subfolder, uint64_t limit) {
+  std::vector<Entry> entries = entries_in(subfolder);
+  uint64_t total = 0;
+  for (const Entry& entry : entries) total += entry.bytes;
+  std::error_code error;
   std::ranges::sort(entries, {}, &Entry::used);
   for (const Entry& entry : entries) {
     if (total <= limit) break;
@@ -108,7 +141,7 @@ void DiskCache::write(const std::string& key, std::string_view contents) const {
   const fs::path folder = path.parent_path();
   if (llvm::sys::fs::create_directories(folder.string(), true, llvm::sys::fs::owner_all)) return;
 
-  std::string temporary = (folder / "partial-XXXXXX").string().append(kExtension);
+  std::string temporary = (folder / kPartial).string().append(kRandom).append(kExtension);
   const int descriptor = mkostemps(temporary.data(), kExtension.size(), O_CLOEXEC);
   if (descriptor < 0) return;
   llvm::raw_fd_ostream out(descriptor, /*shouldClose=*/true);
@@ -119,11 +152,25 @@ void DiskCache::write(const std::string& key, std::string_view contents) const {
 
   if (!error) fs::rename(temporary, path, error);
   if (error) fs::remove(temporary, error);
-  prune(folder, limit_ / kSubfolders);
+  prune(folder, limit_ / kDigits.size());
+}
+
+DiskCache::Usage DiskCache::usage() const {
+  Usage usage;
+  for (const Entry& entry : all_entries(folder_)) {
+    ++usage.entries;
+    usage.bytes += entry.bytes;
+  }
+  return usage;
+}
+
+void DiskCache::clear() const {
+  std::error_code ignored;
+  for (const Entry& entry : all_entries(folder_)) fs::remove(entry.path, ignored);
 }
 
 fs::path DiskCache::path_of(const std::string& key) const {
-  return folder_ / "kernels" / key.substr(0, 1) / (key + std::string(kExtension));
+  return subfolder_for(folder_, key[0]) / (key + std::string(kExtension));
 }
 
 }  // namespace detfuse::runtime

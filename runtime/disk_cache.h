@@ -21,9 +21,20 @@ class DiskCache {
   /// As set by DETFUSE_CACHE_DIR and DETFUSE_CACHE_MB.
   static DiskCache from_environment();
 
-  /// Keys are hexadecimal digests.
+  const std::filesystem::path& folder() const { return folder_; }
+  uint64_t limit() const { return limit_; }
+
+  /// Keys are SHA-256 digests, in lower-case hexadecimal.
   std::optional<std::string> read(const std::string& key) const;
   void write(const std::string& key, std::string_view contents) const;
+
+  struct Usage {
+    uint64_t entries = 0;
+    uint64_t bytes = 0;
+  };
+  Usage usage() const;
+  /// Removes the entries that it can, and nothing else that the folder holds.
+  void clear() const;
 
  private:
   std::filesystem::path path_of(const std::string& key) const;

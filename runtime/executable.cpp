@@ -3,9 +3,11 @@
 #include "codegen/printers.h"
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ir/printer.h"
 #include "ir/specialise.h"
-#include "runtime/check_report.h"
+#include "runtime/dump.h"
 #include "scheduler/audit.h"
+#include "scheduler/printer.h"
 
 namespace detfuse::runtime {
 namespace {
@@ -46,8 +48,12 @@ Executable::Executable(const ir::Program& original, const Variant& variant, cons
     : program(ir::specialise(original, variant.constants)),
       target(target),
       width(width),
-      counts(counts),
-      schedule(scheduler::schedule(program, variant.layouts, target, counts)) {
+      counts(counts) {
+  const Dump dump(program.name, target.name());
+  dump.write("1_program.txt", [&] { return ir::to_string(original); });
+  dump.write("2_specialised.txt", [&] { return ir::to_string(program); });
+  schedule = scheduler::schedule(program, variant.layouts, target, counts);
+  dump.write("3_fused.txt", [&] { return scheduler::to_string(schedule.groups); });
   for (const ir::Tensor* tensor : schedule.report) {
     // Kernels take a stage to be aligned to 16 bytes. The counts are scalars, and stay adjacent.
     if (tensor->rank() > 0) report_words = llvm::alignTo(report_words, 2);
@@ -55,7 +61,7 @@ Executable::Executable(const ir::Program& original, const Variant& variant, cons
     report_words += product(*program.context, tensor->shape)->imm;
   }
   std::vector<ir::Expr> peaks;
-  for (const scheduler::Kernel& kernel : schedule.kernels) add_step(kernel, peaks);
+  for (const scheduler::Kernel& kernel : schedule.kernels) add_step(kernel, peaks, dump);
   peak = tape.add(ir::largest(*program.context, std::move(peaks)));
   workspace_bytes = add_all(schedule.buffers.bytes);
   if (counts == scheduler::Counts::Padded)
@@ -75,8 +81,11 @@ Executable::Executable(const ir::Program& original, const Variant& variant, cons
   }
 }
 
-void Executable::add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>& peaks) {
+void Executable::add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>& peaks,
+                          const Dump& dump) {
   Step& step = steps.emplace_back();
+  dump.write("4_scheduled", steps.size(), kernel, ".txt",
+             [&] { return scheduler::to_string(kernel); });
   step.kernel = &kernel;
   const ir::Expr blocks = select(kernel.when, kernel.blocks(), program.context->integer(0));
   step.blocks = tape.add(blocks);
@@ -85,8 +94,13 @@ void Executable::add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>
   if (kernel.radix_sort) {
     parameters = parameters_of(*kernel.radix_sort);
   } else {
-    const auto [function, own_peak] = codegen::lower(kernel, target, width);
+    const codegen::Lowered lowered = codegen::lower(kernel, target, width);
+    const auto& [function, own_peak] = lowered;
+    dump.write("5_lowered", steps.size(), kernel, ".txt",
+               [&] { return print_loops(lowered.function); });
     const std::string text = target.is_cuda() ? print_cuda(function) : print_llvm(function, target);
+    dump.write("6_source", steps.size(), kernel, target.is_cuda() ? ".cu" : ".ll",
+               [&] { return text; });
     step.source = llvm::find_if(sources, [&](const KernelSource& s) { return s.text == text; }) -
                   sources.begin();
     if (step.source == sources.size()) sources.push_back({function.name, text});
@@ -128,14 +142,8 @@ Executable::Operand Executable::operand_for(const Parameter& parameter) {
   return operand(Source::Output, output - schedule.outputs.begin());
 }
 
-TapeValues Executable::at_capacity(Arguments arguments) const {
-  std::vector<int64_t> most;
-  TapeValues values = evaluate(tape, arguments);
-  for (const Slot capacity : capacities) {
-    most.push_back(values[capacity].bits);
-    values = evaluate(tape, arguments, most);
-  }
-  return values;
+const char* Executable::name_of(const Step& step) const {
+  return step.kernel->radix_sort ? "radix_sort" : sources[step.source].name.c_str();
 }
 
 int64_t Executable::scratch_bytes(Values values, size_t last_phase) const {
@@ -155,36 +163,6 @@ int64_t Executable::output_bytes(Values values, size_t last_phase) const {
     total += bytes;
   }
   return saturated(total);
-}
-
-Plan Executable::plan(Arguments arguments) const {
-  const TapeValues values = at_capacity(arguments);
-  Plan plan;
-  plan.name = program.name;
-  plan.target = target.name();
-  for (const Step& step : steps) {
-    const scheduler::Kernel& kernel = *step.kernel;
-    const KernelSource source =
-        kernel.radix_sort ? KernelSource{"radix_sort", ""} : sources[step.source];
-    if (const int64_t blocks = values[step.blocks].bits; blocks > 0) {
-      plan.kernels.push_back({source.name, source.text, kernel.ops, kernel.reason,
-                              kernel.description, blocks, kernel.threads()});
-    }
-  }
-  for (const Test& test : tests) {
-    if (values[test.when].bits != 0) plan.checks.push_back(describe(*test.check));
-  }
-  const char* when = counts == scheduler::Counts::Padded ? "never read"
-                     : counts == scheduler::Counts::Kept ? "read when the call returns"
-                                                         : "read early, so that memory follows it";
-  for (size_t i = 0; i < capacities.size(); ++i) {
-    plan.lengths.push_back(program.counts[i].tensor->name + ": at most " +
-                           std::to_string(values[capacities[i]].bits) + ", " + when);
-  }
-  plan.scratch_bytes = scratch_bytes(values);
-  plan.output_bytes = output_bytes(values);
-  plan.index_bits = width == codegen::IndexWidth::Narrow ? 32 : 64;
-  return plan;
 }
 
 }  // namespace detfuse::runtime

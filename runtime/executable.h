@@ -2,11 +2,12 @@
 
 #include "codegen/lower.h"
 #include "runtime/backend.h"
-#include "runtime/plan.h"
 #include "runtime/variant.h"
 #include "scheduler/schedule.h"
 
 namespace detfuse::runtime {
+
+class Dump;
 
 /// A program, scheduled and printed for one target and variant, with all that the host works out
 /// at a call as one tape. It never changes once it is built.
@@ -63,12 +64,10 @@ class Executable {
 
   /// Whether a call's indices fit the width that this was built for.
   bool fits(Values values) const { return values[peak].real() < codegen::peak_limit(width); }
-  /// The tape's values with every count at its capacity.
-  TapeValues at_capacity(Arguments arguments) const;
+  const char* name_of(const Step& step) const;
   /// Scratch and outputs up to the end of a phase, saturating.
   int64_t scratch_bytes(Values values, size_t last_phase = SIZE_MAX) const;
   int64_t output_bytes(Values values, size_t last_phase = SIZE_MAX) const;
-  Plan plan(Arguments arguments) const;
 
   ir::Program program;
   Target target;
@@ -91,7 +90,7 @@ class Executable {
   size_t report_words = 0;
 
  private:
-  void add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>& peaks);
+  void add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>& peaks, const Dump& dump);
   Operand operand_for(const codegen::Parameter& parameter);
   Slots add_all(llvm::ArrayRef<ir::Expr> exprs);
 

@@ -13,6 +13,7 @@
 #include "ir/stack.h"
 #include "ir/verifier.h"
 #include "runtime/call.h"
+#include "runtime/explain.h"
 #include "runtime/threads.h"
 
 namespace detfuse {
@@ -108,6 +109,7 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
     Key key{variant_of(arguments), target, least, counts};
     for (; true; key.width = IndexWidth::Wide) {
       const Executable& executable = executables_.get(key, [&] {
+        const runtime::NvtxRange range("schedule");
         return ir::with_deep_stack(
             [&] { return Executable(program_, key.variant, target, key.width, counts); });
       });
@@ -142,6 +144,7 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
     runtime::Backend& backend = runtime::backend_for(device);
     const auto compile = [&] {
       backend.refuse_capture(stream, "load kernels, which a first call outside the capture does");
+      const runtime::NvtxRange range("compile and load");
       runtime::Backend::Loaded loaded = backend.load(executable.sources);
       if (loaded.compiled) ++compilations;
       return loaded;
@@ -227,7 +230,7 @@ Plan Pipeline::explain(Arguments arguments, std::string_view target, bool padded
       target.empty() ? runtime::backend_for(device).target() : named_target(target);
   const State::Choice choice = padded ? state_->choose(arguments, chosen, Counts::Padded)
                                       : state_->choose(arguments, chosen);
-  return choice.executable->plan(arguments);
+  return runtime::plan_of(*choice.executable, arguments);
 }
 
 struct Prepared::State {

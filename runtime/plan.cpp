@@ -1,24 +1,41 @@
 #include "runtime/plan.h"
 
-#include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/Format.h>
 #include <llvm/Support/raw_ostream.h>
 
 #include <array>
 
+#include "runtime/allocator.h"
+#include "runtime/plan_words.h"
+
 namespace detfuse {
+
+using runtime::printable;
+
 namespace {
 
-auto in_units(int64_t bytes) {
-  constexpr std::array kUnits{"B", "KiB", "MiB", "GiB", "TiB"};
-  auto amount = static_cast<double>(bytes);
-  size_t unit = 0;
-  for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
-  return llvm::format(unit == 0 ? "%.0f %s" : "%.1f %s", amount, kUnits[unit]);
+void print_topic(llvm::raw_ostream& out, const std::string& topic) {
+  out << "\n     " << llvm::left_justify(topic.empty() ? "" : topic + ":", 10);
 }
 
-std::string counted(size_t count, const char* noun) {
-  return std::to_string(count) + " " + noun + (count == 1 ? "" : "s");
+/// In columns.
+void print_uses(llvm::raw_ostream& out, const Plan& plan, const std::vector<runtime::Use>& uses) {
+  std::vector<std::array<std::string, 3>> rows;
+  std::array<size_t, 3> widths{};
+  for (const runtime::Use& use : uses) {
+    const Plan::Buffer& buffer = plan.buffers[use.buffer];
+    rows.push_back(
+        {printable(buffer.name), runtime::type_of(buffer), runtime::format_bytes(buffer.bytes)});
+    for (size_t i = 0; i < widths.size(); ++i)
+      widths[i] = std::max(widths[i], rows.back()[i].size());
+  }
+  for (size_t row = 0; row < rows.size(); ++row) {
+    const bool continues = row > 0 && uses[row].writes == uses[row - 1].writes;
+    print_topic(out, continues ? "" : uses[row].writes ? "writes" : "reads");
+    for (size_t i = 0; i < widths.size(); ++i)
+      out << llvm::left_justify(rows[row][i], widths[i] + 2);
+    out << uses[row].safety();
+  }
 }
 
 }  // namespace
@@ -26,20 +43,19 @@ std::string counted(size_t count, const char* noun) {
 std::string Plan::to_string() const {
   std::string text;
   llvm::raw_string_ostream out(text);
-  out << name << " on " << target << ": " << counted(kernels.size(), "kernel") << ", "
-      << in_units(output_bytes) << " of outputs, " << in_units(scratch_bytes) << " of scratch, "
-      << index_bits << "-bit indices";
-  int index = 0;
-  for (const Kernel& kernel : kernels) {
-    out << "\n  " << ++index << ". " << kernel.name;
-    out << "\n     ops:      " << llvm::join(kernel.ops, ", ");
-    out << "\n     stored:   " << kernel.reason;
-    out << "\n     schedule: " << kernel.schedule << "; " << counted(kernel.blocks, "block");
-    if (kernel.threads > 1) out << " of " << counted(kernel.threads, "thread");
+  out << printable(name) << " on " << target << ": " << runtime::totals_of(*this);
+  const auto uses = runtime::uses_of(*this);
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    out << "\n  " << i + 1 << ". " << kernels[i].name;
+    for (const runtime::Fact& fact : runtime::facts_of(kernels[i])) {
+      print_topic(out, fact.topic);
+      out << printable(fact.text);
+    }
+    print_uses(out, *this, uses[i]);
   }
-  for (const std::string& length : lengths) out << "\n  size from data, " << length;
+  for (const std::string& length : lengths) out << "\n  size from data, " << printable(length);
   out << (checks.empty() ? "\n  no run-time bounds check" : "\n  run-time bounds checks:");
-  for (const std::string& check : checks) out << "\n     " << check;
+  for (const std::string& check : checks) out << "\n     " << printable(check);
   return text;
 }
 

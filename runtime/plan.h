@@ -4,22 +4,62 @@
 #include <string>
 #include <vector>
 
+#include "ir/dtype.h"
+#include "ir/origin.h"
+
 namespace detfuse {
 
 /// What a pipeline would do for given arguments.
 struct Plan {
+  /// An array in the device's memory.
+  struct Buffer {
+    enum class Kind : uint8_t {
+      Input,
+      Output,
+      Scratch,  ///< It passes between kernels. Those that are never alive together share memory.
+      Report,   ///< A size that comes from data, or the outcome of a check.
+    };
+    /// No two of a plan have the same.
+    std::string name;
+    Kind kind = Kind::Input;
+    DType dtype = DType::Float32;
+    /// For a list: its length, and then the largest size of each axis among its items.
+    std::vector<int64_t> shape;
+    int64_t bytes = 0;
+  };
+
+  /// All of a kernel's reads, or writes, of one buffer that are safe for the same reason.
+  struct Access {
+    /// Its name.
+    std::string buffer;
+    bool writes = false;
+    /// Whether the kernel tests each index. If not, they are proved to be in range.
+    bool guarded = false;
+
+    bool operator==(const Access&) const = default;
+  };
+
   struct Kernel {
     std::string name;
     /// Self-contained CUDA C++ or LLVM IR.
     std::string source;
     /// The ops that are fused into it.
     std::vector<std::string> ops;
-    /// Why its results are stored, rather than computed where they are used.
+    /// Where the user's code has those: the innermost call of each one's origin.
+    std::vector<SourceLine> lines;
+    /// Why it ends where it does: why its results are stored, not computed where they are used.
     std::string reason;
     /// Its loops, tiles and vector width, in words.
     std::string schedule;
     int64_t blocks = 0;
     int threads = 1;
+    /// Reads come first.
+    std::vector<Access> accesses;
+    /// The whole sizes of the buffers that it only reads, and of those that it writes.
+    int64_t input_bytes = 0;
+    int64_t output_bytes = 0;
+    /// What each block has to itself: shared memory on CUDA, and stack on the CPU.
+    int64_t local_bytes = 0;
   };
 
   std::string name;
@@ -27,6 +67,8 @@ struct Plan {
   std::string target;
   /// One for each launch, in order.
   std::vector<Kernel> kernels;
+  /// Those that the kernels use, in order of first use.
+  std::vector<Buffer> buffers;
   /// The bounds checks that could not be proved, and so are made at run time.
   std::vector<std::string> checks;
   /// The sizes that come from data, and when each is read. The rest of the plan has them at
@@ -39,6 +81,10 @@ struct Plan {
   int index_bits = 32;
 
   std::string to_string() const;
+  /// The kernels, and the buffers between them, in Graphviz's language.
+  std::string to_dot() const;
+  /// A table, as a fragment of a page.
+  std::string to_html() const;
 };
 
 }  // namespace detfuse

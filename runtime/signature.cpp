@@ -73,10 +73,11 @@ Signature::Signature(const ir::Program& program) : name_(program.name) {
     parameters_.push_back({parameter.name, kind_of(parameter), parameter.type,
                            tensor ? tensor->rank() - (tensor->is_list() ? 1 : 0) : 0});
   }
-  for (const auto& [condition, message] : program.requirements) {
+  for (const auto& [condition, message, origin] : program.requirements) {
     Requirement& requirement = requirements_.emplace_back();
     requirement.condition = conditions_.add(condition);
     requirement.parts = message.parts;
+    requirement.origin = origin;
     requirement.counts_needed = ir::counts_needed(condition);
     for (const ir::Expr value : message.values) {
       requirement.values.emplace_back(messages_.add(value), value->type);
@@ -157,7 +158,7 @@ void Signature::check_counts(Arguments arguments, std::span<const int64_t> count
     text += (unmet->needs[i] <= counts.size() ? ir::to_string(values[slot], type) : "?") +
             unmet->parts[i + 1];
   }
-  throw ShapeError(text);
+  throw ShapeError(text, unmet->origin);
 }
 
 std::optional<Device> Signature::device_of(Arguments arguments) const {

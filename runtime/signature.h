@@ -49,6 +49,7 @@ class Signature {
     std::vector<std::pair<ir::Tape::Slot, DType>> values;
     /// How many counts each of those needs.
     std::vector<size_t> needs;
+    Origin origin;
   };
 
   bool fits(const Parameter& parameter, const Argument& argument) const;

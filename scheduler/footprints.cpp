@@ -69,7 +69,7 @@ void Footprints::add_kernels(const Group& like, llvm::ArrayRef<Expr> axes,
   group.outputs = outputs;
   group.values = std::move(values);
   group.stage = outputs[0]->is_stage() ? outputs[0] : nullptr;
-  group.ops = like.ops;
+  group.stages = like.stages;
   group.reason = "it files a scatter's items by their footprints";
   llvm::append_range(kernels, map_group(group, setting_.context.boolean(true), setting_));
 }

@@ -128,10 +128,7 @@ class Fuser {
     for (const uint32_t id : reach(maps)) {
       const Tensor* tensor = context_.tensor(id);
       if (kind_of(tensor) == Placement::Kind::Tile) group.tiles.push_back(tensor);
-      if ((is_fused(tensor) || llvm::is_contained(maps, tensor)) &&
-          !llvm::is_contained(group.ops, tensor->name)) {
-        group.ops.push_back(tensor->name);
-      }
+      if (is_fused(tensor) || llvm::is_contained(maps, tensor)) group.stages.push_back(tensor);
     }
     Exprs bodies;
     if (maps[0]->body) {

@@ -27,7 +27,8 @@ struct Group {
   /// Scatters that `share_items` are all outputs, with their operands end to end.
   const ir::Tensor* stage = nullptr;
 
-  std::vector<std::string> ops;
+  /// As for a Kernel.
+  std::vector<const ir::Tensor*> stages;
   std::string reason;
 
   ir::Context& context() const { return *values[0]->context; }

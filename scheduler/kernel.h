@@ -137,11 +137,13 @@ struct RadixSort {
 };
 
 struct Kernel {
-  /// The ops that are fused into it, in program order.
-  std::vector<std::string> ops;
+  /// The tensors that it computes, fused ones too, in program order. They bear their ops' names.
+  std::vector<const ir::Tensor*> stages;
   /// Why its results are stored, and how it is scheduled, in words.
   std::string reason;
   std::string description;
+  /// Whether its stores go where items say, and are skipped if that is out of range.
+  bool guards_stores = false;
 
   /// Uniform: whether a call runs it, and a float64 estimate of its scalar operations.
   ir::Expr when;

@@ -78,7 +78,7 @@ bool Nest::try_merge(size_t outer) {
     if (!e.is(Op::Read)) return Expr();
     Exprs operands(e->operands.begin(), e->operands.end());
     operands[operands.size() - 3] = joined(offset_of(e));
-    return context.make(Op::Read, e->type, self(operands), 0, e->tensor);
+    return context.make(Op::Read, e->type, self(operands), e->imm, e->tensor);
   });
 
   std::vector<Store> merged = stores;
@@ -161,7 +161,7 @@ Statements bind_axes(llvm::ArrayRef<Expr> axes, Expr position) {
 Kernel new_kernel(const Group& group, Expr blocks, int threads) {
   Context& context = group.context();
   Kernel kernel;
-  kernel.ops = group.ops;
+  kernel.stages = group.stages;
   kernel.reason = group.reason;
   kernel.work =
       total_cost(group.values, group.axes) + cast(count_of(context, group.axes), DType::Float64);

@@ -120,6 +120,7 @@ class TileOwner {
     kernel_.description = "scatter: a block owns a tile of " +
                           (sides.empty() ? "1" : llvm::join(sides, " x ")) +
                           ", and culls items by footprint";
+    kernel_.guards_stores = true;
   }
 
   int thread_lanes() const { return static_cast<int>(std::max<int64_t>(span_ / kWarp, 1)); }
@@ -154,8 +155,7 @@ class TileOwner {
       if (!e->has_loop && llvm::none_of(nodes_of(e), is_scattered)) return e;
       Exprs axes = scatter_.axes;
       llvm::erase_if(axes, [e](Expr axis) { return !e.uses(axis); });
-      const Group copy =
-          packed_copy("values", axes, e, llvm::find(axes, lane_) - axes.begin(), setting_);
+      const Group copy = packed_copy(axes, e, llvm::find(axes, lane_) - axes.begin(), setting_);
       llvm::append_range(kernels_, map_group(copy, context_.boolean(true), setting_));
       return load(context_, copy.outputs[0], axes);
     });

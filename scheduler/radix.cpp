@@ -70,11 +70,16 @@ class Radix {
  private:
   using Function = llvm::function_ref<Expr(Expr)>;
 
-  Kernel clear() const { return fill_kernel(group_, control_, zero_, setting_); }
+  Kernel clear() const {
+    Kernel kernel = fill_kernel(group_, control_, zero_, setting_);
+    kernel.reason = "a sort's counters must be 0 before any block adds to them";
+    return kernel;
+  }
 
   /// Counts the digits of all passes, and copies the elements to where the first pass reads them.
   Kernel count_digits() {
     const Exprs grid = begin({}, "sort: counts the digits of " + passes_text());
+    kernel_.reason = "each pass of a sort needs the counts of all keys";
     add(bind_axes(grid, kernel_.block));
     const Tensor* counts = zeroed(passes_);
     add({Barrier{}});
@@ -137,6 +142,7 @@ class Radix {
   Kernel find_threshold() {
     const Expr pass = context_.axis(context_.integer(passes_));
     const Exprs grid = begin(pass, "sort: finds the last key to take, in " + passes_text());
+    kernel_.reason = "no key can be taken until the last one to take is known";
     const Tensor* counts = zeroed(1);
     add(take_ticket(kernel_, setting_, grid, control_, zero_ + Control::kTickets));
     const Exprs keys = take(input_.key);
@@ -158,6 +164,7 @@ class Radix {
   /// The keys below the threshold, and then the first of those that equal it.
   Kernel take_to_threshold() {
     const Exprs grid = begin({}, "sort: takes the keys up to that one");
+    kernel_.reason = "a sort needs all of its keys, and reads each more than once";
     const Tensor* counts = zeroed(kWarps);
     add(take_ticket(kernel_, setting_, grid, control_, zero_ + Control::kTickets + 1));
     const Exprs keys = take(input_.key);

@@ -98,7 +98,7 @@ Group copy_of(const Tensor* source, size_t axis, int64_t stride, Setting& settin
     from.erase(from.begin() + axis + 1);
     exists = lt(from[axis], source->shape[axis]);
   }
-  return packed_copy(source->name, at, load(context, source, from, exists), axis, setting);
+  return packed_copy(at, load(context, source, from, exists), axis, setting);
 }
 
 Repack build(const Group& group, Expr lane, const Sources& sources, Setting& setting) {
@@ -133,8 +133,7 @@ Repack build(const Group& group, Expr lane, const Sources& sources, Setting& set
 
 }  // namespace
 
-Group packed_copy(std::string name, llvm::ArrayRef<Expr> axes, Expr value, size_t innermost,
-                  Setting& setting) {
+Group packed_copy(llvm::ArrayRef<Expr> axes, Expr value, size_t innermost, Setting& setting) {
   Layout layout = Layout::row_major(axes.size());
   std::rotate(&layout.order[innermost], &layout.order[innermost] + 1, layout.order.end());
   layout.unit_axis = static_cast<int>(innermost);
@@ -143,9 +142,9 @@ Group packed_copy(std::string name, llvm::ArrayRef<Expr> axes, Expr value, size_
   Group copy;
   copy.indices.assign(axes.begin(), axes.end());
   for (const size_t axis : layout.order) copy.axes.push_back(axes[axis]);
-  copy.outputs = {setting.context.buffer(std::move(name), value->type, shape_of(axes))};
+  copy.outputs = {setting.context.buffer("repack", value->type, shape_of(axes))};
   copy.values = {value};
-  copy.ops = {"repack"};
+  copy.stages = copy.outputs;
   copy.reason = "a gather reads its copy in contiguous runs";
   setting.layouts.set(copy.outputs[0], std::move(layout));
   return copy;

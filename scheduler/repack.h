@@ -21,7 +21,7 @@ struct Repack {
 
 /// A group that stores `value`, an expression of `axes`, in a new buffer with the axis at
 /// `innermost` laid out last. Adds that layout to `setting`.
-Group packed_copy(std::string name, llvm::ArrayRef<ir::Expr> axes, ir::Expr value, size_t innermost,
+Group packed_copy(llvm::ArrayRef<ir::Expr> axes, ir::Expr value, size_t innermost,
                   Setting& setting);
 
 /// Adds the layouts of the copies to `setting`.

@@ -97,10 +97,8 @@ class RowFuser {
     if (!in_place) return;
     fusion.group.values = fused;
     fusion.members.push_back(position);
-    for (const std::string& op : llvm::reverse(producer.ops)) {
-      if (!llvm::is_contained(fusion.group.ops, op))
-        fusion.group.ops.insert(fusion.group.ops.begin(), op);
-    }
+    std::vector<const Tensor*>& stages = fusion.group.stages;
+    stages.insert(stages.begin(), producer.stages.begin(), producer.stages.end());
   }
 
   llvm::ArrayRef<Group> groups_;

@@ -73,6 +73,7 @@ class Scanner {
     Group totals = group_;
     totals.axes = totals.indices = grid_;
     totals.outputs = {totals_};
+    totals.reason = "each tile of a scan needs the totals of those before it";
     totals.values = {over(x_[0], min(width_, x_[1] - tiles_.begin),
                           [&](Expr j) { return value_at(tiles_.begin + j); })};
     return rows_kernel(totals, setting_);

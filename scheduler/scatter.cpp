@@ -44,6 +44,7 @@ Kernel fill_kernel(const Group& group, const Tensor* tensor, Expr value, const S
            : serial_loop(element, pieces.begin, pieces.end, lanes, store));
   kernel.work = cast(element[1], DType::Float64);
   kernel.description = "fill";
+  kernel.reason = "every element must have its first value before any item lands";
   return kernel;
 }
 
@@ -81,6 +82,7 @@ std::vector<Kernel> scatter_kernels(const Group& group, Setting& setting) {
   const char* updates =
       setting.target.is_cuda() ? "scatter: integer atomics" : "scatter: in item order";
   kernel.description = distinct ? "scatter: one store an item" : updates;
+  kernel.guards_stores = !parts[1].equals(1);
   return {fill_kernel(group, out, start, setting), kernel};
 }
 

@@ -171,7 +171,8 @@ Schedule schedule(const Program& program, llvm::ArrayRef<Layout> layouts, const 
     roots.push_back({word, "it is a size or a check that the host reads"});
   std::vector<const Tensor*> kept = result.outputs;
   llvm::append_range(kept, result.report);
-  result.kernels = map_groups(fuse(context, roots), kept, result.checks, setting);
+  result.groups = fuse(context, roots);
+  result.kernels = map_groups(result.groups, kept, result.checks, setting);
   assign_phases(result, counts == Counts::Read ? program.counts.size() : 0);
 
   result.buffers =

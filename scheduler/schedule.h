@@ -3,6 +3,7 @@
 #include "ir/bounds.h"
 #include "scheduler/buffers.h"
 #include "scheduler/counts.h"
+#include "scheduler/group.h"
 #include "scheduler/target.h"
 
 namespace detfuse::scheduler {
@@ -18,6 +19,8 @@ struct ScheduledCheck {
 /// How to run a program on one target, for every size. Where the best way depends on sizes it
 /// holds each, and their `when` conditions pick one.
 struct Schedule {
+  /// What fusion made of the program.
+  std::vector<Group> groups;
   /// In the order of launch, and so by rising phase.
   std::vector<Kernel> kernels;
   /// For each phase, how many of the program's counts the host has read when it starts.

@@ -183,6 +183,7 @@ Kernel radix_kernel(const Group& group, llvm::ArrayRef<Word> words) {
 std::vector<Kernel> sort_kernels(const Group& group, Setting& setting) {
   Group keys = group;
   keys.stage = nullptr;
+  keys.reason = "a sort needs all of its keys, and reads each more than once";
   keys.values.clear();
   keys.outputs.clear();
   const Exprs shape = shape_of(group.axes);
@@ -203,7 +204,7 @@ std::vector<Kernel> sort_kernels(const Group& group, Setting& setting) {
   if (!keys.values.empty()) kernels = map_group(keys, setting.context.boolean(true), setting);
 
   Group sorting = group;
-  sorting.ops = {group.stage->name};
+  sorting.stages = {group.stage};
   if (setting.target.is_cuda()) {
     llvm::append_range(kernels, CudaSort(sorting, words, setting).run());
   } else {

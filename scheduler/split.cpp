@@ -61,7 +61,7 @@ class Splitter {
 
   Exprs split(Expr loop, Expr length) {
     Group partial;
-    partial.ops = group_.ops;
+    partial.stages = group_.stages;
     partial.reason = "a long reduction is split into parts";
     llvm::copy_if(group_.axes, std::back_inserter(partial.axes),
                   [&](Expr a) { return loop.uses(a); });

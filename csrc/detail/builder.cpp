@@ -317,6 +317,7 @@ void Builder::require_closed(Expr e, Indices axes) const {
 
 void Builder::check(ir::Check check) {
   check.op = op_;
+  check.origin = context().origin;
   check.order = context().tensor_count();
   trace_->program.checks.push_back(std::move(check));
 }

@@ -43,7 +43,7 @@ void Trace::require(Expr condition, ir::Message message) {
   if (condition.equals(1) || required_.contains(condition)) return;
   if (example(condition) == ir::Number{0}) throw ShapeError(render(message));
   required_.insert(condition);
-  program.requirements.push_back({condition, std::move(message)});
+  program.requirements.push_back({condition, std::move(message), context().origin});
 
   for (const Expr conjunct : ir::conjuncts(condition)) {
     const Expr part = resolve(conjunct);

@@ -61,8 +61,10 @@ Value load_from(Builder& b, const ir::Tensor* tensor, Exprs positions,
   if (mask.dtype() != DType::Bool) b.fail<DTypeError>("mask must be bool, got ", mask.dtype());
   for (const Value& index : indices) positions.push_back(b.index(index, "an index"));
   const Expr condition = b.scalar(mask, "mask");
-  return b.scalar_result(
-      ir::load(b.context(), tensor, positions, condition, b.element(fill, tensor->type, "fill")));
+  const Expr load =
+      ir::load(b.context(), tensor, positions, condition, b.element(fill, tensor->type, "fill"));
+  b.trace().program.load_origins.try_emplace(load, b.context().origin);
+  return b.scalar_result(load);
 }
 
 /// `shape` ends in the number of items. `conflict` gets a segment's indices, then i and j.

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "ir/dtype.h"
+#include "ir/origin.h"
 #include "runtime/device.h"
 
 /// The extension module `detfuse._core`. `_core.pyi` describes it to Python's type checkers.
@@ -21,9 +22,14 @@ inline Device device_numbered(int number) {
   return number < 0 ? Device::cpu() : Device::cuda(number);
 }
 
+/// As `detfuse.SourceLine`s.
+nb::tuple to_python(const std::vector<SourceLine>& lines);
+
 void bind_buffer(nb::module_& module);
 void bind_call(nb::module_& module);
 void bind_graph(nb::module_& module);
+void bind_plan(nb::module_& module);
+void bind_system(nb::module_& module);
 void bind_torch_memory(nb::module_& module);
 
 }  // namespace detfuse::python

@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <utility>
@@ -45,6 +46,13 @@ void bind_graph(nb::module_& module) {
       .def("real", &Graph::real, nb::arg(), nb::arg().none())
       .def("sizes", describe_sizes)
       .def("require", &Graph::require)
+      .def("set_origin",
+           [](Graph& self, const std::vector<std::tuple<std::string, int, std::string>>& calls) {
+             std::vector<SourceLine> lines;
+             for (const auto& [file, line, function] : calls)
+               lines.push_back({file, line, function});
+             self.set_origin(std::move(lines));
+           })
       .def("compile", &Graph::compile);
 
   module.def("apply", apply_op);

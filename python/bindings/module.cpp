@@ -23,7 +23,12 @@ void raise(nb::handle errors, const char* name, const Error& error) {
   // A message may quote a path or a compiler's log, which need not be UTF-8.
   const nb::object message = nb::steal(PyUnicode_DecodeUTF8(
       error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "replace"));
-  PyErr_SetObject(errors.attr(name).ptr(), message.ptr());
+  const nb::object exception = errors.attr(name)(message);
+  if (error.origin) {
+    nb::module_::import_("detfuse._origin")
+        .attr("point_at_origin")(exception, to_python(*error.origin));
+  }
+  PyErr_SetObject(exception.type().ptr(), exception.ptr());
 }
 
 void translate(const std::exception_ptr& exception, void* payload) {
@@ -47,28 +52,6 @@ void translate(const std::exception_ptr& exception, void* payload) {
   } catch (const Error& error) {
     raise(errors, "InternalError", error);
   }
-}
-
-void bind_plan(nb::module_& module) {
-  nb::class_<Plan::Kernel>(module, "Kernel", "One launch of a plan.")
-      .def_ro("name", &Plan::Kernel::name)
-      .def_ro("source", &Plan::Kernel::source)
-      .def_ro("ops", &Plan::Kernel::ops)
-      .def_ro("reason", &Plan::Kernel::reason)
-      .def_ro("schedule", &Plan::Kernel::schedule)
-      .def_ro("blocks", &Plan::Kernel::blocks)
-      .def_ro("threads", &Plan::Kernel::threads)
-      .def("__repr__", [](const Plan::Kernel& self) { return "<Kernel " + self.name + ">"; });
-  nb::class_<Plan>(module, "Plan", "What a fused function would do for given arguments.")
-      .def_ro("name", &Plan::name)
-      .def_ro("target", &Plan::target)
-      .def_ro("kernels", &Plan::kernels)
-      .def_ro("checks", &Plan::checks)
-      .def_ro("lengths", &Plan::lengths)
-      .def_ro("scratch_bytes", &Plan::scratch_bytes)
-      .def_ro("output_bytes", &Plan::output_bytes)
-      .def_ro("index_bits", &Plan::index_bits)
-      .def("__repr__", &Plan::to_string);
 }
 
 void bind_statistics(nb::module_& module) {
@@ -140,5 +123,6 @@ NB_MODULE(_core, module) {
   bind_buffer(module);
   bind_call(module);
   bind_graph(module);
+  bind_system(module);
   bind_torch_memory(module);
 }

@@ -77,7 +77,7 @@ nb::object describe_sizes(const Graph& graph, const std::vector<Value>& outputs)
     shapes.append(shape);
   }
   nb::list requirements;
-  for (const auto& [condition, message] : b.trace().program.requirements) {
+  for (const auto& [condition, message, origin] : b.trace().program.requirements) {
     for (const Expr part : ir::conjuncts(condition)) {
       requirements.append(nb::make_tuple(steps.add(part), b.trace().render(message)));
     }

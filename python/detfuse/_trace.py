@@ -121,7 +121,7 @@ def run(
     try:
         args, kwargs = rebuild(function, key, leaf)
         outputs: list[_core.Value] = []
-        return outputs, _assembler(function(*args, **kwargs), outputs, read_numbers)
+        return outputs, _assembler(tracer.call(function, args, kwargs), outputs, read_numbers)
     finally:
         ACTIVE.reset(token)
 

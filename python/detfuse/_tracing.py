@@ -13,9 +13,10 @@ from . import _autocast, _core
 from ._core import Kind
 from ._interop import KINDS, is_array
 from ._journal import Journal
+from ._origin import calls_since, end_at_users_line
 from ._tensor import Tensor
 from ._types import CPU, Device, DeviceLike, DType, device_number, device_numbered
-from .errors import ArgumentError
+from .errors import ArgumentError, Error
 
 ACTIVE: contextvars.ContextVar[Tracer | None] = contextvars.ContextVar("tracer", default=None)
 
@@ -30,7 +31,6 @@ class Tracer:
         self.name = name
         self.graph = _core.Graph(name)
         self.journal = Journal()
-        self.apply = self.journal.apply
         self._may_autocast = may_autocast
         self.autocast: bool | None = None
         """Whether autocast applied; None while no op has cared."""
@@ -38,6 +38,24 @@ class Tracer:
         """Where the call runs; None while nothing has said."""
         self.captured: dict[int, tuple[Any, _core.Value]] = {}
         """The arrays that the function used without receiving them, by id, in order of use."""
+
+    def call(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+        """Runs the traced function. Origins start here."""
+        try:
+            return function(*args, **kwargs)
+        except Error as error:
+            end_at_users_line(error)
+            raise
+        finally:
+            self.graph.set_origin([])
+
+    def locate(self) -> None:
+        """Tells the graph which line of the user's is running."""
+        self.graph.set_origin(calls_since(Tracer.call.__code__))
+
+    def apply(self, op: str, arguments: list[Any]) -> Any:
+        self.locate()
+        return self.journal.apply(op, arguments)
 
     def capture(self, array: Any) -> _core.Value:
         if id(array) not in self.captured:
@@ -60,6 +78,7 @@ class Tracer:
                 arguments[position] = self.apply("to", [arguments[position], "float32"])
 
     def require(self, condition: _core.Value, message: str) -> None:
+        self.locate()
         self.graph.require(condition, message)
         self.journal.note("require", condition, message)
 
@@ -312,7 +331,14 @@ def apply(op: str, *arguments: Any) -> Any:
 
 def loop_body(body: Callable[..., Any]) -> Callable[..., Any]:
     """`body` as an argument for `apply`."""
-    return lambda *values: lower(body(*map(lift, values)))
+
+    def run(*values: Any) -> Any:
+        result = lower(body(*map(lift, values)))
+        # What the op adds after its body is not on the body's last line.
+        tracer().locate()
+        return result
+
+    return run
 
 
 def numbers(name: str, argument: Any) -> Any:

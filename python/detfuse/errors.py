@@ -1,5 +1,7 @@
 """What detfuse raises. After any of these, the next call works."""
 
+from typing import NamedTuple
+
 __all__ = [
     "ArgumentError",
     "BoundsError",
@@ -10,11 +12,24 @@ __all__ = [
     "InternalError",
     "OutOfMemoryError",
     "ShapeError",
+    "SourceLine",
 ]
+
+
+class SourceLine(NamedTuple):
+    """A place in the user's own code."""
+
+    file: str
+    line: int
+    function: str
 
 
 class Error(Exception):
     """The base of the classes below."""
+
+    origin: tuple[SourceLine, ...] = ()
+    """The calls inside a fused function that led to the op which failed, outermost first. The
+    traceback ends with them. It is empty for an op that was called directly."""
 
 
 class BoundsError(Error, IndexError):

@@ -195,6 +195,16 @@ struct Jit::State {
   Linker linker;
 };
 
+HostCpu host_cpu() {
+  orc::JITTargetMachineBuilder host = describe_host("");
+  HostCpu cpu{host.getCPU()};
+  for (const std::string& feature : host.getFeatures().getFeatures()) {
+    if (feature.starts_with('+')) cpu.features.push_back(feature.substr(1));
+  }
+  llvm::sort(cpu.features);
+  return cpu;
+}
+
 Jit::Jit(std::string_view isa_limit)
     : state_(std::make_unique<State>(isa_limit)), target_(target_of(state_->host)) {}
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "runtime/kernel_cache.h"
 #include "scheduler/target.h"
@@ -14,6 +15,13 @@ struct NativeKernel : LoadedKernel {
   using Entry = void (*)(const uint64_t* arguments, int64_t first_block, int64_t end_block);
   Entry entry = nullptr;
 };
+
+struct HostCpu {
+  std::string name;
+  /// Those that it has, in order of name.
+  std::vector<std::string> features;
+};
+HostCpu host_cpu();
 
 /// Compiles LLVM IR for the host, and links the objects into this process as NativeKernels, which
 /// must not outlive it.

@@ -10,13 +10,7 @@ Context::Context(int index, std::function<void()> free_memory)
     : api_(driver()), name_(Device::cuda(index).name()), free_memory_(std::move(free_memory)) {
   CUdevice device = 0;
   check(api_.device_get(&device, index), "finding the device");
-  const auto attribute = [&](CUdevice_attribute which) {
-    int value = 0;
-    check(api_.device_attribute(&value, which, device), "reading the architecture");
-    return value;
-  };
-  sm_ = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-        attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  sm_ = api_.sm_of(device);
   check(api_.device_memory(&total_memory_, device), "reading the size of memory");
   check(api_.context_retain(&context_, device), "creating a context");
 }

@@ -59,6 +59,7 @@ Driver open_driver() {
   int version = 0;
   api.check(api.driver_version(&version), "reading the driver's version");
   api.major = version / 1000;
+  api.minor = version % 1000 / 10;
   api.check(api.device_count(&api.devices), "counting devices");
   return api;
 }
@@ -77,6 +78,16 @@ Driver open_and_mark() {
 bool inherited() { return in_forked_child() && initialised_in != 0 && initialised_in != getpid(); }
 
 }  // namespace
+
+int Driver::sm_of(CUdevice device) const {
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(device_attribute(&value, which, device), "reading a device's architecture");
+    return value;
+  };
+  return 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+         attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+}
 
 void Driver::check(CUresult status, std::string_view action) const {
   if (status == CUDA_SUCCESS) return;

@@ -15,6 +15,7 @@ namespace detfuse::runtime::cuda {
   X(driver_version, cuDriverGetVersion, 2020)                        \
   X(device_count, cuDeviceGetCount, 2000)                            \
   X(device_get, cuDeviceGet, 2000)                                   \
+  X(device_name, cuDeviceGetName, 2000)                              \
   X(device_attribute, cuDeviceGetAttribute, 2000)                    \
   X(device_memory, cuDeviceTotalMem, 3020)                           \
   X(context_retain, cuDevicePrimaryCtxRetain, 7000)                  \
@@ -54,10 +55,13 @@ struct Driver {
   DETFUSE_DRIVER_FUNCTIONS(DETFUSE_MEMBER)
 #undef DETFUSE_MEMBER
 
-  /// The newest major version of CUDA whose code it runs.
+  /// The newest version of CUDA whose code it runs.
   int major = 0;
+  int minor = 0;
   int devices = 0;
 
+  /// 90 for sm_90.
+  int sm_of(CUdevice device) const;
   /// Throws OutOfMemoryError or DeviceError, naming `action`, unless `status` is success.
   void check(CUresult status, std::string_view action) const;
 };

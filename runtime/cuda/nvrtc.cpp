@@ -95,13 +95,13 @@ Nvrtc::Nvrtc(void* library) : library_(library) {
   Dl_info info{};
   dladdr(symbol(library_, "nvrtcVersion"), &info);
   std::error_code ignored;
-  const fs::path file = fs::canonical(info.dli_fname, ignored);
+  file_ = fs::canonical(info.dli_fname, ignored);
   // NVRTC opens its built-ins by bare name, and a wheel's folder is not on the loader's path.
-  open_library(file.parent_path() / ("libnvrtc-builtins.so." + version()));
+  open_library(file_.parent_path() / ("libnvrtc-builtins.so." + version()));
 
   // The version leaves out the patch level, which the file's name and size stand in for.
-  identity_ = "NVRTC " + version() + " " + file.filename().string() + " " +
-              std::to_string(fs::file_size(file, ignored));
+  identity_ = "NVRTC " + version() + " " + file_.filename().string() + " " +
+              std::to_string(fs::file_size(file_, ignored));
   for (const char* option : options_) identity_.append(" ").append(option);
 }
 

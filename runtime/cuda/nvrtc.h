@@ -2,6 +2,7 @@
 
 #include <nvrtc.h>
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -22,6 +23,7 @@ class Nvrtc {
   explicit Nvrtc(void* library);
 
   std::string version() const;
+  const std::filesystem::path& file() const { return file_; }
   /// Tells this copy and its options from any other.
   const std::string& identity() const { return identity_; }
   /// In rising order: 75 for sm_75.
@@ -34,6 +36,7 @@ class Nvrtc {
   void check(nvrtcResult status) const;
 
   void* library_;
+  std::filesystem::path file_;
   int major_ = 0;
   int minor_ = 0;
   std::vector<int> architectures_;

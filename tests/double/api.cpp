@@ -1,5 +1,6 @@
 // The driver's calls for symbols, devices and contexts.
 
+#include <cstdio>
 #include <map>
 #include <string_view>
 
@@ -54,6 +55,13 @@ CUresult cuDeviceGetCount(int* count) {
 
 CUresult cuDeviceGet(CUdevice* device, int index) {
   return serve([&](Driver& driver) { *device = driver.context_of_device(index).device; });
+}
+
+CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
+  return serve([&](Driver& driver) {
+    driver.context_of_device(device);
+    std::snprintf(name, length, "driver double");
+  });
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
@@ -130,6 +138,7 @@ CUresult cuGetProcAddress(const char* name, void** address, int version, cuuint6
       CUDOUBLE_ENTRY(cuGetErrorName),
       CUDOUBLE_ENTRY(cuDeviceGetCount),
       CUDOUBLE_ENTRY(cuDeviceGet),
+      CUDOUBLE_ENTRY(cuDeviceGetName),
       CUDOUBLE_ENTRY(cuDeviceGetAttribute),
       CUDOUBLE_ENTRY(cuDeviceTotalMem),
       CUDOUBLE_ENTRY(cuDevicePrimaryCtxRetain),

@@ -1,0 +1,101 @@
+#include "runtime/plan.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "python/bindings/bindings.h"
+
+namespace detfuse::python {
+namespace {
+
+const char* name_of(Plan::Buffer::Kind kind) {
+  switch (kind) {
+    case Plan::Buffer::Kind::Input: return "input";
+    case Plan::Buffer::Kind::Output: return "output";
+    case Plan::Buffer::Kind::Scratch: return "scratch";
+    case Plan::Buffer::Kind::Report: return "report";
+  }
+  return "";
+}
+
+/// Graphviz is run from Python.
+nb::object drawing(const char* function) {
+  return nb::module_::import_("detfuse._drawing").attr(function);
+}
+
+void bind_parts(nb::handle plan) {
+  nb::class_<Plan::Buffer>(plan, "Buffer", "An array in the device's memory.")
+      .def_ro("name", &Plan::Buffer::name, "No two buffers of a plan have the same.")
+      .def_prop_ro(
+          "kind", [](const Plan::Buffer& self) { return name_of(self.kind); },
+          "'input', 'output', 'scratch', or 'report' for a size from data or a check's outcome.")
+      .def_prop_ro(
+          "dtype", [](const Plan::Buffer& self) { return detfuse::name_of(self.dtype); },
+          "The name of its element type.")
+      .def_prop_ro(
+          "shape", [](const Plan::Buffer& self) { return nb::tuple(nb::cast(self.shape)); },
+          "For a list: its length, and then the largest size of each axis among its items.")
+      .def_ro("bytes", &Plan::Buffer::bytes)
+      .def("__repr__", [](const Plan::Buffer& self) { return "<Buffer " + self.name + ">"; });
+  nb::class_<Plan::Access>(plan, "Access", "A kernel's reads or writes of one buffer.")
+      .def_ro("buffer", &Plan::Access::buffer, "The buffer's name.")
+      .def_ro("writes", &Plan::Access::writes)
+      .def_ro("guarded", &Plan::Access::guarded,
+              "Whether the kernel tests each index. If not, they are proved to be in range.")
+      .def("__repr__", [](const Plan::Access& self) {
+        return std::string(self.guarded ? "<guarded " : "<proved ") +
+               (self.writes ? "write of " : "read of ") + self.buffer + ">";
+      });
+}
+
+}  // namespace
+
+nb::tuple to_python(const std::vector<SourceLine>& lines) {
+  const nb::object cls = nb::module_::import_("detfuse.errors").attr("SourceLine");
+  nb::list result;
+  for (const SourceLine& line : lines) result.append(cls(line.file, line.line, line.function));
+  return nb::tuple(result);
+}
+
+void bind_plan(nb::module_& module) {
+  nb::class_<Plan::Kernel>(module, "Kernel", "One launch of a plan.")
+      .def_ro("name", &Plan::Kernel::name, "As profilers show it.")
+      .def_ro("source", &Plan::Kernel::source, "Self-contained CUDA C++ or LLVM IR.")
+      .def_ro("ops", &Plan::Kernel::ops, "The ops that are fused into it.")
+      .def_prop_ro(
+          "lines", [](const Plan::Kernel& self) { return to_python(self.lines); },
+          "The lines of Python that those ops are on.")
+      .def_ro("reason", &Plan::Kernel::reason, "Why it ends where it does.")
+      .def_ro("schedule", &Plan::Kernel::schedule, "Its loops, tiles and vector width, in words.")
+      .def_ro("blocks", &Plan::Kernel::blocks)
+      .def_ro("threads", &Plan::Kernel::threads, "In each block.")
+      .def_ro("accesses", &Plan::Kernel::accesses, "Reads come first.")
+      .def_ro("input_bytes", &Plan::Kernel::input_bytes, "Of the buffers that it only reads.")
+      .def_ro("output_bytes", &Plan::Kernel::output_bytes, "Of the buffers that it writes.")
+      .def_ro("local_bytes", &Plan::Kernel::local_bytes,
+              "What each block has to itself: shared memory on CUDA, and stack on the CPU.")
+      .def("__repr__", [](const Plan::Kernel& self) { return "<Kernel " + self.name + ">"; });
+
+  nb::class_<Plan> plan(module, "Plan", "What a fused function would do for given arguments.");
+  bind_parts(plan);
+  plan.def_ro("name", &Plan::name)
+      .def_ro("target", &Plan::target, "'cpu' or 'sm_NN'.")
+      .def_ro("kernels", &Plan::kernels, "One for each launch, in order.")
+      .def_ro("buffers", &Plan::buffers, "Those that the kernels use, in order of first use.")
+      .def_ro("checks", &Plan::checks, "The bounds checks that are made at run time.")
+      .def_ro("lengths", &Plan::lengths, "The sizes that come from data, and when each is read.")
+      .def_ro("scratch_bytes", &Plan::scratch_bytes, "Needed besides inputs and outputs.")
+      .def_ro("output_bytes", &Plan::output_bytes)
+      .def_ro("index_bits", &Plan::index_bits, "32 where the sizes prove that enough, else 64.")
+      .def("to_dot", &Plan::to_dot, "The kernels and their buffers, in Graphviz's language.")
+      .def("to_html", &Plan::to_html, "A table, as a fragment of a page.")
+      .def(
+          "draw", [](nb::handle self, nb::handle path) { drawing("draw")(self, path); },
+          nb::arg("path"),
+          "Saves a picture as .svg, .png or .pdf, which needs Graphviz; or its source as .dot.")
+      .def("_repr_html_", [](nb::handle self) { return drawing("for_notebook")(self); })
+      .def("__repr__", &Plan::to_string);
+}
+
+}  // namespace detfuse::python

@@ -1,0 +1,195 @@
+#include "runtime/explain.h"
+
+#include <llvm/ADT/PointerIntPair.h>
+#include <llvm/ADT/SetVector.h>
+#include <llvm/ADT/StringMap.h>
+#include <llvm/Support/MathExtras.h>
+
+#include <set>
+
+#include "ir/rewrite.h"
+#include "runtime/check_report.h"
+
+namespace detfuse::runtime {
+namespace {
+
+using ir::Tensor;
+using Kind = Plan::Buffer::Kind;
+
+int64_t bytes_of(llvm::ArrayRef<int64_t> shape, DType type) {
+  uint64_t bytes = size_of(type);
+  for (const int64_t size : shape) bytes = llvm::SaturatingMultiply<uint64_t>(bytes, size);
+  return static_cast<int64_t>(std::min<uint64_t>(bytes, INT64_MAX));
+}
+
+void add_bytes(int64_t& total, int64_t bytes) { total += std::min(bytes, INT64_MAX - total); }
+
+void add_ops(const scheduler::Kernel& kernel, Plan::Kernel& described) {
+  std::set<std::tuple<std::string, int, std::string>> lines;
+  for (const Tensor* stage : kernel.stages) {
+    if (!llvm::is_contained(described.ops, stage->name)) described.ops.push_back(stage->name);
+    if (!stage->origin) continue;
+    const SourceLine& innermost = stage->origin->back();
+    lines.emplace(innermost.file, innermost.line, innermost.function);
+  }
+  for (const auto& [file, line, function] : lines)
+    described.lines.push_back({file, line, function});
+}
+
+/// Each tensor outside the block that a kernel reads, and whether that is under a guard.
+using Reads = llvm::SetVector<llvm::PointerIntPair<const Tensor*, 1, bool>>;
+
+Reads reads_of(const scheduler::Kernel& kernel) {
+  Reads reads;
+  if (kernel.radix_sort) {
+    for (const Tensor* word : kernel.radix_sort->words) reads.insert({word, false});
+  }
+  for (const ir::Expr e : ir::nodes_of(scheduler::expressions_of(kernel.body))) {
+    if (!e.is(ir::Op::Read) || llvm::is_contained(kernel.locals, e->tensor)) continue;
+    const bool guarded = e->imm == ir::kGuarded && !ir::Access(e).mask.equals(1);
+    if (e->tensor->kind != Tensor::Kind::Choice) reads.insert({e->tensor, guarded});
+    for (const Tensor* item : e->tensor->items) reads.insert({item, guarded});
+  }
+  return reads;
+}
+
+class Explainer {
+ public:
+  Explainer(const Executable& executable, Arguments arguments)
+      : executable_(executable),
+        arguments_(arguments),
+        values_(evaluate(executable.tape, arguments)) {
+    for (const Executable::Slot capacity : executable.capacities) {
+      capacities_.push_back(values_[capacity].bits);
+      values_ = evaluate(executable.tape, arguments, capacities_);
+    }
+    for (const ir::Parameter& parameter : executable.program.parameters) {
+      input_names_.push_back(unique(parameter.name));
+    }
+  }
+
+  Plan run() && {
+    plan_.name = executable_.program.name;
+    plan_.target = executable_.target.name();
+    for (const Executable::Step& step : executable_.steps) {
+      if (values_[step.blocks].bits > 0) plan_.kernels.push_back(kernel_for(step));
+    }
+    for (const Executable::Test& test : executable_.tests) {
+      if (values_[test.when].bits != 0) plan_.checks.push_back(describe(*test.check));
+    }
+    add_lengths();
+    plan_.scratch_bytes = executable_.scratch_bytes(values_);
+    plan_.output_bytes = executable_.output_bytes(values_);
+    plan_.index_bits = executable_.width == codegen::IndexWidth::Narrow ? 32 : 64;
+    return std::move(plan_);
+  }
+
+ private:
+  Plan::Kernel kernel_for(const Executable::Step& step) {
+    const scheduler::Kernel& kernel = *step.kernel;
+    Plan::Kernel described;
+    described.name = executable_.name_of(step);
+    if (!kernel.radix_sort) described.source = executable_.sources[step.source].text;
+    add_ops(kernel, described);
+    described.reason = kernel.reason;
+    described.schedule = kernel.description;
+    described.blocks = values_[step.blocks].bits;
+    described.threads = kernel.threads();
+    add_accesses(kernel, described);
+    for (const Tensor* local : kernel.locals) {
+      described.local_bytes += bytes_of(local->shape[0]->imm, local->type);
+    }
+    return described;
+  }
+
+  /// A kernel reads its own results only to update them, which counts as part of the write.
+  void add_accesses(const scheduler::Kernel& kernel, Plan::Kernel& described) {
+    const std::vector<const Tensor*> results = results_of(kernel);
+    llvm::DenseSet<const Tensor*> counted;
+    for (const auto read : reads_of(kernel)) {
+      if (llvm::is_contained(results, read.getPointer())) continue;
+      const Plan::Buffer& buffer = buffer_for(read.getPointer());
+      described.accesses.push_back({buffer.name, false, read.getInt()});
+      if (counted.insert(read.getPointer()).second) add_bytes(described.input_bytes, buffer.bytes);
+    }
+    for (const Tensor* result : results) {
+      if (!counted.insert(result).second) continue;
+      const Plan::Buffer& buffer = buffer_for(result);
+      described.accesses.push_back({buffer.name, true, kernel.guards_stores});
+      add_bytes(described.output_bytes, buffer.bytes);
+    }
+  }
+
+  const Plan::Buffer& buffer_for(const Tensor* tensor) {
+    const auto [place, is_new] = places_.try_emplace(tensor, plan_.buffers.size());
+    if (is_new) plan_.buffers.push_back(tensor->parameter >= 0 ? input(*tensor) : stored(*tensor));
+    return plan_.buffers[place->second];
+  }
+
+  Plan::Buffer input(const Tensor& tensor) const {
+    const std::span<const Array> arrays = arrays_of(arguments_[tensor.parameter]);
+    Plan::Buffer buffer{input_names_[tensor.parameter], Kind::Input, tensor.type,
+                        arrays[0].shape()};
+    for (const Array& array : arrays) {
+      add_bytes(buffer.bytes, bytes_of(array.shape(), tensor.type));
+      for (size_t axis = 0; axis < array.rank(); ++axis) {
+        buffer.shape[axis] = std::max(buffer.shape[axis], array.shape()[axis]);
+      }
+    }
+    if (tensor.is_list()) buffer.shape.insert(buffer.shape.begin(), std::ssize(arrays));
+    return buffer;
+  }
+
+  Plan::Buffer stored(const Tensor& tensor) {
+    ir::Tape tape;
+    Executable::Slots sizes;
+    for (const ir::Expr size : tensor.shape) sizes.push_back(tape.add(size));
+    const std::vector<int64_t> shape = sizes_at(evaluate(tape, arguments_, capacities_), sizes);
+
+    const scheduler::Schedule& schedule = executable_.schedule;
+    std::string name = tensor.name;
+    Kind kind = llvm::is_contained(schedule.report, &tensor) ? Kind::Report : Kind::Scratch;
+    if (const auto output = llvm::find(schedule.outputs, &tensor);
+        output != schedule.outputs.end()) {
+      name = "output " + std::to_string(output - schedule.outputs.begin());
+      kind = Kind::Output;
+    }
+    return {unique(name), kind, tensor.type, shape, bytes_of(shape, tensor.type)};
+  }
+
+  std::string unique(const std::string& name) {
+    const int uses = ++names_[name];
+    return uses == 1 ? name : unique(name + " #" + std::to_string(uses));
+  }
+
+  void add_lengths() {
+    const char* when = executable_.counts == scheduler::Counts::Padded ? "never read"
+                       : executable_.counts == scheduler::Counts::Kept
+                           ? "read when the call returns"
+                           : "read early, so that memory follows it";
+    for (size_t i = 0; i < capacities_.size(); ++i) {
+      plan_.lengths.push_back(executable_.program.counts[i].tensor->name + ": at most " +
+                              std::to_string(capacities_[i]) + ", " + when);
+    }
+  }
+
+  const Executable& executable_;
+  Arguments arguments_;
+  /// With every count at its capacity.
+  TapeValues values_;
+  std::vector<int64_t> capacities_;
+
+  Plan plan_;
+  llvm::DenseMap<const Tensor*, size_t> places_;
+  llvm::StringMap<int> names_;
+  /// They are taken first, so that an argument keeps its own.
+  std::vector<std::string> input_names_;
+};
+
+}  // namespace
+
+Plan plan_of(const Executable& executable, Arguments arguments) {
+  return Explainer(executable, arguments).run();
+}
+
+}  // namespace detfuse::runtime
