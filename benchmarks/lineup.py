@@ -53,12 +53,13 @@ BUILT_IN = {"own_pooler": "pooler", "own_train": "pooler_train"}
 """The workloads that a user writes, and the same work by detfuse's own op."""
 _BY_TORCHVISION = (
     "pooler", "pooler_train", "proposals", "nms",
-    "rotated_iou", "rotated_nms", "giou", "diou", "ciou_train",
+    "rotated_iou", "rotated_nms", "giou", "diou", "ciou_train", "roi_pool", "ps_roi_align",
 )  # fmt: skip
 _PROCESS_CALLS: dict[str, dict[str, tuple[Any, ...]]] = {
     "mmcv": {
         "pooler": ("multiscale_roi_align", 7, workloads.STRIDES),
         "nms": ("nms", 0.5),
+        "deformable_attention": ("deformable_attention",),
         "voxelize": (
             "voxelize",
             workloads.VOXEL_SIZE,
@@ -77,7 +78,7 @@ _CPU_PEERS = {
     "ONNX Runtime": (
         "pooler", "preprocess", "nms", "assign", "softmax", "layer_norm", "transpose", "column_sum",
     ),
-    "OpenCV": ("preprocess", "nms", "transpose", "column_sum"),
+    "OpenCV": ("preprocess", "nms", "letterbox", "transpose", "column_sum"),
     **{library: tuple(calls) for library, calls in _PROCESS_CALLS.items()},
 }  # fmt: skip
 
@@ -86,7 +87,8 @@ def peer_names(name: str, device: str) -> list[str]:
     """Those that are installed."""
     names = [eager_peer(name)]
     # Inductor would only call torchvision's ops. Sizes that come from data end its graphs.
-    if names == ["torch"] and name != "voxelize" and (name, device) != ("paste_masks", "cpu"):
+    breaks_graphs = name in ("voxelize", "deformable_attention")
+    if names == ["torch"] and not breaks_graphs and (name, device) != ("paste_masks", "cpu"):
         names.append("Inductor")
     if name in BUILT_IN:
         names.append("built-in")

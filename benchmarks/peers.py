@@ -13,7 +13,7 @@ import torch.nn.functional as F
 import torchvision
 from torch.utils._pytree import tree_leaves
 
-from . import peers_rotated, workloads
+from . import peers_rotated, peers_sampling, workloads
 
 LACKING = () if peers_rotated.HAS_ROTATED_IOU else ("rotated_iou", "rotated_nms")
 """The workloads whose reference needs a newer torchvision."""
@@ -142,8 +142,8 @@ def layer_norm(x: Any, weight: Any, bias: Any) -> Any:
 
 def reference(name: str, device: str) -> Callable[..., Any]:
     """The workload in eager mode, whose results are taken as right."""
-    if name in peers_rotated.REFERENCES:
-        return peers_rotated.REFERENCES[name]
+    if name in (others := peers_rotated.REFERENCES | peers_sampling.REFERENCES):
+        return others[name]
     if workloads.WORKLOADS[name].forward:
         return functools.partial(train, pooler)
     if name == "own_pooler":
@@ -181,6 +181,8 @@ def assert_agrees(name: str, result: Any, expected: Any, tolerance: float | None
             limit = 5e-6 * float(theirs.abs().max())
         elif name == "proposals":  # The last place of a coordinate above 1,024 is already 1.2e-4.
             limit = 1e-3
+        elif name == "letterbox":  # The peers resize in fixed point, and may be a grey level off.
+            limit = 1 / 255 + 1e-6
         torch.testing.assert_close(ours, theirs, atol=limit, rtol=0, equal_nan=True)
 
 

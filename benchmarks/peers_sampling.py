@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -53,4 +54,7 @@ def letterbox(images: list[Any]) -> Any:
     return planes.to(torch.float32, memory_format=torch.contiguous_format).div_(255)
 
 
-REFERENCES = {f.__name__: f for f in (roi_pool, ps_roi_align, deformable_attention, letterbox)}
+REFERENCES: dict[str, Callable[..., Any]] = {
+    function.__name__: function
+    for function in (roi_pool, ps_roi_align, deformable_attention, letterbox)
+}

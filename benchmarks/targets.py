@@ -20,6 +20,9 @@ CPU_TARGETS: dict[str, dict[str, float]] = {
     "lane_gather": {"Inductor": 1.5},
     **{name: {"detectron2": 2} for name in ("rotated_align", "rotated_iou", "rotated_nms")},
     **{name: {"torchvision": 2} for name in ("giou", "diou", "ciou_train")},
+    **{name: {"torchvision": 2} for name in ("roi_pool", "ps_roi_align")},
+    "deformable_attention": {"mmcv": 2, "torch": 2},
+    "letterbox": {"OpenCV": 2, "torch": 2},
     **_ON_EITHER_DEVICE,
 }
 GPU_TARGETS: dict[str, dict[str, float]] = {
@@ -35,6 +38,8 @@ GPU_TARGETS: dict[str, dict[str, float]] = {
     "lane_gather": {"Inductor": 1},
     **{name: {} for name in ("rotated_align", "rotated_nms")},
     **{name: {"torchvision": 1} for name in ("rotated_iou", "giou", "diou", "ciou_train")},
+    **{name: {"torchvision": 1} for name in ("roi_pool", "ps_roi_align")},
+    **{name: {"torch": 1} for name in ("deformable_attention", "letterbox")},
     **_ON_EITHER_DEVICE,
 }
 GPU_COPY_SHARES = {"preprocess": 0.7, "paste_masks": 0.7, "lane_gather": 0.7}

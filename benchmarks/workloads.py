@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 import detfuse as df
 
-from . import rotated
+from . import rotated, sampling
 from .own_roi_align import pyramid_roi_align
 from .scenes import IMAGE_SIZE, distinct_scores, random_boxes, smooth_noise
 from .sweeps import Sweep, shifted_copies, synthetic_sweep
@@ -287,14 +287,18 @@ def _on_a_matrix(
     )
 
 
+def _on_a_map(function: Callable[..., Any], inputs: Callable[..., Any]) -> Workload:
+    """It pools boxes from the feature maps that are its first argument."""
+    fused = df.fuse(function)
+    return Workload(function.__name__, fused, inputs, ("boxes",), maps=(0,), halves=(0,))
+
+
 _AREA = ("height", "width")
 WORKLOADS = {
     workload.name: workload
     for workload in (
-        Workload("pooler", df.fuse(pooler), pooler_inputs, ("boxes",), maps=(0,), halves=(0,)),
-        Workload(
-            "own_pooler", df.fuse(own_pooler), pooler_inputs, ("boxes",), maps=(0,), halves=(0,)
-        ),
+        _on_a_map(pooler, pooler_inputs),
+        _on_a_map(own_pooler, pooler_inputs),
         _training("pooler_train", pooler),
         _training("own_train", own_pooler),
         Workload(
@@ -317,14 +321,7 @@ WORKLOADS = {
             halves=(0,),
             gpu_sizes={"batch": 64},
         ),
-        Workload(
-            "rotated_align",
-            df.fuse(rotated.rotated_align),
-            rotated.rotated_align_inputs,
-            ("boxes",),
-            maps=(0,),
-            halves=(0,),
-        ),
+        _on_a_map(rotated.rotated_align, rotated.rotated_align_inputs),
         Workload(
             "rotated_iou", df.fuse(rotated.rotated_iou), rotated.rotated_iou_inputs, ("boxes",)
         ),
@@ -339,6 +336,22 @@ WORKLOADS = {
             rotated.ciou_train_inputs,
             ("boxes",),
             forward=df.fuse(rotated.ciou_loss),
+        ),
+        _on_a_map(sampling.roi_pool, sampling.roi_pool_inputs),
+        _on_a_map(sampling.ps_roi_align, sampling.ps_roi_align_inputs),
+        Workload(
+            "deformable_attention",
+            df.fuse(sampling.deformable_attention),
+            sampling.deformable_attention_inputs,
+            ("queries",),
+            halves=(0,),
+        ),
+        Workload(
+            "letterbox",
+            df.fuse(sampling.letterbox),
+            sampling.letterbox_inputs,
+            ("batch",),
+            gpu_sizes={"batch": 32},
         ),
         _on_a_matrix(softmax),
         _on_a_matrix(layer_norm, layer_norm_inputs, arguments=3),

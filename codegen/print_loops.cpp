@@ -26,9 +26,10 @@ std::string name_of(Opcode opcode) {
                               "load",     "store",       "streaming_store",
                               "prefetch", "variable",    "get",
                               "set",      "for",         "if",
-                              "barrier",  "atomic",      "claim",
-                              "await",    "fence",       "exchange"};
-  static_assert(kNames.size() == static_cast<size_t>(Opcode::Exchange) + 1);
+                              "barrier",  "break",       "atomic",
+                              "claim",    "await",       "fence",
+                              "exchange", "vote"};
+  static_assert(kNames.size() == static_cast<size_t>(Opcode::Vote) + 1);
   return kNames[static_cast<size_t>(opcode)];
 }
 
@@ -102,7 +103,7 @@ class LoopPrinter {
 
   static bool gives_value(Opcode opcode) {
     using enum Opcode;
-    constexpr std::array kEffects{Store, StreamingStore, Prefetch, Set, If, Barrier, Fence};
+    constexpr std::array kEffects{Store, StreamingStore, Prefetch, Set, If, Barrier, Break, Fence};
     return !llvm::is_contained(kEffects, opcode);
   }
 

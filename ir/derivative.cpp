@@ -72,7 +72,7 @@ Flow partial(Expr e, size_t which, Flow flow) {
     case Op::Sqrt: return scaled(g / (2 * e));
     case Op::Math: return scaled(math_partial(e, which, g));
     case Op::Select: return where(which == 1 ? e[0] : ~e[0]);
-    case Op::Cast: return scaled(cast(g, working_type(e[0]->type)));
+    case Op::Cast: return scaled(cast(g, compute_type(e[0]->type)));
     case Op::Load: return where(~Access(e).mask);
     case Op::Floor:
     case Op::Ceil:

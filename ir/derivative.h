@@ -5,9 +5,6 @@
 /// The chain rule, within one stage's expression.
 namespace detfuse::ir {
 
-/// The type in which the gradient of a `type` is worked out.
-constexpr DType working_type(DType type) { return is_half(type) ? DType::Float32 : type; }
-
 /// A gradient that is `value` where `mask` holds, and 0 elsewhere even if `value` is not finite.
 struct Flow {
   Expr mask;

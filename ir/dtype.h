@@ -12,6 +12,9 @@ constexpr bool is_float(DType type) { return type >= DType::Float16; }
 constexpr bool is_half(DType type) { return type == DType::Float16 || type == DType::BFloat16; }
 constexpr bool is_integer(DType type) { return type != DType::Bool && !is_float(type); }
 
+/// The type in which arithmetic on `type` is done, and its gradient is worked out.
+constexpr DType compute_type(DType type) { return is_half(type) ? DType::Float32 : type; }
+
 constexpr int size_of(DType type) {
   switch (type) {
     case DType::Bool:

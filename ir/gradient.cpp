@@ -74,7 +74,7 @@ class Differentiator {
   /// A new Map with all that has reached `tensor`.
   const Tensor* sum(const Tensor& tensor, DType type) const {
     const Exprs axes = new_axes(tensor.shape);
-    const DType working = working_type(tensor.type);
+    const DType working = compute_type(tensor.type);
     std::vector<Expr> terms;
     const Tensors parts = parts_.lookup(&tensor);
     for (const Tensor* part : parts) terms.push_back(cast(load(context_, part, axes), working));
@@ -89,7 +89,7 @@ class Differentiator {
 
   void pass_on(const Tensor& stage) {
     const llvm::SaveAndRestore origin(context_.origin, stage.origin);
-    const Tensor* gradient = sum(stage, working_type(stage.type));
+    const Tensor* gradient = sum(stage, compute_type(stage.type));
     if (const auto rule = program_.surrogates.find(stage.id); rule != program_.surrogates.end()) {
       if (rule->second != nullptr) add(rule->second, gradient);
       return;

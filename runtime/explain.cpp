@@ -3,6 +3,7 @@
 #include <llvm/ADT/PointerIntPair.h>
 #include <llvm/ADT/SetVector.h>
 #include <llvm/ADT/StringMap.h>
+#include <llvm/ADT/StringSet.h>
 #include <llvm/Support/MathExtras.h>
 
 #include <set>
@@ -74,9 +75,7 @@ class Explainer {
     for (const Executable::Step& step : executable_.steps) {
       if (values_[step.blocks].bits > 0) plan_.kernels.push_back(kernel_for(step));
     }
-    for (const Executable::Test& test : executable_.tests) {
-      if (values_[test.when].bits != 0) plan_.checks.push_back(describe(*test.check));
-    }
+    add_checks();
     add_lengths();
     plan_.scratch_bytes = executable_.scratch_bytes(values_);
     plan_.output_bytes = executable_.output_bytes(values_);
@@ -160,6 +159,16 @@ class Explainer {
   std::string unique(const std::string& name) {
     const int uses = ++names_[name];
     return uses == 1 ? name : unique(name + " #" + std::to_string(uses));
+  }
+
+  /// An op that reads one tensor several times has several checks with the same words.
+  void add_checks() {
+    llvm::StringSet<> seen;
+    for (const Executable::Test& test : executable_.tests) {
+      if (values_[test.when].bits == 0) continue;
+      std::string words = describe(*test.check);
+      if (seen.insert(words).second) plan_.checks.push_back(std::move(words));
+    }
   }
 
   void add_lengths() {

@@ -62,9 +62,12 @@ struct StatementPrinter {
 
   void operator()(const Let& let) { lines.add("let ", let.var, " = ", let.value); }
   void operator()(const Loop& loop) {
-    lines.add("for ", loop.var, " from ", loop.begin, " below ", loop.end,
-              lines.optional(" by ", loop.step), ", lanes: ", loop.lanes);
+    lines.add(
+        "for ", loop.var, " from ", loop.begin, " below ", loop.end,
+        lines.optional(" by ", loop.step), ", lanes: ", loop.lanes,
+        loop.spacing > 0 ? ", in groups this far apart: " + std::to_string(loop.spacing) : "");
     print(loop.body);
+    if (loop.until) lines.indented([&] { lines.add("leave if ", loop.until); });
   }
   void operator()(const Store& store) {
     lines.add(store.tensor, "[", store.offset, "] = ", store.values,
@@ -88,6 +91,11 @@ struct StatementPrinter {
   }
   void operator()(const Exchange& exchange) {
     lines.add("let ", exchange.var, " = ", exchange.value, " of thread ^ ", exchange.distance);
+  }
+  void operator()(const Vote& vote) {
+    lines.add("vote on ", vote.condition, lines.optional(", with the bits in ", vote.bits),
+              lines.optional(", the total in ", vote.total),
+              lines.optional(", the count before this thread in ", vote.before));
   }
   void operator()(const Claim& claim) {
     lines.add("let ", claim.var, " = ", claim.tensor, "[", claim.offset, " + ", claim.bin, "]++");

@@ -27,9 +27,6 @@ struct Source {
   Expr broadcast_at(Indices position) const;
 };
 
-/// The type in which arithmetic on `type` is done.
-constexpr DType compute_type(DType type) { return is_half(type) ? DType::Float32 : type; }
-
 /// `indices` with one of them replaced.
 inline Exprs with(Indices indices, size_t axis, Expr index) {
   Exprs result(indices.begin(), indices.end());

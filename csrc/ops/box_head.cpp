@@ -120,7 +120,7 @@ Detections postprocess(Builder& b, const Value& class_logits, const Value& box_r
             deltas.shape);
   const Source sizes = image_sizes(b, image_shapes, batch.images(), "image_shapes");
   const DType type = detail::coordinate_type(deltas.type(), batch.boxes.type());
-  const DType score_type = detail::compute_type(logits.type());
+  const DType score_type = compute_type(logits.type());
   const Expr threshold = b.uniform(options.score_thresh, "score_thresh");
   const Source chances = chances_of(b, logits, score_type);
 

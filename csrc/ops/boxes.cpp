@@ -38,7 +38,7 @@ Value clip_boxes_to_image(const Value& boxes, const Shape& size) {
   if (size.size() != 2) {
     b.fail<ShapeError>("size must be (height, width), got ", size.size(), " entries");
   }
-  const DType type = detail::promote(detail::compute_type(source.type()), DType::Int32);
+  const DType type = detail::promote(compute_type(source.type()), DType::Int32);
   const Expr height = b.scalar(size[0], "size");
   const Expr width = b.scalar(size[1], "size");
   return b.map_value(source.shape, [&](Indices at) {

@@ -90,7 +90,7 @@ Value arange(const Graph& graph, const Value& start, const Value& end, const Val
 Value linspace(const Graph& graph, const Value& start, const Value& end, const Value& steps,
                DType dtype) {
   Builder b("linspace", graph);
-  const DType working = is_float(dtype) ? detail::compute_type(dtype) : DType::Float64;
+  const DType working = is_float(dtype) ? compute_type(dtype) : DType::Float64;
   const Expr first = cast(b.scalar(start, "start"), working);
   const Expr last = cast(b.scalar(end, "end"), working);
   const Expr count = b.sizes({steps}, "steps")[0];

@@ -112,7 +112,7 @@ Value deformable_attention(const Value& value, const Value& spatial_shapes,
   b.require(agree, "attention_weights must be ", Indices(points).drop_back(), ", got ",
             weights.shape);
 
-  const DType summed = detail::compute_type(maps.type());
+  const DType summed = compute_type(maps.type());
   const DType coordinates = detail::promote(summed, locations.type());
   const Value heads =
       b.map_value({maps.shape[0], points[1], maps.shape[2], maps.shape[3]}, [&](Indices at) {

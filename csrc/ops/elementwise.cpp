@@ -102,7 +102,6 @@ Expr shifts_within(Expr count) { return in_range(count, literal(count, 8 * size_
 
 Value to(const Value& x, DType dtype) { return convert(x, dtype, false); }
 Value to_integer(const Value& x) { return convert(x, DType::Int64, x.is_weak()); }
-Value to_real(const Value& x) { return convert(x, DType::Float64, x.is_weak()); }
 
 Value add(const Value& a, const Value& b) { return binary("add", Op::Add, Domain::Any, a, b); }
 Value sub(const Value& a, const Value& b) { return binary("sub", Op::Sub, Domain::Numbers, a, b); }

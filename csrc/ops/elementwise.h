@@ -11,9 +11,8 @@ namespace detfuse {
 
 /// Floats become integers by truncation; they saturate, and NaN gives 0. The result is not weak.
 Value to(const Value& x, DType dtype);
-/// Python's `int(x)` and `float(x)`: casts to int64 and float64 that leave a weak value weak.
+/// Python's `int(x)`: a cast to int64 that leaves a weak value weak.
 Value to_integer(const Value& x);
-Value to_real(const Value& x);
 
 Value add(const Value& a, const Value& b);
 Value sub(const Value& a, const Value& b);

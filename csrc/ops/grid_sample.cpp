@@ -70,7 +70,7 @@ struct Sampler {
 
 /// The weighted sum over the taps of the axes that `indices` does not have yet.
 Expr blend(const Source& x, llvm::ArrayRef<Taps> axes, Exprs indices, Expr mask) {
-  const DType type = detail::compute_type(x.type());
+  const DType type = compute_type(x.type());
   if (axes.empty()) return cast(x(indices, mask), type);
   indices.emplace_back();
   Expr total;
@@ -110,7 +110,7 @@ Value grid_sample(const Value& x, const Value& grid, std::string_view mode,
   }
   require_addressable(b, sizes);
 
-  const DType coordinates = detail::compute_type(detail::promote(input.type(), points.type()));
+  const DType coordinates = compute_type(detail::promote(input.type(), points.type()));
   Exprs shape{input.shape[0], input.shape[1]};
   shape.append(points.shape.begin() + 1, points.shape.end() - 1);
   return b.map_value(shape, [&](Indices at) {

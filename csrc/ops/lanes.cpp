@@ -122,7 +122,7 @@ KeptLanes lane_nms(const Value& proposals, const Value& scores, const Value& ove
   const Indices shape = Indices(table.shape).drop_back();
   b.require(has_shape(ratings, shape), "scores must be ", shape, " for proposals ", table.shape,
             ", got ", ratings.shape);
-  const DType score_type = detail::compute_type(ratings.type());
+  const DType score_type = compute_type(ratings.type());
   const auto score = [&](Indices at) { return cast(lookup(ratings, at), score_type); };
   const Expr slots = limit_argument(b, top_k, "top_k");
   const Expr distance = b.scalar(overlap, "overlap");

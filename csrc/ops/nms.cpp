@@ -8,7 +8,6 @@ using detail::Box;
 using detail::Builder;
 using detail::Candidate;
 using detail::Candidates;
-using detail::compute_type;
 using detail::Expr;
 using detail::Exprs;
 using detail::Indices;

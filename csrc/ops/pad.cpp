@@ -64,7 +64,7 @@ Expr origin(Mode mode, const Padding& p, Expr i) {
 Source in_three_parts(Builder& b, const Source& x, Mode mode, const Padding& p) {
   return b.map(detail::with(x.shape, p.axis, p.size + p.before + p.after), [&](Indices at) {
     const auto part = [&](Expr index, Expr mask) {
-      return cast(x(detail::with(at, p.axis, index), mask), detail::compute_type(x.type()));
+      return cast(x(detail::with(at, p.axis, index), mask), compute_type(x.type()));
     };
     const Expr j = at[p.axis] - p.before;
     const auto [early, late] = folded(mode, p, j);

@@ -34,7 +34,7 @@ class Grouping {
   /// [V, `channels`], from the first columns of `rows` [P, C], in their compute type.
   Source reduce(Builder& b, Reduction reduction, const Source& rows, Expr channels) const {
     const auto feature = [&](Expr point, Expr channel) {
-      return cast(lookup(rows, {point, channel}), detail::compute_type(rows.type()));
+      return cast(lookup(rows, {point, channel}), compute_type(rows.type()));
     };
     const bool greatest = reduction == Reduction::Max;
     const Source totals = combine(
@@ -178,7 +178,7 @@ Value pillar_features(const Value& points, const Value& coors, const std::vector
   b.require_float(raw, "points");
   const Source cells = coordinates(b, coors, raw.shape[0], "points");
   const detail::Grid grid(b, voxel_size, point_cloud_range);
-  const DType type = detail::compute_type(raw.type());
+  const DType type = compute_type(raw.type());
 
   const Expr point = b.domain(raw.shape[0])[0];
   const auto [x, y, z] = position_of(raw, point);

@@ -124,7 +124,7 @@ Value reduce(const Graph& graph, const Value& lo, const Value& hi,
   DType type = term->type;
   if (how == Combiner::Sum && !is_float(type)) type = DType::Int64;
   if (is_arg(how) && type == DType::Bool) type = DType::UInt8;
-  const Expr total = ir::reduce(how, var, cast(term, detail::compute_type(type)));
+  const Expr total = ir::reduce(how, var, cast(term, compute_type(type)));
   return b.scalar_result(is_arg(how) ? total : cast(total, type));
 }
 

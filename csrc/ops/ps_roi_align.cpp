@@ -22,7 +22,7 @@ Value ps_roi_align(const Value& input, const Boxes& boxes, const Shape& output_s
   b.require(eq(maps.shape[1] % (rows * columns), 0), "the channels of input must be a multiple of ",
             rows, " * ", columns, " bins, got ", maps.shape);
   const detail::BoxTable table(b, boxes, maps.shape[0]);
-  const DType summed = detail::compute_type(maps.type());
+  const DType summed = compute_type(maps.type());
   const DType coordinates = detail::promote(summed, table.type());
   const Expr scale = ir::detached(cast(given_scale, coordinates));
 

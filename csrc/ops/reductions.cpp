@@ -7,7 +7,6 @@ namespace detfuse {
 namespace {
 
 using detail::Builder;
-using detail::compute_type;
 using detail::Expr;
 using detail::Exprs;
 using detail::Indices;

@@ -30,7 +30,7 @@ Value pool(Builder& b, llvm::ArrayRef<Source> levels, const Boxes& boxes, const 
            llvm::function_ref<Level(const Region&)> level_of) {
   const detail::BoxTable table(b, boxes, levels[0].shape[0]);
   const DType stored = levels[0].type();
-  const DType summed = detail::compute_type(stored);
+  const DType summed = compute_type(stored);
   const DType coordinates = detail::promote(summed, table.type());
   const ir::Tensor* maps = levels[0].tensor;
   if (levels.size() > 1) {

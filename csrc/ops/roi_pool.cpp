@@ -66,7 +66,7 @@ Value roi_pool(const Value& input, const Boxes& boxes, const Shape& output_size,
   const detail::Binning binning(b, output_size);
   const Expr given_scale = b.scalar(spatial_scale, "spatial_scale");
   const detail::BoxTable table(b, boxes, maps.shape[0]);
-  const DType compared = detail::compute_type(maps.type());
+  const DType compared = compute_type(maps.type());
   const DType coordinates = detail::promote(compared, table.type());
   const Expr scale = cast(given_scale, coordinates);
   const Expr height = maps.shape[2];

@@ -82,7 +82,7 @@ Value roi_align_rotated(const Value& input, const Boxes& boxes, const Shape& out
   const Source maps = feature_maps(b, List{input}, "input")[0];
   const detail::Binning binning(b, output_size, sampling_ratio);
   const detail::BoxTable table(b, boxes, maps.shape[0], kFields);
-  const DType summed = detail::compute_type(maps.type());
+  const DType summed = compute_type(maps.type());
   const DType type = detail::promote(summed, table.type());
   const Expr scale = ir::detached(cast(b.scalar(spatial_scale, "spatial_scale"), type));
   const auto of_angle = [&](ir::MathFn fn) {

@@ -24,7 +24,7 @@ using ValueAt = std::function<Expr(Indices)>;
 
 /// The type in which values of `type` are combined.
 DType working_type(DType type) {
-  return is_float(type) ? detail::compute_type(type) : std::max(type, DType::Int32);
+  return is_float(type) ? compute_type(type) : std::max(type, DType::Int32);
 }
 
 /// Items that data sends to elements of a tensor. They are collected in tables, whose cells are the

@@ -20,7 +20,7 @@ using detail::Source;
 /// Each element of a slice is a key, and so becomes code.
 constexpr int64_t kMaxSliceSize = 32;
 
-Expr rising_key(Expr x) { return cast(x, detail::compute_type(x->type)); }
+Expr rising_key(Expr x) { return cast(x, compute_type(x->type)); }
 
 /// A negated float would still leave NaN last, so its bits are mapped to an integer instead.
 Expr falling_key(Expr x) {

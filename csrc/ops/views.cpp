@@ -312,8 +312,7 @@ Value repeat(const Value& x, const Shape& repeats) {
         const Expr copy = b.context().axis(times[added + axis]);
         const Expr index = at[axis] - copy * input.shape[axis];
         const Expr element = tiled(with(at, axis, index), in_range(index, input.shape[axis]));
-        return ir::reduce(ir::Combiner::Sum, copy,
-                          cast(element, detail::compute_type(input.type())));
+        return ir::reduce(ir::Combiner::Sum, copy, cast(element, compute_type(input.type())));
       });
     }
     return b.map(shape, [&](Indices at) { return tiled(at.drop_front(added)); });

@@ -27,6 +27,7 @@ def samples():
     rois = torch.cat([randint(0, 2, 5, 1).float(), _boxes(5)], 1)
     box_list, sizes = [_boxes(3), _boxes(2, seed=3)], torch.tensor([[20.0, 24], [18, 22]])
     pooling = {"input": randn(2, 2, 9, 11), "output_size": [2, 3], "spatial_scale": 0.5}
+    by_position = pooling | {"input": randn(2, 12, 9, 11)}
     levels = {"features": [randn(2, 2, 6, 8), randn(2, 2, 3, 4)], "scales": [0.25, 0.125]}
     levels |= {"output_size": [2, 2], "canonical_scale": 8.0, "canonical_level": 3}
     scored = {"boxes": _boxes(7), "scores": distinct(7), "iou_threshold": 0.2}
@@ -53,6 +54,18 @@ def samples():
         "roi_align.list": pooling | {"boxes": box_list},
         "multiscale_roi_align": levels | {"boxes": rois},
         "multiscale_roi_align.list": levels | {"boxes": box_list},
+        "roi_pool": pooling | {"boxes": rois},
+        "roi_pool.list": pooling | {"boxes": box_list},
+        "ps_roi_align": by_position | {"boxes": rois},
+        "ps_roi_align.list": by_position | {"boxes": box_list},
+        "deformable_attention": {
+            "value": randn(2, 16, 2, 3), "spatial_shapes": torch.tensor([[3, 4], [2, 2]]),
+            "level_start_index": torch.tensor([0, 12]), "attention_weights": randn(2, 5, 2, 2, 3),
+            "sampling_locations": distinct(2, 5, 2, 2, 3, 2) * 1.2 - 0.1,
+        },
+        "letterbox": {
+            "images": [randn(5, 7, 3), randn(12, 4, 3)], "new_shape": [8, 9], "color": [0.5] * 3
+        },
         "lane_anchor_features": {"features": randn(2, 3, 4, 5), "columns": randint(-1, 7, 6, 4)},
         "decode_boxes": {
             "deltas": randn(3, 4), "boxes": _boxes(3), "weights": [2.0] * 4, "max_log_growth": 4.0

@@ -45,6 +45,7 @@ class Edges:
 
 _POOLS = {"empty": "K BK C H W", "repeats": "K", "row": "K", "spoiled": ("boxes",)}
 _POOLS |= {"bad": ("boxes", (3, 0), [2, -1, NAN, 2**40])}
+_POOLS_A_LIST = Edges({"input": ".CHW", "boxes": "K"}, "K C H", "", "K", ("boxes",))
 _SELECTS = {"row": "N", "drops": True, "scores": "scores", "spoiled": ("boxes", "scores")}
 _POINTS = {"row": "P", "spoiled": ("points",)}
 _LANES = _SELECTS | {"spoiled": ("proposals", "scores")}
@@ -58,14 +59,25 @@ EDGES = {
     **{f"{kind}_box_iou": _TABLE for kind in IOU_KINDS},
     **{f"{kind}_box_iou_loss": _LOSS for kind in IOU_KINDS},
     "roi_align_rotated": Edges({"input": "BCHW", "boxes": "K"}, **_POOLS),
-    "roi_align_rotated.list": Edges({"input": ".CHW", "boxes": "K"}, "K C H", "", "K", ("boxes",)),
+    "roi_align_rotated.list": _POOLS_A_LIST,
     "box_iou_rotated": Edges({"a": "N", "b": "M"}, "N M", "N", "N", ("a",)),
     "nms_rotated": Edges({"boxes": "N", "scores": "N"}, "N", **_SELECTS),
     "batched_nms_rotated": Edges({"boxes": "N", "scores": "N", "idxs": "N"}, "N", **_SELECTS),
     "roi_align": Edges({"input": "BCHW", "boxes": "K"}, **_POOLS),
-    "roi_align.list": Edges({"input": ".CHW", "boxes": "K"}, "K C H", "", "K", ("boxes",)),
+    "roi_align.list": _POOLS_A_LIST,
     "multiscale_roi_align": Edges({"features": "BCHW", "boxes": "K"}, **_POOLS),
     "multiscale_roi_align.list": Edges({"boxes": "K"}, "K", "", "K", ("boxes",)),
+    "roi_pool": Edges({"input": "BCHW", "boxes": "K"}, **_POOLS),
+    "roi_pool.list": _POOLS_A_LIST,
+    "ps_roi_align": Edges({"input": "BCHW", "boxes": "K"}, **_POOLS),
+    "ps_roi_align.list": _POOLS_A_LIST,
+    "deformable_attention": Edges(
+        {"value": "B.MD", "sampling_locations": "BQM.P", "attention_weights": "BQM.P"},
+        "B Q M D P", "Q", "Q", ("sampling_locations",),
+        bad=("level_start_index", 1, [-1, 17, 2**40]),
+    ),
+    # An empty image leaves a canvas, which test_sampling.py checks.
+    "letterbox": Edges({}, ""),
     "lane_anchor_features": Edges(
         {"features": "BC.W", "columns": "A"}, "B C W A", "A", "B", ("features",)
     ),
@@ -234,7 +246,7 @@ def test_offsets_may_pass_32_bits(name):
     assert_same(run(name, "cpu", spread), run(name, "cpu", SAMPLES[name]))
 
 
-@each_op
+@ops_with("empty")
 def test_nothing_in_gives_nothing_or_padding_out_and_zero_gradients(name, device):
     whole, _ = run(name, device, SAMPLES[name])
     for letters in EDGES[name].empty.split():

@@ -24,6 +24,8 @@ REROUTED = {
     "keywords": lambda: roi_align(input=MAPS, boxes=ROIS / 32, output_size=(2, 3), aligned=True),
     "box_lists": lambda: roi_align(MAPS, BOXES.split([40, 20]), 3, 1 / 32),
     "fewer_box_lists_than_images": lambda: roi_align(MAPS, [BOXES], 3, 1 / 32),
+    "roi_pool": lambda: ops.RoIPool(3, 1 / 32)(MAPS, ROIS),
+    "ps_roi_align": lambda: ops.ps_roi_align(MAPS, [BOXES], (3, 1), 1 / 32, sampling_ratio=2),
     "nms": lambda: nms(BOXES, SCORES, 0.5),
     "batched_nms": lambda: batched_nms(BOXES, SCORES, randint(0, 3, 60), 0.5),
     "float_classes": lambda: batched_nms(BOXES, SCORES, randint(0, 3, 60).float(), 0.5),

@@ -24,13 +24,14 @@ from ._replacement import takes
 # Each of these has the library's signature, and returns None to leave a call to the library.
 
 
-def _roi_align(
+def _pooled(
+    op: Callable[..., Tensor],
     input: Tensor,
     boxes: Tensor | Sequence[Tensor],
     output_size: int | Sequence[int],
     spatial_scale: float = 1.0,
-    sampling_ratio: int = -1,
-    aligned: bool = False,
+    *args: Any,
+    **kwargs: Any,
 ) -> Tensor | None:
     from torchvision.ops._utils import convert_boxes_to_roi_format
 
@@ -42,8 +43,19 @@ def _roi_align(
         boxes = list(boxes) if whole else convert_boxes_to_roi_format(boxes)
     elif not takes(input, boxes):
         return None
-    options = float(spatial_scale), sampling_ratio, bool(aligned)
-    return ops.roi_align(input, boxes, output_size, *options)
+    return op(input, boxes, output_size, float(spatial_scale), *args, **kwargs)
+
+
+def _roi_align(
+    input: Tensor,
+    boxes: Tensor | Sequence[Tensor],
+    output_size: int | Sequence[int],
+    spatial_scale: float = 1.0,
+    sampling_ratio: int = -1,
+    aligned: bool = False,
+) -> Tensor | None:
+    options = spatial_scale, sampling_ratio, bool(aligned)
+    return _pooled(ops.roi_align, input, boxes, output_size, *options)
 
 
 def _nms(
@@ -89,6 +101,8 @@ def _box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor | None
 
 _FUSED: dict[str, Callable[..., Tensor | None]] = {
     "torchvision.ops.roi_align": _roi_align,
+    "torchvision.ops.roi_pool": functools.partial(_pooled, ops.roi_pool),
+    "torchvision.ops.ps_roi_align": functools.partial(_pooled, ops.ps_roi_align),
     "torchvision.ops.nms": functools.partial(_nms, ops.nms),
     "torchvision.ops.batched_nms": functools.partial(_batched_nms, ops.batched_nms),
     "torchvision.ops.box_iou": _box_iou,
@@ -163,7 +177,7 @@ _PATCHES = _Patches()
 
 @contextlib.contextmanager
 def patched() -> Iterator[None]:
-    """Inside it, torchvision's `roi_align`, NMS, IoUs and IoU losses run detfuse's.
+    """Inside it, torchvision's ROI ops but `ps_roi_pool`, its NMS, IoUs and losses run detfuse's.
 
     So do detectron2's NMS and IoU of rotated boxes, if it has been imported. That holds under any
     name that they were imported by, and in every thread of the process. It nests, and is a

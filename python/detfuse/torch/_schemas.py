@@ -18,14 +18,13 @@ _TWO = "(Tensor, Tensor)"
 _THREE = "(Tensor, Tensor, Tensor)"
 _FOUR = "(Tensor, Tensor, Tensor, Tensor)"
 _GRID = "float[] voxel_size, float[] point_cloud_range"
-_ROI_ALIGN = (
-    "SymInt[2] output_size, float spatial_scale=1., SymInt sampling_ratio=-1, bool aligned=False"
-)
 _MULTISCALE = (
     "SymInt[2] output_size, float[] scales, SymInt sampling_ratio=-1, bool aligned=False, "
     'float canonical_scale=224., SymInt canonical_level=4, str level_rule="detectron2"'
 )
-_ROTATED = "SymInt[2] output_size, float spatial_scale=1., SymInt sampling_ratio=0"
+_BINS = "SymInt[2] output_size, float spatial_scale=1."
+_ROI_ALIGN = f"{_BINS}, SymInt sampling_ratio=-1, bool aligned=False"
+_ROTATED = f"{_BINS}, SymInt sampling_ratio=0"
 _PAIRS = "Tensor boxes1, Tensor boxes2"
 _IOU_LOSS = f'{_PAIRS}, str reduction="none", float eps=1e-07'
 _POSTPROCESS = (
@@ -56,6 +55,14 @@ NAMED = (
     f"roi_align.list(Tensor input, Tensor[] boxes, {_ROI_ALIGN}) -> Tensor",
     f"multiscale_roi_align(Tensor[] features, Tensor boxes, {_MULTISCALE}) -> Tensor",
     f"multiscale_roi_align.list(Tensor[] features, Tensor[] boxes, {_MULTISCALE}) -> Tensor",
+    f"roi_pool(Tensor input, Tensor boxes, {_BINS}) -> Tensor",
+    f"roi_pool.list(Tensor input, Tensor[] boxes, {_BINS}) -> Tensor",
+    f"ps_roi_align(Tensor input, Tensor boxes, {_BINS}, SymInt sampling_ratio=-1) -> Tensor",
+    f"ps_roi_align.list(Tensor input, Tensor[] boxes, {_BINS}, SymInt sampling_ratio=-1) -> Tensor",
+    "deformable_attention(Tensor value, Tensor spatial_shapes, Tensor level_start_index, "
+    "Tensor sampling_locations, Tensor attention_weights) -> Tensor",
+    "letterbox(Tensor[] images, SymInt[2] new_shape, float[] color, bool auto=False, "
+    f"bool scale_fill=False, bool scaleup=True, SymInt stride=32) -> {_THREE}",
     "lane_anchor_features(Tensor features, Tensor columns) -> Tensor",
     "decode_boxes(Tensor deltas, Tensor boxes, float[] weights, float max_log_growth) -> Tensor",
     "clip_boxes_to_image(Tensor boxes, SymInt[] size) -> Tensor",
