@@ -1,0 +1,1 @@
+target_link_libraries(test_runtime PRIVATE detfuse_cuda_headers)
