@@ -9,6 +9,7 @@
 #include <llvm/IR/Instructions.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Verifier.h>
+#include <llvm/Support/Process.h>
 #include <llvm/Support/SourceMgr.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
@@ -126,6 +127,27 @@ std::string emit(orc::JITTargetMachineBuilder host, const KernelSource& source,
   return std::string(bytes);
 }
 
+/// LLVM's manager unmaps an object only if it has an action to run first, so each is given one.
+class UnmappingManager final : public llvm::jitlink::InProcessMemoryManager {
+ public:
+  UnmappingManager() : InProcessMemoryManager(llvm::sys::Process::getPageSizeEstimate()) {}
+
+  using InProcessMemoryManager::allocate;
+  void allocate(const llvm::jitlink::JITLinkDylib* library, llvm::jitlink::LinkGraph& graph,
+                OnAllocatedFunction on_allocated) override {
+    using namespace orc::shared;
+    const auto nothing = +[](const char* arguments, size_t size) {
+      return WrapperFunction<SPSError()>::handle(
+                 arguments, size, []() -> llvm::Error { return llvm::Error::success(); })
+          .release();
+    };
+    const auto address = orc::ExecutorAddr::fromPtr(nothing);
+    graph.allocActions().push_back(
+        {{}, checked(WrapperFunctionCall::Create<SPSArgList<>>(address))});
+    InProcessMemoryManager::allocate(library, graph, std::move(on_allocated));
+  }
+};
+
 /// Links objects into this process, each as a library of its own so that names may repeat.
 class Linker {
  public:
@@ -175,7 +197,7 @@ class Linker {
   static constexpr auto make_linking_layer =
       [](orc::ExecutionSession& session,
          const auto&...) -> llvm::Expected<std::unique_ptr<orc::ObjectLayer>> {
-    return std::make_unique<orc::ObjectLinkingLayer>(session);
+    return std::make_unique<orc::ObjectLinkingLayer>(session, std::make_unique<UnmappingManager>());
   };
 
   orc::ExecutionSession& session() { return jit_->getExecutionSession(); }

@@ -37,6 +37,9 @@ struct ToyToolchain final : Toolchain {
   std::atomic<int> compilations = 0;
 };
 
+/// These all belong to one subfolder.
+std::string key(char last) { return std::string(63, 'a') + last; }
+
 class Cache : public testing::Test {
  protected:
   /// Whether `text` had to be compiled. Either way, the kernel must be the right one.
@@ -152,24 +155,24 @@ TEST_F(Cache, AWriterKilledHalfWayLeavesNoEntryAndItsRemainsArePruned) {
     std::signal(SIGXFSZ, [](int) { raise(SIGKILL); });
     const rlimit limit{500, 500};
     ASSERT_EQ(setrlimit(RLIMIT_FSIZE, &limit), 0);
-    cache.write("a1", contents);
+    cache.write(key('1'), contents);
   });
   int status = 0;
   waitpid(child, &status, 0);
   ASSERT_TRUE(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
   const fs::path remains = files().at(0);
   EXPECT_EQ(fs::file_size(remains), 500);
-  EXPECT_FALSE(cache.read("a1"));
+  EXPECT_FALSE(cache.read(key('1')));
 
   fs::last_write_time(remains, fs::last_write_time(remains) - std::chrono::hours(1));
-  for (const char* key : {"a1", "a2"}) cache.write(key, contents);
-  EXPECT_EQ(cache.read("a1"), contents);
+  for (const char last : {'1', '2'}) cache.write(key(last), contents);
+  EXPECT_EQ(cache.read(key('1')), contents);
   EXPECT_FALSE(fs::exists(remains));
 }
 
 TEST_F(Cache, MakesItsFoldersAndFilesPrivateWhateverTheUmask) {
   const mode_t before = umask(0);
-  DiskCache(disk_.folder / "new" / "cache", 1 << 20).write("a1", "code");
+  DiskCache(disk_.folder / "new" / "cache", 1 << 20).write(key('1'), "code");
   umask(before);
   ASSERT_EQ(files().size(), 1);
   for (const auto& entry : fs::recursive_directory_iterator(disk_.folder)) {
@@ -196,17 +199,17 @@ TEST_F(Cache, StaysUnderItsSizeLimit) {
 TEST_F(Cache, EvictsTheEntryThatWasReadLongestAgoAndNoOtherFiles) {
   const DiskCache cache(disk_.folder, 16 * 2500);
   const std::string contents(1000, 'x');
-  cache.write("a1", contents);
-  cache.write("a2", contents);
+  cache.write(key('1'), contents);
+  cache.write(key('2'), contents);
   const fs::path notes = files().at(0).parent_path() / "notes.txt";
   std::ofstream(notes) << contents;
   for (const fs::path& path : files()) {
     fs::last_write_time(path, fs::last_write_time(path) - std::chrono::hours(1));
   }
-  EXPECT_EQ(cache.read("a1"), contents);
-  cache.write("a3", contents);
-  EXPECT_TRUE(cache.read("a1") && cache.read("a3") && fs::exists(notes));
-  EXPECT_FALSE(cache.read("a2"));
+  EXPECT_EQ(cache.read(key('1')), contents);
+  cache.write(key('3'), contents);
+  EXPECT_TRUE(cache.read(key('1')) && cache.read(key('3')) && fs::exists(notes));
+  EXPECT_FALSE(cache.read(key('2')));
 }
 
 TEST_F(Cache, NamesALimitThatIsNotANumber) {
