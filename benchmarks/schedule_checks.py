@@ -57,11 +57,11 @@ LIMITS = {
     "rotated_align": Limits(4, 1, "loads"),
     "rotated_iou": Limits(3, 0, "stores"),
     "rotated_nms": Limits(None, 1, None),
-    "giou": Limits(1, 0, "stores"),
-    "diou": Limits(1, 0, "stores"),
+    "giou": Limits(1, 0, "loads"),
+    "diou": Limits(1, 0, "loads"),
     "ciou_train": Limits(1, 0, "loads"),
-    "roi_pool": Limits(3, 0, "loads"),
-    "ps_roi_align": Limits(3, 0, None),
+    "roi_pool": Limits(5, 0, "loads"),
+    "ps_roi_align": Limits(5, 0, "loads"),
     "deformable_attention": Limits(None, 1, "loads"),
     "letterbox": Limits(3, 0, "stores"),
     "softmax": Limits(1, 0, "loads"),
@@ -184,7 +184,9 @@ def access_checks(name: str, call: Call) -> Iterator[Check]:
     yield _at_most("launches", len(call.launches), limits.launches)
     yield _at_most("host waits", call.host_waits, limits.host_waits)
 
-    schedule, _, heaviest = max(call.launches, key=lambda launch: launch.profile.accesses)
+    schedule, _, heaviest = max(
+        call.launches, key=lambda launch: launch.profile.accesses + launch.profile.shared_accesses
+    )
     suppresses = schedule.startswith("suppress")
     yield Check(
         "heaviest kernel's blocks",

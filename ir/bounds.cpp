@@ -179,14 +179,8 @@ Exprs guard_loads(llvm::ArrayRef<Expr> exprs, const Prover& facts) {
     if (e.is(Op::Load) && original.is(Op::Load)) {
       const Access access(e);
       Expr mask = access.mask;
-      bool tests_index = false;
-      for (const auto& [axis, need] : unproved(e, facts)) {
-        mask = mask & need;
-        tests_index |= need != gt(extent_for(e, axis), 0);
-      }
-      Exprs operands(access.indices.begin(), access.indices.end());
-      operands.append({mask, access.fill});
-      return context.make(Op::Load, e->type, operands, tests_index ? kGuarded : 0, e->tensor);
+      for (const auto& need : unproved(e, facts)) mask = mask & need.second;
+      return load(context, e->tensor, access.indices, mask, access.fill);
     }
     if ((e.is(Op::Lt) || e.is(Op::Le)) && is_integer(e[0]->type)) {
       const Prover prover = inside(facts, e->vars);

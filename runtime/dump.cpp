@@ -1,7 +1,6 @@
 #include "runtime/dump.h"
 
 #include <llvm/ADT/StringExtras.h>
-#include <llvm/Support/FormatVariadic.h>
 
 #include <cerrno>
 #include <fstream>
@@ -52,8 +51,8 @@ void Dump::write(std::string_view file, Text text) const {
 void Dump::write(const char* stage, size_t number, const scheduler::Kernel& kernel,
                  const char* extension, Text text) const {
   if (folder_.empty()) return;
-  const std::string name = codegen::kernel_name(kernel);
-  write(llvm::formatv("{0}_{1:d2}_{2}{3}", stage, number, name, extension).str(), text);
+  const std::string place = (number < 10 ? "_0" : "_") + std::to_string(number) + "_";
+  write(stage + place + codegen::kernel_name(kernel) + extension, text);
 }
 
 }  // namespace detfuse::runtime

@@ -8,6 +8,7 @@
 
 #include <set>
 
+#include "ir/builder.h"
 #include "ir/rewrite.h"
 #include "runtime/check_report.h"
 
@@ -35,23 +36,6 @@ void add_ops(const scheduler::Kernel& kernel, Plan::Kernel& described) {
   }
   for (const auto& [file, line, function] : lines)
     described.lines.push_back({file, line, function});
-}
-
-/// Each tensor outside the block that a kernel reads, and whether that is under a guard.
-using Reads = llvm::SetVector<llvm::PointerIntPair<const Tensor*, 1, bool>>;
-
-Reads reads_of(const scheduler::Kernel& kernel) {
-  Reads reads;
-  if (kernel.radix_sort) {
-    for (const Tensor* word : kernel.radix_sort->words) reads.insert({word, false});
-  }
-  for (const ir::Expr e : ir::nodes_of(scheduler::expressions_of(kernel.body))) {
-    if (!e.is(ir::Op::Read) || llvm::is_contained(kernel.locals, e->tensor)) continue;
-    const bool guarded = e->imm == ir::kGuarded && !ir::Access(e).mask.equals(1);
-    if (e->tensor->kind != Tensor::Kind::Choice) reads.insert({e->tensor, guarded});
-    for (const Tensor* item : e->tensor->items) reads.insert({item, guarded});
-  }
-  return reads;
 }
 
 class Explainer {
@@ -101,6 +85,34 @@ class Explainer {
     return described;
   }
 
+  std::vector<int64_t> values_of(llvm::ArrayRef<ir::Expr> uniforms) const {
+    ir::Tape tape;
+    Executable::Slots slots;
+    for (const ir::Expr e : uniforms) slots.push_back(tape.add(e));
+    return sizes_at(evaluate(tape, arguments_, capacities_), slots);
+  }
+
+  /// Each tensor outside the block that a kernel reads in this call, and whether under a guard.
+  using Reads = llvm::SetVector<llvm::PointerIntPair<const Tensor*, 1, bool>>;
+
+  Reads reads_of(const scheduler::Kernel& kernel) const {
+    Reads reads;
+    if (kernel.radix_sort) {
+      for (const Tensor* word : kernel.radix_sort->words) reads.insert({word, false});
+    }
+    for (const ir::Expr e : ir::nodes_of(scheduler::expressions_of(kernel.body))) {
+      if (!e.is(ir::Op::Read) || llvm::is_contained(kernel.locals, e->tensor)) continue;
+      ir::Exprs on_sizes = conjuncts(ir::Access(e).mask);
+      const size_t tests = on_sizes.size();
+      llvm::erase_if(on_sizes, [](ir::Expr test) { return !test->uniform; });
+      if (llvm::is_contained(values_of(on_sizes), 0)) continue;
+      const bool guarded = on_sizes.size() < tests;
+      if (e->tensor->kind != Tensor::Kind::Choice) reads.insert({e->tensor, guarded});
+      for (const Tensor* item : e->tensor->items) reads.insert({item, guarded});
+    }
+    return reads;
+  }
+
   /// A kernel reads its own results only to update them, which counts as part of the write.
   void add_accesses(const scheduler::Kernel& kernel, Plan::Kernel& described) {
     const std::vector<const Tensor*> results = results_of(kernel);
@@ -140,11 +152,7 @@ class Explainer {
   }
 
   Plan::Buffer stored(const Tensor& tensor) {
-    ir::Tape tape;
-    Executable::Slots sizes;
-    for (const ir::Expr size : tensor.shape) sizes.push_back(tape.add(size));
-    const std::vector<int64_t> shape = sizes_at(evaluate(tape, arguments_, capacities_), sizes);
-
+    const std::vector<int64_t> shape = values_of(tensor.shape);
     const scheduler::Schedule& schedule = executable_.schedule;
     std::string name = tensor.name;
     Kind kind = llvm::is_contained(schedule.report, &tensor) ? Kind::Report : Kind::Scratch;

@@ -130,7 +130,7 @@ Exprs Layouts::flatten(llvm::ArrayRef<Expr> exprs, const Prover& facts) const {
       }
     }
     operands.push_back(access.fill);
-    return context.make(Op::Read, e->type, self(operands), e->imm, e->tensor);
+    return context.make(Op::Read, e->type, self(operands), 0, e->tensor);
   });
   const Exprs guarded = guard_loads(exprs, facts);
   return flat(audits_proofs() ? with_tripwires(guarded) : guarded);

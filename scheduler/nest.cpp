@@ -78,7 +78,7 @@ bool Nest::try_merge(size_t outer) {
     if (!e.is(Op::Read)) return Expr();
     Exprs operands(e->operands.begin(), e->operands.end());
     operands[operands.size() - 3] = joined(offset_of(e));
-    return context.make(Op::Read, e->type, self(operands), e->imm, e->tensor);
+    return context.make(Op::Read, e->type, self(operands), 0, e->tensor);
   });
 
   std::vector<Store> merged = stores;

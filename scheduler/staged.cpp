@@ -103,10 +103,9 @@ std::optional<Kernel> record_kernel(const Group& group, Setting& setting) {
     kernel.when = kernel.when & gt(fields.stride, most - least) & le(fields.stride, fields.limit());
     // All between the first field that the block reads and the last lies within the array.
     const Expr at = context.axis(tile->shape[0]);
-    const Expr source =
-        context.make(Op::Read, first->type,
-                     {substitute(first[0], x, pieces.begin) + at + least, first[1], first[2]},
-                     fields.numbers.begin()->first->imm, first->tensor);
+    const Expr source = context.make(
+        Op::Read, first->type,
+        {substitute(first[0], x, pieces.begin) + at + least, first[1], first[2]}, 0, first->tensor);
     kernel.body.emplace_back(
         shared_loop(at, at[0], (pieces.end - 1 - pieces.begin) * fields.stride + (most - least + 1),
                     16 / size_of(tile->type), kernel.thread, {Store{tile, at, {source}, {}}}));

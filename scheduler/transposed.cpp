@@ -221,8 +221,13 @@ class Transposer {
                          output_offset(store, across.begin, at),
                          {read(tile, at + at / depth_ * (pitch - depth_))},
                          {}};
-      const Loop run = shared_loop(at, at[0], (across.end - across.begin) * depth_, width,
-                                   kernel_.thread, {by_run});
+      const auto run_of = [&](int lanes) {
+        return shared_loop(at, at[0], (across.end - across.begin) * depth_, lanes, kernel_.thread,
+                           {by_run});
+      };
+      // Out of line, wide stores would fall apart into strided ones.
+      const Branch run{
+          eq(output_offset(store, across.begin, at[0]) % width, 0), {run_of(width)}, {run_of(1)}};
       kernel_.body.emplace_back(
           Branch{le(depth_, capacity_) & eq(lane_stride(store), depth_), {run}, {rows}});
     }

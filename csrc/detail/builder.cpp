@@ -369,6 +369,7 @@ Value Builder::value(Expr scalar, bool weak) const {
 }
 
 Value Builder::scalar_result(Expr e) {
+  if (e.is(ir::Op::Load)) trace_->program.load_origins.try_emplace(e, context().origin);
   return trace_->open_bodies > 0 ? value(e) : map_value({}, [&](Indices) { return e; });
 }
 

@@ -52,7 +52,7 @@ Value element_at(Builder& b, const std::vector<Index>& indices, const Reader& re
     }
     ++axis;
   }
-  return b.value(reader.read(element));
+  return b.scalar_result(reader.read(element));
 }
 
 }  // namespace

@@ -61,10 +61,8 @@ Value load_from(Builder& b, const ir::Tensor* tensor, Exprs positions,
   if (mask.dtype() != DType::Bool) b.fail<DTypeError>("mask must be bool, got ", mask.dtype());
   for (const Value& index : indices) positions.push_back(b.index(index, "an index"));
   const Expr condition = b.scalar(mask, "mask");
-  const Expr load =
-      ir::load(b.context(), tensor, positions, condition, b.element(fill, tensor->type, "fill"));
-  b.trace().program.load_origins.try_emplace(load, b.context().origin);
-  return b.scalar_result(load);
+  return b.scalar_result(
+      ir::load(b.context(), tensor, positions, condition, b.element(fill, tensor->type, "fill")));
 }
 
 /// `shape` ends in the number of items. `conflict` gets a segment's indices, then i and j.

@@ -2,7 +2,7 @@
 
 import importlib as _importlib
 import types as _module_types
-from typing import TYPE_CHECKING
+import typing as _typing_module
 
 try:
     from . import _core as _core
@@ -53,7 +53,7 @@ float64 = double = DType.FLOAT64
 _when_imported("torch", _register_torch_ops)
 
 
-if TYPE_CHECKING:
+if _typing_module.TYPE_CHECKING:
     from . import torch as torch
 else:
 

@@ -27,8 +27,8 @@ struct CudoubleCounters {
   uint64_t live_events;
 };
 
-/// One launch. Only global memory is counted, and an atomic counts as a store. A request is what
-/// one instruction asks for on behalf of a warp, and a sector is an aligned run of 32 bytes.
+/// One launch. Its accesses are to global memory, and an atomic counts as a store. A request is
+/// what one instruction asks for on behalf of a warp, and a sector is an aligned run of 32 bytes.
 struct CudoubleProfile {
   char name[128];
   uint64_t blocks;
@@ -51,6 +51,8 @@ struct CudoubleProfile {
   /// Loads and stores by all threads, and by the thread that made the most.
   uint64_t accesses;
   uint64_t busiest_thread_accesses;
+  /// Those of shared memory, which no other field counts.
+  uint64_t shared_accesses;
   /// By line number, how often a warp entered the braces that an `if`, `else` or `for` opens at the
   /// end of that line. Later lines than these are not counted.
   uint64_t warp_entries[8192];

@@ -107,7 +107,10 @@ void Monitor::check(uintptr_t site, uintptr_t address, size_t bytes, Access kind
     if ((address & (bytes - 1)) != 0) {
       throw Fault{CUDA_ERROR_MISALIGNED_ADDRESS, "at a misaligned address"};
     }
-    if (shared_.holds(address, bytes)) return check_for_race(address - shared_.begin, bytes, kind);
+    if (shared_.holds(address, bytes)) {
+      if (profiler_) profiler_->shared_access();
+      return check_for_race(address - shared_.begin, bytes, kind);
+    }
     if (!is_store && constants_.holds(address, bytes)) return;
     const Shadow& shadow = shadow_of(site, address, bytes);
     if (is_store) mark(shadow, address, bytes, /*stored=*/true);

@@ -30,6 +30,7 @@ class Profiler {
   }
   /// `bytes` is 1, 2, 4, 8 or 16, and divides `address`.
   void access(unsigned thread, uintptr_t site, uintptr_t address, size_t bytes, bool is_store);
+  void shared_access() { ++profile_.shared_accesses; }
 
   void begin_block(uintptr_t code);
   /// The lanes of the running warp have all stopped.

@@ -38,6 +38,8 @@ def anchors_of(page):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if manual.blocks(p, "python")], ids=name_of)
 def test_a_pages_python_runs_and_prints_what_the_page_shows(page, capsys, monkeypatch, tmp_path):
+    if "import jax" in page.read_text():
+        pytest.importorskip("jax", reason="the page uses JAX")
     monkeypatch.chdir(tmp_path)
     manual.run(page)
     printed = capsys.readouterr().out

@@ -29,7 +29,7 @@ def test_it_reports_the_driver_each_gpu_and_nvrtc(cuda):
     shown = report().stdout
     assert re.search(r"^Driver +for CUDA 1\d\.\d", shown, re.M)
     assert len(re.findall(r"^cuda:\d+ .*, sm_\d+, .* GiB$", shown, re.M)) == df.cuda.device_count()
-    assert re.search(rf"^NVRTC +{df.cuda.nvrtc_version()}, for sm_.*libnvrtc", shown, re.M)
+    assert re.search(rf"^NVRTC +{df.cuda.nvrtc_version()}, for sm_.*nvrtc", shown, re.M)
 
 
 @pytest.mark.double

@@ -13,8 +13,8 @@ from oracle import assert_matches, peak_bytes, put, randn, to_torch
 
 # The driver double is slow on large inputs. These smaller ones face the same limits.
 PROFILED = {
-    "pooler": {"boxes": 125, "image_size": (288, 416)},
-    "own_pooler": {"boxes": 125, "image_size": (288, 416)},
+    "pooler": {"boxes": 150, "image_size": (288, 416)},
+    "own_pooler": {"boxes": 150, "image_size": (288, 416)},
     "proposals": {"height": 100, "width": 228},
     "pillars": {"copies": 2},
     "voxelize": {"copies": 2},
