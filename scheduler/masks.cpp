@@ -21,9 +21,9 @@ bool narrow(Masked& range, Expr test, Expr var) {
   const bool from_below = test[1].uses(var);
   Expr moving = test[from_below ? 1 : 0];
   Expr bound = test[from_below ? 0 : 1];
-  if (moving.is(Op::Add) && moving[0] == var && !moving[1].uses(var) && moving->bounded() &&
-      bound->bounded()) {
-    bound = bound - moving[1];
+  const bool shifts = moving.is(Op::Add) || moving.is(Op::Sub);
+  if (shifts && moving[0] == var && !moving[1].uses(var) && moving->bounded() && bound->bounded()) {
+    bound = moving.is(Op::Add) ? bound - moving[1] : bound + moving[1];
     moving = var;
   }
   if (moving != var) return false;
@@ -173,6 +173,22 @@ Expr assuming(llvm::ArrayRef<Expr> masks, Expr e, Expr var) {
   return rewrite(e);
 }
 
+/// `split_by_mask` for a cast, or for arithmetic on floats of which only one depends on `var`.
+std::optional<Masked> split_operand(Expr e, Expr var) {
+  const bool scales = e.is(Op::Add) || e.is(Op::Sub) || e.is(Op::Mul) || e.is(Op::Div);
+  if (!e.is(Op::Cast) && !(scales && is_float(e->type) && e[0].uses(var) != e[1].uses(var)))
+    return std::nullopt;
+  const size_t moving = scales && e[1].uses(var) ? 1 : 0;
+  std::optional<Masked> masked = split_by_mask(e[moving], var);
+  if (!masked) return std::nullopt;
+  for (Expr* part : {&masked->inside, &masked->outside}) {
+    Exprs operands(e->operands.begin(), e->operands.end());
+    operands[moving] = *part;
+    *part = scales ? binary(e->op, operands[0], operands[1]) : cast(*part, e->type);
+  }
+  return masked;
+}
+
 }  // namespace
 
 bool has_bounding_mask(Term term, Expr var) {
@@ -204,14 +220,8 @@ Expr reduce_within_masks(Term term, Expr var) {
 }
 
 std::optional<Masked> split_by_mask(Expr e, Expr var) {
-  if (e.is(Op::Cast)) {
-    std::optional<Masked> masked = split_by_mask(e[0], var);
-    if (!masked) return std::nullopt;
-    return Masked{masked->lo, masked->hi, cast(masked->inside, e->type),
-                  cast(masked->outside, e->type)};
-  }
   const bool selects = e.is(Op::Select);
-  if (!selects && !(e.is(Op::And) && e->type == DType::Bool)) return std::nullopt;
+  if (!selects && !(e.is(Op::And) && e->type == DType::Bool)) return split_operand(e, var);
   const Expr condition = selects ? e[0] : e;
   Masked masked{var[0], var[1], {}, selects ? e[2] : literal(e, 0)};
   Expr rest = literal(condition, 1);

@@ -214,7 +214,7 @@ Kernel cuda_kernel(const Group& group, const Nest& nest) {
     grid.back() = runs.run;
     kernel = thread_kernel(group, grid, {body});
   }
-  kernel.description = "stream, " + std::to_string(runs.lanes) + " elements a thread";
+  kernel.description = "stream, " + std::to_string(runs.lanes) + (runs.lanes == 1 ? " element" : " elements") + " a thread";
   if (band) kernel.description += ", computed only where its mask allows";
   return kernel;
 }

@@ -161,7 +161,7 @@ class Tiler {
         inline_maps(exprs, [&](const Tensor* t) { return llvm::is_contained(group_.tiles, t); }));
   }
 
-  Statement loop(Expr var, Expr begin, Expr end, const Nest& nest, int lanes = 0) const {
+  Loop loop(Expr var, Expr begin, Expr end, const Nest& nest, int lanes = 0) const {
     if (!cuda()) return serial_loop(var, begin, end, setting_.cpu_lanes(), nest.statements());
     return shared_loop(var, begin, end, lanes != 0 ? lanes : cuda_lanes(nest, var), thread_,
                        nest.statements());
@@ -236,8 +236,11 @@ class Tiler {
     const Expr end = min(ceil_div(tile.end, kAlignment) * kAlignment, size);
     Nest sources = nest;
     for (Store& store : sources.stores) store.offset = context.integer(0);
-    return loop(position, tile.begin * tile.weave, end * tile.weave, nest,
-                cuda_lanes(sources, position));
+    Loop result = loop(position, tile.begin * tile.weave, end * tile.weave, nest,
+                       cuda_lanes(sources, position));
+    // The source may end before the Map does, as a list's item can. Runs within it need no mask.
+    if (!cuda()) result.tail_lanes = result.lanes;
+    return result;
   }
 
   Exprs read_tiles(llvm::ArrayRef<Expr> exprs) const {

@@ -6,6 +6,7 @@ from detectron2.layers.mask_ops import _do_paste_mask
 from detectron2.modeling.box_regression import Box2BoxTransform
 from detectron2.modeling.poolers import ROIPooler
 from detectron2.structures import Boxes
+from torch.nn.modules.utils import _pair
 
 
 def sample_masks(masks, boxes, image_shape):
@@ -39,7 +40,8 @@ def clip_boxes(boxes, size):
 
 
 def roi_align_rotated(input, boxes, output_size, spatial_scale, sampling_ratio):
-    return layers.ROIAlignRotated(output_size, spatial_scale, sampling_ratio)(input, boxes)
+    layer = layers.ROIAlignRotated(_pair(output_size), spatial_scale, sampling_ratio)
+    return layer(input, boxes)
 
 
 def roi_align_rotated_gradient(gradient, input, *arguments):
