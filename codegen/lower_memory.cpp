@@ -22,6 +22,7 @@ constexpr int64_t kMaxRun = 8;
 constexpr int kLineBytes = 64;
 /// How many entries of a table of rows to look ahead.
 constexpr int64_t kRowsAhead = 16;
+constexpr int64_t kSamplesAhead = 3;
 constexpr int64_t kBytesAhead = 4096;
 
 Expr item_of(Expr read) { return read->tensor->is_list() ? read[0] : Expr(); }
@@ -214,7 +215,10 @@ Value Lowering::read_lanes(Expr e, Value mask, Depth floor) {
     return b_.shuffle(groups, lanes, [](int i) { return i; });
   }
   if (step == 1) {
-    if (!target_.is_cuda() && lanes * size >= kLineBytes) prefetch_ahead(e, lanes, floor);
+    if (!target_.is_cuda() && lanes * size >= kLineBytes) {
+      prefetch_ahead(e, lanes, floor);
+      prefetch_sample(e, lanes, floor);
+    }
     // While a row is worked on in the cache, memory would idle. The next one follows it, as a rule.
     if (!target_.is_cuda() && kernel_.spread.lanes > 1 && floor == statement_depth_ &&
         offset_of(e)->vars.size() > 1 && locals_.count(e->tensor) == 0) {
@@ -296,6 +300,30 @@ void Lowering::prefetch_ahead(Expr read, int lanes, Depth floor) {
   prefetch(row, lanes, floor);
   // A row that starts within a line ends in one more.
   prefetch(b_.offset(row, b_.integer(lanes - 1, DType::Int32)), 1, floor);
+}
+
+/// A loop that samples rows at coordinates moves on evenly, and as a rule so does the next such
+/// loop. So this asks for the row that a later step would read, even past the loop's end.
+void Lowering::prefetch_sample(Expr read, int lanes, Depth floor) {
+  const Expr offset = offset_of(read);
+  const Expr var = *std::ranges::max_element(offset->vars, {}, [&](Expr v) { return depth_of(v); });
+  if (b_.lanes_of(value(var)) > 1 || (item_of(read) && item_of(read).uses(var))) return;
+  bool samples = false;
+  for (const Expr e : nodes_of(offset)) {
+    if (!e.uses(var)) continue;
+    if (e.is(Op::Read) || e.is(Op::Result)) return;
+    samples |= is_float(e->type);
+  }
+  if (!samples) return;
+  // Only a sample's highest tap meets new rows, and its indices are worked out from the others'.
+  const auto length = [](Expr tap) { return nodes_of(offset_of(tap)).size(); };
+  const size_t own = length(split_constant(read).first);
+  for (const auto& [tap, constants] : runs_) {
+    if (tap->tensor == read->tensor && tap.uses(var) && length(tap) > own) return;
+  }
+  const Expr later = substitute(offset, var, var + kSamplesAhead);
+  const Value row = address_of(read->tensor, item_of(read), later).pointer;
+  if (b_.lanes_of(row) == 1) prefetch(row, lanes, floor);
 }
 
 void Lowering::prefetch(Value pointer, int count, Depth floor) {

@@ -119,6 +119,7 @@ class Lowering {
   Value read(Expr e);
   Value read_lanes(Expr e, Value mask, Depth floor);
   void prefetch_ahead(Expr read, int lanes, Depth floor);
+  void prefetch_sample(Expr read, int lanes, Depth floor);
   void prefetch(Value pointer, int count, Depth floor);
   Value gather_nearby(Value pointers);
   void lower(const scheduler::Store& store);
