@@ -64,6 +64,9 @@ orc::JITTargetMachineBuilder describe_host(std::string_view isa_limit) {
   for (const std::string& feature : features_beyond(isa_limit)) {
     if (host.getTargetTriple().isX86()) host.getFeatures().AddFeature(feature, false);
   }
+  // Without this, LLVM gathers with a branch for each lane on AMD's CPUs and on those it does not
+  // know.
+  if (host.getTargetTriple().isX86()) host.getFeatures().AddFeature("fast-gather");
   return host;
 }
 
