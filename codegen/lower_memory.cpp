@@ -215,10 +215,8 @@ Value Lowering::read_lanes(Expr e, Value mask, Depth floor) {
     return b_.shuffle(groups, lanes, [](int i) { return i; });
   }
   if (step == 1) {
-    if (!target_.is_cuda() && lanes * size >= kLineBytes) {
-      prefetch_ahead(e, lanes, floor);
-      prefetch_sample(e, lanes, floor);
-    }
+    if (!target_.is_cuda() && lanes * size >= kLineBytes / 2) prefetch_ahead(e, lanes, floor);
+    if (!target_.is_cuda() && lanes * size >= kLineBytes) prefetch_sample(e, lanes, floor);
     // While a row is worked on in the cache, memory would idle. The next one follows it, as a rule.
     if (!target_.is_cuda() && kernel_.spread.lanes > 1 && floor == statement_depth_ &&
         offset_of(e)->vars.size() > 1 && locals_.count(e->tensor) == 0) {

@@ -113,7 +113,7 @@ Kernel cpu_kernel(const Group& group, const Nest& nest, Setting& setting) {
       store.streams = last & outgrows_cache(store.tensor, setting.context);
     Loop result = serial_loop(x, begin, end, cpu_lanes(part, x, setting), part.statements());
     if (part.values()[0]->has_loop && result.lanes > setting.cpu_lanes())
-      result.tail_lanes = setting.cpu_lanes();
+      result.tail_lanes = result.lanes / 2;
     return result;
   };
   const std::optional<Band> band = find_band(nest);
@@ -214,7 +214,8 @@ Kernel cuda_kernel(const Group& group, const Nest& nest) {
     grid.back() = runs.run;
     kernel = thread_kernel(group, grid, {body});
   }
-  kernel.description = "stream, " + std::to_string(runs.lanes) + (runs.lanes == 1 ? " element" : " elements") + " a thread";
+  kernel.description = "stream, " + std::to_string(runs.lanes) +
+                       (runs.lanes == 1 ? " element" : " elements") + " a thread";
   if (band) kernel.description += ", computed only where its mask allows";
   return kernel;
 }

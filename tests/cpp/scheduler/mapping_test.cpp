@@ -312,6 +312,17 @@ TEST_P(Mapping, ComputesOnlyWithinAMaskThatBoundsTheInnermostAxis) {
   run(y);
 }
 
+TEST_P(Mapping, FindsAShiftedMaskUnderLaterScaling) {
+  const Value x = input(random({4, 700}));
+  const Value shifts = input(longs({4}, {-900, -3, 130, 900}));
+  const Value y = compute(graph, x.shape(), [&](const std::vector<Value>& at) {
+    const Value place = at[1] - clamp(shifts(at[0]), -1000, 1000);
+    return (0.5 - where((place >= 0) & (place < 300), exp(sin(x(at[0], at[1]))), -1.0)) / 3;
+  });
+  EXPECT_THAT(plan_of(y), HasSubstr("only where its mask allows"));
+  run(y);
+}
+
 TEST_P(Mapping, PadsWholeRowsOutsideAMask) {
   const Value x = input(random({4, 9, 5}));
   const Value filled_rows = input(longs({4}, {0, 3, 9, 50}));
