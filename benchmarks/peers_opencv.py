@@ -36,7 +36,7 @@ def letterbox(images: list[Any]) -> Any:
 
 
 def nms(boxes: Any, scores: Any) -> Any:
-    rectangles = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], dtype=np.float64)
+    rectangles: Any = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]], dtype=np.float64)
     return np.asarray(cv2.dnn.NMSBoxes(rectangles, scores, 0, 0.5), np.int64)
 
 

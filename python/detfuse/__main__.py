@@ -74,7 +74,9 @@ def _nvrtc(driver_major: int, needed: Sequence[int]) -> _Finding:
         version, file, architectures = _core.nvrtc_info(driver_major)
     except DeviceError as error:
         extra = f"cu{min(driver_major, _NEWEST_CUDA)}"
-        return _Finding("NVRTC", str(error), f"For a GPU, install detfuse with its extra [{extra}].")
+        return _Finding(
+            "NVRTC", str(error), f"For a GPU, install detfuse with its extra [{extra}]."
+        )
     oldest, newest = architectures[0], architectures[-1]
     advice = ""
     if min(needed, default=oldest) < oldest:

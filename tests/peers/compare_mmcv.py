@@ -176,6 +176,8 @@ def test_iou_and_nms_of_rotated_boxes(ours, mmcv):
     np.testing.assert_allclose(result, expected, rtol=0, atol=1e-5)
     expected = mmcv("nms_rotated", in_radians(boxes), scores, 0.5)
     np.testing.assert_array_equal(ours("nms_rotated", boxes, scores, 0.5), expected, strict=True)
+
+
 @pytest.mark.parametrize("channels", [5, 32])
 def test_deformable_attention_and_its_gradients_agree(ours, mmcv, device, channels):
     arguments = deformable_attention_inputs(queries=50, channels=channels)

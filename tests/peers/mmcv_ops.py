@@ -45,6 +45,8 @@ box_iou_rotated = mmcv.ops.box_iou_rotated
 
 def nms_rotated(boxes, scores, iou_threshold):
     return mmcv.ops.nms_rotated(boxes, scores, iou_threshold)[1]
+
+
 def deformable_attention(value, shapes, starts, locations, weights):
     """mmcv's CPU path, which takes the levels to lie end to end."""
     wide = value.to(locations.dtype)

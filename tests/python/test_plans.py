@@ -65,7 +65,9 @@ def test_an_access_is_guarded_unless_its_index_is_proved(target, clamped, guarde
     accesses = {a.buffer: a.guarded for kernel in plan.kernels for a in kernel.accesses}
     assert (accesses["table"], accesses["rows"], accesses["output 0"]) == (guarded, False, False)
     assert len(plan.checks) == guarded
-    assert re.search(rf"table +float32\[100, 8\] .* {'guarded' if guarded else 'proved'}", str(plan))
+    assert re.search(
+        rf"table +float32\[100, 8\] .* {'guarded' if guarded else 'proved'}", str(plan)
+    )
 
 
 @each_target
