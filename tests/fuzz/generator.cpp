@@ -66,6 +66,7 @@ bool differentiate(Draft& d, bool apart, Case& c) {
     const ir::BackwardProgram backward = ir::backward_of(loss.forward, {0}, loss.variables);
     if (backward.parameters.empty()) return false;
     c.program = backward.program;
+    c.forward = loss.forward;
     loss.variables = backward.parameters;
     d.arguments.emplace_back(loss.weights);
   } else {

@@ -28,6 +28,8 @@ struct Case {
   bool padded = false;
   /// Whether to compile it under scheduler/audit.h.
   bool audited = false;
+  /// Set if it is a backward pass, which leaves all checks to this. It takes the first arguments.
+  std::optional<ir::Program> forward;
   /// Set if finite differences can check it.
   std::optional<Loss> loss;
 };

@@ -107,9 +107,23 @@ void compare(const Result<Array>& actual, const Result<Estimate>& expected) {
   }
 }
 
+/// Nothing if rounding decides too much, or for a backward pass whose forward pass raises.
+std::optional<Result<Estimate>> expectation(const Case& c, int ulps) {
+  try {
+    if (c.forward) {
+      const std::vector<Argument> given(c.arguments.begin(), c.arguments.end() - 1);
+      const Result<Estimate> forward([&] { return test::estimate(*c.forward, given, ulps); });
+      if (forward.error.starts_with("BoundsError")) return std::nullopt;
+    }
+    return Result<Estimate>([&] { return test::estimate(c.program, c.arguments, ulps); });
+  } catch (const test::Undecided&) {
+    return std::nullopt;
+  }
+}
+
 /// How sharp a comparison with `expected` is.
 std::string sharpness(const std::optional<Result<Estimate>>& expected) {
-  if (!expected) return "not at all: the interpreter is undecided";
+  if (!expected) return "not at all: its results are open";
   if (!expected->error.empty())
     return "by its " + expected->error.substr(0, expected->error.find(':'));
   double most = 0;
@@ -158,13 +172,9 @@ std::optional<Plan> plan_of(const Pipeline& pipeline, const std::vector<Argument
 
 void examine(const Case& c, Device device, Features& features) {
   const bool is_double = device.is_cuda() && cudouble::double_loaded();
-  std::optional<Result<Estimate>> expected;
-  try {
-    const int ulps = device.is_cuda() && !is_double ? kGpuUlps : 0;
-    expected.emplace([&] { return test::estimate(c.program, c.arguments, ulps); });
-  } catch (const test::Undecided&) {
-    // It must still run without a fault.
-  }
+  // With none, it must still run without a fault.
+  const std::optional<Result<Estimate>> expected =
+      expectation(c, device.is_cuda() && !is_double ? kGpuUlps : 0);
 
   poison_new_memory(true);
   scheduler::audit_proofs(c.audited);
