@@ -97,11 +97,13 @@ def divisions_in_inner_loops(ptx: str) -> int:
     )
 
 
-def compiler_checks(name: str, arguments: tuple[Any, ...]) -> Iterator[Check]:
-    """What NVRTC says of the kernels, summed over TARGETS. It needs no driver."""
+def compiler_checks(
+    name: str, arguments: tuple[Any, ...], targets: Sequence[str] = TARGETS
+) -> Iterator[Check]:
+    """What NVRTC says of the kernels, summed over `targets`. It needs no driver."""
     compiled = [
         df.cuda.compile(kernel.source, target)
-        for target in TARGETS
+        for target in targets
         for kernel in WORKLOADS[name].function.explain(*arguments, target=target).kernels
     ]
     registers = max(kernel.registers for kernel in compiled)

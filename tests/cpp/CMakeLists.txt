@@ -5,6 +5,9 @@ endif()
 
 # Optimising the tests themselves would only slow the build.
 add_compile_options(-O0)
+# Headers take far longer than a file's own tests do, so each target is one translation unit.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(detfuse_test_support STATIC ${support_sources})

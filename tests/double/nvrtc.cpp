@@ -92,7 +92,8 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram* program) {
 
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* const* options) {
   std::vector<const char*> all(options, options + count);
-  if (const char* extra = std::getenv("CUDOUBLE_NVRTC_OPTION")) all.push_back(extra);
+  if (const char* extra = std::getenv("CUDOUBLE_NVRTC_OPTION"); extra && *extra)
+    all.push_back(extra);
   const nvrtcResult status =
       REAL(nvrtcCompileProgram)(program->real, static_cast<int>(all.size()), all.data());
   if (status != NVRTC_SUCCESS) return status;

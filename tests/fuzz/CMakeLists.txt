@@ -7,6 +7,7 @@ set_source_files_properties(index_arithmetic.cpp PROPERTIES COMPILE_OPTIONS -O1)
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(detfuse_fuzz STATIC ${sources})
+set_target_properties(detfuse_fuzz PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(detfuse_fuzz PUBLIC detfuse_test_support)
 
 add_executable(fuzz main.cpp)

@@ -79,9 +79,17 @@ def test_box_lists_need_no_host_wait_where_image_indices_need_one(cuda):
         assert counters.host_waits == waits
 
 
+@pytest.fixture
+def optimised(monkeypatch):
+    monkeypatch.delenv("CUDOUBLE_NVRTC_OPTION", raising=False)
+
+
+@pytest.mark.parametrize("target", schedule_checks.TARGETS)
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_kernels_compile_for_three_architectures_with_no_spills_or_inner_divisions(name):
-    checks = schedule_checks.compiler_checks(name, WORKLOADS[name].inputs())
+def test_kernels_compile_with_no_spills_or_inner_divisions(name, target, optimised, request):
+    if target != "sm_90" and name not in ("pooler", "preprocess", "nms"):
+        request.getfixturevalue("thorough")
+    checks = schedule_checks.compiler_checks(name, WORKLOADS[name].inputs(), [target])
     assert [check for check in checks if not check.passed] == []
 
 
@@ -97,7 +105,7 @@ def test_cuda_schedules_are_coalesced_wide_and_balanced(name):
 @pytest.mark.parametrize(
     ("index", "found"), [("i / n", True), ("i / 7", False), ("j / n + i", False)]
 )
-def test_the_division_check_sees_only_run_time_divisors_in_inner_loops(index, found):
+def test_the_division_check_sees_only_run_time_divisors_in_inner_loops(index, found, optimised):
     source = f"""
         extern "C" __global__ void planted(volatile int* x, int n, int m) {{
           for (int j = 0; j < m; ++j) for (int i = 0; i < x[0]; ++i) x[{index}] = i;

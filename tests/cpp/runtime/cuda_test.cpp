@@ -508,6 +508,7 @@ TEST_F(CudaSetUp, NoDeviceCountsAsZero) {
 }
 
 TEST(CudaCompiler, ReportsResourcesAndNeverContracts) {
+  const ScopedVariable optimised("CUDOUBLE_NVRTC_OPTION", "");
   const CompiledCuda compiled = compile_cuda(R"(
 extern "C" __global__ void kernel(float* p, int i) {
   __shared__ float tile[100];

@@ -1,1 +1,0 @@
-target_link_libraries(test_runtime PRIVATE detfuse_cuda_headers)
