@@ -80,10 +80,6 @@ inline bool Expr::equals(int64_t value) const {
 }
 inline bool Expr::uses(Expr var) const { return llvm::is_contained(node_->vars, var); }
 
-/// The `imm` of a Load or a Read whose mask tests an index that could not be proved in range. It
-/// changes no result, and is there for plans.
-inline constexpr int64_t kGuarded = 1;
-
 /// The parts of a Load or a Read. A Read has one index, or two with the list item first.
 struct Access {
   explicit Access(Expr load)

@@ -45,8 +45,7 @@ enum class Op : uint8_t {
             ///< and integers reach the half types through float32. To bool is x != 0.
   Bitcast,  ///< Between int32 and float32, int64 and float64, or a half type and int32's low bits.
 
-  /// (indices..., mask, fill): tensor[indices] where mask holds, else fill. imm: see `kGuarded`.
-  Load,
+  Load,  ///< (indices..., mask, fill): tensor[indices] where mask holds, else fill.
   Read,  ///< A Load after scheduling: ([item,] offset in elements, mask, fill).
   Item,  ///< (item, least, most): a field of an InputList's item. imm: see `item_size`.
 
