@@ -145,7 +145,7 @@ def test_roi_align_rotated_and_its_gradient(detectron2, device, sampling_ratio):
     @df.fuse
     def both(maps, rois, weights):
         pooled = df.ops.roi_align_rotated(maps, rois, *options)
-        return pooled, df.grad(pooled, maps, weights)
+        return pooled, *df.grad(pooled, maps, weights)
 
     pooled, gradient = both(*(df.asarray(x, device=device) for x in (maps, rois, weights)))
     expected = detectron2("roi_align_rotated", maps, rois, *options)
