@@ -11,14 +11,16 @@ __extension__ using Wide = __int128;
 
 Interval hull(Interval a, Interval b) { return {std::min(a.min, b.min), std::max(a.max, b.max)}; }
 
-int64_t floor_div(int64_t a, int64_t positive) { return a / positive - (a % positive < 0 ? 1 : 0); }
+int64_t floor_quotient(int64_t a, int64_t positive) {
+  return a / positive - (a % positive < 0 ? 1 : 0);
+}
 
 Interval quotient_range(Interval a, Interval b, Interval any) {
   if (b.min < 0) return any;
   const int64_t least = std::max<int64_t>(b.min, 1);
   const int64_t most = std::max<int64_t>(b.max, 1);
-  const Interval range{std::min(floor_div(a.min, least), floor_div(a.min, most)),
-                       std::max(floor_div(a.max, least), floor_div(a.max, most))};
+  const Interval range{std::min(floor_quotient(a.min, least), floor_quotient(a.min, most)),
+                       std::max(floor_quotient(a.max, least), floor_quotient(a.max, most))};
   return b.min == 0 ? hull(range, {0, 0}) : range;
 }
 

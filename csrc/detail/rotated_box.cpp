@@ -45,8 +45,8 @@ std::array<Expr, 7> fields_of(Builder& b, const Source& rows, Expr row, DType ty
           score_if(b, usable, select(lt(area, kLeastArea), literal(area, 0), area))};
 }
 
-Expr between(Expr x, Expr lo, Expr hi) { return lesser(greater(x, lo), hi); }
-Expr within(Expr x, Expr reach) { return between(x, -reach, reach); }
+Expr bounded(Expr x, Expr lo, Expr hi) { return lesser(greater(x, lo), hi); }
+Expr within(Expr x, Expr reach) { return bounded(x, -reach, reach); }
 Expr slope(Expr rise, Expr run) {
   return rise / select(lt(abs(run), kLeastRun), literal(run, kLeastRun), run);
 }
@@ -61,7 +61,7 @@ Expr swept(Point from, Point to, Point along, Point corner) {
   };
   const auto y_at = [&](Expr x) {
     const Expr y = fma(x - from.x, slope(along.y, along.x), from.y);
-    return between(y, lesser(y0, y1), greater(y0, y1));
+    return bounded(y, lesser(y0, y1), greater(y0, y1));
   };
   // x stays at one value, moves evenly, and stays at another. That sweeps as much as a jump
   // half-way through the move. A crossing that is ill-conditioned has next to no weight.
@@ -105,7 +105,7 @@ Expr shared_area(const RotatedBox& a, const RotatedBox& b) {
     return lt(abs(x), span(box.half_width, cos, sin)) & lt(abs(y), span(box.half_height, sin, cos));
   };
   const Expr zero = literal(area, 0);
-  return select(reaches(a, b) & reaches(b, a), between(area, zero, lesser(a.area, b.area)), zero);
+  return select(reaches(a, b) & reaches(b, a), bounded(area, zero, lesser(a.area, b.area)), zero);
 }
 
 }  // namespace

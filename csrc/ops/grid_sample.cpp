@@ -12,35 +12,35 @@ using detail::Exprs;
 using detail::Indices;
 using detail::Source;
 
-enum class Mode : uint8_t { Bilinear, Nearest, Bicubic };
+enum class SampleMode : uint8_t { Bilinear, Nearest, Bicubic };
 enum class Border : uint8_t { Zeros, Clamp, Reflect };
 
 /// A tap that counts only where `inside` holds.
 struct MaskedTap : detail::Tap {
   Expr inside;
 };
-using Taps = llvm::SmallVector<MaskedTap, 4>;
+using MaskedTaps = llvm::SmallVector<MaskedTap, 4>;
 
 /// Turns a grid value into the taps along one axis.
 struct Sampler {
-  Mode mode;
+  SampleMode mode;
   Border border;
   bool align_corners;
   Expr size;
 
-  Taps taps(Expr grid) const {
+  MaskedTaps taps(Expr grid) const {
     const Expr x = align_corners ? (grid + 1) / 2 * cast(size - 1, grid->type)
                                  : ((grid + 1) * cast(size, grid->type) - 1) / 2;
     switch (mode) {
-      case Mode::Nearest: return {tap(round(padded(x)), literal(x, 1))};
-      case Mode::Bilinear: {
+      case SampleMode::Nearest: return {tap(round(padded(x)), literal(x, 1))};
+      case SampleMode::Bilinear: {
         const Expr low = floor(padded(x));
         const Expr fraction = padded(x) - low;
         return {tap(low, 1 - fraction), tap(low + 1, fraction)};
       }
-      case Mode::Bicubic: break;
+      case SampleMode::Bicubic: break;
     }
-    Taps result;
+    MaskedTaps result;
     int offset = -1;
     for (const Expr weight : detail::cubic_weights(x - floor(x))) {
       result.push_back(tap(padded(floor(x) + offset++), weight));
@@ -69,7 +69,7 @@ struct Sampler {
 };
 
 /// The weighted sum over the taps of the axes that `indices` does not have yet.
-Expr blend(const Source& x, llvm::ArrayRef<Taps> axes, Exprs indices, Expr mask) {
+Expr blend(const Source& x, llvm::ArrayRef<MaskedTaps> axes, Exprs indices, Expr mask) {
   const DType type = compute_type(x.type());
   if (axes.empty()) return cast(x(indices, mask), type);
   indices.emplace_back();
@@ -89,15 +89,16 @@ Value grid_sample(const Value& x, const Value& grid, std::string_view mode,
   Builder b("grid_sample", {x, grid});
   const Source input = b.tensor(x);
   const Source points = b.tensor(grid);
-  const auto how = static_cast<Mode>(b.option("mode", mode, {"bilinear", "nearest", "bicubic"}));
+  const auto how =
+      static_cast<SampleMode>(b.option("mode", mode, {"bilinear", "nearest", "bicubic"}));
   const auto border = static_cast<Border>(
       b.option("padding_mode", padding_mode, {"zeros", "border", "reflection"}));
   b.require_float(input, "input");
   b.require_float(points, "grid");
-  if (input.rank() != 4 && (input.rank() != 5 || how == Mode::Bicubic)) {
+  if (input.rank() != 4 && (input.rank() != 5 || how == SampleMode::Bicubic)) {
     b.fail<ShapeError>("input must be [N, C, H, W]",
-                       how == Mode::Bicubic ? " for bicubic" : " or [N, C, D, H, W]", ", got ",
-                       input.shape);
+                       how == SampleMode::Bicubic ? " for bicubic" : " or [N, C, D, H, W]",
+                       ", got ", input.shape);
   }
   const Indices sizes = Indices(input.shape).drop_front(2);
   const Expr fits = points.rank() != input.rank() ? b.context().boolean(false)
@@ -117,7 +118,7 @@ Value grid_sample(const Value& x, const Value& grid, std::string_view mode,
     Exprs point{at[0]};
     point.append(at.begin() + 2, at.end());
     point.emplace_back();
-    llvm::SmallVector<Taps, 3> axes;
+    llvm::SmallVector<MaskedTaps, 3> axes;
     for (size_t axis = 0; axis < sizes.size(); ++axis) {
       // The grid holds (x, y, z), which is the axes' order reversed.
       point.back() = b.integer(static_cast<int64_t>(sizes.size() - 1 - axis));

@@ -13,7 +13,7 @@ using detail::Tap;
 using detail::to_index;
 using detail::with;
 
-enum class Mode : uint8_t { Nearest, NearestExact, Linear, Bilinear, Trilinear, Bicubic };
+enum class ResizeMode : uint8_t { Nearest, NearestExact, Linear, Bilinear, Trilinear, Bicubic };
 
 /// One axis that is resized.
 struct Axis {
@@ -177,14 +177,14 @@ class Blender {
 };
 
 /// The rank that a mode needs, or 0 if it takes 3, 4 and 5.
-size_t rank_for(Mode mode) {
+size_t rank_for(ResizeMode mode) {
   switch (mode) {
-    case Mode::Nearest:
-    case Mode::NearestExact: return 0;
-    case Mode::Linear: return 3;
-    case Mode::Bilinear:
-    case Mode::Bicubic: return 4;
-    case Mode::Trilinear: return 5;
+    case ResizeMode::Nearest:
+    case ResizeMode::NearestExact: return 0;
+    case ResizeMode::Linear: return 3;
+    case ResizeMode::Bilinear:
+    case ResizeMode::Bicubic: return 4;
+    case ResizeMode::Trilinear: return 5;
   }
   return 0;
 }
@@ -194,7 +194,7 @@ size_t rank_for(Mode mode) {
 Value interpolate(const Value& x, const InterpolateOptions& options) {
   Builder b("interpolate", x);
   Source image = b.tensor(x);
-  const auto mode = static_cast<Mode>(
+  const auto mode = static_cast<ResizeMode>(
       b.option("mode", options.mode,
                {"nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic"}));
   const size_t rank = rank_for(mode);
@@ -217,9 +217,9 @@ Value interpolate(const Value& x, const InterpolateOptions& options) {
   }
 
   const std::vector<Axis> axes = resized_axes(b, image, options);
-  if (!blends) return nearest(b, image, axes, mode == Mode::NearestExact);
+  if (!blends) return nearest(b, image, axes, mode == ResizeMode::NearestExact);
   const DType working = type == DType::Float64 ? type : DType::Float32;
-  Blender blender(b, options, mode == Mode::Bicubic, working);
+  Blender blender(b, options, mode == ResizeMode::Bicubic, working);
   for (const Axis& axis : axes) {
     image = blender.pass(image, axis, &axis == &axes.back() ? type : working);
   }

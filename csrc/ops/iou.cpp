@@ -21,7 +21,7 @@ using detail::Source;
 
 enum class Format : uint8_t { Corners, CornerAndSize, CentreAndSize };
 enum class Measure : uint8_t { Generalized, Distance, Complete };
-enum class Reduction : uint8_t { None, Mean, Sum };
+enum class LossReduction : uint8_t { None, Mean, Sum };
 
 Box corners_of(const Box& given, Format format) {
   const auto [x, y, width, height] = given;
@@ -153,11 +153,11 @@ Value loss_of(std::string_view op, Measure measure, const Value& boxes1, const V
               std::string_view reduction, const Value& eps) {
   Builder b(op, {boxes1, boxes2});
   const auto how =
-      static_cast<Reduction>(b.option("reduction", reduction, {"none", "mean", "sum"}));
+      static_cast<LossReduction>(b.option("reduction", reduction, {"none", "mean", "sum"}));
   const Pairs pairs(b, {quadruples(b, boxes1, "boxes1"), quadruples(b, boxes2, "boxes2")});
   Value losses = measured(b, pairs, measure, eps, true);
-  if (how == Reduction::None) return losses;
-  return how == Reduction::Sum ? sum(losses) : div(sum(losses), maximum(losses.numel(), 1));
+  if (how == LossReduction::None) return losses;
+  return how == LossReduction::Sum ? sum(losses) : div(sum(losses), maximum(losses.numel(), 1));
 }
 
 }  // namespace

@@ -67,9 +67,9 @@ struct Fit {
 };
 
 /// What an index of the canvas reads along one axis.
-struct Reading {
+struct CanvasIndex {
   /// The image has `own` elements, which become `fitted` ones in the middle of the `canvas`.
-  Reading(Expr index, Expr own, Expr fitted, Expr canvas, DType type)
+  CanvasIndex(Expr index, Expr own, Expr fitted, Expr canvas, DType type)
       : offset(index - (canvas - fitted) / 2),
         inside(in_range(offset, fitted)),
         taps(cast(own, type) / cast(max(1, fitted), type) *
@@ -136,8 +136,8 @@ Letterboxed letterbox(const List& images, const Shape& new_shape, const Letterbo
   });
   const auto reading = [&](Expr image, int axis, Expr index) {
     const Expr size = cast(fitted({image, b.integer(axis)}), DType::Int64);
-    return Reading(index, given.size(image)[axis], clamp(size, b.integer(0), canvas[axis]),
-                   canvas[axis], type);
+    return CanvasIndex(index, given.size(image)[axis], clamp(size, b.integer(0), canvas[axis]),
+                       canvas[axis], type);
   };
 
   // Rows are blended first, which reads the images in order. Each image uses its own width of this.
@@ -150,8 +150,8 @@ Letterboxed letterbox(const List& images, const Shape& new_shape, const Letterbo
     });
   });
   const Value batch = b.map_value({given.count(), canvas[0], canvas[1], channels}, [&](Indices at) {
-    const Reading y = reading(at[0], 0, at[1]);
-    const Reading x = reading(at[0], 1, at[2]);
+    const CanvasIndex y = reading(at[0], 0, at[1]);
+    const CanvasIndex x = reading(at[0], 1, at[2]);
     const Expr value = blended(x.taps, [&](Expr column) { return rows(with(at, 2, column)); });
     return select(y.inside & x.inside, to_pixel(value, stored),
                   to_pixel(pick(at[3], color), stored));

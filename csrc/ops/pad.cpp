@@ -10,7 +10,7 @@ using detail::Exprs;
 using detail::Indices;
 using detail::Source;
 
-enum class Mode : uint8_t { Constant, Reflect, Replicate, Circular };
+enum class PadMode : uint8_t { Constant, Reflect, Replicate, Circular };
 
 struct Padding {
   size_t axis;
@@ -22,17 +22,17 @@ struct Padding {
   Expr kept() const { return size + min(0, before) + min(0, after); }
 };
 
-void require_reach(Builder& b, Mode mode, const Padding& p, Indices shape, Indices amounts) {
+void require_reach(Builder& b, PadMode mode, const Padding& p, Indices shape, Indices amounts) {
   const Expr most = max(p.before, p.after);
   switch (mode) {
-    case Mode::Constant: return;
-    case Mode::Reflect:
+    case PadMode::Constant: return;
+    case PadMode::Reflect:
       b.require(lt(most, p.size), "reflect needs amounts less than the size of axis ", p.axis,
                 " of ", shape, ", got ", amounts);
       [[fallthrough]];
-    case Mode::Replicate:
+    case PadMode::Replicate:
       return b.require(gt(p.size, 0), "there is nothing to repeat on axis ", p.axis, " of ", shape);
-    case Mode::Circular:
+    case PadMode::Circular:
       return b.require(le(most, p.kept()) & ge(p.kept(), 0), "circular wraps axis ", p.axis, " of ",
                        shape, " at most once, got ", amounts);
   }
@@ -40,19 +40,19 @@ void require_reach(Builder& b, Mode mode, const Padding& p, Indices shape, Indic
 
 /// In the modes that fold the padding back onto the axis, the element that it reads at `j`, which
 /// is before the axis's start and which is past its end.
-std::pair<Expr, Expr> folded(Mode mode, const Padding& p, Expr j) {
-  if (mode == Mode::Reflect) return {-j, (p.size - 1) * 2 - j};
+std::pair<Expr, Expr> folded(PadMode mode, const Padding& p, Expr j) {
+  if (mode == PadMode::Reflect) return {-j, (p.size - 1) * 2 - j};
   return {j + p.kept(), j - p.kept()};
 }
 
 /// The element that output position `i` reads, before it is clamped or masked.
-Expr origin(Mode mode, const Padding& p, Expr i) {
+Expr origin(PadMode mode, const Padding& p, Expr i) {
   const Expr j = i - p.before;
   switch (mode) {
-    case Mode::Constant:
-    case Mode::Replicate: break;
-    case Mode::Reflect: return min(abs(j), folded(mode, p, abs(j)).second);
-    case Mode::Circular: {
+    case PadMode::Constant:
+    case PadMode::Replicate: break;
+    case PadMode::Reflect: return min(abs(j), folded(mode, p, abs(j)).second);
+    case PadMode::Circular: {
       const auto [early, late] = folded(mode, p, j);
       return select(lt(j, 0), early, select(ge(j, p.size), late, j));
     }
@@ -61,7 +61,7 @@ Expr origin(Mode mode, const Padding& p, Expr i) {
 }
 
 /// `x` padded on one axis, as the sum of three affine loads. The gradient of each is a gather.
-Source in_three_parts(Builder& b, const Source& x, Mode mode, const Padding& p) {
+Source in_three_parts(Builder& b, const Source& x, PadMode mode, const Padding& p) {
   return b.map(detail::with(x.shape, p.axis, p.size + p.before + p.after), [&](Indices at) {
     const auto part = [&](Expr index, Expr mask) {
       return cast(x(detail::with(at, p.axis, index), mask), compute_type(x.type()));
@@ -78,8 +78,8 @@ Value pad(const Value& x, const std::vector<Value>& amounts, std::string_view mo
           const std::optional<Value>& value) {
   Builder b("pad", x);
   const Source input = b.tensor(x);
-  const auto how =
-      static_cast<Mode>(b.option("mode", mode, {"constant", "reflect", "replicate", "circular"}));
+  const auto how = static_cast<PadMode>(
+      b.option("mode", mode, {"constant", "reflect", "replicate", "circular"}));
   Exprs given;
   for (const Value& amount : amounts) given.push_back(b.uniform_integer(amount, "pad"));
   if (given.size() % 2 != 0 || given.size() > 2 * input.rank()) {
@@ -87,7 +87,7 @@ Value pad(const Value& x, const std::vector<Value>& amounts, std::string_view mo
                        input.shape, ", got ", given);
   }
   const Expr fill = b.element(value.value_or(0), input.type(), "value");
-  if (how != Mode::Constant && value && !b.adopt(eq(cast(fill, DType::Float64), 0))) {
+  if (how != PadMode::Constant && value && !b.adopt(eq(cast(fill, DType::Float64), 0))) {
     b.fail<ArgumentError>("only mode \"constant\" takes a value, got mode \"", mode, "\"");
   }
 
@@ -108,18 +108,18 @@ Value pad(const Value& x, const std::vector<Value>& amounts, std::string_view mo
     Expr mask = b.context().boolean(true);
     for (const Padding& p : paddings) {
       const Expr index = origin(how, p, at[p.axis]);
-      if (how == Mode::Constant) {
+      if (how == PadMode::Constant) {
         mask = mask & ge(index, 0);
         if (p.after->range.max > 0) mask = mask & lt(index, p.size);
         indices[p.axis] = index;
       } else {
-        if (how == Mode::Circular) mask = mask & gt(p.size, 0);
+        if (how == PadMode::Circular) mask = mask & gt(p.size, 0);
         indices[p.axis] = clamp(index, b.integer(0), p.size - 1);
       }
     }
     return input(indices, mask, fill);
   });
-  if (how == Mode::Constant || how == Mode::Replicate) return b.value(result);
+  if (how == PadMode::Constant || how == PadMode::Replicate) return b.value(result);
   return b.value(b.with_gradient(result, [&] {
     Source padded = input;
     for (const Padding& p : paddings) padded = in_three_parts(b, padded, how, p);

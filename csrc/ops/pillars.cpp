@@ -19,7 +19,7 @@ using Items = ir::Tensor::Items;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-enum class Reduction : uint8_t { Max, Sum, Mean };
+enum class VoxelReduction : uint8_t { Max, Sum, Mean };
 
 /// The occupied cells of one `coors` tensor, numbered in rising order.
 class Grouping {
@@ -32,11 +32,11 @@ class Grouping {
   }
 
   /// [V, `channels`], from the first columns of `rows` [P, C], in their compute type.
-  Source reduce(Builder& b, Reduction reduction, const Source& rows, Expr channels) const {
+  Source reduce(Builder& b, VoxelReduction reduction, const Source& rows, Expr channels) const {
     const auto feature = [&](Expr point, Expr channel) {
       return cast(lookup(rows, {point, channel}), compute_type(rows.type()));
     };
-    const bool greatest = reduction == Reduction::Max;
+    const bool greatest = reduction == VoxelReduction::Max;
     const Source totals = combine(
         b, greatest ? Combiner::Max : Combiner::Sum, channels, [&](Expr place, Expr channel) {
           const Expr value = feature(runs_.point_at(place), channel);
@@ -55,7 +55,7 @@ class Grouping {
       return b.source(b.context().scatter(b.op(), totals.shape, item, Combiner::Sum,
                                           feature(item[0], item[1]), counts, cell));
     });
-    if (reduction != Reduction::Mean) return totals;
+    if (reduction != VoxelReduction::Mean) return totals;
     return b.map(totals.shape, [&](Indices at) {
       return totals(at) / cast(start_of(at[0] + 1) - start_of(at[0]), totals.type());
     });
@@ -136,7 +136,7 @@ VoxelFeatures dynamic_scatter(const Value& feats, const Value& coors,
                               std::string_view reduce_type) {
   Builder b("dynamic_scatter", {feats, coors});
   const auto reduction =
-      static_cast<Reduction>(b.option("reduce_type", reduce_type, {"max", "sum", "mean"}));
+      static_cast<VoxelReduction>(b.option("reduce_type", reduce_type, {"max", "sum", "mean"}));
   const Source rows = feature_rows(b, feats, "feats");
   b.require_float(rows, "feats");
   const Grouping& voxels = Grouping::of(b, coordinates(b, coors, rows.shape[0], "feats"));
@@ -186,7 +186,7 @@ Value pillar_features(const Value& points, const Value& coors, const std::vector
   Exprs extras;
   if (options.with_cluster_center) {
     const Grouping& voxels = Grouping::of(b, cells);
-    const Source means = voxels.reduce(b, Reduction::Mean, raw, b.integer(3));
+    const Source means = voxels.reduce(b, VoxelReduction::Mean, raw, b.integer(3));
     for (int axis = 0; axis < 3; ++axis) {
       extras.push_back(position[axis] - lookup(means, {voxels.inverse(point), b.integer(axis)}));
     }

@@ -55,7 +55,7 @@ detail::Samples open_samples(const Bin& row, const Bin& column, const MapAxis& y
   return {v.var, u.var, y.taps(u.position, v.position), x.taps(u.position, v.position)};
 }
 
-Value kept_indices(Builder& b, const Value& boxes, const Value& scores,
+Value kept_rotated(Builder& b, const Value& boxes, const Value& scores,
                    const std::optional<Value>& idxs, const Value& iou_threshold,
                    const std::optional<Value>& max_output) {
   const Source rows = box_rows(b, boxes, "boxes", kFields);
@@ -128,13 +128,13 @@ Value box_iou_rotated(const Value& first, const Value& second) {
 Value nms_rotated(const Value& boxes, const Value& scores, const Value& iou_threshold,
                   const std::optional<Value>& max_output) {
   Builder b("nms_rotated", {boxes, scores});
-  return kept_indices(b, boxes, scores, std::nullopt, iou_threshold, max_output);
+  return kept_rotated(b, boxes, scores, std::nullopt, iou_threshold, max_output);
 }
 
 Value batched_nms_rotated(const Value& boxes, const Value& scores, const Value& idxs,
                           const Value& iou_threshold, const std::optional<Value>& max_output) {
   Builder b("batched_nms_rotated", {boxes, scores, idxs});
-  return kept_indices(b, boxes, scores, idxs, iou_threshold, max_output);
+  return kept_rotated(b, boxes, scores, idxs, iou_threshold, max_output);
 }
 
 }  // namespace detfuse

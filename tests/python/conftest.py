@@ -33,7 +33,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture
 def thorough(pytestconfig):
     if not pytestconfig.getoption("thorough"):
-        pytest.skip("compiles many kernels of its own: run it with --thorough")
+        pytest.skip("takes long, mostly to compile its kernels: run it with --thorough")
 
 
 @pytest.fixture

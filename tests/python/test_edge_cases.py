@@ -263,7 +263,7 @@ def test_nothing_in_gives_nothing_or_padding_out_and_zero_gradients(name, device
 @each_op
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=["float16", "bfloat16"])
 def test_half_types_are_rounded_only_at_the_end(name, dtype, device, request):
-    if device != "cpu" or dtype == torch.bfloat16:
+    if device != "cpu" or dtype == torch.bfloat16 or name.startswith(IOU_KINDS):
         request.getfixturevalue("thorough")
     arguments = dict(SAMPLES[name])
     if "iou" in name or "nms" in name:

@@ -67,7 +67,9 @@ def test_initcheck_never_sees_poisoned_memory(tmp_path):
     assert len(found) == 7
 
 
-def test_the_sanitizer_s_program_calls_every_workload(device):
+def test_the_sanitizer_s_program_calls_every_workload(device, request):
+    if device != "cpu":
+        request.getfixturevalue("thorough")
     limit, calls = df.memory_stats(device).cache_limit, df.stats().calls
     try:
         small_runs.main(device)

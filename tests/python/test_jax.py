@@ -6,7 +6,6 @@ import torch
 import torchvision
 
 import detfuse as df
-import manual
 from benchmarks import driver_double
 from detfuse import _interop
 
@@ -129,10 +128,3 @@ def test_a_cuda_result_is_waited_for_before_jax_gets_it(jax, cuda, monkeypatch):
     monkeypatch.setattr(jax.dlpack, "from_dlpack", lambda array: array)
     result = df.neg(df.asarray([1.0, 2.0], device=cuda))
     assert driver_double.count(lambda: _interop.jax_array(result)).host_waits == 1
-
-
-def test_the_manual_s_example_runs(jax):
-    (example,) = manual.blocks(manual.DOCS / "install.md", "py")
-    names = {}
-    exec(example, names)
-    assert names["keep"].tolist() == [1, 2]

@@ -37,7 +37,9 @@ def test_a_small_workload_agrees_with_its_peer(device, name):
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
-def test_a_full_size_workload_agrees_with_its_peer(name):
+def test_a_full_size_workload_agrees_with_its_peer(name, request):
+    if name.startswith("own_"):
+        request.getfixturevalue("thorough")
     assert_agrees_with_peer(name, "cpu")
 
 
@@ -95,7 +97,9 @@ def test_kernels_compile_with_no_spills_or_inner_divisions(name, target, optimis
 
 @pytest.mark.double
 @pytest.mark.parametrize("name", schedule_checks.LIMITS)
-def test_cuda_schedules_are_coalesced_wide_and_balanced(name):
+def test_cuda_schedules_are_coalesced_wide_and_balanced(name, request):
+    if name in ("own_pooler", "own_train", "rotated_align", "rotated_iou"):
+        request.getfixturevalue("thorough")
     sizes = PROFILED.get(name, WORKLOADS[name].profiled_sizes)
     call = schedule_checks.profile_call(name, WORKLOADS[name].inputs(**sizes))
     checks = schedule_checks.access_checks(name, call)
