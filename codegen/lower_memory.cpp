@@ -305,7 +305,8 @@ void Lowering::prefetch_ahead(Expr read, int lanes, Depth floor) {
 void Lowering::prefetch_sample(Expr read, int lanes, Depth floor) {
   const Expr offset = offset_of(read);
   const Expr var = *std::ranges::max_element(offset->vars, {}, [&](Expr v) { return depth_of(v); });
-  if (b_.lanes_of(value(var)) > 1 || (item_of(read) && item_of(read).uses(var))) return;
+  if (var->type != DType::Int64 || b_.lanes_of(value(var)) > 1) return;
+  if (item_of(read) && item_of(read).uses(var)) return;
   bool samples = false;
   for (const Expr e : nodes_of(offset)) {
     if (!e.uses(var)) continue;
