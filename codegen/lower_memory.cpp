@@ -4,7 +4,6 @@
 
 #include "codegen/lowering.h"
 #include "ir/builder.h"
-#include "ir/rewrite.h"
 #include "scheduler/layout.h"
 
 namespace detfuse::codegen {
@@ -12,6 +11,7 @@ namespace detfuse::codegen {
 using namespace ir;
 using enum Opcode;
 using scheduler::address_polynomial;
+using scheduler::item_of;
 using scheduler::kGroupLanes;
 using scheduler::offset_of;
 
@@ -19,20 +19,12 @@ namespace {
 
 /// At most this many neighbouring Reads are made as one.
 constexpr int64_t kMaxRun = 8;
-constexpr int kLineBytes = 64;
-/// How many entries of a table of rows to look ahead.
-constexpr int64_t kRowsAhead = 16;
-constexpr int64_t kSamplesAhead = 3;
-constexpr int64_t kBytesAhead = 4096;
 
-Expr item_of(Expr read) { return read->tensor->is_list() ? read[0] : Expr(); }
+}  // namespace
 
-/// Whether the tensor is the caller's, and so may start anywhere.
 bool is_foreign(const Tensor* tensor) {
   return tensor->parameter >= 0 || llvm::any_of(tensor->items, is_foreign);
 }
-
-}  // namespace
 
 std::pair<Expr, int64_t> Lowering::split_constant(Expr read) const {
   const Polynomial offset = address_polynomial(offset_of(read));
@@ -44,10 +36,21 @@ std::pair<Expr, int64_t> Lowering::split_constant(Expr read) const {
 
 void Lowering::find_runs(llvm::ArrayRef<Expr> nodes) {
   for (const Expr e : nodes) {
-    if (!e.is(Op::Read) || changing_.contains(e->tensor)) continue;
+    if (!e.is(Op::Read)) continue;
     const auto [rest, constant] = split_constant(e);
     runs_[rest].insert(constant);
   }
+}
+
+Lowering::Record Lowering::record_of(Expr read) {
+  const auto [rest, constant] = split_constant(read);
+  const std::set<int64_t>& constants = runs_[rest];
+  int64_t first = constant;
+  while (constants.contains(first - 1)) --first;
+  int fields = 1;
+  while (fields <= kMaxRun && constants.contains(first + fields)) ++fields;
+  if (fields > kMaxRun) return {offset_of(read), 1, 0};
+  return {offset_of(rest) + first, fields, static_cast<int>(constant - first)};
 }
 
 Value Lowering::table_entry(const Tensor* list, Expr item, int64_t column) {
@@ -177,27 +180,28 @@ Value Lowering::read(Expr e) {
   return b_.select(wanted, data, value(access.fill, e->type));
 }
 
+Value Lowering::load_for(Expr read, Value pointer, int lanes, Value mask, int64_t alignment,
+                         Depth floor) {
+  Values operands{pointer};
+  if (mask) operands.push_back(mask);
+  return b_.pure({.opcode = Load,
+                  .type = {memory_type(read->type), lanes},
+                  .operands = operands,
+                  .imm = alignment},
+                 floor, changing_.contains(read->tensor) ? epoch_ : 0);
+}
+
 Value Lowering::read_lanes(Expr e, Value mask, Depth floor) {
   const int64_t size = size_of(e->type);
   const auto load = [&](Value pointer, int lanes, Value lanes_mask, int64_t alignment) {
-    Values operands{pointer};
-    if (lanes_mask) operands.push_back(lanes_mask);
-    return b_.pure({.opcode = Load,
-                    .type = {memory_type(e->type), lanes},
-                    .operands = operands,
-                    .imm = alignment},
-                   floor, changing_.contains(e->tensor) ? epoch_ : 0);
+    return load_for(e, pointer, lanes, lanes_mask, alignment, floor);
   };
   const auto mask_by = [&](int lanes, llvm::function_ref<int(int)> pick) {
     return mask && b_.lanes_of(mask) > 1 ? b_.shuffle({mask}, lanes, pick) : mask;
   };
 
   const Address address = address_of(e->tensor, item_of(e), offset_of(e));
-  if (const int lanes = b_.lanes_of(address.pointer); lanes > 1) {
-    const bool permutes = locals_.count(e->tensor) != 0 && !mask && size == 4 && lanes >= 8 &&
-                          lanes * size == target_.vector_bytes && !target_.is_cuda();
-    return permutes ? gather_nearby(address.pointer) : load(address.pointer, lanes, mask, size);
-  }
+  if (b_.lanes_of(address.pointer) > 1) return gather(e, address.pointer, mask, floor);
   const std::optional<int64_t> step = address.stride.as_constant();
   const int lanes = step == 0 ? 1 : lanes_in(offset_of(e));
   if (step == 0 && mask && b_.lanes_of(mask) > 1) {
@@ -215,14 +219,7 @@ Value Lowering::read_lanes(Expr e, Value mask, Depth floor) {
     return b_.shuffle(groups, lanes, [](int i) { return i; });
   }
   if (step == 1) {
-    if (!target_.is_cuda() && lanes * size >= kLineBytes / 2) prefetch_ahead(e, lanes, floor);
-    if (!target_.is_cuda() && lanes * size >= kLineBytes) prefetch_sample(e, lanes, floor);
-    // While a row is worked on in the cache, memory would idle. The next one follows it, as a rule.
-    if (!target_.is_cuda() && kernel_.spread.lanes > 1 && floor == statement_depth_ &&
-        offset_of(e)->vars.size() > 1 && locals_.count(e->tensor) == 0) {
-      prefetch(b_.offset(address.pointer, b_.integer(kBytesAhead / size, DType::Int32)), lanes,
-               floor);
-    }
+    if (!target_.is_cuda()) prefetch_for(e, address.pointer, lanes, floor);
     return load(address.pointer, lanes, mask, address.alignment);
   }
   if (step == -1) {
@@ -232,21 +229,16 @@ Value Lowering::read_lanes(Expr e, Value mask, Depth floor) {
   }
 
   // Where the kernel reads every field of a record, one access fetches them all.
-  const auto [rest, constant] = split_constant(e);
-  const std::set<int64_t>& constants = runs_[rest];
-  int64_t first = constant;
-  while (constants.contains(first - 1)) --first;
-  int fields = 1;
-  while (fields <= kMaxRun && constants.contains(first + fields)) ++fields;
+  const Record record = record_of(e);
+  const int fields = changing_.contains(e->tensor) ? 1 : record.fields;
   const bool packs =
       step == 0 && target_.is_cuda() && std::has_single_bit(unsigned(fields)) && fields >= 4;
-  if (fields > 1 && fields <= kMaxRun && (step == fields || packs)) {
-    const Address record = address_of(e->tensor, item_of(e), offset_of(rest) + first);
+  if (fields > 1 && (step == fields || packs)) {
+    const Address start = address_of(e->tensor, item_of(e), record.offset);
     const Value all =
-        load(record.pointer, lanes * fields,
-             mask_by(lanes * fields, [fields](int i) { return i / fields; }), record.alignment);
-    const auto field = static_cast<int>(constant - first);
-    return b_.shuffle({all}, lanes, [&](int i) { return i * fields + field; });
+        load(start.pointer, lanes * fields,
+             mask_by(lanes * fields, [fields](int i) { return i / fields; }), start.alignment);
+    return b_.shuffle({all}, lanes, [&](int i) { return i * fields + record.field; });
   }
   // What lies between two elements is in their allocation, so a short stride needs no gather.
   if (!target_.is_cuda() && step > 1 && step <= kMaxRun && lanes >= 8 &&
@@ -264,98 +256,6 @@ Value Lowering::read_lanes(Expr e, Value mask, Depth floor) {
     });
   }
   return load(lane_addresses(address, lanes), lanes, mask, size);
-}
-
-/// No hardware can guess the rows that a table names. A table is read in order, as a rule, so this
-/// asks for the row that a later entry names.
-void Lowering::prefetch_ahead(Expr read, int lanes, Depth floor) {
-  Exprs entries;
-  llvm::DenseSet<Expr> seen;
-  for (Exprs pending{offset_of(read)}; !pending.empty();) {
-    const Expr e = pending.pop_back_val();
-    if (e->vars.empty() || e.is(Op::Var) || is_float(e->type) || e->has_loop ||
-        !seen.insert(e).second)
-      continue;
-    if (e.is(Op::Read)) {
-      entries.push_back(e);
-    } else {
-      llvm::append_range(pending, e->operands);
-    }
-  }
-  if (entries.size() != 1 || read->tensor->is_list()) return;
-  const Expr entry = entries[0];
-  const Tensor* table = entry->tensor;
-  if (table->rank() != 1 || table->is_list() || changing_.contains(table) ||
-      (is_foreign(table) && !offset_of(entry).is(Op::Var))) {
-    return;
-  }
-  const Expr at = max(0, min(offset_of(entry) + kRowsAhead, table->shape[0] - 1));
-  Rewriter later(context_, [](Expr e, Rewriter&) { return e.is(Op::Var) ? e : Expr(); });
-  later.replace(entry, context_.make(Op::Read, entry->type,
-                                     {at, gt(table->shape[0], 0), literal(entry, 0)}, 0, table));
-  const Value row = address_of(read->tensor, {}, later(offset_of(read))).pointer;
-  if (b_.lanes_of(row) > 1) return;
-  prefetch(row, lanes, floor);
-  // A row that starts within a line ends in one more.
-  prefetch(b_.offset(row, b_.integer(lanes - 1, DType::Int32)), 1, floor);
-}
-
-/// A loop that samples rows at coordinates moves on evenly, and as a rule so does the next such
-/// loop. So this asks for the row that a later step would read, even past the loop's end.
-void Lowering::prefetch_sample(Expr read, int lanes, Depth floor) {
-  const Expr offset = offset_of(read);
-  const Expr var = *std::ranges::max_element(offset->vars, {}, [&](Expr v) { return depth_of(v); });
-  if (var->type != DType::Int64 || b_.lanes_of(value(var)) > 1) return;
-  if (item_of(read) && item_of(read).uses(var)) return;
-  bool samples = false;
-  for (const Expr e : nodes_of(offset)) {
-    if (!e.uses(var)) continue;
-    if (e.is(Op::Read) || e.is(Op::Result)) return;
-    samples |= is_float(e->type);
-  }
-  if (!samples) return;
-  // Only a sample's highest tap meets new rows, and its indices are worked out from the others'.
-  const auto length = [](Expr tap) { return nodes_of(offset_of(tap)).size(); };
-  const size_t own = length(split_constant(read).first);
-  for (const auto& [tap, constants] : runs_) {
-    if (tap->tensor == read->tensor && tap.uses(var) && length(tap) > own) return;
-  }
-  const Expr later = substitute(offset, var, var + kSamplesAhead);
-  const Value row = address_of(read->tensor, item_of(read), later).pointer;
-  if (b_.lanes_of(row) == 1) prefetch(row, lanes, floor);
-}
-
-void Lowering::prefetch(Value pointer, int count, Depth floor) {
-  b_.at(std::max(floor, b_.depth_of(pointer)), [&] {
-    for (int i = 0; i < count; i += kLineBytes / size_of(b_.type_of(pointer).element))
-      b_.effect(Prefetch, {}, {b_.offset(pointer, b_.integer(i, DType::Int32))});
-  });
-}
-
-/// A tile is read at indices that rise slowly, as a rule. Then two or four registers hold all that
-/// the lanes need, and picking from those is several times faster than a gather.
-Value Lowering::gather_nearby(Value pointers) {
-  const Values parts = b_.function()[pointers].operands;
-  const Type type{b_.type_of(pointers).element, b_.lanes_of(pointers)};
-  const int64_t pair = 2 * int64_t{type.lanes};
-  const Value first = b_.lane(parts[1], 0);
-  const Value picks = b_.op(Sub, {parts[1], first});
-  const auto past = [&](int64_t count) { return b_.op(Below, {b_.like(picks, count - 1), picks}); };
-  const auto load = [&](Value pointer) { return b_.effect(Load, type, {pointer}, 4); };
-  const auto from_pair = [&](int64_t skipped) {
-    const Value start = b_.offset(parts[0], first);
-    const Value low = load(b_.offset(start, b_.integer(skipped, DType::Int32)));
-    const Value high = load(b_.offset(start, b_.integer(skipped + type.lanes, DType::Int32)));
-    const Value within = b_.op(Sub, picks, skipped);
-    return b_.effect(Permute, type, {low, high, b_.convert(within, DType::Int32)});
-  };
-  const Value result = b_.variable(from_pair(0));
-  b_.branch(b_.any(past(pair)), [&] {
-    b_.branch(
-        b_.any(past(2 * pair)), [&] { b_.set(result, load(pointers)); },
-        [&] { b_.set(result, b_.select(past(pair), from_pair(pair), b_.get(result))); });
-  });
-  return b_.get(result);
 }
 
 void Lowering::write(Value pointer, Value data, Value mask, int64_t alignment) {

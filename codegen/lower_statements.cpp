@@ -28,7 +28,7 @@ Lowered Lowering::run() {
   b_.function().name = kernel_name(kernel_);
   b_.function().threads = kernel_.threads();
   for (const Tensor* local : kernel_.locals) {
-    // See gather_nearby, which reads two registers' worth from any element.
+    // See lower_gathers.cpp, which reads up to two registers' worth from any element.
     const bool gathered = !target_.is_cuda() && !local->shape[0].equals(1);
     const int64_t slack = gathered ? 2 * target_.vector_bytes / size_of(local->type) : 0;
     locals_[local] =
@@ -115,8 +115,8 @@ void Lowering::lower(const scheduler::Loop& loop) {
     statement_depth_ = outer;
   };
   const auto run = [&](Value first) {
-    for_lanes(loop.var, first, end, {lanes, tail_lanes, lanes > 1 ? loop.spacing : 0}, multiple,
-              ragged, body, guards);
+    for_lanes(loop.var, first, end, {lanes, tail_lanes, lanes > 1 ? loop.spacing : 0, loop.halves},
+              multiple, ragged, body, guards);
   };
   if (loop.step) return b_.loop(begin, end, value(loop.step, type), run);
   b_.branch(b_.op(Lt, {begin, end}), [&] { run(begin); });
@@ -175,11 +175,14 @@ void Lowering::for_lanes(Expr var, Value first, Value end, Lanes lanes, int64_t 
       full, [&] { run(first, lanes.count, false); },
       [&] {
         if (lanes.tail == 0) return run(first, lanes.count, true);
-        const int step = lanes.spacing == 0 ? lanes.tail : lanes.spacing;
+        const int part_lanes = lanes.halves ? lanes.count / 2 : kGroupLanes;
+        const int step = lanes.halves         ? part_lanes
+                         : lanes.spacing == 0 ? lanes.tail
+                                              : lanes.spacing;
         multiple = std::min<int64_t>(multiple, step);
         const auto part = [&](Value start) {
-          if (lanes.spacing == 0) return run(start, lanes.tail, true);
-          for_lanes(var, start, end, {kGroupLanes, lanes.tail}, multiple, true, body, guards);
+          if (lanes.spacing == 0 && !lanes.halves) return run(start, lanes.tail, true);
+          for_lanes(var, start, end, {part_lanes, lanes.tail}, multiple, true, body, guards);
         };
         b_.loop(first, guards.empty() ? end : b_.select(b_.op(Lt, {past, end}), past, end),
                 b_.like(first, step), part, true);

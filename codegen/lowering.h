@@ -11,6 +11,9 @@
 
 namespace detfuse::codegen {
 
+/// Whether the tensor is the caller's, and so may start anywhere.
+bool is_foreign(const ir::Tensor* tensor);
+
 /// Turns one kernel into loop IR. Its parts are in the lower_*.cpp files.
 class Lowering {
  public:
@@ -43,6 +46,7 @@ class Lowering {
     int count = 1;
     int tail = 0;
     int spacing = 0;
+    bool halves = false;
   };
 
   /// Values that can be used for as long as the block `serial` is open at `depth`.
@@ -61,6 +65,13 @@ class Lowering {
     int64_t alignment = 1;
     /// As in a Loop, in strides.
     int spacing = 0;
+  };
+
+  /// Neighbouring elements that the kernel reads under one mask, and which of them a Read is.
+  struct Record {
+    Expr offset;
+    int fields = 1;
+    int field = 0;
   };
 
   // lower_statements.cpp
@@ -110,6 +121,7 @@ class Lowering {
   // lower_memory.cpp
   void find_runs(llvm::ArrayRef<Expr> nodes);
   std::pair<Expr, int64_t> split_constant(Expr read) const;
+  Record record_of(Expr read);
   Value base_of(const ir::Tensor* tensor, Expr item);
   Value table_entry(const ir::Tensor* list, Expr item, int64_t column);
   Address address_of(const ir::Tensor* tensor, Expr item, Expr offset);
@@ -118,13 +130,24 @@ class Lowering {
   int lanes_in(Expr offset) const;
   Value read(Expr e);
   Value read_lanes(Expr e, Value mask, Depth floor);
-  void prefetch_ahead(Expr read, int lanes, Depth floor);
-  void prefetch_sample(Expr read, int lanes, Depth floor);
-  void prefetch(Value pointer, int count, Depth floor);
-  Value gather_nearby(Value pointers);
+  /// A Load from the tensor of `read`.
+  Value load_for(Expr read, Value pointer, int lanes, Value mask, int64_t alignment, Depth floor);
   void lower(const scheduler::Store& store);
   void store_transposed(const Address& address, Values rows, Value valid, Expr count);
   void write(Value pointer, Value data, Value mask, int64_t alignment);
+
+  // lower_gathers.cpp
+  Value gather(Expr read, Value pointers, Value mask, Depth floor);
+  Value gather_records(Expr read, const Record& record, Value mask, Depth floor);
+  Value gather_window(Value pointers, Value mask);
+  Value gather_nearby(Value pointers);
+
+  // lower_prefetches.cpp
+  /// CPU: asks for what is likely to be read some time after these contiguous lanes.
+  void prefetch_for(Expr read, Value pointer, int lanes, Depth floor);
+  void prefetch_ahead(Expr read, int lanes, Depth floor);
+  void prefetch_sample(Expr read, int lanes, Depth floor);
+  void prefetch(Value pointer, int count, Depth floor);
 
   // lower_loops.cpp
   class Accumulators;
@@ -151,6 +174,8 @@ class Lowering {
   std::map<std::tuple<Parameter::Kind, const void*, DType>, Value> parameters_;
   /// The constants that are added to each offset, by the Read without them.
   llvm::DenseMap<Expr, std::set<int64_t>> runs_;
+  /// How many nodes the offsets of some of those have.
+  llvm::DenseMap<Expr, size_t> tap_lengths_;
   /// What reads a tensor that the kernel writes, and so must stay in the statement that it is part
   /// of. Its value holds only within an epoch, which ends when such a tensor may change.
   llvm::DenseSet<Expr> pinned_;

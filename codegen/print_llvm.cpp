@@ -177,7 +177,8 @@ class Printer {
                        {in[0], picks, in[1]});
     }
     const char* name = real ? "avx2.permps" : "avx2.permd";
-    const Operand low = intrinsic(name, {in[0], picks});
+    Operand low = intrinsic(name, {in[0], picks});
+    if (in[0].name == in[1].name) return low;
     const Operand high = intrinsic(name, {in[1], picks});
     const Operand later = binary("icmp sgt", picks, constant(picks.type, type.lanes - 1));
     return select({type.with(DType::Bool), later.name}, high, low);

@@ -167,6 +167,10 @@ Expr conversion(Expr a, DType type) {
       (a[0]->type == type || !is_half(a[0]->type))) {
     return cast(a[0], type);
   }
+  if (a.is(Op::Cast) && a->type == DType::UInt8 && a[0]->type == DType::Int32 &&
+      a[0]->range.within(Interval::of(a->type))) {
+    return cast(a[0], type);
+  }
   return {};
 }
 

@@ -39,6 +39,8 @@ struct Loop {
   int spacing = 0;
   /// CUDA, if set: the loop ends after a run that leaves this true. There is one lane.
   ir::Expr until;
+  /// CPU, with `tail_lanes`: a run that does not fill its lanes first tries half as many.
+  bool halves = false;
 };
 inline constexpr int kGroupLanes = 4;
 

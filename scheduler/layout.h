@@ -58,6 +58,9 @@ std::optional<int64_t> step_of(ir::Expr offset, ir::Expr var);
 /// The offset operand of a Read.
 inline ir::Expr offset_of(ir::Expr read) { return ir::Access(read).indices.back(); }
 
+/// The item operand of a Read from a list; null for any other.
+inline ir::Expr item_of(ir::Expr read) { return read->tensor->is_list() ? read[0] : ir::Expr(); }
+
 /// An unmasked Read of a tensor that is not a list.
 ir::Expr read(const ir::Tensor* tensor, ir::Expr offset);
 

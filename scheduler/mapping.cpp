@@ -12,6 +12,7 @@
 #include "scheduler/stream.h"
 #include "scheduler/tiled.h"
 #include "scheduler/transposed.h"
+#include "scheduler/visit_order.h"
 
 namespace detfuse::scheduler {
 
@@ -139,7 +140,7 @@ class Mapper {
       if (repack->lane_axis == group.axes.back()) {
         return emit(when, [&] { return stream_kernel(repack->consumer, setting_); });
       }
-      emit(when, [&] { return transposed_kernel(repack->consumer, repack->lane_axis, setting_); });
+      emit_transposed(when, repack->consumer, repack->lane_axis);
       // Rows shorter than a register would leave lanes idle, so even a strided axis is better.
       if (!setting_.target.is_cuda() &&
           stream_axis(group.axes)[1]->range.max < setting_.cpu_lanes()) {
@@ -147,9 +148,17 @@ class Mapper {
              [&] { return transposed_kernel(group, repack->lane_axis, setting_); });
       }
     } else if (const Expr axis = contiguous_outer_axis(group, setting_.layouts)) {
-      emit(take(rest, ge(axis[1], kMinTransposedLanes)),
-           [&] { return transposed_kernel(group, axis, setting_); });
+      emit_transposed(take(rest, ge(axis[1], kMinTransposedLanes)), group, axis);
     }
+  }
+
+  /// For a group whose loads are contiguous along `lane`.
+  void emit_transposed(Expr when, const Group& group, Expr lane) {
+    emit(when, [&] { return transposed_kernel(group, lane, setting_); });
+    if (when.equals(0) || setting_.target.is_cuda()) return;
+    Kernel kernel = std::move(kernels_.back());
+    kernels_.pop_back();
+    llvm::append_range(kernels_, in_order_of_source(std::move(kernel), group, lane, setting_));
   }
 
   /// A launch costs a GPU more than a small copy does, so there a list's items share one.

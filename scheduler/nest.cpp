@@ -180,6 +180,13 @@ Loop serial_loop(Expr var, Expr begin, Expr end, int lanes, Statements body) {
   return {var, begin, end, literal(var, lanes), lanes, 0, std::move(body)};
 }
 
+Loop wide_loop(Expr var, Expr begin, Expr end, int lanes, int registers, Statements body,
+               int tail) {
+  Loop loop = serial_loop(var, begin, end, registers * lanes, std::move(body));
+  loop.tail_lanes = tail * lanes;
+  return loop;
+}
+
 Loop shared_loop(Expr var, Expr begin, Expr end, int lanes, Expr rank, Statements body) {
   return {var, begin + rank * lanes, end, rank[1] * lanes, lanes, 0, std::move(body)};
 }

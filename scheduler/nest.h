@@ -84,6 +84,11 @@ Kernel new_kernel(const Group& group, llvm::ArrayRef<ir::Expr> grid, int threads
 /// A Loop over [begin, end) that one thread runs, `lanes` at a time.
 Loop serial_loop(ir::Expr var, ir::Expr begin, ir::Expr end, int lanes, Statements body);
 
+/// A CPU Loop that takes several registers of `lanes` at a time, so that their chains of
+/// instructions overlap, and its ragged end `tail` registers at a time.
+Loop wide_loop(ir::Expr var, ir::Expr begin, ir::Expr end, int lanes, int registers,
+               Statements body, int tail = 1);
+
 /// A Loop over [begin, end) that is dealt, `lanes` at a time, to the threads that the Var `rank`
 /// tells apart.
 Loop shared_loop(ir::Expr var, ir::Expr begin, ir::Expr end, int lanes, ir::Expr rank,

@@ -15,6 +15,7 @@ namespace {
 
 /// The same on every CPU, so that sums round alike on all of them.
 constexpr int kCpuLanes = 16;
+constexpr int kRowRegisters = 4;
 constexpr int kThreadLanes = 4;
 constexpr int kLog2Threads = 8;
 /// A thread takes at least this many terms before the range is shared among more.
@@ -103,7 +104,7 @@ void keep_repeated_part(Kernel& kernel, Nest& nest, Expr x, Setting& setting) {
   if (!part) return;
   const Tensor* row = setting.add_local(kernel, part->type, kMaxFusedRow);
   kernel.body.emplace_back(
-      serial_loop(x, x[0], x[1], setting.cpu_lanes(), {Store{row, x, {part}, {}}}));
+      wide_loop(x, x[0], x[1], setting.cpu_lanes(), kRowRegisters, {Store{row, x, {part}, {}}}));
 
   const Expr result = reduce(loop[0], terms_of(loop))[0];
   const Tensor* total = setting.add_local(kernel, result->type, 1);
@@ -162,9 +163,8 @@ Kernel whole_rows_kernel(const Group& group, Setting& setting) {
     kernel.spread.lanes = kCpuLanes;
     keep_repeated_part(kernel, nest, x, setting);
     for (Store& store : nest.stores) store.streams = outgrows_cache(store.tensor, setting.context);
-    Loop row = serial_loop(x, x[0], x[1], 4 * setting.cpu_lanes(), nest.statements());
-    row.tail_lanes = setting.cpu_lanes();
-    kernel.body.emplace_back(std::move(row));
+    kernel.body.emplace_back(
+        wide_loop(x, x[0], x[1], setting.cpu_lanes(), kRowRegisters, nest.statements()));
   }
   // The reductions run once for a row, and not for each element of it.
   kernel.work = total_cost(group.values, rows);

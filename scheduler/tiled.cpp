@@ -22,6 +22,7 @@ constexpr int64_t kLeastPart = 16;
 /// Windows start at a multiple of this, so that the loads that fill them can be aligned.
 constexpr int64_t kAlignment = 16;
 constexpr int64_t kMaxLocalBytes = 40 << 10;
+constexpr int kWovenRegisters = 2;
 
 /// The rows of one Map that a block keeps. They share one window.
 struct Tile {
@@ -127,12 +128,12 @@ class Tiler {
       if (!llvm::is_contained(tile.rows, row)) tile.rows.push_back(row);
       tile.loads[e] = llvm::find(tile.rows, row) - tile.rows.begin();
     }
-    if (cuda() && !tile.rows.empty()) choose_weave(tile);
+    if (!tile.rows.empty()) choose_weave(tile);
     return tile;
   }
 
   /// If the rows are the channels of interleaved pixels, a tile that is interleaved too is filled
-  /// in the order of its source's memory, so that a warp's loads are contiguous.
+  /// in the order of its source's memory, so that the loads of a warp or a register are contiguous.
   void choose_weave(Tile& tile) const {
     const Tensor& map = *tile.map;
     const int64_t count = std::ssize(tile.rows);
@@ -153,6 +154,30 @@ class Tiler {
         tile.woven_axis = axis;
       }
     }
+    if (tile.weave > 1 && !cuda() && !suits_registers(tile)) tile.weave = 1;
+  }
+
+  /// Whether a woven tile is faster on the CPU. Its lanes must treat all channels alike, and the
+  /// widest registers pick from a plain row faster than they gather records.
+  bool suits_registers(const Tile& tile) const {
+    if (size_of(tile.map->type) != 4 || tile.weave < 3 || setting_.cpu_lanes() > 8) return false;
+    const Expr position = setting_.context.axis(tile.map->shape[tile.axis] * tile.weave);
+    return llvm::none_of(nodes_of(element_at(tile, 0, position)), [&](Expr e) {
+      return (e.is(Op::Div) || e.is(Op::Mod)) && e[0] == position;
+    });
+  }
+
+  /// What a tile holds at `position` of the rows that are woven from `row` on.
+  Expr element_at(const Tile& tile, int64_t row, Expr position) const {
+    const Expr column = position / tile.weave;
+    Exprs indices = tile.rows[row];
+    if (tile.weave > 1) indices[tile.woven_axis] = position % tile.weave;
+    indices[tile.axis] = column;
+    Rewriter by_position(setting_.context, [&](Expr e, Rewriter&) {
+      const bool bounds = e.is(Op::Lt) && e[0] == column && e[1]->bounded() && !e[1].uses(position);
+      return bounds ? lt(position, e[1] * tile.weave) : Expr();
+    });
+    return by_position(finish(load(setting_.context, tile.map, indices))[0]);
   }
 
   /// `exprs` as a kernel evaluates them, with nothing taken from a tile.
@@ -198,7 +223,11 @@ class Tiler {
     if (cuda()) tiled.emplace_back(Barrier{});
     Nest nest = nest_;
     nest.set_values(finish(read_tiles(nest_.values())));
-    tiled.push_back(loop(x_, begin, end, nest));
+    // A CPU picks from a plain row one register at a time.
+    const bool wide = !cuda() && llvm::all_of(tiles_, [](const Tile& t) { return t.weave > 1; });
+    tiled.push_back(
+        wide ? wide_loop(x_, begin, end, setting_.cpu_lanes(), kWovenRegisters, nest.statements())
+             : loop(x_, begin, end, nest));
     nest.set_values(finish(nest_.values()));
     return {Branch{fits, std::move(tiled), {loop(x_, begin, end, nest, 1)}}};
   }
@@ -225,22 +254,20 @@ class Tiler {
     Nest nest = nest_;
     nest.stores.clear();
     for (int64_t row = 0; row < std::ssize(tile.rows); row += tile.weave) {
-      Exprs indices = tile.rows[row];
-      if (tile.weave > 1) indices[tile.woven_axis] = position % tile.weave;
-      indices[tile.axis] = position / tile.weave;
       const Expr offset = position - tile.begin * tile.weave + tile.start_of(row);
-      nest.stores.push_back({tile.buffer, offset, {load(context, tile.map, indices)}, {}});
+      nest.stores.push_back({tile.buffer, offset, {element_at(tile, row, position)}, {}});
     }
-    nest.set_values(finish(nest.values()));
     // Whole vectors are cheaper than a ragged end, and what lies past the window is never used.
-    const Expr end = min(ceil_div(tile.end, kAlignment) * kAlignment, size);
+    const Expr begin = tile.begin * tile.weave;
+    const Expr end = min(ceil_div(tile.end, kAlignment) * kAlignment, size) * tile.weave;
+    // The source may end before the Map does, as a list's item can. Runs within it need no mask.
+    if (!cuda()) {
+      return wide_loop(position, begin, end, setting_.cpu_lanes(),
+                       tile.weave > 1 ? kWovenRegisters : 1, nest.statements());
+    }
     Nest sources = nest;
     for (Store& store : sources.stores) store.offset = context.integer(0);
-    Loop result = loop(position, tile.begin * tile.weave, end * tile.weave, nest,
-                       cuda_lanes(sources, position));
-    // The source may end before the Map does, as a list's item can. Runs within it need no mask.
-    if (!cuda()) result.tail_lanes = result.lanes;
-    return result;
+    return loop(position, begin, end, nest, cuda_lanes(sources, position));
   }
 
   Exprs read_tiles(llvm::ArrayRef<Expr> exprs) const {

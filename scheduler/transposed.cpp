@@ -133,18 +133,29 @@ class Transposer {
     return stores;
   }
 
+  /// CPU: runs `body` over a piece of the lane axis.
+  Loop lane_loop(const Pieces& across, const Statements& body) const {
+    const auto in_steps_of = [&](int registers, int tail) {
+      return wide_loop(lane_, across.begin, across.end, setting_.cpu_lanes(), registers, body,
+                       tail);
+    };
+    if (gathers()) return in_steps_of(1, 0);
+    if (!nest_.values()[0]->has_loop) return in_steps_of(4, 1);
+    // A loop pays for its bounds, addresses and weights once for all lanes. Its sums may have half
+    // the registers, or all of them where what the lanes share costs more than the spills.
+    if (setting_.target.vector_bytes == 64) return in_steps_of(16, 4);
+    if (!shares_loops()) return in_steps_of(8, 4);
+    Loop loop = in_steps_of(16, 4);
+    loop.halves = true;
+    return loop;
+  }
+
   void write_cpu(const Pieces& across, const Pieces& down) {
     const Expr t = context_.axis(depth_);
     const Exprs sizes = shape_of(inner_);
     const Expr row = whole() ? ravel(context_, inner_, sizes) : t - down.begin;
-    // A loop pays for its bounds, addresses and weights once for all lanes.
-    const bool loops = nest_.values()[0]->has_loop;
-    const int half_the_registers = setting_.target.vector_bytes == 64 ? 16 : 8;
-    const int count = setting_.cpu_lanes() * (gathers() ? 1 : loops ? half_the_registers : 4);
-    Loop lanes =
-        serial_loop(lane_, across.begin, across.end, count,
-                    fill_tiles(capacity_ * kCpuPitch, row * kCpuPitch + lane_ - across.begin));
-    if (count > setting_.cpu_lanes()) lanes.tail_lanes = setting_.cpu_lanes() * (loops ? 4 : 1);
+    const Loop lanes = lane_loop(
+        across, fill_tiles(capacity_ * kCpuPitch, row * kCpuPitch + lane_ - across.begin));
     Statements fill{lanes};
     if (whole()) {
       for (const Expr axis : llvm::reverse(inner_)) {

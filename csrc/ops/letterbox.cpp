@@ -86,11 +86,12 @@ Expr blended(const Taps& taps, llvm::function_ref<Expr(Expr)> at) {
   return fma(taps.high.weight, at(taps.high.index), taps.low.weight * at(taps.low.index));
 }
 
-/// Bytes round halves up, as OpenCV's do.
+/// A float of `type`, or else an int32 that a byte holds. Bytes round halves up, as OpenCV's do.
 Expr to_pixel(Expr level, DType type) {
   if (is_float(type)) return cast(level, type);
-  const Expr whole = cast(level + 0.5, DType::Int32);
-  return cast(clamp(whole, literal(whole, 0), literal(whole, 255)), type);
+  ir::Context& context = *level->context;
+  return cast(detail::to_index(level + 0.5, context.integer(0), context.integer(255)),
+              DType::Int32);
 }
 
 }  // namespace
@@ -153,8 +154,8 @@ Letterboxed letterbox(const List& images, const Shape& new_shape, const Letterbo
     const CanvasIndex y = reading(at[0], 0, at[1]);
     const CanvasIndex x = reading(at[0], 1, at[2]);
     const Expr value = blended(x.taps, [&](Expr column) { return rows(with(at, 2, column)); });
-    return select(y.inside & x.inside, to_pixel(value, stored),
-                  to_pixel(pick(at[3], color), stored));
+    const Expr padding = to_pixel(pick(at[3], color), stored);
+    return cast(select(y.inside & x.inside, to_pixel(value, stored), padding), stored);
   });
 
   const auto by_x_and_y = [&](llvm::function_ref<Expr(const Fit&, size_t)> field) {

@@ -86,8 +86,10 @@ Value paste_masks(const Value& masks, const Value& boxes, const Shape& image_sha
     Expr value;
     for (const Reading::MaskTap& v : y.taps) {
       for (const Reading::MaskTap& u : x.taps) {
-        const Expr cell = cells({at[0], v.index, u.index}, readable & v.inside & u.inside);
-        value = detail::accumulate(value, v.weight * u.weight, cast(cell, type));
+        // A mask that is the same along a row lets neighbouring pixels share their loads.
+        const Expr cell = cast(cells({at[0], v.index, u.index}, readable & v.inside), type);
+        value = detail::accumulate(value, v.weight * u.weight,
+                                   select(u.inside, cell, literal(cell, 0)));
       }
     }
     const Expr near = in_window(at[1], y, image[0]) & in_window(at[2], x, image[1]);
