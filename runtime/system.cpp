@@ -40,4 +40,6 @@ NvrtcInfo nvrtc_info(int driver_major) {
   return {nvrtc.version(), nvrtc.file(), nvrtc.architectures()};
 }
 
+int newest_cuda() { return cuda::Nvrtc::kNewestMajor; }
+
 }  // namespace detfuse::runtime

@@ -41,5 +41,7 @@ struct NvrtcInfo {
 };
 /// The copy that calls would use under such a driver. Throws DeviceError if there is none.
 NvrtcInfo nvrtc_info(int driver_major);
+/// The newest major version of CUDA whose NVRTC is looked for.
+int newest_cuda();
 
 }  // namespace detfuse::runtime

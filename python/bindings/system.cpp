@@ -5,6 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/bindings/bindings.h"
+#include "runtime/allocator.h"
 #include "runtime/disk_cache.h"
 
 namespace detfuse::python {
@@ -22,6 +23,8 @@ void bind_system(nb::module_& module) {
       devices.append(nb::make_tuple(name, sm, bytes));
     return nb::make_tuple(driver.major, driver.minor, devices);
   });
+  module.attr("NEWEST_CUDA") = runtime::newest_cuda();
+  module.def("format_bytes", &runtime::format_bytes);
   module.def("nvrtc_info", [](int driver_major) {
     const runtime::NvrtcInfo nvrtc = runtime::nvrtc_info(driver_major);
     return nb::make_tuple(nvrtc.version, nvrtc.file, nvrtc.architectures);

@@ -12,14 +12,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from . import _core
+from ._core import NEWEST_CUDA, format_bytes
 from ._drawing import HOW_TO_INSTALL
 from .errors import DeviceError, Error
 
 _LIBRARIES = ("numpy", "torch", "torchvision", "jax")
 _VECTOR_FEATURES = ("sse2", "sse4.2", "avx", "fma", "f16c", "neon", "sve")
 """How the names of those that are shown begin."""
-_NEWEST_CUDA = 13
-"""Whose NVRTC is looked for when there is no driver to ask."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,14 +26,6 @@ class _Finding:
     topic: str
     text: str
     advice: str = ""
-
-
-def _size(count: float) -> str:
-    for unit in ("KiB", "MiB"):
-        count /= 1024
-        if count < 1024:
-            return f"{count:.1f} {unit}"
-    return f"{count / 1024:.1f} GiB"
 
 
 def _software() -> Iterator[_Finding]:
@@ -61,11 +52,11 @@ def _cuda() -> Iterator[_Finding]:
     except DeviceError as error:
         advice = "For a GPU, install NVIDIA's driver, 525 or newer. The CPU needs none."
         yield _Finding("Driver", str(error), advice)
-        major, devices = _NEWEST_CUDA, []
+        major, devices = NEWEST_CUDA, []
     else:
         yield _Finding("Driver", f"for CUDA {major}.{minor}")
     for index, (name, sm, size) in enumerate(devices):
-        yield _Finding(f"cuda:{index}", f"{name}, sm_{sm}, {_size(size)}")
+        yield _Finding(f"cuda:{index}", f"{name}, sm_{sm}, {format_bytes(size)}")
     yield _nvrtc(major, [sm for _, sm, _ in devices])
 
 
@@ -73,7 +64,7 @@ def _nvrtc(driver_major: int, needed: Sequence[int]) -> _Finding:
     try:
         version, file, architectures = _core.nvrtc_info(driver_major)
     except DeviceError as error:
-        extra = f"cu{min(driver_major, _NEWEST_CUDA)}"
+        extra = f"cu{min(driver_major, NEWEST_CUDA)}"
         return _Finding(
             "NVRTC", str(error), f"For a GPU, install detfuse with its extra [{extra}]."
         )
@@ -95,10 +86,10 @@ def _graphviz() -> _Finding:
 
 def _cache() -> _Finding:
     folder, limit, entries, size = _core.disk_cache_info()
-    held = f"{entries} kernel{'' if entries == 1 else 's'} in {folder}: {_size(size)}"
+    held = f"{entries} kernel{'' if entries == 1 else 's'} in {folder}: {format_bytes(size)}"
     if limit == 0:
         return _Finding("Cache", f"off; {held}" if entries else "off")
-    return _Finding("Cache", f"{held} of at most {_size(limit)}")
+    return _Finding("Cache", f"{held} of at most {format_bytes(limit)}")
 
 
 def _show(*findings: _Finding) -> None:
@@ -112,7 +103,8 @@ def _clear_cache() -> None:
     folder, _, before, size = _core.disk_cache_info()
     _core.clear_disk_cache()
     _, _, left, left_size = _core.disk_cache_info()
-    print(f"Removed {max(before - left, 0)} of {before} kernels: {_size(max(size - left_size, 0))}")
+    freed = format_bytes(max(size - left_size, 0))
+    print(f"Removed {max(before - left, 0)} of {before} kernels: {freed}")
     if left:
         sys.exit(f"detfuse: {left} are left in {folder}: is it read-only, or being written to?")
 

@@ -5,8 +5,6 @@
 namespace detfuse::fuzz {
 namespace {
 
-DType box_type(const Value& like) { return is_half(like.dtype()) ? DType::Float32 : like.dtype(); }
-
 /// [count, 4] around an image of about `side`; or [count, 5], if there are `images` to choose from.
 Array box_array(Draft& d, int64_t count, int64_t side, DType type, int64_t images = -1) {
   const auto extent = static_cast<double>(std::min<int64_t>(side, d.large ? 40 : 12));
@@ -55,7 +53,7 @@ Value pooled(Draft& d) {
   const Value x = cropped(d, {3, d.large ? 140 : 20, 200, 200}, 1);
   const Sizes sizes = Draft::most(x.shape());
   const int64_t side = std::max(sizes[2], sizes[3]);
-  const DType type = box_type(x);
+  const DType type = compute_type(x.dtype());
   std::vector<Array> items(!x.size(0).is_counted() && d.one_in(2) ? sizes[0] : 0);
   for (Array& item : items) item = box_array(d, d.between(0, 2), side, type);
   const Boxes boxes = items.empty()
@@ -86,7 +84,7 @@ Value box_maths(Draft& d) {
 
 Value kept_boxes(Draft& d) {
   const Value scores = cropped(d, {d.large ? 700 : 80}, 1);
-  const Value boxes = boxes_for(d, scores.shape(), box_type(scores));
+  const Value boxes = boxes_for(d, scores.shape(), compute_type(scores.dtype()));
   const Value threshold = d.real(d.pick({0.3, 0.0, 0.7}));
   const auto limit = d.one_in(2) ? std::optional(d.number(0, 20)) : std::nullopt;
   if (!d.one_in(3)) return scores(nms(boxes, scores, threshold, limit));
@@ -132,7 +130,7 @@ Value box_head(Draft& d) {
 
 Value pasted(Draft& d) {
   const Value masks = cropped(d, {4, 9, 9}, 1);
-  return paste_masks(masks, boxes_for(d, {masks.size(0)}, box_type(masks)),
+  return paste_masks(masks, boxes_for(d, {masks.size(0)}, compute_type(masks.dtype())),
                      {d.number(0, 12), d.number(0, d.large ? 300 : 40)}, d.pick({0.5, -1.0}));
 }
 
