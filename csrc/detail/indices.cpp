@@ -222,7 +222,11 @@ Element Subscript::operator()(Indices at) const {
   }
   for (const Entry& mask : masks_) {
     size_t axis = mask.axis;
-    for (const Expr index : Compaction::of(b_, mask.tensor).position(block.back())) {
+    const Compaction& found = Compaction::of(b_, mask.tensor);
+    // Beside other indices, a mask that holds once stretches.
+    const Expr number =
+        block_.empty() ? block.back() : block.back() * cast(ne(found.count(), 1), DType::Int64);
+    for (const Expr index : found.position(number)) {
       element.mask = element.mask & in_range(index, extents[axis]);
       element.indices[axis++] = index;
     }

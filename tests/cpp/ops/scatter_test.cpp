@@ -130,6 +130,18 @@ TEST_F(ScatterRules, AMaskMixesWithIndicesAndSlices) {
   EXPECT_TRUE(holds(run(y), {3, 2, 3}, {0, 0, 0, 0, 0, 5, 0, 0, 0, 0, 0, 0, 0, 0, 0, 6, 0, 0}));
 }
 
+TEST_F(ScatterRules, AMaskThatHoldsOnceStretchesOverOtherIndices) {
+  const Value x = input(iota({3, 3}));
+  const Value once = input(array_of(DType::Bool, {3}, {0, 1, 0}));
+  const Value twice = input(array_of(DType::Bool, {3}, {1, 0, 1}));
+  const Value columns = input(longs({2}, {2, 0}));
+  const auto out = run_all({index(x, {once, columns}), index(x, {twice, once}),
+                            index_put(x, {once, columns}, input(floats({2}, {-1, -2})))});
+  EXPECT_TRUE(holds(out[0], {2}, {5, 3}));
+  EXPECT_TRUE(holds(out[1], {2}, {1, 7}));
+  EXPECT_TRUE(holds(out[2], {3, 3}, {0, 1, 2, -2, 4, -1, 6, 7, 8}));
+}
+
 TEST_F(ScatterRules, AnIndexMayBeSmallerThanInputAndSrc) {
   const Value x = input(iota({2, 3}));
   const Value index = input(longs({2, 2}, {1, 0, 1, 1}));
