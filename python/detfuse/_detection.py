@@ -95,6 +95,7 @@ def multiscale_roi_align(
     `canonical_scale` reads the level of scale `2 ** -canonical_level`. `level_rule` is "detectron2"
     or "torchvision": they differ for a box just short of a level.
     """
+    # A traced list has a free length. Iterating over it fixes the number of levels in the trace.
     levels = list(features) if isinstance(features, list) else features
     options = sampling_ratio, aligned, canonical_scale, canonical_level, level_rule
     return apply("multiscale_roi_align", levels, boxes, output_size, scales, *options)

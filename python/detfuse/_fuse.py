@@ -209,6 +209,10 @@ class _Method(Fused):
         """`torch.export` asks a module's `forward` for this."""
         return self._function.__code__
 
+    def __get__(self, instance: object, owner: type | None = None) -> Fused:
+        """It stays bound to its own instance, as a method does."""
+        return self
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # Dynamo never starts at `Fused.__call__`, and must start here for a module's `forward`.
         return Fused.__call__(self, *args, **kwargs)

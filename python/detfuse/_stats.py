@@ -18,7 +18,7 @@ class Stats(NamedTuple):
     """What this process has done so far."""
 
     compilations: int
-    """The pipelines for which a kernel had to be compiled, rather than loaded from a cache."""
+    """The variants of pipelines for which a kernel had to be compiled, not loaded from a cache."""
     calls: int
     launches: int
 

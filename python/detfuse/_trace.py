@@ -137,7 +137,7 @@ def with_arrays_traced(argument: Any) -> Any:
         return _dict(type(argument), argument, map(with_arrays_traced, argument.values()))
     if kind in (Kind.LIST, Kind.SEQUENCE):
         return _sequence(type(argument), map(with_arrays_traced, argument))
-    return argument
+    return int(argument) if kind is Kind.INT else argument
 
 
 def _sequence(cls: Any, items: Iterable[Any]) -> Any:

@@ -154,6 +154,7 @@ def test_looking_into_a_list_fixes_its_length(use):
     for sizes in [(2, 3), (4, 1, 2), (7, 5)]:
         xs = [randn(size) for size in sizes]
         assert_matches(f(xs), use(torch, xs))
+    assert len(f.traces) == 2
 
 
 def test_a_list_may_mix_ranks_and_types():
@@ -199,6 +200,27 @@ class Scaler:
     @df.fuse
     def apply(self, x):
         return x * self.factor
+
+
+def test_a_numpy_integer_is_an_integer_inside_a_fused_function_too():
+    x = randn(3, 4)
+    assert_matches(df.fuse(lambda x: x.max(np.int64(1))[0])(x), x.max(1)[0])
+
+
+def test_a_bound_method_stays_bound_when_a_class_holds_it():
+    class Scale:
+        factor = 3
+
+        @df.fuse
+        def apply(self, x):
+            return x * self.factor
+
+    class Holder:
+        factor = 5
+        apply = Scale().apply
+
+    x = randn(3)
+    assert_matches(Holder().apply(x), x * 3)
 
 
 def test_a_method_is_traced_for_each_instance_and_lets_it_go():

@@ -18,7 +18,7 @@ from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource
 
 from .._fuse import Fused
-from ._invocation import Invocation, captured
+from ._invocation import Invocation
 from ._library import run_natively
 from ._recording import Recording, take_apart
 from ._surroundings import attribute_paths
@@ -80,7 +80,7 @@ class _Compiled:
         if recording.computed_from_parameters:
             raise TypeError("it uses PyTorch's own functions on a parameter")
         self.invocation = Invocation(fused, key, leaves, recording)
-        tensors = captured(recording, len(leaves))
+        tensors = recording.captured_arguments()
         paths = {id(tensor): path for path, tensor in attribute_paths(owner, tensors)}
         self.captured = [
             (tuple(paths[id(tensor)].split(".")), None) if id(tensor) in paths else ((), tensor)

@@ -78,12 +78,7 @@ def call_as_op(fused: Fused, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     key, leaves = take_apart(args, kwargs)
     leaves = [plain(leaf) for leaf in leaves]
     recording = Recording(fused._function, fused._name, key, leaves, may_autocast=True)
-    return Invocation(fused, key, leaves, recording).run(leaves + captured(recording, len(leaves)))
-
-
-def captured(recording: Recording, leaf_count: int) -> list[Any]:
-    pairs = zip(recording.sources, recording.arguments, strict=True)
-    return [argument for source, argument in pairs if source >= leaf_count]
+    return Invocation(fused, key, leaves, recording).run(leaves + recording.captured_arguments())
 
 
 class _DoesNotFitError(Exception):

@@ -141,6 +141,10 @@ class Recording(Tracer):
             self._meet(name, leaf)
         return lift(value)
 
+    def captured_arguments(self) -> list[Any]:
+        pairs = zip(self.sources, self.arguments, strict=True)
+        return [argument for source, argument in pairs if source >= self._leaf_count]
+
     def declare_captured(self, name: str, array: Any) -> _core.Value:
         with torch._C.DisableTorchFunction():
             array = plain(array)

@@ -13,9 +13,7 @@ from typing import Any, ClassVar, NoReturn
 
 import torch
 
-from .._types import DType
-
-_DTYPES = frozenset(getattr(torch, dtype.value) for dtype in DType)
+from ._tensors import tensor_fault
 
 
 def name_of(cls: type) -> str:
@@ -24,13 +22,7 @@ def name_of(cls: type) -> str:
 
 def takes(*tensors: Any) -> bool:
     """Whether detfuse's ops take these, which they do not if one is on MPS or quantized."""
-    return all(
-        isinstance(tensor, torch.Tensor)
-        and tensor.device.type in ("cpu", "cuda")
-        and tensor.layout == torch.strided
-        and tensor.dtype in _DTYPES
-        for tensor in tensors
-    )
+    return all(isinstance(x, torch.Tensor) and tensor_fault(x) is None for x in tensors)
 
 
 def is_pyramid(scales: Sequence[float], first_level: int, last_level: int) -> bool:

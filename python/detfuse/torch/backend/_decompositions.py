@@ -10,7 +10,7 @@ import torch
 from torch._decomp import get_decompositions
 from torch.utils._pytree import tree_leaves
 
-from ._support import tensor_fault
+from .._tensors import tensor_fault
 
 _EVERYWHERE = """
     _log_softmax_backward_data _native_batch_norm_legit_functional

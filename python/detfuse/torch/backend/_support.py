@@ -14,11 +14,9 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
-from ..._types import DType
+from .._tensors import tensor_fault
 from ._lowerings import CHECKED, LOWERINGS, SOURCES, VIEWS, Lowering
 
-_MAX_RANK = 12
-_DTYPES = {getattr(torch, dtype.value) for dtype in DType}
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 _PRIMS = {"convert_element_type", "iota", "view_of"}
 """Other prims may share a name with an ATen op, but not its meaning."""
@@ -130,17 +128,6 @@ def _is_reshape(before: Any, after: Any) -> bool:
         axes = [axis for axis in range(x.ndim) if not statically_known_true(x.shape[axis] == 1)]
         tests += [x.stride(axis) == math.prod(x.shape[axis + 1 :]) for axis in axes]
     return all(map(statically_known_true, tests))
-
-
-def tensor_fault(tensor: Any) -> str | None:
-    """Why detfuse cannot hold a tensor like this one."""
-    if tensor.dtype not in _DTYPES:
-        return f"{tensor.dtype} is not supported"
-    if tensor.layout != torch.strided or tensor.is_nested:
-        return "a tensor is not dense"
-    if tensor.device.type not in ("cpu", "cuda") or (tensor.is_cuda and torch.version.hip):
-        return f"the device {tensor.device} is not supported"
-    return f"a tensor has more than {_MAX_RANK} axes" if tensor.ndim > _MAX_RANK else None
 
 
 def _operand_fault(node: Node) -> str | None:
