@@ -14,7 +14,12 @@ import detfuse as df
 from benchmarks.detectors import Detectron2, Torchvision
 from benchmarks.rotated import rotated_nms_inputs
 from detfuse.torch import accelerate, patched
-from mask_rcnn import assert_same_detections, assert_same_step, rig_roi_align_to_raise
+from mask_rcnn import (
+    accelerated_copy,
+    assert_same_detections,
+    assert_same_step,
+    rig_roi_align_to_raise,
+)
 
 SCALES = (1 / 4, 1 / 8, 1 / 16, 1 / 32)
 BOXES = torch.tensor([[4.0, 8, 100, 90], [0, 0, 300, 250], [30, 20, 50, 60], [10, 0, 200, 150]])
@@ -36,12 +41,6 @@ def fused(stock):
 def pyramid(batch, scales=SCALES):
     torch.manual_seed(0)
     return [torch.randn(batch, 4, int(256 * scale), int(320 * scale)) for scale in scales]
-
-
-def accelerated_copy(module):
-    module = copy.deepcopy(module)
-    assert accelerate(module).changed
-    return module
 
 
 def test_mask_r_cnn_gives_the_same_detections(stock, fused):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import detfuse as df
+import migration
 from benchmarks.peer_process import PeerProcess
 from benchmarks.rotated import rotated_boxes, rotated_nms_inputs
 from benchmarks.scenes import IMAGE_SIZE, random_boxes
@@ -170,3 +171,9 @@ def test_nms_rotated(ours, detectron2, threshold):
     for name, *more in (["nms_rotated"], ["batched_nms_rotated", classes]):
         arguments = name, boxes, scores, *more, threshold
         np.testing.assert_array_equal(ours(*arguments), detectron2(*arguments), strict=True)
+
+
+@pytest.mark.parametrize(("theirs", "mine"), migration.calls("detectron2"))
+def test_a_row_of_the_migration_guide_holds(detectron2, theirs, mine):
+    names = migration.inputs()
+    migration.assert_agree(migration.results(mine, names), detectron2("evaluate", theirs, names))

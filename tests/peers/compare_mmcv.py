@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import detfuse as df
+import migration
 from benchmarks.peer_process import PeerProcess
 from benchmarks.rotated import rotated_boxes, rotated_nms_inputs
 from benchmarks.sampling import deformable_attention_inputs
@@ -194,3 +195,9 @@ def test_deformable_attention_and_its_gradients_agree(ours, mmcv, device, channe
     found = gradients(*(df.asarray(x, device=device) for x in wide))
     for gradient, wanted in zip(found, mmcv("deformable_attention_gradients", *wide), strict=True):
         np.testing.assert_allclose(gradient.numpy(), wanted, 1e-9, 1e-9, strict=True)
+
+
+@pytest.mark.parametrize(("theirs", "mine"), migration.calls("mmcv"))
+def test_a_row_of_the_migration_guide_holds(mmcv, theirs, mine):
+    names = migration.inputs()
+    migration.assert_agree(migration.results(mine, names), mmcv("evaluate", theirs, names))

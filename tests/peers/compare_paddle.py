@@ -10,6 +10,7 @@ import paddle
 import pytest
 
 import detfuse as df
+import migration
 from benchmarks import workloads
 
 STRIDE = 16
@@ -130,3 +131,10 @@ def test_an_image_with_no_survivor_has_no_rows_where_paddle_invents_one(device):
 def test_tensors_cross_in_both_directions_without_a_copy():
     tensor = rpn_outputs()[0]
     assert paddle.from_dlpack(df.asarray(tensor)).data_ptr() == tensor.data_ptr()
+
+
+@pytest.mark.parametrize(("theirs", "mine"), migration.calls("Paddle"))
+def test_a_row_of_the_migration_guide_holds(theirs, mine):
+    names = migration.inputs(lambda array: paddle.to_tensor(array, place=paddle.CPUPlace()))
+    expected = eval(theirs, vars(paddle.vision.ops) | names)
+    migration.assert_agree(migration.results(mine, names), expected)

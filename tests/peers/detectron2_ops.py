@@ -1,7 +1,7 @@
 """detectron2's side of the comparisons. It runs in detectron2's environment, on tensors."""
 
 import torch
-from detectron2 import layers
+from detectron2 import layers, structures
 from detectron2.layers.mask_ops import _do_paste_mask
 from detectron2.modeling.box_regression import Box2BoxTransform
 from detectron2.modeling.poolers import ROIPooler
@@ -47,6 +47,11 @@ def roi_align_rotated(input, boxes, output_size, spatial_scale, sampling_ratio):
 def roi_align_rotated_gradient(gradient, input, *arguments):
     result = roi_align_rotated(input.requires_grad_(), *arguments)
     return torch.autograd.grad(result, input, gradient)[0]
+
+
+def evaluate(expression, names):
+    modeling = {"ROIPooler": ROIPooler, "Box2BoxTransform": Box2BoxTransform}
+    return eval(expression, vars(layers) | vars(structures) | modeling | names)
 
 
 box_iou_rotated = layers.rotated_boxes.pairwise_iou_rotated

@@ -5,6 +5,10 @@ import torch
 from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch
 
 
+def evaluate(expression, names):
+    return eval(expression, vars(mmcv.ops) | names)
+
+
 def voxelize(points, voxel_size, point_cloud_range, max_num_points, max_voxels):
     return mmcv.ops.voxelization(points, voxel_size, point_cloud_range, max_num_points, max_voxels)
 
