@@ -12,7 +12,7 @@ import detfuse as df
 
 from . import driver_double, schedule_checks
 from .bench import Bench
-from .first_call import first_call_seconds
+from .first_call import first_call_seconds, print_first_calls
 from .report import milliseconds, print_report
 from .results import Result, Run
 from .sweeps import read_sweep
@@ -104,10 +104,9 @@ def main() -> int:
     if options.schedules:
         if not emulated:
             parser.error("the schedule checks need the driver double: use ./dev bench --schedules")
-        names = [name for name in names if name in schedule_checks.LIMITS]
         passed = schedule_checks.report(names, sweep)
         if not options.no_latency:
-            schedule_checks.print_first_calls(names)
+            print_first_calls(names)
         return 0 if passed else 1
     device = options.device or ("cuda" if not emulated and df.cuda.device_count() else "cpu")
     if device == "cuda" and (emulated or not df.cuda.device_count()):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import textwrap
 from pathlib import Path
 
@@ -38,7 +39,7 @@ def draw(run: Run) -> Figure:
     if targets:
         limits, _, rows = zip(*targets, strict=True)
         axes.plot(limits, rows, "|", color="black", markersize=13, label="target")
-    for (label, points), marker in zip(series.items(), "osD^vP*X", strict=False):
+    for (label, points), marker in zip(series.items(), itertools.cycle("osD^vP*X")):
         axes.plot(*zip(*points, strict=True), marker, label=label)
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: f"{x:g}x"))

@@ -7,12 +7,15 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import detfuse as df
 
 from . import driver_double
 from .small_runs import SMALL_SIZES
+from .table import print_table
+from .targets import EMPTY_CACHE_SECONDS
 from .timing import seconds_of
 from .workloads import WORKLOADS, map_arrays
 
@@ -33,6 +36,17 @@ def first_call_seconds(name: str, device: str) -> tuple[float, float]:
             for _ in range(2)
         )
     return float(cold), float(warm)
+
+
+def print_first_calls(names: Sequence[str]) -> None:
+    """Times the host's work in a first call on the driver double."""
+    target = EMPTY_CACHE_SECONDS["cuda"]
+    print(f"A first call through NVRTC, in a new process. The target is {target:g} s.")
+    rows = []
+    for name in names:
+        cold, warm = first_call_seconds(name, "cuda")
+        rows.append([name, f"{cold:.2f}{' MISSED' if cold > target else ''}", f"{warm * 1e3:.0f}"])
+    print_table(["workload", "empty cache, s", "warm disk cache, ms"], rows)
 
 
 def _print_first_call(name: str, device: str) -> None:

@@ -57,8 +57,10 @@ def _cubin_with_lines(source: str) -> bytes:
     program, size = ctypes.c_void_p(), ctypes.c_size_t()
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
     try:
+        words = f"--std=c++17 --fmad=false -lineinfo -arch={TARGET}".encode().split()
         # NVRTC's own cache would call parts of the driver that the double does not have.
-        words = f"--std=c++17 --fmad=false --no-cache -lineinfo -arch={TARGET}".encode().split()
+        if tuple(map(int, df.cuda.nvrtc_version().split("."))) >= (12, 9):
+            words.append(b"--no-cache")
         options = (ctypes.c_char_p * len(words))(*words)
         if nvrtc.nvrtcCompileProgram(program, len(options), options) != 0:
             raise RuntimeError("NVRTC could not compile a kernel with line numbers")

@@ -140,16 +140,20 @@ def layer_norm(x: Any, weight: Any, bias: Any) -> Any:
     return F.layer_norm(x, weight.shape, weight, bias)
 
 
+_REFERENCES: dict[str, Callable[..., Any]] = {
+    **{f.__name__: f for f in (pooler, proposals, nms, paste_masks, layer_norm)},
+    "own_pooler": pooler,
+    **peers_rotated.REFERENCES,
+    **peers_sampling.REFERENCES,
+}
+
+
 def reference(name: str, device: str) -> Callable[..., Any]:
     """The workload in eager mode, whose results are taken as right."""
-    if name in (others := peers_rotated.REFERENCES | peers_sampling.REFERENCES):
-        return others[name]
+    if name in _REFERENCES:
+        return _REFERENCES[name]
     if workloads.WORKLOADS[name].forward:
         return functools.partial(train, pooler)
-    if name == "own_pooler":
-        return pooler
-    if name in ("pooler", "proposals", "nms", "paste_masks", "layer_norm"):
-        return {f.__name__: f for f in (pooler, proposals, nms, paste_masks, layer_norm)}[name]
     if name in ("pillars", "voxelize"):
         grid = torch.tensor([workloads.CLOUD_RANGE[:3], workloads.VOXEL_SIZE], device=device)
         return functools.partial(pillars if name == "pillars" else voxelize, grid)

@@ -17,10 +17,8 @@ import detfuse as df
 
 from . import driver_double, gpu_model
 from .driver_double import Profile
-from .first_call import first_call_seconds
 from .sweeps import Sweep
 from .table import print_table
-from .targets import EMPTY_CACHE_SECONDS
 from .workloads import WORKLOADS, map_arrays
 
 TARGETS = ("sm_75", "sm_90", "sm_120")
@@ -241,17 +239,6 @@ def h100_figures(call: Call, nvdisasm: Path) -> dict[str, str]:
         "in all kernels": per_output(sum(issued)),
         "budget": per_output(gpu_model.issue_budget(call.data_bytes)),
     }
-
-
-def print_first_calls(names: Sequence[str]) -> None:
-    """Unlike the other figures these are timings, of the host's work."""
-    target = EMPTY_CACHE_SECONDS["cuda"]
-    print(f"A first call through NVRTC, in a new process. The target is {target:g} s.")
-    rows = []
-    for name in names:
-        cold, warm = first_call_seconds(name, "cuda")
-        rows.append([name, f"{cold:.2f}{' MISSED' if cold > target else ''}", f"{warm * 1e3:.0f}"])
-    print_table(["workload", "empty cache, s", "warm disk cache, ms"], rows)
 
 
 def report(names: Sequence[str], sweep: Sweep | None = None) -> bool:

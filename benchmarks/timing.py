@@ -24,9 +24,9 @@ def _other_threads_run() -> bool:
     return False
 
 
-def let_threads_sleep(patience: float = 0.5) -> None:
+def let_threads_sleep() -> None:
     """Idle threads spin for a while, and would take cores from the next library's pool."""
-    deadline = time.perf_counter() + patience
+    deadline = time.perf_counter() + 0.5
     while _other_threads_run() and time.perf_counter() < deadline:
         time.sleep(0.001)
 

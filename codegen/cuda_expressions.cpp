@@ -156,7 +156,7 @@ CudaText cuda_expression(const Instruction& instruction, DType type, llvm::Array
     case Opcode::Any:
     case Opcode::Constant:
     case Opcode::Iota:
-    case Opcode::Parameter:
+    case Opcode::Argument:
     case Opcode::Local:
     case Opcode::EndBlock:
     case Opcode::Copy:

@@ -34,7 +34,7 @@ void remove_dead_code(Function& function) {
     Instruction& instruction = function.instructions[id];
     std::erase_if(instruction.body, is_dead);
     std::erase_if(instruction.otherwise, is_dead);
-    if (instruction.opcode != Opcode::Parameter || !live[id]) continue;
+    if (instruction.opcode != Opcode::Argument || !live[id]) continue;
     parameters.push_back(function.parameters[instruction.imm]);
     instruction.imm = std::ssize(parameters) - 1;
   }

@@ -36,7 +36,7 @@ using Values = llvm::SmallVector<Value, 3>;
 enum class Opcode : uint8_t {
   Constant,    ///< imm: its bits in memory, in every lane. Constants are in no block.
   Iota,        ///< 0, 1, 2... It is in no block either.
-  Parameter,   ///< imm: which.
+  Argument,    ///< The value of parameter number imm.
   Local,       ///< The address of imm elements that the block has to itself, aligned to 16 bytes.
   FirstBlock,  ///< CUDA: the block's index. CPU: the first of the blocks to run.
   EndBlock,    ///< CPU: one past the last of them.
@@ -139,7 +139,7 @@ struct Function {
 
   const Instruction& operator[](Value value) const { return instructions[value.id]; }
   Type type_of(Value value) const { return (*this)[value].type; }
-  /// The Local or the Parameter that `pointer` comes from, if it is plain to see.
+  /// The Local or the Argument that `pointer` comes from, if it is plain to see.
   const Instruction& origin_of(Value pointer) const;
 };
 

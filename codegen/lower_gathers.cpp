@@ -15,18 +15,17 @@ namespace {
 /// The 32-bit lanes that a CPU shuffles fastest among.
 constexpr int kQuad = 4;
 
-/// Whether `offset` moves with `var` through real coordinates alone, as when a map is resampled.
+}  // namespace
+
 bool resamples(Expr offset, Expr var) {
   bool through_floats = false;
   for (const Expr e : nodes_of(offset)) {
     if (!e.uses(var)) continue;
-    if (e.is(Op::Read) || e->has_loop) return false;
+    if (e.is(Op::Read) || e.is(Op::Result)) return false;
     through_floats |= is_float(e->type);
   }
   return through_floats;
 }
-
-}  // namespace
 
 Value Lowering::gather(Expr read, Value pointers, Value mask, Depth floor) {
   const int lanes = b_.lanes_of(pointers);

@@ -292,7 +292,7 @@ void Lowering::lower(const scheduler::Store& store) {
         valid && fields > 1 ? b_.shuffle({valid}, total, [&](int i) { return i / fields; }) : valid;
     return write(address.pointer, woven, mask, address.alignment);
   }
-  if (affine && fields == lanes) return store_transposed(address, data, valid, store.count);
+  if (affine && !store.count && fields == lanes) return store_transposed(address, data, valid);
   const Value pointers = lane_addresses(address, lanes);
   for (int i = 0; i < fields; ++i) {
     write(i == 0 ? pointers : b_.offset(pointers, b_.integer(i, DType::Int32)), data[i],
@@ -302,7 +302,7 @@ void Lowering::lower(const scheduler::Store& store) {
 }
 
 /// Swaps ever smaller blocks across the diagonal, which takes one shuffle a row at each size.
-void Lowering::store_transposed(const Address& address, Values rows, Value valid, Expr count) {
+void Lowering::store_transposed(const Address& address, Values rows, Value valid) {
   const int side = static_cast<int>(rows.size());
   for (int block = side / 2; block > 0; block /= 2) {
     for (int upper = 0; upper < side; ++upper) {
@@ -314,14 +314,10 @@ void Lowering::store_transposed(const Address& address, Values rows, Value valid
           b_.shuffle(pair, side, [&](int i) { return (i & block) != 0 ? side + i : i + block; });
     }
   }
-  const Value columns =
-      count ? b_.op(Lt, {b_.iota(DType::Int32, side), value(count, DType::Int32)}) : Value();
   const Value stride = value(address.stride.to_expr(context_), DType::Int64);
   Value pointer = address.pointer;
   for (int i = 0; i < side; ++i) {
-    const auto put = [&] {
-      write(pointer, rows[i], columns, size_of(b_.type_of(rows[i]).element));
-    };
+    const auto put = [&] { write(pointer, rows[i], {}, size_of(b_.type_of(rows[i]).element)); };
     if (valid) {
       b_.branch(b_.lane(valid, i), put);
     } else {

@@ -56,8 +56,7 @@ void Lowering::prefetch_ahead(Expr read, int lanes, Depth floor) {
   }
   const Expr at = max(0, min(offset_of(entry) + kRowsAhead, table->shape[0] - 1));
   Rewriter later(context_, [](Expr e, Rewriter&) { return e.is(Op::Var) ? e : Expr(); });
-  later.replace(entry, context_.make(Op::Read, entry->type,
-                                     {at, gt(table->shape[0], 0), literal(entry, 0)}, 0, table));
+  later.replace(entry, scheduler::read(table, at, gt(table->shape[0], 0)));
   const Value row = address_of(read->tensor, {}, later(offset_of(read))).pointer;
   if (b_.lanes_of(row) > 1) return;
   prefetch(row, lanes, floor);
@@ -70,15 +69,9 @@ void Lowering::prefetch_ahead(Expr read, int lanes, Depth floor) {
 void Lowering::prefetch_sample(Expr read, int lanes, Depth floor) {
   const Expr offset = offset_of(read);
   const Expr var = *std::ranges::max_element(offset->vars, {}, [&](Expr v) { return depth_of(v); });
-  if (var->type != DType::Int64 || b_.lanes_of(value(var)) > 1) return;
+  if (b_.lanes_of(value(var)) > 1) return;
   if (item_of(read) && item_of(read).uses(var)) return;
-  bool samples = false;
-  for (const Expr e : nodes_of(offset)) {
-    if (!e.uses(var)) continue;
-    if (e.is(Op::Read) || e.is(Op::Result)) return;
-    samples |= is_float(e->type);
-  }
-  if (!samples) return;
+  if (!resamples(offset, var)) return;
   // Only a sample's highest tap meets new rows, and its indices are worked out from the others'.
   const auto length = [&](Expr tap) {
     size_t& nodes = tap_lengths_[tap];

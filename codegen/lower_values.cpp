@@ -90,7 +90,7 @@ Value Lowering::parameter(Parameter parameter) {
   if (value) return value;
   std::vector<Parameter>& parameters = b_.function().parameters;
   parameters.push_back(parameter);
-  return value = b_.pure({.opcode = Opcode::Parameter,
+  return value = b_.pure({.opcode = Opcode::Argument,
                           .type = parameter.type,
                           .imm = std::ssize(parameters) - 1});
 }

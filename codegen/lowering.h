@@ -14,6 +14,9 @@ namespace detfuse::codegen {
 /// Whether the tensor is the caller's, and so may start anywhere.
 bool is_foreign(const ir::Tensor* tensor);
 
+/// Whether `offset` moves with `var` through real coordinates alone, as when a map is resampled.
+bool resamples(ir::Expr offset, ir::Expr var);
+
 /// Turns one kernel into loop IR. Its parts are in the lower_*.cpp files.
 class Lowering {
  public:
@@ -133,7 +136,7 @@ class Lowering {
   /// A Load from the tensor of `read`.
   Value load_for(Expr read, Value pointer, int lanes, Value mask, int64_t alignment, Depth floor);
   void lower(const scheduler::Store& store);
-  void store_transposed(const Address& address, Values rows, Value valid, Expr count);
+  void store_transposed(const Address& address, Values rows, Value valid);
   void write(Value pointer, Value data, Value mask, int64_t alignment);
 
   // lower_gathers.cpp

@@ -32,9 +32,9 @@ std::string word_text(int bytes) {
   return bytes == 16 ? "uint4" : bytes == 8 ? "uint2" : bytes == 4 ? "u32" : "u16";
 }
 
-class Printer {
+class CudaPrinter {
  public:
-  explicit Printer(const Function& function)
+  explicit CudaPrinter(const Function& function)
       : function_(function),
         lanes_(function.instructions.size()),
         uses_(function.instructions.size()),
@@ -256,7 +256,7 @@ class Printer {
     // The read-only cache is only for what nothing writes during the launch.
     const bool changes =
         origin.opcode == Opcode::Local ||
-        (origin.opcode == Opcode::Parameter && function_.parameters[origin.imm].written);
+        (origin.opcode == Opcode::Argument && function_.parameters[origin.imm].written);
     const auto single = [&](int i) {
       const CudaText at = address(pointer, i);
       const std::string data = changes ? "*" + at.as_operand(Tight) : "__ldg(" + at.code + ")";
@@ -333,7 +333,7 @@ class Printer {
     const Type type = instruction.type;
     const Values& in = instruction.operands;
     Lanes& result = lanes_[value.id];
-    if (opcode == Opcode::Parameter) {
+    if (opcode == Opcode::Argument) {
       result = {{parameter_name(instruction.imm)}};
     } else if (opcode == Opcode::Local) {
       result = {{fresh("tile")}};
@@ -393,6 +393,6 @@ class Printer {
 
 }  // namespace
 
-std::string print_cuda(const Function& function) { return Printer(function).run(); }
+std::string print_cuda(const Function& function) { return CudaPrinter(function).run(); }
 
 }  // namespace detfuse::codegen

@@ -24,7 +24,7 @@ std::string vector_text(const std::string& element, int lanes) {
   return lanes == 1 ? element : "<" + to_string(lanes) + " x " + element + ">";
 }
 
-std::string text_of(Type type) {
+std::string llvm_type(Type type) {
   return vector_text(type.pointer ? "ptr" : scalar_text(type.element), type.lanes);
 }
 
@@ -47,7 +47,7 @@ std::string literal_text(int64_t storage, DType type) {
 struct Operand {
   Type type;
   std::string name;
-  std::string typed() const { return text_of(type) + " " + name; }
+  std::string typed() const { return llvm_type(type) + " " + name; }
 };
 
 Operand constant(Type type, llvm::function_ref<int64_t(int)> storage) {
@@ -60,7 +60,7 @@ Operand constant(Type type, llvm::function_ref<int64_t(int)> storage) {
       return {type, "shufflevector (<1 x " + scalar_text(type.element) + "> <" + element +
                         literal_text(storage(0), type.element) + ">, <1 x " +
                         scalar_text(type.element) + "> poison, " +
-                        text_of({DType::Int32, type.lanes}) + " zeroinitializer)"};
+                        llvm_type({DType::Int32, type.lanes}) + " zeroinitializer)"};
     }
   }
   std::string text;
@@ -74,9 +74,9 @@ Operand constant(Type type, int64_t storage) {
   return constant(type, [storage](int) { return storage; });
 }
 
-class Printer {
+class LlvmPrinter {
  public:
-  Printer(const Function& function, const Target& target)
+  LlvmPrinter(const Function& function, const Target& target)
       : function_(function), target_(target), operands_(function.instructions.size()) {}
 
   std::string run() {
@@ -114,7 +114,7 @@ class Printer {
     return emit(a.type, name + " " + a.typed() + ", " + b.name);
   }
   Operand cast(const std::string& name, const Operand& a, Type type) {
-    return emit(type, name + " " + a.typed() + " to " + text_of(type));
+    return emit(type, name + " " + a.typed() + " to " + llvm_type(type));
   }
   Operand select(const Operand& condition, const Operand& a, const Operand& b) {
     return emit(a.type, "select " + condition.typed() + ", " + a.typed() + ", " + b.typed());
@@ -126,7 +126,7 @@ class Printer {
     std::vector<std::string> types;
     std::vector<std::string> texts;
     for (const Operand& argument : arguments) {
-      types.push_back(text_of(argument.type));
+      types.push_back(llvm_type(argument.type));
       texts.push_back(argument.typed());
     }
     declarations_.insert("declare " + result + " @" + name + "(" + llvm::join(types, ", ") + ")\n");
@@ -170,7 +170,7 @@ class Printer {
     const Operand& picks = in[2];
     const bool real = is_float(type.element);
     const auto intrinsic = [&](const std::string& name, llvm::ArrayRef<Operand> arguments) {
-      return emit(type, call(text_of(type), "llvm.x86." + name, arguments));
+      return emit(type, call(llvm_type(type), "llvm.x86." + name, arguments));
     };
     if (type.lanes == 16) {
       return intrinsic(real ? "avx512.vpermi2var.ps.512" : "avx512.vpermi2var.d.512",
@@ -195,12 +195,12 @@ class Printer {
     if (is_half(from)) {
       return emit(type, "fpext " + halves + " " +
                             emit({}, "bitcast " + a.typed() + " to " + halves).name + " to " +
-                            text_of(type));
+                            llvm_type(type));
     }
     if (is_half(to)) {
       return emit(type, "bitcast " + halves + " " +
                             emit({}, "fptrunc " + a.typed() + " to " + halves).name + " to " +
-                            text_of(type));
+                            llvm_type(type));
     }
     if (is_float(from) && is_float(to)) return cast(to > from ? "fpext" : "fptrunc", a, type);
     if (is_float(from)) return cast(to == DType::UInt8 ? "fptoui" : "fptosi", a, type);
@@ -218,18 +218,19 @@ class Printer {
     // Where the machine cannot mask the access, loading zeros from elsewhere spares a branch.
     const bool masks_gathers = target_.vector_bytes >= 32 && size >= 4;
     if (in.size() > 1 && (gathers ? !masks_gathers : mask.type.lanes == 1)) {
+      ensure(gathers || type.lanes * size <= kZeroBytes, "a load is longer than the zeros");
       pointer =
           select(mask, pointer, splat({pointer.type.with_lanes(1), "@zeros"}, pointer.type.lanes));
       mask = {};
     }
     if (!gathers && mask.name.empty()) {
-      return emit(type,
-                  "load " + text_of(type) + ", " + pointer.typed() + ", align " + to_string(size));
+      return emit(
+          type, "load " + llvm_type(type) + ", " + pointer.typed() + ", align " + to_string(size));
     }
     mask = mask.name.empty() ? constant(type.with(DType::Bool), 1) : splat(mask, type.lanes);
     const std::string name = gathers ? "llvm.masked.gather." : "llvm.masked.load.";
     return emit(type,
-                call(text_of(type), name + mangled(type) + "." + mangled(pointer.type),
+                call(llvm_type(type), name + mangled(type) + "." + mangled(pointer.type),
                      {pointer, constant({DType::Int32}, size), mask, {type, "zeroinitializer"}}));
   }
 
@@ -271,7 +272,7 @@ class Printer {
     label(name + ".start");
     line("br label %" + name);
     label(name);
-    line(own.name + " = phi " + text_of(own.type) + " [" + in[0].name + ", %" + name +
+    line(own.name + " = phi " + llvm_type(own.type) + " [" + in[0].name + ", %" + name +
          ".start], [" + own.name + ".next, %" + name + ".latch]");
     print(function_[index].body);
     line("br label %" + name + ".latch");
@@ -318,10 +319,10 @@ class Printer {
       return Operand{type, binary(name, in[0], in[1]).name};
     };
     switch (instruction.opcode) {
-      case Opcode::Parameter: {
+      case Opcode::Argument: {
         const Operand slot = emit({.pointer = true}, "getelementptr i64, ptr %arguments, i64 " +
                                                          to_string(instruction.imm));
-        return emit(type, "load " + text_of(type) + ", " + slot.typed() + ", align 8");
+        return emit(type, "load " + llvm_type(type) + ", " + slot.typed() + ", align 8");
       }
       case Opcode::Local:
         // Of its own type, a single element can live in a register.
@@ -357,7 +358,7 @@ class Printer {
       case Opcode::Call: {
         const std::string& name = instruction.name;
         return emit(type,
-                    call(text_of(type),
+                    call(llvm_type(type),
                          instruction.imm == 1 ? "llvm." + name + "." + mangled(type) : name, in));
       }
       case Opcode::Eq: return either("fcmp oeq", "icmp eq");
@@ -395,11 +396,11 @@ class Printer {
         return {};
       case Opcode::Fence: line("fence seq_cst"); return {};
       case Opcode::Variable: {
-        Operand cell = allocate(text_of(type), 8);
+        Operand cell = allocate(llvm_type(type), 8);
         line("store " + in[0].typed() + ", " + cell.typed());
         return cell;
       }
-      case Opcode::Get: return emit(type, "load " + text_of(type) + ", " + in[0].typed());
+      case Opcode::Get: return emit(type, "load " + llvm_type(type) + ", " + in[0].typed());
       case Opcode::Set: line("store " + in[1].typed() + ", " + in[0].typed()); return {};
       case Opcode::For: loop(value, in); return {};
       case Opcode::If:
@@ -431,7 +432,7 @@ class Printer {
 }  // namespace
 
 std::string print_llvm(const Function& function, const Target& target) {
-  return Printer(function, target).run();
+  return LlvmPrinter(function, target).run();
 }
 
 }  // namespace detfuse::codegen

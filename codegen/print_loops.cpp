@@ -11,7 +11,7 @@ namespace {
 using std::to_string;
 
 std::string name_of(Opcode opcode) {
-  constexpr std::array kNames{"constant", "iota",        "parameter",
+  constexpr std::array kNames{"constant", "iota",        "argument",
                               "local",    "first_block", "end_block",
                               "thread",   "copy",        "add",
                               "sub",      "mul",         "div",
@@ -85,7 +85,7 @@ class LoopPrinter {
       llvm::SmallVector<std::string> parts;
       if (!instruction.name.empty()) parts.push_back(instruction.name);
       for (const Value source : instruction.operands) parts.push_back(operand(source));
-      if (instruction.imm != 0 || instruction.opcode == Opcode::Parameter) {
+      if (instruction.imm != 0 || instruction.opcode == Opcode::Argument) {
         parts.push_back("#" + to_string(instruction.imm));
       }
       for (const int pick : instruction.picks) parts.push_back("#" + to_string(pick));

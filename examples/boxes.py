@@ -29,7 +29,7 @@ OBJECTS = np.array(
 
 @df.fuse
 def detections(boxes: Any, scores: Any, labels: Any, min_score: float, iou: float) -> Any:
-    """The number of boxes shrinks twice, and the host reads it only when the call returns."""
+    """The number of boxes shrinks twice. On a GPU, the host reads it only at the end."""
     likely = scores > min_score
     boxes = df.ops.clip_boxes_to_image(boxes[likely], (HEIGHT, WIDTH))
     scores, labels = scores[likely], labels[likely]
@@ -37,10 +37,10 @@ def detections(boxes: Any, scores: Any, labels: Any, min_score: float, iou: floa
     return boxes[kept], scores[kept], labels[kept]
 
 
-def candidates(each: int = 40) -> tuple[NDArray[Any], ...]:
+def candidates() -> tuple[NDArray[Any], ...]:
     """Boxes around each object, which score less the further off they are."""
     rng = np.random.default_rng(0)
-    objects = OBJECTS.repeat(each, 0)
+    objects = OBJECTS.repeat(40, 0)
     error = rng.normal(0, 0.07, (len(objects), 4))
     boxes = objects[:, :4] + error * np.tile(objects[:, 2:4] - objects[:, :2], 2)
     scores = np.exp(-30 * (error**2).sum(1))

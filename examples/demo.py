@@ -20,6 +20,7 @@ from numpy.typing import NDArray
 
 import detfuse as df
 from photos import add_photo_argument, photo_or_exit
+from pictures import save
 
 MEAN, STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 SHORT_SIDE, LONG_SIDE = 800, 1333
@@ -116,7 +117,7 @@ def draw(photo: NDArray[np.uint8], result: NDArray[np.float32], path: Path) -> N
         axes.imshow(pixels[number])
         axes.set(title=str(number), xticks=[], yticks=[])
         axes.spines[:].set(color=colour, linewidth=3)
-    figure.savefig(path, dpi=110)
+    save(figure, path)
 
 
 def run(photo: NDArray[np.uint8], out: Path) -> None:
@@ -129,8 +130,8 @@ def run(photo: NDArray[np.uint8], out: Path) -> None:
     result = run_and_time(arguments, device)
     cuda_plan = plan if device == "cuda" else crops.explain(*arguments, target="sm_90")
     show_cuda_kernels(cuda_plan, out / "kernels")
+    print()
     draw(photo, result, out / "demo.png")
-    print(f"\nSaved {out / 'demo.png'}")
 
 
 def main() -> None:

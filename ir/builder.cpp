@@ -46,10 +46,25 @@ Expr product(Context& context, llvm::ArrayRef<Expr> factors) {
   return result;
 }
 
+Expr as_tree(Op op, std::vector<Expr> terms) {
+  for (size_t i = 0; i + 1 < terms.size(); i += 2)
+    terms.push_back(binary(op, terms[i], terms[i + 1]));
+  return terms.back();
+}
+
 Expr largest(Context& context, std::vector<Expr> values) {
   values.push_back(context.real(0, DType::Float64));
-  for (size_t i = 0; i + 1 < values.size(); i += 2) values.push_back(max(values[i], values[i + 1]));
-  return values.back();
+  return as_tree(Op::Max, std::move(values));
+}
+
+Exprs used_by(Expr e, llvm::ArrayRef<Expr> vars) {
+  Exprs used;
+  llvm::copy_if(vars, std::back_inserter(used), [e](Expr var) { return e.uses(var); });
+  return used;
+}
+
+bool uses_any(Expr e, llvm::ArrayRef<Expr> vars) {
+  return llvm::any_of(vars, [e](Expr var) { return e.uses(var); });
 }
 
 Exprs shape_of(llvm::ArrayRef<Expr> axes) {

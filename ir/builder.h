@@ -80,11 +80,16 @@ Expr ceil_div(Expr a, T b) {
 }
 /// The int64 product; 1 for none.
 Expr product(Context& context, llvm::ArrayRef<Expr> factors);
-/// The greatest of 0 and the float64 `values`, as a tree, so that any number of them is shallow.
+/// One or more `terms` combined by an associative `op`, so that any number of them is shallow.
+Expr as_tree(Op op, std::vector<Expr> terms);
+/// The greatest of 0 and the float64 `values`.
 Expr largest(Context& context, std::vector<Expr> values);
 /// The sizes of `axes`; and new axes for sizes.
 Exprs shape_of(llvm::ArrayRef<Expr> axes);
 Exprs new_axes(llvm::ArrayRef<Expr> shape);
+/// Those of `vars` that are free in `e`, in their order; and whether there are any.
+Exprs used_by(Expr e, llvm::ArrayRef<Expr> vars);
+bool uses_any(Expr e, llvm::ArrayRef<Expr> vars);
 /// The row-major position of `indices` in `shape`, and the way back.
 Expr ravel(Context& context, llvm::ArrayRef<Expr> indices, llvm::ArrayRef<Expr> shape);
 Exprs unravel(Expr position, llvm::ArrayRef<Expr> shape);

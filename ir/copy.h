@@ -9,7 +9,7 @@ namespace detfuse::ir {
 Program copy(const Program& program, llvm::ArrayRef<std::pair<Expr, Expr>> symbols = {});
 
 /// The same, without the unchecked stages and their counts that nothing else needs. No call can
-/// tell the two apart.
+/// tell the two apart. The tensors that stay are numbered anew.
 Program prune(const Program& program);
 
 /// The same, and without the surrogates of stages and of elements, which only gradients need.

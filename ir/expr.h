@@ -122,6 +122,12 @@ inline llvm::SmallVector<Term, 2> terms_of(Expr reduce) {
   return terms;
 }
 
+/// Whether this is the index that an ArgMin or an ArgMax gives.
+inline bool is_arg_result(const Node& node) {
+  return node.op == Op::Result && node.operands[0].is(Op::Reduce) &&
+         is_arg(terms_of(node.operands[0])[node.imm].combiner);
+}
+
 }  // namespace detfuse::ir
 
 template <>

@@ -81,7 +81,7 @@ class Differentiator {
     if (terms.empty()) terms.push_back(context_.integer(0, working));
     const llvm::SaveAndRestore origin(context_.origin, (parts.empty() ? tensor : *parts[0]).origin);
     return context_.map(parts.empty() ? name_for(tensor) : parts[0]->name, axes,
-                        cast(total(std::move(terms)), type));
+                        cast(as_tree(Op::Add, std::move(terms)), type));
   }
 
  private:

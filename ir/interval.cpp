@@ -45,7 +45,7 @@ Interval symbol_range(SymbolRef::Field field) {
 
 Interval result_range(const Node& node, Interval any) {
   const Expr loop = node.operands[0];
-  if (!loop.is(Op::Reduce) || !is_arg(terms_of(loop)[node.imm].combiner)) return any;
+  if (!is_arg_result(node)) return any;
   return hull(loop[0]->range, loop[0][0]->range);
 }
 

@@ -75,11 +75,7 @@ class Inverter::System {
     return false;
   }
 
-  Exprs unknowns_in(Expr e) const {
-    Exprs found = unknowns_;
-    llvm::erase_if(found, [e](Expr var) { return !e.uses(var); });
-    return found;
-  }
+  Exprs unknowns_in(Expr e) const { return used_by(e, unknowns_); }
   bool is_known(Expr e) const { return unknowns_in(e).empty(); }
 
   /// Whether no other unknown bounds `var`.
@@ -250,8 +246,7 @@ class Inverter::System {
     const Expr side = context_.axis(context_.integer(2));
     const Expr steps =
         steps_outside(*window, axis, eq(side, 1), equation.element, equation.element);
-    Exprs at = inverter_.elements_;
-    llvm::erase_if(at, [steps](Expr element) { return !steps.uses(element); });
+    Exprs at = used_by(steps, inverter_.elements_);
     at.push_back(side);
     const Tensor* table = context_.map(inverter_.name_, at, steps);
     const auto skipped = [&](int which) {

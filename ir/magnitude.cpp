@@ -45,8 +45,7 @@ Recipe recipe(const Node& node, bool above) {
     return {op == Op::Mul ? How::Product : How::Largest,
             {{operands[0], true}, {operands[0], false}, {operands[1], true}, {operands[1], false}}};
   }
-  if (op == Op::Result && operands[0].is(Op::Reduce) &&
-      is_arg(terms_of(operands[0])[node.imm].combiner)) {
+  if (is_arg_result(node)) {
     return {How::Largest, {{operands[0][0], above}, {operands[0][0][0], above}}};
   }
   return {};

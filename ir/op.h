@@ -5,8 +5,9 @@
 namespace detfuse::ir {
 
 /// The kinds of scalar expression. Every kind is total: none traps and none is undefined, and each
-/// gives the same bits on every back end (float64 Math aside). Operands of one node share a type
-/// unless stated. Half types occur only in Const, Load, Read, Select, Cast, Bitcast and a Fold.
+/// gives the same bits on every back end (but for the Math that `ir/math.h` does not expand).
+/// Operands of one node share a type unless stated. Half types occur only in Const, Load, Read,
+/// Select, Cast, Bitcast and a Fold.
 enum class Op : uint8_t {
   Const,   ///< imm: a Number's bits.
   Symbol,  ///< A value that the host knows at each call. imm: a packed SymbolRef.
@@ -47,7 +48,7 @@ enum class Op : uint8_t {
 
   Load,  ///< (indices..., mask, fill): tensor[indices] where mask holds, else fill.
   Read,  ///< A Load after scheduling: ([item,] offset in elements, mask, fill).
-  Item,  ///< (item, least, most): a field of an InputList's item. imm: see `item_size`.
+  Item,  ///< (item, least, most): a field of an InputList's item. imm: an ItemColumn.
 
   Reduce,  ///< (var, values...), with no type. imm: the combiners. See `terms_of`.
   Fold,    ///< (var, carries..., inits..., nexts...), with no type. Runs in rising order.

@@ -274,8 +274,7 @@ class Prover::Search {
       found.push_back(lower ? Polynomial() : expand(atom[1]) - one);
     }
     if (atom.is(Op::Abs) && atom[0]->bounded()) found.push_back(expand(max(atom[0], -atom[0])));
-    if (atom.is(Op::Result) && atom[0].is(Op::Reduce) &&
-        is_arg(terms_of(atom[0])[atom->imm].combiner)) {
+    if (is_arg_result(*atom.get())) {
       const Expr var = atom[0][0];
       found.push_back(expand(lower ? var[0] : max(var[0], var[1] - 1)));
     }

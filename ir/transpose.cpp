@@ -106,8 +106,7 @@ class Transposer {
         !llvm::all_of(e->vars, [this](Expr var) { return llvm::is_contained(axes_, var); })) {
       return {};
     }
-    Exprs at = axes_;
-    llvm::erase_if(at, [e](Expr axis) { return !e.uses(axis); });
+    const Exprs at = used_by(e, axes_);
     return load(context_, map(at, e), at);
   }
 
@@ -146,7 +145,7 @@ class Transposer {
       }
     }
     if (!gathers.empty()) {
-      contributions_.push_back({target, context_.map(name_, elements, total(gathers))});
+      contributions_.push_back({target, context_.map(name_, elements, as_tree(Op::Add, gathers))});
     }
     for (const Writes& alike : merged(unsolved)) scatter(target, alike, alike.flow.mask);
   }
@@ -226,8 +225,7 @@ class Transposer {
       return w.replace(loop, loop[0] + w.axes.back());
     }
     // The steps of all items are laid end to end, and each finds its item by bisection.
-    Exprs owners = w.axes;
-    llvm::erase_if(owners, [loop](Expr axis) { return !loop.uses(axis); });
+    Exprs owners = used_by(loop, w.axes);
     llvm::erase_if(w.axes, [loop](Expr axis) { return loop.uses(axis); });
     const Exprs sizes = shape_of(owners);
     const Expr items = product(context_, sizes);
@@ -295,11 +293,6 @@ llvm::SmallVector<Contribution> transpose(Program& program, const std::string& n
                                           llvm::ArrayRef<Expr> axes, llvm::ArrayRef<Tap> taps,
                                           llvm::function_ref<bool(const Tensor*)> wanted) {
   return Transposer(program, name, axes).run(taps, wanted);
-}
-
-Expr total(std::vector<Expr> terms) {
-  for (size_t i = 0; i + 1 < terms.size(); i += 2) terms.push_back(terms[i] + terms[i + 1]);
-  return terms.back();
 }
 
 }  // namespace detfuse::ir

@@ -18,7 +18,4 @@ llvm::SmallVector<Contribution> transpose(Program& program, const std::string& n
                                           llvm::ArrayRef<Expr> axes, llvm::ArrayRef<Tap> taps,
                                           llvm::function_ref<bool(const Tensor*)> wanted);
 
-/// The sum of `terms`, as a tree, so that any number of them is shallow.
-Expr total(std::vector<Expr> terms);
-
 }  // namespace detfuse::ir

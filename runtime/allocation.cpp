@@ -4,8 +4,8 @@
 #include <string>
 
 #include "ir/error.h"
-#include "runtime/allocator.h"
 #include "runtime/backend.h"
+#include "runtime/format.h"
 
 namespace detfuse {
 namespace {

@@ -9,11 +9,11 @@ namespace detfuse::runtime {
 /// Null for 0 bytes.
 std::shared_ptr<void> allocate(size_t bytes, Device device, Stream stream, Allocator* allocator);
 
-/// As `Array::empty`.
+/// As `Array::empty`, beside which it is defined.
 Array empty_array(DType dtype, std::vector<int64_t> shape, Device device, Stream stream,
                   Allocator* allocator);
 
-/// As `Array::to`.
+/// As `Array::to`, likewise.
 Array array_on(const Array& array, Device device, Stream stream, Allocator* allocator);
 
 /// Runs the function given to `set_out_of_memory_handler`, if any. No lock may be held.

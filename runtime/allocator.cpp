@@ -10,6 +10,7 @@
 
 #include "ir/error.h"
 #include "runtime/environment.h"
+#include "runtime/format.h"
 
 namespace detfuse {
 namespace {
@@ -28,16 +29,6 @@ namespace runtime {
 size_t size_class(size_t bytes) {
   const size_t step = std::clamp<size_t>(std::bit_floor(bytes) / 8, 256, size_t{2} << 20);
   return (bytes + step - 1) / step * step;
-}
-
-std::string format_bytes(size_t bytes) {
-  if (bytes < 1024) return std::to_string(bytes) + " bytes";
-  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  const int unit = (static_cast<int>(std::bit_width(bytes)) - 1) / 10;
-  const double value = static_cast<double>(bytes) / static_cast<double>(size_t{1} << (10 * unit));
-  std::array<char, 16> text{};
-  std::snprintf(text.data(), text.size(), "%.1f %s", value, kUnits[unit - 1]);
-  return text.data();
 }
 
 CachingAllocator::CachingAllocator(MemorySource& source, Options options)

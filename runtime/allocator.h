@@ -60,9 +60,6 @@ class MemorySource {
 /// always a multiple of 256.
 size_t size_class(size_t bytes);
 
-/// "1.5 GiB".
-std::string format_bytes(size_t bytes);
-
 /// Keeps freed blocks for reuse, and gives back the longest unused when over its limit. A block is
 /// reused only on the queue that it was allocated for, whose order makes that safe with no wait.
 /// It is thread-safe, and must outlive its blocks.

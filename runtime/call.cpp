@@ -11,6 +11,7 @@
 #include "runtime/check_report.h"
 #include "runtime/cpu/sort.h"
 #include "runtime/deferred.h"
+#include "runtime/format.h"
 
 namespace detfuse::runtime {
 namespace {

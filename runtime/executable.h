@@ -61,6 +61,8 @@ class Executable {
 
   Executable(const ir::Program& original, const Variant& variant, const Target& target,
              codegen::IndexWidth width, scheduler::Counts counts);
+  /// Steps and tests point into `schedule`, so it may be moved but not copied.
+  Executable(Executable&&) = default;
 
   /// Whether a call's indices fit the width that this was built for.
   bool fits(Values values) const { return values[peak].real() < codegen::peak_limit(width); }
@@ -84,7 +86,7 @@ class Executable {
   /// For each count, and for each phase.
   Slots capacities;
   Slots workspace_bytes;
-  /// No call with smaller arguments needs more scratch.
+  /// For Counts::Padded only. No call with smaller arguments needs more scratch.
   Slot most_scratch_bytes = 0;
   Slot peak = 0;
   size_t report_words = 0;

@@ -138,7 +138,7 @@ struct Backward {
 
 /// Counts for this process.
 struct Stats {
-  /// The pipelines for which a kernel had to be compiled, rather than loaded from a cache.
+  /// The variants of pipelines for which a kernel had to be compiled, not loaded from a cache.
   uint64_t compilations = 0;
   uint64_t calls = 0;
   uint64_t launches = 0;

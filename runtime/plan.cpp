@@ -5,7 +5,7 @@
 
 #include <array>
 
-#include "runtime/allocator.h"
+#include "runtime/format.h"
 #include "runtime/plan_words.h"
 
 namespace detfuse {

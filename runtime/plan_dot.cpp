@@ -1,7 +1,7 @@
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/raw_ostream.h>
 
-#include "runtime/allocator.h"
+#include "runtime/format.h"
 #include "runtime/plan.h"
 #include "runtime/plan_words.h"
 

@@ -1,6 +1,6 @@
 #include <llvm/Support/raw_ostream.h>
 
-#include "runtime/allocator.h"
+#include "runtime/format.h"
 #include "runtime/plan.h"
 #include "runtime/plan_words.h"
 

@@ -7,7 +7,7 @@
 #include <llvm/Support/Unicode.h>
 #include <llvm/Support/raw_ostream.h>
 
-#include "runtime/allocator.h"
+#include "runtime/format.h"
 
 namespace detfuse::runtime {
 namespace {

@@ -31,6 +31,13 @@ bool is_short(Expr var) {
          length_of(var)->range.within({0, kMaxUnrolled});
 }
 
+Expr stream_axis(llvm::ArrayRef<Expr> axes) {
+  for (const Expr axis : llvm::reverse(axes)) {
+    if (!is_short(axis)) return axis;
+  }
+  return {};
+}
+
 std::optional<Expr> trip_limit(Expr var) {
   Expr hi = var[1];
   while (!hi->uniform && hi.is(Op::Select) && hi[2] == var[0]) hi = hi[1];

@@ -11,7 +11,7 @@ using namespace ir;
 namespace {
 
 /// Items in the order of their cells. Those that go nowhere have the cell one past the last.
-struct Runs {
+struct CellRuns {
   /// Which item is at each place; null if they were in order already.
   const Tensor* order = nullptr;
   const Tensor* cells = nullptr;
@@ -25,7 +25,7 @@ struct Runs {
 
 /// Finds where runs start and end. A CPU marks the places at which the cell changes. That takes
 /// four launches, so a GPU searches instead.
-void find_edges(Runs& runs, const std::string& name, const Target& target) {
+void find_edges(CellRuns& runs, const std::string& name, const Target& target) {
   Context& context = *runs.cell_count->context;
   const Expr count = runs.cells->shape[0];
   if (target.is_cuda()) {
@@ -86,7 +86,7 @@ class Grouper {
     const Exprs cell_shape = picked(scatter.shape, roles.cell_axes);
     const Expr cells = product(context, cell_shape);
     const Expr count = product(context, roles.item_sizes);
-    const Runs runs = runs_of(scatter, roles, cells, count);
+    const CellRuns runs = runs_of(scatter, roles, cells, count);
     const auto value_at = [&](Expr place, llvm::ArrayRef<Expr> channels) {
       const Expr item = runs.order
                             ? clamp(load(context, runs.order, place), literal(place, 0), count - 1)
@@ -135,7 +135,7 @@ class Grouper {
   }
 
  private:
-  Runs runs_of(const Tensor& scatter, const Roles& roles, Expr cells, Expr count) {
+  CellRuns runs_of(const Tensor& scatter, const Roles& roles, Expr cells, Expr count) {
     Context& context = *count->context;
     const auto indices = llvm::ArrayRef<Expr>(scatter.operands).drop_front(2);
     const auto [lands, position] =
@@ -145,7 +145,7 @@ class Grouper {
     if (!item) item = context.axis(count);
     const Expr key =
         substitute(select(lands, position, cells), roles.items, unravel(item, roles.item_sizes));
-    Runs& runs = runs_[{key, item}];
+    CellRuns& runs = runs_[{key, item}];
     if (runs.cell_count == cells) return runs;
 
     runs = {.cells = context.map(scatter.name, item, key), .cell_count = cells};
@@ -161,7 +161,7 @@ class Grouper {
   const Target& target_;
   /// One Var for each number of items, so that equal destinations are one expression.
   llvm::DenseMap<Expr, Expr> items_;
-  llvm::DenseMap<std::pair<Expr, Expr>, Runs> runs_;
+  llvm::DenseMap<std::pair<Expr, Expr>, CellRuns> runs_;
 };
 
 /// One accumulator for all of an element's items would round badly in float32.

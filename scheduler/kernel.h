@@ -31,7 +31,8 @@ struct Loop {
   ir::Expr end;
   ir::Expr step;
   int lanes = 1;
-  /// If not 0, a run that does not fill its lanes is made this many lanes at a time.
+  /// If not 0, a run that does not fill its lanes is made this many lanes at a time; on CUDA it is
+  /// always one. A run then counts as full only if it passes its Reads' tests `var < size` too.
   int tail_lanes = 0;
   Statements body;
   /// CUDA, if not 0: the lanes are groups of kGroupLanes that start this far apart, so that threads

@@ -152,10 +152,11 @@ std::optional<int64_t> step_of(Expr offset, Expr var) {
   return stride ? stride->as_constant() : std::nullopt;
 }
 
-Expr read(const Tensor* tensor, Expr offset) {
+Expr read(const Tensor* tensor, Expr offset, Expr mask) {
   Context& context = *offset->context;
-  return context.make(Op::Read, tensor->type,
-                      {offset, context.boolean(true), context.integer(0, tensor->type)}, 0, tensor);
+  if (!mask) mask = context.boolean(true);
+  return context.make(Op::Read, tensor->type, {offset, mask, context.integer(0, tensor->type)}, 0,
+                      tensor);
 }
 
 }  // namespace detfuse::scheduler

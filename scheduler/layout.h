@@ -14,7 +14,7 @@ struct Layout {
   /// For an array without gaps, its axes from outermost to innermost. Empty if it has gaps or
   /// overlaps, in which case strides are passed at each call.
   llvm::SmallVector<uint8_t, 8> order;
-  /// An axis whose stride is 1, or -1.
+  /// An axis whose stride is 1; -1 if there is none.
   int unit_axis = -1;
   /// The innermost axis of `order` is padded to a multiple of this many elements.
   int padding = 1;
@@ -61,7 +61,7 @@ inline ir::Expr offset_of(ir::Expr read) { return ir::Access(read).indices.back(
 /// The item operand of a Read from a list; null for any other.
 inline ir::Expr item_of(ir::Expr read) { return read->tensor->is_list() ? read[0] : ir::Expr(); }
 
-/// An unmasked Read of a tensor that is not a list.
-ir::Expr read(const ir::Tensor* tensor, ir::Expr offset);
+/// A Read of a tensor that is not a list. It is 0 where the mask, if given, fails.
+ir::Expr read(const ir::Tensor* tensor, ir::Expr offset, ir::Expr mask = {});
 
 }  // namespace detfuse::scheduler

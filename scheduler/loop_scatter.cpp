@@ -22,10 +22,6 @@ Exprs own_tests(Expr mask, Expr other) {
 
 }  // namespace
 
-bool uses_any(Expr e, llvm::ArrayRef<Expr> vars) {
-  return llvm::any_of(vars, [e](Expr var) { return e.uses(var); });
-}
-
 bool share_items(const Tensor& a, const Tensor& b) {
   if (a.kind != Tensor::Kind::Scatter || b.kind != Tensor::Kind::Scatter) return false;
   const ScatterParts x(a);

@@ -6,8 +6,6 @@
 
 namespace detfuse::scheduler {
 
-bool uses_any(ir::Expr e, llvm::ArrayRef<ir::Expr> vars);
-
 /// Whether two Scatters with loops differ only in shape, and in a test that no item passes for
 /// both.
 bool share_items(const ir::Tensor& a, const ir::Tensor& b);

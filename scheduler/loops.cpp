@@ -13,13 +13,13 @@ using namespace ir;
 namespace {
 
 /// Loops with more nodes than this stay loops, however short.
-constexpr size_t kMaxUnrolledNodes = 200;
+constexpr size_t kMaxUnrolledTermNodes = 200;
 
 Expr unrolled(Expr result, Rewriter& rewrite) {
   const Expr var = result[0][0];
   const auto [combiner, value] = terms_of(result[0])[result->imm];
   if (!is_short(var) || is_arg(combiner) || value->has_loop ||
-      nodes_of(value).size() > kMaxUnrolledNodes) {
+      nodes_of(value).size() > kMaxUnrolledTermNodes) {
     return {};
   }
 
@@ -116,6 +116,38 @@ void join(llvm::ArrayRef<Expr> loops, Rewriter& rewrite) {
   for (size_t i = 0; i < results.size(); ++i) rewrite.replace(old_results[i], results[i]);
 }
 
+/// Makes one loop of Reduces that run side by side over equal ranges, at each step of the loop over
+/// `outer` if that is set, and so on inward.
+Exprs with_loops_joined(llvm::ArrayRef<Expr> values, Expr outer) {
+  Context& context = *values[0]->context;
+  Exprs rest = independent_reductions(values);
+  llvm::erase_if(rest, [&](Expr loop) { return outer && !loop.uses(outer); });
+  Rewriter joined(context);
+  while (!rest.empty()) {
+    const Expr first = rest[0];
+    Exprs alike;
+    size_t terms = 0;
+    llvm::erase_if(rest, [&](Expr loop) {
+      if (loop[0]->operands != first[0]->operands || loop->vars != first->vars ||
+          terms + terms_of(loop).size() > kMaxTerms) {
+        return false;
+      }
+      terms += terms_of(loop).size();
+      alike.push_back(loop);
+      return true;
+    });
+    if (alike.size() > 1) join(alike, joined);
+  }
+  Rewriter within(context, [](Expr e, Rewriter&) {
+    if (!e->has_loop || e.is(Op::Fold)) return e;
+    if (!e.is(Op::Reduce)) return Expr();
+    Exprs operands = with_loops_joined(e->operands.drop_front(), e[0]);
+    operands.insert(operands.begin(), e[0]);
+    return e->context->make(Op::Reduce, e->type, operands, e->imm);
+  });
+  return within(joined(values));
+}
+
 }  // namespace
 
 Expr Factors::whole() const { return quotient * remainder[1] + remainder; }
@@ -151,25 +183,7 @@ Exprs tidy_loops(llvm::ArrayRef<Expr> exprs) {
     const Expr shorter = narrowed(e, self);
     return shorter ? shorter : unrolled(e, self);
   });
-  const Exprs values = unroll(exprs);
-
-  Rewriter joined(context);
-  for (Exprs rest = independent_reductions(values); !rest.empty();) {
-    const Expr first = rest[0];
-    Exprs alike;
-    size_t terms = 0;
-    llvm::erase_if(rest, [&](Expr loop) {
-      if (loop[0]->operands != first[0]->operands || loop->vars != first->vars ||
-          terms + terms_of(loop).size() > kMaxTerms) {
-        return false;
-      }
-      terms += terms_of(loop).size();
-      alike.push_back(loop);
-      return true;
-    });
-    if (alike.size() > 1) join(alike, joined);
-  }
-  return joined(values);
+  return with_loops_joined(unroll(exprs), {});
 }
 
 }  // namespace detfuse::scheduler

@@ -2,8 +2,8 @@
 
 #include "ir/error.h"
 #include "ir/rewrite.h"
+#include "scheduler/cost.h"
 #include "scheduler/loops.h"
-#include "scheduler/placement.h"
 #include "scheduler/repack.h"
 #include "scheduler/rows.h"
 #include "scheduler/split.h"
@@ -79,8 +79,8 @@ class Mapper {
     if (const std::optional<Split> split = plan_split(group, rows, setting_.target)) {
       const Expr when = take(rest, split->pays);
       for (const Group& partial : split->partials) {
-        // On CUDA each result's parts start on a 16-byte word, which at most doubles two of 4
-        // bytes.
+        // On CUDA each result's parts start on a 16-byte word. With two or more, that at most
+        // doubles them.
         for (const Tensor* parts : partial.outputs) {
           Layout layout = Layout::row_major(parts->rank());
           if (setting_.target.is_cuda() && size_of(parts->type) == 4) layout.padding = 4;

@@ -10,10 +10,10 @@ using namespace ir;
 namespace {
 
 /// Axes are written out while the nest stays within this many nodes.
-constexpr size_t kMaxUnrolledNodes = 1200;
+constexpr size_t kMaxUnrolledNestNodes = 1200;
 constexpr size_t kMaxUnrolledValues = 32;
 
-Expr size_of(Expr axis) { return max(axis[1], 0); }
+Expr axis_size(Expr axis) { return max(axis[1], 0); }
 
 }  // namespace
 
@@ -64,7 +64,7 @@ bool Nest::try_merge(size_t outer) {
   const Expr a = axes[outer];
   const Expr b = axes[outer + 1];
   Context& context = *a->context;
-  const Expr both = context.axis(size_of(a) * size_of(b));
+  const Expr both = context.axis(axis_size(a) * axis_size(b));
   const auto joined = [&](Expr offset) {
     const Polynomial whole = address_polynomial(offset);
     const auto [along_a, without_a] = whole.split(a);
@@ -100,7 +100,8 @@ void Nest::unroll_axes() {
     const Exprs all = values();
     const size_t copies = axes[i][1]->imm;
     const size_t nodes = llvm::count_if(nodes_of(all), [&](Expr e) { return e.uses(axes[i]); });
-    if (nodes * copies <= kMaxUnrolledNodes && all.size() * copies <= kMaxUnrolledValues) unroll(i);
+    if (nodes * copies <= kMaxUnrolledNestNodes && all.size() * copies <= kMaxUnrolledValues)
+      unroll(i);
   }
 }
 
@@ -128,7 +129,7 @@ void Nest::unroll(size_t position) {
 }
 
 Pieces::Pieces(Expr axis, Expr width)
-    : piece(axis->context->axis(ceil_div(size_of(axis), width))),
+    : piece(axis->context->axis(ceil_div(axis_size(axis), width))),
       begin(piece * width),
       end(min(begin + width, axis[1])) {}
 
@@ -144,13 +145,13 @@ Destination destination_of(Expr mask, llvm::ArrayRef<Expr> indices, llvm::ArrayR
 
 Expr count_of(Context& context, llvm::ArrayRef<Expr> axes) {
   Expr count = context.integer(1);
-  for (const Expr axis : axes) count = count * size_of(axis);
+  for (const Expr axis : axes) count = count * axis_size(axis);
   return count;
 }
 
 Statements bind_axes(llvm::ArrayRef<Expr> axes, Expr position) {
   Exprs sizes;
-  for (const Expr axis : axes) sizes.push_back(size_of(axis));
+  for (const Expr axis : axes) sizes.push_back(axis_size(axis));
   // It is not negative, and saying so spares each division its care for the sign.
   const Exprs values = unravel(axes.size() > 1 ? max(position, 0) : position, sizes);
   Statements lets;

@@ -9,6 +9,9 @@
 /// What the mappings of groups to blocks, threads and lanes have in common.
 namespace detfuse::scheduler {
 
+/// The most that the tiles of one block may take.
+inline constexpr int64_t kMaxLocalBytes = 40 << 10;
+
 /// What scheduling knows besides the group at hand.
 struct Setting {
   ir::Context& context;

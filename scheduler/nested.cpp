@@ -41,7 +41,7 @@ void separate_inner_reductions(Relinker& relink) {
         continue;
       }
       Exprs at{outer[0]};
-      llvm::copy_if(map.axes, std::back_inserter(at), [&](Expr axis) { return inner.uses(axis); });
+      llvm::append_range(at, used_by(inner, map.axes));
       const Exprs axes = new_axes(shape_of(at));
       separate.replace(inner,
                        load(context, context.map(map.name, axes, substitute(inner, at, axes)), at));

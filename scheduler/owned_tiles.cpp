@@ -23,8 +23,8 @@ struct TileSize {
 };
 /// A CPU writes a tile out twice as fast in long rows, and many channels share an item's
 /// arithmetic.
-constexpr TileSize kCpuTile{512, 128, 512};
-constexpr TileSize kCudaTile{64, 16, 512};
+constexpr TileSize kCpuOwnedTile{512, 128, 512};
+constexpr TileSize kCudaOwnedTile{64, 16, 512};
 constexpr int64_t kMaxSharedBytes = 48 << 10;
 
 llvm::SmallVector<int64_t, 3> tile_extents(size_t axes, const TileSize& size) {
@@ -52,7 +52,7 @@ class TileOwner {
         context_(setting.context),
         cuda_(setting.target.is_cuda()),
         scatter_(group),
-        size_(cuda_ ? kCudaTile : kCpuTile),
+        size_(cuda_ ? kCudaOwnedTile : kCpuOwnedTile),
         extents_(tile_extents(scatter_.moving.size(), size_)),
         footprints_(group, scatter_, extents_, setting),
         kernels_(std::move(footprints_.kernels)) {
@@ -112,8 +112,7 @@ class TileOwner {
       const bool is_data = is_float(e->type) || e.is(Op::Load) || e.is(Op::Result);
       if (!is_data || !llvm::all_of(e->vars, is_axis)) return Expr();
       if (!e->has_loop && llvm::none_of(nodes_of(e), is_scattered)) return e;
-      Exprs axes = scatter_.axes;
-      llvm::erase_if(axes, [e](Expr axis) { return !e.uses(axis); });
+      const Exprs axes = used_by(e, scatter_.axes);
       const Group copy = packed_copy(axes, e, llvm::find(axes, lane_) - axes.begin(), setting_);
       llvm::append_range(kernels_, map_group(copy, context_.boolean(true), setting_));
       return load(context_, copy.outputs[0], axes);

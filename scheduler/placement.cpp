@@ -330,11 +330,4 @@ std::vector<Placement> place(Context& context, llvm::ArrayRef<Root> roots) {
   return Placer(context).run(roots);
 }
 
-Expr stream_axis(llvm::ArrayRef<Expr> axes) {
-  for (const Expr axis : llvm::reverse(axes)) {
-    if (!is_short(axis)) return axis;
-  }
-  return {};
-}
-
 }  // namespace detfuse::scheduler

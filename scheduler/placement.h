@@ -32,8 +32,4 @@ struct Placement {
 /// through memory, consumers first, so each Map is priced with all of its real uses.
 std::vector<Placement> place(ir::Context& context, llvm::ArrayRef<Root> roots);
 
-/// The axis that a streaming kernel over `axes` runs its lanes along: the last that is not short.
-/// Null if all are.
-ir::Expr stream_axis(llvm::ArrayRef<ir::Expr> axes);
-
 }  // namespace detfuse::scheduler

@@ -13,9 +13,9 @@ namespace {
 /// A block has a thread for each value of a digit, and a thread has its share of a tile's keys.
 constexpr int kDigitBits = 8;
 constexpr int kBins = 1 << kDigitBits;
-constexpr int kWarps = kBins / kWarp;
-constexpr int kShare = 8;
-constexpr int kTile = kBins * kShare;
+constexpr int kRadixWarps = kBins / kWarp;
+constexpr int kThreadKeys = 8;
+constexpr int kTileKeys = kBins * kThreadKeys;
 
 /// Where things lie in a segment's row of the control buffer, which starts as zeros.
 struct Control {
@@ -47,13 +47,13 @@ class Radix {
         zero_(context_.integer(0)),
         type_(input.key(zero_)->type),
         passes_(std::max(1, (input.bits + kDigitBits - 1) / kDigitBits)),
-        tiles_(context_.axis(input.count), context_.integer(kTile)),
+        tiles_(context_.axis(input.count), context_.integer(kTileKeys)),
         segments_(count_of(context_, input.segments)),
         segment_(ravel(context_, input.segments, shape_of(input.segments))),
         limit_(max(order->shape.back(), 0)) {
     const Expr row =
         select(gt(input.capacity, 0),
-               (ceil_div(input.capacity, kTile) + passes_) * kBins + Control::kCounts, zero_);
+               (ceil_div(input.capacity, kTileKeys) + passes_) * kBins + Control::kCounts, zero_);
     control_ = context_.buffer("control", DType::Int64, segments_ * row);
     row_ = segment_ * row;
   }
@@ -85,7 +85,7 @@ class Radix {
     add({Barrier{}});
     const Exprs keys = take(input_.key);
     const Exprs positions = take_positions(input_.position);
-    for (int i = 0; i < kShare; ++i) {
+    for (int i = 0; i < kThreadKeys; ++i) {
       Statements each = put(zero_, element(i), keys[i], positions[i]);
       for (int pass = 0; pass < passes_; ++pass)
         each.emplace_back(tally(counts, digit(keys[i], zero_ + pass) + pass * kBins));
@@ -101,7 +101,7 @@ class Radix {
   Kernel run_passes() {
     const Expr pass = context_.axis(context_.integer(passes_));
     const Exprs grid = begin(pass, "sort: by radix, in at most " + passes_text());
-    const Tensor* counts = zeroed(kWarps);
+    const Tensor* counts = zeroed(kRadixWarps);
     add(take_ticket(kernel_, setting_, grid, control_, zero_ + Control::kTickets));
 
     const Expr first = cast(get(zero_ + Control::kFirstKey), type_);
@@ -118,12 +118,7 @@ class Radix {
     add_if(ne(needed >> pass & 1, 0), [&] {
       await_passes(step);
       const auto from = [&](const Tensor* table) {
-        return [&, table](Expr i) {
-          return context_.make(
-              Op::Read, table->type,
-              {place(step & 1, i), lt(i, input_.count), context_.integer(0, table->type)}, 0,
-              table);
-        };
+        return [&, table](Expr i) { return read(table, place(step & 1, i), lt(i, input_.count)); };
       };
       distribute(
           counts, take(from(keys_)), from(positions_), kDigitBits,
@@ -150,7 +145,7 @@ class Radix {
     const Expr known = threshold_before(pass).key;
     const Expr which = passes_ - 1 - pass;
     const Expr leading = literal(known, -kBins) << cast(which * kDigitBits, type_);
-    for (int i = 0; i < kShare; ++i) {
+    for (int i = 0; i < kThreadKeys; ++i) {
       add({Branch{lt(element(i), input_.count) & eq((keys[i] ^ known) & leading, 0),
                   {tally(counts, digit(keys[i], which))},
                   {}}});
@@ -165,7 +160,7 @@ class Radix {
   Kernel take_to_threshold() {
     const Exprs grid = begin({}, "sort: takes the keys up to that one");
     kernel_.reason = "a sort needs all of its keys, and reads each more than once";
-    const Tensor* counts = zeroed(kWarps);
+    const Tensor* counts = zeroed(kRadixWarps);
     add(take_ticket(kernel_, setting_, grid, control_, zero_ + Control::kTickets + 1));
     const Exprs keys = take(input_.key);
     const Threshold last = threshold_before(zero_ + passes_);
@@ -210,7 +205,7 @@ class Radix {
                   llvm::function_ref<Statement(Expr target, Expr key, Expr position)> write) {
     const Expr thread = kernel_.thread;
     const Expr own_counts = thread / kWarp * kBins;
-    const Expr tile = zero_ + kTile;
+    const Expr tile = zero_ + kTileKeys;
     Exprs ranks;
     for (const Expr key : keys)
       add({Claim{ranks.emplace_back(context_.axis(tile)), counts, own_counts, bin_of(key), bits}});
@@ -218,18 +213,18 @@ class Radix {
     add({Barrier{}});
 
     Exprs earlier{zero_};
-    for (int warp = 0; warp < kWarps; ++warp)
+    for (int warp = 0; warp < kRadixWarps; ++warp)
       earlier.push_back(earlier.back() + let(read(counts, thread + warp * kBins), tile + 1));
     const Expr own = earlier.pop_back_val();
     const Expr starts = let_word(sum_before(kernel_, setting_, total << 32 | own, kernel_.body));
     const Expr start = let(starts & UINT32_MAX, tile + 1);
-    for (int warp = 0; warp < kWarps; ++warp)
+    for (int warp = 0; warp < kRadixWarps; ++warp)
       add({Store{counts, thread + warp * kBins, {narrow(start + earlier[warp])}, {}}});
     add({Barrier{}});
 
-    const Tensor* tile_keys = setting_.add_local(kernel_, type_, kTile);
-    const Tensor* tile_positions = setting_.add_local(kernel_, DType::Int32, kTile);
-    for (int i = 0; i < kShare; ++i) {
+    const Tensor* tile_keys = setting_.add_local(kernel_, type_, kTileKeys);
+    const Tensor* tile_positions = setting_.add_local(kernel_, DType::Int32, kTileKeys);
+    for (int i = 0; i < kThreadKeys; ++i) {
       const Expr slot = let(read(counts, own_counts + bin_of(keys[i])) + narrow(ranks[i]), tile);
       add({Store{tile_keys, slot, {keys[i]}, {}}, Store{tile_positions, slot, {positions[i]}, {}}});
     }
@@ -329,13 +324,13 @@ class Radix {
   /// The elements of a warp's threads are one run, which they take a row at a time.
   Expr element(int i) const {
     const Expr thread = kernel_.thread;
-    return tiles_.begin + thread / kWarp * (kWarp * kShare) + thread % kWarp + i * kWarp;
+    return tiles_.begin + thread / kWarp * (kWarp * kThreadKeys) + thread % kWarp + i * kWarp;
   }
 
   /// The thread's share of the tile. Past the end they are all ones, and so stay last.
   Exprs take(Function value_of) {
     Exprs values;
-    for (int i = 0; i < kShare; ++i) {
+    for (int i = 0; i < kThreadKeys; ++i) {
       const Expr value = value_of(element(i));
       values.push_back(let_word(
           setting_.flatten(select(lt(element(i), input_.count), value, literal(value, -1)))[0]));
@@ -364,7 +359,7 @@ class Radix {
   }
 
   void add_counts(Expr pass, Expr count) {
-    const Expr own = let(count, zero_ + kTile + 1);
+    const Expr own = let(count, zero_ + kTileKeys + 1);
     add({Branch{gt(own, 0),
                 {Atomic{Combiner::Sum, control_, row_ + count_at(pass, kernel_.thread), own}},
                 {}}});

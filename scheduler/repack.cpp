@@ -53,7 +53,7 @@ bool holds_data(const Tensor* tensor) {
          llvm::any_of(nodes_of(tensor->body), [](Expr e) { return e.is(Op::Load); });
 }
 
-bool comes_from_data(Expr index, Expr along) {
+bool is_picked_by_data(Expr index, Expr along) {
   return llvm::any_of(nodes_of(index), [&](Expr e) {
     return e.is(Op::Load) && holds_data(e->tensor) &&
            (e.uses(along) || !stride_along(address_polynomial(index), along));
@@ -76,7 +76,7 @@ Sources sources_to_copy(const Group& group, Expr lane, Expr x, const Layouts& la
   for (const Expr e : nodes_of(group.values)) {
     if (!e.is(Op::Load) || !e.uses(lane) || !e.uses(x) || layouts.step(e, lane) == 1) continue;
     const std::optional<Passage> passage = passed_through(e, lane);
-    const auto gathers = [x](Expr index) { return index.uses(x) && comes_from_data(index, x); };
+    const auto gathers = [x](Expr index) { return index.uses(x) && is_picked_by_data(index, x); };
     if (passage && e->tensor->kind != Tensor::Kind::InputList &&
         llvm::any_of(Access(e).indices, gathers)) {
       sources.insert({e->tensor, *passage});

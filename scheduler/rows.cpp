@@ -3,7 +3,6 @@
 #include "ir/rewrite.h"
 #include "scheduler/cost.h"
 #include "scheduler/loops.h"
-#include "scheduler/placement.h"
 #include "scheduler/stream.h"
 #include "scheduler/write_out.h"
 

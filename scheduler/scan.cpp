@@ -12,11 +12,11 @@ namespace {
 /// Up to this length, each element just reduces those before it.
 constexpr int64_t kShort = 32;
 /// A CUDA tile has 16 teams of 16 threads, with 8 elements each.
-constexpr int kTeam = 16;
-constexpr int kThreads = kTeam * kTeam;
-constexpr int kShare = 8;
-constexpr int64_t kCudaTile = int64_t{kThreads} * kShare;
-constexpr int64_t kCpuTile = 4096;
+constexpr int kScanTeam = 16;
+constexpr int kScanThreads = kScanTeam * kScanTeam;
+constexpr int kThreadElements = 8;
+constexpr int64_t kCudaScanTile = int64_t{kScanThreads} * kThreadElements;
+constexpr int64_t kCpuScanTile = 4096;
 
 /// The totals of tiles first, and then each tile by itself, from the totals before it.
 class Scanner {
@@ -27,7 +27,7 @@ class Scanner {
         context_(setting.context),
         combiner_(group.stage->combiner),
         x_(group.axes.back()),
-        width_(setting.target.is_cuda() ? kCudaTile : kCpuTile),
+        width_(setting.target.is_cuda() ? kCudaScanTile : kCpuScanTile),
         tiles_(x_, context_.integer(width_)),
         grid_(group.axes) {
     grid_.back() = tiles_.piece;
@@ -81,7 +81,7 @@ class Scanner {
 
   Kernel tile_kernel() {
     const bool cuda = setting_.target.is_cuda();
-    kernel_ = new_kernel(group_, grid_, cuda ? kThreads : 1);
+    kernel_ = new_kernel(group_, grid_, cuda ? kScanThreads : 1);
     const Tensor* values = local(width_);
     const Statements fill{Store{values, x_ - tiles_.begin, setting_.flatten(group_.values), {}}};
     if (cuda) {
@@ -116,28 +116,30 @@ class Scanner {
     };
     const auto put = [&](const Tensor* to, Expr value) { return Store{to, thread, {value}, {}}; };
     // The second half of each is for the earlier totals.
-    const Tensor* shares = local(2 * int64_t{kThreads});
-    const Tensor* teams = local(2 * int64_t{kTeam});
-    const Tensor* before = local(kThreads);
-    const Expr earlier = over(zero, ceil_div(tiles_.piece - thread, kThreads),
-                              [&](Expr round) { return total_of(round * kThreads + thread); });
+    const Tensor* shares = local(2 * int64_t{kScanThreads});
+    const Tensor* teams = local(2 * int64_t{kScanTeam});
+    const Tensor* before = local(kScanThreads);
+    const Expr earlier = over(zero, ceil_div(tiles_.piece - thread, kScanThreads),
+                              [&](Expr round) { return total_of(round * kScanThreads + thread); });
     const Expr own =
-        sum(values, thread * kShare, min(thread * kShare + kShare, tiles_.end - tiles_.begin));
-    const Expr prefix = combine(combiner_, sum(teams, zero + kTeam, zero + 2 * kTeam),
-                                combine(combiner_, sum(teams, zero, thread / kTeam),
-                                        sum(shares, thread / kTeam * kTeam, thread)));
+        sum(values, thread * kThreadElements,
+            min(thread * kThreadElements + kThreadElements, tiles_.end - tiles_.begin));
+    const Expr prefix = combine(combiner_, sum(teams, zero + kScanTeam, zero + 2 * kScanTeam),
+                                combine(combiner_, sum(teams, zero, thread / kScanTeam),
+                                        sum(shares, thread / kScanTeam * kScanTeam, thread)));
     const Expr at = x_ - tiles_.begin;
-    const Expr element =
-        combine(combiner_, read(before, at / kShare), sum(values, at / kShare * kShare, at + 1));
+    const Expr element = combine(combiner_, read(before, at / kThreadElements),
+                                 sum(values, at / kThreadElements * kThreadElements, at + 1));
     llvm::append_range(
         kernel_.body,
-        Statements{Store{shares, thread + kThreads, setting_.flatten(earlier), {}}, Barrier{},
-                   put(shares, own), Barrier{},
-                   Branch{lt(thread, 2 * kTeam),
-                          {put(teams, sum(shares, thread * kTeam, thread * kTeam + kTeam))},
-                          {}},
-                   Barrier{}, put(before, prefix), Barrier{},
-                   shared_loop(x_, tiles_.begin, tiles_.end, 1, thread, {result(element)})});
+        Statements{
+            Store{shares, thread + kScanThreads, setting_.flatten(earlier), {}}, Barrier{},
+            put(shares, own), Barrier{},
+            Branch{lt(thread, 2 * kScanTeam),
+                   {put(teams, sum(shares, thread * kScanTeam, thread * kScanTeam + kScanTeam))},
+                   {}},
+            Barrier{}, put(before, prefix), Barrier{},
+            shared_loop(x_, tiles_.begin, tiles_.end, 1, thread, {result(element)})});
   }
 
   const Group& group_;

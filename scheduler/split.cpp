@@ -63,8 +63,7 @@ class Splitter {
     Group partial;
     partial.stages = group_.stages;
     partial.reason = "a long reduction is split into parts";
-    llvm::copy_if(group_.axes, std::back_inserter(partial.axes),
-                  [&](Expr a) { return loop.uses(a); });
+    partial.axes = used_by(loop, group_.axes);
     partial.indices = partial.axes;
     const Expr width = part_length(loop, length, count_of(context_, partial.axes));
     const Expr part = context_.axis(ceil_div(length, width));

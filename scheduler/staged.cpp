@@ -13,14 +13,13 @@ using namespace ir;
 
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kStagedThreads = 128;
 /// A block's records, and the most fields that one may have.
 constexpr int64_t kRecords = 512;
-constexpr int64_t kMaxFields = 8;
+constexpr int64_t kMaxStagedFields = 8;
 /// Records of a fixed size may be this wide if most fields are read. A thread then takes just one.
 constexpr int64_t kMaxWideFields = 16;
 constexpr int64_t kShortRow = 32;
-constexpr int64_t kMaxLocalBytes = 40 << 10;
 
 /// Writes the start of `tile` to `count` elements of `tensor`.
 Statement drain(const Kernel& kernel, const Tensor* tile, const Tensor* tensor, Expr offset,
@@ -37,8 +36,10 @@ struct Fields {
   int64_t least = kMaxWideFields;
   int64_t most = 0;
 
-  bool is_wide() const { return stride->range.min > kMaxFields; }
-  int64_t limit() const { return is_wide() && stride.is(Op::Const) ? kMaxWideFields : kMaxFields; }
+  bool is_wide() const { return stride->range.min > kMaxStagedFields; }
+  int64_t limit() const {
+    return is_wide() && stride.is(Op::Const) ? kMaxWideFields : kMaxStagedFields;
+  }
 };
 
 /// By the Read of field 0, those that step by a few elements along `x` and leave some out.
@@ -57,8 +58,7 @@ llvm::MapVector<Expr, Fields> partial_records(const Nest& nest, Expr x) {
         field >= limit)
       continue;
     const Expr start = (offset - Polynomial(field)).to_expr(context);
-    Fields& fields = found[context.make(Op::Read, e->type, {start, Access(e).mask, literal(e, 0)},
-                                        0, e->tensor)];
+    Fields& fields = found[read(e->tensor, start, Access(e).mask)];
     fields.stride = step;
     fields.numbers[e] = field;
     fields.least = std::min(fields.least, field);
@@ -66,7 +66,7 @@ llvm::MapVector<Expr, Fields> partial_records(const Nest& nest, Expr x) {
   }
   found.remove_if([](const auto& entry) {
     const size_t count = entry.second.numbers.size();
-    return count < (entry.second.is_wide() ? kMaxFields + 1 : 2) ||
+    return count < (entry.second.is_wide() ? kMaxStagedFields + 1 : 2) ||
            (entry.second.stride.equals(static_cast<int64_t>(count)) && std::has_single_bit(count));
   });
   return found;
@@ -82,12 +82,12 @@ std::optional<Kernel> record_kernel(const Group& group, Setting& setting) {
   const Expr x = nest.axes.back();
   const llvm::MapVector<Expr, Fields> sources = partial_records(nest, x);
   const bool wide = llvm::any_of(sources, [](const auto& entry) { return entry.second.is_wide(); });
-  const int64_t records = wide ? kThreads : kRecords;
+  const int64_t records = wide ? kStagedThreads : kRecords;
   const Pieces pieces(x, context.integer(records));
   Exprs grid = nest.axes;
   grid.back() = pieces.piece;
-  Kernel kernel = new_kernel(group, grid, kThreads);
-  kernel.when = ge(x[1], kThreads);
+  Kernel kernel = new_kernel(group, grid, kStagedThreads);
+  kernel.when = ge(x[1], kStagedThreads);
   int64_t bytes = 0;
   const auto add_tile = [&](DType type, int64_t fields) -> const Tensor* {
     bytes += records * fields * size_of(type);
@@ -103,9 +103,8 @@ std::optional<Kernel> record_kernel(const Group& group, Setting& setting) {
     kernel.when = kernel.when & gt(fields.stride, most - least) & le(fields.stride, fields.limit());
     // All between the first field that the block reads and the last lies within the array.
     const Expr at = context.axis(tile->shape[0]);
-    const Expr source = context.make(
-        Op::Read, first->type,
-        {substitute(first[0], x, pieces.begin) + at + least, first[1], first[2]}, 0, first->tensor);
+    const Expr source =
+        read(first->tensor, substitute(first[0], x, pieces.begin) + at + least, first[1]);
     kernel.body.emplace_back(
         shared_loop(at, at[0], (pieces.end - 1 - pieces.begin) * fields.stride + (most - least + 1),
                     16 / size_of(tile->type), kernel.thread, {Store{tile, at, {source}, {}}}));
@@ -158,7 +157,7 @@ std::optional<Kernel> short_rows_kernel(const Group& group, Setting& setting) {
 
   const Expr element = context.axis(count_of(context, nest.axes));
   const Pieces pieces(element, context.integer(kRecords * 2));
-  Kernel kernel = new_kernel(group, llvm::ArrayRef<Expr>(pieces.piece), kThreads);
+  Kernel kernel = new_kernel(group, llvm::ArrayRef<Expr>(pieces.piece), kStagedThreads);
   kernel.when = lt(x[1], kShortRow) & ne(x[1] % 4, 0);
   const Tensor* tile = setting.add_local(kernel, store.tensor->type, kRecords * 2);
   Statements each = bind_axes(nest.axes, element);

@@ -16,6 +16,9 @@ std::vector<Kernel> sort_kernels(const Group& group, Setting& setting);
 std::vector<Kernel> scan_kernels(const Group& group, Setting& setting);
 std::vector<Kernel> suppress_kernels(const Group& group, Setting& setting);
 
+/// How many items a CPU block takes.
+inline constexpr int64_t kBlockItems = 4096;
+
 /// A kernel that runs `body` once for each value of `axes`, with no lanes: on CUDA, in a thread of
 /// its own. If `in_order`, the CPU takes them one after another.
 Kernel item_kernel(const Group& group, llvm::ArrayRef<ir::Expr> axes, Statements body,

@@ -13,7 +13,7 @@ using namespace ir;
 
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kStreamThreads = 256;
 /// A CPU block has about this many operations: enough to hide the cost of finding its place.
 constexpr double kBlockCost = 65536;
 constexpr int64_t kMaxWidth = 8192;
@@ -22,7 +22,7 @@ constexpr int kRowLanes = 64;
 constexpr double kBandCost = 16;
 /// On CUDA, this many threads share up to so many runs of a row that has a band, and take so many
 /// elements at a time inside it.
-constexpr int64_t kTeam = 16;
+constexpr int64_t kBandTeam = 16;
 constexpr int64_t kTeamRuns = 128;
 constexpr int kBandLanes = 4;
 /// A thread's code is this many nodes at most, over all its lanes.
@@ -137,8 +137,8 @@ Kernel cpu_kernel(const Group& group, const Nest& nest, Setting& setting) {
 
 /// A row cut into the runs that threads take. Rows may start anywhere, and cutting each where the
 /// output is aligned keeps stores whole.
-struct Runs {
-  Runs(const Nest& nest, int lanes) : x(nest.axes.back()), lanes(lanes), lead(literal(x, 0)) {
+struct ThreadRuns {
+  ThreadRuns(const Nest& nest, int lanes) : x(nest.axes.back()), lanes(lanes), lead(literal(x, 0)) {
     Expr slack = lead;
     const Polynomial row_start = address_polynomial(nest.stores[0].offset).split(x).second;
     if (step_of(nest.stores[0].offset, x) == 1 && !row_start.divide(Polynomial(lanes))) {
@@ -165,8 +165,8 @@ struct Runs {
 /// A kernel in which a thread runs `body` for each value of `grid`.
 Kernel thread_kernel(const Group& group, llvm::ArrayRef<Expr> grid, const Statements& body) {
   const Expr count = count_of(group.context(), grid);
-  Kernel kernel = new_kernel(group, ceil_div(count, kThreads), kThreads);
-  const Expr position = kernel.block * kThreads + kernel.thread;
+  Kernel kernel = new_kernel(group, ceil_div(count, kStreamThreads), kStreamThreads);
+  const Expr position = kernel.block * kStreamThreads + kernel.thread;
   Statements each = bind_axes(grid, position);
   llvm::append_range(each, body);
   kernel.body = {Branch{lt(position, count), std::move(each), {}}};
@@ -175,10 +175,11 @@ Kernel thread_kernel(const Group& group, llvm::ArrayRef<Expr> grid, const Statem
 
 /// For long runs. A team of threads finds a row's band once for many runs outside it, and then
 /// shares out the runs inside in short parts, which take fewer registers and idle fewer threads.
-Kernel team_kernel(const Group& group, const Nest& nest, const Runs& runs, const Band& band) {
+Kernel band_team_kernel(const Group& group, const Nest& nest, const ThreadRuns& runs,
+                        const Band& band) {
   Context& context = group.context();
   const Pieces pieces(runs.run, context.integer(kTeamRuns));
-  const Expr rank = context.axis(max(1, min(runs.run[1], kTeam)));
+  const Expr rank = context.axis(max(1, min(runs.run[1], kBandTeam)));
   const Expr lo = max(0, min(band.lo, runs.x[1]));
   const Expr hi = max(0, min(band.hi, runs.x[1]));
   const Expr first = max(pieces.begin, (lo + runs.lead) / runs.lanes);
@@ -197,11 +198,11 @@ Kernel team_kernel(const Group& group, const Nest& nest, const Runs& runs, const
 }
 
 Kernel cuda_kernel(const Group& group, const Nest& nest) {
-  const Runs runs(nest, cuda_lanes(nest, nest.axes.back()));
+  const ThreadRuns runs(nest, cuda_lanes(nest, nest.axes.back()));
   const std::optional<Band> band = find_band(nest);
   Kernel kernel;
   if (band && runs.lanes > kBandLanes) {
-    kernel = team_kernel(group, nest, runs, *band);
+    kernel = band_team_kernel(group, nest, runs, *band);
   } else {
     Statement body = runs.loop(nest, runs.run, runs.lanes);
     if (band) {

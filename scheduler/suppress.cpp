@@ -8,8 +8,8 @@ using namespace ir;
 
 namespace {
 
-constexpr int kTile = 256;
-constexpr int kWarps = kTile / kWarp;
+constexpr int kTileCandidates = 256;
+constexpr int kCandidateWarps = kTileCandidates / kWarp;
 /// A thread tests this many candidates at once, to hide latency, if a test has few enough nodes.
 constexpr int kTestLanes = 4;
 constexpr size_t kMaxLanedNodes = 128;
@@ -29,11 +29,11 @@ class Suppressor {
         zero_(context_.integer(0)),
         limit_(max(out_->shape.back(), 0)),
         segment_(ravel(context_, segments_, out_->shape)),
-        tiles_(j_, context_.integer(kTile)) {}
+        tiles_(j_, context_.integer(kTileCandidates)) {}
 
   Kernel cpu_kernel() {
     kernel_ = new_kernel(group_, segments_, 1);
-    alive_ = setting_.add_local(kernel_, DType::Int32, kTile);
+    alive_ = setting_.add_local(kernel_, DType::Int32, kTileCandidates);
     const Tensor* counter = setting_.add_local(kernel_, DType::Int64, 1);
     const auto set_count = [&](Expr value) { return Store{counter, zero_, {value}, {}}; };
     const auto for_candidates = [&](Expr from, Store store) {
@@ -64,7 +64,7 @@ class Suppressor {
             serial_loop(rest, min(limit_, max(0, read(counter, zero_))), limit_,
                         setting_.cpu_lanes(),
                         {Store{out_, entry(rest), {context_.integer(-1)}, {}}})});
-    kernel_.description = "suppress, in tiles of " + std::to_string(kTile);
+    kernel_.description = "suppress, in tiles of " + std::to_string(kTileCandidates);
     return std::move(kernel_);
   }
 
@@ -76,13 +76,13 @@ class Suppressor {
     // Segments advance side by side, or a long one would fill the GPU with blocks that wait.
     Exprs grid = segments_;
     grid.insert(grid.begin(), tiles_.piece);
-    kernel_ = new_kernel(group_, count_of(context_, grid), kTile);
+    kernel_ = new_kernel(group_, count_of(context_, grid), kTileCandidates);
     const Expr thread = kernel_.thread;
-    alive_ = setting_.add_local(kernel_, DType::Int32, kTile);
+    alive_ = setting_.add_local(kernel_, DType::Int32, kTileCandidates);
     const Tensor* seen = setting_.add_local(kernel_, DType::Int64, 2);
-    const Tensor* kept = setting_.add_local(kernel_, DType::Int32, kWarps);
+    const Tensor* kept = setting_.add_local(kernel_, DType::Int32, kCandidateWarps);
     add({Branch{lt(thread, 2), {Store{seen, thread, {zero_}, {}}}, {}},
-         Branch{lt(thread, kWarps), {Store{kept, thread, {word(0)}, {}}}, {}}});
+         Branch{lt(thread, kCandidateWarps), {Store{kept, thread, {word(0)}, {}}}, {}}});
     add(take_ticket(kernel_, setting_, grid, progress, ticket_slot));
 
     slot_ = thread;
@@ -94,7 +94,7 @@ class Suppressor {
     add({catch_up(progress, seen), Let{count, read(seen, zero_ + 1) & UINT32_MAX},
          Branch{lt(count, limit_), resolve_tile(conflicts, kept, count, progress), {}}});
     kernel_.description =
-        "suppress: a block for each " + std::to_string(kTile) + ", in ticket order";
+        "suppress: a block for each " + std::to_string(kTileCandidates) + ", in ticket order";
 
     Kernel clear = concatenate({fill_kernel(group_, out_, context_.integer(-1), setting_),
                                 fill_kernel(group_, progress, zero_, setting_)});
@@ -156,14 +156,15 @@ class Suppressor {
   /// For each thread's candidate, a bit for each earlier one in the tile that would remove it. This
   /// needs no other block, so it is done while they work.
   const Tensor* note_conflicts() {
-    const Tensor* conflicts = setting_.add_local(kernel_, DType::Int32, int64_t{kTile} * kWarps);
-    const Expr other = context_.axis(context_.integer(kWarps));
+    const Tensor* conflicts =
+        setting_.add_local(kernel_, DType::Int32, int64_t{kTileCandidates} * kCandidateWarps);
+    const Expr other = context_.axis(context_.integer(kCandidateWarps));
     const Expr bit = context_.axis(context_.integer(kWarp));
     const auto only = [](Expr number) { return 1 << cast(number, DType::Int32); };
     const Expr bits = reduce(Combiner::Sum, bit,
                              select(conflict_with_shared(other * kWarp + bit), only(bit), word(0)));
     const auto set = [&](Expr value) {
-      return Store{conflicts, other * kTile + kernel_.thread, {value}, {}};
+      return Store{conflicts, other * kTileCandidates + kernel_.thread, {value}, {}};
     };
     add(share(j_));
     add({Barrier{},
@@ -212,17 +213,18 @@ class Suppressor {
   Statements resolve_tile(const Tensor* conflicts, const Tensor* kept, Expr count,
                           const Tensor* progress) {
     const Expr thread = kernel_.thread;
-    const Tensor* totals = setting_.add_local(kernel_, DType::Int32, kWarps);
+    const Tensor* totals = setting_.add_local(kernel_, DType::Int32, kCandidateWarps);
     Statements pass;
     Expr clashes = word(0);
     Expr changes = word(0);
     Expr place = count;
     Expr total = count;
-    for (int other = 0; other < kWarps; ++other) {
+    for (int other = 0; other < kCandidateWarps; ++other) {
       const Expr old = word_var(context_, DType::Int32);
       const Expr bits = read(kept, zero_ + other);
       pass.emplace_back(Let{old, cast(bits, DType::Int64)});
-      clashes = clashes | (read(conflicts, thread + other * kTile) & cast(old, DType::Int32));
+      clashes =
+          clashes | (read(conflicts, thread + other * kTileCandidates) & cast(old, DType::Int32));
       changes = changes | (bits ^ cast(old, DType::Int32));
       const Expr number = cast(read(totals, zero_ + other), DType::Int64) & (2 * kWarp - 1);
       place = place + select(gt(warp(), other), number, zero_);

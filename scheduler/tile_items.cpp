@@ -8,7 +8,7 @@ using namespace ir;
 
 namespace {
 
-constexpr int kWarps = TileSums::kWarps;
+constexpr int kOwnerWarps = TileSums::kWarps;
 
 class ItemDealer {
  public:
@@ -97,7 +97,7 @@ class ItemDealer {
     Expr owners = int32(thread[0]);
     for (const LoopScatter::Write& write : scatter_.writes) {
       const Expr position = int32(select(tile_.lands(write), tile_.position_of(write),
-                                         literal(thread, kWarps * tile_.share())));
+                                         literal(thread, kOwnerWarps * tile_.share())));
       owners = owners | 1 << position / tile_.share();
       words[values.size() / 4] = words[values.size() / 4] | position << 8 * (values.size() % 4);
       values.push_back(write.value);
@@ -119,8 +119,9 @@ class ItemDealer {
     // For each owner, each warp lists those of its threads that have writes for it.
     const Tensor* wanted = setting_.add_local(kernel_, DType::Int32, kernel_.threads());
     const Tensor* lists =
-        setting_.add_local(kernel_, DType::UInt8, int64_t{kWarps} * kernel_.threads());
-    const Tensor* lengths = setting_.add_local(kernel_, DType::UInt8, int64_t{kWarps} * kWarps);
+        setting_.add_local(kernel_, DType::UInt8, int64_t{kOwnerWarps} * kernel_.threads());
+    const Tensor* lengths =
+        setting_.add_local(kernel_, DType::UInt8, int64_t{kOwnerWarps} * kOwnerWarps);
     const auto byte = [](Expr e) { return cast(e, DType::UInt8); };
     const auto entry = [](const Tensor* table, Expr at) {
       return cast(read(table, at), DType::Int64);
@@ -131,7 +132,7 @@ class ItemDealer {
     const Expr length = context_.axis(tile_.rank[1] + 1);
     const Expr place = context_.axis(tile_.rank[1]);
     const Expr writes = ne((read(wanted, thread) >> int32(owner)) & 1, 0);
-    const Expr filled = owner * kWarps + tile_.warp;
+    const Expr filled = owner * kOwnerWarps + tile_.warp;
     const Loop file =
         serial_loop(owner, owner[0], owner[1], 1,
                     {Vote{writes, {}, length, place},
@@ -139,7 +140,7 @@ class ItemDealer {
                      Branch{eq(tile_.rank, 0), {Store{lengths, filled, {byte(length)}, {}}}, {}}});
 
     const Expr source = context_.axis(tile_.warp[1]);
-    const Expr list = tile_.warp * kWarps + source;
+    const Expr list = tile_.warp * kOwnerWarps + source;
     step.insert(step.begin(), Let{relay.sender, entry(lists, list * kWarp + place)});
     const Loop add = serial_loop(source, source[0], source[1], 1,
                                  {serial_loop(place, place[0], entry(lengths, list), 1, step)});

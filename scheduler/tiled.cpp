@@ -4,8 +4,8 @@
 
 #include "ir/rewrite.h"
 #include "ir/window.h"
+#include "scheduler/cost.h"
 #include "scheduler/fusion.h"
-#include "scheduler/placement.h"
 #include "scheduler/stream.h"
 
 namespace detfuse::scheduler {
@@ -14,14 +14,13 @@ using namespace ir;
 
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kTiledThreads = 128;
 /// A block's share of a row, and the longest window that a tile holds for it.
 constexpr int64_t kWidth = 512;
 constexpr int64_t kCapacity = 3 * kWidth + 64;
 constexpr int64_t kLeastPart = 16;
 /// Windows start at a multiple of this, so that the loads that fill them can be aligned.
 constexpr int64_t kAlignment = 16;
-constexpr int64_t kMaxLocalBytes = 40 << 10;
 constexpr int kWovenRegisters = 2;
 
 /// The rows of one Map that a block keeps. They share one window.
@@ -60,8 +59,10 @@ class Tiler {
     int64_t bytes = 0;
     for (const Tensor* map : group_.tiles) {
       Tile tile = collect(map);
-      bytes += tile.size() * size_of(map->type);
-      if (!tile.rows.empty() && bytes <= kMaxLocalBytes) tiles_.push_back(std::move(tile));
+      const int64_t own = tile.size() * size_of(map->type);
+      if (tile.rows.empty() || bytes + own > kMaxLocalBytes) continue;
+      bytes += own;
+      tiles_.push_back(std::move(tile));
     }
     if (tiles_.empty()) return std::nullopt;
 
@@ -104,7 +105,7 @@ class Tiler {
     const Pieces columns(x_, max(1, ceil_div(ceil_div(width, ceil_div(width, kWidth)), 32)) * 32);
     Exprs grid = nest_.axes;
     grid.back() = columns.piece;
-    Kernel kernel = new_kernel(group_, grid, kThreads);
+    Kernel kernel = new_kernel(group_, grid, kTiledThreads);
     thread_ = kernel.thread;
     llvm::append_range(kernel.body, banded_row(columns.begin, columns.end));
     return kernel;
@@ -257,10 +258,11 @@ class Tiler {
       const Expr offset = position - tile.begin * tile.weave + tile.start_of(row);
       nest.stores.push_back({tile.buffer, offset, {element_at(tile, row, position)}, {}});
     }
-    // Whole vectors are cheaper than a ragged end, and what lies past the window is never used.
     const Expr begin = tile.begin * tile.weave;
+    // Whole vectors are cheaper than a ragged end, and what lies past the window is never used.
     const Expr end = min(ceil_div(tile.end, kAlignment) * kAlignment, size) * tile.weave;
-    // The source may end before the Map does, as a list's item can. Runs within it need no mask.
+    // The source may end before the Map does, as a list's item can. With tail lanes, the runs that
+    // lie within it need no mask.
     if (!cuda()) {
       return wide_loop(position, begin, end, setting_.cpu_lanes(),
                        tile.weave > 1 ? kWovenRegisters : 1, nest.statements());

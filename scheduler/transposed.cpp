@@ -2,7 +2,6 @@
 
 #include "ir/rewrite.h"
 #include "scheduler/cost.h"
-#include "scheduler/placement.h"
 #include "scheduler/write_out.h"
 
 namespace detfuse::scheduler {
@@ -17,7 +16,6 @@ constexpr int64_t kLongSpan = 256;
 /// A CPU tile's rows are a cache line further apart, or they would crowd into a few sets.
 constexpr int64_t kCpuPitch = kLongSpan + 16;
 constexpr int64_t kMaxTileDepth = 64;
-constexpr int64_t kMaxLocalBytes = 40 << 10;
 /// Where lanes share most of a loop's work, a thread has this many groups of them, and this many
 /// threads make a row, whose accesses are then whole lines.
 constexpr int kGroups = 4;

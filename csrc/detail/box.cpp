@@ -1,7 +1,6 @@
 #include "csrc/detail/box.h"
 
 #include "csrc/detail/rules.h"
-#include "csrc/detail/selection.h"
 
 namespace detfuse::detail {
 
@@ -49,14 +48,6 @@ Source image_sizes(Builder& b, const Value& sizes, Expr images, std::string_view
   b.require(has_shape(source, {images, b.integer(2)}), what,
             " must hold (height, width) for each of ", images, " images, got shape ", source.shape);
   return source;
-}
-
-Expr has_shape(const Source& x, Indices shape) {
-  Expr all = x.context->boolean(x.rank() == shape.size());
-  for (const auto [size, wanted] : llvm::zip(x.shape, shape)) {
-    if (wanted) all = all & eq(size, wanted);
-  }
-  return all;
 }
 
 Box decode(const Box& anchor, const std::array<Expr, 4>& deltas, Expr max_log_growth,

@@ -48,8 +48,6 @@ Source box_rows(Builder& b, const Value& boxes, std::string_view what, int field
 Source quadruples(Builder& b, const Value& x, std::string_view what);
 /// A tensor of numbers that holds (height, width) for each of `images`.
 Source image_sizes(Builder& b, const Value& sizes, Expr images, std::string_view what);
-/// Whether `x` has `shape`, in which null stands for any size.
-Expr has_shape(const Source& x, Indices shape);
 
 /// `anchor` moved by `deltas` (dx, dy, dw, dh), from which the weights have been taken out.
 /// Coordinates are computed in torchvision's order.

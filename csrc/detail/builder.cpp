@@ -24,12 +24,28 @@ Expr Source::broadcast_at(Indices position) const {
   return (*this)(indices);
 }
 
+Expr lookup(const Source& x, Indices indices, Expr fill) {
+  Expr exists = x.context->boolean(true);
+  for (const auto [index, size] : llvm::zip(indices, x.shape)) {
+    exists = exists & in_range(index, size);
+  }
+  return x(indices, exists, fill);
+}
+
+Expr has_shape(const Source& x, Indices shape) {
+  Expr all = x.context->boolean(x.rank() == shape.size());
+  for (const auto [size, wanted] : llvm::zip(x.shape, shape)) {
+    if (wanted) all = all & eq(size, wanted);
+  }
+  return all;
+}
+
 Builder::Builder(std::string_view op, llvm::ArrayRef<Value> operands) : op_(op) {
   for (const Value& operand : operands) {
     if (!trace_) trace_ = operand.trace_;
   }
-  detached_ = trace_ == nullptr;
-  if (detached_) trace_ = std::make_shared<Trace>("literals");
+  only_literals_ = trace_ == nullptr;
+  if (only_literals_) trace_ = std::make_shared<Trace>("literals");
 }
 
 Builder Builder::of_list(std::string_view op, const List& list) {
@@ -37,7 +53,7 @@ Builder Builder::of_list(std::string_view op, const List& list) {
 }
 
 Graph Builder::graph() const {
-  if (detached_) fail<ArgumentError>("expected a value of a graph, got only plain numbers");
+  if (only_literals_) fail<ArgumentError>("expected a value of a graph, got only plain numbers");
   return Graph(trace_);
 }
 
@@ -48,7 +64,7 @@ void Builder::check_graph(const std::shared_ptr<Trace>& other) const {
 Source Builder::tensor(const Value& x) { return tensor(x, strong_type(x)); }
 
 Source Builder::tensor(const Value& x, DType type) {
-  if (detached_) fail<ArgumentError>("expected a tensor, got a plain number");
+  if (only_literals_) fail<ArgumentError>("expected a tensor, got a plain number");
   check_graph(x.trace_);
   if (!x.is_tensor()) return map({}, [&](Indices) { return cast(scalar(x, "input"), type); });
   const Source input = source(x.tensor_);
@@ -178,13 +194,10 @@ bool Builder::adopt(Expr condition) {
 
 ir::Number Builder::specialize(Expr e, std::string_view what) {
   const std::optional<ir::Number> number = trace_->example(e);
-  if (ir::counts_needed(e) > 0) {
+  const bool counted = ir::counts_needed(e) > 0;
+  if (counted || !number) {
     fail<ArgumentError>(what, " must be known when the graph is built, but it depends on a size ",
-                        "that comes from data");
-  }
-  if (!number) {
-    fail<ArgumentError>(what, " must be known when the graph is built, but it depends on a size ",
-                        "or a scalar that has no example");
+                        counted ? "that comes from data" : "or a scalar that has no example");
   }
   const Expr fixed = context().constant(*number, e->type);
   const auto bits = [](Expr x) {
@@ -358,7 +371,7 @@ Value Builder::value(Expr scalar, bool weak) const {
   Value result;
   result.dtype_ = scalar->type;
   result.weak_ = weak;
-  if (detached_) {
+  if (only_literals_) {
     ensure(scalar.is(Op::Const), "an op on literals did not fold");
     result.bits_ = scalar->imm;
   } else {

@@ -34,6 +34,21 @@ inline Exprs with(Indices indices, size_t axis, Expr index) {
   return result;
 }
 
+inline Exprs followed_by(Indices indices, Expr last) {
+  Exprs result(indices.begin(), indices.end());
+  result.push_back(last);
+  return result;
+}
+inline Exprs with_last(Indices indices, Expr last) {
+  return followed_by(indices.drop_back(), last);
+}
+
+/// x[indices], or `fill` (by default 0) if there is no such element. It needs no bounds check.
+Expr lookup(const Source& x, Indices indices, Expr fill = {});
+
+/// Whether `x` has `shape`, in which null stands for any size.
+Expr has_shape(const Source& x, Indices shape);
+
 /// Adds one op to a graph. It turns the op's arguments into IR, and puts the op's name on its
 /// stages and at the head of its errors.
 ///
@@ -95,7 +110,8 @@ class Builder {
   /// The value of a uniform expression for the examples, which is then required of every call.
   ir::Number specialize(Expr e, std::string_view what);
   /// The shape that `sources` broadcast to. Their own shapes get a constant 1 where they stretch. A
-  /// size that comes from data stretches only if it cannot pass 1.
+  /// size that comes from data stretches at each call in which it is 1. A source may so be replaced
+  /// by a stretched copy: read from those that are left in `sources`.
   Exprs broadcast(llvm::MutableArrayRef<Source> sources);
   /// `x`, for `broadcast_at` to read at positions in `shape`, which has at least as many axes.
   /// `demand` must require the conditions that it is given.
@@ -155,7 +171,7 @@ class Builder {
   std::string op_;
   std::shared_ptr<Trace> trace_;
   /// No operand has a graph, so `trace_` only serves to fold constants.
-  bool detached_ = false;
+  bool only_literals_ = false;
 };
 
 }  // namespace detfuse::detail

@@ -89,11 +89,11 @@ Cells Cells::of_rows(Builder& b, const Source& coors) {
 
 Runs::Runs(Builder& b, Cells cells) : cells_(std::move(cells)) {
   const Expr points = cells_.points();
-  b.require(le(points, INT32_MAX), "there must be fewer than 2^31 points, got ", points);
-  const Exprs point = b.domain(points);
-  Exprs keys;
-  for (const Source& key : cells_.keys) keys.push_back(key(point));
-  order_ = {b.source(b.context().sort(b.op(), point, keys)), points};
+  order_ = sorted(b, points, [&](Indices point) {
+    Exprs keys;
+    for (const Source& key : cells_.keys) keys.push_back(key(point));
+    return keys;
+  });
   for (Source& key : cells_.keys) {
     key = b.map(points, [&](Indices place) { return lookup(key, point_at(place[0])); });
   }

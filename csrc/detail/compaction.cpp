@@ -1,7 +1,5 @@
 #include "csrc/detail/compaction.h"
 
-#include "csrc/detail/selection.h"
-
 namespace detfuse::detail {
 
 const Compaction& Compaction::of(Builder& b, const Source& mask) {

@@ -10,7 +10,8 @@ struct Rows {
   /// For each row, the number of the item that it came from.
   Source owner;
 };
-/// The items must have an axis. Their other sizes are required to agree.
+/// The items must have an axis. Their other sizes are required to agree. It is defined beside
+/// `cat`.
 Rows join_rows(Builder& b, const List& list);
 
 }  // namespace detfuse::detail

@@ -40,7 +40,7 @@ Expr Region::finite() const {
   return is_finite(x1) & is_finite(y1) & is_finite(x2) & is_finite(y2);
 }
 
-BoxTable::BoxTable(Builder& b, const Boxes& boxes, Expr images, int fields)
+BoxTable::BoxTable(Builder& b, const std::variant<Value, List>& boxes, Expr images, int fields)
     : images_(images), fields_(fields) {
   if (const List* list = std::get_if<List>(&boxes)) {
     from_list(b, *list);
@@ -70,9 +70,8 @@ Region BoxTable::read(Expr row, DType coordinates) const {
 
 void BoxTable::from_tensor(Builder& b, const Value& boxes) {
   rows_ = b.tensor(boxes);
-  b.require(rows_.rank() == 2 ? eq(rows_.shape[1], fields_ + 1) : b.context().boolean(false),
-            "boxes must be [K, ", fields_ + 1, "], or a list of [K, ", fields_, "], got ",
-            rows_.shape);
+  b.require(has_shape(rows_, {Expr(), b.integer(fields_ + 1)}), "boxes must be [K, ", fields_ + 1,
+            "], or a list of [K, ", fields_, "], got ", rows_.shape);
   ir::Check check;
   check.axes = b.domain(count());
   check.ok = image(check.axes[0]).known;
@@ -152,7 +151,7 @@ Bin::Bin(const Binning& binning, Expr from, Expr to, Expr scale, Expr number, Ex
 Bin::Bin(int64_t ratio, const Span& span, Expr number, Expr size) : ratio_(ratio), size_(size) {
   const DType type = span.first->type;
   length_ = span.length / cast(number[1], type);
-  start_ = span.first + cast(cast(number, DType::Int32), type) * length_;
+  start_ = span.first + to_coordinate(number, type) * length_;
   samples_ = ratio_ > 0 ? literal(start_, ratio_) : ceil(length_);
 }
 
@@ -171,7 +170,7 @@ Bin::Step Bin::open_between(Expr runs, Expr from, Expr to) const {
     hi = to_index(min(samples_, to - start_ + kSampleSlack), zero, most);
   }
   const Expr var = size_->context->var(lo, select(runs, hi, lo));
-  return {var, start_ + (cast(cast(var, DType::Int32), start_->type) + 0.5) * length_ / samples_};
+  return {var, start_ + (to_coordinate(var, start_->type) + 0.5) * length_ / samples_};
 }
 
 Expr bin_mean(const Region& box, Expr present, const Bin& row, const Bin& column, DType type,

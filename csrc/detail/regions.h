@@ -1,7 +1,6 @@
 #pragma once
 
 #include "csrc/detail/sampling.h"
-#include "csrc/ops/detection.h"
 
 /// What the ops that pool regions of feature maps share.
 namespace detfuse::detail {
@@ -25,7 +24,7 @@ struct Region {
 class BoxTable {
  public:
   /// `fields` numbers describe a box, besides its image.
-  BoxTable(Builder& b, const Boxes& boxes, Expr images, int fields = 4);
+  BoxTable(Builder& b, const std::variant<Value, List>& boxes, Expr images, int fields = 4);
 
   Expr count() const { return rows_.shape[0]; }
   DType type() const { return rows_.type(); }
@@ -118,7 +117,8 @@ class Bin {
 };
 
 /// The mean, in `type`, of a bin's bilinear samples of `at(row, column)`. It is NaN for a box that
-/// is not finite, and 0 unless the box is `present`. Neither calls `at`, so it needs no mask.
+/// is not finite, and 0 unless the box is `present`. In both cases the loops are empty, so `at`
+/// needs no mask.
 Expr bin_mean(const Region& box, Expr present, const Bin& row, const Bin& column, DType type,
               llvm::function_ref<Expr(Expr, Expr)> at);
 

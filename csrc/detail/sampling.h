@@ -13,6 +13,9 @@ inline Expr to_index(Expr coordinate, Expr lo, Expr hi) {
   return clamp(cast(cast(coordinate, DType::Int32), DType::Int64), lo, hi);
 }
 
+/// The way back, for an axis that is shorter than 2^31.
+inline Expr to_coordinate(Expr index, DType type) { return cast(cast(index, DType::Int32), type); }
+
 /// Requires that `to_index` can reach every element of axes with these sizes.
 inline void require_addressable(Builder& b, Indices sizes) {
   for (const Expr size : sizes) {
@@ -24,6 +27,11 @@ inline void require_addressable(Builder& b, Indices sizes) {
 struct Tap {
   Expr index;
   Expr weight;
+};
+
+/// A tap that counts only where `inside` holds.
+struct MaskedTap : Tap {
+  Expr inside;
 };
 
 /// `total + weight * value`, where a null total is none yet.

@@ -6,13 +6,6 @@
 namespace detfuse::detail {
 namespace {
 
-Positions sorted(Builder& b, Indices shape, llvm::function_ref<Expr(Indices)> key, Expr limit) {
-  b.require(le(shape.back(), INT32_MAX), "there must be fewer than 2^31 candidates, got ",
-            shape.back());
-  const Exprs at = b.domain(shape);
-  return {b.source(b.context().sort(b.op(), at, key(at), limit)), shape.back()};
-}
-
 Expr number_kept(Builder& b, const Positions& kept, Indices segment) {
   const Expr slot = b.context().axis(kept.shape().back());
   const Expr filled = ge(kept.table(followed_by(segment, slot)), 0);
@@ -20,14 +13,6 @@ Expr number_kept(Builder& b, const Positions& kept, Indices segment) {
 }
 
 }  // namespace
-
-Expr lookup(const Source& x, Indices indices, Expr fill) {
-  Expr exists = x.context->boolean(true);
-  for (const auto [index, size] : llvm::zip(indices, x.shape)) {
-    exists = exists & in_range(index, size);
-  }
-  return x(indices, exists, fill);
-}
 
 Expr not_a_number(Builder& b, DType type) {
   return b.context().real(std::numeric_limits<double>::quiet_NaN(), type);
@@ -44,10 +29,25 @@ Expr Positions::operator()(Indices at) const {
   return clamp(lookup(table, at, none), none, range - 1);
 }
 
+Candidate clipped_candidate(const Box& whole, const Source& sizes, Expr image, Expr least,
+                            Expr likely, Expr label) {
+  const Box box =
+      whole.clipped(sizes({image, literal(image, 0)}), sizes({image, literal(image, 1)}));
+  return {box, whole.is_finite() & likely & ge(box.width(), least) & ge(box.height(), least),
+          cast(label, DType::Int32)};
+}
+
+Positions sorted(Builder& b, Indices shape, llvm::function_ref<Exprs(Indices)> keys, Expr limit) {
+  b.require(le(shape.back(), INT32_MAX), "at most 2^31 - 1 elements can be sorted, got ",
+            shape.back());
+  const Exprs at = b.domain(shape);
+  return {b.source(b.context().sort(b.op(), at, keys(at), limit)), shape.back()};
+}
+
 Positions rank(Builder& b, Indices shape, llvm::function_ref<Expr(Indices)> score, Expr limit) {
   const auto falling = [&](Indices at) {
     const Expr x = score(at);
-    return is_float(x->type) ? -x : ~x;
+    return Exprs{is_float(x->type) ? -x : ~x};
   };
   return sorted(b, shape, falling, limit);
 }
@@ -107,7 +107,7 @@ Positions Candidates::nms(Builder& b, Expr iou_threshold, Expr limit) const {
 
 Positions Candidates::all(Builder& b) const {
   const Positions order =
-      sorted(b, eligible_.shape, [&](Indices at) { return ~eligible_(at); }, {});
+      sorted(b, eligible_.shape, [&](Indices at) { return Exprs{~eligible_(at)}; });
   const Source table = b.map(order.shape(), [&](Indices at) {
     return select(lookup(eligible_, with_last(at, order(at))), order(at), b.integer(-1));
   });

@@ -7,18 +7,6 @@
 /// their capacity until the last step, and a position of -1 stands for no item.
 namespace detfuse::detail {
 
-inline Exprs followed_by(Indices indices, Expr last) {
-  Exprs result(indices.begin(), indices.end());
-  result.push_back(last);
-  return result;
-}
-inline Exprs with_last(Indices indices, Expr last) {
-  return followed_by(indices.drop_back(), last);
-}
-
-/// x[indices], or `fill` (by default 0) if there is no such element. It needs no bounds check.
-Expr lookup(const Source& x, Indices indices, Expr fill = {});
-
 /// The NaN of a float type. As a score, it keeps an item out of every selection.
 Expr not_a_number(Builder& b, DType type);
 
@@ -40,6 +28,11 @@ struct Positions {
   Expr operator()(Indices at) const;
 };
 
+/// The first `limit` items of each segment (all, if it is null), in a stable order of rising
+/// `keys`.
+Positions sorted(Builder& b, Indices shape, llvm::function_ref<Exprs(Indices)> keys,
+                 Expr limit = {});
+
 /// The best `limit` items of each segment (all, if it is null), best first. The lower position goes
 /// first among equal scores, and NaN goes last. `score` is not of a half type.
 Positions rank(Builder& b, Indices shape, llvm::function_ref<Expr(Indices)> score, Expr limit = {});
@@ -57,6 +50,10 @@ struct Candidate {
   /// Only boxes with equal labels remove each other. Null if there are none.
   Expr label;
 };
+
+/// `whole`, clipped to its image. It is eligible if `likely`, finite and at least `least` each way.
+Candidate clipped_candidate(const Box& whole, const Source& sizes, Expr image, Expr least,
+                            Expr likely, Expr label);
 
 /// Boxes in the order in which NMS visits them. Each field is a Map of its own, so that a candidate
 /// is worked out once, and the test of a pair reads neighbouring elements.

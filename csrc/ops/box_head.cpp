@@ -143,12 +143,9 @@ Detections postprocess(Builder& b, const Value& class_logits, const Value& box_r
                  cast(b.scalar(options.weights[i], "weights"), type);
     }
     const Box whole = decoded(Box::read(batch.boxes, row(pair), type), moves);
-    const Box box = whole.clipped(sizes({at[0], b.integer(0)}), sizes({at[0], b.integer(1)}));
     const Expr least = cast(b.scalar(options.min_size, "min_size"), type);
     const Expr likely = gt(score(pair), cast(threshold, score_type));
-    return Candidate{box,
-                     whole.is_finite() & likely & ge(box.width(), least) & ge(box.height(), least),
-                     cast(label(pair), DType::Int32)};
+    return clipped_candidate(whole, sizes, at[0], least, likely, label(pair));
   });
   const Expr limit = limit_argument(b, options.detections_per_img, "detections_per_img");
   const detail::Packed kept(b,

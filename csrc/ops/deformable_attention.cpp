@@ -68,13 +68,8 @@ class Levels {
   Source starts_;
 };
 
-/// An int32 index, which counts only where it is `inside` the map.
-struct PaddedTap : detail::Tap {
-  Expr inside;
-};
-
-/// The taps of a `location` in 0..1 on an axis of `size`. Their weights are always finite.
-std::array<PaddedTap, 2> taps_of(Expr location, Expr size) {
+/// The int32 taps of a `location` in 0..1 on an axis of `size`. Their weights are always finite.
+std::array<detail::MaskedTap, 2> taps_of(Expr location, Expr size) {
   const Expr extent = cast(size, location->type);
   const Expr given = location * extent - 0.5;
   const Expr x = select(gt(given, -1) & lt(given, extent), given, literal(given, -2));
@@ -102,15 +97,12 @@ Value deformable_attention(const Value& value, const Value& spatial_shapes,
   const Levels levels(b, spatial_shapes, level_start_index, keys);
 
   const Exprs& points = locations.shape;
-  b.require(points.size() == 6 ? eq(points[0], maps.shape[0]) & eq(points[2], maps.shape[2]) &
-                                     eq(points[3], levels.count()) & eq(points[5], 2)
-                               : b.context().boolean(false),
+  b.require(has_shape(locations,
+                      {maps.shape[0], Expr(), maps.shape[2], levels.count(), Expr(), b.integer(2)}),
             "sampling_locations must be [B, Q, M, L, P, 2] for value ", maps.shape, " and ",
             levels.count(), " levels, got ", points);
-  Expr agree = b.context().boolean(weights.rank() == 5);
-  for (const auto [own, wanted] : llvm::zip(weights.shape, points)) agree = agree & eq(own, wanted);
-  b.require(agree, "attention_weights must be ", Indices(points).drop_back(), ", got ",
-            weights.shape);
+  b.require(has_shape(weights, Indices(points).drop_back()), "attention_weights must be ",
+            Indices(points).drop_back(), ", got ", weights.shape);
 
   const DType summed = compute_type(maps.type());
   const DType coordinates = detail::promote(summed, locations.type());
@@ -125,8 +117,8 @@ Value deformable_attention(const Value& value, const Value& spatial_shapes,
           return cast(locations(indices), coordinates);
         };
         Expr sample;
-        for (const PaddedTap& y : taps_of(location(1), levels.height(level))) {
-          for (const PaddedTap& x : taps_of(location(0), levels.width(level))) {
+        for (const detail::MaskedTap& y : taps_of(location(1), levels.height(level))) {
+          for (const detail::MaskedTap& x : taps_of(location(0), levels.width(level))) {
             const Expr key = levels.start(level) + y.index * levels.width(level) + x.index;
             const Expr row = clamp(cast(key, DType::Int64), b.integer(0), keys - 1);
             const Expr element =

@@ -96,12 +96,8 @@ Value with_gradient(const Value& value, const Value& surrogate) {
   }
   const Source elements = b.tensor(value);
   const Source stand_in = b.tensor(surrogate);
-  Expr same = b.context().boolean(elements.rank() == stand_in.rank());
-  for (const auto [ours, theirs] : llvm::zip(elements.shape, stand_in.shape)) {
-    same = same & eq(ours, theirs);
-  }
-  b.require(same, "value and surrogate must have one shape, got ", elements.shape, " and ",
-            stand_in.shape);
+  b.require(has_shape(elements, stand_in.shape), "value and surrogate must have one shape, got ",
+            elements.shape, " and ", stand_in.shape);
   return b.value(b.with_gradient(b.map(elements.shape, elements), [&] { return stand_in; }));
 }
 

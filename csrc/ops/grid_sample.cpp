@@ -10,15 +10,12 @@ using detail::Builder;
 using detail::Expr;
 using detail::Exprs;
 using detail::Indices;
+using detail::MaskedTap;
 using detail::Source;
 
 enum class SampleMode : uint8_t { Bilinear, Nearest, Bicubic };
 enum class Border : uint8_t { Zeros, Clamp, Reflect };
 
-/// A tap that counts only where `inside` holds.
-struct MaskedTap : detail::Tap {
-  Expr inside;
-};
 using MaskedTaps = llvm::SmallVector<MaskedTap, 4>;
 
 /// Turns a grid value into the taps along one axis.

@@ -10,6 +10,7 @@ using detail::Exprs;
 using detail::Indices;
 using detail::Source;
 using detail::Tap;
+using detail::to_coordinate;
 using detail::to_index;
 using detail::with;
 
@@ -32,9 +33,6 @@ struct Axis {
     return factor ? cast(1 / factor, type) : cast(from, type) / cast(to, type);
   }
 };
-
-/// An index along an axis as a float. The axis is shorter than 2^31.
-Expr to_coordinate(Expr index, DType type) { return cast(cast(index, DType::Int32), type); }
 
 std::vector<Axis> resized_axes(Builder& b, const Source& x, const InterpolateOptions& options) {
   if (options.size.empty() == options.scale_factor.empty()) {

@@ -6,7 +6,6 @@ namespace {
 
 using detail::Builder;
 using detail::Expr;
-using detail::Exprs;
 using detail::followed_by;
 using detail::Indices;
 using detail::Positions;

@@ -73,7 +73,7 @@ struct CanvasIndex {
       : offset(index - (canvas - fitted) / 2),
         inside(in_range(offset, fitted)),
         taps(cast(own, type) / cast(max(1, fitted), type) *
-                     (cast(cast(offset, DType::Int32), type) + 0.5) -
+                     (detail::to_coordinate(offset, type) + 0.5) -
                  0.5,
              max(1, own)) {}
 

@@ -4,7 +4,6 @@
 
 #include "csrc/detail/compaction.h"
 #include "csrc/detail/rules.h"
-#include "csrc/detail/selection.h"
 
 namespace detfuse {
 

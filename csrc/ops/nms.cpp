@@ -9,7 +9,6 @@ using detail::Builder;
 using detail::Candidate;
 using detail::Candidates;
 using detail::Expr;
-using detail::Exprs;
 using detail::Indices;
 using detail::Positions;
 using detail::Source;

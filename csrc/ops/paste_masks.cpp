@@ -9,6 +9,7 @@ using detail::Builder;
 using detail::Expr;
 using detail::Exprs;
 using detail::Indices;
+using detail::MaskedTap;
 using detail::Source;
 using detail::to_index;
 
@@ -18,10 +19,6 @@ constexpr double kRoundingSlack = 1e-5;
 
 /// How one pixel reads a mask along one axis.
 struct Reading {
-  struct MaskTap : detail::Tap {
-    Expr inside;
-  };
-
   /// The mask has `cells` along this axis and the image has `size` pixels. The box may be inverted.
   Reading(Expr pixel, Expr size, Expr from, Expr to, Expr cells) {
     const DType type = from->type;
@@ -33,21 +30,21 @@ struct Reading {
     end = to_index(max(from, to) + reach, zero, size);
 
     // The coordinate rounds as detectron2's does: it goes through [-1, 1], and back by an FMA.
-    const Expr centre = cast(cast(pixel, DType::Int32), type) + 0.5;
+    const Expr centre = detail::to_coordinate(pixel, type) + 0.5;
     const Expr grid = (centre - from) / (to - from) * 2 - 1;
     const Expr x = fma(grid + 1, extent / 2, literal(grid, -0.5));
     // An empty box gives infinities and NaN, which must not reach the weights.
     const Expr tame = select(gt(x, -2) & lt(x, extent), x, literal(x, -2));
     const Expr low = floor(tame);
     const auto tap = [&](Expr cell, Expr weight) {
-      return MaskTap{{to_index(cell, zero, cells - 1), weight}, ge(cell, 0) & lt(cell, extent)};
+      return MaskedTap{{to_index(cell, zero, cells - 1), weight}, ge(cell, 0) & lt(cell, extent)};
     };
     taps = {tap(low, 1 - (tame - low)), tap(low + 1, tame - low)};
   }
 
   /// For a pixel outside [first, end), both taps miss the mask.
   Expr first, end;
-  std::array<MaskTap, 2> taps;
+  std::array<MaskedTap, 2> taps;
 };
 
 }  // namespace
@@ -84,8 +81,8 @@ Value paste_masks(const Value& masks, const Value& boxes, const Shape& image_sha
     const Reading x(at[2], image[1], box.x1, box.x2, cells.shape[2]);
     const Expr readable = box.is_finite() & gt(cells.shape[1], 0) & gt(cells.shape[2], 0);
     Expr value;
-    for (const Reading::MaskTap& v : y.taps) {
-      for (const Reading::MaskTap& u : x.taps) {
+    for (const MaskedTap& v : y.taps) {
+      for (const MaskedTap& u : x.taps) {
         // A mask that is the same along a row lets neighbouring pixels share their loads.
         const Expr cell = cast(cells({at[0], v.index, u.index}, readable & v.inside), type);
         value = detail::accumulate(value, v.weight * u.weight,

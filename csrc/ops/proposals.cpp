@@ -202,13 +202,10 @@ Proposals filter_proposals(const Value& proposals, const Value& objectness,
   const Candidates candidates(b, order.shape(), [&](Indices at) {
     const Exprs winner{at[0], order(at)};
     const Box whole = Box::read(rows, {at[0], winners.anchors(winner)}, type);
-    const Box box = whole.clipped(sizes({at[0], b.integer(0)}), sizes({at[0], b.integer(1)}));
     const Expr least = cast(b.scalar(options.min_size, "min_size"), type);
     const Expr likely = ge(lookup(chances, winner),
                            cast(b.scalar(options.score_thresh, "score_thresh"), score_type));
-    return Candidate{box,
-                     whole.is_finite() & likely & ge(box.width(), least) & ge(box.height(), least),
-                     cast(winner[1] / winners.slots, DType::Int32)};
+    return clipped_candidate(whole, sizes, at[0], least, likely, winner[1] / winners.slots);
   });
   const Packed packed(b,
                       candidates.nms(b, b.scalar(options.nms_thresh, "nms_thresh"),

@@ -7,7 +7,6 @@ namespace detfuse {
 
 using detail::Bin;
 using detail::Expr;
-using detail::Exprs;
 using detail::Indices;
 using detail::Source;
 

@@ -3,6 +3,7 @@
 
 #include "csrc/detail/promotion.h"
 #include "csrc/detail/regions.h"
+#include "csrc/ops/detection.h"
 #include "ir/surrogate.h"
 
 namespace detfuse {

@@ -26,7 +26,7 @@ Expr open_bin(Expr from, Expr to, Expr number, Expr size, Expr runs) {
   const DType type = from->type;
   const Expr first = round_half_away(from);
   const Expr length = max(1, round_half_away(to) - first + 1) / cast(number[1], type);
-  const Expr position = cast(cast(number, DType::Int32), type);
+  const Expr position = detail::to_coordinate(number, type);
   const Expr zero = literal(size, 0);
   const Expr lo = detail::to_index(first + floor(position * length), zero, size);
   const Expr hi = detail::to_index(first + ceil((position + 1) * length), zero, size);

@@ -32,14 +32,6 @@ Expr falling_key(Expr x) {
   return select(ne(x, x), ~most, select(lt(x, 0), magnitude, -magnitude));
 }
 
-Positions sorted(Builder& b, Indices shape, llvm::function_ref<Exprs(Indices)> keys,
-                 Expr limit = {}) {
-  b.require(le(shape.back(), INT32_MAX), "at most 2^31 - 1 elements can be sorted, got ",
-            shape.back());
-  const Exprs at = b.domain(shape);
-  return {b.source(b.context().sort(b.op(), at, keys(at), limit)), shape.back()};
-}
-
 /// A null `limit` is the whole line.
 ValuesAndIndices sort_lines(Builder& b, const Lines& lines, bool descending, Expr limit = {}) {
   const Source& x = lines.input();

@@ -38,7 +38,7 @@ const DLPackExchangeAPI* exchange_api(nb::handle type) {
   return reinterpret_cast<const DLPackExchangeAPI*>(header);
 }
 
-/// The same, for a call that has a tensor.
+/// PyTorch's objects that a call on a tensor needs. Like `Interop`'s, they are never freed.
 struct Torch {
   nb::object module = nb::module_::import_("torch");
   nb::object tensor_type = module.attr("Tensor");

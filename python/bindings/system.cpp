@@ -5,12 +5,70 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/bindings/bindings.h"
-#include "runtime/allocator.h"
+#include "python/bindings/gil.h"
+#include "runtime/backend.h"
+#include "runtime/cuda/backend.h"
+#include "runtime/cuda_compiler.h"
+#include "runtime/deferred.h"
 #include "runtime/disk_cache.h"
+#include "runtime/format.h"
+#include "runtime/memory.h"
+#include "runtime/pipeline.h"
 
 namespace detfuse::python {
+namespace {
+
+using WithoutGil = nb::call_guard<Unlocked>;
+
+void bind_statistics(nb::module_& module) {
+  module.def("stats", [] {
+    const Stats counts = stats();
+    return nb::make_tuple(counts.compilations, counts.calls, counts.launches);
+  });
+  module.def("memory_stats", [](int device) {
+    const MemoryStats memory = memory_stats(device_numbered(device));
+    return nb::make_tuple(memory.bytes_in_use, memory.peak_bytes_in_use, memory.bytes_cached,
+                          memory.cache_limit, memory.allocations, memory.cache_hits);
+  });
+  module.def("reset_peak_memory", [](int device) { reset_peak_memory(device_numbered(device)); });
+  module.def(
+      "set_cache_limit",
+      [](size_t bytes, int device) { set_cache_limit(bytes, device_numbered(device)); },
+      WithoutGil());
+  module.def("empty_cache", empty_cache, WithoutGil());
+}
+
+void bind_cuda(nb::module_& module) {
+  module.def("cuda_device_count", cuda_device_count, WithoutGil());
+  module.def(
+      "synchronize", [](int device) { synchronize(device_numbered(device)); }, WithoutGil());
+  module.def(
+      "synchronize_all",
+      [] {
+        for (runtime::Backend* backend : runtime::cuda::backends_in_use()) backend->synchronize({});
+        raise_deferred();
+      },
+      WithoutGil());
+  module.def("add_nvrtc_search_folder", [](const nb::bytes& folder) {
+    add_nvrtc_search_folder({folder.c_str(), folder.size()});
+  });
+  module.def("nvrtc_version", nvrtc_version);
+  module.def("compile_cuda", [](const std::string& source, const std::string& target) {
+    const CompiledCuda result = [&] {
+      const Unlocked unlocked;
+      return compile_cuda(source, target);
+    }();
+    return nb::make_tuple(nb::bytes(result.cubin.data(), result.cubin.size()), result.ptx,
+                          result.log, result.registers, result.stack_bytes,
+                          result.spill_store_bytes + result.spill_load_bytes, result.shared_bytes);
+  });
+}
+
+}  // namespace
 
 void bind_system(nb::module_& module) {
+  bind_statistics(module);
+  bind_cuda(module);
   using runtime::DiskCache;
   module.def("cpu_info", [] {
     const runtime::CpuInfo cpu = runtime::cpu_info();

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/error.h"
+#include "runtime/format.h"
 
 namespace detfuse::runtime::cuda {
 

@@ -22,7 +22,9 @@ constexpr const char* kForkAdvice =
 
 std::atomic<pid_t> initialised_in = 0;
 
-/// Whether a context gives this status to every later call.
+/// Whether a context gives this status to every later call. In order, they are CONTAINED,
+/// ILLEGAL_ADDRESS, LAUNCH_TIMEOUT, ASSERT, HARDWARE_STACK_ERROR to LAUNCH_FAILED,
+/// TENSOR_MEMORY_LEAK, MPS_CLIENT_TERMINATED and EXTERNAL_DEVICE.
 bool is_sticky(CUresult status) {
   const int code = status;
   return code == 226 || code == 700 || code == 702 || code == 710 || (code >= 714 && code <= 719) ||

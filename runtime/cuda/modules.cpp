@@ -9,6 +9,7 @@
 #include "ir/error.h"
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/nvrtc.h"
+#include "runtime/format.h"
 
 namespace detfuse::runtime::cuda {
 namespace {

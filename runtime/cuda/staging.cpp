@@ -1,5 +1,7 @@
 #include "runtime/cuda/staging.h"
 
+#include "runtime/format.h"
+
 #include <llvm/ADT/ScopeExit.h>
 
 #include <algorithm>

@@ -47,6 +47,15 @@ inline CudoubleCounters counters() {
   return result;
 }
 
+/// How often the host waits in `call`, once its kernels are loaded.
+template <typename Call>
+uint64_t waits_of(Call call) {
+  call();
+  const uint64_t before = counters().host_waits;
+  call();
+  return counters().host_waits - before;
+}
+
 /// The profiles of the launches that `action` makes.
 template <typename Action>
 std::vector<CudoubleProfile> profile_launches(Action action) {

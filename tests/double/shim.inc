@@ -27,12 +27,11 @@ void cudouble_enter(unsigned line);
 #define CUDOUBLE_UNARY(name) double name(double); float name##f(float);
 #define CUDOUBLE_BINARY(name) double name(double, double); float name##f(float, float);
 CUDOUBLE_UNARY(fabs) CUDOUBLE_UNARY(floor) CUDOUBLE_UNARY(ceil) CUDOUBLE_UNARY(trunc)
-CUDOUBLE_UNARY(rint) CUDOUBLE_UNARY(nearbyint) CUDOUBLE_UNARY(round) CUDOUBLE_UNARY(sqrt)
-CUDOUBLE_UNARY(exp) CUDOUBLE_UNARY(exp2) CUDOUBLE_UNARY(expm1) CUDOUBLE_UNARY(erf)
-CUDOUBLE_UNARY(log) CUDOUBLE_UNARY(log2) CUDOUBLE_UNARY(log10) CUDOUBLE_UNARY(log1p)
+CUDOUBLE_UNARY(rint) CUDOUBLE_UNARY(sqrt)
+CUDOUBLE_UNARY(exp) CUDOUBLE_UNARY(expm1) CUDOUBLE_UNARY(erf)
+CUDOUBLE_UNARY(log) CUDOUBLE_UNARY(log1p)
 CUDOUBLE_UNARY(sin) CUDOUBLE_UNARY(cos) CUDOUBLE_UNARY(tan) CUDOUBLE_UNARY(tanh)
-CUDOUBLE_UNARY(asin) CUDOUBLE_UNARY(acos) CUDOUBLE_UNARY(atan)
-CUDOUBLE_BINARY(pow) CUDOUBLE_BINARY(fmod) CUDOUBLE_BINARY(atan2) CUDOUBLE_BINARY(copysign)
+CUDOUBLE_BINARY(pow) CUDOUBLE_BINARY(fmod) CUDOUBLE_BINARY(atan2)
 CUDOUBLE_BINARY(fmin) CUDOUBLE_BINARY(fmax)
 double fma(double, double, double);
 float fmaf(float, float, float);

@@ -6,7 +6,7 @@ import pytest
 import detfuse as df
 from benchmarks import driver_double
 
-pytest.register_assert_rewrite("compiled", "mask_rcnn", "oracle", "gradient_oracle")
+pytest.register_assert_rewrite("compiled", "mask_rcnn", "migration", "oracle", "gradient_oracle")
 
 
 def pytest_addoption(parser):
@@ -45,6 +45,15 @@ def cuda():
     if driver_double.is_loaded():
         driver_double.driver().cudouble_clear_fault()
         driver_double.limit_memory(0)
+
+
+@pytest.fixture
+def gpu():
+    import torch
+
+    if driver_double.is_loaded() or not torch.cuda.is_available():
+        pytest.skip("PyTorch needs a real GPU")
+    return "cuda:0"
 
 
 @pytest.fixture(params=["cpu", "cuda"])

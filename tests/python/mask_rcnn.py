@@ -1,9 +1,25 @@
 """What the tests of an accelerated Mask R-CNN share, here and in tests/peers."""
 
 import contextlib
+import copy
 from unittest import mock
 
 import torch
+
+import detfuse as df
+from detfuse.torch import accelerate
+
+
+def accelerated_copy(module):
+    module = copy.deepcopy(module)
+    assert accelerate(module).changed
+    return module
+
+
+def fused_calls(call):
+    before = df.stats().calls
+    call()
+    return df.stats().calls - before
 
 
 def assert_same_detections(results, expected):

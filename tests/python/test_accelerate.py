@@ -11,10 +11,9 @@ from torchvision.models.detection.roi_heads import RoIHeads
 from torchvision.models.detection.transform import GeneralizedRCNNTransform
 from torchvision.ops import MultiScaleRoIAlign
 
-import detfuse as df
 from benchmarks.detectors import Torchvision
 from detfuse.torch import accelerate, restore
-from mask_rcnn import assert_same_detections, assert_same_step
+from mask_rcnn import accelerated_copy, assert_same_detections, assert_same_step, fused_calls
 from oracle import randint, randn, run_python
 
 PARTS = ["transform", "rpn", "roi_heads", "roi_heads.box_roi_pool", "roi_heads.mask_roi_pool"]
@@ -36,18 +35,6 @@ def fused(_detector):
     detector = copy.deepcopy(_detector)
     accelerate(detector.model)
     return detector
-
-
-def accelerated_copy(module):
-    module = copy.deepcopy(module)
-    assert accelerate(module).changed
-    return module
-
-
-def fused_calls(call):
-    before = df.stats().calls
-    call()
-    return df.stats().calls - before
 
 
 def pyramid(batch=1, strides=(4, 8, 16, 32)):

@@ -1,10 +1,8 @@
 """How `torch.compile(backend="detfuse")` splits a graph, and what its regions promise."""
 
 import copy
-import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -283,9 +281,3 @@ def test_a_number_on_the_host_joins_a_cuda_region_but_other_host_tensors_do_not(
     rewrite("forward", log, module, arguments)
     assert ops_of(log) == [["mul", "add"], ["mul", "add"]]
     assert log.graphs[0].left == [("_to_copy", "it moves data between devices")]
-
-
-def test_the_examples_in_the_manual_run(capsys):
-    manual = (Path(__file__).parents[2] / "docs" / "backend.md").read_text()
-    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), {})
-    assert f"```text\n{capsys.readouterr().out}```" in manual

@@ -12,7 +12,7 @@ import pytest
 
 import manual
 
-PAGES = sorted([*manual.DOCS.glob("*.md"), *manual.ROOT.glob("README.md")])
+PAGES = sorted([*manual.DOCS.glob("*.md"), *manual.ROOT.glob("*.md")])
 in_a_checkout = pytest.mark.skipif(
     manual.IN_A_BUNDLE, reason="a bundle lacks the sources that the pages refer to"
 )

@@ -199,12 +199,10 @@ def test_a_call_runs_on_the_device_of_its_data():
     assert (result.device, result.tolist()) == ("cuda:1", [1, 2, 3])
 
 
-def test_a_pytorch_tensor_is_used_on_pytorch_s_current_stream(cuda):
-    if driver_double.is_loaded() or not torch.cuda.is_available():
-        pytest.skip("PyTorch needs a real GPU")
-    weighted(torch.ones(3, device=cuda))
+def test_a_pytorch_tensor_is_used_on_pytorch_s_current_stream(gpu):
+    weighted(torch.ones(3, device=gpu))
     with torch.cuda.stream(torch.cuda.Stream()):
-        x = torch.zeros(3, device=cuda)
+        x = torch.zeros(3, device=gpu)
         torch.cuda._sleep(100_000_000)
         result = weighted(x.fill_(1))
         assert (result.device, result.tolist()) == (x.device, [1, 2, 3])

@@ -12,7 +12,7 @@ import detfuse as df
 from benchmarks.detectors import Torchvision
 from benchmarks.workloads import nms_inputs
 from detfuse.torch import accelerate, patched
-from mask_rcnn import assert_same_step, rig_roi_align_to_raise
+from mask_rcnn import assert_same_step, fused_calls, rig_roi_align_to_raise
 from oracle import randint, randn
 
 BOXES, SCORES = map(torch.from_numpy, nms_inputs(60, 6))
@@ -45,9 +45,7 @@ LEFT = {
 
 
 def is_rerouted(call=REROUTED["nms"]):
-    before = df.stats().calls
-    call()
-    return df.stats().calls > before
+    return fused_calls(call) > 0
 
 
 @pytest.mark.parametrize("name", [*REROUTED, *LEFT])

@@ -38,13 +38,6 @@ def listed(results):
 EXPECTED = [[2, 3], [-1, 2, 3, -4]]
 
 
-@pytest.fixture
-def gpu():
-    if driver_double.is_loaded() or not torch.cuda.is_available():
-        pytest.skip("PyTorch needs a real GPU")
-    return "cuda:0"
-
-
 @pytest.fixture(params=["cpu", "gpu"])
 def where(request):
     _core.use_torch_memory_on_cpu(request.param == "cpu")

@@ -76,9 +76,7 @@ def test_a_user_s_program_passes_strict_checks_with_exact_types_and_runs():
     assert runpy.run_path(PROGRAM)["keep"].tolist() == [0]
 
 
-def test_pytorch_s_and_jax_s_arrays_keep_their_types(pytestconfig, tmp_path):
-    if not pytestconfig.getoption("thorough"):
-        pytest.skip("reads those libraries' types, which is slow: run it with --thorough")
+def test_pytorch_s_and_jax_s_arrays_keep_their_types(thorough, tmp_path):
     (tmp_path / "mypy.ini").write_text("[mypy]\nstrict = True\nfollow_imports = silent\n")
     (tmp_path / "program.py").write_text(
         "import jax, torch, detfuse as df\n"

@@ -126,11 +126,8 @@ def test_proposals_wait_once_and_padded_ones_never(cuda):
     assert counts.tolist() == expected.counts.tolist()
 
 
-@pytest.mark.skipif(driver_double.is_loaded(), reason="PyTorch needs a real GPU")
-def test_a_padded_call_replays_in_pytorch_s_cuda_graph(cuda):
-    if not torch.cuda.is_available():
-        pytest.skip("this PyTorch cannot use the GPU")
-    x, index, graph = X.to(cuda), BAD.to(cuda), torch.cuda.CUDAGraph()
+def test_a_padded_call_replays_in_pytorch_s_cuda_graph(gpu):
+    x, index, graph = X.to(gpu), BAD.to(gpu), torch.cuda.CUDAGraph()
     positives(x, index)
     with torch.cuda.graph(graph):
         result = positives(x, index)

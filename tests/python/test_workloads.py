@@ -96,7 +96,7 @@ def test_kernels_compile_with_no_spills_or_inner_divisions(name, target, optimis
 
 
 @pytest.mark.double
-@pytest.mark.parametrize("name", schedule_checks.LIMITS)
+@pytest.mark.parametrize("name", WORKLOADS)
 def test_cuda_schedules_are_coalesced_wide_and_balanced(name, request):
     if name in ("own_pooler", "own_train", "rotated_align", "rotated_iou"):
         request.getfixturevalue("thorough")

@@ -13,7 +13,6 @@ namespace {
 using ir::Expr;
 using ir::Exprs;
 using ir::Number;
-using ir::Op;
 
 constexpr DType kTypes[] = {DType::Bool,    DType::UInt8,    DType::Int32,   DType::Int64,
                             DType::Float16, DType::BFloat16, DType::Float32, DType::Float64};
@@ -76,8 +75,7 @@ class Arithmetic : public OnEachDevice {
     }
   }
 };
-INSTANTIATE_TEST_SUITE_P(, Arithmetic, testing::Values(Device::cpu(), Device::cuda()),
-                         name_of_device);
+DETFUSE_ON_EACH_DEVICE(Arithmetic);
 
 TEST_P(Arithmetic, IntegersWrapAndNeverTrap) {
   for (const DType type : {DType::UInt8, DType::Int32, DType::Int64}) {

@@ -29,7 +29,7 @@ class Nms : public OnEachDevice {
     return values_of(kept);
   }
 };
-INSTANTIATE_TEST_SUITE_P(, Nms, testing::Values(Device::cpu(), Device::cuda()), name_of_device);
+DETFUSE_ON_EACH_DEVICE(Nms);
 
 class DetectNms : public OnEachDevice {
  protected:
@@ -46,8 +46,7 @@ class DetectNms : public OnEachDevice {
     return run_all({found.boxes, found.scores, found.labels, found.counts});
   }
 };
-INSTANTIATE_TEST_SUITE_P(, DetectNms, testing::Values(Device::cpu(), Device::cuda()),
-                         name_of_device);
+DETFUSE_ON_EACH_DEVICE(DetectNms);
 
 using NmsOnCpu = Fixture;
 

@@ -137,8 +137,7 @@ class Proposing : public Base {
   }
 };
 using GenerateProposals = Proposing<OnEachDevice>;
-INSTANTIATE_TEST_SUITE_P(, GenerateProposals, testing::Values(Device::cpu(), Device::cuda()),
-                         name_of_device);
+DETFUSE_ON_EACH_DEVICE(GenerateProposals);
 using GenerateProposalsOnCpu = Proposing<Fixture>;
 
 TEST_P(GenerateProposals, AgreesWithTheDefinition) {
@@ -216,10 +215,7 @@ TEST_P(GenerateProposals, FeedsRoiAlignWithNoWaitBetween) {
   if (!device().is_cuda() || !cudouble::double_loaded()) return;
   const Pipeline pipeline = graph.compile({pooled});
   const std::vector<Argument> given = on_device(arguments);
-  pipeline(given);
-  const uint64_t waits = cudouble::counters().host_waits;
-  pipeline(given);
-  EXPECT_EQ(cudouble::counters().host_waits - waits, 1);
+  EXPECT_EQ(cudouble::waits_of([&] { pipeline(given); }), 1);
 }
 
 TEST_F(GenerateProposalsOnCpu, TakesAPixelOffsetAndFlatAnchors) {
@@ -276,8 +272,7 @@ class FilterProposals : public OnEachDevice {
     return run_all({found.boxes, found.scores, found.counts});
   }
 };
-INSTANTIATE_TEST_SUITE_P(, FilterProposals, testing::Values(Device::cpu(), Device::cuda()),
-                         name_of_device);
+DETFUSE_ON_EACH_DEVICE(FilterProposals);
 
 TEST_P(FilterProposals, AgreesWithTheDefinition) {
   const Sizes levels{300, 90, 12};
@@ -402,8 +397,7 @@ class Postprocessing : public Base {
   }
 };
 using Postprocess = Postprocessing<OnEachDevice>;
-INSTANTIATE_TEST_SUITE_P(, Postprocess, testing::Values(Device::cpu(), Device::cuda()),
-                         name_of_device);
+DETFUSE_ON_EACH_DEVICE(Postprocess);
 using PostprocessOnCpu = Postprocessing<Fixture>;
 
 TEST_P(Postprocess, AgreesWithTheDefinition) {

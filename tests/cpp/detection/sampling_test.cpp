@@ -73,8 +73,7 @@ class DeformableAttention : public OnEachDevice {
 
   Value value, locations, weights;
 };
-INSTANTIATE_TEST_SUITE_P(, DeformableAttention, testing::Values(Device::cpu(), Device::cuda()),
-                         name_of_device);
+DETFUSE_ON_EACH_DEVICE(DeformableAttention);
 
 TEST_P(DeformableAttention, BlendsEachLevelWithZerosOutsideIt) {
   const Value result = attend({0.5, 0.5, 0.25, 0.5, 0, 0, 1, 0.5, kNan, 0.5, 1e30, -kInf});

@@ -70,8 +70,6 @@ class Differences : public OnEachDevice {
 
 }  // namespace detfuse::test
 
-#define DETFUSE_GRADIENT_SUITE(Suite)                                                            \
-  class Suite : public ::detfuse::test::Differences {};                                          \
-  INSTANTIATE_TEST_SUITE_P(, Suite,                                                              \
-                           testing::Values(::detfuse::Device::cpu(), ::detfuse::Device::cuda()), \
-                           ::detfuse::test::name_of_device)
+#define DETFUSE_GRADIENT_SUITE(Suite)                   \
+  class Suite : public ::detfuse::test::Differences {}; \
+  DETFUSE_ON_EACH_DEVICE(Suite)

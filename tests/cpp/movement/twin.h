@@ -254,8 +254,6 @@ class Twins : public OnEachDevice {
 }  // namespace detfuse::test
 
 /// Declares a suite of Twins whose TEST_Ps run on each device.
-#define DETFUSE_TWIN_SUITE(Suite)                                                                \
-  class Suite : public ::detfuse::test::Twins {};                                                \
-  INSTANTIATE_TEST_SUITE_P(, Suite,                                                              \
-                           testing::Values(::detfuse::Device::cpu(), ::detfuse::Device::cuda()), \
-                           ::detfuse::test::name_of_device)
+#define DETFUSE_TWIN_SUITE(Suite)                 \
+  class Suite : public ::detfuse::test::Twins {}; \
+  DETFUSE_ON_EACH_DEVICE(Suite)

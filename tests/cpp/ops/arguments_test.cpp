@@ -27,7 +27,7 @@ class Layouts : public OnEachDevice {
     }
   }
 };
-INSTANTIATE_TEST_SUITE_P(, Layouts, testing::Values(Device::cpu(), Device::cuda()), name_of_device);
+DETFUSE_ON_EACH_DEVICE(Layouts);
 
 DETFUSE_DEVICE_SUITE(Arguments);
 using HostArguments = Fixture;
@@ -148,7 +148,8 @@ TEST_F(HostArguments, WrongKindsTypesRanksAndDevicesAreNamed) {
   EXPECT_ERROR(pipeline({boxes, 1.5}), ArgumentError, "truth");
   EXPECT_ERROR(pipeline({boxes, iota({2, 4}, DType::Int32)}), DTypeError, "int32");
   EXPECT_ERROR(pipeline({iota({4}), boxes}), ShapeError, "anchors");
-  EXPECT_ERROR(pipeline({boxes, boxes.to(Device::cuda())}), ArgumentError, "cuda:0");
+  EXPECT_ERROR(pipeline({boxes, Array(boxes.data(), DType::Float32, {2, 4}, {}, Device::cuda())}),
+               ArgumentError, "cuda:0");
 }
 
 }  // namespace

@@ -189,7 +189,7 @@ class Lidar : public OnEachDevice {
     return run(pillar_scatter(rows, cells, shape, integer(sizes[0]), out_of_range));
   }
 };
-INSTANTIATE_TEST_SUITE_P(, Lidar, testing::Values(Device::cpu(), Device::cuda()), name_of_device);
+DETFUSE_ON_EACH_DEVICE(Lidar);
 
 /// For what needs no second back end, or is too large for the driver double and the interpreter.
 class LidarOnCpu : public Lidar {
@@ -494,10 +494,7 @@ TEST_P(Lidar, FusedPillarsWaitOnceAndRefuseACanvasThatIsTooSmall) {
   if (!device().is_cuda() || !cudouble::double_loaded()) return;
   const Pipeline pipeline = graph.compile({image});
   const std::vector<Argument> moved = on_device(arguments);
-  pipeline(moved);
-  const uint64_t before = cudouble::counters().host_waits;
-  pipeline(moved);
-  EXPECT_EQ(cudouble::counters().host_waits, before + 1);
+  EXPECT_EQ(cudouble::waits_of([&] { pipeline(moved); }), 1);
 }
 
 TEST_P(Lidar, TheNumberOfPointsMayComeFromData) {

@@ -146,14 +146,8 @@ TEST_P(SizesFromData, SelectedBoxesFeedRoiAlignWithOneWait) {
 
   const Pipeline pipeline = graph.compile({crops});
   const std::vector<Argument> moved = on_device(arguments);
-  const auto waits_of = [](const auto& call) {
-    call();
-    const uint64_t before = cudouble::counters().host_waits;
-    call();
-    return cudouble::counters().host_waits - before;
-  };
-  EXPECT_EQ(waits_of([&] { pipeline(moved); }), 1);
-  EXPECT_EQ(waits_of([&] { pipeline.run_padded(moved); }), 0);
+  EXPECT_EQ(cudouble::waits_of([&] { pipeline(moved); }), 1);
+  EXPECT_EQ(cudouble::waits_of([&] { pipeline.run_padded(moved); }), 0);
 }
 
 TEST_P(SizesFromData, PairsOfTenBoxesOutOfManyTakeLinearMemory) {

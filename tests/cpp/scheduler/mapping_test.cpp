@@ -18,7 +18,7 @@ class Mapping : public OnEachDevice {
     return run(y);
   }
 };
-INSTANTIATE_TEST_SUITE_P(, Mapping, testing::Values(Device::cpu(), Device::cuda()), name_of_device);
+DETFUSE_ON_EACH_DEVICE(Mapping);
 
 TEST_P(Mapping, StreamsRowsOfAnyLengthAndAlignment) {
   const Value y = pad(input(random({3, 9})), {1, 1}, "constant", 7) * 2;
@@ -201,6 +201,21 @@ TEST_P(Mapping, ManyLanesShareALoopsArithmeticWhateverIsLeftOver) {
     EXPECT_THAT(plan_of(y), HasSubstr("128 lanes"));
   }
   for (const int64_t channels : {64, 128, 131, 228, 256}) run_on(maps(channels), y);
+}
+
+TEST_P(Mapping, JoinsInnerLoopsThatRunSideBySide) {
+  tolerance = 0;
+  const Value x = input(random({6, 9}, 0, 99, DType::Int32));
+  const Value ends = input(longs({3}, {0, 2, 5}));
+  const Value y = compute(graph, ends.shape(), [&](const std::vector<Value>& at) {
+    const auto start_of = [&](const Value& row) {
+      return reduce(graph, 0, ends(at[0]), [&](const Value& j) { return x(row, j); });
+    };
+    return reduce(graph, 0, ends(at[0]),
+                  [&](const Value& i) { return start_of(i) * start_of(i + 1); });
+  });
+  EXPECT_THAT(explain({y}).kernels[0].schedule, HasSubstr("loops with bounds from data: 2"));
+  run(y);
 }
 
 TEST_P(Mapping, RepacksASourceOfAnyLayout) {

@@ -39,8 +39,7 @@ class MaskToBound : public OnEachDevice {
     return where(below(j, columns), where(below(i, rows), i + j, 0), 0);
   }
 };
-INSTANTIATE_TEST_SUITE_P(, MaskToBound, testing::Values(Device::cpu(), Device::cuda()),
-                         name_of_device);
+DETFUSE_ON_EACH_DEVICE(MaskToBound);
 
 TEST_P(MaskToBound, AComparisonOfFloatsKeepsTheSameIndices) {
   const Value edges =

@@ -27,16 +27,11 @@ class Stages : public OnEachDevice {
     program.parameters.push_back({"n", nullptr, DType::Int64});
     return max(0, context.symbol({static_cast<int>(program.parameters.size()) - 1}));
   }
-  Exprs axes_of(llvm::ArrayRef<Expr> shape) {
-    Exprs axes;
-    for (const Expr size : shape) axes.push_back(context.axis(size));
-    return axes;
-  }
   Expr at(const Tensor* tensor, llvm::ArrayRef<Expr> indices) {
     return load(context, tensor, indices);
   }
   void output(const Tensor* stage) {
-    const Exprs axes = axes_of(stage->shape);
+    const Exprs axes = ir::new_axes(stage->shape);
     program.outputs.push_back(context.map("output", axes, at(stage, axes)));
   }
   std::string plan_for(const std::vector<Argument>& given) {
@@ -58,11 +53,11 @@ class Stages : public OnEachDevice {
   ir::Program program;
   ir::Context& context = *program.context;
 };
-INSTANTIATE_TEST_SUITE_P(, Stages, testing::Values(Device::cpu(), Device::cuda()), name_of_device);
+DETFUSE_ON_EACH_DEVICE(Stages);
 
 TEST_P(Stages, SortIsStableAtEveryLengthAndLimit) {
   const Tensor* x = parameter(DType::Int32, 2);
-  const Exprs axes = axes_of(x->shape);
+  const Exprs axes = ir::new_axes(x->shape);
   output(context.sort("sort", axes, at(x, axes), size_parameter()));
   for (const auto& [count, limit] : {std::pair{0, 5},
                                      {1, 5},
@@ -80,13 +75,13 @@ TEST_P(Stages, SortIsStableAtEveryLengthAndLimit) {
 
 TEST_P(Stages, SortTakesKeysThatDifferInAnyOfTheirDigitsOrInNone) {
   const Tensor* x = parameter(DType::Int64, 2);
-  const Exprs axes = axes_of(x->shape);
+  const Exprs axes = ir::new_axes(x->shape);
   const Expr mask = size_parameter();
   // The second segment's keys differ in all the digits in which those of the first do not.
   const Expr key = (at(x, axes) * 0x2545F4914F6CDD1D) & select(eq(axes[0], 0), mask, ~mask);
   const Expr limit = size_parameter();
   output(context.sort("wide", axes, key, limit));
-  const Exprs again = axes_of(x->shape);
+  const Exprs again = ir::new_axes(x->shape);
   output(context.sort("narrow", again, cast(substitute(key, axes, again), DType::Int32), limit));
   for (const int64_t digits : {0L, 0xFF00L, 0xFF00'0001L, 0x7F00'FF00'00FF'0000L}) {
     for (const int64_t most : {600, 2500})
@@ -119,7 +114,7 @@ TEST_P(Stages, SortOrdersByEachKeyInTurnAndPutsNanLast) {
 TEST_P(Stages, ScanCarriesAcrossTiles) {
   const Tensor* x = parameter(DType::Int32, 2);
   for (const Combiner combiner : {Combiner::Sum, Combiner::Max}) {
-    const Exprs axes = axes_of(x->shape);
+    const Exprs axes = ir::new_axes(x->shape);
     output(context.scan("scan", axes, combiner, at(x, axes) + cast(axes[1], DType::Int32)));
   }
   for (const int64_t count : {0, 1, 32, 33, 2048, 2049, 9000})
@@ -135,7 +130,7 @@ TEST_P(Stages, ScatterDropsWhatIsOutOfRangeAndSplitsLongRuns) {
                                        {Combiner::Max, DType::Float32},
                                        {Combiner::Sum, DType::Int64},
                                        {Combiner::Min, DType::Int32}}) {
-    const Exprs axes = axes_of(x->shape);
+    const Exprs axes = ir::new_axes(x->shape);
     output(context.scatter("scatter", shape, axes, combiner, cast(floor(at(x, axes)), type),
                            ne(axes[0] % 7, 3), {at(cells, axes[0]), axes[1]}));
   }
@@ -158,7 +153,7 @@ TEST_P(Stages, ScatterDropsWhatIsOutOfRangeAndSplitsLongRuns) {
 
 TEST_P(Stages, FewerItemsNeverNeedALargerWorkspace) {
   const Tensor* x = parameter(DType::Float32, 2);
-  const Exprs axes = axes_of(x->shape);
+  const Exprs axes = ir::new_axes(x->shape);
   output(context.scatter("scatter", x->shape, axes, Combiner::Sum, at(x, axes),
                          context.boolean(true), {axes[0] / 2, axes[1]}));
   const Pipeline pipeline(program);
@@ -174,7 +169,7 @@ TEST_P(Stages, FewerItemsNeverNeedALargerWorkspace) {
 
 TEST_P(Stages, SuppressKeepsWhatNoEarlierKeptOneConflictsWith) {
   const Tensor* x = parameter(DType::Float32, 2);
-  const Exprs axes = axes_of({x->shape[0], x->shape[1], x->shape[1]});
+  const Exprs axes = ir::new_axes({x->shape[0], x->shape[1], x->shape[1]});
   const Expr later = at(x, {axes[0], axes[2]});
   output(context.suppress("suppress", axes, lt(abs(at(x, {axes[0], axes[1]}) - later), 1),
                           gt(later, 0), size_parameter()));
@@ -210,7 +205,7 @@ TEST_P(Stages, CountsFeedLaterStagesAndOtherCounts) {
 
 TEST_P(Stages, ACountIsReadEarlyWhereItsCapacityWouldBeCostly) {
   const Tensor* some = positives(parameter(DType::Float32, 1));
-  const Exprs axes = axes_of({some->shape[0], context.integer(100'000)});
+  const Exprs axes = ir::new_axes({some->shape[0], context.integer(100'000)});
   program.outputs.push_back(context.map("wide", axes, at(some, axes[0])));
   const std::vector<Argument> many{floats({2}, {1, -1})};
   EXPECT_THAT(plan_for(many),

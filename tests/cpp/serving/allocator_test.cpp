@@ -80,8 +80,7 @@ class OwnAllocator : public OnEachDevice {
   Pool pool;
   const CallOptions pooled{.allocator = &pool};
 };
-INSTANTIATE_TEST_SUITE_P(, OwnAllocator, testing::Values(Device::cpu(), Device::cuda()),
-                         name_of_device);
+DETFUSE_ON_EACH_DEVICE(OwnAllocator);
 
 TEST_P(OwnAllocator, ServesResultsScratchReportsTablesAndCopies) {
   std::vector<int64_t> at(3000, 0);

@@ -154,7 +154,7 @@ TEST_F(OutOfMemory, AsksTheApplicationForMemoryAfterTheCacheIsEmpty) {
 }
 
 /// A small test that runs out of memory only after a heavy one, whose blocks sit in the cache while
-/// the driver needs memory of its own to load a module. nvFuser's suite failed in this way.
+/// the driver needs memory of its own to load a module.
 class AfterAHeavyTest : public OutOfMemory {
  protected:
   Array heavy_test() {

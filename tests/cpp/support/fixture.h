@@ -87,12 +87,16 @@ namespace detfuse {
 inline void PrintTo(const Device& device, std::ostream* out) { *out << device.name(); }
 }  // namespace detfuse
 
-/// Declares a suite whose TEST_Ps run on each device.
-#define DETFUSE_DEVICE_SUITE(Suite)                                                              \
-  class Suite : public ::detfuse::test::OnEachDevice {};                                         \
+/// Runs the TEST_Ps of a suite that derives from OnEachDevice.
+#define DETFUSE_ON_EACH_DEVICE(Suite)                                                            \
   INSTANTIATE_TEST_SUITE_P(, Suite,                                                              \
                            testing::Values(::detfuse::Device::cpu(), ::detfuse::Device::cuda()), \
                            ::detfuse::test::name_of_device)
+
+/// Declares such a suite, and runs them.
+#define DETFUSE_DEVICE_SUITE(Suite)                      \
+  class Suite : public ::detfuse::test::OnEachDevice {}; \
+  DETFUSE_ON_EACH_DEVICE(Suite)
 
 #define EXPECT_ERROR(statement, Failure, text) \
   EXPECT_TRUE(::detfuse::test::throws<Failure>([&] { static_cast<void>(statement); }, text))
