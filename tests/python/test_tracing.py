@@ -151,10 +151,10 @@ def test_a_list_passed_whole_may_change_its_length():
 )
 def test_looking_into_a_list_fixes_its_length(use):
     f = counting(lambda xs: use(df, xs))
-    for sizes in [(2, 3), (4, 1, 2), (7, 5)]:
-        xs = [randn(size) for size in sizes]
+    for sizes, is_new_length in [((2, 3), True), ((4, 1, 2), True), ((7, 5), False)]:
+        xs, before = [randn(size) for size in sizes], len(f.traces)
         assert_matches(f(xs), use(torch, xs))
-    assert len(f.traces) == 2
+        assert (len(f.traces) > before) == is_new_length
 
 
 def test_a_list_may_mix_ranks_and_types():
