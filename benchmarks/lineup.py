@@ -40,8 +40,9 @@ def detfuse_call(name: str, arguments: Any) -> Callable[[], Any]:
 def is_installed(peer: str) -> bool:
     if peer in _PROCESS_CALLS:
         return PeerProcess.is_installed(peer)
-    modules = {"ONNX Runtime": ["onnx", "onnxruntime"], "OpenCV": ["cv2"]}.get(peer, [])
-    return all(map(importlib.util.find_spec, modules))
+    opencv = ["cv2"]
+    modules = {"ONNX Runtime": ["onnx", "onnxruntime"], "OpenCV": opencv, "YOLO": opencv}
+    return all(map(importlib.util.find_spec, modules.get(peer, [])))
 
 
 def eager_peer(name: str) -> str:
@@ -79,6 +80,7 @@ _CPU_PEERS = {
         "pooler", "preprocess", "nms", "assign", "softmax", "layer_norm", "transpose", "column_sum",
     ),
     "OpenCV": ("preprocess", "nms", "letterbox", "transpose", "column_sum"),
+    "YOLO": ("letterbox",),
     **{library: tuple(calls) for library, calls in _PROCESS_CALLS.items()},
 }  # fmt: skip
 
@@ -119,14 +121,15 @@ def start(peer: str, name: str, device: str, arguments: Any, stack: contextlib.E
 
         function = getattr(peers_onnx, name)(torch.get_num_threads())
         return Peer(functools.partial(function, *_to_numpy(arguments)), shows_memory=False)
-    if peer == "OpenCV":
+    if peer in ("OpenCV", "YOLO"):
         import cv2
 
         from . import peers_opencv
 
         cv2.setNumThreads(torch.get_num_threads())
+        function = peers_opencv.yolo_letterbox if peer == "YOLO" else getattr(peers_opencv, name)
         return Peer(
-            functools.partial(getattr(peers_opencv, name), *_to_numpy(arguments)),
+            functools.partial(function, *_to_numpy(arguments)),
             tolerance=1 / min(workloads.STD) if name == "preprocess" else None,
         )
 

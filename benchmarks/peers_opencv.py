@@ -6,6 +6,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+import torch
 
 from .sampling import CANVAS, GRAY, fitted
 from .workloads import MEAN, STD
@@ -33,6 +34,18 @@ def letterbox(images: list[Any]) -> Any:
         for channel, plane in zip(cv2.split(canvas), planes, strict=True):
             cv2.addWeighted(channel, 1 / 255, channel, 0, 0, plane, cv2.CV_32F)
     return result
+
+
+def yolo_letterbox(images: list[Any]) -> Any:
+    """YOLO's steps: resize and pad each image, stack them as planes, and scale those in PyTorch."""
+    padded = []
+    for image in images:
+        size, (rows, columns) = fitted(image.shape, CANVAS)
+        resized = image if list(image.shape[:2]) == size else cv2.resize(image, size[::-1])
+        margins = rows.start, CANVAS - rows.stop, columns.start, CANVAS - columns.stop
+        padded.append(cv2.copyMakeBorder(resized, *margins, cv2.BORDER_CONSTANT, value=(GRAY,) * 3))
+    planes = np.ascontiguousarray(np.stack(padded).transpose(0, 3, 1, 2))
+    return torch.from_numpy(planes).float().div_(255)
 
 
 def nms(boxes: Any, scores: Any) -> Any:

@@ -22,7 +22,7 @@ CPU_TARGETS: dict[str, dict[str, float]] = {
     **{name: {"torchvision": 2} for name in ("giou", "diou", "ciou_train")},
     **{name: {"torchvision": 2} for name in ("roi_pool", "ps_roi_align")},
     "deformable_attention": {"mmcv": 2, "torch": 2},
-    "letterbox": {"OpenCV": 2, "torch": 2},
+    "letterbox": {"YOLO": 2, "torch": 2},
     **_ON_EITHER_DEVICE,
 }
 GPU_TARGETS: dict[str, dict[str, float]] = {
