@@ -139,7 +139,7 @@ Exprs with_loops_joined(llvm::ArrayRef<Expr> values, Expr outer) {
     if (alike.size() > 1) join(alike, joined);
   }
   Rewriter within(context, [](Expr e, Rewriter&) {
-    if (!e->has_loop || e.is(Op::Fold)) return e;
+    if (!e->has_loop || e.is(Op::Fold) || e.is(Op::Var)) return e;
     if (!e.is(Op::Reduce)) return Expr();
     Exprs operands = with_loops_joined(e->operands.drop_front(), e[0]);
     operands.insert(operands.begin(), e[0]);

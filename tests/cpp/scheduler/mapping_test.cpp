@@ -216,6 +216,13 @@ TEST_P(Mapping, JoinsInnerLoopsThatRunSideBySide) {
   });
   EXPECT_THAT(explain({y}).kernels[0].schedule, HasSubstr("loops with bounds from data: 2"));
   run(y);
+
+  // The same loops, as the bound of an index that meets another loop's result.
+  run(compute(graph, ends.shape(), [&](const std::vector<Value>& at) {
+    return reduce(graph, 0, remainder(y(at[0]), 7), [&](const Value& i) {
+      return i * reduce(graph, 0, ends(at[0]), [&](const Value& j) { return x(j, j); });
+    });
+  }));
 }
 
 TEST_P(Mapping, RepacksASourceOfAnyLayout) {
