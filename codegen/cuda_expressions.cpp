@@ -70,8 +70,11 @@ const char* cuda_type(DType type) {
   switch (type) {
     case DType::Bool: return "bool";
     case DType::UInt8: return "u8";
+    case DType::Int8: return "i8";
+    case DType::Int16: return "i16";
     case DType::Int32: return "int";
     case DType::Int64: return "i64";
+    case DType::UInt16:
     case DType::Float16:
     case DType::BFloat16: return "u16";
     case DType::Float32: return "float";
@@ -83,7 +86,8 @@ const char* cuda_type(DType type) {
 std::string cuda_literal(int64_t storage, DType type) {
   const ir::Number number = ir::from_storage(storage, type);
   if (type == DType::Bool) return ir::to_string(number, type);
-  if (is_half(type) || type == DType::UInt8) return cast_to(type) + to_string(storage);
+  if (is_half(type)) return cast_to(type) + to_string(storage);
+  if (is_small_integer(type)) return cast_to(type) + to_string(number.bits);
   const bool wide = size_of(type) == 8;
   if (is_float(type) && !std::isfinite(number.real())) {
     return (wide ? "__longlong_as_double(0x" : "__uint_as_float(0x") + llvm::utohexstr(storage) +

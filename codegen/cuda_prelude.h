@@ -16,6 +16,8 @@ inline constexpr std::array kCudaPrelude{
     PreludePart{"i64", "typedef long long i64;\n"},
     PreludePart{"u64", "typedef unsigned long long u64;\n"},
     PreludePart{"u16", "typedef unsigned short u16;\n"},
+    PreludePart{"i16", "typedef short i16;\n"},
+    PreludePart{"i8", "typedef signed char i8;\n"},
     PreludePart{"u8", "typedef unsigned char u8;\n"},
     PreludePart{"aligned<", R"(
 template <int Bytes> __device__ __forceinline__ bool aligned(const void* p) {
@@ -55,7 +57,7 @@ template <class Word, class T, int N> __device__ __forceinline__ void load_run(T
     const int head = -(unsigned long long)from % 4;
     unsigned ends = 0, words[N / 4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) ends |= (unsigned)__ldg(from + (i < head ? i : N - 4 + i)) << 8 * i;
+    for (int i = 0; i < 4; ++i) ends |= (unsigned)__ldg((const unsigned char*)from + (i < head ? i : N - 4 + i)) << 8 * i;
     unsigned low = __funnelshift_l(ends, ends, 32 - 8 * head);
 #pragma unroll
     for (int i = 0; i < N / 4; ++i) {

@@ -254,8 +254,7 @@ Value Lowering::compute_arithmetic(Expr e) {
     case Op::Xor: return b_.op(Xor, v);
     case Op::Shl: return b_.op(Shl, {v[0], count()});
     case Op::Shr: return b_.op(Shr, {v[0], count()});
-    case Op::Not:
-      return b_.op(Xor, v[0], type == DType::Bool ? 1 : type == DType::UInt8 ? 255 : -1);
+    case Op::Not: return b_.op(Xor, v[0], type == DType::Bool ? 1 : -1);
     case Op::Neg: return negated();
     case Op::Abs:
       return real ? b_.call("fabs", v, true) : b_.select(b_.op(Lt, v[0], 0), negated(), v[0]);

@@ -132,7 +132,7 @@ class CudaPrinter {
       for (const Value operand : user.operands)
         nests_[operand.id] =
             uses_[operand.id]++ == 0 && own.contains(operand.id) && takes_once(user, operand);
-      // A byte or a half would be promoted to int.
+      // A small integer or a half would be promoted to int.
       const bool promoted =
           !user.type.pointer && user.type.element != DType::Bool && size_of(user.type.element) < 4;
       if (user.opcode >= Opcode::FirstBlock && user.opcode <= Opcode::Offset && !promoted)

@@ -203,10 +203,12 @@ class LlvmPrinter {
                             llvm_type(type));
     }
     if (is_float(from) && is_float(to)) return cast(to > from ? "fpext" : "fptrunc", a, type);
-    if (is_float(from)) return cast(to == DType::UInt8 ? "fptoui" : "fptosi", a, type);
-    if (!is_float(to))
-      return cast(to < from ? "trunc" : from < DType::Int32 ? "zext" : "sext", a, type);
-    return cast("sitofp", from < DType::Int32 ? cast("zext", a, type.with(DType::Int32)) : a, type);
+    if (is_float(from)) return cast(is_unsigned(to) ? "fptoui" : "fptosi", a, type);
+    if (is_float(to))
+      return cast("sitofp", from < DType::Int32 ? convert(a, type.with(DType::Int32)) : a, type);
+    if (scalar_text(from) == scalar_text(to)) return {type, a.name};
+    if (to < from) return cast("trunc", a, type);
+    return cast(from == DType::Bool || is_unsigned(from) ? "zext" : "sext", a, type);
   }
 
   Operand load(const Instruction& instruction, const std::vector<Operand>& in) {
@@ -312,9 +314,9 @@ class LlvmPrinter {
     const Instruction& instruction = function_[value];
     const Type type = instruction.type;
     const DType element = in.empty() ? type.element : in[0].type.element;
-    const auto either = [&](const char* real, const char* integer, const char* byte = nullptr) {
+    const auto either = [&](const char* real, const char* integer, const char* natural = nullptr) {
       const char* name = is_float(element)                 ? real
-                         : element == DType::UInt8 && byte ? byte
+                         : is_unsigned(element) && natural ? natural
                                                            : integer;
       return Operand{type, binary(name, in[0], in[1]).name};
     };

@@ -11,13 +11,10 @@ namespace {
 /// kDLBool, which headers before DLPack 0.8 lack.
 constexpr uint8_t kBoolCode = 6;
 
-constexpr std::array kTypes{DType::Bool,    DType::UInt8,    DType::Int32,   DType::Int64,
-                            DType::Float16, DType::BFloat16, DType::Float32, DType::Float64};
-
 DLDataType describe(DType type) {
   uint8_t code = is_float(type) ? kDLFloat : kDLInt;
   if (type == DType::Bool) code = kBoolCode;
-  if (type == DType::UInt8) code = kDLUInt;
+  if (is_unsigned(type)) code = kDLUInt;
   if (type == DType::BFloat16) code = kDLBfloat;
   return {code, static_cast<uint8_t>(8 * size_of(type)), 1};
 }
@@ -32,12 +29,12 @@ std::string spell(DLDataType type) {
 }
 
 DType type_of(DLDataType given) {
-  for (const DType type : kTypes) {
+  for (const DType type : kDTypes) {
     const DLDataType known = describe(type);
     if (known.code == given.code && known.bits == given.bits && given.lanes == 1) return type;
   }
   std::string supported;
-  for (const DType type : kTypes)
+  for (const DType type : kDTypes)
     supported.append(supported.empty() ? "" : ", ").append(name_of(type));
   throw DTypeError(spell(given) + " is not supported: use one of " + supported);
 }

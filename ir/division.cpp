@@ -17,8 +17,9 @@ using Numbers = std::vector<Number>;
 Numbers values_of(Expr e, int& steps) {
   if (e.is(Op::Const)) return {{e->imm}};
   Numbers values;
-  if (e->type == DType::UInt8) {
-    for (int64_t byte = 0; byte < 256; ++byte) values.push_back({byte});
+  if (is_integer(e->type) && size_of(e->type) == 1) {
+    const Interval range = Interval::of(e->type);
+    for (int64_t byte = range.min; byte <= range.max; ++byte) values.push_back({byte});
     return values;
   }
   const bool binary = e->op >= Op::Add && e->op <= Op::Div;

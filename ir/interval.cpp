@@ -53,9 +53,9 @@ Interval result_range(const Node& node, Interval any) {
 
 Interval Interval::of(DType type) {
   if (type == DType::Bool) return {0, 1};
-  if (type == DType::UInt8) return {0, 255};
-  if (type == DType::Int32) return {INT32_MIN, INT32_MAX};
-  return {};
+  if (is_float(type) || type == DType::Int64) return {};
+  const int64_t values = int64_t{1} << (8 * size_of(type));
+  return is_unsigned(type) ? Interval{0, values - 1} : Interval{-values / 2, values / 2 - 1};
 }
 
 std::optional<Interval> arithmetic_range(const Node& node) {

@@ -23,9 +23,9 @@ llvm::APFloat rounded(llvm::APFloat value, const llvm::fltSemantics& format) {
 
 int64_t wrap(uint64_t value, DType type) {
   if (type == DType::Bool) return static_cast<int64_t>(value & 1);
-  if (type == DType::UInt8) return static_cast<uint8_t>(value);
-  if (type == DType::Int32) return static_cast<int32_t>(value);
-  return static_cast<int64_t>(value);
+  const int spare = 64 - 8 * size_of(type);
+  if (is_unsigned(type)) return static_cast<int64_t>(value << spare >> spare);
+  return static_cast<int64_t>(value << spare) >> spare;
 }
 
 int64_t floor_div(int64_t a, int64_t b) {
@@ -154,8 +154,7 @@ uint64_t to_storage(Number value, DType type) {
   if (is_half(type)) {
     return rounded(llvm::APFloat(value.real()), half_format(type)).bitcastToAPInt().getZExtValue();
   }
-  return type == DType::Int32 ? static_cast<uint32_t>(value.bits)
-                              : static_cast<uint64_t>(value.bits);
+  return static_cast<uint64_t>(value.bits) & (UINT64_MAX >> (64 - 8 * size_of(type)));
 }
 
 Number from_storage(uint64_t storage, DType type) {

@@ -153,7 +153,7 @@ Expr selection(Expr condition, Expr a, Expr b) {
 /// Whether every value of `from` is one of `to`.
 bool widens(DType from, DType to) {
   if (is_float(from) != is_float(to)) return false;
-  return is_float(from) ? size_of(to) > size_of(from) : to > from;
+  return is_float(from) ? size_of(to) > size_of(from) : holds_all_of(to, from);
 }
 
 Expr conversion(Expr a, DType type) {
@@ -167,7 +167,7 @@ Expr conversion(Expr a, DType type) {
       (a[0]->type == type || !is_half(a[0]->type))) {
     return cast(a[0], type);
   }
-  if (a.is(Op::Cast) && a->type == DType::UInt8 && a[0]->type == DType::Int32 &&
+  if (a.is(Op::Cast) && is_small_integer(a->type) && a[0]->type == DType::Int32 &&
       a[0]->range.within(Interval::of(a->type))) {
     return cast(a[0], type);
   }

@@ -54,10 +54,10 @@ Layout layout_of(std::span<const Array> arrays) {
 /// -1. Knowing them lets a kernel do all channels of a pixel at once.
 int channel_axis(const Array& array) {
   const int rank = static_cast<int>(array.rank());
-  const bool bytes = array.dtype() == DType::UInt8;
+  const bool pixels = is_small_integer(array.dtype());
   if (rank < 3) return -1;
-  if (bytes && array.shape()[rank - 1] == kChannels) return rank - 1;
-  return (bytes || rank == 4) && array.shape()[rank - 3] == kChannels ? rank - 3 : -1;
+  if (pixels && array.shape()[rank - 1] == kChannels) return rank - 1;
+  return (pixels || rank == 4) && array.shape()[rank - 3] == kChannels ? rank - 3 : -1;
 }
 
 }  // namespace

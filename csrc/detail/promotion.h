@@ -11,9 +11,13 @@ namespace detfuse::detail {
 /// 0 for bool, 1 for integers and 2 for floats.
 constexpr int kind_of(DType type) { return is_float(type) ? 2 : is_integer(type) ? 1 : 0; }
 
-/// The wider of two types. Any float beats any integer.
+/// The narrowest type that holds both, though any float beats any integer. PyTorch refuses uint16
+/// beside other integers, for which this is NumPy's rule.
 constexpr DType promote(DType a, DType b) {
-  return a != b && is_half(a) && is_half(b) ? DType::Float32 : std::max(a, b);
+  if (a != b && is_half(a) && is_half(b)) return DType::Float32;
+  if (is_float(a) || is_float(b)) return std::max(a, b);
+  return *std::ranges::find_if(
+      kDTypes, [=](DType type) { return holds_all_of(type, a) && holds_all_of(type, b); });
 }
 
 /// The type that `x` has as a tensor: a weak real becomes float32.

@@ -210,8 +210,9 @@ Value interpolate(const Value& x, const InterpolateOptions& options) {
                           "\"");
   }
   const DType type = image.type();
-  if (blends && !is_float(type) && type != DType::UInt8) {
-    b.fail<DTypeError>("mode \"", options.mode, "\" needs floating point or uint8, got ", type);
+  if (blends && !is_float(type) && !is_small_integer(type)) {
+    b.fail<DTypeError>("mode \"", options.mode,
+                       "\" needs floats, or integers of 8 or 16 bits, got ", type);
   }
 
   const std::vector<Axis> axes = resized_axes(b, image, options);

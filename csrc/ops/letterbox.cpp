@@ -18,8 +18,8 @@ using Pair = std::array<Expr, 2>;
 /// The images of a call, in either form of list.
 struct Images {
   Images(Builder& b, const List& list, int64_t channels) : table(b.table(list)) {
-    if (!is_float(table->type) && table->type != DType::UInt8) {
-      b.fail<DTypeError>("images must be uint8 or floating point, got ", table->type);
+    if (!is_float(table->type) && !is_small_integer(table->type)) {
+      b.fail<DTypeError>("images must be floats, or integers of 8 or 16 bits, got ", table->type);
     }
     std::vector<Exprs> shapes;
     if (list.items().empty()) shapes = {table->least, table->most};
@@ -86,11 +86,13 @@ Expr blended(const Taps& taps, llvm::function_ref<Expr(Expr)> at) {
   return fma(taps.high.weight, at(taps.high.index), taps.low.weight * at(taps.low.index));
 }
 
-/// A float of `type`, or else an int32 that a byte holds. Bytes round halves up, as OpenCV's do.
+/// A float of `type`, or else an int32 that `type` holds. Those round halves up, as OpenCV's do.
 Expr to_pixel(Expr level, DType type) {
   if (is_float(type)) return cast(level, type);
   ir::Context& context = *level->context;
-  return cast(detail::to_index(level + 0.5, context.integer(0), context.integer(255)),
+  const auto [least, most] = ir::Interval::of(type);
+  const Expr raised = least < 0 ? floor(level + 0.5) : level + 0.5;
+  return cast(detail::to_index(raised, context.integer(least), context.integer(most)),
               DType::Int32);
 }
 
@@ -107,7 +109,10 @@ Letterboxed letterbox(const List& images, const Shape& new_shape, const Letterbo
   for (const Value& entry : options.color) {
     const Expr level = cast(b.uniform(entry, "color"), type);
     if (!is_float(stored)) {
-      b.require(ge(level, 0) & le(level, 255), "color must be in 0..255 for uint8, got ", level);
+      const auto [least, most] = ir::Interval::of(stored);
+      b.require(ge(level, least) & le(level, most),
+                "color must be in " + std::to_string(least) + ".." + std::to_string(most) + " for ",
+                stored, ", got ", level);
     }
     color.push_back(level);
   }

@@ -50,8 +50,8 @@ struct Letterboxed {
 };
 
 /// YOLO's letterbox, for a batch: scales each of `images` [Hi, Wi, C] bilinearly to fit
-/// `new_shape`, and centres it on `color`. They are uint8 or floats. `new_shape` has one entry or
-/// two.
+/// `new_shape`, and centres it on `color`. They are floats or small integers. `new_shape` has one
+/// entry or two.
 Letterboxed letterbox(const List& images, const Shape& new_shape,
                       const LetterboxOptions& options = {});
 

@@ -19,6 +19,9 @@ const char* format_of(DType type) {
   switch (type) {
     case DType::Bool: return "?";
     case DType::UInt8: return "B";
+    case DType::Int8: return "b";
+    case DType::UInt16: return "H";
+    case DType::Int16: return "h";
     case DType::Int32: return "i";
     case DType::Int64: return "l";
     case DType::Float16: return "e";

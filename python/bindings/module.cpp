@@ -47,8 +47,7 @@ void translate(const std::exception_ptr& exception, void* payload) {
 }  // namespace
 
 DType dtype_named(std::string_view name) {
-  for (auto type = DType::Bool; type <= DType::Float64;
-       type = static_cast<DType>(static_cast<int>(type) + 1)) {
+  for (const DType type : kDTypes) {
     if (name_of(type) == name) return type;
   }
   internal_error("no element type is named " + std::string(name));

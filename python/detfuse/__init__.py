@@ -41,6 +41,9 @@ from .errors import *
 
 bool = DType.BOOL
 uint8 = DType.UINT8
+int8 = DType.INT8
+uint16 = DType.UINT16
+int16 = short = DType.INT16
 int32 = DType.INT32
 int64 = long = DType.INT64
 float16 = half = DType.FLOAT16

@@ -148,6 +148,8 @@ class Tensor:
 
     bool = _cast(DType.BOOL)
     byte = _cast(DType.UINT8)
+    char = _cast(DType.INT8)
+    short = _cast(DType.INT16)
     int = _cast(DType.INT32)
     long = _cast(DType.INT64)
     half = _cast(DType.FLOAT16)

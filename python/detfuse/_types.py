@@ -28,6 +28,9 @@ class DType(enum.Enum):
 
     BOOL = "bool"
     UINT8 = "uint8"
+    INT8 = "int8"
+    UINT16 = "uint16"
+    INT16 = "int16"
     INT32 = "int32"
     INT64 = "int64"
     FLOAT16 = "float16"

@@ -29,7 +29,7 @@ Draft::Draft(Choices& choices, Purpose purpose) : purpose(purpose), choices_(cho
   reseed();
   const Sizes shape = first_shape();
   const DType type = purpose == Purpose::Forward ? any_type() : real_type();
-  values.push_back(variable(shape, type == DType::UInt8 ? 0 : -6, 6, type));
+  values.push_back(variable(shape, is_unsigned(type) ? 0 : -6, 6, type));
 }
 
 Sizes Draft::first_shape() {
@@ -88,7 +88,8 @@ Sizes Draft::most(const Shape& shape) {
 
 DType Draft::any_type() {
   if (!one_in(2)) return real_type();
-  return pick({DType::Int32, DType::Int64, DType::UInt8, DType::Bool});
+  return pick({DType::Int32, DType::Int64, DType::UInt8, DType::Bool,
+               pick({DType::Int8, DType::Int16, DType::UInt16})});
 }
 
 DType Draft::real_type() {

@@ -168,7 +168,10 @@ class Terms {
     return term;
   }
 
-  DType any_type() { return choices_.pick({DType::Int64, DType::Int32, DType::UInt8}); }
+  DType any_type() {
+    return choices_.pick({DType::Int64, DType::Int32, DType::UInt8,
+                          choices_.pick({DType::Int8, DType::Int16, DType::UInt16})});
+  }
 
   Term earlier() {
     const auto count = std::ssize(terms_);

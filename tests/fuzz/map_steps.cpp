@@ -49,7 +49,8 @@ Value binary(Draft& d) {
 }
 
 Value bits(Draft& d) {
-  const Value x = to(d.operand(), d.pick({DType::Int32, DType::Int64, DType::UInt8}));
+  const Value x = to(d.operand(), d.pick({DType::Int32, DType::Int64, DType::UInt8, DType::Int8,
+                                          DType::Int16, DType::UInt16}));
   const Value y = to(partner(d, x), x.dtype());
   return d.pick<Binary>({bitwise_and, bitwise_or, bitwise_xor, bitwise_left_shift,
                          bitwise_right_shift, logical_and})(d.one_in(3) ? ~x : x, y);
@@ -178,7 +179,7 @@ Value resized(Draft& d) {
   options.mode = d.pick({"nearest", "nearest-exact", "linear", "bilinear", "bilinear", "bicubic"});
   const bool blends = !options.mode.starts_with("nearest");
   Value x = Draft::as_rank(d.operand(blends ? 12 : 4), options.mode == "linear" ? 3 : 4);
-  if (blends && x.dtype() != DType::UInt8) x = d.as_real(x);
+  if (blends && !is_small_integer(x.dtype())) x = d.as_real(x);
   // A costly producer is kept in tiles.
   if (is_float(x.dtype()) && d.one_in(4)) x = sigmoid(x);
   for (int64_t axis = 2; axis < x.rank(); ++axis) {

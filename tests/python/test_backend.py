@@ -181,15 +181,17 @@ def test_a_region_may_have_no_tensor_argument():
 
 
 def test_the_log_says_what_is_left_and_why():
-    def mixed(x, short):
-        return (x @ x).neg(), short * 2 + 1, (x * 2 + 1).erf()
+    def mixed(x, wave):
+        return (x @ x).neg(), wave * 2 + 1, (x * 2 + 1).erf()
 
-    assert str(check(mixed, reals(128, 128), torch.ones(3, dtype=torch.int16))).splitlines() == [
+    assert str(
+        check(mixed, reals(128, 128), torch.ones(3, dtype=torch.complex64))
+    ).splitlines() == [
         "forward graph",
         "  fused: mul, add",
         "  left to PyTorch, since detfuse has no lowering for it: mm",
         "  left to PyTorch, since there is nothing to fuse it with: neg",
-        "  left to PyTorch, since torch.int16 is not supported: mul, add",
+        "  left to PyTorch, since torch.complex64 is not supported: mul, add",
         "  left to PyTorch, since PyTorch's kernel is faster: erf",
     ]
 

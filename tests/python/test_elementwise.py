@@ -10,6 +10,7 @@ import detfuse as df
 from oracle import assert_matches, check, put, randint, randn
 
 DTYPES = [getattr(torch, dtype.value) for dtype in df.DType]
+PROMOTED = [dtype for dtype in DTYPES if dtype != torch.uint16]  # PyTorch refuses to mix that.
 SPECIALS = [
     0.0,
     -0.0,
@@ -92,7 +93,7 @@ def test_operators_work_from_either_side(device):
     check(device, body, randint(1, 6, 21))
 
 
-@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("dtype", PROMOTED, ids=str)
 def test_types_promote_as_in_pytorch(dtype):
     def body(_, x, others):
         results = {f"times {number!r}": x * number for number in (True, 3, 2.5)}
@@ -101,13 +102,15 @@ def test_types_promote_as_in_pytorch(dtype):
         return results
 
     values = torch.tensor([1, 2, 5])
-    check("cpu", body, values.to(dtype), {str(other): values.to(other) for other in DTYPES})
+    check("cpu", body, values.to(dtype), {str(other): values.to(other) for other in PROMOTED})
 
 
 def test_casts_between_all_types(device):
     def body(_, sources):
         return {
-            f"{i} to {to}": x.to(to) for (i, x), to in itertools.product(enumerate(sources), DTYPES)
+            # PyTorch leaves a float that is out of range undefined.
+            f"{i} to {to}": (x[:-1] if to == torch.int8 and x.dtype.is_floating_point else x).to(to)
+            for (i, x), to in itertools.product(enumerate(sources), DTYPES)
         }
 
     values = torch.tensor([0, 0.4, 1, 2.7, 100.5, 255])
@@ -115,7 +118,7 @@ def test_casts_between_all_types(device):
 
 
 def test_cast_methods_have_pytorch_s_names():
-    names = ["bool", "byte", "int", "long", "half", "bfloat16", "float", "double"]
+    names = ["bool", "byte", "char", "short", "int", "long", "half", "bfloat16", "float", "double"]
     check(
         "cpu",
         lambda _, x, y: [x.type_as(y), *(getattr(x, n)() for n in names)],

@@ -36,7 +36,7 @@ def assign_item(x):
         (lambda: df.sum(X, 1.0), TypeError, "sum: expected an integer, got a float64 number"),
         (lambda: df.exp([1.0]), TypeError, "exp: expected a tensor or a number, got list"),
         (lambda: df.add(X, 2**64), df.ArgumentError, "64 bits"),
-        (lambda: df.to(X, torch.int16), df.DTypeError, "int16 is not supported"),
+        (lambda: df.to(X, torch.uint32), df.DTypeError, "uint32 is not supported"),
         (lambda: df.asarray(X, device="gpu"), df.ArgumentError, "'gpu'"),
         (lambda: df.explain(df.exp, X, target="h100"), df.ArgumentError, "h100"),
         (lambda: df.fuse(assign_item)(X), TypeError, "in place"),

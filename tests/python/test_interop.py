@@ -109,10 +109,10 @@ def test_any_layout_gives_the_result_of_a_clean_array(device, layout):
 @pytest.mark.parametrize(
     ("x", "name"),
     [
-        (np.ones(2, np.int16), "int16"),
+        (np.ones(2, np.uint32), "uint32"),
         (np.ones(2, np.complex64), "complex64"),
         (np.array(["a"], object), "object"),
-        (torch.ones(2, dtype=torch.int8), "int8"),
+        (torch.ones(2, dtype=torch.uint64), "uint64"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -97,8 +97,8 @@ def test_a_padded_call_raises_its_failed_check(jax):
 
 def test_jax_s_names_for_types_are_understood(jax):
     assert df.to(jax.numpy.ones(2), jax.numpy.bfloat16).dtype == jax.numpy.bfloat16
-    with pytest.raises(df.DTypeError, match="int16"):
-        df.neg(jax.numpy.ones(2, "int16"))
+    with pytest.raises(df.DTypeError, match="uint32"):
+        df.neg(jax.numpy.ones(2, "uint32"))
     with pytest.raises(df.DTypeError, match="NumPy cannot share bfloat16"):
         df.neg(np.ones(2, jax.numpy.bfloat16))
 

@@ -37,9 +37,9 @@ REROUTED = {
     "diou": lambda: ops.distance_box_iou(BOXES, BOXES[:7], 0.5),
     "giou_loss": lambda: ops.generalized_box_iou_loss(BOXES, BOXES.flip(0), "sum"),
     "ciou_loss": lambda: ops.complete_box_iou_loss(BOXES, BOXES.flip(0), reduction="mean"),
+    "int16": lambda: box_iou(BOXES.short(), BOXES.short()),
 }
 LEFT = {
-    "int16": lambda: box_iou(BOXES.short(), BOXES.short()),
     "meta": lambda: roi_align(MAPS.to("meta"), ROIS.to("meta"), 3).shape,
 }
 

@@ -14,9 +14,6 @@ using ir::Expr;
 using ir::Exprs;
 using ir::Number;
 
-constexpr DType kTypes[] = {DType::Bool,    DType::UInt8,    DType::Int32,   DType::Int64,
-                            DType::Float16, DType::BFloat16, DType::Float32, DType::Float64};
-
 /// The values at which machines differ, as far as `type` holds them.
 std::vector<Number> awkward(DType type) {
   std::vector<Number> values;
@@ -24,7 +21,8 @@ std::vector<Number> awkward(DType type) {
     value = ir::convert(value, from, type);
     if (!llvm::is_contained(values, value)) values.push_back(value);
   };
-  for (const int64_t n : {0L, 1L, 2L, 7L, 31L, 64L, 255L, (1L << 31) - 1, 1L << 31, INT64_MAX}) {
+  for (const int64_t n :
+       {0L, 1L, 2L, 7L, 31L, 64L, 127L, 255L, 32767L, (1L << 31) - 1, 1L << 31, INT64_MAX}) {
     add({n}, DType::Int64);
     add({-n - 1}, DType::Int64);
   }
@@ -78,7 +76,8 @@ class Arithmetic : public OnEachDevice {
 DETFUSE_ON_EACH_DEVICE(Arithmetic);
 
 TEST_P(Arithmetic, IntegersWrapAndNeverTrap) {
-  for (const DType type : {DType::UInt8, DType::Int32, DType::Int64}) {
+  for (const DType type :
+       {DType::UInt8, DType::Int8, DType::UInt16, DType::Int16, DType::Int32, DType::Int64}) {
     compare(type, [](Expr a, Expr b) {
       return Exprs{a + b,  a - b,  a * b, a / b, a % b,  min(a, b), max(a, b), a ^ b,
                    a << b, a >> b, ~a,    -a,    abs(a), a / 7,     a % 8,     lt(a, b)};
@@ -111,10 +110,10 @@ TEST_P(Arithmetic, BoolsAreOrderedFalseFirst) {
 }
 
 TEST_P(Arithmetic, EveryTypeConvertsToEveryOther) {
-  for (const DType from : kTypes) {
+  for (const DType from : kDTypes) {
     compare(from, [](Expr a, Expr) {
       Exprs results;
-      for (const DType to : kTypes) results.push_back(cast(a, to));
+      for (const DType to : kDTypes) results.push_back(cast(a, to));
       return results;
     });
   }

@@ -138,7 +138,7 @@ TEST_P(Letterbox, RefusesWhatIsNoImageOfItsColor) {
   EXPECT_ERROR(letterbox(input_list({random({3, 5, 6})}), {8}), ShapeError,
                "each image must be [H, W, 3] for a color of 3 entries, got [3, 5, 6]");
   EXPECT_ERROR(letterbox(input_list({longs({1, 1, 3}, {1, 2, 3})}), {8}), DTypeError,
-               "uint8 or floating point");
+               "integers of 8 or 16 bits");
 }
 
 }  // namespace

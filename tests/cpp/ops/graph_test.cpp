@@ -145,8 +145,7 @@ TEST_F(GraphBuilding, BadDeclarationsAreRefused) {
 }
 
 TEST_F(DLPack, EveryTypeAndLayoutSurvivesARoundTrip) {
-  for (const DType type : {DType::Bool, DType::UInt8, DType::Int32, DType::Int64, DType::Float16,
-                           DType::BFloat16, DType::Float32, DType::Float64}) {
+  for (const DType type : kDTypes) {
     const Array array = relaid(iota({2, 3}, type), Layout::Reversed);
     const Array view = from_dlpack(to_dlpack(array));
     EXPECT_EQ(view.data(), array.data());
@@ -167,8 +166,8 @@ TEST_F(DLPack, NullStridesAreRowMajorAndTheOffsetCountsBytes) {
 TEST_F(DLPack, UnknownTypesAndDevicesAreRefused) {
   const Array array = iota({2});
   DLTensor tensor = to_dlpack(array);
-  tensor.dtype = {kDLInt, 16, 1};
-  EXPECT_ERROR(from_dlpack(tensor), DTypeError, "int16 is not supported");
+  tensor.dtype = {kDLUInt, 32, 1};
+  EXPECT_ERROR(from_dlpack(tensor), DTypeError, "uint32 is not supported");
   tensor = to_dlpack(array);
   tensor.device.device_type = kDLMetal;
   EXPECT_ERROR(from_dlpack(tensor), ArgumentError, "must be on the CPU or on CUDA");
