@@ -35,7 +35,12 @@ Value arithmetic(std::string_view op, llvm::ArrayRef<Value> operands, Domain dom
   Builder b(op, operands);
   const bool weak = all_weak(operands);
   DType type = result_type(operands);
-  if (domain == Domain::Reals && !is_float(type)) type = weak ? DType::Float64 : DType::Float32;
+  if (domain == Domain::Floats && !operands[0].is_weak() && !is_float(operands[0].dtype())) {
+    b.fail<DTypeError>("input must be floating point, got ", operands[0].dtype());
+  }
+  if ((domain == Domain::Reals || domain == Domain::Floats) && !is_float(type)) {
+    type = weak ? DType::Float64 : DType::Float32;
+  }
   // In Python, True + True is 2.
   if (weak && type == DType::Bool && domain != Domain::Bits) type = DType::Int64;
   if ((domain == Domain::Bits || domain == Domain::Integers) && is_float(type)) {

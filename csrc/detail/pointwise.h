@@ -15,6 +15,7 @@ enum class Domain : uint8_t {
   Any,      ///< Bools compute as 0 and 1, and any result but 0 is true.
   Numbers,  ///< All but bool.
   Reals,    ///< Integers and bools become the default float type.
+  Floats,   ///< The first operand must be floating point, unless it is weak.
   Bits,     ///< Integers and bools.
   Integers,
 };

@@ -96,6 +96,16 @@ Expr between(Expr x, Expr lo, Expr hi) {
   return with_surrogate(shared, select(eq(lo, hi) | ne(x, x), whole, shared));
 }
 
+/// `factor`, in a form that leaves the result with the type of `terms`.
+Value factor_for(std::string_view name, llvm::ArrayRef<Value> terms, const Value& factor) {
+  const DType type = detail::result_type(terms);
+  if (detail::all_weak(terms) || is_float(type)) return factor;
+  if (is_float(factor.dtype())) {
+    Builder(name, terms).fail<DTypeError>("operands of type ", type, " need an integer factor");
+  }
+  return type == DType::Bool ? ne(factor, 0) : factor;
+}
+
 Expr shifts_within(Expr count) { return in_range(count, literal(count, 8 * size_of(count->type))); }
 
 }  // namespace
@@ -137,6 +147,38 @@ Value fmod(const Value& a, const Value& b) {
 Value fma(const Value& a, const Value& b, const Value& c) {
   return arithmetic("fma", {a, b, c}, Domain::Numbers, [](Operands e) {
     return is_float(e[0]->type) ? fma(e[0], e[1], e[2]) : e[0] * e[1] + e[2];
+  });
+}
+
+Value add_scaled(const Value& a, const Value& b, const Value& alpha) {
+  return arithmetic("add", {a, b, factor_for("add", {a, b}, alpha)}, Domain::Any,
+                    [](Operands e) { return e[0] + e[1] * e[2]; });
+}
+
+Value sub_scaled(const Value& a, const Value& b, const Value& alpha) {
+  return arithmetic("sub", {a, b, factor_for("sub", {a, b}, alpha)}, Domain::Numbers,
+                    [](Operands e) { return e[0] - e[1] * e[2]; });
+}
+
+Value addcmul(const Value& x, const Value& a, const Value& b, const Value& value) {
+  return arithmetic("addcmul", {x, a, b, factor_for("addcmul", {x, a, b}, value)}, Domain::Numbers,
+                    [](Operands e) { return e[0] + e[3] * e[1] * e[2]; });
+}
+
+Value addcdiv(const Value& x, const Value& a, const Value& b, const Value& value) {
+  if (!is_float(a.dtype()) && !is_float(b.dtype())) {
+    Builder("addcdiv", {a, b}).fail<DTypeError>("it divides only floats, got ", a.dtype());
+  }
+  return arithmetic("addcdiv", {x, a, b, value}, Domain::Reals,
+                    [](Operands e) { return e[0] + e[3] * e[1] / e[2]; });
+}
+
+Value lerp(const Value& start, const Value& end, const Value& weight) {
+  return arithmetic("lerp", {start, end, weight}, Domain::Floats, [](Operands e) {
+    const Expr near_start = lt(abs(e[2]), 0.5);
+    return with_surrogate(
+        fma(select(near_start, e[2], e[2] - 1), e[1] - e[0], select(near_start, e[0], e[1])),
+        (1 - e[2]) * e[0] + e[2] * e[1]);
   });
 }
 

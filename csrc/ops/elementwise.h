@@ -27,6 +27,14 @@ Value remainder(const Value& a, const Value& b);
 Value fmod(const Value& a, const Value& b);
 /// a * b + c, rounded once. No other op is ever contracted.
 Value fma(const Value& a, const Value& b, const Value& c);
+/// a + alpha * b and a - alpha * b. In these and the next, integers take only an integer factor.
+Value add_scaled(const Value& a, const Value& b, const Value& alpha);
+Value sub_scaled(const Value& a, const Value& b, const Value& alpha);
+/// x + value * a * b, and for floats x + value * a / b.
+Value addcmul(const Value& x, const Value& a, const Value& b, const Value& value = 1);
+Value addcdiv(const Value& x, const Value& a, const Value& b, const Value& value = 1);
+/// For floats: exactly `start` at a weight of 0, and `end` at 1.
+Value lerp(const Value& start, const Value& end, const Value& weight);
 Value neg(const Value& x);
 Value abs(const Value& x);
 Value sign(const Value& x);

@@ -5,6 +5,8 @@
 #include <limits>
 #include <numbers>
 
+#include "csrc/detail/composition.h"
+#include "csrc/detail/logistic.h"
 #include "csrc/detail/pointwise.h"
 #include "ir/surrogate.h"
 
@@ -44,12 +46,38 @@ Expr binary_logarithm(Expr x) {
                         detail::math(MathFn::Log, x) * scale);
 }
 
-/// The gradient comes from a form whose exponential cannot overflow.
-Expr logistic(Expr x) {
-  const Expr negative = lt(x, 0);
-  const Expr greater = 1 / (1 + detail::math(MathFn::Exp, select(negative, x, -x)));
-  return with_surrogate(1 / (1 + detail::math(MathFn::Exp, -x)),
-                        select(negative, 1 - greater, greater));
+/// By way of float64, whose own result is put right at powers of ten.
+Expr decimal_logarithm(Expr x) {
+  const Expr wide = cast(x, DType::Float64);
+  const Expr estimate = ir::math(MathFn::Log, wide) * std::numbers::log10e;
+  if (x->type != DType::Float64) return cast(estimate, x->type);
+  const Expr whole = round(estimate);
+  const Expr is_power = eq(ir::math(MathFn::Pow, {literal(x, 10), whole}), x);
+  return with_surrogate(select(is_power, whole, estimate), estimate);
+}
+
+/// Operands near either end of the type's range are scaled by a power of two, which is exact.
+Expr hypotenuse(Expr a, Expr b) {
+  const bool single = a->type == DType::Float32;
+  const double limit = single ? 0x1p50 : 0x1p450;
+  const double step = single ? 0x1p90 : 0x1p700;
+  const Expr longer = max(abs(a), abs(b));
+  const Expr scale = select(gt(longer, limit), literal(a, 1 / step),
+                            select(lt(longer, 1 / limit), literal(a, step), literal(a, 1)));
+  const Expr length = sqrt((a * scale) * (a * scale) + (b * scale) * (b * scale)) / scale;
+  const Expr infinity = literal(a, std::numeric_limits<double>::infinity());
+  return with_surrogate(select(eq(abs(a), infinity) | eq(abs(b), infinity), infinity, length),
+                        length);
+}
+
+/// The cosine of the angle whose sine is `x`.
+Expr other_leg(Expr x) { return sqrt(fma(-x, x, literal(x, 1))); }
+
+double largest_finite(DType type) {
+  if (type == DType::Float16) return 65504;
+  if (type == DType::BFloat16) return 0x1.FEp127;
+  return type == DType::Float32 ? std::numeric_limits<float>::max()
+                                : std::numeric_limits<double>::max();
 }
 
 Expr integer_power(Expr base, Expr exponent) {
@@ -95,6 +123,22 @@ Value ceil(const Value& x) { return to_whole("ceil", Op::Ceil, x); }
 Value round(const Value& x) { return to_whole("round", Op::Round, x); }
 Value trunc(const Value& x) { return to_whole("trunc", Op::Trunc, x); }
 
+Value round_to(const Value& x, int64_t decimals) {
+  const double power = std::pow(10.0, std::abs(static_cast<double>(decimals)));
+  return arithmetic("round", x, Domain::Floats, [&](Operands e) {
+    return decimals < 0 ? round(e[0] / power) * power : round(e[0] * power) / power;
+  });
+}
+
+Value frac(const Value& x) {
+  return arithmetic("frac", x, Domain::Floats, [](Operands e) { return e[0] - trunc(e[0]); });
+}
+
+Value hypot(const Value& a, const Value& b) {
+  return arithmetic("hypot", {a, b}, Domain::Floats,
+                    [](Operands e) { return hypotenuse(e[0], e[1]); });
+}
+
 Value reciprocal(const Value& x) {
   return arithmetic("reciprocal", x, Domain::Reals, [](Operands e) { return 1 / e[0]; });
 }
@@ -108,6 +152,7 @@ Value rsqrt(const Value& x) {
 }
 
 Value exp(const Value& x) { return function("exp", MathFn::Exp, x); }
+Value exp2(const Value& x) { return function("exp2", MathFn::Pow, {2, x}); }
 Value expm1(const Value& x) { return function("expm1", MathFn::Expm1, x); }
 Value log(const Value& x) { return function("log", MathFn::Log, x); }
 Value log1p(const Value& x) { return function("log1p", MathFn::Log1p, x); }
@@ -123,8 +168,69 @@ Value log2(const Value& x) {
   return arithmetic("log2", x, Domain::Reals, [](Operands e) { return binary_logarithm(e[0]); });
 }
 
+Value log10(const Value& x) {
+  return arithmetic("log10", x, Domain::Reals, [](Operands e) { return decimal_logarithm(e[0]); });
+}
+
+Value logit(const Value& x, const std::optional<Value>& eps) {
+  const bool clamps = eps && detail::holds(setting(detail::Builder("logit", x), *eps, "eps") >= 0);
+  return arithmetic("logit", {x, clamps ? *eps : 0}, Domain::Reals, [clamps](Operands e) {
+    const auto ln = [](Expr y) { return detail::math(MathFn::Log, y); };
+    const Expr below = lt(e[0], e[1]);
+    const Expr above = gt(e[0], 1 - e[1]);
+    const Expr p = clamps ? select(below, e[1], select(above, 1 - e[1], e[0])) : e[0];
+    const Expr outside = clamps ? e[1] : e[0] * std::numeric_limits<double>::quiet_NaN();
+    return with_surrogate(ln(p / (1 - p)), select(below | above, outside, ln(e[0]) - ln(1 - e[0])));
+  });
+}
+
+Value asin(const Value& x) {
+  return arithmetic("asin", x, Domain::Reals, [](Operands e) {
+    return detail::math(MathFn::Atan2, {e[0], other_leg(e[0])});
+  });
+}
+
+Value acos(const Value& x) {
+  return arithmetic("acos", x, Domain::Reals, [](Operands e) {
+    return detail::math(MathFn::Atan2, {other_leg(e[0]), e[0]});
+  });
+}
+
+Value deg2rad(const Value& x) {
+  return arithmetic("deg2rad", x, Domain::Reals,
+                    [](Operands e) { return e[0] * (std::numbers::pi / 180); });
+}
+
+Value rad2deg(const Value& x) {
+  return arithmetic("rad2deg", x, Domain::Reals,
+                    [](Operands e) { return e[0] * (180 / std::numbers::pi); });
+}
+
+Value copysign(const Value& magnitude, const Value& sign) {
+  return arithmetic("copysign", {magnitude, sign}, Domain::Reals, [](Operands e) {
+    const DType word = e[1]->type == DType::Float32 ? DType::Int32 : DType::Int64;
+    const Expr result = select(lt(bitcast(e[1], word), 0), -abs(e[0]), abs(e[0]));
+    // The gradient by the sign is zero rather than absent.
+    return with_surrogate(result, result + floor(e[1]));
+  });
+}
+
+Value nan_to_num(const Value& x, const std::optional<Value>& nan,
+                 const std::optional<Value>& posinf, const std::optional<Value>& neginf) {
+  if (!is_float(x.dtype())) return x;
+  const detail::Builder b("nan_to_num", x);
+  const double most = largest_finite(x.dtype());
+  const std::array operands{x, setting(b, nan.value_or(0), "nan"),
+                            setting(b, posinf.value_or(most), "posinf"),
+                            setting(b, neginf.value_or(-most), "neginf")};
+  return arithmetic(b.op(), operands, Domain::Floats, [](Operands e) {
+    const Expr stand_in = select(ne(e[0], e[0]), e[1], select(gt(e[0], 0), e[2], e[3]));
+    return select(detail::is_finite(e[0]), e[0], stand_in);
+  });
+}
+
 Value sigmoid(const Value& x) {
-  return arithmetic("sigmoid", x, Domain::Reals, [](Operands e) { return logistic(e[0]); });
+  return arithmetic("sigmoid", x, Domain::Reals, [](Operands e) { return detail::logistic(e[0]); });
 }
 
 Value pow(const Value& base, const Value& exponent) {

@@ -1,6 +1,7 @@
 #include "csrc/ops/reductions.h"
 
 #include "csrc/detail/lines.h"
+#include "csrc/detail/pointwise.h"
 #include "csrc/detail/rules.h"
 
 namespace detfuse {
@@ -109,7 +110,6 @@ class Reduction {
     }));
   }
 
- private:
   /// The position of the result that the element at `at` goes into.
   Exprs result_of(Indices at) const {
     Exprs position;
@@ -120,6 +120,7 @@ class Reduction {
     return position;
   }
 
+ private:
   Builder b_;
   Source x_;
   llvm::SmallVector<bool> reduced_;
@@ -223,6 +224,23 @@ Value cumsum(const Value& x, int64_t dim, std::optional<DType> dtype) {
   const Source totals = b.source(b.context().scan(b.op(), axes, combiner, term));
   return b.map_value(input.shape,
                      [&](Indices at) { return cast(totals(lines.in_lines(at)), type); });
+}
+
+Value logsumexp(const Value& x, const Dims& dims, bool keepdim) {
+  Reduction reduction("logsumexp", x, dims, keepdim);
+  const DType type = is_float(x.dtype()) ? x.dtype() : DType::Float32;
+  const auto element = [&](Indices at) { return cast(reduction.input()(at), compute_type(type)); };
+  const Source shift = reduction.apply(Combiner::Max, element, [](Expr peak) {
+    return detached(select(detail::is_finite(peak), peak, literal(peak, 0)));
+  });
+  const Source logs = reduction.apply(
+      Combiner::Sum,
+      [&](Indices at) {
+        return ir::math(ir::MathFn::Exp, element(at) - shift(reduction.result_of(at)));
+      },
+      [](Expr total) { return ir::math(ir::MathFn::Log, total); });
+  return reduction.builder().map_value(
+      logs.shape, [&](Indices at) { return cast(logs(at) + shift(at), type); });
 }
 
 Value softmax(const Value& x, int64_t dim) { return normalise("softmax", x, dim, false); }

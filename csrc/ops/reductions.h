@@ -34,5 +34,7 @@ Value cumsum(const Value& x, int64_t dim, std::optional<DType> dtype = {});
 
 Value softmax(const Value& x, int64_t dim);
 Value log_softmax(const Value& x, int64_t dim);
+/// log(sum(exp(x))), which does not overflow. Integers and bools give float32.
+Value logsumexp(const Value& x, const Dims& dims, bool keepdim = false);
 
 }  // namespace detfuse

@@ -56,6 +56,7 @@ void bind_graph(nb::module_& module) {
       .def("compile", &Graph::compile);
 
   module.def("apply", apply_op);
+  module.def("op_names", table::names);
 }
 
 }  // namespace detfuse::python

@@ -17,6 +17,7 @@ except ImportError as _error:
 
 from . import cuda as cuda
 from . import ops as ops
+from ._activations import *
 from ._array import Array as Array
 from ._core import Kernel as Kernel
 from ._core import Plan as Plan
@@ -27,11 +28,18 @@ from ._fuse import *
 from ._gradient import *
 from ._indexing import *
 from ._interop import register_torch_ops as _register_torch_ops
+from ._losses import *
+from ._maths import *
+from ._normalization import *
+from ._pooling import *
 from ._primitives import *
+from ._products import *
+from ._rearranging import *
 from ._reductions import *
 from ._resample import *
 from ._scatter import *
 from ._sorting import *
+from ._statistics import *
 from ._stats import *
 from ._tensor import Tensor as Tensor
 from ._types import DType as DType

@@ -63,9 +63,9 @@ def ceil(input: ArrayT) -> ArrayT:
 
 
 @op
-def round(input: ArrayT) -> ArrayT:
-    """Rounds each element of [...] to a whole number, and halves to an even one."""
-    return apply("round", input)
+def round(input: ArrayT, *, decimals: int = 0) -> ArrayT:
+    """Rounds each element of [...] to a multiple of 10^-decimals, and halves to an even one."""
+    return apply("round", input) if decimals == 0 else apply("round_to", input, decimals)
 
 
 @op
@@ -320,16 +320,23 @@ def bitwise_right_shift(input: ArrayT, other: ArrayLike) -> ArrayT:
     return apply("bitwise_right_shift", input, other)
 
 
+def _scaled(name: str, input: Operand, other: Operand, alpha: Operand) -> Operand:
+    """An `alpha` that is traced may change, so it is not compared with 1."""
+    if alpha is None or (type(alpha) is int and alpha == 1):
+        return apply(name, input, other)
+    return apply(f"{name}_scaled", input, other, alpha)
+
+
 @op
-def add(input: ArrayT, other: ArrayLike, *, alpha: float | None = None) -> ArrayT:
+def add(input: ArrayT, other: ArrayLike, *, alpha: float | None = 1) -> ArrayT:
     """`input + alpha * other`. They broadcast to the result [...]."""
-    return apply("add", input, other if alpha is None else mul(other, alpha))
+    return _scaled("add", input, other, alpha)
 
 
 @op
-def sub(input: ArrayT, other: ArrayLike, *, alpha: float | None = None) -> ArrayT:
+def sub(input: ArrayT, other: ArrayLike, *, alpha: float | None = 1) -> ArrayT:
     """`input - alpha * other`. They broadcast to the result [...]."""
-    return apply("sub", input, other if alpha is None else mul(other, alpha))
+    return _scaled("sub", input, other, alpha)
 
 
 @op
@@ -406,4 +413,4 @@ def to(input: ArrayT, dtype: DTypeLike) -> ArrayT:
 @op
 def clone(input: ArrayT) -> ArrayT:
     """A row-major copy of an array [...]. Inside a fused function it costs nothing."""
-    return input
+    return apply("clone", input)

@@ -45,16 +45,23 @@ def mean(
     return apply("mean", input, dim, keepdim, dtype_name(dtype))
 
 
+def _truth(name: str, input: Operand, dim: Dims, keepdim: bool) -> Operand:
+    """Unlike the other reductions, these take an empty list of axes to mean none."""
+    if isinstance(dim, list | tuple) and not dim:
+        return apply(name, apply("unsqueeze", input, 0), 0, False)
+    return apply(name, input, dim, keepdim)
+
+
 @op
 def any(input: ArrayT, dim: Dims = None, keepdim: bool = False) -> ArrayT:
     """`torch.any`: [A, N, B] along axis 1 gives [A, B], or with `keepdim` [A, 1, B]."""
-    return apply("any", input, dim, keepdim)
+    return _truth("any", input, dim, keepdim)
 
 
 @op
 def all(input: ArrayT, dim: Dims = None, keepdim: bool = False) -> ArrayT:
     """`torch.all`: [A, N, B] along axis 1 gives [A, B], or with `keepdim` [A, 1, B]."""
-    return apply("all", input, dim, keepdim)
+    return _truth("all", input, dim, keepdim)
 
 
 @op
@@ -81,7 +88,11 @@ def argmin(input: ArrayT, dim: int | None = None, keepdim: bool = False) -> Arra
     return apply("argmin", input, dim, keepdim)
 
 
-def _extreme(name: str, input: Operand, dim: Operand, keepdim: bool) -> Operand:
+def _extreme(name: str, input: Operand, dim: Operand, keepdim: bool, other: Operand) -> Operand:
+    if other is not None:
+        if dim is not None:
+            raise TypeError(f"{name}: give either dim or other")
+        return apply(f"{name}imum", input, other)
     if dim is None:
         return apply(f"a{name}", input, None, keepdim)
     if isinstance(dim, int):
@@ -92,29 +103,45 @@ def _extreme(name: str, input: Operand, dim: Operand, keepdim: bool) -> Operand:
 @overload
 def max(input: ArrayT, dim: int, keepdim: bool = False) -> ValuesAndIndices[ArrayT]: ...
 @overload
-def max(input: ArrayT, dim: AnyArray | None = None, keepdim: bool = False) -> ArrayT: ...
+def max(
+    input: ArrayT,
+    dim: AnyArray | None = None,
+    keepdim: bool = False,
+    *,
+    other: AnyArray | None = None,
+) -> ArrayT: ...
 @op
-def max(input: Operand, dim: Operand = None, keepdim: bool = False) -> Operand:
+def max(
+    input: Operand, dim: Operand = None, keepdim: bool = False, *, other: Operand = None
+) -> Operand:
     """The largest element; with an axis, values and indices; with a tensor, `maximum`.
 
     Without `dim` it is 0-d. [A, N, B] along axis 1 gives two of [A, B], or with `keepdim` of
     [A, 1, B].
     """
-    return _extreme("max", input, dim, keepdim)
+    return _extreme("max", input, dim, keepdim, other)
 
 
 @overload
 def min(input: ArrayT, dim: int, keepdim: bool = False) -> ValuesAndIndices[ArrayT]: ...
 @overload
-def min(input: ArrayT, dim: AnyArray | None = None, keepdim: bool = False) -> ArrayT: ...
+def min(
+    input: ArrayT,
+    dim: AnyArray | None = None,
+    keepdim: bool = False,
+    *,
+    other: AnyArray | None = None,
+) -> ArrayT: ...
 @op
-def min(input: Operand, dim: Operand = None, keepdim: bool = False) -> Operand:
+def min(
+    input: Operand, dim: Operand = None, keepdim: bool = False, *, other: Operand = None
+) -> Operand:
     """The smallest element; with an axis, values and indices; with a tensor, `minimum`.
 
     Without `dim` it is 0-d. [A, N, B] along axis 1 gives two of [A, B], or with `keepdim` of
     [A, 1, B].
     """
-    return _extreme("min", input, dim, keepdim)
+    return _extreme("min", input, dim, keepdim, other)
 
 
 @op
@@ -123,13 +150,17 @@ def cumsum(input: ArrayT, dim: int, *, dtype: DTypeLike = None) -> ArrayT:
     return apply("cumsum", input, dim, dtype_name(dtype))
 
 
+def _as_type(input: Operand, dtype: DTypeLike) -> Operand:
+    return input if dtype is None else apply("to", input, dtype_name(dtype))
+
+
 @op
-def softmax(input: ArrayT, dim: int) -> ArrayT:
+def softmax(input: ArrayT, dim: int, dtype: DTypeLike = None) -> ArrayT:
     """`torch.softmax` of [...] along `dim`, in the same shape."""
-    return apply("softmax", input, dim)
+    return apply("softmax", _as_type(input, dtype), dim)
 
 
 @op
-def log_softmax(input: ArrayT, dim: int) -> ArrayT:
+def log_softmax(input: ArrayT, dim: int, dtype: DTypeLike = None) -> ArrayT:
     """`torch.log_softmax` of [...] along `dim`, in the same shape."""
-    return apply("log_softmax", input, dim)
+    return apply("log_softmax", _as_type(input, dtype), dim)

@@ -8,7 +8,7 @@ from ._fuse import op
 from ._tracing import apply
 from ._typing import ArrayLike, ArrayT
 
-__all__ = ["grid_sample", "interpolate", "pad"]
+__all__ = ["affine_grid", "grid_sample", "interpolate", "pad"]
 
 
 @op
@@ -36,7 +36,7 @@ def interpolate(
     """Resizes the axes after the first two: [N, C, H, W] gives [N, C, *size].
 
     With `scale_factor` instead, each of them is scaled and rounded down. `mode` is "nearest",
-    "nearest-exact", "linear", "bilinear", "trilinear" or "bicubic".
+    "nearest-exact", "linear", "bilinear", "trilinear", "bicubic" or "area".
     """
     options = mode, align_corners, recompute_scale_factor, antialias
     return apply("interpolate", input, size, scale_factor, *options)
@@ -56,3 +56,12 @@ def grid_sample(
     `padding_mode` "zeros", "border" or "reflection".
     """
     return apply("grid_sample", input, grid, mode, padding_mode, align_corners)
+
+
+@op
+def affine_grid(theta: ArrayT, size: Sequence[int], align_corners: bool | None = None) -> ArrayT:
+    """`theta` [N, 2, 3] and `size` (N, C, H, W) give a grid [N, H, W, 2] for `grid_sample`.
+
+    It does the same in three dimensions.
+    """
+    return apply("affine_grid", theta, size, align_corners)

@@ -13,7 +13,10 @@ from ._indexing import subscript
 from ._tracing import apply
 from ._typing import ArrayLike, ArrayT
 
-__all__ = ["index_add", "index_put", "scatter", "scatter_add", "scatter_reduce"]
+__all__ = [
+    "index_add", "index_copy", "index_fill", "index_put", "scatter", "scatter_add",
+    "scatter_reduce",
+]  # fmt: skip
 
 
 @op
@@ -94,3 +97,15 @@ def index_put(
     """
     entries = subscript(tuple(indices) if isinstance(indices, list) else indices)
     return apply("index_put", input, entries, values, accumulate, out_of_range)
+
+
+@op
+def index_fill(input: ArrayT, dim: int, index: ArrayLike, value: ArrayLike) -> ArrayT:
+    """`torch.index_fill`: [..., N, ...], with `value` in the slices at `index` [K]."""
+    return apply("index_fill", input, dim, index, value)
+
+
+@op
+def index_copy(input: ArrayT, dim: int, index: ArrayLike, source: ArrayLike) -> ArrayT:
+    """`torch.index_copy`: [..., N, ...], with `source` [..., K, ...] at `index` [K]."""
+    return apply("index_copy", input, dim, index, source)

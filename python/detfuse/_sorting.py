@@ -11,9 +11,10 @@ from ._fuse import op
 from ._reductions import ValuesAndIndices
 from ._tracing import apply
 from ._types import Operand
-from ._typing import AnyArray, ArrayT
+from ._typing import AnyArray, ArrayLike, ArrayT
+from .errors import ArgumentError
 
-__all__ = ["argsort", "sort", "topk", "unique"]
+__all__ = ["argsort", "bucketize", "searchsorted", "sort", "topk", "unique"]
 
 
 @op
@@ -66,3 +67,28 @@ def unique(
     values, inverse, counts = apply("unique", input, dim)
     extras = ([inverse] if return_inverse else []) + ([counts] if return_counts else [])
     return (values, *extras) if extras else values
+
+
+@op
+def searchsorted(
+    sorted_sequence: ArrayT,
+    input: ArrayLike,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: AnyArray | None = None,
+) -> ArrayT:
+    """`torch.searchsorted`: where each of `input` [..., M] would go in [N] or [..., N]."""
+    if side not in (None, "left", "right") or (side == "left" and right):
+        raise ArgumentError(f"searchsorted: side is 'left' or 'right', as right says; got {side!r}")
+    right = right or side == "right"
+    return apply("searchsorted", sorted_sequence, input, out_int32, right, sorter)
+
+
+@op
+def bucketize(
+    input: ArrayLike, boundaries: ArrayT, *, out_int32: bool = False, right: bool = False
+) -> ArrayT:
+    """`torch.bucketize`: where each of `input` [...] would go in the rising `boundaries` [N]."""
+    return apply("searchsorted", boundaries, input, out_int32, right, None)
