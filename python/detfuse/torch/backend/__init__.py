@@ -11,12 +11,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import TorchDynamoException
 from torch.fx import GraphModule
 
 from ...errors import ArgumentError
 from ._decompositions import decompositions
 from ._log import FusionLog, GraphRecord, RegionRecord
-from ._rewrite import rewrite
+from ._rewrite import record_failure, rewrite
 from ._saving import split_passes
 
 __all__ = ["FusionLog", "GraphRecord", "RegionRecord", "compile_graph"]
@@ -38,10 +39,18 @@ def compile_graph(
         raise ArgumentError(
             f"the detfuse backend's only option is 'log', a FusionLog; got {options!r}"
         )
-    compiled: Callable[..., Any] = aot_autograd(
+    backend = aot_autograd(
         fw_compiler=functools.partial(rewrite, "forward", log),
         bw_compiler=functools.partial(rewrite, "backward", log),
         decompositions=decompositions(),
         partition_fn=split_passes,
-    )(module, example_inputs)
+    )
+    compiled: Callable[..., Any] = module.forward
+    try:
+        compiled = backend(module, example_inputs)
+    except TorchDynamoException:
+        # This is how PyTorch asks itself to capture the frame again, or to skip it.
+        raise
+    except Exception as error:
+        record_failure("forward", log, module, error)
     return compiled

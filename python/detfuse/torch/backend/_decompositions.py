@@ -13,19 +13,22 @@ from torch.utils._pytree import tree_leaves
 from .._tensors import tensor_fault
 
 _EVERYWHERE = """
-    _log_softmax_backward_data _native_batch_norm_legit_functional
-    _native_batch_norm_legit_no_training _prelu_kernel _prelu_kernel_backward _softmax_backward_data
-    _unsafe_masked_index _unsafe_masked_index_put_accumulate addcdiv addcmul aminmax count_nonzero
-    cudnn_batch_norm cudnn_batch_norm_backward deg2rad detach embedding_dense_backward frac glu
-    glu_backward hardsigmoid hardsigmoid_backward hardswish hardswish_backward hardtanh
-    hardtanh_backward huber_loss huber_loss_backward index_copy index_fill isneginf isposinf
-    leaky_relu leaky_relu_backward lerp linalg_cross linalg_vector_norm logit logit_backward
-    logsumexp mse_loss mse_loss_backward nan_to_num native_batch_norm native_batch_norm_backward
-    native_dropout_backward native_group_norm native_group_norm_backward native_layer_norm
-    native_layer_norm_backward new_empty new_full new_ones new_zeros nll_loss2d_backward
-    nll_loss2d_forward nll_loss_backward nll_loss_forward pixel_shuffle pixel_unshuffle rad2deg roll
-    select_backward sigmoid_backward silu silu_backward slice_backward smooth_l1_loss
-    smooth_l1_loss_backward tanh_backward threshold threshold_backward tril triu xlogy
+    _batch_norm_no_update _batch_norm_with_update_functional _fused_rms_norm
+    _fused_rms_norm_backward _log_softmax_backward_data _native_batch_norm_legit
+    _native_batch_norm_legit_functional _native_batch_norm_legit_no_training _prelu_kernel
+    _prelu_kernel_backward _softmax_backward_data _unsafe_masked_index
+    _unsafe_masked_index_put_accumulate _weight_norm_interface addcdiv addcmul aminmax
+    batch_norm_backward count_nonzero cudnn_batch_norm cudnn_batch_norm_backward deg2rad detach
+    embedding_dense_backward frac glu glu_backward hardsigmoid hardsigmoid_backward hardswish
+    hardswish_backward hardtanh hardtanh_backward huber_loss huber_loss_backward index_copy
+    index_fill isneginf isposinf leaky_relu leaky_relu_backward lerp linalg_cross linalg_vector_norm
+    logit logit_backward logsumexp mse_loss mse_loss_backward nan_to_num native_batch_norm
+    native_batch_norm_backward native_dropout_backward native_group_norm native_group_norm_backward
+    native_layer_norm native_layer_norm_backward new_empty new_full new_ones new_zeros
+    nll_loss2d_backward nll_loss2d_forward nll_loss_backward nll_loss_forward pixel_shuffle
+    pixel_unshuffle rad2deg roll select_backward sigmoid_backward silu silu_backward slice_backward
+    smooth_l1_loss smooth_l1_loss_backward tanh_backward threshold threshold_backward tril triu
+    xlogy
 """.split()  # noqa: SIM905
 
 # These need a function that our CPU kernels take from the C library, one element at a time.
@@ -50,9 +53,12 @@ def _if_fusable(decompose: Callable[..., Any], on_cpu: bool) -> Callable[..., An
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    """AOTAutograd's table, by overload."""
+    """AOTAutograd's table, by overload. An older PyTorch lacks some of the ops."""
+    aten = torch.ops.aten
     return {
         op: _if_fusable(decompose, on_cpu)
         for names, on_cpu in ((_EVERYWHERE, True), (_ON_CUDA, False))
-        for op, decompose in get_decompositions([getattr(torch.ops.aten, n) for n in names]).items()
+        for op, decompose in get_decompositions(
+            [getattr(aten, name) for name in names if hasattr(aten, name)]
+        ).items()
     }

@@ -17,6 +17,7 @@ import detfuse as df
 
 from ..._types import Operand
 from . import _reductions
+from ._resampling import RESAMPLINGS, WINDOWS
 
 Lowering: TypeAlias = Callable[..., Any]
 
@@ -95,6 +96,7 @@ _POINTWISE: dict[str, Lowering] = {
     "rsub": lambda x, other, alpha=1: _scaled(df.sub, other, x, alpha),
     "sgn": df.sign,
     "sub": functools.partial(_scaled, df.sub),
+    "true_divide": df.div,
     "zero": df.zeros_like,
 }
 
@@ -139,11 +141,7 @@ def _select_scatter(x: Operand, src: Operand, dim: int, index: int) -> Operand:
 
 _REARRANGEMENTS: dict[str, Lowering] = {
     **_same_names("masked_select nonzero repeat stack"),
-    **{
-        f"{name}_pad{rank}d": functools.partial(df.pad, mode=mode)
-        for name, mode in (("reflection", "reflect"), ("replication", "replicate"))
-        for rank in (1, 2, 3)
-    },
+    **WINDOWS,
     "cat": _cat,
     "constant_pad_nd": lambda x, pad, value=0: df.pad(x, pad, "constant", value),
     "flip": lambda x, dims: df.flip(x, dims) if dims else x,
@@ -185,37 +183,5 @@ CHECKED: dict[str, Lowering] = {
 }
 """Ops whose indices come from data."""
 
-
-def _resize(x: Operand, size: Any, scales: Sequence[Any], **options: Any) -> Operand:
-    """ATen takes both the size and the scales, and steps by a scale where it has one."""
-    if not any(scales):
-        return df.interpolate(x, size, **options)
-    result = df.interpolate(x, scale_factor=scales, **options)
-    for own, wanted in zip(result.shape[2:], size, strict=True):
-        df.require(own == wanted, "upsample: the scales do not give the output's size")
-    return result
-
-
-def _nearest(mode: str, x: Operand, size: Any, *scales: float | None) -> Operand:
-    return _resize(x, size, scales, mode=mode)
-
-
-def _blended(mode: str, x: Operand, size: Any, align_corners: bool, *scales: Any) -> Operand:
-    return _resize(x, size, scales, mode=mode, align_corners=align_corners)
-
-
-def _grid_sample(x: Operand, grid: Operand, mode: int, padding: int, aligned: bool) -> Operand:
-    modes, paddings = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
-    return df.grid_sample(x, grid, modes[mode], paddings[padding], aligned)
-
-
-RESAMPLINGS: dict[str, Lowering] = {
-    "_upsample_nearest_exact2d.default": functools.partial(_nearest, "nearest-exact"),
-    "grid_sampler_2d": _grid_sample,
-    "grid_sampler_3d": _grid_sample,
-    "upsample_bicubic2d.default": functools.partial(_blended, "bicubic"),
-    "upsample_bilinear2d.default": functools.partial(_blended, "bilinear"),
-    "upsample_nearest2d.default": functools.partial(_nearest, "nearest"),
-}
 
 LOWERINGS = VIEWS | SOURCES | _POINTWISE | _REDUCTIONS | _REARRANGEMENTS | CHECKED | RESAMPLINGS

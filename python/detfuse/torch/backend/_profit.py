@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import torch
 from torch.fx import Node
 
-from ._lowerings import CHECKED, RESAMPLINGS, SOURCES
+from ._lowerings import CHECKED, SOURCES
+from ._resampling import RESAMPLINGS
 from ._support import device_of, hints, is_among, is_item, tensors_of
 
 # Prices are in passes over one element.

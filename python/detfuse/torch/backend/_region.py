@@ -63,7 +63,9 @@ class Region:
             return self._eager(*arguments)
         try:
             return self._run_fused(list(arguments))
-        except (_Untraceable, df.ShapeError, df.DTypeError, df.ArgumentError) as error:
+        except (df.BoundsError, df.DeviceError, MemoryError, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
             reason = str(error)
         eager = self._as_module()
         # If the arguments are at fault, this raises PyTorch's error, and the region stays fused.

@@ -7,12 +7,13 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from functorch.compile import make_boxed_func
 from torch.fx import Graph, GraphModule, Node
 
-from ._log import FusionLog, GraphRecord
+from ._log import FusionLog, GraphRecord, RegionRecord
 from ._partition import Partition
 from ._region import Region
-from ._sizes import compute_sizes_from_symbols
+from ._sizes import compute_sizes_from_numbers
 from ._support import device_of, is_item, name_of, tensors_of
 
 _logger = logging.getLogger(__package__)
@@ -22,29 +23,51 @@ def rewrite(
     kind: str, log: FusionLog | None, module: GraphModule, example_inputs: Sequence[Any]
 ) -> Callable[[list[Any]], Any]:
     """A compiler for AOTAutograd."""
-    graph = Graph()
-    graph.output(graph.graph_copy(module.graph, {}))
-    compute_sizes_from_symbols(graph)
-    partition = Partition(graph)
-    writer = _Writer(partition, log)
-
-    left = [
-        (name_of(node), partition.reasons[node])
-        for node in graph.nodes
-        if node in partition.reasons and tensors_of(node) and not is_item(node)
-    ]
-    record = GraphRecord(kind, [region.record for region in writer.regions], left)
-    _logger.info("%s", record)
-    if log is not None:
-        log.graphs.append(record)
-
-    forward = GraphModule(module, writer.graph).forward
+    try:
+        forward, regions, left = _fused(module, log)
+    except Exception as error:
+        record_failure(kind, log, module, error)
+        as_it_is: Callable[[list[Any]], Any] = make_boxed_func(module.forward)
+        return as_it_is
+    _record(GraphRecord(kind, regions, left), log)
 
     def boxed(arguments: list[Any]) -> Any:
         return forward(arguments)
 
     boxed._boxed_call = True  # type: ignore[attr-defined]
     return boxed
+
+
+def _record(graph: GraphRecord, log: FusionLog | None) -> None:
+    _logger.info("%s", graph)
+    if log is not None:
+        log.graphs.append(graph)
+
+
+def record_failure(kind: str, log: FusionLog | None, module: GraphModule, error: Exception) -> None:
+    """Says that PyTorch runs a whole graph, because of `error`."""
+    reason = f"compiling it raised {error!r}"
+    ops = [name_of(node) for node in module.graph.nodes if node.op.startswith("call_")]
+    _logger.warning("a graph falls back to PyTorch, since %s", reason, exc_info=error)
+    _record(GraphRecord(kind, [RegionRecord(ops, fallback=reason)], []), log)
+
+
+def _fused(
+    module: GraphModule, log: FusionLog | None
+) -> tuple[Callable[[list[Any]], Any], list[RegionRecord], list[tuple[str, str]]]:
+    """The new function, its regions, and the ops that are left. `module` stays as it is."""
+    graph = Graph()
+    graph.output(graph.graph_copy(module.graph, {}))
+    compute_sizes_from_numbers(graph)
+    partition = Partition(graph)
+    writer = _Writer(partition, log)
+    left = [
+        (name_of(node), partition.reasons[node])
+        for node in graph.nodes
+        if node in partition.reasons and tensors_of(node) and not is_item(node)
+    ]
+    regions = [region.record for region in writer.regions]
+    return GraphModule(module, writer.graph).forward, regions, left
 
 
 class _Writer:
