@@ -45,7 +45,8 @@ const Tensor* add_gradient_parameter(Program& program, size_t position, Symbols&
     const auto is_wanted = [wanted](const auto& entry) { return entry.first == wanted; };
     Message message;
     message << program.name << ": axis " << std::to_string(axis) << " of " << name << " must have ";
-    if (counts > 0 && wanted.is(Op::Symbol) && llvm::none_of(known_counts, is_wanted)) {
+    if (counts > 0 && wanted == program.count_symbol(counts - 1) &&
+        llvm::none_of(known_counts, is_wanted)) {
       const Expr capacity = program.counts[counts - 1].capacity;
       known_counts.emplace_back(wanted, size);
       message << "at most " << capacity << " elements, got " << size;

@@ -1,5 +1,6 @@
 #include "ir/context.h"
 
+#include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/DenseSet.h>
 #include <llvm/Support/Allocator.h>
 
@@ -56,6 +57,12 @@ bool host_can_evaluate(const Node& node) {
   return llvm::all_of(node.operands, [](Expr e) { return e->uniform; });
 }
 
+uint16_t own_counts(const Node& node) {
+  const SymbolRef symbol = SymbolRef::unpack(node.imm);
+  const bool is_count = node.op == Op::Symbol && symbol.field == SymbolRef::Field::Count;
+  return is_count ? static_cast<uint16_t>(symbol.parameter + 1) : 0;
+}
+
 Exprs free_vars(const Node& node) {
   Exprs vars;
   for (const Expr operand : node.operands) llvm::append_range(vars, operand->vars);
@@ -98,6 +105,8 @@ struct Context::Storage {
   std::deque<Tensor> tensors;
   /// Equal lists are one tensor, so that their Loads share a copy and a gradient.
   std::map<std::vector<const Tensor*>, const Tensor*> choices;
+  std::vector<Expr> definitions;
+  llvm::DenseMap<Expr, int> definition_numbers;
 };
 
 Context::Context() : storage_(std::make_unique<Storage>()) {}
@@ -117,9 +126,12 @@ Expr Context::make(Op op, DType type, llvm::ArrayRef<Expr> operands, int64_t imm
   }
 
   node.has_loop = is_loop(op);
+  const Expr definition = definition_of(node);
+  node.counts = definition ? definition->counts : own_counts(node);
   for (const Expr operand : operands) {
     ensure(operand && operand->context == this, "an operand is null or from another graph");
     node.depth = std::max<uint16_t>(node.depth, operand->depth + 1);
+    node.counts = std::max(node.counts, operand->counts);
     // A use of a loop's index runs no loop, whatever its bounds took to compute.
     node.has_loop |= operand->has_loop && (!operand.is(Op::Var) || is_loop(op));
   }
@@ -130,7 +142,7 @@ Expr Context::make(Op op, DType type, llvm::ArrayRef<Expr> operands, int64_t imm
   node.uniform = host_can_evaluate(node);
   // Each of the two sharpens the other.
   infer_boundedness(node);
-  node.range = infer_range(node);
+  node.range = definition ? definition->range : infer_range(node);
   infer_boundedness(node);
   if (const Expr simpler = simplify(node)) return simpler;
   return intern(node);
@@ -154,6 +166,22 @@ Expr Context::integer(int64_t value, DType type) {
 
 Expr Context::real(double value, DType type) {
   return constant(convert(Number::of(value), DType::Float64, type), type);
+}
+
+Expr Context::named(Expr definition) {
+  if (definition->operands.empty()) return definition;
+  const auto [entry, added] = storage_->definition_numbers.try_emplace(
+      definition, static_cast<int>(storage_->definitions.size()));
+  if (added) storage_->definitions.push_back(definition);
+  return symbol({entry->second, SymbolRef::Field::Named});
+}
+
+llvm::ArrayRef<Expr> Context::definitions() const { return storage_->definitions; }
+
+Expr definition_of(const Node& node) {
+  const SymbolRef symbol = SymbolRef::unpack(node.imm);
+  if (node.op != Op::Symbol || symbol.field != SymbolRef::Field::Named) return {};
+  return node.context->definitions()[symbol.parameter];
 }
 
 const Tensor* Context::input(std::string name, int parameter, DType type, size_t rank) {

@@ -28,6 +28,11 @@ class Context {
   Expr symbol(SymbolRef ref, DType type = DType::Int64) {
     return make(Op::Symbol, type, {}, ref.pack());
   }
+  /// A symbol for `definition`, a uniform int64. Passes see only its range and its counts, so
+  /// a size that builds on a long chain of others costs them no more than a plain one.
+  Expr named(Expr definition);
+  /// What the named symbols stand for. Each uses only earlier ones.
+  llvm::ArrayRef<Expr> definitions() const;
   /// A new loop index over [lo, hi), which is empty if hi <= lo. Bind it in one loop only.
   Expr var(Expr lo, Expr hi) { return make(Op::Var, DType::Int64, {lo, hi}, next_name_++); }
   /// A new axis over [0, size).
@@ -73,5 +78,8 @@ class Context {
   std::unique_ptr<Storage> storage_;
   int64_t next_name_ = 0;
 };
+
+/// What `node` stands for if it is a named symbol, else null.
+Expr definition_of(const Node& node);
 
 }  // namespace detfuse::ir

@@ -50,7 +50,11 @@ class Liveness {
   }
 
   Kept run() {
-    while (!pending_.empty()) {
+    while (!pending_.empty() || !definitions_.empty()) {
+      if (!definitions_.empty()) {
+        visit(definitions_.pop_back_val());
+        continue;
+      }
       const Tensor& tensor = *pending_.pop_back_val();
       each_expression(tensor, [this](Expr e) { visit(e); });
       for (const Tensor* item : tensor.items) keep(item);
@@ -74,6 +78,7 @@ class Liveness {
     if (!seen_.insert(e).second) return;
     if (surrogates_ == Surrogates::Drop && has_surrogate(*e.get())) return visit(e[1]);
     keep(e->tensor);
+    if (const Expr definition = definition_of(*e.get())) definitions_.push_back(definition);
     if (const auto number = count_number(e)) keep(program_.counts[*number].tensor);
     for (const Expr operand : e->operands) visit(operand);
   }
@@ -82,6 +87,7 @@ class Liveness {
   const Surrogates surrogates_;
   Kept kept_;
   llvm::SmallVector<const Tensor*> pending_;
+  Exprs definitions_;
   llvm::DenseSet<Expr> seen_;
 };
 
@@ -110,6 +116,8 @@ Program copy_some(const Program& program, const Kept& kept, Surrogates surrogate
       return made;
     }
     if (!e.is(Op::Symbol)) return Expr();
+    if (const Expr definition = definition_of(*e.get()))
+      return result.context->named(self(definition));
     if (const Expr value = values.lookup(e->imm)) return self(value);
     const auto number = count_number(e);
     return number ? result.count_symbol(count_numbers[*number]) : Expr();

@@ -59,6 +59,8 @@ struct Node {
   /// A Reduce or Fold occurs at or below this node.
   bool has_loop;
   uint16_t depth;
+  /// How many of the program's counts must be known to evaluate it: one more than the last used.
+  uint16_t counts;
   /// Rises in order of creation, so operands have lower ids than their users.
   uint32_t id;
   int64_t imm;

@@ -31,6 +31,7 @@ Interval remainder_range(Interval a, Interval b, Interval any) {
 
 Interval symbol_range(SymbolRef::Field field) {
   switch (field) {
+    case SymbolRef::Field::Named:
     case SymbolRef::Field::Scalar:
     case SymbolRef::Field::Stride: return {};
     case SymbolRef::Field::Length: return {1, kMaxSize};

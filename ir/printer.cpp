@@ -21,6 +21,7 @@ std::string symbol_text(SymbolRef ref) {
   constexpr std::array kFields{"", ".size", ".stride", ".length", ".rows", ".least", ".most"};
   using Field = SymbolRef::Field;
   if (ref.field == Field::Count) return "count" + std::to_string(ref.parameter);
+  if (ref.field == Field::Named) return "size" + std::to_string(ref.parameter);
   const bool has_axis =
       ref.field != Field::Scalar && ref.field != Field::Length && ref.field != Field::Rows;
   return "arg" + std::to_string(ref.parameter) + kFields[static_cast<size_t>(ref.field)] +

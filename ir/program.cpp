@@ -2,7 +2,6 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
-#include "ir/rewrite.h"
 
 namespace detfuse::ir {
 namespace {
@@ -28,12 +27,7 @@ void Program::exempt_from(uint32_t first) {
 
 size_t counts_needed(llvm::ArrayRef<Expr> exprs) {
   size_t needed = 0;
-  for (const Expr e : nodes_of(exprs)) {
-    const SymbolRef symbol = SymbolRef::unpack(e->imm);
-    if (e.is(Op::Symbol) && symbol.field == SymbolRef::Field::Count) {
-      needed = std::max<size_t>(needed, symbol.parameter + 1);
-    }
-  }
+  for (const Expr e : exprs) needed = std::max<size_t>(needed, e->counts);
   return needed;
 }
 

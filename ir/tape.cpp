@@ -1,5 +1,6 @@
 #include "ir/tape.h"
 
+#include "ir/context.h"
 #include "ir/error.h"
 
 namespace detfuse::ir {
@@ -20,13 +21,34 @@ int64_t exact(Op op, int64_t a, int64_t b) {
 }  // namespace
 
 Tape::Slot Tape::add(Expr e) {
-  if (const auto found = slots_.find(e); found != slots_.end()) return found->second;
   ensure(e->uniform, "the host cannot evaluate an expression");
+  // Without recursion, since a chain of named symbols has no limit.
+  Exprs pending{e};
+  while (!pending.empty()) {
+    const Expr next = pending.back();
+    if (slots_.count(next) > 0) {
+      pending.pop_back();
+      continue;
+    }
+    const Expr definition = definition_of(*next.get());
+    const llvm::ArrayRef<Expr> parts =
+        definition ? llvm::ArrayRef<Expr>(definition) : next->operands;
+    const auto* missing = llvm::find_if(parts, [&](Expr part) { return slots_.count(part) == 0; });
+    if (missing != parts.end()) {
+      pending.push_back(*missing);
+    } else {
+      slots_.try_emplace(next, definition ? slots_.lookup(definition) : append(next));
+    }
+  }
+  return slots_.lookup(e);
+}
+
+Tape::Slot Tape::append(Expr e) {
   Step step{e->op, e->type, e->type, 0, {}, e->imm};
-  for (const Expr operand : e->operands) step.operands[step.arity++] = add(operand);
+  for (const Expr operand : e->operands) step.operands[step.arity++] = slots_.lookup(operand);
   if (step.arity > 0) step.from = e[0]->type;
   steps_.push_back(step);
-  return slots_[e] = static_cast<Slot>(steps_.size() - 1);
+  return static_cast<Slot>(steps_.size() - 1);
 }
 
 void Tape::run(Symbols symbols, Number* values) const {

@@ -33,6 +33,9 @@ class Tape {
     std::array<Slot, 3> operands;
     int64_t imm;
   };
+  /// A step for `e`, whose operands have slots.
+  Slot append(Expr e);
+
   std::vector<Step> steps_;
   llvm::DenseMap<Expr, Slot> slots_;
 };

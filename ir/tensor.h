@@ -104,6 +104,7 @@ struct SymbolRef {
     Least,   ///< The smallest size of an axis among a list's items.
     Most,    ///< The largest.
     Count,   ///< A size that comes from data: `parameter` is its place in Program::counts.
+    Named,   ///< Arithmetic on other symbols: `parameter` is its place in Context::definitions.
   };
   int parameter = 0;
   Field field = Field::Scalar;

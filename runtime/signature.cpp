@@ -35,6 +35,7 @@ ir::Number symbol_value(Arguments arguments, ir::SymbolRef symbol) {
     case Field::Size: return {arrays[0].shape()[symbol.axis]};
     case Field::Stride:
       return {arrays[0].shape()[symbol.axis] > 1 ? arrays[0].strides()[symbol.axis] : 0};
+    case Field::Named:
     case Field::Count: break;
     case Field::Length: return {std::ssize(arrays)};
     case Field::Rows:

@@ -16,6 +16,22 @@ enum class Counts : uint8_t {
 /// such sizes only on their first axis, so that the results are the starts of their buffers.
 bool supports(const ir::Program& program, Counts counts);
 
+/// Bounds on uniform expressions, which use no count themselves.
+class Capacities {
+ public:
+  explicit Capacities(const ir::Program& program) : program_(program) {}
+  /// The most that `size` can be; null if that is not known.
+  ir::Expr operator()(ir::Expr size);
+
+ private:
+  /// No less than `e` if `upper`, else no greater; null if none is known.
+  ir::Expr of(ir::Expr e, bool upper);
+  ir::Expr derive(ir::Expr e, bool upper);
+
+  const ir::Program& program_;
+  llvm::DenseMap<ir::Expr, ir::Expr> known_[2];
+};
+
 /// Remakes the stages so that no count is a symbol any more: sizes are capacities, and expressions
 /// load the counts. Elements past a real size cost little and affect nothing. In `program`'s
 /// outputs they are -1 for int64 and else 0.
@@ -29,6 +45,7 @@ class CountKeeper {
   void remake(const ir::Tensor& original, ir::Tensor& copy);
 
   const ir::Program& program_;
+  Capacities capacity_of_;
   ir::Relinker relink_;
   llvm::DenseSet<ir::Expr> axes_;
 };

@@ -358,10 +358,14 @@ Source Builder::source(const ir::Tensor* tensor) {
   return result;
 }
 
-Value Builder::value(const Source& x) const {
+Value Builder::value(const Source& x) {
+  Exprs shape = x.tensor->shape;
+  for (Expr& size : shape) size = trace_->shortened(size);
   Value result;
   result.trace_ = trace_;
-  result.tensor_ = x.tensor;
+  result.tensor_ = shape == x.tensor->shape ? x.tensor : map(shape, [&](Indices at) {
+                                                           return lookup(source(x.tensor), at);
+                                                         }).tensor;
   result.dtype_ = x.type();
   result.weak_ = false;
   return result;

@@ -138,7 +138,7 @@ class Builder {
   /// right, and its loads are not checked. It may read `stage` through `detached`.
   Source with_gradient(const Source& stage, llvm::function_ref<Source()> surrogate);
   Source source(const ir::Tensor* tensor);
-  Value value(const Source& x) const;
+  Value value(const Source& x);
   Value value(Expr scalar, bool weak = false) const;
   Value map_value(Indices shape, llvm::function_ref<Expr(Indices)> body) {
     return value(map(shape, body));

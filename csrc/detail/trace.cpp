@@ -10,6 +10,22 @@ namespace detfuse::detail {
 using ir::Expr;
 using ir::Op;
 
+namespace {
+
+/// The sizes of ordinary pipelines stay below this depth, and so in full view of range analysis.
+constexpr int kMaxSizeDepth = 40;
+
+bool is_named(Expr e) { return static_cast<bool>(ir::definition_of(*e.get())); }
+
+}  // namespace
+
+Expr Trace::shortened(Expr size) {
+  if (size->depth <= kMaxSizeDepth) return size;
+  const Expr symbol = context().named(resolve(size));
+  if (const auto value = example(size); value && is_named(symbol)) set_example(symbol, *value);
+  return symbol;
+}
+
 Expr Trace::resolve(Expr e) {
   if (program.bindings.empty() || !e->uniform) return e;
   if (!resolver_) {
@@ -29,12 +45,18 @@ std::optional<ir::Number> Trace::example(Expr e) {
   e = resolve(e);
   if (e.is(Op::Const)) return ir::Number{e->imm};
   llvm::DenseMap<int64_t, ir::Number> values;
+  // A named symbol has an example of its own, which saves evaluating the chain behind it.
+  std::optional<ir::Rewriter> names;
   for (const Expr node : ir::nodes_of(e)) {
     if (!node.is(Op::Symbol)) continue;
     const auto found = examples_.find(node);
     if (found == examples_.end()) return std::nullopt;
     values[node->imm] = found->second;
+    if (!is_named(node)) continue;
+    if (!names) names.emplace(context());
+    names->replace(node, context().integer(found->second.bits));
   }
+  if (names) e = (*names)(e);
   return ir::evaluate(e, [&](ir::SymbolRef symbol) { return values.lookup(symbol.pack()); });
 }
 
@@ -66,6 +88,8 @@ bool Trace::bind(Expr symbol, Expr value) {
       value->range.min < symbol->range.min || llvm::is_contained(ir::nodes_of(value), symbol)) {
     return false;
   }
+  // A named symbol has its value already, and that may use `symbol`.
+  if (llvm::any_of(ir::nodes_of({symbol, value}), is_named)) return false;
   program.bindings.emplace_back(symbol, value);
   resolver_.reset();
   return true;

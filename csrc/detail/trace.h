@@ -20,6 +20,10 @@ class Trace {
   /// The uniform `e` with the bindings so far applied.
   ir::Expr resolve(ir::Expr e);
 
+  /// `size`, or a named symbol for it once it is deep. In a loop each size builds on the last, and
+  /// every pass would else walk the whole chain at each of its steps.
+  ir::Expr shortened(ir::Expr size);
+
   void set_example(ir::Expr symbol, ir::Number value) { examples_[symbol] = value; }
   /// The value of `e` for the examples, if it is uniform and they fix it.
   std::optional<ir::Number> example(ir::Expr e);

@@ -16,10 +16,13 @@ using ir::Expr;
 /// Lists uniform expressions, each once and after its operands.
 class Steps {
  public:
-  explicit Steps(detail::Trace& trace) : trace_(trace) {}
+  explicit Steps(detail::Trace& trace) : trace_(trace) {
+    for (const Expr definition : trace.context().definitions()) add(definition);
+  }
 
   size_t add(Expr e) {
     if (const auto known = positions_.find(e); known != positions_.end()) return known->second;
+    if (const Expr definition = ir::definition_of(*e.get())) return add(definition);
     std::string_view kind = ir::name_of(e->op);
     nb::list operands;
     for (const Expr operand : e->operands) operands.append(add(operand));

@@ -395,6 +395,7 @@ class Interpreter {
 
   Rounded measure_afresh(Expr e) {
     if (e.is(Op::Const)) return {{e->imm}};
+    if (const Expr definition = ir::definition_of(*e.get())) return measure(definition);
     if (e.is(Op::Symbol)) return {symbol(ir::SymbolRef::unpack(e->imm))};
     if (e.is(Op::Load)) return load(e);
     if (e.is(Op::Item)) return {{item_field(e)}};
@@ -448,6 +449,7 @@ class Interpreter {
       case Field::Rows: return over_items(0, std::plus<>());
       case Field::Least: return over_items(INT64_MAX, std::ranges::min);
       case Field::Most: return over_items(0, std::ranges::max);
+      case Field::Named: break;
       case Field::Count: {
         const uint32_t id = program_.counts[ref.parameter].tensor->id;
         if (slack_at(id, 0) != 0) throw Undecided();
