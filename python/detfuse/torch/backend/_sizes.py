@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import sympy
 import torch
-from torch.fx import Graph, Node, Proxy
+from torch.fx import Graph, Proxy
 from torch.fx.proxy import GraphAppendingTracer
 
 import detfuse as df
