@@ -117,6 +117,14 @@ CUresult cuCtxGetCurrent(CUcontext* handle) {
   });
 }
 
+CUresult cuCtxGetDevice(CUdevice* device) {
+  return serve([&](Driver&) {
+    const std::vector<Context*>& stack = this_thread().contexts;
+    if (stack.empty()) throw Refusal{CUDA_ERROR_INVALID_CONTEXT};
+    *device = stack.back()->device;
+  });
+}
+
 CUresult cuCtxSynchronize() {
   return serve([&](Driver& driver) {
     Context& context = driver.context();
@@ -145,6 +153,7 @@ CUresult cuGetProcAddress(const char* name, void** address, int version, cuuint6
       CUDOUBLE_ENTRY(cuCtxPushCurrent),
       CUDOUBLE_ENTRY(cuCtxPopCurrent),
       CUDOUBLE_ENTRY(cuCtxGetCurrent),
+      CUDOUBLE_ENTRY(cuCtxGetDevice),
       CUDOUBLE_ENTRY(cuCtxSynchronize),
       CUDOUBLE_ENTRY(cuModuleLoadData),
       CUDOUBLE_ENTRY(cuModuleUnload),

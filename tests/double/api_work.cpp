@@ -35,6 +35,10 @@ void submit_copy(Driver& driver, Stream& stream, CUdeviceptr address, const void
   });
 }
 
+void note_written(Driver& driver, CUdeviceptr address, size_t bytes, bool written = true) {
+  std::fill_n(driver.memory.written(address), bytes, written);
+}
+
 bool is_pinned(const Driver& driver, const void* address) {
   return driver.memory.holds(number(address), 1, Memory::kHost);
 }
@@ -94,16 +98,20 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr destination, const void* source, size_t b
     Stream& stream = driver.stream(handle);
     ++driver.counters.copies;
     if (is_pinned(driver, source)) {
-      return submit_copy(driver, stream, destination, source, bytes,
-                         [=](void* to) { std::memcpy(to, source, bytes); });
+      return submit_copy(driver, stream, destination, source, bytes, [=, &driver](void* to) {
+        std::memcpy(to, source, bytes);
+        note_written(driver, destination, bytes);
+      });
     }
     stream.forbid_capture("a copy from pageable memory");
     // From pageable memory a copy may block, or may not.
     ++driver.counters.host_waits;
-    submit_copy(driver, stream, destination, nullptr, bytes,
-                [staged = std::string(static_cast<const char*>(source), bytes)](void* to) {
-                  staged.copy(static_cast<char*>(to), staged.size());
-                });
+    submit_copy(
+        driver, stream, destination, nullptr, bytes,
+        [=, &driver, staged = std::string(static_cast<const char*>(source), bytes)](void* to) {
+          staged.copy(static_cast<char*>(to), staged.size());
+          note_written(driver, destination, bytes);
+        });
   });
 }
 
@@ -113,8 +121,12 @@ CUresult cuMemcpyDtoHAsync(void* destination, CUdeviceptr source, size_t bytes, 
     const bool pinned = is_pinned(driver, destination);
     if (!pinned) stream.forbid_capture("a copy to pageable memory");
     ++driver.counters.copies;
-    submit_copy(driver, stream, source, pinned ? destination : nullptr, bytes,
-                [=](void* from) { std::memcpy(destination, from, bytes); });
+    submit_copy(
+        driver, stream, source, pinned ? destination : nullptr, bytes, [=, &driver](void* from) {
+          std::memcpy(destination, from, bytes);
+          const bool* const written = driver.memory.written(source);
+          driver.counters.unwritten_bytes_read += std::count(written, written + bytes, false);
+        });
   });
 }
 
@@ -125,15 +137,19 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr destination, CUdeviceptr source, size_t b
             CUDA_ERROR_INVALID_VALUE, "a copy between ranges that overlap");
     ++driver.counters.copies;
     const auto* const from = reinterpret_cast<const void*>(source);
-    submit_copy(driver, driver.stream(handle), destination, from, bytes,
-                [=](void* to) { std::memcpy(to, from, bytes); });
+    submit_copy(driver, driver.stream(handle), destination, from, bytes, [=, &driver](void* to) {
+      std::memcpy(to, from, bytes);
+      std::copy_n(driver.memory.written(source), bytes, driver.memory.written(destination));
+    });
   });
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t bytes, CUstream handle) {
   return serve([&](Driver& driver) {
-    submit_copy(driver, driver.stream(handle), address, nullptr, bytes,
-                [=](void* to) { std::memset(to, value, bytes); });
+    submit_copy(driver, driver.stream(handle), address, nullptr, bytes, [=, &driver](void* to) {
+      std::memset(to, value, bytes);
+      note_written(driver, address, bytes, value != 0xFF);
+    });
   });
 }
 
@@ -218,7 +234,8 @@ CUresult cuEventQuery(CUevent handle) {
     Event& event = driver.event(handle);
     forbid_captured(event);
     driver.forbid_unsafe_call("querying an event");
-    if (event.point.is_recent() && !std::exchange(event.polled, true)) {
+    const bool stalled = !event.point.reached() && Driver::Clock::now() < driver.stalled_until;
+    if (stalled || (event.point.is_recent() && !std::exchange(event.polled, true))) {
       throw Refusal{CUDA_ERROR_NOT_READY};
     }
     event.point.reach();

@@ -13,6 +13,9 @@ struct CudoubleCounters {
   /// Calls that block the host until queued work is done, whether or not there was any.
   uint64_t host_waits;
   uint64_t copies;
+  /// What copies to the host have read of device memory that nothing had written, as
+  /// compute-sanitizer's initcheck reports. A fill with 0xFF, detfuse's poison, undoes all writes.
+  uint64_t unwritten_bytes_read;
   uint64_t device_allocations;
   uint64_t pinned_allocations;
   uint64_t module_loads;
@@ -82,6 +85,9 @@ int cudouble_profile(uint64_t index, CudoubleProfile* profile);
 
 /// Seeds the order in which blocks and warps run.
 void cudouble_set_seed(uint64_t seed);
+
+/// For that long no queued work finishes, as if a slow kernel were ahead of it; 0 ends the stall.
+void cudouble_stall(uint64_t milliseconds);
 
 /// Lets `skip` more calls at `site` succeed, then fails the next `count`.
 void cudouble_fail(CudoubleSite site, uint64_t skip, uint64_t count);

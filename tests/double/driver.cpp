@@ -86,6 +86,7 @@ Event& Driver::event(CUevent handle) {
 
 void Driver::wait(const Point& point) {
   ++counters.host_waits;
+  if (!point.reached()) std::this_thread::sleep_until(stalled_until);
   point.reach();
   context();
   inject(kCudoubleAnyCall);
@@ -195,6 +196,11 @@ int cudouble_profile(uint64_t index, CudoubleProfile* profile) {
 }
 
 void cudouble_set_seed(uint64_t seed) { Locked()->seed = seed; }
+
+void cudouble_stall(uint64_t milliseconds) {
+  Locked()->stalled_until =
+      cudouble::Driver::Clock::now() + std::chrono::milliseconds(milliseconds);
+}
 
 void cudouble_fail(CudoubleSite site, uint64_t skip, uint64_t count) {
   const Locked driver;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -105,6 +106,8 @@ inline thread_local bool in_callback = false;
 
 /// All else. One lock covers it, and is held while work runs.
 struct Driver {
+  using Clock = std::chrono::steady_clock;
+
   /// This thread's current context, if it has one and that has not faulted.
   Context& context();
   Context& context_of_device(CUdevice device);
@@ -140,6 +143,7 @@ struct Driver {
   CudoubleCounters counters{};
   std::map<CudoubleSite, Injection> injections;
   uint64_t seed = 0;
+  Clock::time_point stalled_until;
   bool profiling = false;
   std::vector<std::shared_ptr<CudoubleProfile>> profiles;
 };

@@ -29,6 +29,7 @@ uintptr_t Memory::allocate(size_t bytes, int device) {
   std::memset(pointer(window.begin), kPoison, bytes);
   if (device != kHost) protect(window, PROT_NONE);
   allocations_[window.begin] = {window, device};
+  allocations_[window.begin].written.reset(static_cast<bool*>(std::calloc(bytes, sizeof(bool))));
   bytes_in_use_[device] += bytes;
   return window.begin;
 }
@@ -37,6 +38,7 @@ bool Memory::free(uintptr_t address, int device) {
   if (!allocations_.contains(address) || !holds(address, 1, device)) return false;
   Allocation& allocation = allocations_.at(address);
   allocation.live = false;
+  allocation.written.reset();
   bytes_in_use_[device] -= allocation.window.bytes;
   // The pages go, and the addresses stay taken.
   mmap(pointer(address - kMargin), allocation.window.bytes + 2 * kMargin, PROT_NONE,
@@ -83,6 +85,11 @@ void Memory::close() {
     allocation->open = false;
   }
   open_.clear();
+}
+
+bool* Memory::written(uintptr_t address) {
+  const uintptr_t begin = nearest(address);
+  return allocations_.at(begin).written.get() + (address - begin);
 }
 
 uintptr_t Memory::nearest(uintptr_t address) const {

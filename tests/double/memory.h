@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <map>
+#include <memory>
 #include <vector>
 
 namespace cudouble {
@@ -15,6 +17,10 @@ struct Window {
   bool holds(uintptr_t address, size_t size) const {
     return address - begin < bytes && size <= bytes - (address - begin);
   }
+};
+
+struct Free {
+  void operator()(void* memory) const { std::free(memory); }
 };
 
 /// Device and pinned allocations. Each has unmapped pages on both sides, and no address is ever
@@ -39,12 +45,17 @@ class Memory {
   Window open(uintptr_t address, size_t bytes, int device);
   void close();
 
+  /// For each byte from `address` to the end of its allocation, whether it has been written.
+  bool* written(uintptr_t address);
+
  private:
   struct Allocation {
     Window window;
     int device = 0;
     bool live = true;
     bool open = false;
+    /// From calloc, so that untouched parts cost nothing.
+    std::unique_ptr<bool, Free> written = {};
   };
   /// The address of the allocation in or beside which `address` lies, or 0.
   uintptr_t nearest(uintptr_t address) const;

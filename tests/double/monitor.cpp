@@ -1,5 +1,6 @@
 #include "tests/double/monitor.h"
 
+#include <algorithm>
 #include <cstring>
 #include <string>
 
@@ -90,12 +91,14 @@ const Monitor::Shadow& Monitor::shadow_of(uintptr_t site, uintptr_t address, siz
         std::calloc(shadow.window.bytes / 16 + 1, sizeof(Shadow::Marks))));
   }
   shadow.marks = marks.get();
+  shadow.written = memory_.written(shadow.window.begin);
   return shadow;
 }
 
 void Monitor::mark(const Shadow& shadow, uintptr_t address, size_t bytes, bool stored) {
   Shadow::Marks& marks = shadow.marks[(address - shadow.window.begin) / 16];
   (stored ? marks.stored : marks.read_only) |= ((1U << bytes) - 1) << address % 16;
+  if (stored) std::fill_n(shadow.written + (address - shadow.window.begin), bytes, true);
   if ((marks.stored & marks.read_only) == 0) return;
   throw Fault{CUDA_ERROR_LAUNCH_FAILED, stored ? "to memory that the same launch reads with __ldg"
                                                : "an __ldg of memory that the same launch writes"};

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <cstdlib>
 #include <map>
 #include <memory>
 #include <vector>
@@ -60,9 +59,7 @@ class Monitor {
     };
     Window window;
     Marks* marks = nullptr;
-  };
-  struct Free {
-    void operator()(void* memory) const { std::free(memory); }
+    bool* written = nullptr;
   };
 
   /// Throws unless the bytes are in global memory.
