@@ -32,6 +32,7 @@
 #include "csrc/ops/views.h"
 #include "csrc/table/table.h"
 #include "ir/error.h"
+#include "runtime/borrowed.h"
 #include "runtime/deferred.h"
 #include "runtime/memory.h"
 // IWYU pragma: end_exports

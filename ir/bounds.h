@@ -31,11 +31,12 @@ Expr may_fail(const Check& check, const Prover& facts);
 /// those are in range, and may leave any other loop, even an empty one.
 Exprs guard_loads(llvm::ArrayRef<Expr> exprs, const Prover& facts);
 
-/// The int64 [3] that a check leaves for the host, as a Map: the row-major position of its first
-/// failure within `extents` (or kNoFailure), the bits of the value there, and the size.
+/// The int64 [4] that a check leaves for the host, as a Map: the row-major position of its first
+/// failure within `extents` (or kNoFailure), the bits of the value there, and the size, which is
+/// repeated to fill a multiple of 16 bytes.
 struct CheckStatus {
   static constexpr int64_t kNoFailure = -1;
-  static constexpr int kWords = 3;
+  static constexpr int kWords = 4;
   const Tensor* tensor = nullptr;
   /// The check's domain, with 1 for each axis that the outcome does not depend on.
   Exprs extents;

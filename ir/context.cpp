@@ -10,6 +10,7 @@
 
 #include "ir/builder.h"
 #include "ir/error.h"
+#include "ir/interrupt.h"
 #include "ir/magnitude.h"
 #include "ir/math.h"
 #include "ir/simplify.h"
@@ -114,6 +115,8 @@ Context::~Context() = default;
 
 Expr Context::make(Op op, DType type, llvm::ArrayRef<Expr> operands, int64_t imm,
                    const Tensor* tensor) {
+  // Every pass of the compiler makes expressions.
+  poll_interrupt();
   Node node{};
   node.op = op;
   node.type = type;

@@ -76,8 +76,33 @@ void CachingAllocator::record_use(const void* address, Queue queue) {
 }
 
 void CachingAllocator::lend(const void* address, Queue queue) {
+  if (queue.id != kGraphQueue) settle_loans(queue);
   const std::lock_guard lock(mutex_);
-  if (Block* block = foreign_block(address, queue)) block->lent = true;
+  Block* const block = foreign_block(address, queue);
+  if (block && std::ranges::count(block->borrowers, queue.id) == 0)
+    block->borrowers.push_back(queue.id);
+}
+
+void CachingAllocator::settle_loans(Queue queue) {
+  std::shared_ptr<Fence> fence;  // It must outlast the lock.
+  std::unique_lock lock(mutex_);
+  // A block that is freed after this may have uses that the fence misses.
+  const uint64_t now = clock_;
+  const auto next = [&]() -> Block* {
+    const auto loan = cached_loans_.lower_bound({queue.id, 0});
+    const bool found = loan != cached_loans_.end() && *loan <= std::pair(queue.id, now);
+    return found ? cached_by_age_.at(loan->second) : nullptr;
+  };
+  if (!next()) return;
+  lock.unlock();
+  fence = source_.fence(queue.stream);
+  lock.lock();
+  while (Block* const block = next()) {
+    uncache(*block);
+    std::erase(block->borrowers, queue.id);
+    block->uses.push_back({queue.id, fence});
+    cache(*block);
+  }
 }
 
 MemoryStats CachingAllocator::stats() const {
@@ -163,13 +188,15 @@ void CachingAllocator::count_allocation(const Block& block) {
 }
 
 void CachingAllocator::cache(Block& block) {
-  if (!block.lent) cached_by_fit_.emplace(fit_key(block), &block);
+  if (block.borrowers.empty()) cached_by_fit_.emplace(fit_key(block), &block);
+  for (const uint64_t borrower : block.borrowers) cached_loans_.emplace(borrower, block.freed_at);
   cached_by_age_.emplace(block.freed_at, &block);
   stats_.bytes_cached += block.extent.bytes;
 }
 
 void CachingAllocator::uncache(const Block& block) {
   cached_by_fit_.erase(fit_key(block));
+  for (const uint64_t borrower : block.borrowers) cached_loans_.erase({borrower, block.freed_at});
   cached_by_age_.erase(block.freed_at);
   stats_.bytes_cached -= block.extent.bytes;
 }

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <span>
 #include <string>
 #include <tuple>
@@ -52,7 +53,7 @@ class MemorySource {
   /// Frees whatever else can be spared, before the last attempt to acquire.
   virtual void reclaim() {}
   virtual void poison(Extent block, Stream stream) = 0;
-  /// The end of the work that `stream` holds now. Only `record_use` needs it.
+  /// The end of the work that `stream` holds now. Only `record_use` and `lend` need it.
   virtual std::unique_ptr<Fence> fence(Stream /*stream*/) { return nullptr; }
 };
 
@@ -96,13 +97,14 @@ class CachingAllocator {
   /// The end of a block's latest use by another queue than its owner.
   struct Use {
     uint64_t queue = 0;
-    std::unique_ptr<Fence> fence;
+    std::shared_ptr<Fence> fence;
   };
   struct Block {
     Extent extent;
     uint64_t owner = 0;
     std::vector<Use> uses;
-    bool lent = false;
+    /// The other queues that may use it with no fence to show for it. It is not reused meanwhile.
+    std::vector<uint64_t> borrowers;
     /// When it was last freed, on `clock_`.
     uint64_t freed_at = 0;
   };
@@ -112,6 +114,8 @@ class CachingAllocator {
 
   /// The block around `address`, unless there is none or it belongs to `queue`. Needs `mutex_`.
   Block* foreign_block(const void* address, Queue queue);
+  /// Replaces the loans to `queue` of all freed blocks by a fence.
+  void settle_loans(Queue queue);
   Block* take_cached(size_t least, size_t most, Queue queue);
   Block* take_new(size_t bytes, size_t requested, Queue queue);
   Block* add_block(Extent extent, uint64_t owner);
@@ -130,6 +134,8 @@ class CachingAllocator {
   std::map<const void*, Block> blocks_;
   std::map<FitKey, Block*> cached_by_fit_;
   std::map<uint64_t, Block*> cached_by_age_;
+  /// A borrower and a `freed_at`, for each loan of a cached block.
+  std::set<std::pair<uint64_t, uint64_t>> cached_loans_;
   uint64_t clock_ = 0;
   MemoryStats stats_;
 };

@@ -66,19 +66,39 @@ class Backend {
   /// Copies from the host without waiting for the stream. `source` may be reused on return.
   virtual void upload(void* destination, const void* source, size_t bytes, Stream stream) = 0;
   /// Copies to the host, and waits for the stream.
-  virtual void download(void* destination, const void* source, size_t bytes, Stream stream) = 0;
+  void download(void* destination, const void* source, size_t bytes, Stream stream) {
+    const Part whole{0, bytes};
+    download_parts(destination, source, {&whole, 1}, stream);
+  }
+  struct Part {
+    size_t start = 0;
+    size_t bytes = 0;
+  };
+  /// The same for some of the bytes, in rising order, with one wait.
+  virtual void download_parts(void* destination, const void* source, std::span<const Part> parts,
+                              Stream stream) = 0;
   /// Copies between two ranges of this device's memory that do not overlap, with no wait.
   virtual void copy(void* destination, const void* source, size_t bytes, Stream stream) = 0;
   /// Waits for the stream.
   virtual void synchronize(Stream stream) = 0;
+  /// Waits for all streams, other libraries' too.
+  virtual void synchronize_device() = 0;
   /// Makes later work on `consumer` follow what `producer` holds now, with no host wait. If only
   /// `consumer` is being captured, it does nothing.
   virtual void order(Stream producer, Stream consumer) = 0;
   /// Says that work already queued on `stream` uses the memory at `address`. If this backend
   /// allocated it for another stream, its next user follows that work. It never throws.
   virtual void record_use(const void* address, Stream stream) = 0;
+  using Owners = std::vector<std::shared_ptr<void>>;
+  /// Keeps `owners` until the work that `stream` holds now is done, or under capture, while the
+  /// graph lives. It never throws or waits.
+  virtual void hold(Owners owners, Stream stream) = 0;
+  /// Drops the held owners whose work is done, unless `stream` is being captured. Each wait and
+  /// `trim` do so too.
+  virtual void release_finished(Stream stream) = 0;
   /// Says that other code may use the memory at `address` on `stream` until it is freed. If this
-  /// backend allocated it for another stream, it is not reused before a wait for the device.
+  /// backend allocated it for another stream, it is reused only after the first `lend` to
+  /// `stream` since it was freed, which shows that the stream is alive and can mark its work.
   virtual void lend(const void* address, Stream stream) = 0;
 
   virtual bool is_capturing(Stream stream) = 0;

@@ -8,6 +8,7 @@
 #include "ir/stack.h"
 #include "runtime/allocation.h"
 #include "runtime/allocator.h"
+#include "runtime/borrowed.h"
 #include "runtime/check_report.h"
 #include "runtime/cpu/sort.h"
 #include "runtime/deferred.h"
@@ -21,6 +22,8 @@ constexpr size_t kAlignment = scheduler::BufferPlan::kAlignment;
 constexpr int64_t kSpareBytes = 4096;
 
 constexpr size_t kStackBesidesTiles = 64 << 10;
+
+using ReportParts = llvm::SmallVector<Backend::Part, 2>;
 
 std::atomic<uint64_t> launch_count{0};
 
@@ -72,10 +75,29 @@ void radix_sort(llvm::ArrayRef<Executable::Operand> operands, llvm::ArrayRef<uin
              std::bit_cast<void*>(rest[1])});
 }
 
-std::vector<int64_t> download_report(const Loaded& loaded, const void* report, Stream stream) {
+/// The words of the report that hold the first `known` counts.
+Backend::Part counts_part(const Executable& executable, size_t known) {
+  return {executable.first_count * sizeof(int64_t), known * sizeof(int64_t)};
+}
+
+/// The words of the report that a whole call writes for the host: its counts, and the checks that
+/// it makes. As a rule they lie side by side.
+ReportParts written_parts(const Executable& executable, Executable::Values values) {
+  ReportParts parts{counts_part(executable, executable.capacities.size())};
+  for (const Executable::Test& test : executable.tests) {
+    if (values[test.when].bits == 0) continue;
+    const size_t start = test.word * sizeof(int64_t);
+    if (parts.back().start + parts.back().bytes != start) parts.push_back({start, 0});
+    parts.back().bytes += ir::CheckStatus::kWords * sizeof(int64_t);
+  }
+  return parts;
+}
+
+std::vector<int64_t> download_report(const Loaded& loaded, const void* report,
+                                     llvm::ArrayRef<Backend::Part> parts, Stream stream) {
   const NvtxRange range("read sizes and checks");
   std::vector<int64_t> words(loaded.executable->report_words);
-  loaded.backend->download(words.data(), report, words.size() * sizeof(int64_t), stream);
+  loaded.backend->download_parts(words.data(), report, {parts.data(), parts.size()}, stream);
   return words;
 }
 
@@ -107,17 +129,23 @@ Call::Call(const Loaded& loaded, Arguments arguments, TapeValues values, Stream 
       stream_(stream),
       allocator_(allocator),
       outputs_(executable_.outputs.size()) {
+  backend_.release_finished(stream_);
   for (const Argument& argument : arguments) borrow(arrays_of(argument));
 }
 
 /// However the call ends, what it has queued may still use the arrays that it borrowed.
 Call::~Call() {
-  for (const Array* array : borrowed_) backend_.record_use(array->data(), stream_);
+  Backend::Owners held;
+  for (const Array* array : borrowed_) {
+    backend_.record_use(array->data(), stream_);
+    if (needs_holding(*array, stream_)) held.push_back(array->owner());
+  }
+  if (!held.empty()) backend_.hold(std::move(held), stream_);
 }
 
 void Call::borrow(std::span<const Array> arrays) {
   for (const Array& array : arrays) {
-    if (array.stream() == stream_) continue;
+    if (array.stream() == stream_ && !needs_holding(array, stream_)) continue;
     const auto is_ordered = [&](const Array* other) { return other->stream() == array.stream(); };
     if (llvm::none_of(borrowed_, is_ordered)) backend_.order(array.stream(), stream_);
     borrowed_.push_back(&array);
@@ -130,7 +158,7 @@ std::optional<std::vector<Array>> Call::run(bool defer_checks) {
   if (counts > 0 || makes_checks())
     backend_.refuse_capture(stream_, "wait for a size or a check, which a padded call avoids");
   for (size_t phase = 0; phase < known.size(); ++phase) {
-    if (phase > 0) read_report(known[phase]);
+    if (phase > 0) read_report(known[phase], {counts_part(executable_, known[phase])});
     if (!executable_.fits(values_)) return std::nullopt;
     run_phase(phase);
   }
@@ -140,7 +168,9 @@ std::optional<std::vector<Array>> Call::run(bool defer_checks) {
     defer(later_check());
     return std::move(outputs_);
   }
-  const std::vector<int64_t> report = read_report(counts);
+  const std::vector<int64_t> report = read_report(counts, written_parts(executable_, values_));
+  // That wait has seen the end of all work on them.
+  borrowed_.clear();
   raise_first_failure(executable_, values_, report);
   for (size_t i = 0; trims && i < outputs_.size(); ++i) outputs_[i] = trimmed(i);
   return std::move(outputs_);
@@ -285,11 +315,11 @@ uint64_t Call::word_for(Operand operand) {
   return 0;
 }
 
-std::vector<int64_t> Call::read_report(size_t known) {
-  std::vector<int64_t> words = download_report(loaded_, report_.get(), stream_);
+std::vector<int64_t> Call::read_report(size_t known, llvm::ArrayRef<Backend::Part> parts) {
+  std::vector<int64_t> words = download_report(loaded_, report_.get(), parts, stream_);
   if (loaded_.device.is_cuda()) raise_deferred();
   if (known > 0) {
-    const std::span<const int64_t> counts(words.data(), known);
+    const std::span<const int64_t> counts(words.data() + executable_.first_count, known);
     loaded_.signature->check_counts(arguments_, counts);
     values_ = evaluate(executable_.tape, arguments_, counts);
   }
@@ -303,9 +333,10 @@ bool Call::makes_checks() const {
 
 std::function<void()> Call::later_check() const {
   return [loaded = loaded_, arguments = without_owners(arguments_), report = report_,
-          stream = stream_] {
-    const std::vector<int64_t> words = download_report(loaded, report.get(), stream);
-    const std::span<const int64_t> counts(words.data(), loaded.executable->capacities.size());
+          parts = written_parts(executable_, values_), stream = stream_] {
+    const std::vector<int64_t> words = download_report(loaded, report.get(), parts, stream);
+    const std::span<const int64_t> counts(words.data() + loaded.executable->first_count,
+                                          loaded.executable->capacities.size());
     loaded.signature->check_counts(arguments, counts);
     raise_first_failure(*loaded.executable, evaluate(loaded.executable->tape, arguments, counts),
                         words);

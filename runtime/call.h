@@ -48,8 +48,8 @@ class Call {
   void launch(const Executable::Step& step);
   uint64_t word_for(Operand operand);
   uint64_t upload(llvm::ArrayRef<uint64_t> words);
-  /// Waits for the report, and takes in its first `known` counts.
-  std::vector<int64_t> read_report(size_t known);
+  /// Waits for those parts of the report, and takes in its first `known` counts.
+  std::vector<int64_t> read_report(size_t known, llvm::ArrayRef<Backend::Part> parts);
   bool makes_checks() const;
   /// What reads the report, and throws if it tells of a failure, whenever it is called.
   std::function<void()> later_check() const;
@@ -63,7 +63,7 @@ class Call {
   TapeValues values_;
   Stream stream_;
   Allocator* allocator_;
-  /// The arrays that became ready on other streams.
+  /// The arrays that became ready on other streams, or whose memory is another library's.
   std::vector<const Array*> borrowed_;
 
   /// The caller's, and how much of it is taken.

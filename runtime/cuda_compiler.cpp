@@ -28,7 +28,9 @@ int count_in(llvm::StringRef report, const std::string& unit) {
 std::string nvrtc_version() { return Nvrtc::get().version(); }
 
 CompiledCuda compile_cuda(const std::string& source, const std::string& target) {
-  const Nvrtc& nvrtc = Nvrtc::get();
+  int wanted = Nvrtc::kAnyGpu;
+  llvm::to_integer(llvm::StringRef(target).split('_').second, wanted, 10);
+  const Nvrtc& nvrtc = Nvrtc::get(Nvrtc::kNewestMajor, wanted);
   std::vector<std::string> known;
   for (const int sm : nvrtc.architectures()) known.push_back("sm_" + std::to_string(sm));
   if (!llvm::is_contained(known, target)) {

@@ -11,7 +11,10 @@ struct Device {
   int index = 0;
 
   static Device cpu() { return {}; }
-  static Device cuda(int index = 0) { return {Kind::Cuda, index}; }
+  /// This thread's current GPU, as `cudaSetDevice` sets it, or else the first. It does not
+  /// initialise the driver.
+  static Device cuda();
+  static Device cuda(int index) { return {Kind::Cuda, index}; }
   bool is_cuda() const { return kind == Kind::Cuda; }
   std::string name() const { return is_cuda() ? "cuda:" + std::to_string(index) : "cpu"; }
   bool operator==(const Device&) const = default;

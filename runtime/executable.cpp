@@ -54,12 +54,7 @@ Executable::Executable(const ir::Program& original, const Variant& variant, cons
   dump.write("2_specialised.txt", [&] { return ir::to_string(program); });
   schedule = scheduler::schedule(program, variant.layouts, target, counts);
   dump.write("3_fused.txt", [&] { return scheduler::to_string(schedule.groups); });
-  for (const ir::Tensor* tensor : schedule.report) {
-    // Kernels take a stage to be aligned to 16 bytes. The counts are scalars, and stay adjacent.
-    if (tensor->rank() > 0) report_words = llvm::alignTo(report_words, 2);
-    words_[tensor] = report_words;
-    report_words += product(*program.context, tensor->shape)->imm;
-  }
+  lay_out_report();
   std::vector<ir::Expr> peaks;
   for (const scheduler::Kernel& kernel : schedule.kernels) add_step(kernel, peaks, dump);
   peak = tape.add(ir::largest(*program.context, std::move(peaks)));
@@ -79,6 +74,27 @@ Executable::Executable(const ir::Program& original, const Variant& variant, cons
     tests.push_back({&check.check, tape.add(check.when), add_all(check.status.extents),
                      words_[check.status.tensor]});
   }
+  llvm::stable_sort(tests, [](const Test& a, const Test& b) { return a.word < b.word; });
+}
+
+/// What the usual call writes has no gaps, so that one copy fetches it and reads nothing unwritten:
+/// the counts, and then the checks that every call makes.
+void Executable::lay_out_report() {
+  // Kernels take a stage to be aligned to 16 bytes, unless it is a scalar, as the counts are.
+  static_assert(ir::CheckStatus::kWords % 2 == 0);
+  report_words = first_count = program.counts.size() % 2;
+  const auto place = [&](const ir::Tensor* tensor) {
+    words_[tensor] = report_words;
+    report_words += product(*program.context, tensor->shape)->imm;
+  };
+  const llvm::ArrayRef<const ir::Tensor*> all = schedule.report;
+  llvm::for_each(all.take_front(program.counts.size()), place);
+  for (const bool always : {true, false}) {
+    for (const auto& check : schedule.checks) {
+      if (check.when.equals(1) == always) place(check.status.tensor);
+    }
+  }
+  llvm::for_each(all.drop_front(program.counts.size() + schedule.checks.size()), place);
 }
 
 void Executable::add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>& peaks,

@@ -82,6 +82,7 @@ class Executable {
   ir::Tape tape;
   std::vector<Step> steps;
   std::vector<Output> outputs;
+  /// In the order of their words.
   std::vector<Test> tests;
   /// For each count, and for each phase.
   Slots capacities;
@@ -90,8 +91,11 @@ class Executable {
   Slot most_scratch_bytes = 0;
   Slot peak = 0;
   size_t report_words = 0;
+  /// The word of the report at which the counts start.
+  size_t first_count = 0;
 
  private:
+  void lay_out_report();
   void add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>& peaks, const Dump& dump);
   Operand operand_for(const codegen::Parameter& parameter);
   Slots add_all(llvm::ArrayRef<ir::Expr> exprs);

@@ -9,6 +9,7 @@
 #include <exception>
 #include <vector>
 
+#include "ir/interrupt.h"
 #include "runtime/disk_cache.h"
 
 namespace detfuse::runtime {
@@ -43,17 +44,20 @@ bool fetch_images(Toolchain& toolchain, std::vector<Miss>& misses) {
     return a->source->text.size() > b->source->text.size();
   });
   std::atomic<size_t> next = 0;
-  parallel_for(std::ssize(absent), [&](int64_t, int64_t) {
+  const auto compile_the_rest = [&] {
     for (size_t i = next++; i < absent.size(); i = next++) {
       Miss* const miss = absent[i];
       try {
+        ir::poll_interrupt();
         miss->image = toolchain.compile(*miss->source);
         disk.write(miss->key, miss->image);
       } catch (...) {
         miss->failure = std::current_exception();
+        next = absent.size();
       }
     }
-  });
+  };
+  absent.size() > 1 ? on_each_thread(compile_the_rest) : compile_the_rest();
   for (const Miss* miss : absent) {
     if (miss->failure) std::rethrow_exception(miss->failure);
   }

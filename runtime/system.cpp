@@ -35,8 +35,8 @@ DriverInfo driver_info() {
   return info;
 }
 
-NvrtcInfo nvrtc_info(int driver_major) {
-  const cuda::Nvrtc& nvrtc = cuda::Nvrtc::get(driver_major);
+NvrtcInfo nvrtc_info(int driver_major, int sm) {
+  const cuda::Nvrtc& nvrtc = cuda::Nvrtc::get(driver_major, sm);
   return {nvrtc.version(), nvrtc.file(), nvrtc.architectures()};
 }
 

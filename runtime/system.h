@@ -39,8 +39,9 @@ struct NvrtcInfo {
   /// In rising order: 75 for sm_75.
   std::vector<int> architectures;
 };
-/// The copy that calls would use under such a driver. Throws DeviceError if there is none.
-NvrtcInfo nvrtc_info(int driver_major);
+/// The copy that calls would use under such a driver, for that architecture or with 0 for the
+/// newest. Throws DeviceError if there is none.
+NvrtcInfo nvrtc_info(int driver_major, int sm);
 /// The newest major version of CUDA whose NVRTC is looked for.
 int newest_cuda();
 

@@ -3,8 +3,6 @@
 #include <omp.h>
 #include <pthread.h>
 
-#include <algorithm>
-#include <atomic>
 #include <vector>
 
 namespace detfuse::runtime {
@@ -72,23 +70,10 @@ ForkDelay::~ForkDelay() { pthread_rwlock_unlock(&delays); }
 // After a fork, libgomp would wait forever for threads that the child does not have.
 int thread_count() { return forked ? 1 : omp_get_max_threads(); }
 
-void parallel_for(int64_t count, const std::function<void(int64_t, int64_t)>& body) {
-  if (count <= 0) return;
-  const int64_t threads = thread_count();
-  if (threads == 1 || count == 1) return body(0, count);
-
-  // Ranges shrink as work runs out: long ones keep locality, and short ones even out the finish.
-  constexpr int64_t kSharesPerThread = 4;
-  std::atomic<int64_t> next = 0;
+void on_each_thread(const std::function<void()>& body) {
+  if (thread_count() == 1) return body();
 #pragma omp parallel
-  for (int64_t first = next.load(); first < count;) {
-    const int64_t end =
-        first + std::max<int64_t>((count - first) / (threads * kSharesPerThread), 1);
-    if (next.compare_exchange_weak(first, end)) {
-      body(first, end);
-      first = next.load();
-    }
-  }
+  body();
 }
 
 }  // namespace detfuse::runtime

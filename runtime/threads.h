@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
 #include <mutex>
 
@@ -27,11 +26,10 @@ class ForkDelay {
   ForkDelay& operator=(const ForkDelay&) = delete;
 };
 
-/// How many threads `parallel_for` has.
+/// How many of OpenMP's threads can be used.
 int thread_count();
 
-/// Calls `body(first, end)` on ranges that together cover [0, count), on OpenMP's threads. Ranges
-/// are dealt as threads fall idle, since items differ in cost. `body` must not throw.
-void parallel_for(int64_t count, const std::function<void(int64_t, int64_t)>& body);
+/// Calls `body` on each of them at once. It must not throw.
+void on_each_thread(const std::function<void()>& body);
 
 }  // namespace detfuse::runtime

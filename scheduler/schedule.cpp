@@ -22,7 +22,7 @@ const Tensor* summarise(const Program& program, Schedule& schedule) {
     if (counts_needed(requirement.condition) > 0) failed = failed | ~requirement.condition;
   }
   for (const ScheduledCheck& check : schedule.checks) {
-    const Expr first = load(context, check.status.tensor, context.integer(0));
+    const Expr first = load(context, check.status.tensor, context.integer(0), check.when);
     failed = failed | (check.when & ne(first, CheckStatus::kNoFailure));
   }
   Exprs words{cast(failed, DType::Int64)};

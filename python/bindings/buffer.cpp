@@ -10,6 +10,7 @@
 #include "python/bindings/gil.h"
 #include "python/bindings/interop.h"
 #include "runtime/backend.h"
+#include "runtime/borrowed.h"
 
 namespace detfuse::python {
 namespace {
@@ -83,11 +84,20 @@ nb::object capsule(const Buffer& buffer, std::optional<uintptr_t> consumer, bool
     const Stream stream{reinterpret_cast<void*>(*consumer)};
     if (stream != array.stream()) {
       runtime::Backend& backend = runtime::backend_for(array.device());
-      backend.order(array.stream(), stream);
       backend.lend(array.data(), stream);
+      backend.order(array.stream(), stream);
     }
   }
   return share_capsule(buffer, versioned, is_copy);
+}
+
+/// Later calls on it may run on any stream.
+Buffer lasting_view(nb::handle array) {
+  const Kind kind = kind_of(array);
+  // CuPy may destroy its current stream, so the data is made ready on the legacy one.
+  Buffer buffer = import_array(array, kind == Kind::CuPy ? Kind::Foreign : kind, true);
+  if (kind == Kind::Torch) buffer.array = borrowed(buffer.array);
+  return buffer;
 }
 
 Buffer moved_to(const Buffer& buffer, int number) {
@@ -102,7 +112,7 @@ Buffer moved_to(const Buffer& buffer, int number) {
 
 void bind_buffer(nb::module_& module) {
   nb::class_<Buffer>(module, "Buffer", nb::type_slots(kSlots))
-      .def_static("of", [](nb::handle array) { return import_array(array, kind_of(array), true); })
+      .def_static("of", lasting_view)
       .def_prop_ro("dtype", [](const Buffer& self) { return name_of(self.array.dtype()); })
       .def_prop_ro("device", [](const Buffer& self) { return number_of(self.array.device()); })
       .def_prop_ro("shape", [](const Buffer& self) { return self.array.shape(); })
@@ -126,6 +136,7 @@ void bind_buffer(nb::module_& module) {
       .value("NUMPY", Kind::NumPy)
       .value("FOREIGN", Kind::Foreign)
       .value("OWN", Kind::Own)
+      .value("CUPY", Kind::CuPy)
       .value("JAX", Kind::Jax)
       .value("PADDLE", Kind::Paddle)
       .value("TORCH", Kind::Torch);

@@ -295,6 +295,7 @@ class Call {
       case Kind::NumPy:
       case Kind::Foreign:
       case Kind::Own:
+      case Kind::CuPy:
       case Kind::Jax:
       case Kind::Paddle:
       case Kind::Torch: return add_array(take_argument(object, kind));

@@ -5,6 +5,8 @@
 
 #include "csrc/dlpack.h"
 #include "ir/error.h"
+#include "python/bindings/gil.h"
+#include "runtime/borrowed.h"
 
 namespace detfuse::python {
 namespace {
@@ -18,7 +20,14 @@ constexpr const char* kUsedName = kVersioned<Managed> ? "used_dltensor_versioned
 
 template <class Managed>
 void release(Managed* tensor) {
-  if (tensor->deleter != nullptr) tensor->deleter(tensor);
+  // A producer's deleter may ask for Python's lock.
+  if (tensor->deleter != nullptr) take_gil([=] { tensor->deleter(tensor); });
+}
+
+template <class Managed>
+std::shared_ptr<void> owner_of(Managed* tensor) {
+  return runtime::stream_ordered_owner(tensor,
+                                       [](void* own) { release(static_cast<Managed*>(own)); });
 }
 
 /// The tensor of an unused capsule of this kind, which is then ours to release; else null.
@@ -58,7 +67,7 @@ nb::object capsule_of(Managed* tensor) {
 }  // namespace
 
 Buffer adopt(DLManagedTensorVersioned* tensor, Stream stream) {
-  std::shared_ptr<void> owner(tensor, release<DLManagedTensorVersioned>);
+  std::shared_ptr<void> owner = owner_of(tensor);
   if (tensor->version.major != DLPACK_MAJOR_VERSION) {
     throw ArgumentError("DLPack version " + std::to_string(tensor->version.major) +
                         " is not supported");
@@ -70,7 +79,7 @@ Buffer adopt(DLManagedTensorVersioned* tensor, Stream stream) {
 Buffer adopt_capsule(nb::handle capsule, Stream stream) {
   if (auto* tensor = consume<DLManagedTensorVersioned>(capsule)) return adopt(tensor, stream);
   if (auto* tensor = consume<DLManagedTensor>(capsule)) {
-    return {from_dlpack(tensor->dl_tensor, {tensor, release<DLManagedTensor>}, stream)};
+    return {from_dlpack(tensor->dl_tensor, owner_of(tensor), stream)};
   }
   throw ArgumentError("__dlpack__ did not return an unused DLPack capsule");
 }

@@ -20,11 +20,25 @@ auto take_gil(Take take) noexcept {
   }
 }
 
+inline bool has_gil() {
+#if PY_VERSION_HEX >= 0x030C0000
+  // The stable ABI has no other test. From 3.12, a thread without the lock has no current state.
+  return PyThreadState_GetDict() != nullptr;
+#else
+  const PyThreadState* const own = PyGILState_GetThisThreadState();
+  return own != nullptr && own == _PyThreadState_UncheckedGet();
+#endif
+}
+
+/// Frees PyTorch's memory whose last use ended without the lock, which it needs.
+void free_dropped_storages();
+
 class Unlocked {
  public:
   Unlocked() = default;
   ~Unlocked() {
     take_gil([this] { PyEval_RestoreThread(state_); });
+    free_dropped_storages();
   }
   Unlocked(const Unlocked&) = delete;
   Unlocked& operator=(const Unlocked&) = delete;

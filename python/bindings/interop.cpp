@@ -5,6 +5,7 @@
 #include "ir/error.h"
 #include "python/bindings/dlpack.h"
 #include "python/bindings/torch_memory.h"
+#include "runtime/borrowed.h"
 
 namespace detfuse::python {
 namespace {
@@ -143,7 +144,8 @@ Buffer import_array(nb::handle object, Kind kind, bool watched) {
   if (kind == Kind::NumPy) return import_numpy(object);
   if (kind == Kind::Torch) return import_torch(object, watched);
   if (kind == Kind::Own) return nb::cast<const Buffer&>(nb::getattr(object, interop->buffer));
-  Buffer buffer = import_with("foreign_capsule", object);
+  Buffer buffer = import_with(kind == Kind::CuPy ? "cupy_capsule" : "foreign_capsule", object);
+  buffer.array = borrowed(buffer.array);
   // JAX's arrays are immutable, which its capsules do not say.
   buffer.read_only = buffer.read_only || kind == Kind::Jax;
   return buffer;
@@ -159,6 +161,7 @@ nb::object export_array(Array array, Kind kind) {
   const nb::object buffer = nb::cast(Buffer{std::move(array)});
   if (numpy) return interop->as_numpy(buffer);
   const nb::object own = interop->own_type(buffer);
+  if (kind == Kind::CuPy) return interop->module.attr("cupy_array")(own);
   if (kind == Kind::Jax) return interop->module.attr("jax_array")(own);
   return kind == Kind::Paddle ? interop->module.attr("paddle_tensor")(own) : own;
 }

@@ -22,6 +22,7 @@ enum class Kind : uint8_t {
   NumPy,
   Foreign,
   Own,
+  CuPy,
   Jax,
   Paddle,
   Torch,
@@ -42,7 +43,8 @@ bool torch_is_watching();
 /// Whether autograd is to follow what is computed from a `torch.Tensor`.
 bool needs_gradient(nb::handle tensor);
 
-/// A view of an array of that kind. A CUDA tensor of PyTorch's is on PyTorch's current stream.
+/// A view of an array of that kind. CUDA memory of PyTorch's or CuPy's is on that library's current
+/// stream. All but PyTorch's and our own is `borrowed` (runtime/borrowed.h).
 /// Throws `detfuse._interop.Recorded` for a tensor that PyTorch is tracing.
 Buffer import_array(nb::handle object, Kind kind, bool watched);
 

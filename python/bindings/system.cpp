@@ -12,6 +12,7 @@
 #include "runtime/deferred.h"
 #include "runtime/disk_cache.h"
 #include "runtime/format.h"
+#include "runtime/interrupt.h"
 #include "runtime/memory.h"
 #include "runtime/pipeline.h"
 
@@ -42,6 +43,11 @@ void bind_cuda(nb::module_& module) {
   module.def("cuda_device_count", cuda_device_count, WithoutGil());
   module.def(
       "synchronize", [](int device) { synchronize(device_numbered(device)); }, WithoutGil());
+  module.def("current_cuda_device", [] { return Device::cuda().index; });
+  module.def(
+      "synchronize_device",
+      [](int device) { runtime::backend_for(device_numbered(device)).synchronize_device(); },
+      WithoutGil());
   module.def(
       "synchronize_all",
       [] {
@@ -64,9 +70,19 @@ void bind_cuda(nb::module_& module) {
   });
 }
 
+/// Python runs signal handlers on its main thread, and only when asked to.
+void let_signals_interrupt() {
+  const nb::object main_thread = nb::module_::import_("threading").attr("main_thread")();
+  runtime::set_interrupt_check(nb::cast<pthread_t>(main_thread.attr("ident")), [] {
+    const Locked locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
+}
+
 }  // namespace
 
 void bind_system(nb::module_& module) {
+  let_signals_interrupt();
   bind_statistics(module);
   bind_cuda(module);
   using runtime::DiskCache;
@@ -83,8 +99,8 @@ void bind_system(nb::module_& module) {
   });
   module.attr("NEWEST_CUDA") = runtime::newest_cuda();
   module.def("format_bytes", &runtime::format_bytes);
-  module.def("nvrtc_info", [](int driver_major) {
-    const runtime::NvrtcInfo nvrtc = runtime::nvrtc_info(driver_major);
+  module.def("nvrtc_info", [](int driver_major, int sm) {
+    const runtime::NvrtcInfo nvrtc = runtime::nvrtc_info(driver_major, sm);
     return nb::make_tuple(nvrtc.version, nvrtc.file, nvrtc.architectures);
   });
   module.def("disk_cache_info", [] {

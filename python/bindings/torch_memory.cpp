@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <atomic>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -20,8 +21,13 @@ namespace {
 class Dropped {
  public:
   void add(PyObject* storage) {
+    if (!closed_ && has_gil()) {
+      Py_DECREF(storage);
+      return;
+    }
     const std::lock_guard lock(mutex_);
     storages_.push_back(storage);
+    any_ = true;
     // Python's main thread sees to them if no call does first.
     const auto on_main_thread = [](void* self) {
       static_cast<Dropped*>(self)->free_all(/*scheduled=*/true);
@@ -32,7 +38,9 @@ class Dropped {
 
   /// Needs Python's lock.
   void free_all(bool scheduled = false) {
+    if (!scheduled && !any_) return;
     std::unique_lock lock(mutex_);
+    any_ = false;
     if (scheduled) scheduled_ = false;
     const std::vector<PyObject*> storages = std::exchange(storages_, {});
     lock.unlock();
@@ -49,7 +57,8 @@ class Dropped {
   runtime::ForkSafeMutex mutex_;
   std::vector<PyObject*> storages_;
   bool scheduled_ = false;
-  bool closed_ = false;
+  std::atomic<bool> any_ = false;
+  std::atomic<bool> closed_ = false;
 };
 Dropped& dropped = *new Dropped;
 
@@ -120,6 +129,8 @@ void empty_torch_cache(Device device) {
 
 }  // namespace
 
+void free_dropped_storages() { dropped.free_all(); }
+
 Allocator* torch_allocator(Device device) {
   if (!device.is_cuda() && !serves_the_cpu) return nullptr;
   if (allocator == nullptr) {
@@ -132,7 +143,6 @@ Allocator* torch_allocator(Device device) {
 
 nb::object as_own_tensor(const Array& array) {
   if (torch_allocator(array.device()) == nullptr) return {};
-  dropped.free_all();
   if (array.numel() == 0) return allocator->tensor(nb::none(), 0, array);
   const Storage* const storage = std::get_deleter<Storage>(array.owner());
   if (storage == nullptr) return {};

@@ -62,7 +62,7 @@ def _cuda() -> Iterator[_Finding]:
 
 def _nvrtc(driver_major: int, needed: Sequence[int]) -> _Finding:
     try:
-        version, file, architectures = _core.nvrtc_info(driver_major)
+        version, file, architectures = _core.nvrtc_info(driver_major, min(needed, default=0))
     except DeviceError as error:
         extra = f"cu{min(driver_major, NEWEST_CUDA)}"
         return _Finding(
@@ -71,10 +71,7 @@ def _nvrtc(driver_major: int, needed: Sequence[int]) -> _Finding:
     oldest, newest = architectures[0], architectures[-1]
     advice = ""
     if min(needed, default=oldest) < oldest:
-        advice = (
-            f"It cannot compile for sm_{min(needed)}. Run pip install nvidia-cuda-nvrtc-cu12, and "
-            "set DETFUSE_NVRTC to its libnvrtc.so.12."
-        )
+        advice = f"It cannot compile for sm_{min(needed)}. Run pip install nvidia-cuda-nvrtc-cu12."
     return _Finding("NVRTC", f"{version}, for sm_{oldest} to sm_{newest}, in {file}", advice)
 
 

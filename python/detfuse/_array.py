@@ -48,9 +48,9 @@ class Array(Tensor):
         """The array on the CPU, copied if it is elsewhere."""
         return self.to("cpu")
 
-    def cuda(self, index: int = 0) -> Array:
-        """The array on that GPU, copied if it is elsewhere."""
-        return self.to(f"cuda:{index}")
+    def cuda(self, index: int | None = None) -> Array:
+        """The array on that GPU, by default the current one, copied if it is elsewhere."""
+        return self.to("cuda" if index is None else f"cuda:{index}")
 
     def numpy(self) -> NDArray[Any]:
         """A view of an array on the CPU. One on CUDA is waited for and copied."""

@@ -24,6 +24,12 @@ from .errors import ArgumentError, DTypeError, GradientError
 
 _DLPACK_VERSION = (1, 0)
 _DLPACK_CUDA_DEVICES = (2, 13)  # Device memory and managed memory.
+_DLPACK_LEGACY_STREAM = 1
+
+# CuPy destroys a stream with its last reference, but a deferred or padded call's check reads its
+# stream later. So the latest are kept, as many as a thread may defer checks.
+_MAX_CUPY_STREAMS = 1024
+_cupy_streams: dict[int, object] = {}
 
 # A trace is keyed on the value of these, so none may change once it is made.
 _STATIC_TYPES = (
@@ -43,6 +49,9 @@ def _classify(cls: type) -> Kind:
     paddle = sys.modules.get("paddle")
     if paddle is not None and issubclass(cls, paddle.Tensor):
         return Kind.PADDLE
+    cupy = sys.modules.get("cupy")
+    if cupy is not None and issubclass(cls, cupy.ndarray):
+        return Kind.CUPY
     jax = sys.modules.get("jax")
     if jax is not None and issubclass(cls, jax.core.Tracer):
         raise ArgumentError(
@@ -176,9 +185,6 @@ def torch_tensor(capsule: object) -> Any:
 def jax_array(array: Array) -> Any:
     """With x64 off, JAX narrows 64-bit types, and would drop an integer's high bits unasked."""
     jax = sys.modules["jax"]
-    if array.is_cuda:
-        # JAX reuses a dropped argument's memory on a stream that knows nothing of ours.
-        _core.synchronize(array._buffer.device)
     if array.dtype is DType.INT64 and not jax.config.jax_enable_x64:
         values, int32 = array.numpy(), np.iinfo(np.int32)
         for extreme in (values.min(initial=0), values.max(initial=0)):
@@ -194,13 +200,42 @@ def paddle_tensor(array: Array) -> Any:
     return sys.modules["paddle"].from_dlpack(array)
 
 
+def cupy_array(array: Array) -> Any:
+    return sys.modules["cupy"].from_dlpack(array)
+
+
+def cupy_capsule(array: Any) -> tuple[object, int]:
+    with array.device:
+        stream = sys.modules["cupy"].cuda.get_current_stream()
+        handle = 0 if stream.ptr == _DLPACK_LEGACY_STREAM else stream.ptr
+        capsule = _capsule(array, stream=handle or _DLPACK_LEGACY_STREAM)
+    _cupy_streams.pop(handle, None)
+    _cupy_streams[handle] = stream
+    if len(_cupy_streams) > _MAX_CUPY_STREAMS:
+        _cupy_streams.pop(list(_cupy_streams)[0], None)  # noqa: RUF015  Other threads may add some.
+    return capsule, handle
+
+
 def foreign_capsule(array: Any) -> tuple[object, int]:
-    """Asks the producer to make the legacy default stream, which DLPack calls 1, wait."""
-    options = {"stream": 1} if array.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES else {}
+    """Asks the producer to make the legacy default stream wait."""
+    kind, device = array.__dlpack_device__()
+    if kind not in _DLPACK_CUDA_DEVICES:
+        return _capsule(array), 0
     try:
-        return array.__dlpack__(max_version=_DLPACK_VERSION, **options), 0
+        return _capsule(array, stream=_DLPACK_LEGACY_STREAM), 0
+    except (TypeError, ValueError, RuntimeError, BufferError):
+        # It may take no stream, as TensorFlow does. Any other fault is raised again here.
+        capsule = _capsule(array)
+    # Nothing says which stream makes the data.
+    _core.synchronize_device(device)
+    return capsule, 0
+
+
+def _capsule(array: Any, **options: int) -> object:
+    try:
+        return array.__dlpack__(max_version=_DLPACK_VERSION, **options)
     except TypeError:  # The producer predates DLPack 1.0.
-        return array.__dlpack__(**options), 0
+        return array.__dlpack__(**options)
 
 
 _core.set_interop(sys.modules[__name__])

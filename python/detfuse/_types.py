@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import enum
 import re
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from . import _core
 from .errors import ArgumentError, DTypeError
 
 Operand: TypeAlias = Any
@@ -17,7 +19,7 @@ DTypeLike: TypeAlias = Any
 """A DType, its name, or NumPy's or PyTorch's type."""
 
 DeviceLike: TypeAlias = Any
-"""`"cpu"`, `"cuda"`, `"cuda:1"` or a `torch.device`."""
+"""`"cpu"`, `"cuda"` (the current GPU), `"cuda:1"` or a `torch.device`."""
 
 CPU = -1
 """The CPU's number in `_core`. CUDA devices go by their ordinals."""
@@ -83,7 +85,8 @@ class Device(str):
         return self.partition(":")[0]
 
     def __eq__(self, other: object) -> bool:
-        return is_device(other) and device_number(self) == device_number(other)
+        alike = is_device(other) and str(other).startswith(self.type)
+        return alike and device_number(self) == device_number(other)
 
     def __ne__(self, other: object) -> bool:
         return not self == other
@@ -99,7 +102,18 @@ def device_number(device: DeviceLike) -> int:
     if not is_device(device):
         raise ArgumentError(f"a device is 'cpu', 'cuda' or 'cuda:N', got {device!r}")
     kind, _, index = str(device).partition(":")
-    return CPU if kind == "cpu" else int(index or 0)
+    if kind == "cpu":
+        return CPU
+    return int(index) if index else current_gpu()
+
+
+def current_gpu() -> int:
+    """What "cuda" means on this thread. Finding out does not initialise CUDA."""
+    cuda = sys.modules.get("torch.cuda")
+    # PyTorch tells the driver of its choice only once that device has a context.
+    if cuda is not None and cuda.is_initialized():
+        return int(cuda.current_device())
+    return _core.current_cuda_device()
 
 
 def device_numbered(number: int) -> Device:

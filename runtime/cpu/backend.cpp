@@ -11,6 +11,7 @@
 
 #include "runtime/allocation.h"
 #include "runtime/allocator.h"
+#include "runtime/cpu/compute.h"
 #include "runtime/cpu/jit.h"
 #include "runtime/environment.h"
 #include "runtime/kernel_cache.h"
@@ -45,7 +46,9 @@ class HostMemory final : public MemorySource {
 
   void reclaim() override { call_out_of_memory_handler(Device::cpu()); }
 
-  void poison(Extent block, Stream) override { std::memset(block.address, 0xFF, block.bytes); }
+  void poison(Extent block, Stream) override {
+    compute([&] { std::memset(block.address, 0xFF, block.bytes); });
+  }
 
  private:
   static void* map_aligned(size_t bytes) {
@@ -86,22 +89,31 @@ class CpuBackend final : public Backend {
     if (launch.blocks <= 0) return;
     const NativeKernel::Entry entry = static_cast<const NativeKernel&>(kernel).entry;
     const uint64_t* const arguments = launch.arguments.data();
-    if (launch.work < kLeastParallelWork) return entry(arguments, 0, launch.blocks);
-    parallel_for(launch.blocks, [=](int64_t first, int64_t end) { entry(arguments, first, end); });
+    if (launch.work < kLeastParallelWork)
+      return compute([&] { entry(arguments, 0, launch.blocks); });
+    compute_in_parallel(launch.blocks,
+                        [=](int64_t first, int64_t end) { entry(arguments, first, end); });
   }
 
   void upload(void* destination, const void* source, size_t bytes, Stream) override {
-    if (bytes != 0) std::memcpy(destination, source, bytes);
+    const auto move = [&] { std::memcpy(destination, source, bytes); };
+    if (bytes != 0) bytes < kHugePage ? move() : compute(move);
   }
-  void download(void* destination, const void* source, size_t bytes, Stream stream) override {
-    upload(destination, source, bytes, stream);
+  void download_parts(void* destination, const void* source, std::span<const Part> parts,
+                      Stream stream) override {
+    for (const auto& [start, bytes] : parts)
+      upload(static_cast<char*>(destination) + start, static_cast<const char*>(source) + start,
+             bytes, stream);
   }
   void copy(void* destination, const void* source, size_t bytes, Stream stream) override {
     upload(destination, source, bytes, stream);
   }
   void synchronize(Stream) override {}
+  void synchronize_device() override {}
   void order(Stream, Stream) override {}
   void record_use(const void*, Stream) override {}
+  void hold(Owners, Stream) override {}
+  void release_finished(Stream) override {}
   void lend(const void*, Stream) override {}
   bool is_capturing(Stream) override { return false; }
   void refuse_capture(Stream, std::string_view) override {}

@@ -11,6 +11,7 @@
 #include <numeric>
 #include <utility>
 
+#include "runtime/cpu/compute.h"
 #include "runtime/threads.h"
 
 namespace detfuse::runtime::cpu {
@@ -48,7 +49,7 @@ class Shares {
   template <typename Body>
   void each(Body body) const {
     if (count_ == 1) return body(size_t{0}, size_t{0}, size_);
-    parallel_for(static_cast<int64_t>(count_), [&](size_t share, size_t end) {
+    compute_in_parallel(static_cast<int64_t>(count_), [&](size_t share, size_t end) {
       for (; share < end; ++share) body(share, start(share), start(share + 1));
     });
   }
@@ -426,10 +427,10 @@ void sort(const SortJob& job) {
   const size_t threads = std::min<size_t>(thread_count(), kMaxShares);
   const bool within = Shares(job.count, threads).count() > static_cast<size_t>(job.segments);
   if (within || job.segments * job.count < kLeastParallelElements) {
-    return sort_segments(job, 0, job.segments, threads);
+    return compute([&] { sort_segments(job, 0, job.segments, threads); });
   }
-  parallel_for(job.segments,
-               [&](int64_t first, int64_t end) { sort_segments(job, first, end, 1); });
+  compute_in_parallel(job.segments,
+                      [&](int64_t first, int64_t end) { sort_segments(job, first, end, 1); });
 }
 
 }  // namespace detfuse::runtime::cpu

@@ -9,8 +9,10 @@
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/event.h"
+#include "runtime/cuda/holds.h"
 #include "runtime/cuda/modules.h"
 #include "runtime/cuda/staging.h"
+#include "runtime/interrupt.h"
 #include "runtime/kernel_cache.h"
 
 namespace detfuse::runtime::cuda {
@@ -48,15 +50,18 @@ class CudaBackend final : public Backend, private MemorySource {
     staging_.upload(destination, source, bytes, stream);
   }
 
-  void download(void* destination, const void* source, size_t bytes, Stream stream) override {
+  void download_parts(void* destination, const void* source, std::span<const Part> parts,
+                      Stream stream) override {
     const ContextScope scope = context_.enter();
     context_.refuse_capture(stream, "copy to the host");
-    if (bytes != 0) {
-      context_.check(api().copy_to_host(destination, device_pointer(source), bytes, native(stream)),
-                     "copying to the host");
+    if (!staging_.download(destination, source, parts, stream)) {
+      poll_until_idle(stream);
+      const CUresult copied = context_.copy_to_host(destination, source, parts, stream);
+      // This comes even after a failure, since no copy may outlive `destination`.
+      context_.check(api().stream_synchronize(native(stream)), "waiting for a stream");
+      context_.check(copied, "copying to the host");
     }
-    // No call that could fail comes between the two, since the copy must not outlive `destination`.
-    context_.check(api().stream_synchronize(native(stream)), "waiting for a stream");
+    holds_.release_finished(stream);
   }
 
   void copy(void* destination, const void* source, size_t bytes, Stream stream) override {
@@ -70,7 +75,14 @@ class CudaBackend final : public Backend, private MemorySource {
   void synchronize(Stream stream) override {
     const ContextScope scope = context_.enter();
     context_.refuse_capture(stream, "wait");
+    poll_until_idle(stream);
     context_.check(api().stream_synchronize(native(stream)), "waiting for a stream");
+    holds_.release_finished(stream);
+  }
+
+  void synchronize_device() override {
+    const ContextScope scope = context_.enter();
+    context_.check(api().context_synchronize(), "waiting for queued work");
   }
 
   void order(Stream producer, Stream consumer) override {
@@ -96,6 +108,10 @@ class CudaBackend final : public Backend, private MemorySource {
     allocator_.lend(address, {stream, kGraphQueue});
   }
 
+  void hold(Owners owners, Stream stream) override { holds_.hold(std::move(owners), stream); }
+
+  void release_finished(Stream stream) override { holds_.release_finished(stream); }
+
   void lend(const void* address, Stream stream) override {
     const ContextScope scope = context_.enter();
     const bool captured = Capture::of(context_, stream).has_value();
@@ -116,6 +132,7 @@ class CudaBackend final : public Backend, private MemorySource {
 
   void trim() override {
     const ContextScope scope = context_.enter();
+    holds_.release_all();
     allocator_.empty_cache();
     modules_.unload_dropped();
     staging_.trim();
@@ -124,6 +141,14 @@ class CudaBackend final : public Backend, private MemorySource {
 
  private:
   const Driver& api() const { return context_.api(); }
+
+  /// Comes before a driver call that would block, since nothing can interrupt one.
+  void poll_until_idle(Stream stream) {
+    if (!is_interruptible()) return;
+    Event end(context_, stream);
+    end.record(stream);
+    end.poll();
+  }
 
   void* acquire(size_t bytes) override {
     CUdeviceptr address = 0;
@@ -135,7 +160,7 @@ class CudaBackend final : public Backend, private MemorySource {
 
   void release(std::span<const Extent> blocks) override {
     const ContextScope scope = context_.enter();
-    context_.check(api().context_synchronize(), "waiting for queued work");
+    synchronize_device();
     // A free fails only if the context is lost, which the next checked call reports.
     for (const Extent& block : blocks) api().free(device_pointer(block.address));
   }
@@ -168,6 +193,7 @@ class CudaBackend final : public Backend, private MemorySource {
                                .release_on_free = false}};
   Staging staging_{context_};
   CapturedUploads captured_uploads_{context_};
+  Holds holds_{context_};
   Modules modules_{context_};
   KernelCache kernels_{modules_};
 };

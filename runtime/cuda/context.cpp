@@ -19,6 +19,18 @@ void Context::check(CUresult status, std::string_view action) const {
   if (status != CUDA_SUCCESS) api_.check(status, std::string(action) + " on " + name_);
 }
 
+CUresult Context::copy_to_host(void* destination, const void* source,
+                               std::span<const Backend::Part> parts, Stream stream) const {
+  for (const auto& [start, bytes] : parts) {
+    if (bytes == 0) continue;
+    const CUresult status =
+        api_.copy_to_host(static_cast<char*>(destination) + start, device_pointer(source) + start,
+                          bytes, native(stream));
+    if (status != CUDA_SUCCESS) return status;
+  }
+  return CUDA_SUCCESS;
+}
+
 Queue Context::queue_of(Stream stream) const {
   if (is_legacy(stream)) return {};
   unsigned long long id = 0;

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "runtime/allocator.h"
+#include "runtime/backend.h"
 #include "runtime/cuda/driver.h"
 #include "runtime/device.h"
 
@@ -50,6 +51,10 @@ class Context {
     free_memory_();
     return call();
   }
+
+  /// Queues a copy of each part, up to the first that fails.
+  CUresult copy_to_host(void* destination, const void* source, std::span<const Backend::Part> parts,
+                        Stream stream) const;
 
   /// `stream` must not be being captured.
   Queue queue_of(Stream stream) const;

@@ -14,6 +14,7 @@ namespace detfuse {
 namespace runtime::cuda {
 namespace {
 
+constexpr const char* kLibrary = "libcuda.so.1";
 /// The version whose signatures are asked for, whatever the headers and the driver are.
 constexpr int kApiVersion = 12000;
 constexpr const char* kForkAdvice =
@@ -32,7 +33,7 @@ bool is_sticky(CUresult status) {
 }
 
 Driver open_driver() {
-  void* const library = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  void* const library = dlopen(kLibrary, RTLD_NOW | RTLD_LOCAL);
   if (!library) throw DeviceError(std::string("no CUDA driver was found: ") + dlerror());
   const auto look_up =
       reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(library, "cuGetProcAddress_v2"));
@@ -128,6 +129,17 @@ ContextScope::~ContextScope() {
 }
 
 }  // namespace runtime::cuda
+
+Device Device::cuda() {
+  // Only a driver that something has loaded can have a current context.
+  void* const library = dlopen(runtime::cuda::kLibrary, RTLD_NOW | RTLD_NOLOAD);
+  if (!library) return cuda(0);
+  const auto get = reinterpret_cast<PFN_cuCtxGetDevice_v2000>(dlsym(library, "cuCtxGetDevice"));
+  CUdevice current = 0;
+  if (!get || get(&current) != CUDA_SUCCESS) current = 0;
+  dlclose(library);
+  return cuda(current);
+}
 
 int cuda_device_count() {
   try {

@@ -1,8 +1,13 @@
 #pragma once
 
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
 #include "ir/error.h"
 #include "runtime/allocator.h"
 #include "runtime/cuda/context.h"
+#include "runtime/interrupt.h"
 
 namespace detfuse::runtime::cuda {
 
@@ -33,7 +38,21 @@ class Event final : public Fence {
   void record(Stream stream) {
     context_.check(context_.api().event_record(event_, native(stream)), "recording an event");
   }
+  /// Waits in a way that an interrupt check can end. Like the driver, it spins at first. Its sleeps
+  /// then add at most a 64th to the wait.
+  void poll() const {
+    using namespace std::chrono;
+    for (const auto start = steady_clock::now(); !passed();) {
+      ir::poll_interrupt();
+      const nanoseconds pause = (steady_clock::now() - start) / 64;
+      if (pause > 200us)
+        std::this_thread::sleep_for(std::min<nanoseconds>(pause, 10ms));
+      else
+        std::this_thread::yield();
+    }
+  }
   void wait() const {
+    if (is_interruptible()) poll();
     context_.check(context_.api().event_synchronize(event_), "waiting for an event");
   }
 

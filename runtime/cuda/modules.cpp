@@ -36,12 +36,10 @@ struct Modules::Kernel final : LoadedKernel, std::enable_shared_from_this<Kernel
   int local_bytes = 0;
 };
 
-std::string Modules::identity() {
-  return Nvrtc::get(context_.api().major).identity() + " " + architecture();
-}
+std::string Modules::identity() { return nvrtc().identity() + " " + architecture(); }
 
 std::string Modules::compile(const KernelSource& source) {
-  CompiledCuda compiled = Nvrtc::get(context_.api().major).compile(source.text, architecture());
+  CompiledCuda compiled = nvrtc().compile(source.text, architecture());
   // A cubin also runs on a driver that is older than NVRTC within a major version; PTX does not.
   return std::move(compiled.cubin.empty() ? compiled.ptx : compiled.cubin);
 }
@@ -120,13 +118,15 @@ void Modules::unload_dropped() {
   }
 }
 
+const Nvrtc& Modules::nvrtc() const { return Nvrtc::get(context_.api().major, context_.sm()); }
+
 std::string Modules::architecture() const {
-  const Nvrtc& nvrtc = Nvrtc::get(context_.api().major);
-  const std::vector<int>& known = nvrtc.architectures();
+  const std::vector<int>& known = nvrtc().architectures();
   const auto newer = std::ranges::upper_bound(known, context_.sm());
   if (newer == known.begin()) {
     throw DeviceError(context_.name() + " is sm_" + std::to_string(context_.sm()) +
-                      ", which is too old for NVRTC " + nvrtc.version());
+                      ", which is too old for NVRTC " + nvrtc().version() +
+                      ": install an older one, as with pip install nvidia-cuda-nvrtc-cu12");
   }
   const int nearest = *std::prev(newer);
   return (nearest == context_.sm() ? "sm_" : "compute_") + std::to_string(nearest);

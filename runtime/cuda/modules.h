@@ -10,6 +10,8 @@
 
 namespace detfuse::runtime::cuda {
 
+class Nvrtc;
+
 /// Compiles, loads, launches and unloads the kernels of one device. It must outlive them, and the
 /// graphs that they are captured in, each of which holds its kernels.
 class Modules final : public Toolchain {
@@ -30,6 +32,7 @@ class Modules final : public Toolchain {
  private:
   struct Kernel;
 
+  const Nvrtc& nvrtc() const;
   /// "sm_NN", or "compute_NN" for a GPU that NVRTC does not know.
   std::string architecture() const;
   size_t count_dropped();

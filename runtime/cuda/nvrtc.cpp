@@ -21,9 +21,13 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Libraries {
+  const Nvrtc& adopt(void* library) { return opened.try_emplace(library, library).first->second; }
+
   ForkSafeMutex mutex;
   std::vector<fs::path> extra_folders;
-  std::map<int, Nvrtc> by_driver_major;
+  std::map<void*, Nvrtc> opened;
+  /// By the newest major version allowed, and the architecture.
+  std::map<std::pair<int, int>, const Nvrtc*> choices;
 };
 
 Libraries& libraries() {
@@ -39,25 +43,35 @@ void* symbol(void* library, const char* name) {
 
 void* open_library(const fs::path& path) { return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL); }
 
-void* find_library(int newest_major, const std::vector<fs::path>& extra_folders) {
-  if (const std::string chosen = environment("DETFUSE_NVRTC"); !chosen.empty()) {
-    if (void* library = open_library(chosen)) return library;
-    throw DeviceError(std::string("cannot open DETFUSE_NVRTC: ") + dlerror());
-  }
+/// Null if there is none of that major version.
+void* find_library(int major, const std::vector<fs::path>& extra_folders) {
   std::vector<fs::path> folders = {""};  // A bare name is looked for on the loader's path.
   if (const fs::path home = environment("CUDA_HOME"); !home.empty()) {
     folders.insert(folders.end(), {home / "lib64", home / "lib"});
   }
   folders.insert(folders.end(), extra_folders.begin(), extra_folders.end());
   folders.emplace_back("/usr/local/cuda/lib64");
-
-  for (int major = newest_major; major >= Nvrtc::kOldestMajor; --major) {
-    for (const fs::path& folder : folders) {
-      if (void* library = open_library(folder / ("libnvrtc.so." + std::to_string(major)))) {
-        return library;
-      }
-    }
+  for (const fs::path& folder : folders) {
+    if (void* library = open_library(folder / ("libnvrtc.so." + std::to_string(major))))
+      return library;
   }
+  return nullptr;
+}
+
+const Nvrtc& choose_nvrtc(Libraries& known, int newest_major, int sm) {
+  if (const std::string chosen = environment("DETFUSE_NVRTC"); !chosen.empty()) {
+    if (void* library = open_library(chosen)) return known.adopt(library);
+    throw DeviceError(std::string("cannot open DETFUSE_NVRTC: ") + dlerror());
+  }
+  const Nvrtc* newest = nullptr;
+  for (int major = newest_major; major >= Nvrtc::kOldestMajor; --major) {
+    void* const library = find_library(major, known.extra_folders);
+    if (!library) continue;
+    const Nvrtc& found = known.adopt(library);
+    if (sm == Nvrtc::kAnyGpu || found.architectures().front() <= sm) return found;
+    if (!newest) newest = &found;
+  }
+  if (newest) return *newest;
   throw DeviceError("NVRTC (libnvrtc.so." + std::to_string(newest_major) +
                     ") was not found: set CUDA_HOME to a CUDA toolkit, or run pip install " +
                     (newest_major == 12 ? "nvidia-cuda-nvrtc-cu12" : "nvidia-cuda-nvrtc"));
@@ -65,19 +79,17 @@ void* find_library(int newest_major, const std::vector<fs::path>& extra_folders)
 
 }  // namespace
 
-const Nvrtc& Nvrtc::get(int driver_major) {
+const Nvrtc& Nvrtc::get(int driver_major, int sm) {
   Libraries& known = libraries();
   const std::lock_guard lock(known.mutex);
   const int newest = std::min(driver_major, kNewestMajor);
-  auto found = known.by_driver_major.find(newest);
-  if (found == known.by_driver_major.end()) {
-    found = known.by_driver_major.emplace(newest, find_library(newest, known.extra_folders)).first;
-  }
-  if (found->second.major_ > driver_major) {
-    throw DeviceError("NVRTC " + found->second.version() + " is too new for a driver of CUDA " +
+  const Nvrtc*& choice = known.choices[{newest, sm}];
+  if (!choice) choice = &choose_nvrtc(known, newest, sm);
+  if (choice->major_ > driver_major) {
+    throw DeviceError("NVRTC " + choice->version() + " is too new for a driver of CUDA " +
                       std::to_string(driver_major));
   }
-  return found->second;
+  return *choice;
 }
 
 Nvrtc::Nvrtc(void* library) : library_(library) {

@@ -15,10 +15,11 @@ class Nvrtc {
  public:
   static constexpr int kNewestMajor = 13;
   static constexpr int kOldestMajor = 12;
+  static constexpr int kAnyGpu = 0;
 
-  /// The newest that can be found whose code a driver of `driver_major` runs. Throws DeviceError
-  /// if there is none.
-  static const Nvrtc& get(int driver_major = kNewestMajor);
+  /// The newest that can be found whose code a driver of `driver_major` runs, preferring one for
+  /// which the architecture `sm` is not too old. Throws DeviceError if there is none.
+  static const Nvrtc& get(int driver_major = kNewestMajor, int sm = kAnyGpu);
 
   explicit Nvrtc(void* library);
 

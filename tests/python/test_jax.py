@@ -123,8 +123,8 @@ def test_a_callback_works_under_jit(jax):
 
 
 @pytest.mark.double
-def test_a_cuda_result_is_waited_for_before_jax_gets_it(jax, cuda, monkeypatch):
+def test_jax_gets_a_cuda_result_without_a_wait(jax, cuda, monkeypatch):
     """JAX cannot use the driver double, so the array is handed over by itself."""
     monkeypatch.setattr(jax.dlpack, "from_dlpack", lambda array: array)
     result = df.neg(df.asarray([1.0, 2.0], device=cuda))
-    assert driver_double.count(lambda: _interop.jax_array(result)).host_waits == 1
+    assert driver_double.count(lambda: _interop.jax_array(result)).host_waits == 0

@@ -4,6 +4,7 @@ Only CUDA tensors do so by default. Tests on the CPU switch the same code on for
 """
 
 import concurrent.futures
+import contextlib
 import pickle
 import sys
 import types
@@ -151,6 +152,22 @@ def test_threads_free_their_scratch_while_the_main_thread_is_blocked(where, stor
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         assert max(pool.map(work, range(1, 9))) <= 4 * per_call
     assert storages.live() == 0
+
+
+@pytest.mark.parametrize(
+    ("function", "at"),
+    [(positives, [1]), (positives, [9]), (df.fuse(positives, padded=True), [1])],
+    ids=["plain", "failed", "padded"],
+)
+def test_a_worker_thread_s_last_call_is_freed_with_its_results(where, storages, function, at):
+    def work():
+        with contextlib.suppress(df.BoundsError):
+            function(*frame(where, at))
+        return storages.live()
+
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        assert pool.submit(work).result() == 0
+    assert storages.made
 
 
 def test_a_backward_pass_on_another_thread_uses_pytorch_s_memory_too(where, storages):
