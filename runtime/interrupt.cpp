@@ -103,8 +103,8 @@ void set_interrupt_check(pthread_t thread, void (*check)()) {
   interruptible_thread = thread;
   ir::due_interrupt_check = run_interrupt_check;
   // A child has one thread, and no timer.
-  pthread_atfork(nullptr, nullptr, [] {
-    interruptible_thread = pthread_self();
+  [[maybe_unused]] static const int kForkHandler = pthread_atfork(nullptr, nullptr, [] {
+    if (interruptible_thread != pthread_t{}) interruptible_thread = pthread_self();
     timer_runs = false;
     interruptible_state = nullptr;
     ir::due_interrupt_check = run_interrupt_check;

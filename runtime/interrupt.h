@@ -10,7 +10,7 @@
 namespace detfuse::runtime {
 
 /// From now on `check` runs every so often during the calls of `thread`, and what it throws ends
-/// the call. It may itself call detfuse. Call this once, before that thread's first call.
+/// the call. It may itself call detfuse. A `thread` of 0 is none. No call may be running.
 void set_interrupt_check(pthread_t thread, void (*check)());
 
 /// Whether this is the thread that has a check.

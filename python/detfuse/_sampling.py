@@ -87,7 +87,7 @@ def letterbox(
     scaleup: bool = True,
     stride: int = 32,
 ) -> Letterboxed[ArrayT]:
-    """YOLO's letterbox for a list of uint8 or float [Hi, Wi, C]: one batch [N, *new_shape, C].
+    """YOLO's letterbox for a list of images [Hi, Wi, C]: one batch [N, *new_shape, C].
 
     Each image is scaled bilinearly to fit, keeping its aspect, and centred on `color`, which has an
     entry for each channel. A point p of image n goes to `p * ratios[n] + padding[n]`.
