@@ -119,23 +119,16 @@ def test_a_handler_s_own_exception_ends_the_call():
 def test_ctrl_c_ends_scheduling_and_a_later_call_starts_it_again():
     @df.fuse
     def many(x):
-        for _ in range(60):
+        for _ in range(400):
             x = x.sort(0)[0].cumsum(0) % 7
-        traced.append(time.monotonic())
         return x
 
-    def stop_once_traced():
-        if traced:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            raise KeyboardInterrupt
-
-    traced, x = [], np.arange(5)
-    with handling(signal.SIGALRM, stop_once_traced), pytest.raises(KeyboardInterrupt):
-        signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
-        many.explain(x, target="sm_90")
-    stopped, start = time.monotonic() - traced[0], time.monotonic()
-    assert many.explain(x, target="sm_90").kernels
-    assert stopped < (time.monotonic() - start) / 2
+    x = np.arange(5)
+    many.explain(x, target="cpu")
+    # Had the first attempt run to its end, the second would find its plan at once.
+    for _ in range(2):
+        assert_ctrl_c_ends(lambda: many.explain(x, target="sm_90"))
+    assert len(many.explain(x, target="sm_90").kernels) > 400
 
 
 @pytest.mark.double
