@@ -27,6 +27,20 @@ Expr held_between(Expr x, Expr lo, Expr hi) { return detail::at_most(detail::at_
 /// x + 3, held between 0 and 6.
 Expr hard_gate(Expr x) { return held_between(x + 3, literal(x, 0), literal(x, 6)); }
 
+/// In float32, formula 7.1.26 of Abramowitz and Stegun, which runs in lanes. Its error of 1.5e-7 is
+/// absolute, and so it serves only where 1 is added.
+Expr error_function(Expr x) {
+  const Expr exact = detail::math(MathFn::Erf, x);
+  if (x->type != DType::Float32) return exact;
+  const Expr t = 1 / (1 + 0.3275911 * abs(x));
+  Expr series = literal(x, 1.061405429);
+  for (const double term : {-1.453152027, 1.421413741, -0.284496736, 0.254829592}) {
+    series = fma(series, t, literal(x, term));
+  }
+  const Expr positive = 1 - series * t * detail::math(MathFn::Exp, -(x * x));
+  return with_surrogate(select(lt(x, 0), -positive, positive), exact);
+}
+
 Expr soft_positive_part(Expr x) { return -detail::log_logistic(-x); }
 
 }  // namespace
@@ -40,7 +54,7 @@ Value gelu(const Value& x, std::string_view approximate) {
   return activation("gelu", x, [exact](Operands e) {
     constexpr double kRootOfTwoOverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
     const Expr cubic = e[0] + 0.044715 * (e[0] * e[0] * e[0]);
-    const Expr step = exact ? detail::math(MathFn::Erf, e[0] * (std::numbers::sqrt2 / 2))
+    const Expr step = exact ? error_function(e[0] * (std::numbers::sqrt2 / 2))
                             : detail::math(MathFn::Tanh, kRootOfTwoOverPi * cubic);
     return 0.5 * e[0] * (1 + step);
   });
@@ -61,7 +75,7 @@ Value elu(const Value& x, const Value& alpha) {
   return activation("elu", {x, alpha}, [](Operands e) {
     const Expr below =
         with_surrogate(detail::math(MathFn::Expm1, e[0]), detail::math(MathFn::Exp, e[0]));
-    return select(le(e[0], 0), below * e[1], e[0]);
+    return select(gt(e[0], 0), e[0], below * e[1]);
   });
 }
 

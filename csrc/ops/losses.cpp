@@ -71,7 +71,7 @@ Expr binary_entropy(Expr x, Expr target) {
   constexpr double kLeastSpread = 1e-12;
   const Expr log_yes = detail::math(MathFn::Log, x);
   const Expr log_no = detail::log_of_one_plus(-x);
-  const Expr steep = x * (x * 0.5 - detached(target)) / kLeastSpread;
+  const Expr steep = (x - detached(target)) * (x - detached(target)) * (0.5 / kLeastSpread);
   return with_surrogate(
       (target - 1) * max(log_no, -100) - target * max(log_yes, -100),
       select(ge((1 - x) * x, kLeastSpread), (target - 1) * log_no - target * log_yes,

@@ -56,18 +56,22 @@ Expr decimal_logarithm(Expr x) {
   return with_surrogate(select(is_power, whole, estimate), estimate);
 }
 
-/// Operands near either end of the type's range are scaled by a power of two, which is exact.
+/// In float64, where only its own largest and smallest numbers need scaling, by a power of two.
 Expr hypotenuse(Expr a, Expr b) {
-  const bool single = a->type == DType::Float32;
-  const double limit = single ? 0x1p50 : 0x1p450;
-  const double step = single ? 0x1p90 : 0x1p700;
-  const Expr longer = max(abs(a), abs(b));
-  const Expr scale = select(gt(longer, limit), literal(a, 1 / step),
-                            select(lt(longer, 1 / limit), literal(a, step), literal(a, 1)));
-  const Expr length = sqrt((a * scale) * (a * scale) + (b * scale) * (b * scale)) / scale;
+  const Expr x = cast(a, DType::Float64);
+  const Expr y = cast(b, DType::Float64);
+  Expr scale = literal(x, 1);
+  if (a->type == DType::Float64) {
+    const Expr longer = max(abs(x), abs(y));
+    scale = select(gt(longer, 0x1p450), literal(x, 0x1p-600),
+                   select(lt(longer, 0x1p-450), literal(x, 0x1p600), scale));
+  }
+  const Expr length =
+      cast(sqrt((x * scale) * (x * scale) + (y * scale) * (y * scale)) / scale, a->type);
   const Expr infinity = literal(a, std::numeric_limits<double>::infinity());
+  const Expr overflows = eq(length, infinity) & detail::is_finite(max(abs(a), abs(b)));
   return with_surrogate(select(eq(abs(a), infinity) | eq(abs(b), infinity), infinity, length),
-                        length);
+                        select(overflows, literal(a, 0), length));
 }
 
 /// The cosine of the angle whose sine is `x`.
@@ -176,11 +180,10 @@ Value logit(const Value& x, const std::optional<Value>& eps) {
   const bool clamps = eps && detail::holds(setting(detail::Builder("logit", x), *eps, "eps") >= 0);
   return arithmetic("logit", {x, clamps ? *eps : 0}, Domain::Reals, [clamps](Operands e) {
     const auto ln = [](Expr y) { return detail::math(MathFn::Log, y); };
-    const Expr below = lt(e[0], e[1]);
-    const Expr above = gt(e[0], 1 - e[1]);
-    const Expr p = clamps ? select(below, e[1], select(above, 1 - e[1], e[0])) : e[0];
+    const Expr p = clamps ? select(lt(e[0], e[1]), e[1], min(1 - e[1], e[0])) : e[0];
     const Expr outside = clamps ? e[1] : e[0] * std::numeric_limits<double>::quiet_NaN();
-    return with_surrogate(ln(p / (1 - p)), select(below | above, outside, ln(e[0]) - ln(1 - e[0])));
+    return with_surrogate(ln(p / (1 - p)), select(ge(e[0], e[1]) & le(e[0], 1 - e[1]),
+                                                  ln(e[0]) - ln(1 - e[0]), outside));
   });
 }
 

@@ -118,64 +118,64 @@ PoolAxes adaptive_windows(Builder& b, const Value& x, int64_t axes, const Output
   return result;
 }
 
-/// Each window combined, one axis at a time. Elements outside `x` count as `fill`.
-Source combined_windows(Builder& b, Source x, const PoolAxes& axes, Combiner combiner, Expr fill) {
-  for (const PoolAxis& along : axes) {
-    x = b.map(with(x.shape, along.axis, along.count), [&](Indices at) {
-      const auto [step, position] = along.walk(at[along.axis]);
-      const Expr inside = in_range(position, x.shape[along.axis]);
-      return ir::reduce(combiner, step, x(with(at, along.axis, position), inside, fill));
-    });
-  }
-  return x;
-}
-
-/// term(element, place) over the window of the result at `at`. Outside `x`, the place is -1.
-Expr over_window(const Source& x, const PoolAxes& axes, Indices at, Combiner combiner,
-                 llvm::function_ref<Expr(Expr element, Expr place)> term) {
-  Exprs indices(at.begin(), at.end());
-  Exprs steps;
-  Expr inside = x.context->boolean(true);
-  Expr place = x.context->integer(0);
-  for (const PoolAxis& along : axes) {
+/// term(element, position, whether that is in `x`) combined over each window along one axis.
+/// Outside `x`, the element is `fill`. The term also gets the indices of its result.
+Source over_windows(Builder& b, const Source& x, const PoolAxis& along, Combiner combiner,
+                    Expr fill, llvm::function_ref<Expr(Indices, Expr, Expr, Expr)> term = {}) {
+  return b.map(with(x.shape, along.axis, along.count), [&](Indices at) {
     const auto [step, position] = along.walk(at[along.axis]);
-    steps.push_back(step);
-    indices[along.axis] = position;
-    inside = inside & in_range(position, x.shape[along.axis]);
-    place = place * x.shape[along.axis] + position;
-  }
-  Expr result = term(x(indices, inside), select(inside, place, literal(place, -1)));
-  for (const Expr step : llvm::reverse(steps)) result = ir::reduce(combiner, step, result);
-  return result;
+    const Expr inside = in_range(position, x.shape[along.axis]);
+    const Expr element = x(with(at, along.axis, position), inside, fill);
+    return ir::reduce(combiner, step, term ? term(at, element, position, inside) : element);
+  });
 }
 
+/// The maxima along one axis, and their int32 positions on it.
+std::pair<Source, Source> maxima_along(Builder& b, const Source& x, const PoolAxis& along) {
+  const Expr size = x.shape[along.axis];
+  b.require(le(size, INT32_MAX), "a pooled axis must be shorter than 2^31, got ", size);
+  const Expr lowest = b.context().real(-std::numeric_limits<double>::infinity(), x.type());
+  const Source best = over_windows(b, x, along, Combiner::Max, lowest);
+  // Where NaN is best, the positions are negated, so that the least of them is the last.
+  const Source keys = over_windows(
+      b, x, along, Combiner::Min, {}, [&](Indices at, Expr element, Expr position, Expr inside) {
+        const Expr own = cast(position, DType::Int32);
+        return select(inside & detail::attains(element, best(at)),
+                      select(ne(element, element), -own, own), cast(size - 1, DType::Int32));
+      });
+  const Source positions = b.map(keys.shape, [&](Indices at) { return abs(keys(at)); });
+  const Source result = b.with_gradient(b.map(best.shape, best), [&] {
+    return over_windows(b, x, along, Combiner::Sum, {},
+                        [&](Indices at, Expr element, Expr position, Expr) {
+                          const Expr wins = eq(cast(position, DType::Int32), positions(at));
+                          return select(wins, element, literal(element, 0));
+                        });
+  });
+  return {result, positions};
+}
+
+/// The last axis goes first, so that of equal elements the first in row-major order wins.
 ValuesAndIndices window_maxima(Builder& b, const Value& x, const PoolAxes& axes) {
   if (x.dtype() == DType::Bool) b.fail<DTypeError>("input must be numbers, got bool");
-  const DType type = compute_type(x.dtype());
-  const Source input = b.tensor(x, type);
-  const Expr lowest = b.context().real(-std::numeric_limits<double>::infinity(), type);
-  const Source best = combined_windows(b, input, axes, Combiner::Max, lowest);
-  const Expr volume = ir::product(b.context(), Indices(input.shape).take_back(axes.size()));
-  const Source places = b.map(best.shape, [&](Indices at) {
-    // Where NaN is best, the places are negated, so that the least of them is the last.
-    return abs(over_window(input, axes, at, Combiner::Min, [&](Expr element, Expr place) {
-      const Expr wins = ge(place, 0) & detail::attains(element, best(at));
-      return select(wins, select(ne(element, element), -place, place), volume - 1);
-    }));
+  const Source input = b.tensor(x, compute_type(x.dtype()));
+  Source best = input;
+  std::vector<Source> positions(axes.size());
+  for (size_t i = axes.size(); i-- > 0;)
+    std::tie(best, positions[i]) = maxima_along(b, best, axes[i]);
+  const Value places = b.map_value(best.shape, [&](Indices at) {
+    Exprs indices(at.begin(), at.end());
+    for (const auto& [along, table] : llvm::zip(axes, positions)) {
+      indices[along.axis] = cast(lookup(table, indices), DType::Int64);
+    }
+    return ir::ravel(b.context(), Indices(indices).take_back(axes.size()),
+                     Indices(input.shape).take_back(axes.size()));
   });
-  const Source result = b.with_gradient(b.map(best.shape, best), [&] {
-    return b.map(best.shape, [&](Indices at) {
-      return over_window(input, axes, at, Combiner::Sum, [&](Expr element, Expr place) {
-        return select(eq(place, places(at)), element, literal(element, 0));
-      });
-    });
-  });
-  return {to(b.value(result), x.dtype()), b.value(places)};
+  return {to(b.value(best), x.dtype()), places};
 }
 
 Value window_means(Builder& b, const Value& x, const PoolAxes& axes, Expr divisor = {}) {
-  const Source input = b.tensor(widened(b, x, "input"));
-  const Source sums = combined_windows(b, input, axes, Combiner::Sum, {});
+  Source sums = b.tensor(widened(b, x, "input"));
+  for (const PoolAxis& along : axes) sums = over_windows(b, sums, along, Combiner::Sum, {});
   return b.map_value(sums.shape, [&](Indices at) {
     Expr count = b.integer(1);
     for (const PoolAxis& along : axes) count = count * along.extent(at[along.axis]);
@@ -211,7 +211,14 @@ ValuesAndIndices adaptive_max_pool(const Value& x, int64_t axes, const OutputSiz
 
 Value adaptive_avg_pool(const Value& x, int64_t axes, const OutputSize& output_size) {
   Builder b("adaptive_avg_pool", x);
-  return window_means(b, x, adaptive_windows(b, x, axes, output_size));
+  const PoolAxes windows = adaptive_windows(b, x, axes, output_size);
+  if (llvm::any_of(windows, [](const PoolAxis& along) { return !along.count.equals(1); })) {
+    return window_means(b, x, windows);
+  }
+  // One window takes one loop over all the axes.
+  Dims dims;
+  for (const PoolAxis& along : windows) dims.push_back(along.axis);
+  return mean(x, dims, true);
 }
 
 Value interpolate_area(const Value& x, const Shape& size, const std::vector<Value>& scale_factor) {

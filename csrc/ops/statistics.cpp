@@ -79,6 +79,30 @@ Value gated_power(std::string_view op, const Value& x, const Value& power) {
   });
 }
 
+/// The norm of `x`, which is in a compute type. `total` sums over `dims`.
+Value wide_norm(const Builder& b, const Value& x, const Value& order, const Dims& dims,
+                bool keepdim, llvm::function_ref<Value(const Value&)> total) {
+  setting(b, order, "the order");
+  if (holds(order == 2)) return gated_power(b.op(), total(square(x)), 0.5);
+  if (holds(order == 1)) return total(abs(x));
+  if (holds(order == kInfiniteOrder)) return amax(abs(x), dims, keepdim);
+  if (holds(order == -kInfiniteOrder)) return amin(abs(x), dims, keepdim);
+  if (holds(order == 0)) return total(with_gradient(to(x != 0, x.dtype()), sign(x)));
+  return gated_power(b.op(), total(gated_power(b.op(), abs(x), order)), 1.0 / order);
+}
+
+/// The sums of the last axis, each taken in order. Lanes then run along the results, which suits
+/// an axis of a few coordinates.
+Value sums_in_order(Builder& b, const Value& x) {
+  const Source terms = b.tensor(x);
+  const Source sums = b.map(Indices(terms.shape).drop_back(), [&](Indices at) {
+    const Expr i = b.context().axis(terms.shape.back());
+    const Expr so_far = b.context().carry(i, terms.type());
+    return ir::fold(i, so_far, literal(so_far, 0), so_far + terms(detail::followed_by(at, i)))[0];
+  });
+  return b.value(b.with_gradient(sums, [&] { return b.tensor(sum(x, {-1})); }));
+}
+
 /// The variance in the compute type.
 Value wide_variance(Builder& b, const Value& x, const Dims& dims, const Value& correction,
                     bool keepdim) {
@@ -149,19 +173,8 @@ Value vector_norm(const Value& x, const Value& order, const Dims& dims, bool kee
   b.require_float(b.tensor(x), "input");
   const DType type = dtype.value_or(x.dtype());
   const Value wide = widened(b, to(x, type), "dtype");
-  setting(b, order, "the order");
-  const auto norm = [&] {
-    if (holds(order == 2)) return gated_power(b.op(), sum(square(wide), dims, keepdim), 0.5);
-    if (holds(order == 1)) return sum(abs(wide), dims, keepdim);
-    if (holds(order == kInfiniteOrder)) return amax(abs(wide), dims, keepdim);
-    if (holds(order == -kInfiniteOrder)) return amin(abs(wide), dims, keepdim);
-    if (holds(order == 0)) {
-      return sum(with_gradient(to(wide != 0, wide.dtype()), sign(wide)), dims, keepdim);
-    }
-    const Value total = sum(gated_power(b.op(), abs(wide), order), dims, keepdim);
-    return gated_power(b.op(), total, 1.0 / order);
-  };
-  return to(norm(), type);
+  const auto total = [&](const Value& terms) { return sum(terms, dims, keepdim); };
+  return to(wide_norm(b, wide, order, dims, keepdim, total), type);
 }
 
 Value cdist(const Value& a, const Value& b, const Value& p) {
@@ -175,7 +188,9 @@ Value cdist(const Value& a, const Value& b, const Value& p) {
   builder.require(ge(builder.uniform(p, "p"), 0), "p must not be negative");
   const Value gaps =
       unsqueeze(widened(builder, a, "x1"), -2) - unsqueeze(widened(builder, b, "x2"), -3);
-  const Value distances = vector_norm(gaps, p, {-1});
+  const Value distances = wide_norm(builder, gaps, p, {-1}, false, [&](const Value& terms) {
+    return sums_in_order(builder, terms);
+  });
   if (!holds(p == kInfiniteOrder)) return to(distances, a.dtype());
   // As in PyTorch, each of several greatest gaps gets the whole gradient.
   const Value greatest = where(abs(gaps) == unsqueeze(distances, -1), abs(gaps), 0);

@@ -82,10 +82,51 @@ def primitives(x, rows):
     )
 
 
+MORE_UNARY = """
+    clone exp2 log10 asin acos frac logit deg2rad rad2deg nan_to_num silu gelu softplus leaky_relu
+    elu hardtanh relu6 hardsigmoid hardswish mish logsigmoid tril triu diff prod count_nonzero
+    aminmax var std var_mean vector_norm normalize
+"""
+MORE_BINARY = """
+    hypot copysign cdist cosine_similarity linear l1_loss mse_loss smooth_l1_loss huber_loss kl_div
+    binary_cross_entropy binary_cross_entropy_with_logits
+"""
+
+
+def compositions(x, rows):
+    y = x.flip(0)
+    return (
+        [getattr(df, name)(x) for name in MORE_UNARY.split()],
+        [getattr(df, name)(x, y) for name in MORE_BINARY.split()],
+        [df.add(x, y, alpha=2), df.sub(x, y, alpha=2), df.round(x, decimals=1), df.lerp(x, y, 0.3)],
+        [df.addcmul(x, x, y, value=2), df.addcdiv(x, x, y, value=2), df.logsumexp(x, 1)],
+        [df.roll(x, 1, 1), df.repeat_interleave(x, 2, 0), df.searchsorted(x[0].cumsum(0), x)],
+        [df.index_fill(x, 0, rows, 2), df.index_copy(x, 0, rows, y)],
+    )
+
+
+def layers(x, rows):
+    image = x[None]
+    return (
+        [df.matmul(x, x.T), df.mm(x, x.T), df.bmm(image, x.T[None]), df.mv(x, x[0])],
+        [df.dot(x[0], x[1]), df.outer(x[0], x[1]), df.cross(x, x * x, 0), df.einsum("ij,kj", x, x)],
+        [
+            df.max_pool2d(image, 2, 1, 1, return_indices=True),
+            df.avg_pool1d(x, 3, 2, 1, True, False),
+        ],
+        [df.adaptive_max_pool2d(image, (2, None)), df.adaptive_avg_pool1d(x, 3)],
+        [df.layer_norm(x, [4], x[0], x[1]), df.group_norm(x, 2), df.batch_norm(x, x[0], x[1])],
+        [df.one_hot(rows, 4), df.embedding(rows, x, 1), df.pixel_shuffle(x[..., None, None], 2)],
+        [df.nll_loss(x, rows, x[0]), df.cross_entropy(x, rows, label_smoothing=0.1)],
+        df.affine_grid(image[:, :2, :3], (1, 1, 2, 3), True),
+    )
+
+
 def calls():
     """By name, a function and its arguments. Between them they use every op."""
     arguments = distinct(3, 4), randint(0, 3, 3)
-    found = {f.__name__: (f, arguments) for f in (elementwise, views, reductions, primitives)}
+    functions = elementwise, views, reductions, primitives, compositions, layers
+    found = {f.__name__: (f, arguments) for f in functions}
     for name, keywords in samples().items():
         if "." not in name:
             found[name] = lambda keywords, name=name: getattr(df.ops, name)(**keywords), [keywords]
