@@ -1,8 +1,10 @@
 #include "runtime/plan.h"
 
+#include <llvm/ADT/StringMap.h>
 #include <llvm/Support/Format.h>
 #include <llvm/Support/raw_ostream.h>
 
+#include <algorithm>
 #include <array>
 
 #include "runtime/format.h"
@@ -40,12 +42,39 @@ void print_uses(llvm::raw_ostream& out, const Plan& plan, const std::vector<runt
 
 }  // namespace
 
+void Plan::append(const Plan& next) {
+  llvm::StringMap<std::string> renamed;
+  for (Buffer buffer : next.buffers) {
+    const auto taken = [&] { return std::ranges::count(buffers, buffer.name, &Buffer::name) > 0; };
+    std::string& own_name = renamed[buffer.name];
+    while (buffer.kind != Buffer::Kind::Input && taken()) buffer.name += "'";
+    own_name = buffer.name;
+    if (!taken()) buffers.push_back(std::move(buffer));
+  }
+  for (Kernel kernel : next.kernels) {
+    for (Access& access : kernel.accesses) access.buffer = renamed[access.buffer];
+    kernels.push_back(std::move(kernel));
+  }
+  checks.insert(checks.end(), next.checks.begin(), next.checks.end());
+  lengths.insert(lengths.end(), next.lengths.begin(), next.lengths.end());
+  target = next.target;
+  scratch_bytes = std::max(scratch_bytes, next.scratch_bytes);
+  output_bytes += next.output_bytes;
+  index_bits = std::max(index_bits, next.index_bits);
+}
+
 std::string Plan::to_string() const {
   std::string text;
   llvm::raw_string_ostream out(text);
   out << printable(name) << " on " << target << ": " << runtime::totals_of(*this);
   const auto uses = runtime::uses_of(*this);
+  const auto print_calls = [&](size_t position) {
+    for (const LibraryCall& call : library_calls) {
+      if (call.position == position) out << "\n  " << printable(runtime::words_of(call));
+    }
+  };
   for (size_t i = 0; i < kernels.size(); ++i) {
+    print_calls(i);
     out << "\n  " << i + 1 << ". " << kernels[i].name;
     for (const runtime::Fact& fact : runtime::facts_of(kernels[i])) {
       print_topic(out, fact.topic);
@@ -53,6 +82,7 @@ std::string Plan::to_string() const {
     }
     print_uses(out, *this, uses[i]);
   }
+  print_calls(kernels.size());
   for (const std::string& length : lengths) out << "\n  size from data, " << printable(length);
   out << (checks.empty() ? "\n  no run-time bounds check" : "\n  run-time bounds checks:");
   for (const std::string& check : checks) out << "\n     " << printable(check);

@@ -62,11 +62,23 @@ struct Plan {
     int64_t local_bytes = 0;
   };
 
+  /// An op that another library runs between the kernels.
+  struct LibraryCall {
+    std::string op;
+    /// Why it is not fused.
+    std::string reason;
+    std::vector<SourceLine> lines;
+    /// How many of the kernels run before it.
+    size_t position = 0;
+  };
+
   std::string name;
   /// "cpu" or "sm_NN".
   std::string target;
   /// One for each launch, in order.
   std::vector<Kernel> kernels;
+  /// In order. A plan has them only if it was put together with `append`.
+  std::vector<LibraryCall> library_calls;
   /// Those that the kernels use, in order of first use.
   std::vector<Buffer> buffers;
   /// The bounds checks that could not be proved, and so are made at run time.
@@ -79,6 +91,9 @@ struct Plan {
   int64_t output_bytes = 0;
   /// 32 where the sizes prove that to be enough, else 64.
   int index_bits = 32;
+
+  /// Adds the plan of a pipeline that runs next. Inputs of one name are taken to be one buffer.
+  void append(const Plan& next);
 
   std::string to_string() const;
   /// The kernels, and the buffers between them, in Graphviz's language.

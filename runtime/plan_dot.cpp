@@ -65,6 +65,7 @@ void print_title(llvm::raw_ostream& out, const Plan& plan) {
     }
     if (items.size() > kMost) out << "and " << items.size() - kMost << " more" << kBreak;
   };
+  print_some("", runtime::library_calls_of(plan));
   print_some("size from data, ", plan.lengths);
   print_some("run-time bounds check, ", plan.checks);
   out << grey("A grey arrow is an access that is proved to be in range.") << kBreak << "&nbsp;>;\n";

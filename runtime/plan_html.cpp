@@ -58,6 +58,7 @@ std::string Plan::to_html() const {
     out << "</tr>\n";
   }
   out << "</tbody>\n</table>\n";
+  print_list(out, "Not fused", runtime::library_calls_of(*this));
   print_list(out, "Sizes from data", lengths);
   print_list(out, "Run-time bounds checks", checks);
   if (checks.empty()) out << "<p>No run-time bounds check.</p>\n";

@@ -70,6 +70,20 @@ std::string totals_of(const Plan& plan) {
          std::to_string(plan.index_bits) + "-bit indices";
 }
 
+std::string words_of(const Plan::LibraryCall& call) {
+  const std::string place = call.lines.empty() ? "" : " (" + places_of(call.lines) + ")";
+  return "PyTorch runs " + call.op + place + ", since " + call.reason;
+}
+
+std::vector<std::string> library_calls_of(const Plan& plan) {
+  std::vector<std::string> calls;
+  for (const Plan::LibraryCall& call : plan.library_calls) {
+    calls.push_back("after " + counted(static_cast<int64_t>(call.position), "kernel") + ", " +
+                    words_of(call));
+  }
+  return calls;
+}
+
 std::string type_of(const Plan::Buffer& buffer) {
   const auto sizes = llvm::map_range(buffer.shape, [](int64_t n) { return std::to_string(n); });
   return std::string(name_of(buffer.dtype)) + "[" + llvm::join(sizes, ", ") + "]";

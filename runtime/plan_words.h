@@ -39,4 +39,8 @@ struct Use {
 /// For each kernel.
 std::vector<std::vector<Use>> uses_of(const Plan& plan);
 
+/// What runs, where the user's code has it, and why. `library_calls_of` also says when.
+std::string words_of(const Plan::LibraryCall& call);
+std::vector<std::string> library_calls_of(const Plan& plan);
+
 }  // namespace detfuse::runtime

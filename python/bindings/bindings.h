@@ -22,12 +22,14 @@ inline Device device_numbered(int number) {
   return number < 0 ? Device::cpu() : Device::cuda(number);
 }
 
-/// As `detfuse.SourceLine`s.
+/// To and from `detfuse.SourceLine`s.
 nb::tuple to_python(const std::vector<SourceLine>& lines);
+std::vector<SourceLine> lines_from(nb::handle sequence);
 
 void bind_buffer(nb::module_& module);
 void bind_call(nb::module_& module);
 void bind_graph(nb::module_& module);
+void bind_guard(nb::module_& module);
 void bind_plan(nb::module_& module);
 void bind_system(nb::module_& module);
 void bind_torch_memory(nb::module_& module);

@@ -8,10 +8,12 @@
 
 #include "ir/error.h"
 #include "python/bindings/gil.h"
+#include "python/bindings/guard.h"
 #include "python/bindings/interop.h"
 #include "python/bindings/torch_memory.h"
 #include "runtime/allocation.h"
 #include "runtime/pipeline.h"
+#include "runtime/signature.h"
 
 namespace detfuse::python {
 namespace {
@@ -28,7 +30,7 @@ struct Check {
 ///
 /// The key lists the arguments in prefix order. A container is its type, then its length or its
 /// keys. A static value is the pair of its type and itself. A leaf is an int that encodes its
-/// dtype, rank and device.
+/// dtype, rank, device and library.
 class Call {
  public:
   Call(const nb::tuple& args, const nb::dict& kwargs) {
@@ -67,33 +69,43 @@ class Call {
 
   bool gives_tensors() const { return result_kind_ == Kind::Torch; }
 
+  /// The library that results are to be of.
+  Kind result_kind() const { return result_kind_; }
+
+  /// What the caller gave for a leaf: an array, a list of them or a number.
+  nb::object given(size_t leaf) const {
+    size_t next = 0;
+    for (size_t i = 0; i < leaf; ++i) next += runtime::arrays_of(leaves_[i]).size();
+    return as_given(leaves_.at(leaf), [&] { return objects_[next++]; });
+  }
+
+  /// See `Guard::run`.
+  nb::object test(const Guard& guard, nb::handle function) const {
+    return guard.run(function, [this](size_t leaf) { return given(leaf); });
+  }
+
+  /// An array of any library, as a result of this call.
+  nb::object as_result(const Buffer& buffer) const {
+    return export_array(buffer.array, result_kind_);
+  }
+
   /// What the caller gave for each of the pipeline's parameters: an array, a list of them or a
   /// number. `captured` is what `bind` last got.
   nb::list parameters(const nb::tuple& captured) const {
     size_t next = 0;
-    const auto next_object = [&] {
-      const size_t at = next++;
-      return at < objects_.size() ? objects_[at] : nb::object(captured[at - objects_.size()]);
-    };
     nb::list result;
-    for (const Argument& argument : arguments()) {
-      if (const auto* arrays = std::get_if<std::vector<Array>>(&argument)) {
-        nb::list items;
-        for (size_t i = 0; i < arrays->size(); ++i) items.append(next_object());
-        result.append(items);
-      } else if (std::holds_alternative<Array>(argument)) {
-        result.append(next_object());
-      } else {
-        std::visit([&](const auto& value) { result.append(to_python(value)); }, argument);
-      }
+    const std::span<const Argument> all = arguments();
+    for (const Argument& argument : all.first(all.size() - captured.size())) {
+      result.append(as_given(argument, [&] { return objects_[next++]; }));
     }
+    result.extend(captured);
     return result;
   }
 
   /// Arranges the arguments as a trace takes them, and says whether its pipeline accepts them.
   /// `lengths` has an entry for each leaf, or none at all: a list of arrays with an entry other
-  /// than 0 must have that length, and is passed item by item. `captured` arrays come last, and
-  /// those on the host are copied to `device`, where the call runs.
+  /// than 0 must have that length, and is passed item by item. `captured` arrays and numbers
+  /// come last, and arrays on the host are copied to `device`, where the call runs.
   bool bind(const Pipeline& pipeline, const nb::tuple& lengths, const nb::tuple& captured,
             int device_number) {
     const Device device = device_numbered(device_number);
@@ -102,18 +114,12 @@ class Call {
     rearranged_ = !lengths.empty() || !captured.empty();
     if (rearranged_) {
       if (!spread(lengths)) return false;
-      std::vector<Array> arrays;
-      for (nb::handle object : captured) {
-        const Kind kind = kind_of(object);
-        // They decide what the results are only in a call that has no array of its own.
-        arrays.push_back(device_ ? view(object, kind) : take(object, kind));
-        captured_needs_gradient_ = captured_needs_gradient_ || is_followed(object, kind);
-      }
-      for (const Array& array : arrays) {
-        arguments_.emplace_back(
-            array.device().is_cuda()
-                ? array
-                : runtime::array_on(array, device, options_.stream, options_.allocator));
+      const size_t first = arguments_.size();
+      for (nb::handle object : captured) arguments_.push_back(take_captured(object));
+      for (Argument& argument : std::span(arguments_).subspan(first)) {
+        if (auto* array = std::get_if<Array>(&argument); array && !array->device().is_cuda()) {
+          *array = runtime::array_on(*array, device, options_.stream, options_.allocator);
+        }
       }
     }
     return pipeline.accepts(arguments());
@@ -166,12 +172,25 @@ class Call {
     return items;
   }
 
+  /// `next_object` gives the caller's object for each of the argument's arrays in turn.
+  static nb::object as_given(const Argument& argument,
+                             llvm::function_ref<nb::object()> next_object) {
+    if (std::holds_alternative<Array>(argument)) return next_object();
+    const auto* arrays = std::get_if<std::vector<Array>>(&argument);
+    if (!arrays) return std::visit([](const auto& value) { return to_python(value); }, argument);
+    nb::list items;
+    for (size_t i = 0; i < arrays->size(); ++i) items.append(next_object());
+    return items;
+  }
+
   static constexpr int64_t kIntCode = -1;
   static constexpr int64_t kFloatCode = -2;
-  static int64_t code_of(const Array& array, bool in_list) {
+  /// The library is that of the results so far, which is as telling as the array's own.
+  int64_t code_of(const Array& array, bool in_list) const {
     const int64_t device = number_of(array.device()) + 1;
-    return device << 40 | static_cast<int64_t>(array.rank()) << 5 |
-           static_cast<int64_t>(array.dtype()) << 1 | (in_list ? 1 : 0);
+    return device << 40 | static_cast<int64_t>(array.rank()) << 10 |
+           static_cast<int64_t>(result_kind_) << 5 | static_cast<int64_t>(array.dtype()) << 1 |
+           (in_list ? 1 : 0);
   }
 
   std::span<const Argument> arguments() const { return rearranged_ ? arguments_ : leaves_; }
@@ -209,6 +228,15 @@ class Call {
       if (kind == Kind::Torch) options_.allocator = torch_allocator(array.device());
     }
     return array;
+  }
+
+  Argument take_captured(nb::handle object) {
+    const Kind kind = kind_of(object);
+    if (kind == Kind::Int) return nb::cast<int64_t>(object);
+    if (kind == Kind::Float) return nb::cast<double>(object);
+    captured_needs_gradient_ = captured_needs_gradient_ || is_followed(object, kind);
+    // It decides what the results are only in a call that has no array of its own.
+    return device_ ? view(object, kind) : take(object, kind);
   }
 
   Array take_argument(nb::handle object, Kind kind) {
@@ -321,18 +349,20 @@ class Call {
 
 /// The usual call in one step from Python, since each further one would add 2% to a small call.
 /// Gives its result, or else the Call, for `Fused` to go on with. `traces` is as there.
-nb::object run_known(const nb::tuple& args, const nb::dict& kwargs, const nb::dict& traces,
-                     bool defer_checks) {
+nb::object run_known(nb::handle function, const nb::tuple& args, const nb::dict& kwargs,
+                     const nb::dict& traces, bool defer_checks) {
   Call call(args, kwargs);
   const nb::object known = traces.get(call.key(), nb::none());
   if (known.is_none() || call.needs_gradient()) return nb::cast(std::move(call));
   for (const nb::handle trace : nb::borrow<nb::tuple>(known)) {
     const auto field = [&](Py_ssize_t position) { return PyTuple_GetItem(trace.ptr(), position); };
-    enum : uint8_t { kPipeline, kLengths, kCaptured, kDevice, kAssemble, kFingerprint };
-    if (PyBytes_Size(field(kFingerprint)) > 0) break;
+    enum : uint8_t { kPipeline, kLengths, kGuard, kDevice, kAssemble, kParts };
+    const nb::object captured =
+        call.test(nb::cast<const Guard&>(nb::handle(field(kGuard))), function);
+    if (!PyTuple_Check(captured.ptr())) continue;
+    if (field(kParts) != Py_None) break;
     const auto& pipeline = nb::cast<const Pipeline&>(nb::handle(field(kPipeline)));
-    if (call.bind(pipeline, nb::borrow<nb::tuple>(field(kLengths)),
-                  nb::borrow<nb::tuple>(field(kCaptured)),
+    if (call.bind(pipeline, nb::borrow<nb::tuple>(field(kLengths)), nb::borrow<nb::tuple>(captured),
                   nb::cast<int>(nb::handle(field(kDevice))))) {
       if (call.needs_gradient()) break;
       return nb::handle(field(kAssemble))(call.run(pipeline, defer_checks));
@@ -344,6 +374,7 @@ nb::object run_known(const nb::tuple& args, const nb::dict& kwargs, const nb::di
 }  // namespace
 
 void bind_call(nb::module_& module) {
+  bind_guard(module);
   nb::class_<Backward>(module, "Backward", "See runtime/pipeline.h.")
       .def_ro("pipeline", &Backward::pipeline, nb::rv_policy::copy)
       .def_ro("outputs", &Backward::outputs)
@@ -366,6 +397,10 @@ void bind_call(nb::module_& module) {
       .def("device", &Call::device)
       .def_prop_ro("needs_gradient", &Call::needs_gradient)
       .def_prop_ro("gives_tensors", &Call::gives_tensors)
+      .def_prop_ro("result_kind", &Call::result_kind)
+      .def("given", &Call::given)
+      .def("test", &Call::test)
+      .def("as_result", &Call::as_result)
       .def("parameters", &Call::parameters)
       .def("bind", &Call::bind)
       .def("run", &Call::run)

@@ -1,9 +1,9 @@
 #include "csrc/graph.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
-#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <utility>
@@ -21,6 +21,10 @@ void bind_graph(nb::module_& module) {
       .def_prop_ro("is_weak", &Value::is_weak)
       .def_prop_ro("is_uniform", &Value::is_uniform)
       .def_prop_ro("is_counted", &Value::is_counted)
+      .def_prop_ro("is_tensor", &Value::is_tensor)
+      .def("example", example_of, nb::arg("unknown").none() = nb::none())
+      .def("range", range_of)
+      .def("symbols", symbols_of)
       .def("constant_integer", &Value::constant_integer)
       .def("constant_real", &Value::constant_real)
       .def("guard", guard)
@@ -46,13 +50,7 @@ void bind_graph(nb::module_& module) {
       .def("real", &Graph::real, nb::arg(), nb::arg().none())
       .def("sizes", describe_sizes)
       .def("require", &Graph::require)
-      .def("set_origin",
-           [](Graph& self, const std::vector<std::tuple<std::string, int, std::string>>& calls) {
-             std::vector<SourceLine> lines;
-             for (const auto& [file, line, function] : calls)
-               lines.push_back({file, line, function});
-             self.set_origin(std::move(lines));
-           })
+      .def("set_origin", [](Graph& self, nb::handle calls) { self.set_origin(lines_from(calls)); })
       .def("compile", &Graph::compile);
 
   module.def("apply", apply_op);

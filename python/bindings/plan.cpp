@@ -38,6 +38,14 @@ void bind_parts(nb::handle plan) {
           "For a list: its length, and then the largest size of each axis among its items.")
       .def_ro("bytes", &Plan::Buffer::bytes)
       .def("__repr__", [](const Plan::Buffer& self) { return "<Buffer " + self.name + ">"; });
+  nb::class_<Plan::LibraryCall>(plan, "LibraryCall", "An op that PyTorch runs between kernels.")
+      .def_ro("op", &Plan::LibraryCall::op)
+      .def_ro("reason", &Plan::LibraryCall::reason, "Why it is not fused.")
+      .def_prop_ro(
+          "lines", [](const Plan::LibraryCall& self) { return to_python(self.lines); },
+          "The line of Python that it is on.")
+      .def_ro("position", &Plan::LibraryCall::position, "How many kernels run before it.")
+      .def("__repr__", [](const Plan::LibraryCall& self) { return "<call of " + self.op + ">"; });
   nb::class_<Plan::Access>(plan, "Access", "A kernel's reads or writes of one buffer.")
       .def_ro("buffer", &Plan::Access::buffer, "The buffer's name.")
       .def_ro("writes", &Plan::Access::writes)
@@ -49,7 +57,30 @@ void bind_parts(nb::handle plan) {
       });
 }
 
+/// Each of `parts` is a Plan, or the op, the reason and the lines of a library call.
+Plan joined(std::string name, const nb::list& parts) {
+  Plan whole{.name = std::move(name)};
+  for (const nb::handle part : parts) {
+    if (nb::isinstance<Plan>(part)) {
+      whole.append(nb::cast<const Plan&>(part));
+    } else {
+      whole.library_calls.push_back({nb::cast<std::string>(part[0]), nb::cast<std::string>(part[1]),
+                                     lines_from(part[2]), whole.kernels.size()});
+    }
+  }
+  return whole;
+}
+
 }  // namespace
+
+std::vector<SourceLine> lines_from(nb::handle sequence) {
+  std::vector<SourceLine> lines;
+  for (const nb::handle line : sequence) {
+    lines.push_back(
+        {nb::cast<std::string>(line[0]), nb::cast<int>(line[1]), nb::cast<std::string>(line[2])});
+  }
+  return lines;
+}
 
 nb::tuple to_python(const std::vector<SourceLine>& lines) {
   const nb::object cls = nb::module_::import_("detfuse.errors").attr("SourceLine");
@@ -82,6 +113,7 @@ void bind_plan(nb::module_& module) {
   plan.def_ro("name", &Plan::name)
       .def_ro("target", &Plan::target, "'cpu' or 'sm_NN'.")
       .def_ro("kernels", &Plan::kernels, "One for each launch, in order.")
+      .def_ro("library_calls", &Plan::library_calls, "The ops that PyTorch runs, in order.")
       .def_ro("buffers", &Plan::buffers, "Those that the kernels use, in order of first use.")
       .def_ro("checks", &Plan::checks, "The bounds checks that are made at run time.")
       .def_ro("lengths", &Plan::lengths, "The sizes that come from data, and when each is read.")
@@ -96,6 +128,7 @@ void bind_plan(nb::module_& module) {
           "Saves a picture as .svg, .png or .pdf, which needs Graphviz; or its source as .dot.")
       .def("_repr_html_", [](nb::handle self) { return drawing("for_notebook")(self); })
       .def("__repr__", &Plan::to_string);
+  module.def("join_plans", joined);
 }
 
 }  // namespace detfuse::python

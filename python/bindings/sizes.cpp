@@ -13,6 +13,12 @@ namespace {
 
 using ir::Expr;
 
+nb::object as_number(std::optional<ir::Number> number, DType type) {
+  if (!number) return nb::none();
+  if (type == DType::Bool) return nb::bool_(number->bits != 0);
+  return is_float(type) ? nb::cast(number->real()) : nb::cast(number->bits);
+}
+
 /// Lists uniform expressions, each once and after its operands.
 class Steps {
  public:
@@ -37,20 +43,14 @@ class Steps {
         if (symbol.field == ir::SymbolRef::Field::Size) operands.append(symbol.axis);
       }
     }
-    steps_.append(nb::make_tuple(kind, name_of(e->type), operands, example(e)));
+    const nb::object example = as_number(trace_.example(e), e->type);
+    steps_.append(nb::make_tuple(kind, name_of(e->type), operands, example));
     return positions_[e] = steps_.size() - 1;
   }
 
   const nb::list& list() const { return steps_; }
 
  private:
-  nb::object example(Expr e) const {
-    const std::optional<ir::Number> number = trace_.example(e);
-    if (!number) return nb::none();
-    if (e->type == DType::Bool) return nb::bool_(number->bits != 0);
-    return is_float(e->type) ? nb::cast(number->real()) : nb::cast(number->bits);
-  }
-
   detail::Trace& trace_;
   llvm::DenseMap<Expr, size_t> positions_;
   nb::list steps_;
@@ -68,6 +68,37 @@ Value input_sized(Graph& graph, std::string name, std::string_view dtype,
     if (const auto& size = examples[axis]) b.trace().set_example(shape[axis], {*size});
   }
   return input;
+}
+
+nb::object example_of(const Value& number, std::optional<int64_t> unknown) {
+  detail::Builder b("example", number);
+  const Expr e = b.uniform(number, "the value");
+  if (!unknown) return as_number(b.trace().example(e), e->type);
+  ir::Rewriter filled(b.context(), [&](Expr node, ir::Rewriter& /*self*/) {
+    return node.is(ir::Op::Symbol) && !b.trace().example(node) ? ir::literal(node, *unknown)
+                                                               : Expr();
+  });
+  return as_number(b.trace().example(filled(e)), e->type);
+}
+
+std::pair<int64_t, int64_t> range_of(const Value& integer) {
+  const ir::Interval range = detail::Builder("range", integer).scalar(integer, "the value")->range;
+  return {range.min, range.max};
+}
+
+std::vector<std::pair<int, std::optional<int>>> symbols_of(const Value& number) {
+  using Field = ir::SymbolRef::Field;
+  detail::Builder b("symbols", number);
+  std::vector<std::pair<int, std::optional<int>>> symbols;
+  for (const Expr e : ir::nodes_of(b.uniform(number, "the value"))) {
+    if (!e.is(ir::Op::Symbol)) continue;
+    const auto symbol = ir::SymbolRef::unpack(e->imm);
+    if (symbol.field != Field::Scalar && symbol.field != Field::Size) return {};
+    symbols.emplace_back(symbol.parameter, symbol.field == Field::Size
+                                               ? std::optional<int>(symbol.axis)
+                                               : std::nullopt);
+  }
+  return symbols;
 }
 
 nb::object describe_sizes(const Graph& graph, const std::vector<Value>& outputs) {

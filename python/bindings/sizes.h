@@ -19,4 +19,9 @@ Value input_sized(Graph& graph, std::string name, std::string_view dtype,
 /// no list parameter.
 nb::object describe_sizes(const Graph& graph, const std::vector<Value>& outputs);
 
+// `Value.example`, `Value.range` and `Value.symbols`, which `_core.pyi` describes.
+nb::object example_of(const Value& number, std::optional<int64_t> unknown);
+std::pair<int64_t, int64_t> range_of(const Value& integer);
+std::vector<std::pair<int, std::optional<int>>> symbols_of(const Value& number);
+
 }  // namespace detfuse::python

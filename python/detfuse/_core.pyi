@@ -3,6 +3,7 @@
 import enum
 import os
 import pathlib
+from collections.abc import Sequence
 from typing import Any, Literal
 
 from .errors import SourceLine
@@ -24,6 +25,31 @@ class Kind(enum.IntEnum):
     JAX = 11
     PADDLE = 12
     TORCH = 13
+
+class Reach(enum.Enum):
+    CONSTANT = 0
+    FUNCTION = 1
+    ARGUMENT = 2
+    ATTRIBUTE = 3
+    ITEM = 4
+    RESULT = 5
+    SETTING = 6
+
+class Test(enum.Enum):
+    PRESENT = 0
+    ABSENT = 1
+    IS = 2
+    HAS_TYPE = 3
+    EQUALS = 4
+    HAS_LENGTH = 5
+    HAS_ITEMS = 6
+    HAS_BYTES = 7
+    IS_STEP = 8
+
+class Guard:
+    def __init__(
+        self, steps: list[tuple[int, Reach, Any, Test, Any]], inputs: list[int], /
+    ) -> None: ...
 
 class Buffer:
     @property
@@ -54,6 +80,20 @@ class Value:
     def is_uniform(self) -> bool: ...
     @property
     def is_counted(self) -> bool: ...
+    @property
+    def is_tensor(self) -> bool: ...
+    def example(self, unknown: int | None = None) -> Any:
+        """What a uniform value is for the examples, with no guard.
+
+        `unknown` stands in for each size that has no example. Without it, the result is then None.
+        """
+    def range(self) -> tuple[int, int]:
+        """The least and the greatest that an integer can be."""
+    def symbols(self) -> list[tuple[int, int | None]]:
+        """The parameters that a uniform value is made of, each with an axis if it is a tensor.
+
+        It is empty if the value also depends on a list, or on a size that comes from data.
+        """
     def constant_integer(self) -> int | None: ...
     def constant_real(self) -> float | None: ...
     def guard(self) -> bool: ...
@@ -97,7 +137,7 @@ class Graph:
         its operands, and its value for the examples or None. The operands of a "parameter" are its
         own position and, for a tensor, an axis. That of a "count" is its capacity.
         """
-    def set_origin(self, calls: list[SourceLine], /) -> None: ...
+    def set_origin(self, calls: Sequence[SourceLine], /) -> None: ...
     def compile(self, outputs: list[Value], /) -> Pipeline: ...
 
 class Call:
@@ -109,6 +149,11 @@ class Call:
     def needs_gradient(self) -> bool: ...
     @property
     def gives_tensors(self) -> bool: ...
+    @property
+    def result_kind(self) -> Kind: ...
+    def given(self, leaf: int, /) -> Any: ...
+    def test(self, guard: Guard, function: Any, /) -> tuple[Any, ...] | int: ...
+    def as_result(self, array: Buffer, /) -> Any: ...
     def parameters(self, captured: tuple[Any, ...], /) -> list[Any]: ...
     def bind(
         self,
@@ -163,6 +208,16 @@ class Plan:
         @property
         def bytes(self) -> int: ...
 
+    class LibraryCall:
+        @property
+        def op(self) -> str: ...
+        @property
+        def reason(self) -> str: ...
+        @property
+        def lines(self) -> tuple[SourceLine, ...]: ...
+        @property
+        def position(self) -> int: ...
+
     class Access:
         @property
         def buffer(self) -> str: ...
@@ -177,6 +232,8 @@ class Plan:
     def target(self) -> str: ...
     @property
     def kernels(self) -> list[Kernel]: ...
+    @property
+    def library_calls(self) -> list[Plan.LibraryCall]: ...
     @property
     def checks(self) -> list[str]: ...
     @property
@@ -195,8 +252,14 @@ class Plan:
     def _repr_html_(self) -> str: ...
 
 def run_known(
-    args: tuple[Any, ...], kwargs: dict[str, Any], traces: dict[Any, Any], defer_checks: bool, /
+    function: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    traces: dict[Any, Any],
+    defer_checks: bool,
+    /,
 ) -> Any: ...
+def join_plans(name: str, parts: list[Any], /) -> Plan: ...
 def apply(op: str, arguments: list[Any], /) -> Value | list[Value]: ...
 def op_names() -> list[str]: ...
 def set_interop(module: object, /) -> None: ...

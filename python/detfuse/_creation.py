@@ -16,8 +16,9 @@ from ._array import Array
 from ._elementwise import to
 from ._fuse import op, uncached_op
 from ._interop import KINDS, is_array, needs_gradient
-from ._tensor import sizes_of
-from ._tracing import ACTIVE, Traced, apply, lift, lower, tracer
+from ._stand_ins import as_stand_in
+from ._tensor import StandIn, sizes_of
+from ._tracing import ACTIVE, apply, tracer
 from ._types import DeviceLike, DType, DTypeLike, Operand, device_number, dtype_name
 from ._typing import ArrayLike, ArrayT
 from .errors import ArgumentError, ShapeError
@@ -119,7 +120,7 @@ def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> 
     `obj` is any DLPack array, a number, or nested lists of numbers. Inside a fused function the
     result is a traced tensor.
     """
-    if not isinstance(obj, Traced) and not is_array(KINDS[type(obj)]):
+    if not isinstance(obj, StandIn) and not is_array(KINDS[type(obj)]):
         has_type, obj = isinstance(obj, np.generic) or dtype is not None, np.asarray(obj)
         if not has_type and obj.dtype == np.float64:
             obj = obj.astype(np.float32)
@@ -133,4 +134,4 @@ def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> 
         result = Array(buffer if device is None else buffer.to(device_number(device)))
         return result if dtype is None or result.dtype == dtype else to(result, dtype)
     tracer().place(device)
-    return lift(lower(obj)) if dtype is None else to(obj, dtype)
+    return as_stand_in(obj) if dtype is None else to(obj, dtype)

@@ -1,4 +1,4 @@
-"""`fuse`, and the cache of traces behind it."""
+"""`fuse`, and the call of a fused function."""
 
 from __future__ import annotations
 
@@ -12,9 +12,11 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, cast, overload
 
 from . import _core
+from ._arguments import with_arrays_traced
 from ._core import Call, Plan, run_known
 from ._interop import Recorded
-from ._trace import Trace, owner_of, trace, with_arrays_traced
+from ._trace import Trace, is_built_in
+from ._trace_cache import Found, TraceCache, Traces
 from ._tracing import ACTIVE
 from .errors import ArgumentError
 
@@ -23,15 +25,10 @@ if TYPE_CHECKING:
 
 __all__ = ["Fused", "Padded", "explain", "fuse", "synchronize"]
 
-MAX_KEYS = 256
-MAX_TRACES_PER_KEY = 64
-"""Past either limit, the oldest traces are dropped. Their kernels stay in the kernel caches."""
-
 is_dynamo_compiling: Callable[[], bool] = bool
 """PyTorch's function of this name, once that is imported. It is true only for Dynamo."""
 
-_Traces: TypeAlias = dict[tuple[Any, ...], tuple[Trace, ...]]
-_NO_TRACES: _Traces = {}
+_NO_TRACES: Traces = {}
 _Checks: TypeAlias = Literal["immediate", "deferred"]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Result = TypeVar("_Result")
@@ -66,9 +63,9 @@ def _autograd() -> Any:
     return importlib.import_module("detfuse.torch._autograd")
 
 
-def _run_padded(call: Call, found: Trace) -> Padded:
+def _run_padded(call: Call, found: Trace, captured: tuple[Any, ...]) -> Padded:
     if call.needs_gradient:
-        outputs, axes, status, check = _autograd().run_padded(call, found.pipeline, found.captured)
+        outputs, axes, status, check = _autograd().run_padded(call, found.pipeline, captured)
     else:
         outputs, axes, status, check = call.run_padded(found.pipeline)
     lengths: list[Any] = []
@@ -99,8 +96,10 @@ class Fused:
         self._padded = bool(padded)
         self._checks = checks
         self._name: str = getattr(function, "__name__", type(function).__name__)
-        self._traces: _Traces = {}
-        self._traces_by_instance: dict[int, _Traces] = {}
+        self._is_built_in = is_built_in(function)
+        self._cache = TraceCache(self._name, checks, read_numbers=not self._padded)
+        self._traces: Traces = {}
+        self._traces_by_instance: dict[int, Traces] = {}
         self._recordings = Recordings()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -108,31 +107,41 @@ class Fused:
             from .torch._dynamo import call_function
 
             return call_function(self, *args, **kwargs)
-        if ACTIVE.get() is not None:
+        if (active := ACTIVE.get()) is not None:
             if self._padded:
                 raise ArgumentError(
                     f"{self._name} is padded, so another fused function cannot call it: "
                     "pad the outer function instead"
                 )
-            return self._function(*with_arrays_traced(args), **with_arrays_traced(kwargs))
-        deferred = self._checks == "deferred"
+            args, kwargs = with_arrays_traced(args), with_arrays_traced(kwargs)
+            if self._is_built_in:
+                return self._function(*args, **kwargs)
+            return active.call(self._function, args, kwargs)
+        traces = _NO_TRACES if self._padded else self._traces
         try:
-            call = run_known(args, kwargs, _NO_TRACES if self._padded else self._traces, deferred)
-            if type(call) is not Call:
-                return call
-            found = self._trace_for(call)
+            call = run_known(self._function, args, kwargs, traces, self._checks == "deferred")
+            return self._run(call) if type(call) is Call else call
         except Recorded:
             pass
-        else:
-            if self._padded:
-                return _run_padded(call, found)
-            if call.needs_gradient:
-                outputs = _autograd().run(call, found.pipeline, found.captured, deferred)
-                return found.assemble(outputs)
-            return found.assemble(call.run(found.pipeline, deferred))
         from .torch._invocation import call_as_op
 
         return call_as_op(self, args, kwargs)
+
+    def _run(self, call: Call) -> Any:
+        found, captured, is_new = self._trace_for(call)
+        deferred = self._checks == "deferred"
+        if found.parts is not None:
+            if self._padded:
+                raise ArgumentError(
+                    f"{self._name} cannot be padded, since PyTorch runs {found.parts.first_op}"
+                )
+            outputs = found.parts.run_call(call, captured, may_refuse=not is_new)
+            return self._run(call) if outputs is None else found.assemble(outputs)
+        if self._padded:
+            return _run_padded(call, found, captured)
+        if call.needs_gradient:
+            return found.assemble(_autograd().run(call, found.pipeline, captured, deferred))
+        return found.assemble(call.run(found.pipeline, deferred))
 
     def explain(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Plan:
         """The plan for these arguments, which is found without compiling or running a kernel.
@@ -140,41 +149,24 @@ class Fused:
         `target` is "cpu" or "sm_NN", and needs no GPU. By default it is the arguments' device.
         """
         call = Call(args, kwargs)
-        return call.explain(self._trace_for(call).pipeline, target or "", self._padded)
+        found, captured, is_new = self._trace_for(call)
+        if found.parts is None:
+            return call.explain(found.pipeline, target or "", self._padded)
+        if not is_new:  # Only a trace of this very call knows the sizes of PyTorch's results.
+            found, captured, _ = self._cache.trace(self._function, call)
+        assert found.parts is not None
+        return found.parts.explain(call, captured, target)
 
-    def _trace_for(self, call: Call) -> Trace:
-        """A trace that fits `call`, to which `call` is left bound."""
-        key = call.key()
-        for found in self._traces.get(key, ()):
-            if found.fingerprint and not found.is_current(call, owner_of(self._function)):
-                continue
-            if call.bind(found.pipeline, found.lengths, found.captured, found.device):
-                return found
-        return self._new_trace(call, key)
+    @property
+    def trace_count(self) -> int:
+        """How many times the function has been traced."""
+        return self._cache.traces
 
-    def _new_trace(self, call: Call, key: tuple[Any, ...]) -> Trace:
-        found = trace(self._function, self._name, call, read_numbers=not self._padded)
-        binding = found.lengths, found.captured, found.device
-        known = list(self._traces.get(key, ()))
-        for position, earlier in enumerate(known if found.fingerprint else ()):
-            # Only its tensors are out of date. Its pipeline is what takes time to schedule.
-            if earlier.fingerprint == found.fingerprint and call.bind(earlier.pipeline, *binding):
-                found = found._replace(pipeline=known.pop(position).pipeline)
-                break
-        # If it is refused even so, as with mixed devices, running it says why.
-        if call.bind(found.pipeline, *binding):
-            owner = owner_of(self._function)
-            kept = [found, *(earlier for earlier in known if not earlier.holds_replaced(owner))]
-            if found.volatile:
-                kept[0] = found._replace(captured=())
-            # Threads may race here. The worst that they do is to lose a trace.
-            self._traces[key] = tuple(kept[:MAX_TRACES_PER_KEY])
-            for oldest in list(self._traces)[:-MAX_KEYS]:
-                self._traces.pop(oldest, None)
-        return found
+    def _trace_for(self, call: Call) -> Found:
+        return self._cache.find(self._function, self._traces, call)
 
     def __get__(self, instance: object, owner: type | None = None) -> Fused:
-        """A method has its own traces for each instance, whose attributes they hold."""
+        """A method keeps apart the traces that have suited each instance."""
         if instance is None:
             return self
         if is_dynamo_compiling():
@@ -186,6 +178,7 @@ class Fused:
         bound = object.__new__(_Method)
         bound._function = bound.__wrapped__ = self._function.__get__(instance, owner)
         bound._name, bound._padded, bound._checks = self._name, self._padded, self._checks
+        bound._is_built_in, bound._cache = self._is_built_in, self._cache
         bound._traces = self._traces_by_instance.setdefault(id(instance), {})
         bound._recordings = self._recordings
         return bound
@@ -238,7 +231,8 @@ def fuse(function: Any = ..., *, padded: bool = False, checks: _Checks = "immedi
     """Compiles a function of arrays and numbers, which may be nested in lists, tuples and dicts.
 
     The function is traced at its first call, and again only for arguments that differ in type,
-    rank or device, or that would take it down another Python branch. Results are arrays of the
+    rank or device, that would take it down another Python branch, or if what it read from outside
+    has changed. Results are arrays of the
     arguments' library, on their device.
 
     With `padded`, a call never waits for the GPU, and returns a `Padded`. With `checks="deferred"`,
@@ -282,6 +276,9 @@ def uncached_op(function: _Function) -> _Function:
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if ACTIVE.get() is not None:
+            return function(*args, **kwargs)
+
         def bound() -> Any:
             return function(*args, **kwargs)
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ._fuse import op
+from ._parts import refuse_library_calls
 from ._tensor import Tensor
-from ._tracing import ACTIVE, apply
+from ._tracing import ACTIVE, apply, lower, tracer
 from ._types import Operand
 from ._typing import ArrayLike, ArrayT
 from .errors import ArgumentError
@@ -34,6 +35,7 @@ def grad(
             "grad works only inside a fused function, since an array does not record how it was "
             "made: compute the outputs and call grad in one function, and fuse that"
         )
+    refuse_library_calls(tracer().journal, lower(_listed(outputs)))
     given = [] if grad_outputs is None else _listed(grad_outputs)
     seeds = [1.0 if seed is None else seed for seed in given]
     return tuple(apply("grad", _listed(outputs), _listed(inputs), seeds))

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from . import _core
 from ._array import Array
 from ._core import Kind
-from ._tensor import Tensor
+from ._tensor import StandIn
 from ._types import DType, dtype_name
 from .errors import ArgumentError, DTypeError, GradientError
 
@@ -43,6 +43,8 @@ class Recorded(ArgumentError):
 
 
 def _classify(cls: type) -> Kind:
+    if issubclass(cls, StandIn):
+        raise ArgumentError("a traced value was used outside the fused function that made it")
     torch = sys.modules.get("torch")
     if torch is not None and issubclass(cls, torch.Tensor | torch.SymInt | torch.SymFloat):
         return Kind.TORCH
@@ -76,8 +78,6 @@ def _classify(cls: type) -> Kind:
     ):
         if issubclass(cls, base):
             return kind
-    if issubclass(cls, Tensor):
-        raise ArgumentError("a traced value was used outside the fused function that made it")
     if hasattr(cls, "__dlpack__"):
         return Kind.FOREIGN
     raise TypeError(

@@ -6,6 +6,7 @@ Each step is a list:
     ["require", condition, message]     a call of `Graph.require`
     ["number", value, number]           Python saw this number, so the rest holds only for it
     ["dtype", value, name]              the same for a tensor's type
+    ["library", call, arguments, results]   an op that PyTorch runs, which no record has
 
 Numbers, strings, None and lists stand for themselves. All else is a dict of one entry:
 
@@ -19,15 +20,19 @@ Numbers, strings, None and lists stand for themselves. All else is a dict of one
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _core
+from .errors import SourceLine
 
 
 class Journal:
     def __init__(self) -> None:
         self.steps: list[list[Any]] = []
+        self.origin: Sequence[SourceLine] = ()
+        self.origins: dict[int, Sequence[SourceLine]] = {}
+        """By the id of each step: what `origin` was when it was added."""
         # By id. Holding the value keeps that from being reused.
         self._numbers: dict[int, tuple[int, Any]] = {}
 
@@ -47,6 +52,11 @@ class Journal:
 
     def note(self, kind: str, *parts: Any) -> None:
         self.steps.append([kind, *map(self.encode, parts)])
+        self.origins[id(self.steps[-1])] = self.origin
+
+    def values(self) -> list[Any]:
+        """By their numbers."""
+        return [value for _, value in self._numbers.values()]
 
     def fingerprint(self, outputs: list[_core.Value]) -> bytes:
         return hashlib.sha256(repr((self.steps, self.encode(outputs))).encode()).digest()

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import sys
 import traceback
 import types
@@ -11,6 +13,21 @@ from .errors import Error, InternalError, SourceLine
 
 _LIBRARIES = ("detfuse", "torch", "contextlib")
 """Their frames lie between a user's functions, and are no help in finding an op."""
+
+_TRUSTED = frozenset(["detfuse", "numpy", "torch", "torchvision", *sys.stdlib_module_names])
+
+
+def is_library(module: object) -> bool:
+    """Whether the functions and classes of the module of this name are taken not to change."""
+    package = str(module).partition(".")[0]
+    # A user's own module may have the name of a standard one, such as `test` or `code`.
+    return package in _TRUSTED and (package not in sys.stdlib_module_names or _is_standard(package))
+
+
+@functools.cache
+def _is_standard(package: str) -> bool:
+    file = getattr(sys.modules.get(package), "__file__", None)
+    return file is None or file.startswith((sys.base_prefix, sys.base_exec_prefix))
 
 
 def _is_users(frame: types.FrameType) -> bool:
@@ -32,6 +49,19 @@ def calls_since(root: types.CodeType) -> list[SourceLine]:
             calls.append(_place(frame, frame.f_lineno))
         frame = frame.f_back
     return [] if frame is None else calls[::-1]
+
+
+def users_line(frame: types.FrameType | None = None) -> SourceLine | None:
+    """The innermost of the user's calls that is under way at `frame`, by default the caller's."""
+    frame = frame or sys._getframe(1)
+    while frame is not None and is_library(frame.f_globals.get("__name__")):
+        frame = frame.f_back
+    return None if frame is None else _place(frame, frame.f_lineno)
+
+
+def place_of(line: SourceLine | None) -> str:
+    """For the end of a message."""
+    return "" if line is None else f" ({os.path.basename(line.file)}, line {line.line})"
 
 
 def point_at_origin(error: Error, origin: tuple[SourceLine, ...]) -> None:

@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeAlias
 
 from ._fuse import op, uncached_op
-from ._tensor import Tensor
-from ._tracing import Traced, apply, loop_body, lower, tracer
+from ._tensor import StandIn, Tensor
+from ._tracing import apply, loop_body, lower, tracer
 from ._typing import AnyArray, ArrayLike, ArrayT, NamedTuple
 from .errors import ShapeError
 
@@ -38,7 +38,13 @@ def compute(shape: Sequence[int], body: Callable[..., ArrayLike], name: str = "c
 
     `name` labels it in plans and errors.
     """
-    return apply("compute", tracer().graph, shape, loop_body(lambda axes: body(*axes)), name)
+    return apply(
+        "compute",
+        tracer().graph,
+        shape,
+        loop_body(lambda axes: tracer().call(body, axes, {})),
+        name,
+    )
 
 
 @uncached_op
@@ -61,7 +67,7 @@ def fold(lo: Index, hi: Index, init: Any, body: Callable[[Tensor, Any], Any]) ->
     """
     if isinstance(init, tuple | list):
         return apply("fold", tracer().graph, lo, hi, init, loop_body(body))
-    return fold(lo, hi, [init], lambda i, state: [body(i, *state)])[0]
+    return fold(lo, hi, [init], lambda i, state: [tracer().call(body, [i, *state], {})])[0]
 
 
 @uncached_op
@@ -119,7 +125,7 @@ def item_size(tensors: Sequence[AnyArray], item: Index, dim: int) -> Tensor:
 
 def require(condition: bool | Tensor, message: str) -> None:
     """Fails the call with ShapeError, before any launch, unless a condition on sizes holds."""
-    if isinstance(condition, Traced):
+    if isinstance(condition, StandIn):
         tracer().require(lower(condition), message)
     elif not condition:
         raise ShapeError(message)

@@ -1,7 +1,7 @@
 """A traced function as one string, which PyTorch's saved graphs hold, and the way back.
 
 This is a stored format: every later version must replay what an earlier one wrote. So the ops of
-`_core.apply` keep their names and arguments, or `_Replay` learns to translate them.
+`_core.apply` keep their names and arguments, or `Replay` learns to translate them.
 
 A record is `v<version>:<label>:<payload>`. The label is for people. The payload is JSON, deflated
 and in base64, so it has a checksum, and users' text cannot break out of code that quotes it:
@@ -21,17 +21,18 @@ from __future__ import annotations
 import base64
 import contextlib
 import functools
-import itertools
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 from . import _core
 from ._fuse import Fused
-from ._tracing import Traced, lower, tracer
-from .errors import ArgumentError, DTypeError, Error, InternalError, ShapeError
+from ._replay import Replay
+from ._stand_ins import Traced
+from ._tracing import lower
+from .errors import ArgumentError, Error, InternalError, ShapeError
 
 VERSION = 1
 MAX_BYTES = 64 << 20
@@ -109,7 +110,7 @@ class Record:
             self.fused = Fused(replay, checks=fields["checks"])
 
     def _replay(self, arguments: dict[str, Traced]) -> tuple[Traced, ...]:
-        replay = _Replay(self.name)
+        replay = Replay(self.name)
         for name, _, rank, value in self.parameters:
             replay.bind(value, self._of_rank(lower(arguments[name]), rank, name))
         replay.run(self._steps)
@@ -129,77 +130,3 @@ class Record:
 
 
 decode = functools.lru_cache(maxsize=1024)(Record)
-
-
-class _Replay:
-    """Runs steps in the active trace, whose own journal so gets them too."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._tracer = tracer()
-        self._values: dict[int, _core.Value] = {}
-
-    def run(self, steps: list[list[Any]]) -> None:
-        for step in steps:
-            match step:
-                case ["apply", op, arguments, results]:
-                    self.bind(results, self._tracer.apply(op, self.decode(arguments)))
-                case ["require", condition, message]:
-                    self._tracer.require(self.decode(condition), message)
-                case ["number", value, seen]:
-                    number = self._tracer.number(self._value(value))
-                    if repr(number) != repr(seen):  # This tells the zeros apart, and NaN is NaN.
-                        raise ShapeError(self._outdated("a size, number or test", seen, number))
-                case ["dtype", value, seen]:
-                    if (dtype := self._tracer.dtype(self._value(value))) != seen:
-                        raise DTypeError(self._outdated("a type", seen, dtype))
-                case _:
-                    raise ValueError("it has an unknown step")
-
-    def _outdated(self, what: str, then: object, now: object) -> str:
-        return (
-            f"{self._name}: its Python code used {what} that was {then} when the graph was "
-            f"recorded, but is {now} for these arguments. Record it again with such arguments"
-        )
-
-    def _value(self, item: Any) -> _core.Value:
-        return self._values[item["value"]]
-
-    def bind(self, names: Any, values: Any) -> None:
-        if isinstance(names, list) != isinstance(values, list):
-            raise ValueError("an op has other results")
-        if not isinstance(names, list):
-            self._values[names["value"]] = values
-            return
-        if len(names) != len(values):
-            raise ShapeError(self._outdated("a count of axes or parts", len(names), len(values)))
-        for name, value in zip(names, values, strict=True):
-            self.bind(name, value)
-
-    def decode(self, item: Any) -> Any:
-        match item:
-            case {"value": _}:
-                return self._value(item)
-            case {"slice": parts}:
-                return slice(*self.decode(parts))
-            case {"ellipsis": _}:
-                return ...
-            case {"graph": _}:
-                return self._tracer.graph
-            case {"body": runs}:
-                return self._body(runs)
-            case list():
-                return [self.decode(part) for part in item]
-        return item
-
-    def _body(self, runs: list[list[Any]]) -> Callable[..., Any]:
-        """`fold` runs its body until the types settle, which may take longer than it did."""
-        remaining = itertools.chain(runs, itertools.repeat(runs[-1]))
-
-        def body(*values: Any) -> Any:
-            parameters, steps, result = next(remaining)
-            self.bind(parameters, list(values))
-            self.run(steps)
-            return self.decode(result)
-
-        return body

@@ -20,6 +20,22 @@ _Tensor = TypeVar("_Tensor", bound="Tensor")
 _Sizes: TypeAlias = int | Sequence[int]
 
 
+class StandIn:
+    """The base of all that a function sees in place of a real value while it is traced."""
+
+    __slots__ = ()
+    _tracer: Any
+
+    def _lowered(self) -> Any:
+        """What the graph has for it."""
+        raise NotImplementedError
+
+    def _is_result(
+        self, op: str, arguments: Sequence[Any], lowered: list[Any], item: int | None
+    ) -> None:
+        """Tells it which call of an op made it, and which of several results it is."""
+
+
 class _Method:
     """A function of the package as a method. It is found when used, since it needs this module."""
 
@@ -50,7 +66,7 @@ def _binary(name: str, reflected: bool = False) -> Callable[[_Tensor, ArrayLike]
         # Python then does what it would for a number, as in `[x] * n` or `n == "auto"`.
         if other is None or isinstance(other, str | tuple | list):
             return NotImplemented
-        return self._operate(name, *((other, self) if reflected else (self, other)))
+        return getattr(detfuse, name)(*((other, self) if reflected else (self, other)))
 
     return operator
 
@@ -70,7 +86,7 @@ def _cast(dtype: DType) -> Callable[[_Tensor], _Tensor]:
 class Tensor:
     """What a fused function receives for an array, and the base of `Array`.
 
-    Methods and operators follow `torch.Tensor`'s, except that a tensor is never changed in place.
+    Methods and operators follow `torch.Tensor`'s. Only a traced tensor can be changed in place.
     """
 
     __slots__ = ()
@@ -102,6 +118,11 @@ class Tensor:
     def T(self) -> Self:
         """The axes in reverse order."""
         return self.permute(tuple(reversed(range(self.ndim))))
+
+    @property
+    def mT(self) -> Self:
+        """The last two axes, swapped."""
+        return cast("Self", detfuse.transpose(self, -2, -1))
 
     def dim(self) -> builtins.int:
         """The number of axes."""
@@ -169,7 +190,25 @@ class Tensor:
         """`detfuse.reshape`, with the sizes one by one or as a sequence."""
         return cast("Self", detfuse.reshape(self, sizes_of(shape)))
 
-    view = reshape
+    def view(self, *shape: _Sizes) -> Self:
+        """`reshape`."""
+        return self.reshape(*shape)
+
+    def view_as(self, other: Operand) -> Self:
+        """`view` with the shape of `other`."""
+        return self.view(other.shape)
+
+    def reshape_as(self, other: Operand) -> Self:
+        """`reshape` to the shape of `other`."""
+        return self.reshape(other.shape)
+
+    def contiguous(self) -> Self:
+        """`clone`."""
+        return cast("Self", detfuse.clone(self))
+
+    def tile(self, *dims: _Sizes) -> Self:
+        """`detfuse.tile`, with the counts one by one or as a sequence."""
+        return cast("Self", detfuse.tile(self, sizes_of(dims)))
 
     def expand(self, *sizes: _Sizes) -> Self:
         """`detfuse.broadcast_to`, with the sizes one by one or as a sequence."""
@@ -201,19 +240,26 @@ class Tensor:
         """`new_full` with 1."""
         return self.new_full(sizes_of(size), 1, dtype=dtype)
 
+    new_empty = new_zeros
+
     def new_tensor(self, data: Any, *, dtype: DTypeLike = None) -> Any:
         """`detfuse.tensor` on this tensor's device, and by default of its type."""
         return detfuse.tensor(data, dtype=dtype or self.dtype, device=self.device)
 
     abs = _method(lambda: detfuse.abs)
+    acos = _method(lambda: detfuse.acos)
     add = _method(lambda: detfuse.add)
+    addcdiv = _method(lambda: detfuse.addcdiv)
+    addcmul = _method(lambda: detfuse.addcmul)
     all = _method(lambda: detfuse.all)
     amax = _method(lambda: detfuse.amax)
     amin = _method(lambda: detfuse.amin)
+    aminmax = _method(lambda: detfuse.aminmax)
     any = _method(lambda: detfuse.any)
     argmax = _method(lambda: detfuse.argmax)
     argmin = _method(lambda: detfuse.argmin)
     argsort = _method(lambda: detfuse.argsort)
+    asin = _method(lambda: detfuse.asin)
     atan = _method(lambda: detfuse.atan)
     atan2 = _method(lambda: detfuse.atan2)
     bitwise_and = _method(lambda: detfuse.bitwise_and)
@@ -222,6 +268,7 @@ class Tensor:
     bitwise_or = _method(lambda: detfuse.bitwise_or)
     bitwise_right_shift = _method(lambda: detfuse.bitwise_right_shift)
     bitwise_xor = _method(lambda: detfuse.bitwise_xor)
+    bmm = _method(lambda: detfuse.bmm)
     broadcast_to = _method(lambda: detfuse.broadcast_to)
     ceil = _method(lambda: detfuse.ceil)
     chunk = _method(lambda: detfuse.chunk)
@@ -230,30 +277,42 @@ class Tensor:
     clamp_min = _method(lambda: detfuse.clamp_min)
     clip = _method(lambda: detfuse.clamp)
     clone = _method(lambda: detfuse.clone)
-    contiguous = _method(lambda: detfuse.clone)
+    copysign = _method(lambda: detfuse.copysign)
     cos = _method(lambda: detfuse.cos)
+    count_nonzero = _method(lambda: detfuse.count_nonzero)
+    cross = _method(lambda: detfuse.cross)
     cumsum = _method(lambda: detfuse.cumsum)
+    deg2rad = _method(lambda: detfuse.deg2rad)
     detach = _method(lambda: detfuse.detach)
+    diff = _method(lambda: detfuse.diff)
     div = _method(lambda: detfuse.div)
+    dot = _method(lambda: detfuse.dot)
     eq = _method(lambda: detfuse.eq)
     erf = _method(lambda: detfuse.erf)
     exp = _method(lambda: detfuse.exp)
+    exp2 = _method(lambda: detfuse.exp2)
     expm1 = _method(lambda: detfuse.expm1)
     flatten = _method(lambda: detfuse.flatten)
     floor = _method(lambda: detfuse.floor)
     floor_divide = _method(lambda: detfuse.floor_divide)
     fmod = _method(lambda: detfuse.fmod)
+    frac = _method(lambda: detfuse.frac)
     gather = _method(lambda: detfuse.gather)
     ge = _method(lambda: detfuse.ge)
     gt = _method(lambda: detfuse.gt)
+    hypot = _method(lambda: detfuse.hypot)
     index_add = _method(lambda: detfuse.index_add)
+    index_copy = _method(lambda: detfuse.index_copy)
+    index_fill = _method(lambda: detfuse.index_fill)
     index_put = _method(lambda: detfuse.index_put)
     index_select = _method(lambda: detfuse.index_select)
     isfinite = _method(lambda: detfuse.isfinite)
     isinf = _method(lambda: detfuse.isinf)
     isnan = _method(lambda: detfuse.isnan)
     le = _method(lambda: detfuse.le)
+    lerp = _method(lambda: detfuse.lerp)
     log = _method(lambda: detfuse.log)
+    log10 = _method(lambda: detfuse.log10)
     log1p = _method(lambda: detfuse.log1p)
     log2 = _method(lambda: detfuse.log2)
     log_softmax = _method(lambda: detfuse.log_softmax)
@@ -261,23 +320,36 @@ class Tensor:
     logical_not = _method(lambda: detfuse.logical_not)
     logical_or = _method(lambda: detfuse.logical_or)
     logical_xor = _method(lambda: detfuse.logical_xor)
+    logit = _method(lambda: detfuse.logit)
+    logsumexp = _method(lambda: detfuse.logsumexp)
     lt = _method(lambda: detfuse.lt)
     masked_fill = _method(lambda: detfuse.masked_fill)
     masked_select = _method(lambda: detfuse.masked_select)
+    matmul = _method(lambda: detfuse.matmul)
     max = _method(lambda: detfuse.max)
     maximum = _method(lambda: detfuse.maximum)
     mean = _method(lambda: detfuse.mean)
     min = _method(lambda: detfuse.min)
     minimum = _method(lambda: detfuse.minimum)
+    mm = _method(lambda: detfuse.mm)
+    movedim = _method(lambda: detfuse.movedim)
     mul = _method(lambda: detfuse.mul)
+    mv = _method(lambda: detfuse.mv)
+    nan_to_num = _method(lambda: detfuse.nan_to_num)
     narrow = _method(lambda: detfuse.narrow)
     ne = _method(lambda: detfuse.ne)
     neg = _method(lambda: detfuse.neg)
     nonzero = _method(lambda: detfuse.nonzero)
+    norm = _method(lambda: detfuse.norm)
+    outer = _method(lambda: detfuse.outer)
     pow = _method(lambda: detfuse.pow)
+    prod = _method(lambda: detfuse.prod)
+    rad2deg = _method(lambda: detfuse.rad2deg)
     reciprocal = _method(lambda: detfuse.reciprocal)
     relu = _method(lambda: detfuse.relu)
     remainder = _method(lambda: detfuse.remainder)
+    repeat_interleave = _method(lambda: detfuse.repeat_interleave)
+    roll = _method(lambda: detfuse.roll)
     round = _method(lambda: detfuse.round)
     rsqrt = _method(lambda: detfuse.rsqrt)
     scatter = _method(lambda: detfuse.scatter)
@@ -293,35 +365,38 @@ class Tensor:
     sqrt = _method(lambda: detfuse.sqrt)
     square = _method(lambda: detfuse.square)
     squeeze = _method(lambda: detfuse.squeeze)
+    std = _method(lambda: detfuse.std)
     sub = _method(lambda: detfuse.sub)
     sum = _method(lambda: detfuse.sum)
+    t = _method(lambda: detfuse.t)
     take_along_dim = _method(lambda: detfuse.take_along_dim)
     tan = _method(lambda: detfuse.tan)
     tanh = _method(lambda: detfuse.tanh)
     topk = _method(lambda: detfuse.topk)
     transpose = _method(lambda: detfuse.transpose)
+    tril = _method(lambda: detfuse.tril)
+    triu = _method(lambda: detfuse.triu)
     trunc = _method(lambda: detfuse.trunc)
     unbind = _method(lambda: detfuse.unbind)
+    unflatten = _method(lambda: detfuse.unflatten)
     unique = _method(lambda: detfuse.unique)
     unsqueeze = _method(lambda: detfuse.unsqueeze)
-
-    def _operate(self, name: str, left: Operand, right: Operand) -> Any:
-        return getattr(detfuse, name)(left, right)
+    var = _method(lambda: detfuse.var)
 
     # A type checker would take this to mean that any attribute exists.
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> NoReturn:
             if name.endswith("_") and isinstance(vars(Tensor).get(name[:-1]), _Method):
-                raise AttributeError(f"tensors cannot be changed in place: use {name[:-1]}")
+                raise AttributeError(f"an Array cannot be changed in place: use {name[:-1]}")
             raise AttributeError(f"detfuse's tensors have no attribute {name!r}")
 
     def __getitem__(self, indices: Any) -> Self:
         return cast("Self", detfuse.index(self, indices))
 
-    def __setitem__(self, indices: Any, value: Operand) -> NoReturn:
+    def __setitem__(self, indices: Any, value: Operand) -> None:
         raise TypeError(
-            "tensors cannot be changed in place: build the result with index_put, where or cat"
+            "an Array cannot be changed in place: build the result with index_put, where or cat"
         )
 
     def __len__(self) -> builtins.int:
@@ -346,6 +421,7 @@ class Tensor:
     __xor__, __rxor__ = _binary("bitwise_xor"), _reflected("bitwise_xor")
     __lshift__, __rlshift__ = _binary("bitwise_left_shift"), _reflected("bitwise_left_shift")
     __rshift__, __rrshift__ = _binary("bitwise_right_shift"), _reflected("bitwise_right_shift")
+    __matmul__, __rmatmul__ = _binary("matmul"), _reflected("matmul")
     __lt__, __le__, __gt__, __ge__ = _binary("lt"), _binary("le"), _binary("gt"), _binary("ge")
     __eq__, __ne__ = _binary("eq"), _binary("ne")  # type: ignore[assignment]
     __hash__ = object.__hash__

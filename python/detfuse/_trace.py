@@ -2,111 +2,151 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
-import inspect
-import itertools
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from . import _autocast, _core
-from ._core import Kind
-from ._interop import KINDS, is_array
-from ._tracing import ACTIVE, NeedItems, Traced, TracedList, Tracer, apply, lift, lower
+from . import _core, _stand_ins
+from ._arguments import Assembler, assembler, positional_names, rebuild
+from ._bytecode import names_in
+from ._core import Kind, Reach
+from ._guard import Path
+from ._numbers import Number, concrete, is_known
+from ._parts import Parts, has_library_calls
+from ._stand_ins import NeedItems, TracedList
+from ._tracing import ACTIVE, Dialect, Tracer, lift
 from ._types import CPU
-
-Assembler: TypeAlias = Callable[[list[Any]], Any]
-"""Makes what a function returns from its graph's outputs."""
+from ._watch import Watch
+from .errors import Error
 
 
 class Trace(NamedTuple):
-    """A function as a pipeline, for calls with one key that the pipeline accepts.
+    """A function as a pipeline, for calls with one key that the guard and the pipeline accept.
 
-    In python/bindings/call.cpp, `Call::bind` describes the first four fields, and `run_known`
-    reads the first six by position.
+    In python/bindings/call.cpp, `Call::bind` describes `lengths` and `device`, and `run_known`
+    reads the first six fields by position.
     """
 
     pipeline: _core.Pipeline
     lengths: tuple[int, ...]
-    captured: tuple[Any, ...]
+    guard: _core.Guard
+    """It also gives the captured arrays and numbers."""
     device: int
     assemble: Assembler
+    parts: Parts | None
+    """Set if PyTorch runs some ops. The pipeline then only tests the arguments."""
+    guarded: Sequence[str]
+    """What each step of the guard tests, in words."""
     fingerprint: bytes
-    """Equal for traces that made the same graph. Empty unless one of the next three is set."""
-    attributes: tuple[tuple[Callable[[Any], Any], Any], ...]
-    """For a method of a PyTorch module: ways to get an attribute, and what it must still be."""
-    volatile: bool
-    """Whether PyTorch computed something of it from a parameter, so that it serves one call."""
-    autocast: bool | None
-    """Whether autocast must apply; None if that makes no difference."""
-
-    def is_current(self, call: _core.Call, module: Any) -> bool:
-        if self.volatile or list(self._changed(module)):
-            return False
-        return self.autocast is None or self.autocast == (
-            _takes_tensors(call) and _autocast.is_enabled(self.device)
-        )
-
-    def holds_replaced(self, module: Any) -> bool:
-        """Whether it keeps a tensor alive that the module has let go. A mode may change back."""
-        return any(not isinstance(value, bool) for value in self._changed(module))
-
-    def _changed(self, module: Any) -> Iterator[Any]:
-        for get, value in self.attributes:
-            try:
-                if get(module) is not value:
-                    yield value
-            except AttributeError:
-                yield value
+    """Equal for traces that made the same graph. It is empty for a built-in op."""
 
 
-def trace(function: Callable[..., Any], name: str, call: _core.Call, read_numbers: bool) -> Trace:
-    """Without `read_numbers`, a returned size stays a 0-d array, since reading it would wait."""
-    key, leaves = call.key(), call.leaves()
+class Options(NamedTuple):
+    checks: str
+    read_numbers: bool
+    """Without this, a returned size stays a 0-d array, since reading it would wait."""
+    varying: tuple[type, ...]
+    """See `Tracer.varying`."""
+
+
+def is_built_in(function: Callable[..., Any]) -> bool:
+    """Whether it is detfuse's own code, which reads nothing from outside and calls no PyTorch."""
+    return str(getattr(function, "__module__", "")).partition(".")[0] == "detfuse"
+
+
+def trace(
+    function: Callable[..., Any], name: str, call: _core.Call, options: Options
+) -> tuple[Trace, tuple[Any, ...], str | None]:
+    """The trace, what it captured, and why it serves only this call, if it does."""
+    leaves = call.leaves()
     lengths = [0] * len(leaves)
+    dialect = _dialect_for(function, call)
+    # Without a device, the call's tensors are all captured, and unknown until it is bound.
+    on_tensors = call.gives_tensors and call.device() is not None
     while True:
-        tracer = Tracer(name, call.device(), may_autocast=_takes_tensors(call))
-        declare = _Leaves(tracer, leaves, lengths).declare
+        tracer = Tracer(name, call.device(), dialect, on_tensors)
+        tracer.varying = options.varying
         try:
-            with _surroundings() as outside:
-                outputs, assemble = run(tracer, function, key, declare, read_numbers)
+            return _attempt(tracer, function, call, lengths, options)
         except NeedItems as request:
             lengths[request.leaf] = len(leaves[request.leaf])
-            continue
-        captured = tuple(array for array, _ in tracer.captured.values())
-        volatile = outside is not None and outside.computed_from_parameters
-        attributes = outside.attributes(owner_of(function), captured) if outside else ()
-        may_lapse = volatile or attributes or tracer.autocast is not None
-        return Trace(
-            tracer.graph.compile(outputs),
-            tuple(lengths) if any(lengths) else (),
-            captured,
-            CPU if tracer.device is None else tracer.device,
-            assemble,
-            tracer.journal.fingerprint(outputs) if may_lapse else b"",
-            attributes,
-            volatile,
-            tracer.autocast,
-        )
+            _start_over(tracer)
+        except (TypeError, AttributeError) as error:
+            # The code may be written for PyTorch's tensors, though it was given other arrays.
+            may_help = tracer.watch is not None and "torch" in sys.modules
+            if isinstance(error, Error) or not may_help or dialect is _torch_dialect():
+                raise
+            dialect = _torch_dialect()
+            _start_over(tracer)
+        finally:
+            tracer.release()
 
 
-def _takes_tensors(call: _core.Call) -> bool:
-    """Without a device, the call's tensors are all captured, and unknown until it is bound."""
-    return call.gives_tensors and call.device() is not None
+def _start_over(tracer: Tracer) -> None:
+    if tracer.watch is not None:
+        tracer.watch.effects.rewind()
 
 
-def _surroundings() -> contextlib.AbstractContextManager[Any]:
-    if sys.modules.get("torch") is None:
-        return contextlib.nullcontext()
-    from .torch._surroundings import Surroundings
+def _attempt(
+    tracer: Tracer, function: Any, call: _core.Call, lengths: list[int], options: Options
+) -> tuple[Trace, tuple[Any, ...], str | None]:
+    declare = _Leaves(tracer, call, lengths).declare
+    outputs, assemble = run(tracer, function, call.key(), declare, options.read_numbers)
+    captured = tuple(item for item, _ in tracer.captured.values())
+    parts = Parts(tracer, outputs, options.checks) if has_library_calls(tracer.journal) else None
+    guard = tracer.guard.build(tracer.guard_inputs())
+    found = Trace(
+        parts.entry(_parameters_of(call, lengths, captured))
+        if parts
+        else tracer.graph.compile(outputs),
+        tuple(lengths) if any(lengths) else (),
+        guard,
+        CPU if tracer.device is None else tracer.device,
+        assemble,
+        parts,
+        tracer.guard.names,
+        b"" if tracer.watch is None else tracer.journal.fingerprint(outputs),
+    )
+    return found, captured, why_once(tracer, call.test(guard, function))
 
-    return Surroundings()
+
+def why_once(tracer: Tracer, outcome: tuple[Any, ...] | int) -> str | None:
+    """Why a trace serves one call, given the `outcome` of its guard straight after it was made."""
+    if tracer.watch is not None and tracer.watch.effects.cause:
+        return tracer.watch.effects.cause
+    return f"it changes {tracer.guard.names[outcome]}" if isinstance(outcome, int) else None
 
 
-def owner_of(function: Callable[..., Any]) -> Any:
-    """The instance of a method; any other callable itself."""
-    return getattr(function, "__self__", function)
+def _parameters_of(call: _core.Call, lengths: Sequence[int], captured: Sequence[Any]) -> list[Any]:
+    """What `Call.parameters` will give once the call is bound."""
+    given = [(call.given(leaf), length) for leaf, length in enumerate(lengths)]
+    return [*(item for leaf, length in given for item in (leaf if length else [leaf])), *captured]
+
+
+def _torch_dialect() -> Dialect:
+    from .torch._stand_ins import TORCH
+
+    return TORCH
+
+
+def _dialect_for(function: Callable[..., Any], call: _core.Call) -> Dialect:
+    """Stand-ins look like the caller's arrays. On a GPU without PyTorch, the code decides."""
+    if is_built_in(function):
+        return _stand_ins.PLAIN
+    kind = call.result_kind if call.device() is not None else None
+    if kind is Kind.TORCH or (kind is not Kind.NUMPY and _mentions_torch(function)):
+        return _torch_dialect()
+    return {Kind.NUMPY: _stand_ins.NUMPY, Kind.OWN: _stand_ins.OWN}.get(kind, _stand_ins.PLAIN)  # type: ignore[arg-type]
+
+
+def _mentions_torch(function: Any) -> bool:
+    code = getattr(function, "__code__", None)
+    if "torch" not in sys.modules or not isinstance(code, types.CodeType):
+        return False
+    found = [function.__globals__.get(name) for name in names_in(code).globals]
+    return any(isinstance(x, types.ModuleType) and x.__name__.startswith("torch") for x in found)
 
 
 def run(
@@ -121,119 +161,77 @@ def run(
     try:
         args, kwargs = rebuild(function, key, leaf)
         outputs: list[_core.Value] = []
-        return outputs, _assembler(tracer.call(function, args, kwargs), outputs, read_numbers)
+        if is_built_in(function):
+            result = tracer.run(function, args, kwargs)
+        else:
+            result = _run_watched(tracer, function, args, kwargs)
+        return outputs, assembler(result, outputs, read_numbers)
     finally:
         ACTIVE.reset(token)
 
 
-def with_arrays_traced(argument: Any) -> Any:
-    """What a fused function receives when a function that is being traced calls it."""
-    if isinstance(argument, Traced | TracedList):
-        return argument
-    kind = KINDS[type(argument)]
-    if is_array(kind):
-        return lift(lower(argument))
-    if kind is Kind.DICT:
-        return _dict(type(argument), argument, map(with_arrays_traced, argument.values()))
-    if kind in (Kind.LIST, Kind.SEQUENCE):
-        return _sequence(type(argument), map(with_arrays_traced, argument))
-    return int(argument) if kind is Kind.INT else argument
+def _run_watched(
+    tracer: Tracer, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
+) -> Any:
+    watch = tracer.watch = Watch(tracer.guard, function, tracer.name)
+    for name, argument in [*zip(positional_names(function), args, strict=False), *kwargs.items()]:
+        watch.add_argument(argument, name)
+    try:
+        with _surroundings(tracer, watch):
+            result = tracer.run(function, args, kwargs)
+        watch.settle(_real)
+    except BaseException:
+        watch.effects.clean_up()
+        raise
+    return result
 
 
-def _sequence(cls: Any, items: Iterable[Any]) -> Any:
-    """Other subclasses than named tuples become plain, since `torch.Size` holds only ints."""
-    if hasattr(cls, "_make"):
-        return cls(*items)
-    if cls is slice:
-        return slice(*items)
-    return list(items) if issubclass(cls, list) else tuple(items)
+def _surroundings(tracer: Tracer, watch: Watch) -> contextlib.AbstractContextManager[Any]:
+    if sys.modules.get("torch") is None:
+        return contextlib.nullcontext()
+    from .torch._surroundings import surroundings
+
+    return surroundings(tracer, watch)
 
 
-def _dict(cls: type, keys: Iterable[Any], values: Iterable[Any]) -> dict[Any, Any]:
-    items = zip(keys, values, strict=True)
-    return collections.OrderedDict(items) if cls is collections.OrderedDict else dict(items)
-
-
-def _positional_names(function: Callable[..., Any]) -> Iterator[str]:
-    rest = "args"
-    for parameter in inspect.signature(function).parameters.values():
-        if parameter.kind is parameter.VAR_POSITIONAL:
-            rest = parameter.name
-        elif parameter.kind < parameter.VAR_POSITIONAL:
-            yield parameter.name
-    yield from (f"{rest}[{position}]" for position in itertools.count())
-
-
-def rebuild(
-    function: Callable[..., Any], key: Sequence[Any], leaf: Callable[[str], Any]
-) -> tuple[list[Any], dict[str, Any]]:
-    """A call's arguments, from its key. `leaf` gives each leaf in turn, and is told its name.
-
-    `Call` in python/bindings/call.cpp describes the key.
-    """
-    tokens = iter(key)
-    _, count = next(tokens), next(tokens)
-    names = itertools.islice(_positional_names(function), count)
-    args = [_take(tokens, leaf, name) for name in names]
-    _, keywords = next(tokens, dict), next(tokens, ())
-    return args, {name: _take(tokens, leaf, name) for name in keywords}
-
-
-def _take(tokens: Iterator[Any], leaf: Callable[[str], Any], name: str) -> Any:
-    token = next(tokens)
-    if isinstance(token, int):
-        return leaf(name)
-    if isinstance(token, tuple):
-        return token[1]
-    contents = next(tokens)
-    if issubclass(token, dict):
-        return _dict(token, contents, [_take(tokens, leaf, f"{name}[{key!r}]") for key in contents])
-    return _sequence(token, [_take(tokens, leaf, f"{name}[{item}]") for item in range(contents)])
+def _real(stand_in: Any) -> Any:
+    """What a stand-in stands for; None if that takes the data of an argument."""
+    active = ACTIVE.get()
+    if active is None or stand_in._tracer is not active or isinstance(stand_in, TracedList):
+        return None
+    if isinstance(stand_in, Number):
+        return concrete(stand_in) if is_known(stand_in) else None
+    recipe = active.recipes.get(id(stand_in._lowered()))
+    return None if recipe is None else recipe()
 
 
 class _Leaves:
     """Declares a parameter of the graph for each leaf of a call."""
 
-    def __init__(self, tracer: Tracer, leaves: list[Any], lengths: list[int]) -> None:
+    def __init__(self, tracer: Tracer, call: _core.Call, lengths: list[int]) -> None:
         self._tracer = tracer
-        self._leaves = enumerate(leaves)
+        self._call = call
+        self._leaves = enumerate(call.leaves())
         self._lengths = lengths
 
     def declare(self, name: str) -> Any:
         number, leaf = next(self._leaves)
-        graph = self._tracer.graph
-        if isinstance(leaf, int):
-            return lift(self._noted(graph.integer(name, leaf)))
-        if isinstance(leaf, float):
-            return lift(self._noted(graph.real(name, leaf)))
+        tracer, graph = self._tracer, self._tracer.graph
+        path = Path(0, Reach.ARGUMENT, number, name)
+        if isinstance(leaf, int | float):
+            make: Any = graph.integer if isinstance(leaf, int) else graph.real
+            return lift(tracer.declare(name, make(name, leaf), path))
+        given = self._call.given(number)
         if not isinstance(leaf, list):
-            return lift(self._noted(graph.input(name, leaf)))
-        if self._lengths[number]:
-            return [lift(self._noted(graph.input(f"{name}[{i}]", x))) for i, x in enumerate(leaf)]
-        return TracedList(self._noted(graph.input_list(name, leaf)), number)
+            return self._array(path, leaf, given)
+        if not self._lengths[number]:
+            return TracedList(tracer.declare(name, graph.input_list(name, leaf)), number)
+        step = tracer.guard.add(path)
+        paths = [tracer.guard.child(step, Reach.ITEM, i, f"[{i}]") for i in range(len(leaf))]
+        return list(map(self._array, paths, leaf, given))
 
-    def _noted(self, parameter: Any) -> Any:
-        """The journal then numbers parameters by their order, and not by their first use."""
-        self._tracer.journal.encode(parameter)
-        return parameter
-
-
-def _assembler(result: Any, outputs: list[_core.Value], read_numbers: bool) -> Assembler:
-    """Appends the tensors in `result` to `outputs`, and returns the way back."""
-    cls = result.__class__ if isinstance(result, TracedList) else type(result)
-    if cls is Traced or is_array(KINDS[cls]):
-        position, value = len(outputs), lower(result)
-        outputs.append(lower(apply("to", result, value.dtype)) if value.is_weak else value)
-        if value.is_weak and read_numbers:
-            return lambda arrays: arrays[position].item()
-        return lambda arrays: arrays[position]
-    if KINDS[cls] is Kind.DICT:
-        keys = list(result)
-        parts = [_assembler(item, outputs, read_numbers) for item in result.values()]
-        return lambda arrays: _dict(cls, keys, [part(arrays) for part in parts])
-    if KINDS[cls] is Kind.SLICE:
-        result = result.start, result.stop, result.step
-    elif KINDS[cls] not in (Kind.LIST, Kind.SEQUENCE):
-        return lambda _: result
-    parts = [_assembler(item, outputs, read_numbers) for item in result]
-    return lambda arrays: _sequence(cls, [part(arrays) for part in parts])
+    def _array(self, path: Path, buffer: _core.Buffer, given: Any) -> Any:
+        value = self._tracer.declare(path.name, self._tracer.graph.input(path.name, buffer), path)
+        stand_in = lift(value)
+        stand_in._is_input(f"its argument {path.name}", given, path)
+        return stand_in

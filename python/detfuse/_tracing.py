@@ -1,24 +1,42 @@
-"""The stand-ins that a fused function sees, and their way to and from the C++ graph."""
+"""The state of one trace, and the way of values to and from its C++ graph."""
 
 from __future__ import annotations
 
 import contextvars
-import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from . import _autocast, _core
-from ._core import Kind
+from . import _core
+from ._core import Kind, Reach, Test
+from ._guard import GuardBuilder, Path, constant
 from ._interop import KINDS, is_array
 from ._journal import Journal
-from ._origin import calls_since, end_at_users_line
-from ._tensor import Tensor
-from ._types import CPU, Device, DeviceLike, DType, device_number, device_numbered
-from .errors import ArgumentError, Error
+from ._modes import Modes
+from ._origin import calls_since, end_at_users_line, place_of, users_line
+from ._tensor import StandIn
+from ._types import CPU, DeviceLike, current_gpu, device_number, device_numbered
+from ._watch import Watch
+from .errors import ArgumentError, Error, SourceLine
 
 ACTIVE: contextvars.ContextVar[Tracer | None] = contextvars.ContextVar("tracer", default=None)
+
+MAX_NUMBER_INPUTS = 64
+"""So many of a function's own numbers may become inputs. Each is an argument of its kernels."""
+
+_INTEGER_OPERANDS = frozenset("add sub mul div eq ne lt le gt ge minimum maximum clamp".split())  # noqa: SIM905
+
+
+class Dialect(NamedTuple):
+    """The classes of stand-in that suit one library's code."""
+
+    tensor: Callable[[_core.Value], Any]
+    integer: Callable[[_core.Value], Any]
+    real: Callable[[_core.Value], Any]
+    scalar: Callable[[_core.Value], Any]
+    """For a loop index, and what is computed from it and numbers alone."""
+    truth: Callable[[_core.Value], Any]
 
 
 class Tracer:
@@ -27,70 +45,195 @@ class Tracer:
     All that the function does to the graph, or learns from it, passes through here to the journal.
     """
 
-    def __init__(self, name: str, device: int | None, may_autocast: bool) -> None:
+    def __init__(self, name: str, device: int | None, dialect: Dialect, on_tensors: bool) -> None:
         self.name = name
         self.graph = _core.Graph(name)
         self.journal = Journal()
-        self._may_autocast = may_autocast
-        self.autocast: bool | None = None
-        """Whether autocast applied; None while no op has cared."""
+        self.guard = GuardBuilder()
+        self.dialect = dialect
+        self.on_tensors = on_tensors
+        """Whether the call's arguments and results are PyTorch's."""
+        self.modes = Modes(self.guard, may_autocast=on_tensors)
+        self.watch: Watch | None = None
+        """Set while the user's own code is traced."""
         self.device = device
         """Where the call runs; None while nothing has said."""
-        self.captured: dict[int, tuple[Any, _core.Value]] = {}
-        """The arrays that the function used without receiving them, by id, in order of use."""
+        self.parameters: list[tuple[str, Any, Path | None]] = []
+        """The graph's: each one's name and value, and for an argument the guard's way to it."""
+        self.captured: dict[int, tuple[Any, Any]] = {}
+        """By id, in order of use: the arrays and numbers that the function used without receiving
+        them, each with its stand-in."""
+        self.varying: tuple[type, ...] | None = None
+        """The types of Python number that are likely to differ in the next trace, and so become
+        inputs rather than constants. None if none may."""
+        self.origin: Sequence[SourceLine] | None = None
+        """If set, it takes the place of the user's lines that are running."""
+        self.takes_arrays = device is not None
+        self.calls_pytorch = False
+        self.inputs: list[Any] = []
+        """A `_strides.Input` for each array that is an argument or captured."""
+        self.open_bodies = 0
+        self.writes = 0
+        self.refusals = 0
+        self.recipes: dict[int, Callable[[], Any]] = {}
+        """By id: for each value that needs no argument's data, a way to compute it at once."""
+        self._copies: dict[int, tuple[Any, Any]] = {}
 
-    def call(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def run(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
         """Runs the traced function. Origins start here."""
         try:
-            return function(*args, **kwargs)
+            if self.watch is None:
+                return function(*args, **kwargs)
+            return self.watch.run(function, args, kwargs)
         except Error as error:
             end_at_users_line(error)
             raise
         finally:
             self.graph.set_origin([])
 
+    def call(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        """Calls back into what may be the user's code."""
+        if self.watch is None:
+            return function(*args, **kwargs)
+        return self.watch.call(function, args, kwargs)
+
+    def release(self) -> None:
+        """Lets go of the caller's arrays. Stand-ins and their tracer are a cycle, which lingers."""
+        for source in self.inputs:
+            source.array = None
+        self.watch = None
+        for held in (self.captured, self.recipes, self._copies):
+            held.clear()
+
     def locate(self) -> None:
         """Tells the graph which line of the user's is running."""
-        self.graph.set_origin(calls_since(Tracer.call.__code__))
+        origin = calls_since(Tracer.run.__code__) if self.origin is None else self.origin
+        self.journal.origin = origin
+        self.graph.set_origin(origin)
+
+    def refuse(self, message: str) -> NoReturn:
+        """Raises for what a trace cannot do as eager mode does."""
+        line = users_line() if self.watch is not None else None
+        self.refusals += 1
+        raise ArgumentError(f"{self.name}: {message}{place_of(line)}")
 
     def apply(self, op: str, arguments: list[Any]) -> Any:
         self.locate()
         return self.journal.apply(op, arguments)
 
-    def capture(self, array: Any) -> _core.Value:
+    def declare(self, name: str, value: Any, path: Path | None = None) -> Any:
+        """Takes note of a new parameter of the graph. The journal then numbers them in order."""
+        self.journal.encode(value)
+        self.parameters.append((name, value, path))
+        return value
+
+    def capture(self, array: Any) -> Any:
+        """The stand-in for an array that the function did not receive."""
+        step = None if self.watch is None else self.watch.reads.step_of(array)
+        if self.watch is not None and step is None and isinstance(array, np.ndarray):
+            array = self._as_it_is_now(array)
         if id(array) not in self.captured:
-            value = self.declare_captured(f"captured{len(self.captured)}", array)
-            self.journal.encode(value)
-            self.captured[id(array)] = array, value
+            name = f"captured{len(self.captured)}"
+            stand_in = self.dialect.tensor(self.declare_captured(name, array))
+            shown = "a captured array" if step is None else self.guard.names[step]
+            path = None if step is None else self.guard.child(step, Reach.RESULT, lambda x: x)
+            stand_in._is_input(shown, array, path, has_layout=self.varying is not None)
+            self.captured[id(array)] = array, stand_in
         return self.captured[id(array)][1]
+
+    def _as_it_is_now(self, array: Any) -> Any:
+        """A copy of an array that the function made, and may yet change."""
+        _, copy = self._copies.get(id(array), (None, None))
+        if copy is None or copy.shape != array.shape or copy.tobytes() != array.tobytes():
+            copy = array.copy()
+            self._copies[id(array)] = array, copy
+        return copy
 
     def declare_captured(self, name: str, array: Any) -> _core.Value:
         buffer = _core.Buffer.of(array)
         if self.device is None and buffer.device != CPU:
             self.device = buffer.device
-        return self.graph.input(name, buffer)
+        return self.declare(name, self.graph.input(name, buffer))
 
-    def cast_for(self, op: str, arguments: list[Any]) -> None:
-        """Replaces those of an op's arguments that autocast would."""
-        for position in _autocast.widened(op, arguments, self.device):
-            self.autocast = self._may_autocast and _autocast.is_enabled(self.device)
-            if self.autocast:
-                arguments[position] = self.apply("to", [arguments[position], "float32"])
+    def guard_inputs(self) -> list[int]:
+        """The steps of the guard that give what `captured` holds, at each call."""
+        steps = []
+        for item, _ in self.captured.values():
+            step = None if self.watch is None else self.watch.reads.step_of(item)
+            steps.append(self.guard.add(constant(item, "")) if step is None else step)
+        return steps
+
+    def expect_numbers_to_vary(self) -> None:
+        if self.varying == ():
+            self.varying = (float,)
+
+    def free_numbers(self, op: str, arguments: list[Any]) -> None:
+        """Makes inputs of an op's `varying` numbers, so that later traces share its kernels."""
+        watch = self.watch
+        if watch is None or self.varying is None:
+            return
+        if watch.effects.cause or (watch.uses_math and watch.reads.has_numbers):
+            self.expect_numbers_to_vary()
+        # A constant exponent is far cheaper.
+        if not self.varying or op == "pow" or not any(map(_makes_tensor, arguments)):
+            return
+        types = self.varying if op in _INTEGER_OPERANDS else (float,)
+
+        def freed(item: Any) -> Any:
+            if isinstance(item, list):
+                return list(map(freed, item)) if len(item) <= 8 else item
+            if type(item) not in types or id(item) in watch.literals or abs(item) >= 2**63:
+                return item
+            if id(item) not in self.captured:
+                if (
+                    sum(type(x) in (int, float) for x, _ in self.captured.values())
+                    >= MAX_NUMBER_INPUTS
+                ):
+                    return item
+                name = f"number{len(self.captured)}"
+                make: Any = self.graph.real if isinstance(item, float) else self.graph.integer
+                self.captured[id(item)] = item, self.declare(name, make(name, item))
+            return self.captured[id(item)][1]
+
+        arguments[:] = map(freed, arguments)
 
     def require(self, condition: _core.Value, message: str) -> None:
         self.locate()
         self.graph.require(condition, message)
         self.journal.note("require", condition, message)
 
-    def number(self, value: _core.Value) -> float:
+    def number(self, value: _core.Value) -> Any:
         """What a uniform value is in this call. The trace holds only where it is the same."""
         number: float
+        self.locate()
         if value.dtype == "bool":
             number = value.guard()
         else:
             number = value.specialize_real() if "float" in value.dtype else value.specialize()
         self.journal.note("number", value, number)
         return number
+
+    def pinned_number(self, value: _core.Value) -> Any:
+        """`number`, but the guard tests the arguments, and the graph does not learn their values.
+
+        That suits a number on its way into float arithmetic, as in `math.exp(-step / 1000)`:
+        another step is traced again, and makes the same graph.
+        """
+        sources = [(self.parameters[position], axis) for position, axis in value.symbols()]
+        if self.varying is None or not sources or any(p[2] is None for p, _ in sources):
+            return self.number(value)
+        self.expect_numbers_to_vary()
+        for (_, parameter, path), axis in sources:
+            assert path is not None
+            if axis is not None:
+                shape = self.guard.child(self.guard.add(path), Reach.ATTRIBUTE, "shape", ".shape")
+                path = self.guard.child(self.guard.add(shape), Reach.ITEM, axis, f"[{axis}]")
+                sizes: Any = _core.apply("shape", [parameter])
+                parameter = sizes[axis]
+            self.guard.add(path, Test.EQUALS, parameter.example())
+        return value.example()
 
     def dtype(self, value: _core.Value) -> str:
         if not value.is_weak:
@@ -101,6 +244,8 @@ class Tracer:
         """Takes an op's `device` argument, which may only name the device of the whole call."""
         if device is None:
             return
+        if str(device) == "cuda":
+            self.guard.add_setting("the current GPU", current_gpu)
         number = device_number(device)
         if self.device not in (None, number):
             raise ArgumentError(
@@ -110,14 +255,12 @@ class Tracer:
         self.device = number
 
 
-class NeedItems(BaseException):
-    """Ends a trace that asks a list for its items, so that the next one can declare each.
-
-    It is no Exception, since the traced function must not catch it by accident.
-    """
-
-    def __init__(self, leaf: int) -> None:
-        self.leaf = leaf
+def _makes_tensor(argument: Any) -> bool:
+    return (
+        not argument.is_weak
+        if isinstance(argument, _core.Value)
+        else isinstance(argument, _core.Graph)
+    )
 
 
 def tracer() -> Tracer:
@@ -127,179 +270,17 @@ def tracer() -> Tracer:
     return active
 
 
-class Traced(Tensor):
-    """A tensor, a size, a number argument or a loop index, while its function is traced."""
-
-    __slots__ = ("_tracer", "_value")
-
-    def __init__(self, value: _core.Value) -> None:
-        self._value = value
-        self._tracer = tracer()
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        """Makes `isinstance(size, int)` true, as it would be without tracing."""
-        if not self._value.is_weak:
-            return Traced
-        return {"bool": bool, "int64": int}.get(self._value.dtype, float)
-
-    @property
-    def shape(self) -> tuple[Any, ...]:
-        return tuple(apply("shape", self))
-
-    @property
-    def dtype(self) -> DType:
-        return DType(self._tracer.dtype(self._value))
-
-    @property
-    def device(self) -> Device:
-        return device_numbered(CPU if self._tracer.device is None else self._tracer.device)
-
-    def item(self) -> Any:
-        """The Python number, which the trace then holds for: another value traces again."""
-        value: _core.Value = lower(self)
-        if not value.is_uniform:
-            raise ArgumentError(
-                f"{self._tracer.name}: Python cannot branch on, or take a number from, a tensor's "
-                "data or a loop index while it is traced. Use detfuse.where, reduce or fold"
-            )
-        if value.is_counted:
-            raise ArgumentError(
-                f"{self._tracer.name}: Python cannot branch on, loop over, or take the len or int "
-                "of a size that comes from data, since it is not known while the function is "
-                "traced. Ops take x.shape[0] as it is, and work on empty tensors"
-            )
-        return self._tracer.number(value)
-
-    def _operate(self, name: str, left: Any, right: Any) -> Any:
-        """Between two numbers, Python's rules hold where they differ from PyTorch's."""
-        if _is_number(left) and _is_number(right):
-            if name in ("div", "floor_divide", "remainder") and right == 0:
-                raise ZeroDivisionError("division by zero")
-            if name == "pow" and isinstance(right, int) and right < 0:
-                left = left * 1.0
-        return super()._operate(name, left, right)
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("bit_length", "is_integer") and _is_number(self):
-            return getattr(self.item(), name)
-        return super().__getattr__(name)  # type: ignore[misc]
-
-    def __bool__(self) -> bool:
-        # Guarding the comparison, rather than the number, lets other numbers share the trace.
-        return bool(self.item() if self.dtype is DType.BOOL else self != 0)
-
-    def __int__(self) -> int:
-        return int(self.__trunc__() if self.is_floating_point() else self.item())
-
-    def __index__(self) -> int:
-        return int(operator.index(self.item()))
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __hash__(self) -> int:
-        return hash(self.item()) if _is_number(self) else id(self)
-
-    # These stay symbolic, which `int` cannot: Python requires a real int of it.
-    def __floor__(self) -> Any:
-        return apply("to_integer", apply("floor", self))
-
-    def __ceil__(self) -> Any:
-        return apply("to_integer", apply("ceil", self))
-
-    def __trunc__(self) -> Any:
-        return apply("to_integer", self)
-
-    def __round__(self, digits: int | None = None) -> Any:
-        if digits is None:
-            return apply("to_integer", apply("round", self))
-        return round(self.item(), digits)
-
-    def __divmod__(self, other: Any) -> tuple[Any, Any]:
-        return self // other, self % other
-
-    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
-        return other // self, other % self
-
-    def __str__(self) -> str:
-        """Text made from a number may decide what the function does, so the number is guarded."""
-        return str(self.item()) if _is_number(self) else repr(self)
-
-    def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else str(self)
-
-    def __repr__(self) -> str:
-        if self._value.is_weak:
-            return f"<traced {self.__class__.__name__}>"
-        return f"<traced {self._value.dtype} tensor of rank {self._value.rank}>"
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        if _is_number(self):
-            return np.asarray(self.item(), dtype)
-        _refuse_library("NumPy")
-
-    @classmethod
-    def __torch_function__(cls, *args: Any, **kwargs: Any) -> NoReturn:
-        _refuse_library("PyTorch")
-
-
-def _is_number(value: Any) -> bool:
-    """Whether this is, or stands for, a Python number that the host knows at each call."""
-    if isinstance(value, Traced):
-        return value._value.is_weak and value._value.is_uniform and not value._value.is_counted
-    return isinstance(value, int | float)
-
-
-def _refuse_library(library: str) -> NoReturn:
-    raise TypeError(
-        f"{library} cannot work on a traced value. Use detfuse's functions, and index a captured "
-        "array as detfuse.asarray(array)[...]"
-    )
-
-
-class TracedList(Sequence[Any]):
-    """A list argument whose arrays have one rank and type, while its function is traced.
-
-    Passed whole to an op, it is a table that kernels read at run time, so its length is free.
-    """
-
-    def __init__(self, handle: _core.List, leaf: int) -> None:
-        self.handle = handle
-        self._leaf = leaf
-        self._tracer = tracer()
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return list
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __len__(self) -> int:
-        return int(apply("length", self))
-
-    def _need_items(self, *_: Any) -> NoReturn:
-        lower(self)
-        raise NeedItems(self._leaf)
-
-    # The next trace receives a real list, so all that only a real list can do leads to it.
-    __getitem__ = __setitem__ = __delitem__ = __iter__ = __reversed__ = _need_items
-    __add__ = __radd__ = __mul__ = __rmul__ = _need_items
-    append = clear = copy = extend = insert = pop = remove = reverse = sort = _need_items
-
-
 def lower(argument: Any) -> Any:
     """`argument` as `_core.apply` takes it. An array becomes an input of the graph."""
-    if isinstance(argument, Traced | TracedList):
+    if isinstance(argument, StandIn):
         if argument._tracer is not ACTIVE.get():
             raise ArgumentError("a traced value was used outside the fused function that made it")
-        return argument._value if isinstance(argument, Traced) else argument.handle
+        return argument._lowered()
     if isinstance(argument, _core.Graph):
         return argument
     kind = KINDS[type(argument)]
     if is_array(kind):
-        return tracer().capture(argument)
+        return tracer().capture(argument)._lowered()
     if kind in (Kind.LIST, Kind.SEQUENCE) or isinstance(argument, range):
         return [lower(item) for item in argument]
     if kind is Kind.SLICE:
@@ -313,29 +294,46 @@ def lift(result: _core.Value | list[_core.Value]) -> Any:
     """A result of `_core.apply`, as the traced function sees it. Constants are Python's numbers."""
     if isinstance(result, list):
         return tuple(lift(item) for item in result)
-    if result.is_weak:
-        constant = result.constant_real() if "float" in result.dtype else result.constant_integer()
-        if constant is not None:
-            number = bool(constant) if result.dtype == "bool" else constant
-            tracer().journal.note("number", result, number)
-            return number
-    return Traced(result)
+    active = tracer()
+    if not result.is_weak:
+        return active.dialect.tensor(result)
+    is_real = "float" in result.dtype
+    number = result.constant_real() if is_real else result.constant_integer()
+    if number is not None:
+        number = bool(number) if result.dtype == "bool" else number
+        active.journal.note("number", result, number)
+        return number
+    if not result.is_uniform:
+        return active.dialect.scalar(result)
+    if result.dtype == "bool":
+        return active.dialect.truth(result)
+    return active.dialect.real(result) if is_real else active.dialect.integer(result)
 
 
 def apply(op: str, *arguments: Any) -> Any:
-    """Adds the op of that name in csrc/ to the graph. python/bindings/ops.h has the rules."""
+    """Adds the op of that name in the table of csrc/ to the graph, as the current modes have it."""
     active, lowered = tracer(), [lower(argument) for argument in arguments]
-    active.cast_for(op, lowered)
-    return lift(active.apply(op, lowered))
+    active.free_numbers(op, lowered)
+    results = lift(active.modes.apply(active.apply, op, lowered, active.device))
+    is_many = isinstance(results, tuple)
+    for position, result in enumerate(results if is_many else [results]):
+        if isinstance(result, StandIn):
+            result._is_result(op, arguments, lowered, position if is_many else None)
+    return results
 
 
 def loop_body(body: Callable[..., Any]) -> Callable[..., Any]:
     """`body` as an argument for `apply`."""
 
     def run(*values: Any) -> Any:
-        result = lower(body(*map(lift, values)))
+        active = tracer()
+        active.open_bodies += 1
+        try:
+            result = lower(active.call(body, [lift(value) for value in values], {}))
+        finally:
+            active.open_bodies -= 1
         # What the op adds after its body is not on the body's last line.
-        tracer().locate()
+        active.locate()
         return result
 
     return run
@@ -343,6 +341,6 @@ def loop_body(body: Callable[..., Any]) -> Callable[..., Any]:
 
 def numbers(name: str, argument: Any) -> Any:
     """`argument`, which is to be a few numbers that the host knows, and so cannot be an array."""
-    if isinstance(argument, Traced) and argument.ndim > 0:
+    if isinstance(argument, StandIn) and getattr(argument, "ndim", 0) > 0:
         raise TypeError(f"{name} must be a list or a tuple of numbers: pass the array's .tolist()")
     return argument

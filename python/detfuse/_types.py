@@ -48,7 +48,8 @@ class DType(enum.Enum):
         return self.value == _name_of(other)
 
     def __hash__(self) -> int:
-        return hash(self.value)
+        # So a set of NumPy's types finds it too.
+        return hash(self.value if self is DType.BFLOAT16 else np.dtype(self.value))
 
     def __repr__(self) -> str:
         return f"detfuse.{self.value}"

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 from ._fuse import op
+from ._stand_ins import Traced, TracedList
 from ._tensor import sizes_of
-from ._tracing import TracedList, apply
+from ._tracing import apply
 from ._typing import ArrayT
+from .errors import ShapeError
 
 __all__ = [
-    "broadcast_to", "cat", "chunk", "concat", "flatten", "flip", "meshgrid", "narrow", "permute",
-    "repeat", "reshape", "select", "split", "squeeze", "stack", "transpose", "unbind", "unsqueeze",
+    "broadcast_to", "cat", "chunk", "concat", "flatten", "flip", "meshgrid", "movedim", "narrow",
+    "permute", "repeat", "reshape", "select", "split", "squeeze", "stack", "t", "tile", "transpose",
+    "unbind", "unflatten", "unsqueeze",
 ]  # fmt: skip
 
 
@@ -25,6 +29,33 @@ def permute(input: ArrayT, dims: Sequence[int]) -> ArrayT:
 def transpose(input: ArrayT, dim0: int, dim1: int) -> ArrayT:
     """`torch.transpose`: [A, B, C] with axes 0 and 2 gives [C, B, A]."""
     return apply("transpose", input, dim0, dim1)
+
+
+@op
+def t(input: ArrayT) -> ArrayT:
+    """`torch.t`: [A, B] gives [B, A], and fewer axes stay as they are."""
+    if input.ndim > 2:
+        raise ShapeError(f"t: input may have 2 axes at most, got {input.ndim}")
+    return apply("transpose", input, 0, -1)
+
+
+def _axes(op: str, dims: int | Sequence[int], rank: int) -> list[int]:
+    axes = [int(dim) for dim in (dims if isinstance(dims, Sequence) else [dims])]
+    if not all(-rank <= axis < rank for axis in axes):
+        raise ShapeError(f"{op}: dims must be in {-rank}..{rank - 1}, got {axes}")
+    return [axis % rank for axis in axes]
+
+
+@op
+def movedim(input: ArrayT, source: int | Sequence[int], destination: int | Sequence[int]) -> ArrayT:
+    """`torch.movedim`: [H, W, C] with axis 2 moved to 0 gives [C, H, W]."""
+    moved, places = (_axes("movedim", dims, input.ndim) for dims in (source, destination))
+    if not len(moved) == len(places) == len(set(places)):
+        raise ShapeError(f"movedim: axes {moved} cannot go to {places}")
+    order = [axis for axis in range(input.ndim) if axis not in moved]
+    for place, axis in sorted(zip(places, moved, strict=True)):
+        order.insert(place, axis)
+    return apply("permute", input, order)
 
 
 @op
@@ -46,6 +77,14 @@ def flatten(input: ArrayT, start_dim: int = 0, end_dim: int = -1) -> ArrayT:
 
 
 @op
+def unflatten(input: ArrayT, dim: int, sizes: Sequence[int]) -> ArrayT:
+    """`torch.unflatten`: [A, B C] with `dim` 1 and `sizes` (B, C) gives [A, B, C]."""
+    traced = cast(Traced, input)
+    axis = _axes("unflatten", dim, traced.ndim)[0]
+    return Traced.view(traced, [*traced.shape[:axis], *sizes, *traced.shape[axis + 1 :]])
+
+
+@op
 def unsqueeze(input: ArrayT, dim: int) -> ArrayT:
     """`torch.unsqueeze`: [A, B] with `dim` 1 gives [A, 1, B]."""
     return apply("unsqueeze", input, dim)
@@ -57,7 +96,8 @@ def squeeze(input: ArrayT, dim: int | Sequence[int] | None = None) -> ArrayT:
 
     The trace holds for calls in which the same axes have size 1.
     """
-    return apply("squeeze", input, dim)
+    is_none = isinstance(dim, Sequence) and not dim
+    return apply("reshape", input, input.shape) if is_none else apply("squeeze", input, dim)
 
 
 @op
@@ -70,6 +110,12 @@ def broadcast_to(input: ArrayT, size: Sequence[int]) -> ArrayT:
 def repeat(input: ArrayT, repeats: Sequence[int]) -> ArrayT:
     """`torch.Tensor.repeat`: [A, B] with `repeats` (2, 3) gives [2 A, 3 B]."""
     return apply("repeat", input, repeats)
+
+
+@op
+def tile(input: ArrayT, dims: Sequence[int]) -> ArrayT:
+    """`torch.tile`: `repeat`, with 1 for the leading axes of [...] that `dims` leaves out."""
+    return apply("repeat", input, [*[1] * (input.ndim - len(dims)), *dims])
 
 
 @op

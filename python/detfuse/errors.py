@@ -11,6 +11,7 @@ __all__ = [
     "GradientError",
     "InternalError",
     "OutOfMemoryError",
+    "RecompileWarning",
     "ShapeError",
     "SourceLine",
 ]
@@ -62,3 +63,7 @@ class DeviceError(Error, RuntimeError):
 
 class InternalError(Error, RuntimeError):
     """A bug in detfuse, never the caller's mistake."""
+
+
+class RecompileWarning(UserWarning):
+    """A fused function keeps being traced or compiled. It is given once, with the cause."""

@@ -74,20 +74,6 @@ def peak_bytes(device, call):
     return result, df.memory_stats(device).peak_bytes_in_use - before
 
 
-def counting(function):
-    """`function` fused, with a list `traces` that grows each time its Python body finishes."""
-    traces = []
-
-    def counted(*args, **kwargs):
-        result = function(*args, **kwargs)
-        traces.append(None)
-        return result
-
-    fused = df.fuse(counted)
-    fused.traces = traces
-    return fused
-
-
 def run_python(script, *arguments):
     """What a new interpreter prints."""
     command = [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]

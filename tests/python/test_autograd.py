@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import detfuse as df
-from oracle import assert_matches, counting, randn
+from oracle import assert_matches, randn
 
 ROIS = torch.tensor([[0, 0.3, 0.6, 4.2, 3.9], [1, 1.1, 0.2, 5.5, 4.4], [0, -1.2, 2.3, 3.1, 6.6]])
 
@@ -233,7 +233,7 @@ def test_what_pytorch_computes_from_a_parameter_is_never_out_of_date():
 
 def test_a_parameter_that_is_only_captured_needs_one_trace():
     weight = torch.nn.Parameter(randn(3))
-    fused = counting(lambda x: weight * x.reshape(weight.shape).to(weight.dtype))
+    fused = df.fuse(lambda x: weight * x.reshape(weight.shape).to(weight.dtype))
     for _ in range(3):
         fused(torch.ones(3)).sum().backward()
-    assert (len(fused.traces), weight.grad.tolist()) == (1, [3, 3, 3])
+    assert (fused.trace_count, weight.grad.tolist()) == (1, [3, 3, 3])

@@ -160,7 +160,8 @@ def test_cuda_with_no_index_is_the_current_device():
         name = f"cuda:{index}"
         with current(index):
             arrays = [host.cuda(), host.to("cuda"), df.asarray(host, device=torch.device("cuda"))]
-            assert [str(array.device) for array in arrays] == [name] * 3
+            arrays.append(df.zeros([2], device="cuda"))
+            assert [str(array.device) for array in arrays] == [name] * 4
             assert arrays[0].device == "cuda" != host.cuda(1 - index).device
             assert df.memory_stats("cuda") == df.memory_stats(name)
     assert str(host.cuda().device) == "cuda:0"

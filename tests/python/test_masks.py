@@ -7,7 +7,7 @@ import torchvision
 import detfuse as df
 from benchmarks.workloads import assign_inputs
 from gradient_oracle import check_gradients
-from oracle import TORCH, assert_matches, check, counting, peak_bytes, put, randn
+from oracle import TORCH, assert_matches, check, peak_bytes, put, randn
 
 X = randn(7, 600)
 
@@ -18,10 +18,10 @@ def selections(xp, x, threshold):
 
 
 def test_one_trace_selects_some_none_or_all(device):
-    fused = counting(lambda x, threshold: selections(df, x, threshold))
+    fused = df.fuse(lambda x, threshold: selections(df, x, threshold))
     for threshold in (0.5, 9.0, -9.0):
         assert_matches(fused(put(device, X), threshold), selections(TORCH, X, threshold))
-    assert len(fused.traces) == 1
+    assert fused.trace_count == 1
 
 
 def test_other_spellings_of_a_selection():
@@ -79,11 +79,11 @@ def test_a_selection_of_one_element_broadcasts(device):
         ours, theirs = x[x > 0], y[y > 0]
         return (ours + theirs) * ours - theirs
 
-    fused = counting(lambda x, y: body(df, x, y))
+    fused = df.fuse(lambda x, y: body(df, x, y))
     for ours, theirs in [(3, 3), (1, 3), (3, 1), (1, 1), (1, 0), (0, 1), (0, 0)]:
         x, y = ours - torch.arange(4.0), (theirs - torch.arange(5.0)).flip(0) * 2
         assert_matches(fused(*put(device, (x, y))), body(torch, x, y))
-    assert len(fused.traces) == 1
+    assert fused.trace_count == 1
 
 
 def test_a_selection_of_one_element_stretches_to_any_other_size():

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 
 import detfuse as df
-from oracle import assert_matches, counting, put, randint, randn
+from oracle import assert_matches, put, randint, randn
 
 
 def test_compute_and_reduce_make_a_matrix_product(device):
@@ -84,7 +84,7 @@ def test_a_masked_load_may_leave_its_tensor(device):
 
 
 def test_a_kernel_picks_among_images_of_different_sizes(device):
-    @counting
+    @df.fuse
     def batch(images, height, width):
         def pixel(n, y, x):
             inside = (y < df.item_size(images, n, 0)) & (x < df.item_size(images, n, 1))
@@ -96,7 +96,7 @@ def test_a_kernel_picks_among_images_of_different_sizes(device):
         images = [randint(1, 9, *size) for size in sizes]
         expected = torch.stack([F.pad(x, (0, 8 - x.shape[1], 0, 6 - x.shape[0])) for x in images])
         assert_matches(batch(put(device, images), 6, 8), expected)
-    assert len(batch.traces) == 1
+    assert batch.trace_count == 1
 
 
 def test_called_directly_a_body_sees_its_closure_as_it_is_now():

@@ -10,7 +10,7 @@ import torchvision
 import detfuse as df
 from benchmarks import peers_sampling
 from gradient_oracle import check_gradients
-from oracle import assert_matches, counting, distinct, put, randint, randn, to_torch
+from oracle import assert_matches, distinct, put, randint, randn, to_torch
 
 POOLS = {
     "roi_pool": ("roi_pool", (3, 2), 0.5),
@@ -192,12 +192,12 @@ def test_letterbox_passes_gradients_to_float_images():
 
 
 def test_letterbox_is_compiled_once_for_any_number_and_size_of_images(device):
-    batch = counting(lambda images: df.ops.letterbox(images, 64).images)
+    batch = df.fuse(lambda images: df.ops.letterbox(images, 64).images)
     first = to_torch(batch(put(device, photos(SIZES))))
     compilations = df.stats().compilations
     for chosen in (slice(1), slice(1, 4), slice(6, 7)):
         assert torch.equal(to_torch(batch(put(device, photos(SIZES[chosen])))), first[chosen])
-    assert (len(batch.traces), df.stats().compilations) == (1, compilations)
+    assert (batch.trace_count, df.stats().compilations) == (1, compilations)
 
 
 @pytest.mark.parametrize("channels", [3, 8])

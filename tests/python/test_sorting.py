@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import detfuse as df
-from oracle import assert_matches, check, counting, distinct, put, randint, randn
+from oracle import assert_matches, check, distinct, put, randint, randn
 
 
 def test_sorts_are_stable_in_both_directions(device):
@@ -24,11 +24,11 @@ def test_other_types_are_sorted(dtype):
 
 
 def test_one_trace_of_topk_serves_any_k_and_any_size(device):
-    best = counting(lambda x, k: x.topk(k))
+    best = df.fuse(lambda x, k: x.topk(k))
     for size, k in [(3000, 300), (3000, 3000), (5, 1), (9, 0)]:
         x = distinct(2, size)
         assert_matches(best(put(device, x), k), x.topk(k))
-    assert len(best.traces) == 1
+    assert best.trace_count == 1
     with pytest.raises(df.ShapeError, match=r"topk: .*10"):
         best(put(device, x), 10)
 

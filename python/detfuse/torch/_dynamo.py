@@ -10,6 +10,8 @@ from __future__ import annotations
 import itertools
 import threading
 import types
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -17,11 +19,12 @@ from torch._dynamo.comptime import comptime
 from torch._dynamo.guards import GuardBuilder, install_guard
 from torch._dynamo.source import AttrSource
 
+from .. import _core
 from .._fuse import Fused
+from .._parts import has_library_calls
 from ._invocation import Invocation
 from ._library import run_natively
 from ._recording import Recording, take_apart
-from ._surroundings import attribute_paths
 
 _NAMES = (f"recording{number}" for number in itertools.count())
 _latest = threading.local()
@@ -77,16 +80,49 @@ def _bound(fused: Fused, instance: Any) -> Fused:
 class _Compiled:
     def __init__(self, fused: Fused, owner: Any, key: tuple[Any, ...], leaves: list[Any]) -> None:
         recording = Recording(fused._function, fused._name, key, leaves, may_autocast=True)
-        if recording.computed_from_parameters:
-            raise TypeError("it uses PyTorch's own functions on a parameter")
+        if recording.effect is not None:
+            raise TypeError(recording.effect)
+        if has_library_calls(recording.journal):
+            raise TypeError("PyTorch runs some of its ops")
         self.invocation = Invocation(fused, key, leaves, recording)
         tensors = recording.captured_arguments()
-        paths = {id(tensor): path for path, tensor in attribute_paths(owner, tensors)}
+        paths = {id(tensor): path for path, tensor in _attribute_paths(owner, tensors)}
         self.captured = [
             (tuple(paths[id(tensor)].split(".")), None) if id(tensor) in paths else ((), tensor)
             for tensor in tensors
         ]
         """Each as a path from the owner, or else itself."""
+        held = [
+            None if path else item
+            for (path, _), (item, _) in zip(self.captured, recording.captured.values(), strict=True)
+        ]
+        self.is_current = _outside_test(recording.test, fused._function, held)
+
+
+def _outside_test(guard: _core.Guard, function: Any, held: list[Any]) -> Callable[..., bool]:
+    """Whether what a function read from outside is as it was, and still has the arrays `held`."""
+    is_method = isinstance(function, types.MethodType)
+    reference = weakref.WeakMethod(function) if is_method else lambda: function
+
+    def is_current(*_: Any) -> bool:
+        found = _core.Call((), {}).test(guard, reference())
+        return isinstance(found, tuple) and all(
+            old is None or old is new for old, new in zip(held, found, strict=True)
+        )
+
+    return is_current
+
+
+def _attribute_paths(owner: Any, arrays: Sequence[Any]) -> Iterator[tuple[str, Any]]:
+    """Each dotted path that leads from a module to one of `arrays`, with that array."""
+    if not arrays or not isinstance(owner, torch.nn.Module):
+        return
+    wanted = set(map(id, arrays))
+    for prefix, module in owner.named_modules(remove_duplicate=False):
+        homes = module._parameters, module._buffers, vars(module)
+        for name, value in itertools.chain.from_iterable(home.items() for home in homes):
+            if id(value) in wanted:
+                yield f"{prefix}.{name}" if prefix else name, value
 
 
 def _record(context: Any) -> None:
@@ -107,16 +143,27 @@ def _record(context: Any) -> None:
     except Exception as error:
         # The call then runs outside the graph, where it raises whatever is wrong with it.
         context.graph_break(f"detfuse cannot record this call: {type(error).__name__}: {error}")
+    _guard_with(local("fused").source, compiled.is_current)
     _latest.name = next(_NAMES)
     setattr(fused._recordings, _latest.name, compiled)
 
 
 def _guard_recording(fused: Any, owner: Any) -> None:
-    """A recording is for one function, instance and mode. Each bound method is a new object."""
+    """A recording is for one function and instance. Each bound method is a new object."""
     _guard_identity(AttrSource(fused.source, "_recordings"))
     _guard_identity(owner.source)
-    if issubclass(owner.python_type(), torch.nn.Module) and owner.source is not None:
-        install_guard(AttrSource(owner.source, "training").make_guard(GuardBuilder.CONSTANT_MATCH))
+
+
+def _guard_with(source: Any, test: Callable[..., bool]) -> None:
+    """Has Dynamo compile again when `test` fails."""
+
+    def install(builder: Any, guard: Any) -> None:
+        name = next(_NAMES)
+        builder.add_python_lambda_leaf_guard_to_root(
+            [f"{name}()"], ["what a fused function reads from outside"], closure_vars={name: test}
+        )
+
+    install_guard(source.make_guard(install))
 
 
 def _guard_identity(source: Any) -> None:

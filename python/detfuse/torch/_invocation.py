@@ -8,11 +8,13 @@ from typing import Any
 
 import torch
 
+from .._arguments import rebuild
 from .._fuse import Fused
-from .._trace import rebuild
+from .._parts import Parts, has_library_calls
 from .._types import CPU, device_numbered
 from ..errors import ArgumentError
 from ._library import FUSED, NAMED, NamedOp, as_outputs
+from ._library_call import Exchange
 from ._recording import Recording, by_kind, plain, take_apart
 
 
@@ -38,7 +40,7 @@ class Invocation:
                 f"{fused._name} is padded, and PyTorch cannot record the check() of its result: "
                 "fuse it without padded=True, or call it outside the traced code"
             )
-        if not (recording.outputs and any(p.kind == "tensor" for p in recording.parameters)):
+        if not (recording.outputs and any(p.kind == "tensor" for p in recording.declared)):
             raise ArgumentError(
                 f"PyTorch can record only a call that takes and returns tensors, and {fused._name} "
                 f"{'takes' if recording.outputs else 'returns'} no tensor"
@@ -54,11 +56,11 @@ class Invocation:
         slots = [
             _Slot(source, str(device) if device and kind == "tensor" and argument.is_cpu else None)
             for source, (_, kind, _, _), argument in zip(
-                recording.sources, recording.parameters, recording.arguments, strict=True
+                recording.sources, recording.declared, recording.arguments, strict=True
             )
         ]
         self.op = FUSED.overload
-        self.template = [recording.text(fused._checks), *by_kind(recording.parameters, slots)]
+        self.template = [recording.text(fused._checks), *by_kind(recording.declared, slots)]
 
     def run(self, values: list[Any]) -> Any:
         """`values` are the leaves, and then the captured arrays."""
@@ -78,6 +80,15 @@ def call_as_op(fused: Fused, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
     key, leaves = take_apart(args, kwargs)
     leaves = [plain(leaf) for leaf in leaves]
     recording = Recording(fused._function, fused._name, key, leaves, may_autocast=True)
+    if recording.effect is not None:
+        raise ArgumentError(
+            f"PyTorch cannot record {fused._name}, whose Python code must run at each call: "
+            f"{recording.effect}"
+        )
+    if has_library_calls(recording.journal) and not fused._padded:
+        # PyTorch sees each part as an op, and its own calls as they are.
+        parts = Parts(recording, recording.outputs, fused._checks)
+        return recording.assemble(parts.run(Exchange(recording.device, True), recording.arguments))
     return Invocation(fused, key, leaves, recording).run(leaves + recording.captured_arguments())
 
 
@@ -89,7 +100,7 @@ def _named_template(
     op: NamedOp, key: Sequence[Any], leaves: Sequence[Any], recording: Recording
 ) -> list[Any] | None:
     """The arguments of `op`, if its schema can take those of the call."""
-    kinds = {s: p.kind for s, p in zip(recording.sources, recording.parameters, strict=True)}
+    kinds = {s: p.kind for s, p in zip(recording.sources, recording.declared, strict=True)}
     stand_ins = (_Slot(source) if source in kinds else leaf for source, leaf in enumerate(leaves))
     args, kwargs = rebuild(op.function._function, key, lambda _: next(stand_ins))
     bound = inspect.signature(op.function._function).bind(*args, **kwargs)

@@ -90,7 +90,7 @@ class ForwardOp(Op):
             recording.graph.compile(recording.outputs),
             recording.arguments,
             lambda: as_outputs(self.below_autograd(*args)),
-            functools.partial(_traced_gradients, recording.text("immediate"), recording.parameters),
+            functools.partial(_traced_gradients, recording.text("immediate"), recording.declared),
         )
         return self.returned(outputs)
 
@@ -156,7 +156,7 @@ class _BackwardOp(Op):
         fused, named = self._bind(*args)
         outputs, grads, parameters = args[4:]
         arguments = list(named.values())
-        pipeline = fused._trace_for(_core.Call((), named)).pipeline
+        pipeline = fused._trace_for(_core.Call((), named)).trace.pipeline
         found = _autograd.gradients(pipeline, arguments, tuple(outputs), grads, tuple(parameters))
         return [
             arguments[parameter].new_zeros(arguments[parameter].shape) if grad is None else grad

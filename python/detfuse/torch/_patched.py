@@ -6,6 +6,7 @@ So no name is bound anew: each function is given other code for a while.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import importlib
@@ -13,13 +14,22 @@ import inspect
 import sys
 import threading
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from torch import Tensor
 
 from .. import ops
+from .._tensor import StandIn
+from .._tracing import ACTIVE
 from ._replacement import takes
+
+
+def _real(number: Any) -> Any:
+    return (
+        number if isinstance(number, StandIn) and isinstance(number, int | float) else float(number)
+    )
+
 
 # Each of these has the library's signature, and returns None to leave a call to the library.
 
@@ -43,7 +53,7 @@ def _pooled(
         boxes = list(boxes) if whole else convert_boxes_to_roi_format(boxes)
     elif not takes(input, boxes):
         return None
-    return op(input, boxes, output_size, float(spatial_scale), *args, **kwargs)
+    return op(input, boxes, output_size, _real(spatial_scale), *args, **kwargs)
 
 
 def _roi_align(
@@ -61,7 +71,7 @@ def _roi_align(
 def _nms(
     op: Callable[..., Tensor], boxes: Tensor, scores: Tensor, iou_threshold: float
 ) -> Tensor | None:
-    return op(boxes, scores, float(iou_threshold)) if takes(boxes, scores) else None
+    return op(boxes, scores, _real(iou_threshold)) if takes(boxes, scores) else None
 
 
 def _batched_nms(
@@ -69,7 +79,7 @@ def _batched_nms(
 ) -> Tensor | None:
     if not takes(boxes, scores, idxs) or boxes.ndim != 2:
         return None
-    return op(boxes, scores, idxs, float(iou_threshold))
+    return op(boxes, scores, idxs.to(boxes.device), _real(iou_threshold))
 
 
 def _iou(
@@ -145,31 +155,51 @@ def _reroute(function: Any, fused: Callable[..., Tensor | None]) -> Iterator[Non
 
 
 class _Patches:
-    """In place from the first entry to the last exit, in whichever threads those are."""
+    """Each is in place from the first entry to the last exit, in whichever threads those are."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._users = 0
-        self._undo = contextlib.ExitStack()
+        self._users: collections.Counter[str] = collections.Counter()
+        self._undo: dict[str, contextlib.ExitStack] = {}
+        self.everywhere = 0
+        """How many users want all calls rerouted, and not just those on stand-ins."""
 
-    def __enter__(self) -> None:
-        with self._lock, contextlib.ExitStack() as stack:
-            if self._users == 0:
-                importlib.import_module("torchvision.ops")
-                for path, fused in _FUSED.items():
-                    module, _, name = path.rpartition(".")
-                    if module in sys.modules:
-                        # A decorator's closure could not take other code.
-                        function = inspect.unwrap(getattr(sys.modules[module], name))
-                        stack.enter_context(_reroute(function, fused))
-                self._undo = stack.pop_all()
-            self._users += 1
+    @contextlib.contextmanager
+    def of(self, paths: Iterable[str], everywhere: bool) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for path in paths:
+                module, _, name = path.rpartition(".")
+                if function := getattr(sys.modules.get(module), name, None):
+                    self._add(path, function)
+                    stack.callback(self._remove, path)
+            self._count(everywhere)
+            stack.callback(self._count, -everywhere)
+            yield
 
-    def __exit__(self, *_: object) -> None:
+    def _count(self, change: int) -> None:
         with self._lock:
-            self._users -= 1
-            if self._users == 0:
-                self._undo.close()
+            self.everywhere += change
+
+    def _add(self, path: str, function: Any) -> None:
+        with self._lock:
+            if self._users[path] == 0:
+                self._undo[path] = contextlib.ExitStack()
+                # A decorator's closure could not take other code.
+                rerouted = _reroute(
+                    inspect.unwrap(function), functools.partial(_if_wanted, _FUSED[path])
+                )
+                self._undo[path].enter_context(rerouted)
+            self._users[path] += 1
+
+    def _remove(self, path: str) -> None:
+        with self._lock:
+            self._users[path] -= 1
+            if self._users[path] == 0:
+                self._undo.pop(path).close()
+
+
+def _if_wanted(fused: Callable[..., Tensor | None], /, *args: Any, **kwargs: Any) -> Tensor | None:
+    return fused(*args, **kwargs) if _PATCHES.everywhere or ACTIVE.get() is not None else None
 
 
 _PATCHES = _Patches()
@@ -183,5 +213,12 @@ def patched() -> Iterator[None]:
     name that they were imported by, and in every thread of the process. It nests, and is a
     decorator too.
     """
-    with _PATCHES:
+    importlib.import_module("torchvision.ops")
+    with _PATCHES.of(_FUSED, everywhere=True):
         yield
+
+
+def patched_for_stand_ins() -> contextlib.AbstractContextManager[None]:
+    """The same for the calls that a traced function makes, of the ops that are not tensor code."""
+    paths = (path for path in _FUSED if "_box_iou" not in path and not path.endswith(".box_iou"))
+    return _PATCHES.of(paths, everywhere=False)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -12,12 +11,14 @@ import torch
 from .. import _core, _record
 from .._core import Kind
 from .._interop import KINDS, is_array, refuse_transformed
-from .._trace import run
+from .._stand_ins import PLAIN
+from .._trace import is_built_in, run, why_once
 from .._tracing import Tracer, lift
 from .._types import CPU, device_number, device_numbered, dtype_name
 from ..errors import ArgumentError
 from ._autograd import as_tensor
-from ._surroundings import Surroundings
+from ._recipes import unobserved
+from ._stand_ins import TORCH
 
 _SIZE_ARITHMETIC = frozenset(
     f"aten::{name}"
@@ -84,17 +85,6 @@ def is_traced_size(leaf: Any) -> bool:
     return found
 
 
-@contextlib.contextmanager
-def _unobserved() -> Iterator[None]:
-    """In here, sizes are plain numbers, and asking about a tensor is no part of the function."""
-    with contextlib.ExitStack() as stack:
-        if torch._C._is_tracing():
-            stack.callback(torch._C._set_tracing_state, torch._C._get_tracing_state())
-            torch._C._set_tracing_state(None)
-        stack.enter_context(torch._C.DisableTorchFunction())
-        yield
-
-
 def _example(number: Any) -> Any:
     """What a number is in the call being traced, with no guard; None if it comes from data."""
     if not isinstance(number, torch.SymInt | torch.SymFloat):
@@ -115,31 +105,36 @@ class Recording(Tracer):
         leaves: Sequence[Any],
         may_autocast: bool,
     ) -> None:
-        super().__init__(name, None, may_autocast)
-        self.parameters: list[_record.Parameter] = []
+        super().__init__(name, None, PLAIN if is_built_in(function) else TORCH, may_autocast)
+        self.takes_arrays = True
+        self.declared: list[_record.Parameter] = []
         self.arguments: list[Any] = []
         """For each parameter, a tensor or a number."""
         self.sources: list[int] = []
         """For each parameter, its place among the leaves and then the captured arrays."""
         self._leaf_count = len(leaves)
-        with Surroundings() as outside:
-            declare = functools.partial(self._declare_leaf, enumerate(leaves))
-            read_numbers = not torch._C._is_tracing()
-            self.outputs, self.assemble = run(self, function, key, declare, read_numbers)
-        self.computed_from_parameters = outside.computed_from_parameters
+        declare = functools.partial(self._declare_leaf, enumerate(leaves))
+        read_numbers = not torch._C._is_tracing()
+        self.outputs, self.assemble = run(self, function, key, declare, read_numbers)
+        self.test = self.guard.build(self.guard_inputs())
+        """What the function read from outside. It takes no argument of a call."""
+        self.effect = why_once(self, ())
+        """Why the recording holds for one call only, if it does."""
 
     def text(self, checks: str) -> str:
         outputs = [(self.journal.encode(output), output.rank) for output in self.outputs]
-        return _record.encode(self.name, checks, self.parameters, self.journal.steps, outputs)
+        return _record.encode(self.name, checks, self.declared, self.journal.steps, outputs)
 
     def _declare_leaf(self, leaves: Iterator[tuple[int, Any]], name: str) -> Any:
         source, leaf = next(leaves)
         if KINDS[type(leaf)] is Kind.STATIC:
             return leaf
         value = self._declare(name, leaf, source)
-        if self.parameters[-1].kind == "tensor":
+        stand_in = lift(value)
+        if self.declared[-1].kind == "tensor":
             self._meet(name, leaf)
-        return lift(value)
+            stand_in._is_input(f"its argument {name}", leaf, None, has_layout=False)
+        return stand_in
 
     def captured_arguments(self) -> list[Any]:
         pairs = zip(self.sources, self.arguments, strict=True)
@@ -148,9 +143,9 @@ class Recording(Tracer):
     def declare_captured(self, name: str, array: Any) -> _core.Value:
         with torch._C.DisableTorchFunction():
             array = plain(array)
-        value = self._declare(name, array, self._leaf_count + len(self.captured))
-        if self.parameters[-1].kind == "tensor" and not array.is_cpu:
-            self._meet(name, array)
+            value = self._declare(name, array, self._leaf_count + len(self.captured))
+            if self.declared[-1].kind == "tensor" and not array.is_cpu:
+                self._meet(name, array)
         return value
 
     def _meet(self, name: str, tensor: Any) -> None:
@@ -163,10 +158,10 @@ class Recording(Tracer):
         self.device = device
 
     def _declare(self, name: str, argument: Any, source: int) -> _core.Value:
-        while any(parameter.name == name for parameter in self.parameters):
+        while any(parameter.name == name for parameter in self.declared):
             name += "'"
         kind: Any = "size" if is_traced_size(argument) else None
-        with _unobserved():
+        with unobserved(keeps_modes=True):
             example = argument.item() if kind else argument
             if isinstance(example, int | torch.SymInt):
                 kind, value = kind or "integer", self.graph.integer(name, _example(example))
@@ -178,9 +173,8 @@ class Recording(Tracer):
                     raise ArgumentError(f"tensors must be dense, got {argument.layout}")
                 dtype, sizes = str(dtype_name(argument.dtype)), [*map(_example, argument.shape)]
                 kind, value = "tensor", self.graph.input_sized(name, dtype, sizes)
-        self.parameters.append(
-            _record.Parameter(name, kind, value.rank, self.journal.encode(value))
-        )
+        self.declared.append(_record.Parameter(name, kind, value.rank, self.journal.encode(value)))
+        self.declare(name, value)
         self.arguments.append(argument)
         self.sources.append(source)
         return value

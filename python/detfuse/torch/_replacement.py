@@ -21,7 +21,12 @@ def name_of(cls: type) -> str:
 
 
 def takes(*tensors: Any) -> bool:
-    """Whether detfuse's ops take these, which they do not if one is on MPS or quantized."""
+    """Whether detfuse's ops take these, which they do not if one is on MPS or quantized.
+
+    Nor do they under the transforms of `torch.func`, or forward-mode gradients.
+    """
+    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+        return False
     return all(isinstance(x, torch.Tensor) and tensor_fault(x) is None for x in tensors)
 
 

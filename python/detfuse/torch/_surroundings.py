@@ -1,58 +1,154 @@
-"""What a function takes from PyTorch while it is traced, and which training may then change."""
+"""Has PyTorch hand the user's calls to the trace, and notes the settings that their code reads."""
 
 from __future__ import annotations
 
-import itertools
-import operator
-from collections.abc import Callable, Iterator, Sequence
+import contextlib
+import functools
+import inspect
+import threading
+import types
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_leaves
 
-_READS_DATA = frozenset(
-    ["item", "tolist", "numpy", "__array__", "__bool__", "__float__", "__int__"]
-)
+from .._origin import is_library, place_of, users_line
+from .._parts import has_library_calls
+from .._tracing import Tracer
+from .._types import CPU, device_numbered
+from .._watch import Watch
+from ._dispatch import dispatch
+from ._library_call import record_call
+from ._patched import patched_for_stand_ins
+from ._stand_ins import TORCH
+
+_GETTERS = ("is_", "get_", "_is_", "_get_", "_cuda_get", "_are_")
+_SETTERS = ("set_", "_set_")
+_FOLLOWED = ("autocast", "grad_enabled", "torch_function", "tracing")
+"""Each op takes these settings as they are when it is traced, or else they have no bearing."""
 
 
-class Surroundings(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Watches PyTorch's own functions during one trace."""
-
-    computed_from_parameters = False
-    """As by `self.scale.exp()`, which the trace sees only as an array, and one step outdates."""
-
+class _Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        result = function(*args, **(kwargs or {}))
-        if getattr(function, "__name__", "") in _READS_DATA or _tensors_in(result):
-            self.computed_from_parameters |= any(
-                tensor.requires_grad or isinstance(tensor, torch.nn.Parameter)
-                for tensor in _tensors_in((args, kwargs))
+        return dispatch(function, args, kwargs or {})
+
+
+@contextlib.contextmanager
+def surroundings(active: Tracer, watch: Watch) -> Iterator[None]:
+    observer = _Observer(active, watch)
+    watch.observers.append(observer.see)
+    had_gradients = torch.is_grad_enabled()
+    try:
+        with _Interceptor(), patched_for_stand_ins():
+            yield
+        if torch.is_grad_enabled() != had_gradients:
+            active.refuse("it leaves PyTorch's gradient mode changed: set it in a `with` block")
+    finally:
+        watch.observers.clear()
+        observer.stop_intercepting()
+        torch._C._set_grad_enabled(had_gradients)
+    if watch.reads.has_tensors and observer.unseen:
+        watch.effects.note(f"it calls {observer.unseen}, compiled code that may read its tensors")
+    if active.calls_pytorch and not active.takes_arrays:
+        # Results take their library from the call's arrays, so give it one.
+        device = device_numbered(CPU if active.device is None else active.device)
+        active.capture(torch.empty(0, device=str(device)))
+
+
+class _Observer:
+    def __init__(self, active: Tracer, watch: Watch) -> None:
+        self._active, self._watch = active, watch
+        self._undo = contextlib.ExitStack()
+        self.unseen: str | None = None
+        """A function that the user's code has called, whose ops no hook would see."""
+
+    def see(self, frame: types.FrameType, event: str, function: Any) -> None:
+        if event == "call":
+            module = str(frame.f_globals.get("__name__"))
+            if module == "torch.autograd.grad_mode":
+                self._active.modes.guard_gradient_mode()
+            elif module.startswith("torch.jit._script"):
+                self.unseen = "a TorchScript module"
+        elif event == "c_call":
+            self._see_compiled(frame, function, getattr(function, "__self__", None))
+        elif event in ("c_return", "c_exception") and function.__name__ == "apply":
+            self.stop_intercepting()
+
+    def _see_compiled(self, frame: types.FrameType, function: Any, owner: Any) -> None:
+        name, effects = function.__name__, self._watch.effects
+        if isinstance(owner, type) and issubclass(owner, torch.autograd.Function):
+            if name == "apply":
+                self._intercept_forward(owner)
+        elif isinstance(owner, torch.Generator):
+            if has_library_calls(self._active.journal) and name in (
+                "manual_seed",
+                "seed",
+                "set_state",
+            ):
+                self._active.refuse(
+                    "it seeds a generator after a call that PyTorch has yet to make"
+                )
+            effects.note(f"it calls {name}() of a generator{place_of(users_line(frame))}")
+        elif isinstance(owner, types.ModuleType | None) and _is_torchs(function):
+            self._see_setting(frame, function, name)
+        elif getattr(function, "__module__", None) and not is_library(function.__module__):
+            self.unseen = f"{function.__module__}.{name}"
+
+    def _see_setting(self, frame: types.FrameType, function: Callable[[], Any], name: str) -> None:
+        if "grad_enabled" in name or "inference_mode" in name:
+            self._active.modes.guard_gradient_mode()
+        if "autocast" in name:
+            for device in (CPU, 0):
+                self._active.modes.guard_autocast(device)
+        if any(word in name for word in _FOLLOWED):
+            return
+        if name.startswith(_SETTERS):
+            self._watch.effects.note(
+                f"it changes a setting of PyTorch's{place_of(users_line(frame))}"
             )
-        return result
+        elif name.startswith(_GETTERS) and _takes_no_argument(function):
+            self._active.guard.add_setting(f"PyTorch's {name}()", function)
 
-    def attributes(
-        self, owner: Any, captured: Sequence[Any]
-    ) -> tuple[tuple[Callable[[Any], Any], Any], ...]:
-        """`Trace.attributes`. `Module.to` and `functional_call` replace a module's tensors."""
-        if not isinstance(owner, torch.nn.Module):
-            return ()
-        paths = [("training", owner.training), *attribute_paths(owner, captured)]
-        return tuple((operator.attrgetter(path), value) for path, value in paths)
+    def _intercept_forward(self, cls: Any) -> None:
+        """`Function.apply` has no hook. So for this one call, `forward` records it instead."""
+        forward, thread = cls.forward, threading.get_ident()
+        has_context = cls.setup_context is torch.autograd.Function.setup_context
+
+        @functools.wraps(forward)
+        def record(*args: Any, **kwargs: Any) -> Any:
+            if threading.get_ident() != thread:
+                return forward(*args, **kwargs)
+            self.stop_intercepting()
+            active = self._active
+            dialect, active.dialect = active.dialect, TORCH
+            try:
+                with torch._C.DisableTorchFunction(), torch.set_grad_enabled(has_gradients):
+                    reason = "it has a backward pass of its own"
+                    return record_call(cls.apply, cls.__name__, reason, args[has_context:], kwargs)
+            finally:
+                active.dialect = dialect
+
+        has_gradients = torch.is_grad_enabled()
+        own = inspect.getattr_static(cls, "forward") if "forward" in vars(cls) else None
+        self._undo.callback(
+            lambda: delattr(cls, "forward") if own is None else setattr(cls, "forward", own)
+        )
+        cls.forward = staticmethod(record)
+
+    def stop_intercepting(self) -> None:
+        self._undo.close()
 
 
-def attribute_paths(owner: Any, arrays: Sequence[Any]) -> Iterator[tuple[str, Any]]:
-    """Each dotted path that leads from a module to one of `arrays`, with that array."""
-    if not arrays or not isinstance(owner, torch.nn.Module):
-        return
-    wanted = set(map(id, arrays))
-    for prefix, module in owner.named_modules(remove_duplicate=False):
-        homes = module._parameters, module._buffers, vars(module)
-        for name, value in itertools.chain.from_iterable(home.items() for home in homes):
-            if id(value) in wanted:
-                yield f"{prefix}.{name}" if prefix else name, value
+def _is_torchs(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).partition(".")[0] == "torch"
 
 
-def _tensors_in(tree: Any) -> list[Any]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+@functools.cache
+def _takes_no_argument(function: Callable[[], Any]) -> bool:
+    try:
+        function()
+    except Exception:
+        return False
+    return True

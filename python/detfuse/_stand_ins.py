@@ -1,0 +1,418 @@
+"""What a fused function receives for an array, and for a list of arrays."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+import detfuse
+
+from . import _aliasing, _core, _strides
+from ._aliasing import VIEWS, Cell, Sharing, View
+from ._array import Array
+from ._guard import Path
+from ._interop import KINDS, is_array
+from ._numbers import Number
+from ._tensor import StandIn, Tensor
+from ._tracing import Dialect, apply, lift, lower, tracer
+from ._types import CPU, Device, DType, device_numbered
+from .errors import DTypeError
+
+
+def _kind(dtype: str) -> int:
+    return 2 if "float" in dtype else int(dtype != "bool")
+
+
+def _augmented(name: str) -> Callable[[Traced, Any], Any]:
+    def method(self: Traced, other: Any) -> Any:
+        result = getattr(self, f"__{name}__")(other)
+        return result if result is NotImplemented or self._is_immutable() else self._assign(result)
+
+    return method
+
+
+class Traced(Tensor, StandIn):
+    """A tensor, an element or a loop index, while its function is traced."""
+
+    _pretends_to_be: type | None = None
+
+    def __init__(self, value: _core.Value) -> None:
+        self._cell = Cell(value)
+        self._tracer = tracer()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Makes tests of its type come out as they would without tracing."""
+        if self._value.is_weak:
+            return {"bool": bool, "int64": int}.get(self._value.dtype, float)
+        return self._pretends_to_be or type(self)
+
+    @property
+    def _value(self) -> _core.Value:
+        """For its shape and type. Its elements may be out of date."""
+        return self._cell.value
+
+    def _shares(self, cell: Cell) -> bool | None:
+        return _strides.shares(self._tracer, cell)
+
+    def _lowered(self) -> _core.Value:
+        return _aliasing.read(self._tracer, self._cell, self._shares)
+
+    def _is_input(self, name: str, array: Any, path: Path | None, has_layout: bool = True) -> None:
+        self._cell.input_name, self._cell.made_by = name, _strides.Input(array, path, has_layout)
+        self._tracer.inputs.append(self._cell.made_by)
+
+    def _is_result(
+        self, op: str, arguments: Sequence[Any], lowered: list[Any], item: int | None
+    ) -> None:
+        if not self._value.is_tensor:
+            return
+        operands = list(_cells_in(arguments))
+        parent = (
+            operands[item or 0 if op == "meshgrid" else 0] if op in VIEWS and operands else None
+        )
+        if parent is None or not self._is_view(op, parent, operands, lowered):
+            self._cell.made_by = _strides.Computed(op, operands)
+            return
+        detaches = op == "detach" or self._tracer.modes.drops_gradients
+        self._link(View(parent, VIEWS[op], op, lowered[1:], item, detaches))
+
+    def _is_view(self, op: str, parent: Cell, operands: list[Any], lowered: list[Any]) -> bool:
+        if op == "index":
+            indices = [x for x in lowered[1] if isinstance(x, _core.Value) and x.is_tensor]
+            return all(x.rank == 0 and x.dtype not in ("bool", "uint8") for x in indices)
+        if op == "to":
+            return parent.value.dtype == self._value.dtype
+        return op != "einsum" or len(operands) == 1
+
+    def _link(self, view: View) -> Any:
+        self._cell.made_by = view
+        self._cell.link(view)
+        return self
+
+    def _alias(self, sharing: Sharing) -> Any:
+        """Another tensor with these elements, which may share their memory."""
+        return type(self)(lower(self))._link(View(self._cell, sharing))
+
+    def _is_immutable(self) -> bool:
+        """Whether `+=` binds the name anew, as it does for a number."""
+        return self._tracer.open_bodies > 0 or not self._value.is_tensor
+
+    def _assign(self, result: Any) -> Any:
+        """Writes `result`, which may not be of a higher kind, as floats are to integers."""
+        if self._tracer.open_bodies > 0:
+            self._tracer.refuse("the body of a loop cannot write to a tensor: return the element")
+        self._tracer.writes += 1
+        own, value = self._value, lower(result)
+        if value.dtype != own.dtype:
+            if _kind(value.dtype) > _kind(own.dtype):
+                raise DTypeError(f"a result of type {value.dtype} cannot be written to {own.dtype}")
+            value = self._tracer.apply("to", [value, own.dtype])
+        _aliasing.require_shape(self._tracer, value, own)
+        _aliasing.write(self._tracer, self._cell, value, self._shares)
+        return self
+
+    def _rearranged(self, rearrange: Callable[[Any], Any]) -> Any:
+        """For an op such as `unsqueeze_`, which makes this tensor a view of what it was."""
+        if self._cell.input_name is not None:
+            self._tracer.refuse(f"it changes the shape of {self._cell.input_name}, an input")
+        self._cell = rearrange(self)._cell
+        return self
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        if self._tracer is not tracer():
+            lower(self)
+        return _aliasing.shape_of(self._tracer, self._value)
+
+    @property
+    def ndim(self) -> int:
+        return self._value.rank
+
+    @property
+    def dtype(self) -> DType:
+        return DType(self._tracer.dtype(self._value))
+
+    @property
+    def device(self) -> Device:
+        return device_numbered(CPU if self._tracer.device is None else self._tracer.device)
+
+    def view(self, *shape: Any) -> Any:
+        """`reshape`, for a result that is sure to share this tensor's memory."""
+        result = Tensor.reshape(self, *shape)
+        view = result._cell.view
+        return result if view is None else result._link(view._replace(sharing=Sharing.ALWAYS))
+
+    def __pos__(self) -> Any:
+        return self._alias(Sharing.ALWAYS)
+
+    def contiguous(self) -> Any:
+        """The same elements. As in PyTorch, they are a copy unless this tensor is row-major."""
+        return self._alias(Sharing.IF_CONTIGUOUS)
+
+    def is_contiguous(self) -> bool:
+        """Whether this tensor would be row-major in eager mode. The answer is guarded."""
+        return bool(self._known(_strides.is_contiguous(self._tracer, self._cell)))
+
+    def stride(self, dim: int | None = None) -> Any:
+        """The strides that this tensor would have in eager mode, but for axes of size 1."""
+        strides = self._known(_strides.strides_of(self._tracer, self._cell))
+        return strides if dim is None else strides[dim]
+
+    def _known(self, answer: Any) -> Any:
+        if answer is None:
+            self._tracer.refuse("the strides that this tensor would have in eager mode are unknown")
+        return answer
+
+    def copy_(self, src: Any, non_blocking: bool = False) -> Any:
+        """Writes `src`, which broadcasts."""
+        self[...] = src
+        return self
+
+    def fill_(self, value: Any) -> Any:
+        """Writes one number everywhere."""
+        return self.copy_(value)
+
+    def zero_(self) -> Any:
+        """Writes zeros."""
+        return self.copy_(0)
+
+    def detach_(self) -> Any:
+        """`detach`, in place."""
+        return self._rearranged(detfuse.detach)
+
+    def __setitem__(self, indices: Any, value: Any) -> None:
+        if isinstance(value, list | tuple):
+            value = detfuse.tensor(value, dtype=self.dtype)
+        elif isinstance(value, Traced) or (
+            not isinstance(value, Number) and is_array(KINDS[type(value)])
+        ):
+            value = detfuse.to(value, self.dtype)
+        entries = indices if isinstance(indices, tuple) else (indices,)
+        self._assign(detfuse.index_put(self, entries, value))
+
+    def __getattr__(self, name: str) -> Any:
+        plain = name.removesuffix("_")
+        if name.startswith("_") or plain == name or not hasattr(Tensor, plain):
+            raise AttributeError(f"detfuse's tensors have no attribute {name!r}")
+        return functools.partial(in_place, getattr(type(self), plain), plain, self)
+
+    def _data(self) -> Any:
+        """The real array, which Python may read if no argument's data goes into it."""
+        value = lower(self)
+        if id(value) in self._tracer.recipes:
+            return self._tracer.recipes[id(value)]()
+        if value.is_uniform and value.example() is not None:
+            return np.asarray(self._tracer.number(value))
+        self._tracer.refuse(
+            "Python cannot branch on, or take a number from, a tensor's data or a loop index while "
+            "it is traced. Use where, or detfuse's reduce or fold"
+        )
+
+    def item(self) -> Any:
+        """The Python number. It cannot depend on the data of an argument."""
+        return self._data().item()
+
+    def tolist(self) -> Any:
+        """The elements as Python's numbers. They cannot depend on the data of an argument."""
+        return self._data().tolist()
+
+    def __bool__(self) -> bool:
+        return bool(self._data())
+
+    def __int__(self) -> int:
+        return int(self._data())
+
+    def __index__(self) -> int:
+        return operator.index(self._data())
+
+    def __float__(self) -> float:
+        return float(self._data())
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __floor__(self) -> Any:
+        return apply("to_integer", apply("floor", self))
+
+    def __ceil__(self) -> Any:
+        return apply("to_integer", apply("ceil", self))
+
+    def __trunc__(self) -> Any:
+        return apply("to_integer", self)
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return (
+            apply("to_integer", apply("round", self))
+            if digits is None
+            else round(self.item(), digits)
+        )
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __copy__(self) -> Any:
+        return self._alias(Sharing.UNKNOWN)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.detach().clone()
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        return f"<traced {self._value.dtype} tensor of rank {self._value.rank}>"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        if id(lower(self)) in self._tracer.recipes:
+            return np.asarray(self._data(), dtype)
+        raise TypeError(
+            "NumPy cannot work on a traced value. Use detfuse's functions, and index a captured "
+            "array as detfuse.asarray(array)[...]"
+        )
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        from .torch._dispatch import dispatch
+
+        return dispatch(function, args, kwargs or {})
+
+    __iadd__, __isub__, __imul__ = _augmented("add"), _augmented("sub"), _augmented("mul")
+    __itruediv__, __ifloordiv__ = _augmented("truediv"), _augmented("floordiv")
+    __imod__, __ipow__ = _augmented("mod"), _augmented("pow")
+    __iand__, __ior__, __ixor__ = _augmented("and"), _augmented("or"), _augmented("xor")
+    __ilshift__, __irshift__ = _augmented("lshift"), _augmented("rshift")
+
+
+_REARRANGEMENTS = ("squeeze", "unsqueeze", "transpose", "t", "swapaxes", "swapdims")
+
+
+def in_place(
+    function: Callable[..., Any], name: str, target: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """The in-place form of `function`, the op of that `name`."""
+    if name in _REARRANGEMENTS:
+        return target._rearranged(lambda x: function(x, *args, **kwargs))
+    return target._assign(function(target, *args, **kwargs))
+
+
+def _cells_in(arguments: Sequence[Any]) -> Iterator[Cell | None]:
+    for argument in arguments:
+        if isinstance(argument, Traced):
+            if argument._value.is_tensor:
+                yield argument._cell
+        elif isinstance(argument, TracedList):
+            yield None
+        elif isinstance(argument, list | tuple):
+            yield from _cells_in(argument)
+        elif not isinstance(argument, StandIn) and hasattr(argument, "__dlpack__"):
+            yield tracer().capture(argument)._cell
+
+
+class _Count(Number):
+    """`x.size` is the number of elements in NumPy, and a method in PyTorch. This is both."""
+
+    def __init__(self, value: _core.Value, method: Callable[..., Any]) -> None:
+        self._tracer, self._method = tracer(), method
+        self._find_value = value
+
+    @functools.cached_property
+    def _value(self) -> _core.Value:  # type: ignore[override]
+        sizes = self._tracer.apply("shape", [self._find_value])
+        one = self._tracer.apply("add", [1, 0])
+        return functools.reduce(lambda a, b: self._tracer.apply("mul", [a, b]), sizes, one)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._method(*args, **kwargs)
+
+
+class _TracedNumPy(Traced):
+    """It has PyTorch's methods, but shares memory where a NumPy array would."""
+
+    _pretends_to_be = np.ndarray
+
+    @property
+    def size(self) -> Any:
+        return _Count(self._value, super().size)
+
+    def _is_view(self, op: str, parent: Cell, operands: list[Any], lowered: list[Any]) -> bool:
+        is_element = op in ("index", "select", "unbind") and self._value.rank == 0
+        return not (op == "flatten" or is_element) and super()._is_view(
+            op, parent, operands, lowered
+        )
+
+    def __pos__(self) -> Any:
+        return self.clone()
+
+    def _is_immutable(self) -> bool:
+        return super()._is_immutable() or (self.ndim == 0 and self._cell.input_name is None)
+
+
+class _TracedArray(Traced):
+    _pretends_to_be = Array
+
+
+PLAIN = Dialect(Traced, Number, Number, Traced, Number)
+NUMPY = PLAIN._replace(tensor=_TracedNumPy)
+OWN = PLAIN._replace(tensor=_TracedArray)
+
+
+class NeedItems(BaseException):
+    """Ends a trace that asks a list for its items, so that the next one can declare each.
+
+    It is no Exception, since the traced function must not catch it by accident.
+    """
+
+    def __init__(self, leaf: int) -> None:
+        self.leaf = leaf
+
+
+class TracedList(Sequence[Any], StandIn):
+    """A list argument whose arrays have one rank and type, while its function is traced.
+
+    Passed whole to an op, it is a table that kernels read at run time, so its length is free.
+    """
+
+    def __init__(self, handle: _core.List, leaf: int) -> None:
+        self.handle = handle
+        self._leaf = leaf
+        self._tracer = tracer()
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return list
+
+    def _lowered(self) -> _core.List:
+        return self.handle
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __len__(self) -> int:
+        return int(apply("length", self))
+
+    def _need_items(self, *_: Any) -> NoReturn:
+        lower(self)
+        raise NeedItems(self._leaf)
+
+    # The next trace receives a real list, so all that only a real list can do leads to it.
+    __getitem__ = __setitem__ = __delitem__ = __iter__ = __reversed__ = _need_items
+    __add__ = __radd__ = __iadd__ = __mul__ = __rmul__ = __eq__ = __reduce_ex__ = _need_items
+    append = clear = copy = extend = insert = pop = remove = reverse = sort = _need_items
+    __hash__ = object.__hash__
+
+
+def as_stand_in(array: Any) -> Any:
+    """An array of any library as a traced tensor, and a number or a stand-in as it is."""
+    if isinstance(array, StandIn):
+        return array
+    return tracer().capture(array) if is_array(KINDS[type(array)]) else lift(lower(array))

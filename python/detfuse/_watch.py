@@ -1,0 +1,205 @@
+"""Watches the user's Python while it is traced, through the hook that profilers use.
+
+Each piece of code that starts to run tells `Reads` which names to follow. A call of a compiled
+function that reads the clock, draws a number or writes a file is noted in `Effects`.
+"""
+
+from __future__ import annotations
+
+import builtins
+import collections
+import contextlib
+import datetime
+import io
+import random
+import sys
+import threading
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ._bytecode import SUBSCRIPT, names_in
+from ._core import Reach
+from ._effects import Effects, Refused
+from ._guard import GuardBuilder, Path, constant
+from ._origin import is_library, place_of, point_at_origin, users_line
+from ._reads import Reads
+from ._tensor import StandIn
+from .errors import ArgumentError, SourceLine
+
+_UNWATCHED = {"detfuse", "importlib", "_frozen_importlib", "warnings", "_py_warnings", "typing"}
+"""Nothing that these packages run is the user's doing, unless it goes through `Watch.call`."""
+_STATEFUL = {"logging", "os", "torch.nn.modules.module"}
+"""The modules of libraries whose globals are state that users set."""
+_MODULE_LOOKUPS = {"__getattr__", "__setattr__"}
+"""`Reads` knows how these of `torch.nn.Module` work."""
+_IMPURE = {"print", "open", "input", "eval", "exec", "globals", "breakpoint"}
+_IMPURE_MODULES = {"time", "posix", "_io", "io", "_socket"}
+_PURE = {"fspath", "_path_normpath", "getpid"}
+
+
+class _TypeOfStandIns(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        is_stand_in = len(args) == 1 and isinstance(args[0], StandIn | tuple)
+        return args[0].__class__ if is_stand_in else type(*args, **kwargs)
+
+    def __instancecheck__(cls, item: Any) -> bool:
+        return isinstance(item, type)
+
+
+class _Type(metaclass=_TypeOfStandIns):
+    """Is `type` in the user's modules during a trace, so that `type(size) is int` holds."""
+
+
+_lenders: collections.Counter[int] = collections.Counter()
+_lenders_lock = threading.Lock()
+
+
+@contextlib.contextmanager
+def _type_replaced(members: dict[str, Any]) -> Iterator[None]:
+    with _lenders_lock:
+        _lenders[id(members)] += 1
+        members["type"] = _Type
+    try:
+        yield
+    finally:
+        with _lenders_lock:
+            _lenders[id(members)] -= 1
+            if _lenders[id(members)] == 0:
+                del _lenders[id(members)], members["type"]
+
+
+@contextlib.contextmanager
+def profiling(hook: Any) -> Iterator[None]:
+    """Sets this thread's profile hook for a while. None turns it off."""
+    previous: Any = sys.getprofile()
+    sys.setprofile(hook)
+    try:
+        yield
+    finally:
+        # cProfile's hook is compiled, so only its owner can put it back.
+        is_compiled = previous is not None and not callable(previous)
+        previous.enable() if is_compiled else sys.setprofile(previous)
+
+
+class Watch:
+    def __init__(self, guard: GuardBuilder, function: Callable[..., Any], name: str) -> None:
+        self._name = name
+        self.effects = Effects()
+        self.reads = Reads(guard, self.effects)
+        self.reads.add_root(Path(0, Reach.FUNCTION, None, name), function)
+        self.observers: list[Callable[[types.FrameType, str, Any], None]] = []
+        """Each gets the events of watched code, as a profile hook would."""
+        self.literals: dict[int, Any] = {}
+        """By id, the constants that are written in the code which has run."""
+        self.uses_math = False
+        self._code: dict[tuple[types.CodeType, int], None] = {}
+        """The user's code that has run, in order, each with the id of its globals."""
+        self._touched: dict[int, SourceLine] = {}
+        self._unwatched: int | None = None
+        """The id of the frame within which events are passed over, if there is one."""
+        self._cleanup = contextlib.ExitStack()
+
+    def add_argument(self, argument: Any, name: str) -> None:
+        if isinstance(argument, StandIn):
+            return
+        if isinstance(argument, list | dict):
+            self.effects.keep_argument(argument, name)
+        if isinstance(argument, list | tuple | dict):
+            for key, item in (
+                argument.items() if isinstance(argument, dict) else enumerate(argument)
+            ):
+                self.add_argument(item, f"{name}[{key!r}]")
+        elif callable(argument):
+            self.reads.add_root(constant(argument, name), argument)
+
+    def run(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        with self._cleanup, profiling(self._hook):
+            return self.call(function, args, kwargs)
+
+    def call(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> Any:
+        """How detfuse's own code calls the user's, as for the body of a loop."""
+        outer, self._unwatched = self._unwatched, None
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._unwatched = outer
+
+    def settle(self, realise: Callable[[Any], Any]) -> None:
+        """See `Effects.settle`."""
+        try:
+            self.effects.settle(realise)
+        except Refused as refused:
+            line = self._line_of(refused)
+            error = ArgumentError(f"{self._name}: {refused.message}{place_of(line)}")
+            point_at_origin(error, (line,) if line else ())
+            raise error from None
+
+    def _line_of(self, refused: Refused) -> SourceLine | None:
+        if id(refused.holder) in self._touched:
+            return self._touched[id(refused.holder)]
+        for name in (refused.key, SUBSCRIPT):
+            for code, _ in self._code:
+                if line := names_in(code).stores.get(name):
+                    return SourceLine(code.co_filename, line, code.co_name)
+        return None
+
+    def _hook(self, frame: types.FrameType, event: str, argument: Any) -> None:
+        if self._unwatched is not None:
+            if event == "return" and id(frame) == self._unwatched:
+                self._unwatched = None
+            return
+        if event == "call":
+            self._enter(frame)
+        elif event == "c_call":
+            self._call_compiled(frame, argument)
+        if self._unwatched is None:
+            for observer in self.observers:
+                observer(frame, event, argument)
+
+    def _enter(self, frame: types.FrameType) -> None:
+        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        if module.partition(".")[0] in _UNWATCHED:
+            self._unwatched = id(frame)
+            return
+        if module == "torch.nn.modules.module" and code.co_name in _MODULE_LOOKUPS:
+            return
+        names = names_in(code)
+        if is_library(module):
+            has_self = code.co_argcount > 0
+            self.reads.add_attributes(
+                names, frame.f_locals.get(code.co_varnames[0], ...) if has_self else ...
+            )
+            if module in _STATEFUL:
+                self.reads.add_globals(names, frame.f_globals)
+        elif (code, id(frame.f_globals)) not in self._code:
+            self._enter_users(frame)
+
+    def _enter_users(self, frame: types.FrameType) -> None:
+        names, members = names_in(frame.f_code), frame.f_globals
+        self._code[frame.f_code, id(members)] = None
+        self.literals.update((id(literal), literal) for literal in names.literals)
+        self.reads.add_attributes(names)
+        self.reads.add_globals(names, members)
+        if "type" in names.globals and members.get("type", _Type) is _Type:
+            self._cleanup.enter_context(_type_replaced(members))
+
+    def _call_compiled(self, frame: types.FrameType, function: Any) -> None:
+        owner, name = getattr(function, "__self__", None), function.__name__
+        module = owner.__name__ if isinstance(owner, types.ModuleType) else None
+        self.uses_math |= module == "math"
+        if isinstance(owner, random.Random):
+            self.effects.keep_python_generator(owner)
+        if id(owner) in self.effects.holders:
+            if name not in ("items", "values", "keys", "get") and (line := users_line(frame)):
+                self._touched[id(owner)] = line
+        elif (
+            (owner is builtins and name in _IMPURE)
+            or (module in _IMPURE_MODULES and name not in _PURE)
+            or isinstance(owner, random.Random | io.IOBase)
+            or (owner in (datetime.datetime, datetime.date) if type(owner) is type else False)
+            or id(owner) in self.effects.opaque
+        ):
+            self.effects.note(f"it calls {name}(){place_of(users_line(frame))}")

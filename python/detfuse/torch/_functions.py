@@ -1,0 +1,302 @@
+"""PyTorch's functions and methods as detfuse's, which have their names and signatures.
+
+Only those that differ in form are spelled out here. No op is defined here.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import inspect
+import types
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+import detfuse as df
+
+from .._aliasing import Sharing
+from .._stand_ins import Traced, in_place
+from .._tensor import StandIn, sizes_of
+from .._tracing import tracer
+from .._types import Operand
+from ._stand_ins import ANSWERED_DIRECTLY, METHODS
+from ._tree import leaves
+
+_MAX_TABLE = 1024
+"""kMaxTableSize of csrc/ops/creation.h."""
+
+_FUNCTIONS = (
+    types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType,
+    types.WrapperDescriptorType,
+)  # fmt: skip
+_NOT_PYTORCHS = ("_creation", "_fuse", "_gradient", "_primitives", "_stats")
+"""A function of these modules may share a name with one of PyTorch's, but not its meaning."""
+_OTHER_FORMS = {
+    torch: ("batch_norm", "binary_cross_entropy_with_logits", "embedding", "kl_div"),
+    torch.linalg: ("cross", "norm"),
+}
+_ALIASES = {
+    "absolute": "abs", "arccos": "acos", "arcsin": "asin", "arctan": "atan", "arctan2": "atan2",
+    "concatenate": "cat", "divide": "div", "expit": "sigmoid", "fix": "trunc", "ger": "outer",
+    "greater": "gt", "greater_equal": "ge", "less": "lt", "less_equal": "le", "moveaxis": "movedim",
+    "multiply": "mul", "negative": "neg", "not_equal": "ne", "sgn": "sign", "subtract": "sub",
+    "swapaxes": "transpose", "swapdims": "transpose", "true_divide": "div",
+    "split_with_sizes": "split", "upsample": "interpolate", "__div__": "div",
+}  # fmt: skip
+
+
+class Declined(Exception):
+    """A call that is better left to PyTorch. Its message is the reason."""
+
+
+class Lowering(NamedTuple):
+    name: str
+    function: Callable[..., Any]
+    signature: inspect.Signature
+
+
+def default_dtype() -> Any:
+    tracer().guard.add_setting("PyTorch's default dtype", torch.get_default_dtype)
+    return torch.get_default_dtype()
+
+
+def _type_for(dtype: Any, *numbers: Any) -> Any:
+    """A real number makes a tensor of the default type."""
+    is_real = any(isinstance(x, float | np.floating) for x in numbers)
+    return default_dtype() if dtype is None and is_real else dtype
+
+
+def _filled(value: float) -> Callable[..., Operand]:
+    def make(*sizes: Any, size: Any = None, dtype: Any = None, device: Any = None) -> Operand:
+        shape = sizes_of(sizes) if size is None else size
+        return df.full(shape, value, dtype=dtype or default_dtype(), device=device)
+
+    return make
+
+
+def _full(size: Any, fill_value: Any, *, dtype: Any = None, device: Any = None) -> Operand:
+    if isinstance(fill_value, torch.Tensor):
+        dtype = dtype or (default_dtype() if fill_value.is_floating_point() else None)
+        fill_value = fill_value.detach().to(
+            dtype or (torch.bool if fill_value.dtype == torch.bool else torch.int64)
+        )
+    return df.full(size, fill_value, dtype=_type_for(dtype, fill_value), device=device)
+
+
+def _arange(*args: Any, dtype: Any = None, device: Any = None, **kwargs: Any) -> Operand:
+    given = dict(zip(("start", "end", "step"), args, strict=False), **kwargs)
+    if "end" not in given:
+        given["end"] = given.pop("start")
+    start, end, step = given.pop("start", 0), given.pop("end"), given.pop("step", 1)
+    if dtype is not None and not dtype.is_floating_point and _type_for(None, start, end, step):
+        raise Declined("it makes integers between reals")
+    return df.arange(
+        start, end, step, dtype=_type_for(dtype, start, end, step), device=device, **given
+    )
+
+
+def _linspace(
+    start: Any, end: Any, steps: Any, *, dtype: Any = None, device: Any = None
+) -> Operand:
+    return df.linspace(start, end, steps, dtype=dtype or default_dtype(), device=device)
+
+
+def _eye(n: Any, m: Any = None, *, dtype: Any = None, device: Any = None) -> Operand:
+    rows, columns = (df.arange(size, device=device) for size in (n, n if m is None else m))
+    df.require((n >= 0) & (m is None or m >= 0), "eye: sizes must not be negative")
+    return df.to(rows[:, None] == columns, dtype or default_dtype())
+
+
+def _as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Operand:
+    if isinstance(data, Traced) and not isinstance(data, int | float):
+        return _to(data, dtype=dtype, device=device)
+    if isinstance(data, np.ndarray):
+        return df.asarray(data, dtype=dtype, device=device)
+    items = leaves(data)
+    if any(isinstance(item, StandIn) for item in items):
+        return df.detach(
+            df.tensor(
+                data, dtype=_type_for(dtype, *items) if _all_weak(items) else dtype, device=device
+            )
+        )
+    default_dtype()
+    real = torch.tensor(data, dtype=dtype, device="cpu")
+    if real.numel() == 0 or real.numel() > _MAX_TABLE:
+        return df.clone(df.asarray(real, device=device))
+    is_plain = all(type(item) in (bool, int, float) for item in items) and real.is_floating_point()
+    return df.tensor(data if is_plain else real.tolist(), dtype=real.dtype, device=device)
+
+
+def _all_weak(items: Sequence[Any]) -> bool:
+    return not any(isinstance(item, torch.Tensor) and item.is_floating_point() for item in items)
+
+
+def _tensor(data: Any, *, dtype: Any = None, device: Any = None) -> Operand:
+    return df.clone(df.detach(_as_tensor(data, dtype, device)))
+
+
+def _new_tensor(x: Operand, data: Any, *, dtype: Any = None, device: Any = None) -> Operand:
+    return _tensor(data, dtype=dtype or x.dtype, device=device)
+
+
+def _new_filled(value: float) -> Callable[..., Operand]:
+    def make(x: Operand, *sizes: Any, dtype: Any = None, **options: Any) -> Operand:
+        return _filled(value)(*sizes, dtype=dtype or x.dtype, **options)
+
+    return make
+
+
+def _to(x: Operand, *targets: Any, copy: bool = False, **named: Any) -> Operand:
+    flags = [target for target in targets if isinstance(target, bool)]
+    places = [f"cuda:{t}" if type(t) is int else t for t in targets if not isinstance(t, bool)]
+    result = Traced.to(x, *places, **named)
+    return df.clone(result) if copy or flags[1:] == [True] else result
+
+
+def _type(x: Operand, dtype: Any = None) -> Any:
+    if dtype is None:
+        return x.new_empty(0)._data().type()
+    return _to(x, getattr(dtype, "dtype", dtype))
+
+
+def _view(x: Operand, *shape: Any, size: Any = None) -> Operand:
+    return Traced.view(x, *shape) if size is None else Traced.view(x, size)
+
+
+def _dropout(input: Operand, p: float = 0.5, training: bool = True) -> Operand:
+    if training and p != 0:
+        raise Declined("it draws random numbers")
+    return input
+
+
+def _broadcast_tensors(*tensors: Operand) -> tuple[Operand, ...]:
+    shape = functools.reduce(df.logical_or, tensors).shape
+    return tuple(df.broadcast_to(x, shape) for x in tensors)
+
+
+def _with_axes(x: Operand, rank: int) -> Operand:
+    return x[(None,) * (rank - x.ndim)] if x.ndim < rank else x
+
+
+def _hstack(tensors: Sequence[Operand]) -> Operand:
+    return df.cat([_with_axes(x, 1) for x in tensors], int(tensors[0].ndim > 1))
+
+
+def _requires_grad(x: Operand, requires_grad: bool = True) -> Operand:
+    if requires_grad:
+        tracer().refuse("a traced tensor cannot be made to require grad: use detfuse.grad")
+    return Traced.detach_(x)
+
+
+_FACTORIES: dict[str, Callable[..., Any]] = {
+    # Unwritten memory may hold anything.
+    "zeros": _filled(0), "empty": _filled(0), "ones": _filled(1), "full": _full, "arange": _arange,
+    "linspace": _linspace, "eye": _eye, "tensor": _tensor, "as_tensor": _as_tensor,
+    "asarray": lambda obj, *, dtype=None, device=None: _as_tensor(obj, dtype, device),
+    "zeros_like": df.zeros_like, "empty_like": df.zeros_like, "ones_like": df.ones_like,
+    "full_like": df.full_like, "new_zeros": _new_filled(0), "new_empty": _new_filled(0),
+    "new_ones": _new_filled(1), "new_tensor": _new_tensor, "to": _to, "type": _type,
+}  # fmt: skip
+CHOOSES_ITS_TYPE = frozenset([*_FACTORIES, "new_full", "float", "type_as"])
+
+_ADAPTERS: dict[str, Callable[..., Any]] = {
+    **_FACTORIES,
+    **dict.fromkeys(["dropout", "dropout1d", "dropout2d", "dropout3d"], _dropout),
+    **dict.fromkeys(
+        ["vstack", "row_stack"], lambda tensors: df.cat([_with_axes(x, 2) for x in tensors])
+    ),
+    "__rdiv__": lambda x, other: df.reciprocal(x) * other,
+    "__rtruediv__": lambda x, other: df.reciprocal(x) * other,
+    "__reversed__": lambda x: df.flip(x, 0),
+    "broadcast_tensors": _broadcast_tensors,
+    "cpu": lambda x: _to(x, "cpu"),
+    "cuda": lambda x, device="cuda": _to(x, device),
+    "detach": df.detach,
+    "fliplr": lambda input: df.flip(input, 1),
+    "flipud": lambda input: df.flip(input[:], 0),
+    "hstack": _hstack,
+    "meshgrid": lambda *tensors, indexing=None: df.meshgrid(*tensors, indexing=indexing or "ij"),
+    "ndimension": Traced.dim,
+    "nelement": Traced.numel,
+    "numel": Traced.numel,
+    "is_floating_point": Traced.is_floating_point,
+    "numpy": lambda x, *, force=False: x._data().numpy(force=force),
+    "ravel": lambda input: df.flatten(input.contiguous()),
+    "requires_grad_": _requires_grad,
+    "rsub": lambda input, other, *, alpha=None: df.sub(other, input, alpha=alpha),
+    "view": _view,
+}
+_METHOD_ADAPTERS: dict[str, Callable[..., Any]] = {
+    "split": lambda x, split_size, dim=0: df.split(x, split_size, dim),
+}
+
+
+def _ours(name: str) -> Callable[..., Any] | None:
+    function = _ADAPTERS.get(name) or getattr(df, _ALIASES.get(name, name), None)
+    module = getattr(function, "__module__", "").rpartition(".")[2]
+    is_op = callable(function) and not isinstance(function, type) and module not in _NOT_PYTORCHS
+    return function if name in _ADAPTERS or is_op else None
+
+
+def _method(name: str) -> Callable[..., Any] | None:
+    if name in _METHOD_ADAPTERS or name in _ADAPTERS:
+        return _METHOD_ADAPTERS.get(name) or _ADAPTERS[name]
+    return getattr(Traced, name) if name in METHODS or name in ANSWERED_DIRECTLY else _ours(name)
+
+
+def name_of(function: Any) -> str:
+    """That of an attribute's getter is the attribute's."""
+    name = getattr(function, "__name__", type(function).__name__)
+    return str(function.__self__.__name__ if name in ("__get__", "__set__") else name)
+
+
+@functools.cache
+def lowering_of(function: Any) -> Lowering | None:
+    """What stands for one of PyTorch's functions, if anything does."""
+    for home, name in _names().get(function, ()):
+        if name not in _OTHER_FORMS.get(home, ()) and (found := _lowering(home, name)):
+            return Lowering(name, found, inspect.signature(found))
+    return None
+
+
+@functools.cache
+def _names() -> dict[Any, list[tuple[Any, str]]]:
+    """Where PyTorch has each function. Many go by other names than their own."""
+    names = collections.defaultdict(list)
+    for home in (torch.Tensor, torch._C.TensorBase, F, torch, torch.linalg, torch.special):
+        for name, member in vars(home).items():
+            if isinstance(member, _FUNCTIONS):
+                names[member].append((home, name))
+    return names
+
+
+def _lowering(home: Any, name: str) -> Callable[..., Any] | None:
+    find = _method if isinstance(home, type) else _ours
+    if (found := find(name)) is not None:
+        return found
+    plain = name.removesuffix("_")
+    if name.startswith("_") or plain == name or not find(plain) or not hasattr(home, plain):
+        return None
+    # Through PyTorch's function, so that the op may run there if these arguments need that.
+    function = functools.partial(_dispatched, getattr(home, plain))
+    return functools.partial(in_place, function, plain)
+
+
+def _dispatched(function: Any, *args: Any, **kwargs: Any) -> Any:
+    return Traced.__torch_function__(function, (), args, kwargs)
+
+
+def in_other_format(name: str, source: Operand, result: Operand) -> Operand:
+    """`result`, of an op that was given a `memory_format`, after which strides are not followed."""
+    if name in ("to", "contiguous", "float", "half", "double", "cpu", "cuda"):
+        return (
+            source._alias(Sharing.UNKNOWN)
+            if result.dtype == source.dtype
+            else in_other_format("", source, result)
+        )
+    result._cell.made_by = None
+    return result

@@ -1,0 +1,150 @@
+"""Finds the types and sizes of what a library call gives, and what it writes, without its data."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from .. import _core
+from .._tracing import ACTIVE, Tracer
+from .._watch import profiling
+from ._recipes import unobserved
+from ._tree import leaves, mapped
+
+_TRIED_SIZES = (12, 20)
+"""A size that comes from data takes each in turn. What then differs comes from data too."""
+
+
+class Result(NamedTuple):
+    dtype: Any
+    device: Any
+    sizes: list[int | None]
+    """None for one that depends on data."""
+    is_input: int | None
+    """The position of the input that this tensor is, if any."""
+    views: int | None
+    """That of an input whose memory it has."""
+
+
+class Outcome(NamedTuple):
+    results: list[Result | None]
+    """For each leaf of what the call returns."""
+    written: dict[int, Result]
+    """By position, the inputs that it writes."""
+    rebuild: Callable[[list[Any]], Any]
+    """From new leaves, what the call returns."""
+
+
+def infer(active: Tracer, call: Any, values: Sequence[_core.Value], device: Any) -> Outcome:
+    examples = [[_example(value, size) for value in values] for size in _TRIED_SIZES]
+    first = _try(active, call, examples[0], device)
+    if examples[0] == examples[1]:
+        return first
+    second = _try(active, call, examples[1], device)
+    if len(first.results) != len(second.results):
+        active.refuse(f"the number of results of {call.op} would depend on a size from data")
+
+    def merged(one: Any, other: Any) -> Any:
+        if one is None:
+            return None
+        if len(one.sizes) != len(other.sizes):
+            active.refuse(f"the rank of a result of {call.op} would depend on a size from data")
+        return one._replace(
+            sizes=[a if a == b else None for a, b in zip(one.sizes, other.sizes, strict=True)]
+        )
+
+    written = {i: merged(x, second.written[i]) for i, x in first.written.items()}
+    return Outcome(list(map(merged, first.results, second.results)), written, first.rebuild)
+
+
+def _example(value: _core.Value, unknown: int) -> Any:
+    if value.is_weak:
+        return value.example(unknown)
+    sizes: Any = _core.apply("shape", [value])
+    return [size.example(unknown) for size in sizes], getattr(torch, value.dtype)
+
+
+def _try(active: Tracer, call: Any, examples: list[Any], device: Any) -> Outcome:
+    """On fake tensors; or on zeros, for a function that needs real ones, as extensions do."""
+    with _apart():
+        from torch._functorch import config
+        from torch._subclasses import fake_tensor
+        from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+        try:
+            with config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
+                mode = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
+            with mode:
+                found = _run(call, examples, device, True)
+        except Exception as error:
+            knows_sizes = not isinstance(error, fake_tensor.DynamicOutputShapeException)
+            gpus = [device] if device.type == "cuda" else []
+            states = [(generator, generator.get_state()) for generator in call.generators()]
+            try:
+                with torch.random.fork_rng(gpus):
+                    found = _run(call, examples, device, knows_sizes)
+            finally:
+                for generator, state in states:
+                    generator.set_state(state)
+    if found is None:
+        active.refuse(
+            f"{call.op} gives Python a value that is no tensor, but Python cannot branch on, or take "
+            "a number from, a tensor's data while it is traced"
+        )
+    return found
+
+
+@contextlib.contextmanager
+def _apart() -> Iterator[None]:
+    """Nothing that runs in here is a part of the trace, or leaves a message."""
+    token = ACTIVE.set(None)
+    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with (
+            profiling(None),
+            unobserved(),
+            torch.inference_mode(False),
+            torch.no_grad(),
+            warnings.catch_warnings(),
+        ):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logger.disabled = was_disabled
+        ACTIVE.reset(token)
+
+
+def _run(call: Any, examples: list[Any], device: Any, knows_sizes: bool) -> Outcome | None:
+    """None if a result is neither a tensor nor None."""
+    inputs = [
+        torch.zeros(x[0], dtype=x[1], device=device) if isinstance(x, tuple) else x
+        for x in examples
+    ]
+    tensors = {i: x for i, x in enumerate(inputs) if isinstance(x, torch.Tensor)}
+    before = {i: (x._version, x.shape) for i, x in tensors.items()}
+    returned = call.invoke(inputs, device)
+    if any(x is not None and not isinstance(x, torch.Tensor) for x in leaves(returned)):
+        return None
+
+    def described(result: Any) -> Result:
+        sizes = [size if knows_sizes and type(size) is int else None for size in result.shape]
+        same = (i for i, x in tensors.items() if x is result)
+        sharing = (i for i, x in tensors.items() if torch._C._is_alias_of(x, result))
+        return Result(result.dtype, result.device, sizes, next(same, None), next(sharing, None))
+
+    written = {i: described(x) for i, x in tensors.items() if (x._version, x.shape) != before[i]}
+    skeleton = mapped(lambda _: None, returned)
+
+    def rebuild(new: list[Any]) -> Any:
+        remaining = iter(new)
+        return mapped(lambda _: next(remaining), skeleton)
+
+    return Outcome(
+        [None if x is None else described(x) for x in leaves(returned)], written, rebuild
+    )

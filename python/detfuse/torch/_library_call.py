@@ -1,0 +1,230 @@
+"""A call that PyTorch makes between the fused parts of a function. `_parts.py` runs those."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import functools
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+import detfuse as df
+
+from .. import _core
+from .._aliasing import Sharing, View
+from .._core import Reach, Test
+from .._numbers import Number
+from .._reads import is_value
+from .._stand_ins import Traced, as_stand_in
+from .._tracing import Tracer, lift, lower, tracer
+from .._types import CPU, device_number, device_numbered, dtype_name, is_device
+from ..errors import GradientError, ShapeError
+from ._autograd import as_tensor
+from ._inference import Outcome, infer
+from ._tree import leaves, mapped, with_lists_opened
+
+_RETURN_NOTHING = ("_assert", "_assert_async", "_check", "__setitem__")
+_NOT_FOR_COPIES = frozenset(
+    """as_strided as_strided_ as_strided_scatter backward data_ptr grad is_set_to register_hook
+    register_post_accumulate_grad_hook resize_ resize_as_ retain_grad set_ share_memory_ storage
+    storage_offset untyped_storage""".split()  # noqa: SIM905
+)
+"""These need the very tensor, with its memory and its history, and PyTorch would get a copy."""
+
+
+@functools.cache
+def _has_cuda() -> bool:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return bool(torch.cuda.is_available())
+
+
+def has_torch_on(device: int | None, on_tensors: bool) -> bool:
+    """Whether PyTorch can work on the device. A build for the CPU cannot, though detfuse can."""
+    return on_tensors or device in (None, CPU) or _has_cuda()
+
+
+class Exchange:
+    """Carries the arrays of one call between fused parts and PyTorch."""
+
+    def __init__(self, device: int | None, on_tensors: bool) -> None:
+        self._own_device = device_numbered(CPU if device is None else device)
+        self._on_tensors = on_tensors
+        self._is_direct = has_torch_on(device, on_tensors)
+        self.device = torch.device(str(self._own_device) if self._is_direct else "cpu")
+
+    def take(self, item: Any) -> Any:
+        """An argument of the call or a result of PyTorch's, for the parts."""
+        if isinstance(item, list):
+            return list(map(self.take, item))
+        if isinstance(item, int | float | torch.SymInt | torch.SymFloat):
+            return item
+        if not self._is_direct:
+            return df.asarray(item, device=self._own_device)
+        tensor = as_tensor(item)
+        return tensor if tensor.device == self.device or tensor.is_meta else tensor.to(self.device)
+
+    def for_pytorch(self, item: Any) -> Any:
+        return torch.from_dlpack(item.cpu()) if isinstance(item, df.Array) else item
+
+    def empty(self, shape: Sequence[int], dtype: str) -> Any:
+        return self.take(torch.empty(shape, dtype=getattr(torch, dtype), device=self.device))
+
+    def as_result(self, array: Any, call: _core.Call) -> Any:
+        if self._on_tensors:
+            return array
+        if getattr(array, "requires_grad", False):
+            raise GradientError(
+                "a captured tensor requires grad, which the results cannot carry since no argument "
+                "is a torch.Tensor: pass tensors, or call under torch.no_grad()"
+            )
+        return call.as_result(_core.Buffer.of(array))
+
+
+class _Slot:
+    """Stands for a traced value among the arguments."""
+
+    def __init__(self, position: int) -> None:
+        self.position = position
+
+
+class LibraryCall:
+    def __init__(self, active: Tracer, function: Any, op: str, reason: str, template: Any) -> None:
+        self.op, self.reason, self.origin = op, reason, active.journal.origin
+        self._function, self._template = function, template
+        self._drops_gradients = active.modes.drops_gradients
+        self._autocast = active.modes.autocast_dtype(active.device) if active.on_tensors else None
+        self.written: Sequence[int] = ()
+        """The slots whose tensors it writes. It gets copies, which come back after its results."""
+        self.kept: Sequence[int] = ()
+        """The positions of the new tensors among the leaves of its result."""
+        self.gives_views = False
+        self._result_count = 0
+
+    def __repr__(self) -> str:
+        return self.op
+
+    def generators(self) -> list[Any]:
+        return [x for x in leaves(self._template) if isinstance(x, torch.Generator)]
+
+    def invoke(self, inputs: Sequence[Any], device: Any) -> Any:
+        def filled(item: Any) -> Any:
+            return inputs[item.position] if isinstance(item, _Slot) else item
+
+        args, kwargs = mapped(filled, self._template)
+        if is_device(kwargs.get("device")) and torch.device(kwargs["device"]).type != "cpu":
+            kwargs["device"] = device
+        kind = device.type
+        autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+        if not self._drops_gradients and autocast == self._autocast:
+            return self._function(*args, **kwargs)
+        with (
+            torch.set_grad_enabled(torch.is_grad_enabled() and not self._drops_gradients),
+            torch.autocast(kind, self._autocast, enabled=self._autocast is not None),
+        ):
+            return self._function(*args, **kwargs)
+
+    def run(self, values: Sequence[Any], exchange: Exchange) -> list[Any]:
+        inputs = list(map(exchange.for_pytorch, values))
+        for position in self.written:
+            inputs[position] = inputs[position].clone()
+        results = leaves(self.invoke(inputs, exchange.device))
+        if len(results) != self._result_count:
+            raise ShapeError(f"{self.op}: the number of its results depends on their sizes")
+        made = [*(results[i] for i in self.kept), *(inputs[i] for i in self.written)]
+        return list(map(exchange.take, made))
+
+    def learn(self, outcome: Outcome) -> None:
+        self._result_count = len(outcome.results)
+        self.written = list(outcome.written)
+        self.kept = [
+            i for i, x in enumerate(outcome.results) if x is not None and x.is_input is None
+        ]
+        self.gives_views = any(outcome.results[i].views is not None for i in self.kept)  # type: ignore[union-attr]
+
+
+@contextlib.contextmanager
+def generators_restored(calls: Sequence[LibraryCall], exchange: Exchange) -> Iterator[None]:
+    """If the run fails, the next one draws the numbers that this one did."""
+    generators = [torch.default_generator, *(x for call in calls for x in call.generators())]
+    if exchange.device.type == "cuda" and not torch.cuda.is_current_stream_capturing():
+        generators.append(torch.cuda.default_generators[exchange.device.index])
+    states = [generator.get_state() for generator in generators]
+    try:
+        yield
+    except Exception:
+        for generator, state in zip(generators, states, strict=True):
+            generator.set_state(state)
+        raise
+
+
+def record_call(function: Any, op: str, reason: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Adds a call of `function` to the trace, and gives its results as stand-ins."""
+    active = tracer()
+    if op in _NOT_FOR_COPIES or (op == "instance_norm" and _updates_statistics(args, kwargs)):
+        active.refuse(f"{op} needs the memory or the history of a tensor, which a traced one lacks")
+    if active.open_bodies:
+        active.refuse(f"the body of a loop cannot call {op}, since {reason}")
+    if is_device(kwargs.get("device")) and device_number(kwargs["device"]) != CPU:
+        active.place(kwargs["device"])
+    slots: dict[int, Any] = {}
+    template = mapped(
+        functools.partial(_leaf, active, op, slots), with_lists_opened((args, kwargs))
+    )
+    operands = list(slots.values())
+    values = [lower(operand) for operand in operands]
+    active.locate()
+    active.guard.add_setting("PyTorch's default dtype", torch.get_default_dtype)
+    call = LibraryCall(active, function, op, reason, template)
+    outcome = infer(active, call, values, Exchange(active.device, active.on_tensors).device)
+    if not (outcome.written or any(outcome.results) or op in _RETURN_NOTHING):
+        active.refuse(f"{op} gives no tensor, so a trace cannot repeat what it does")
+    call.learn(outcome)
+
+    made = [*(outcome.results[i] for i in call.kept), *outcome.written.values()]
+    results = [_declared(active, op, x) for x in made]
+    active.journal.note("library", call, values, results)
+    fresh = iter(map(lift, results))
+    new = {position: next(fresh) for position in call.kept}
+    for position, written in zip(call.written, fresh, strict=True):
+        operands[position]._assign(written)
+    for position, result in enumerate(outcome.results):
+        if result is not None and result.is_input is not None:
+            new[position] = operands[result.is_input]
+        elif result is not None and result.views is not None:
+            new[position]._link(View(operands[result.views]._cell, Sharing.UNKNOWN))
+    return outcome.rebuild([new.get(position) for position in range(len(outcome.results))])
+
+
+def _updates_statistics(args: Any, kwargs: dict[str, Any]) -> bool:
+    has_statistics = kwargs.get("running_mean", args[1] if args[1:] else None) is not None
+    return has_statistics and bool(kwargs.get("use_input_stats", True))
+
+
+def _leaf(active: Tracer, op: str, slots: dict[int, Any], item: Any) -> Any:
+    if isinstance(item, torch.Tensor | Traced | Number):
+        item = as_stand_in(item)
+        slots.setdefault(id(item), item)
+        return _Slot(list(slots).index(id(item)))
+    if isinstance(item, np.ndarray):
+        return copy.copy(item)
+    if active.watch is not None and not (is_value(item) or isinstance(item, type)):
+        # The call keeps this very object, where the guard would let an equal one pass.
+        if (step := active.watch.reads.step_of(item)) is not None:
+            active.guard.add(active.guard.child(step, Reach.RESULT, lambda x: x), Test.IS, item)
+        else:
+            active.watch.effects.note(f"it passes a new {type(item).__qualname__} to {op}")
+    return item
+
+
+def _declared(active: Tracer, op: str, result: Any) -> _core.Value:
+    if result.device.type != "cpu":
+        active.place(result.device)
+    name = f"{op}{len(active.parameters)}"
+    return active.declare(
+        name, active.graph.input_sized(name, str(dtype_name(result.dtype)), result.sizes)
+    )

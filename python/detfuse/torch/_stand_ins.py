@@ -1,0 +1,139 @@
+"""The stand-ins for code that is written for PyTorch.
+
+Each is of a subclass of PyTorch's own type, so that its functions accept it and hand the call to
+`_dispatch`. A tensor has no memory, and its real shape means nothing.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from .. import _core
+from .._numbers import Number, concrete
+from .._stand_ins import Traced
+from .._tracing import Dialect, tracer
+
+
+class Size(tuple[Any, ...]):
+    """A `torch.Size` whose sizes may be traced."""
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return torch.Size
+
+    def numel(self) -> Any:
+        return math.prod(self)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = super().__getitem__(index)
+        return Size(found) if isinstance(index, slice) else found
+
+    def __add__(self, other: Any) -> Any:
+        return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
+
+    def __repr__(self) -> str:
+        return f"torch.Size({list(self)})"
+
+
+class _Node:
+    """What PyTorch's C++ asks of a symbolic number where no hook sees the call: `Tensor([n])`."""
+
+    def __init__(self, number: Number) -> None:
+        self._number = number
+
+    def is_int(self) -> bool:
+        return isinstance(self._number, int)
+
+    def is_float(self) -> bool:
+        return isinstance(self._number, float)
+
+    def is_nested_int(self) -> bool:
+        return False
+
+    def guard_int(self, *_: Any) -> Any:
+        return concrete(self._number)
+
+    guard_float = maybe_as_int = guard_int
+
+
+class _TorchNumber(Number):
+    @property
+    def node(self) -> _Node:
+        return _Node(self)
+
+
+class _Integer(_TorchNumber, torch.SymInt):  # type: ignore[misc]
+    pass
+
+
+class _Real(_TorchNumber, torch.SymFloat):  # type: ignore[misc]
+    pass
+
+
+class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
+    _pretends_to_be = torch.Tensor
+
+    def __new__(cls, value: _core.Value) -> Any:
+        dtype = getattr(torch, value.dtype)
+        return torch.Tensor._make_wrapper_subclass(cls, [2] * value.rank, dtype=dtype, device="cpu")
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return Size(super().shape)
+
+    @property
+    def dtype(self) -> Any:
+        return getattr(torch, self._tracer.dtype(self._value))
+
+    @property
+    def device(self) -> Any:
+        with torch._C.DisableTorchFunction():
+            return torch.device(str(super().device))
+
+    @property
+    def is_cuda(self) -> bool:
+        return bool(self.device.type == "cuda")
+
+    @classmethod
+    def __torch_dispatch__(cls, function: Any, *_: Any, **__: Any) -> NoReturn:
+        tracer().refuse(
+            f"{function} was called from compiled code, such as TorchScript's or an extension's, "
+            "which a traced tensor cannot follow. Wrap that in a torch.autograd.Function"
+        )
+
+
+def _through_dispatch(name: str) -> Callable[..., Any]:
+    """PyTorch's own method would do, but it refuses detfuse's extra arguments, and hides errors."""
+    function = getattr(torch.Tensor, name)
+
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return Traced.__torch_function__(function, (), args, kwargs)
+
+    method.__name__ = name
+    return method
+
+
+ANSWERED_DIRECTLY = frozenset(
+    """dim is_contiguous is_floating_point item numel size stride tolist __array__ __bool__
+    __float__ __format__ __index__ __int__ __iter__ __len__""".split()  # noqa: SIM905
+)
+"""The methods of `Traced` that make no tensor."""
+_OPERATORS = """add and floordiv lshift matmul mod mul or pow rshift sub truediv xor"""
+METHODS = [
+    name
+    for name in (
+        *(name for name in dir(Traced) if name[0] != "_" and name not in ANSWERED_DIRECTLY),
+        *(f"__{side}{name}__" for name in _OPERATORS.split() for side in ("", "r", "i")),
+        *(f"__{name}__" for name in "abs eq ge getitem gt invert le lt ne neg pos setitem".split()),  # noqa: SIM905
+    )
+    if callable(getattr(Traced, name, None)) and callable(getattr(torch.Tensor, name, None))
+]
+"""The others that PyTorch's tensors have too."""
+for _name in METHODS:
+    setattr(TracedTensor, _name, _through_dispatch(_name))
+
+TORCH = Dialect(TracedTensor, _Integer, _Real, Traced, Number)

@@ -1,0 +1,177 @@
+"""Fused functions in which PyTorch runs some of the ops."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision
+
+import detfuse as df
+from eager import X, agrees, leaf
+from oracle import assert_matches, distinct, put, randn
+
+
+def block(x, weight):
+    y = x.relu() * 2
+    z = F.conv2d(y, weight, padding=1)
+    return (z.sigmoid() + y).flatten(1)[:, : z.shape[-1]]
+
+
+def test_fused_parts_surround_a_convolution_at_any_size():
+    weight, fused = leaf(randn(3, 3, 3, 3)), df.fuse(block)
+    for size in (5, 8, 11):
+        agrees(block, leaf(randn(2, 3, size, size + 1)), weight, fused=fused, tolerance=1e-4)
+    assert fused.trace_count == 1
+
+
+def test_the_plan_shows_what_pytorch_runs():
+    plan = df.explain(block, randn(1, 3, 5, 5), randn(3, 3, 3, 3), target="sm_90")
+    (call,) = plan.library_calls
+    line = block.__code__.co_firstlineno + 2
+    assert (call.op, call.position, len(plan.kernels), call.lines[0].line) == ("conv2d", 1, 2, line)
+    words = f"PyTorch runs conv2d (test_library_calls.py:{line}), since detfuse has no lowering"
+    assert all(words in text for text in (str(plan), plan.to_html(), plan.to_dot()))
+    names = [buffer.name for buffer in plan.buffers]
+    assert len(set(names)) == len(names)
+
+
+def test_other_arrays_go_to_pytorch_and_back(device):
+    def f(x):
+        return torch.linalg.inv(x + 4 * torch.eye(3, dtype=x.dtype, device=x.device)) * 2
+
+    x = randn(3, 3)
+    assert_matches(df.fuse(f)(put(device, x)), f(x))
+    assert type(df.fuse(f)(x.numpy())) is np.ndarray
+
+
+def test_small_products_fuse_and_large_ones_do_not():
+    def f(a, b):
+        return a @ b, torch.einsum("ik,kj->ji", a, b), F.linear(a, b.t())
+
+    fused = df.fuse(f)
+    for (n, k, m), calls in (((50, 3, 40), 0), ((50, 70, 1), 0), ((50, 70, 40), 3)):
+        arguments = randn(n, k), randn(k, m, seed=1)
+        agrees(f, *arguments, fused=fused, tolerance=1e-4)
+        assert len(fused.explain(*arguments).library_calls) == calls
+
+
+def test_sizes_from_data_cross_a_library_call():
+    def f(x, labels):
+        kept = x[x[:, 0] > 0]
+        counts = torch.bincount(labels)
+        return (
+            kept.cumprod(0) + kept,
+            torch.ones(kept.shape[0]),
+            counts * 2,
+            x.repeat_interleave(labels, 0),
+        )
+
+    fused = df.fuse(f)
+    for seed, labels in enumerate(([0, 2, 1, 2], [5, 0, 0, 1], [0, 0, 0, 0])):
+        agrees(f, randn(4, 2, seed=seed), torch.tensor(labels), fused=fused)
+    assert fused.trace_count == 1
+
+
+def test_a_branch_on_the_size_of_pytorch_s_result_is_guarded():
+    def f(x):
+        y = F.conv1d(x[None, None], torch.rand(1, 1, 3))[0, 0]
+        return y * 2 if y.shape[0] > 4 else y.sum()
+
+    fused = df.fuse(f)
+    for size in (8, 9, 5, 8, 4, 5):
+        results = [torch.manual_seed(size) and call(randn(size)) for call in (fused, f)]
+        assert_matches(*results)
+    assert fused.trace_count == 2
+
+
+def test_results_are_new_and_row_major():
+    x = randn(3, 3)
+    inverse, again, diagonal = df.fuse(lambda x: (y := torch.linalg.inv(x), y, x.diagonal()))(x)
+    assert inverse.is_contiguous()
+    assert len({t.untyped_storage().data_ptr() for t in (x, inverse, again, diagonal)}) == 4
+
+
+def test_a_bad_index_raises_in_any_part():
+    f = df.fuse(lambda x, i: (x.cumprod(0)[i], x.cummax(0).values)[1])
+    with pytest.raises(df.BoundsError):
+        f(X, torch.tensor([4]))
+
+
+def test_grad_does_not_take_a_library_call_for_a_constant():
+    with pytest.raises(df.GradientError, match="cumprod"):
+        df.fuse(lambda x: df.grad(x.cumprod(0).sum(), x))(X)
+
+    def f(x):
+        y = x.exp()
+        return y.cumprod(0), df.grad((y * y).sum(), x)[0]
+
+    assert_matches(df.fuse(f)(X), (X.exp().cumprod(0), 2 * (2 * X).exp()))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: x.as_strided((2,), (2,)), lambda x: x.data_ptr(), lambda x: x.sum().backward(),
+        lambda x: torch.equal(x, x), lambda x: x.register_hook(print), lambda x: x.grad_fn,
+        lambda x: x.view(2, 2).diagonal().zero_(), lambda x: NORM(x.view(2, 2)),
+    ],
+)  # fmt: skip
+def test_what_needs_the_real_tensor_is_refused(use):
+    with pytest.raises(df.ArgumentError, match=r"test_library_calls\.py, line"):
+        df.fuse(use)(X)
+
+
+NORM = torch.nn.BatchNorm1d(2)
+
+
+def test_a_padded_call_cannot_wait_for_pytorch():
+    with pytest.raises(df.ArgumentError, match="cannot be padded"):
+        df.fuse(lambda x: x.cumprod(0), padded=True)(X)
+
+
+def test_torchvision_s_ops_are_fused():
+    ops = torchvision.ops
+
+    def f(maps, boxes, scores):
+        boxes = ops.clip_boxes_to_image(ops.box_convert(boxes, "xywh", "xyxy"), maps.shape[2:])
+        large = ops.remove_small_boxes(boxes, 1.0)
+        boxes, scores = boxes[large], scores[large]
+        kept = boxes[ops.batched_nms(boxes, scores, (scores > 0.5).long(), 0.3)]
+        loss = ops.generalized_box_iou_loss(kept, kept.flip(0)) + ops.sigmoid_focal_loss(
+            scores, scores, reduction="sum"
+        )
+        return (
+            ops.roi_align(maps, [kept], 2),
+            ops.RoIPool(2, 0.5)(maps, [kept]),
+            ops.box_iou(kept, boxes),
+            loss,
+        )
+
+    arguments = leaf(randn(1, 2, 12, 14)), distinct(20, 4) * 9, distinct(20)
+    fused = agrees(f, *arguments, tolerance=1e-4)
+    assert fused.explain(*arguments).library_calls == []
+
+
+def test_a_whole_model_runs():
+    model = torchvision.models.resnet.BasicBlock(4, 4).eval()
+    fused = df.fuse(model)
+    x = leaf(randn(1, 4, 6, 6))
+    agrees(model, x, fused=fused, tolerance=1e-4)
+    assert [call.op for call in fused.explain(x).library_calls] == ["conv2d"] * 2
+
+
+@pytest.mark.parametrize("record", ["export", "compile"])
+def test_pytorch_s_tracers_see_the_parts_and_the_calls(record):
+    class Block(torch.nn.Module):
+        def forward(self, x, weight):
+            return fused(x, weight)
+
+    fused, weight = df.fuse(block), randn(3, 3, 3, 3)
+    example = randn(2, 3, 6, 7), weight
+    if record == "export":
+        free = {2: torch.export.Dim.AUTO, 3: torch.export.Dim.AUTO}, None
+        graph = torch.export.export(Block(), example, dynamic_shapes=free, strict=False).module()
+    else:
+        graph = torch.compile(Block(), backend="eager")
+    for x in (example[0], randn(2, 3, 9, 5)):
+        assert_matches(graph(x, weight), block(x, weight), 1e-4)

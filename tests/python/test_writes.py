@@ -1,0 +1,217 @@
+"""In-place ops and views under `fuse`, against eager mode."""
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+import detfuse as df
+from eager import X, agrees, leaf, line_of
+from oracle import assert_matches, put, randn
+
+
+def through_a_slice(b):
+    b = b.clone()
+    xy = b[:2]
+    xy += 1
+    return b
+
+
+def test_a_write_through_a_view_reaches_its_base(device):
+    assert_matches(df.fuse(through_a_slice)(put(device, X)), torch.tensor([1.2, 1.4, 0.6, 0.8]))
+
+
+def views_of_views(x):
+    y = x * 2
+    corner, column = y.t()[1:, ::2], y[:, 1]
+    corner.mul_(3).add_(x[0, 0])
+    y.view(-1)[-2:] = 7
+    y.unsqueeze(0).permute(2, 0, 1)[0].neg_()
+    return y, corner, column
+
+
+def pieces(x):
+    y = x.clone()
+    left, right = y.chunk(2, 1)
+    first, second, *_ = y.unbind(0)
+    right -= left
+    second.copy_(first)
+    y.split([1, 5], -1)[1].narrow(1, -2, 2).clamp_(min=0)
+    y.select(0, -1).zero_()
+    return y, left, right
+
+
+def masks_and_indices(x):
+    y = x + 0
+    y[y > 0.5] = 0
+    y[[0, 2], 1:3] += 1
+    y[y[:, 0] < 0] *= 2
+    y[..., None][1].masked_fill_(x[1, :, None] < 0, 9)
+    y.index_add_(0, torch.tensor([1, 1]), x[:2])
+    return y
+
+
+def copies_are_left_alone(x):
+    y = x * 1
+    copies = y[[0]], y.flip(0), y.t().reshape(-1), y.t().contiguous(), y.double(), y.clone()
+    aliases = y.reshape(-1), y.contiguous(), y.float(), y.flatten()[:3], y[1:].reshape(2, -1)
+    for copy in copies:
+        copy += 1
+    y *= 3
+    aliases[0][4] = 5
+    return y, copies, aliases
+
+
+def out_and_inplace(x):
+    y, z = torch.empty_like(x), torch.empty(0)
+    torch.add(x.detach(), 1, out=y)
+    torch.mul(x.detach()[0], 2, out=y[1])
+    torch.cat([y, y], out=z)
+    w = x * 1
+    F.relu(w[:, :3], inplace=True)
+    return y, z, w, w.clone().unsqueeze_(0).sigmoid_()
+
+
+def unseen_by_autograd(x):
+    y = x * x
+    view = y[1:]
+    with torch.no_grad():
+        y[1] = 3
+    y.detach()[:, 0] += 1
+    y.data.add_(2)
+    return y * x, view
+
+
+def through_pytorch(x):
+    y = x.detach().clone()
+    y[1:].cumprod_(1)
+    y.fill_diagonal_(4)
+    return y
+
+
+@pytest.mark.parametrize(
+    "function",
+    [views_of_views, pieces, masks_and_indices, copies_are_left_alone, out_and_inplace,
+     unseen_by_autograd, through_pytorch],
+)  # fmt: skip
+def test_values_and_gradients_are_those_of_eager_mode(function):
+    x = randn(4, 6)
+    agrees(function, x if function is pieces else leaf(x))
+
+
+def test_whether_reshape_gave_a_view_follows_the_strides_of_each_call():
+    def f(x):
+        y = x * 2
+        y.reshape(-1)[0] = 9
+        y.contiguous()[1] = 8
+        return y
+
+    fused = df.fuse(f)
+    for x in (randn(3, 4), randn(4, 3).t(), randn(5, 6), randn(4, 8)[:, ::2]):
+        agrees(f, x, fused=fused)
+    assert fused.trace_count == 3
+
+
+def test_a_copy_of_an_argument_may_be_written_but_the_argument_may_not():
+    def f(x):
+        y = x.permute(1, 0).contiguous()
+        y[0] += 1
+        return y
+
+    fused = agrees(f, randn(3, 4))
+    with pytest.raises(df.ArgumentError, match="writes to its argument x"):
+        fused(randn(4, 3).t())
+
+
+def test_a_write_that_may_or_may_not_have_reached_a_tensor_loses_it():
+    def f(x, reads_base):
+        base = x.sort(0).values
+        flat = base.reshape(-1)
+        flat[0] = 1
+        return base if reads_base else flat
+
+    fused = agrees(f, randn(3, 4), False)
+    with pytest.raises(df.ArgumentError, match="may or may not share memory"):
+        fused(randn(3, 4), True)
+
+
+def add_one(x):
+    x += 1
+
+
+TABLE = torch.ones(4)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda x: x[1:].zero_(), lambda x: x.float().mul_(2), lambda x: x.view(2, 2).t().fill_(0),
+        lambda x: torch.neg(x, out=x), lambda x: x.unsqueeze_(0), lambda x: x.uniform_(),
+        lambda x: TABLE.add_(x), lambda x: TABLE.add_(1), lambda x: TABLE[:2].copy_(x[:2]),
+        lambda x: F.relu(x, inplace=True), lambda x: x.data.clamp_(0, 0.1),
+    ],
+)  # fmt: skip
+def test_a_write_to_an_input_raises_with_its_line(write):
+    x = X.clone()
+    with pytest.raises(df.ArgumentError, match=rf"input.*{line_of(write)}"):
+        df.fuse(write)(x)
+    assert_matches([x, TABLE], [X, torch.ones(4)])
+
+
+@pytest.mark.parametrize("x", [X, X.numpy()], ids=["torch", "numpy"])
+def test_augmented_assignment_to_an_argument_says_what_to_write_instead(x):
+    with pytest.raises(df.ArgumentError, match=rf"x = x \+ 1.*{line_of(add_one, 1)}"):
+        df.fuse(add_one)(x)
+
+
+def test_a_write_to_a_captured_numpy_array_is_undone_and_raises():
+    table = np.ones(4, np.float32)
+
+    def f(x):
+        table[0] = 5
+        return x * table
+
+    with pytest.raises(df.ArgumentError, match=rf"writes to table.*{line_of(f, 1)}"):
+        df.fuse(f)(X)
+    assert table.tolist() == [1] * 4
+
+
+def test_numpy_code_shares_memory_as_numpy_does():
+    def f(x):
+        y = x * 2
+        flat, row, total = y.flatten(), y[0], y[1, 1]
+        before = total
+        flat += 1
+        row -= 1
+        total += 5
+        y[1, :2] = [7, 8]
+        return y, flat, total, before, x.size
+
+    x = np.float32([[1, 2, 3], [4, 5, 6]])
+    np.testing.assert_equal(df.fuse(f)(x), f(x))
+
+
+@pytest.mark.parametrize(
+    ("write", "error"),
+    [
+        (lambda x: x.long().mul_(0.5), df.DTypeError),
+        (lambda x: x[:1].clone().add_(x), df.ShapeError),
+        (lambda x: (x[:1] * 1).expand(3).add_(1), df.ArgumentError),
+    ],
+)
+def test_a_write_that_eager_mode_refuses_is_refused(write, error):
+    with pytest.raises(RuntimeError):
+        write(X)
+    with pytest.raises(error):
+        df.fuse(write)(X)
+
+
+def test_augmented_assignment_in_a_loop_body_binds_anew():
+    def total(x):
+        def step(i, acc):
+            acc += x[i]
+            return acc
+
+        return df.fold(0, x.shape[0], 0.0, step)
+
+    assert_matches(df.fuse(total)(X), X.sum())
