@@ -50,11 +50,11 @@ def test_unknown_options_are_refused(options):
 def test_a_conv_net_trains_as_in_eager(layout):
     eager = nn.Sequential(
         nn.Conv2d(3, 8, 3, bias=False), nn.BatchNorm2d(8), nn.ReLU(inplace=True), nn.MaxPool2d(2),
-        nn.Conv2d(8, 8, 1), nn.SiLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 2),
+        nn.Conv2d(8, 8, 1), nn.SiLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 9),
     ).to(memory_format=layout)  # fmt: skip
     ours = copy.deepcopy(eager)
     compiled, log = compile_logged(ours)
-    x = reals(4, 3, 10, 10).to(memory_format=layout)
+    x = reals(5, 3, 10, 10).to(memory_format=layout)
     for model in (eager, compiled):
         model(x).square().sum().backward()
     torch.testing.assert_close(ours.state_dict(), eager.state_dict())
@@ -172,24 +172,24 @@ def test_a_path_through_pytorch_splits_a_region_rather_than_making_a_cycle():
         y = x * 2 + 1
         return (y @ w).relu() + y
 
-    assert ops_of(check(residual, reals(3, 3), reals(3, 3))) == [["mul", "add"], ["relu", "add"]]
+    assert ops_of(check(residual, reals(6, 6), reals(6, 6))) == [["mul", "add"], ["relu", "add"]]
 
 
 def test_a_region_may_have_no_tensor_argument():
-    log = check(lambda x: x @ (torch.arange(3.0) * 2 + 1), reals(2, 3))
+    log = check(lambda x: x @ (torch.arange(40.0) * 2 + 1), reals(2, 40))
     assert ops_of(log) == [["mul", "add"]]
 
 
 def test_the_log_says_what_is_left_and_why():
     def mixed(x, wave):
-        return (x @ x).neg(), wave * 2 + 1, (x * 2 + 1).erf()
+        return x.cumprod(0).neg(), wave * 2 + 1, (x * 2 + 1).erf()
 
     assert str(
         check(mixed, reals(128, 128), torch.ones(3, dtype=torch.complex64))
     ).splitlines() == [
         "forward graph",
         "  fused: mul, add",
-        "  left to PyTorch, since detfuse has no lowering for it: mm",
+        "  left to PyTorch, since detfuse has no lowering for it: cumprod",
         "  left to PyTorch, since there is nothing to fuse it with: neg",
         "  left to PyTorch, since torch.complex64 is not supported: mul, add",
         "  left to PyTorch, since PyTorch's kernel is faster: erf",

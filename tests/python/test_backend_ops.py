@@ -4,7 +4,16 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from compiled import check, fresh_dynamo, left_ops, reals  # noqa: F401
+import detfuse as df
+from compiled import (
+    assert_agree,
+    check,
+    compile_logged,
+    fresh_dynamo,  # noqa: F401
+    left_ops,
+    reals,
+    regions,
+)
 
 
 def pointwise(x, y):
@@ -82,6 +91,64 @@ def test_resampling_agrees():
         return large, sampled, F.interpolate(x + 1, scale_factor=2)
 
     assert left_ops(check(resample, reals(1, 2, 4, 5), reals(1, 3, 3, 2))) == []
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_resizing_stays_whole_in_both_passes(layout):
+    def resize(x):
+        doubled = F.interpolate(x, scale_factor=2.0)
+        # Eager mode copies an axis whose size a factor leaves as it is.
+        return doubled, F.interpolate(x, scale_factor=(1.05, 1.7), mode="bilinear")
+
+    log = check(resize, reals(2, 3, 4, 5).to(memory_format=layout).requires_grad_(), dynamic=True)
+    assert {op for region in regions(log) for op in region.ops} == {
+        "interpolate", "interpolate_backward", "add"
+    }  # fmt: skip
+
+
+def test_pytorch_can_run_the_resizing_ops_of_a_region_that_falls_back(monkeypatch):
+    def resize(x):
+        return F.interpolate(x, (7, 3), mode="bicubic", antialias=True)
+
+    monkeypatch.delattr(df, "interpolate")
+    compiled, log = compile_logged(resize)
+    assert_agree(compiled, resize, reals(2, 3, 4, 5, grad=True))
+    assert [bool(region.fallback) for region in regions(log)] == [True, True]
+
+
+def test_pools_agree_and_only_the_gradient_of_a_maximum_is_left():
+    def pool(x):
+        peaks, places = F.max_pool2d(x, 3, 2, 1, ceil_mode=True, return_indices=True)
+        means = F.avg_pool2d(x, (2, 3), padding=1, count_include_pad=False)
+        return peaks, places, means, F.adaptive_avg_pool2d(x, (3, 2))
+
+    log = check(pool, reals(2, 3, 8, 7, grad=True))
+    assert left_ops(log) == ["max_pool2d_with_indices_backward"]
+
+
+@pytest.mark.parametrize(("width", "left"), [(3, []), (9, ["addmm", "bmm"])])
+def test_only_small_products_are_fused(width, left):
+    def project(points, matrix):
+        return F.linear(points * 2, matrix, matrix[0]) + (points[None] @ matrix[None])[0]
+
+    log = check(project, reals(50, width), reals(width, width))
+    assert left_ops(log, but="there is nothing to fuse it with") == left
+
+
+def test_a_variance_keeps_its_digits_in_any_layout():
+    def spreads(x):
+        y = x.permute(0, 2, 3, 1)
+        return x.var((0, 2, 3)), x.std((0, 1, 2), correction=2), *torch.var_mean(y), y.var(1, True)
+
+    check(spreads, reals(3, 4, 5, 6) + 100, rtol=1e-4, atol=0)
+
+
+def test_other_functions_are_reached_by_name():
+    def maths(x, edges):
+        y = torch.hypot(x, x.tanh().asin()).copysign(x.exp2() - 1) + x.tanh().acos()
+        return y.prod(1), torch.searchsorted(edges, y), torch.bucketize(y, edges, right=True)
+
+    assert left_ops(check(maths, reals(4, 3), torch.tensor([-1.0, 0, 2]))) == []
 
 
 def test_types_are_promoted_as_in_eager():

@@ -17,6 +17,7 @@ from torch.fx import GraphModule
 from ...errors import ArgumentError
 from ._decompositions import decompositions
 from ._log import FusionLog, GraphRecord, RegionRecord
+from ._resizing import resizes_kept_whole
 from ._rewrite import record_failure, rewrite
 from ._saving import split_passes
 
@@ -45,12 +46,14 @@ def compile_graph(
         decompositions=decompositions(),
         partition_fn=split_passes,
     )
-    compiled: Callable[..., Any] = module.forward
+    compiled: Callable[..., Any]
     try:
-        compiled = backend(module, example_inputs)
+        with resizes_kept_whole(module):
+            compiled = backend(module, example_inputs)
     except TorchDynamoException:
         # This is how PyTorch asks itself to capture the frame again, or to skip it.
         raise
     except Exception as error:
         record_failure("forward", log, module, error)
+        compiled = module.forward
     return compiled

@@ -9,7 +9,6 @@ outermost to innermost in memory.
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -17,7 +16,7 @@ import detfuse as df
 
 from ..._types import Operand
 from . import _reductions
-from ._resampling import RESAMPLINGS, WINDOWS
+from ._resampling import PADS, POOLS, RESAMPLINGS
 
 Lowering: TypeAlias = Callable[..., Any]
 
@@ -76,11 +75,12 @@ def _copy(x: Operand, source: Operand, non_blocking: bool = False) -> Operand:
 
 _POINTWISE: dict[str, Lowering] = {
     **_same_names(
-        """abs atan atan2 bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift
-        bitwise_xor ceil clamp clamp_max clamp_min clone cos div eq erf exp expm1 floor floor_divide
-        fmod full_like ge gt isinf isnan le log log1p log2 logical_and logical_not logical_or
-        logical_xor lt masked_fill maximum minimum mul ne neg ones_like pow reciprocal relu
-        remainder round rsqrt sigmoid sign sin sqrt tan tanh trunc where zeros_like"""
+        """abs acos asin atan atan2 bitwise_and bitwise_left_shift bitwise_not bitwise_or
+        bitwise_right_shift bitwise_xor ceil clamp clamp_max clamp_min clone copysign cos div eq
+        erf exp exp2 expm1 floor floor_divide fmod full_like ge gt hypot isinf isnan le log log10
+        log1p log2 logical_and logical_not logical_or logical_xor lt masked_fill maximum minimum
+        mul ne neg ones_like pow reciprocal relu remainder round rsqrt sigmoid sign sin sqrt tan
+        tanh trunc where zeros_like"""
     ),
     "__lshift__": df.bitwise_left_shift,
     "__rshift__": df.bitwise_right_shift,
@@ -92,7 +92,6 @@ _POINTWISE: dict[str, Lowering] = {
     "fill": df.full_like,
     "new_empty_strided": lambda x, size, stride, *, dtype: df.full(size, 0, dtype=dtype),
     "lift_fresh_copy": df.clone,
-    "log10": lambda x: df.log(x) / math.log(10),
     "rsub": lambda x, other, alpha=1: _scaled(df.sub, other, x, alpha),
     "sgn": df.sign,
     "sub": functools.partial(_scaled, df.sub),
@@ -106,7 +105,7 @@ def _normalised(function: Lowering, x: Operand, dim: int, half_to_float: bool) -
 
 
 _REDUCTIONS: dict[str, Lowering] = {
-    **_same_names("argmax argmin cumsum max min topk"),
+    **_same_names("argmax argmin bucketize cumsum max min prod searchsorted topk"),
     "_log_softmax": functools.partial(_normalised, df.log_softmax),
     "_softmax": functools.partial(_normalised, df.softmax),
     "all": functools.partial(_reductions.truth, df.all),
@@ -115,8 +114,8 @@ _REDUCTIONS: dict[str, Lowering] = {
     "any": functools.partial(_reductions.truth, df.any),
     "mean": _reductions.mean,
     "sort": lambda x, dim=-1, descending=False, *, stable=None: df.sort(x, dim, descending),
-    "std.correction": _reductions.deviation,
     "sum": _reductions.total,
+    "std.correction": _reductions.deviation,
     "var.correction": _reductions.variance,
     "var_mean.correction": _reductions.variance_and_mean,
 }
@@ -141,7 +140,8 @@ def _select_scatter(x: Operand, src: Operand, dim: int, index: int) -> Operand:
 
 _REARRANGEMENTS: dict[str, Lowering] = {
     **_same_names("masked_select nonzero repeat stack"),
-    **WINDOWS,
+    **PADS,
+    **POOLS,
     "cat": _cat,
     "constant_pad_nd": lambda x, pad, value=0: df.pad(x, pad, "constant", value),
     "flip": lambda x, dims: df.flip(x, dims) if dims else x,
@@ -167,16 +167,11 @@ def _index_put(x: Operand, indices: Any, values: Operand, accumulate: bool = Fal
     return df.index_put(x, _subscript(indices), values, accumulate)
 
 
-def _embedding(weight: Operand, indices: Operand, *gradient_options: Any) -> Operand:
-    rows = df.index_select(weight, 0, indices.flatten())
-    return rows.reshape(*indices.shape, weight.shape[1])
-
-
 CHECKED: dict[str, Lowering] = {
     **_same_names("index_add index_select scatter scatter_add scatter_reduce"),
     "_unsafe_index": _index,
     "_unsafe_index_put": _index_put,
-    "embedding": _embedding,
+    "embedding": lambda weight, indices, *gradient_options: df.embedding(indices, weight),
     "gather": lambda x, dim, index, *, sparse_grad=False: df.gather(x, dim, index),
     "index": _index,
     "index_put": _index_put,
@@ -184,4 +179,23 @@ CHECKED: dict[str, Lowering] = {
 """Ops whose indices come from data."""
 
 
-LOWERINGS = VIEWS | SOURCES | _POINTWISE | _REDUCTIONS | _REARRANGEMENTS | CHECKED | RESAMPLINGS
+def _product_added(product: Lowering) -> Lowering:
+    def lowering(x: Operand, a: Operand, b: Operand, *, beta: Any = 1, alpha: Any = 1) -> Operand:
+        # A `beta` of 0 hides even a NaN in `x`.
+        kept = df.zeros_like(x) if beta == 0 else x if beta == 1 else x * beta
+        return _scaled(df.add, kept, product(a, b), alpha)
+
+    return lowering
+
+
+PRODUCTS: dict[str, Lowering] = {
+    **_same_names("bmm dot mm mv"),
+    "addmm": _product_added(df.mm),
+    "addmv": _product_added(df.mv),
+    "baddbmm": _product_added(df.bmm),
+}
+"""Their last two arguments are the factors."""
+
+LOWERINGS = (
+    VIEWS | SOURCES | _POINTWISE | _REDUCTIONS | _REARRANGEMENTS | CHECKED | RESAMPLINGS | PRODUCTS
+)

@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterable
 
 from torch.fx import Graph, Node
 
-from ._profit import is_lone, slow_ops_to_leave
+from ._profit import is_lone, is_never_faster, slow_ops_to_leave
 from ._support import device_of, is_free, is_item, why_not
 
 MAX_REGION_NODES = 512
 """This bounds the time to schedule a region, and what falls back with it."""
+_FASTER = "PyTorch's kernel is faster"
 
 
 @dataclasses.dataclass(eq=False)
@@ -42,7 +43,7 @@ class Partition:
 
         regions = self._regions()
         if slow := [node for region in regions.values() for node in slow_ops_to_leave(region)]:
-            self._leave(slow, "PyTorch's kernel is faster")
+            self._leave(slow, _FASTER)
             regions = self._regions()
         lone = [anchor for anchor, region in regions.items() if is_lone(region)]
         self._leave(lone, "there is nothing to fuse it with")
@@ -83,6 +84,8 @@ class Partition:
                 continue
             if not is_item(node) and (reason := why_not(node)):
                 self.reasons[node] = reason
+            elif is_never_faster(node):
+                self.reasons[node] = _FASTER
             elif is_free(node):
                 self.free.add(node)
                 self._sources[node] = self.sources(node.all_input_nodes)

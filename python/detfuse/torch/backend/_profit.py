@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import torch
 from torch.fx import Node
 
-from ._lowerings import CHECKED, SOURCES
-from ._resampling import RESAMPLINGS
-from ._support import device_of, hints, is_among, is_item, tensors_of
+from ._lowerings import CHECKED, PRODUCTS, SOURCES
+from ._resampling import POOLS, RESAMPLINGS
+from ._support import device_of, example, hints, is_among, is_item, memory_order, tensors_of
 
 # Prices are in passes over one element.
 _CALL_PRICE = 4000
@@ -18,10 +18,29 @@ _CALL_PRICE = 4000
 _SLOW_PRICE = 6
 """What a slow op adds for each of its elements."""
 
-_SLOW = {"sort", "topk", "cumsum"}
+_SMALL_FACTOR = 32
+"""The most elements in a matrix that a fused product may have as one of its factors."""
+
+_SLOW = {"sort", "topk", "cumsum", "prod"}
 _SLOW_ON_CPU = {"erf", "expm1", "log1p", "tan"}
-_SLOW_IN_FLOAT64 = {"atan", "atan2", "cos", "exp", "log", "log10", "log2", "sigmoid", "sin", "tanh"}
+_SLOW_IN_FLOAT64 = {
+    "acos", "asin", "atan", "atan2", "cos", "exp", "exp2", "log", "log10", "log2", "sigmoid", "sin",
+    "tanh",
+}  # fmt: skip
 _FAST_POWERS = (1, 2, 3, 0.5, -0.5, -1, -2)
+
+
+def is_never_faster(node: Node) -> bool:
+    """Whether ATen does this call so well that nothing around it makes fusing it pay."""
+    if is_among(node, PRODUCTS):
+        # A symbolic size may be large at a later call.
+        sizes = [math.prod(example(x).shape[-2:]) for x in node.args[-2:]]
+        return not any(isinstance(size, int) and size <= _SMALL_FACTOR for size in sizes)
+    if is_among(node, POOLS) and device_of(node).type == "cpu":
+        # ATen's pools use vectors along the channels, but not along a row.
+        x = example(node.args[0])
+        return x.ndim > 3 and memory_order(x)[-1] == 1
+    return False
 
 
 def _is_slow(node: Node) -> bool:
@@ -53,12 +72,14 @@ def slow_ops_to_leave(nodes: Sequence[Node]) -> list[Node]:
 def is_lone(nodes: Sequence[Node]) -> bool:
     """Whether a region is one op that detfuse does no better than ATen.
 
-    Resampling is faster. Indexing is checked and repeatable, but for a `scatter` on the CPU, which
-    ATen does safely and faster.
+    Resampling is faster, and so is pooling on the CPU. Indexing is checked and repeatable, but for
+    a `scatter` on the CPU, which ATen does safely and faster.
     """
     ops = [node for node in nodes if not is_item(node)]
     if len(ops) > 1 or is_among(ops[0], RESAMPLINGS):
         return False
+    if is_among(ops[0], POOLS):
+        return bool(device_of(ops[0]).type != "cpu")
     if is_among(ops[0], CHECKED):
         return is_among(ops[0], {"scatter"}) and device_of(ops[0]).type == "cpu"
     sources = [x for x in ops[0].all_input_nodes if is_among(x, SOURCES)]

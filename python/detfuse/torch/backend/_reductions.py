@@ -33,6 +33,18 @@ def _widened(x: Operand) -> Operand:
     return x.float() if x.dtype in (df.float16, df.bfloat16) else x
 
 
+def _runs(axes: list[int], order: list[int]) -> list[list[int]]:
+    """The places of `axes` in memory, in groups of neighbours, from the innermost outwards."""
+    groups = itertools.groupby(reversed(range(len(order))), lambda place: order[place] in axes)
+    return [list(run) for is_reduced, run in groups if is_reduced]
+
+
+def _restored(x: Operand, axes: list[int], keepdim: bool, order: list[int]) -> Operand:
+    """A reduction's result, back from the order of memory."""
+    x = permuted(x, inverse(order))
+    return x if keepdim or not axes else x.squeeze(axes)
+
+
 def in_stages(
     function: Callable[..., Operand],
     x: Operand,
@@ -49,12 +61,9 @@ def in_stages(
     if not axes:
         return function(x)
     x = permuted(x, order)
-    places = reversed(range(x.ndim))
-    for is_reduced, run in itertools.groupby(places, lambda place: order[place] in axes):
-        if is_reduced:
-            x = function(x, list(run), True)
-    x = permuted(x, inverse(order))
-    return x if keepdim else x.squeeze(axes)
+    for run in _runs(axes, order):
+        x = function(x, run, True)
+    return _restored(x, axes, keepdim, order)
 
 
 def truth(
@@ -98,14 +107,24 @@ def variance_and_mean(
     keepdim: bool = False,
     order: list[int],
 ) -> tuple[Operand, Operand]:
-    """In two passes, which keeps the digits of a small spread around a large mean."""
-    wide = _widened(x)
-    centre = mean(wide, dim, True, dtype=wide.dtype, order=order)
-    squares = in_stages(df.sum, (wide - centre).square(), dim, keepdim, order=order)
-    freedom = df.maximum(_count(x, dim) - (1 if correction is None else correction), 0)
-    if not keepdim:
-        centre = centre.reshape(squares.shape)
-    return (squares / freedom).type_as(x), centre.type_as(x)
+    """`df.var_mean` of short stretches of memory, which stay in the cache for its two passes."""
+    axes = _axes(x, dim)
+    runs = _runs(axes, order) or [[]]
+    first = runs[0] if x.ndim - 1 in runs[0] else runs[0][:1]
+    rest = [place for run in runs for place in run if place not in first]
+    if not rest:
+        spread, centre = df.var_mean(permuted(x, order), first, None, True, correction=correction)
+    else:
+        spread, centre = df.var_mean(_widened(permuted(x, order)), first, False, True)
+        # The variance within equal groups and that between their means add up.
+        between, centre = df.var_mean(centre, rest, False, True)
+        count = _count(x, dim)
+        freedom = df.maximum(count - (1 if correction is None else correction), 0)
+        spread = (spread.mean(rest, True) + between) * count / freedom
+    return (
+        _restored(spread.type_as(x), axes, keepdim, order),
+        _restored(centre.type_as(x), axes, keepdim, order),
+    )
 
 
 def variance(x: Operand, dim: _Dims = None, *, order: list[int], **options: Any) -> Operand:

@@ -1,4 +1,4 @@
-"""The lowerings of ops that resize, sample and pad. `_lowerings` has their conventions.
+"""The lowerings of ops that resize, sample, pad and pool. `_lowerings` has their conventions.
 
 None has a backward formula here: a backward op is `df.grad` of its forward op's lowering.
 """
@@ -28,43 +28,40 @@ def _backward(forward: Callable[..., Operand]) -> Callable[..., Operand]:
     return lambda upstream, x, *options: _gradients(forward, upstream, [x], *options)[0]
 
 
-def _resize(x: Operand, size: Any, scales: Sequence[Any], **options: Any) -> Operand:
-    """ATen takes both the size and the scales, and steps by a scale where it has one."""
-    if not any(scales):
-        return df.interpolate(x, size, **options)
-    result = df.interpolate(x, scale_factor=scales, **options)
-    for own, wanted in zip(result.shape[2:], size, strict=True):
-        df.require(own == wanted, "upsample: the scales do not give the output's size")
-    return result
+def _resize(
+    x: Operand, size: Any, scales: Any, mode: str, align_corners: bool | None, antialias: bool
+) -> Operand:
+    """The op of `_resizing`. It steps by the scales where it has them."""
+    given = None if scales else size
+    return df.interpolate(x, given, scales, mode, align_corners, antialias=antialias)
 
 
-def _nearest(mode: str) -> Callable[..., Operand]:
-    return lambda x, size, *scales: _resize(x, size, scales, mode=mode)
-
-
-def _blended(mode: str, antialias: bool = False) -> Callable[..., Operand]:
-    return lambda x, size, align_corners, *scales: _resize(
-        x, size, scales, mode=mode, align_corners=align_corners, antialias=antialias
-    )
+def _doubled(x: Operand) -> Operand:
+    for axis in range(2, x.ndim):
+        x = df.repeat_interleave(x, 2, axis)
+    return x
 
 
 def _resize_backward(
-    resize: Callable[..., Operand], upstream: Operand, size: Any, input_size: Any, *options: Any
+    upstream: Operand,
+    input_shape: Any,
+    size: Any,
+    scales: Any,
+    mode: str,
+    *options: Any,
+    order: list[int],
 ) -> Operand:
     """Resizing is linear, so its gradient is the same at any input."""
-    return _backward(resize)(upstream, upstream.new_zeros(input_size), size, *options)
-
-
-_RESIZES = {
-    **{f"upsample_nearest{rank}d": _nearest("nearest") for rank in (1, 2, 3)},
-    **{f"_upsample_nearest_exact{rank}d": _nearest("nearest-exact") for rank in (1, 2, 3)},
-    "upsample_linear1d": _blended("linear"),
-    "upsample_bilinear2d": _blended("bilinear"),
-    "upsample_trilinear3d": _blended("trilinear"),
-    "upsample_bicubic2d": _blended("bicubic"),
-    "_upsample_bilinear2d_aa": _blended("bilinear", antialias=True),
-    "_upsample_bicubic2d_aa": _blended("bicubic", antialias=True),
-}
+    x = upstream.new_zeros(input_shape)
+    # As in a feature pyramid. In this form, the gradient's loops along a row have fixed bounds.
+    if (
+        mode.startswith("nearest")
+        and order == sorted(order)
+        and all(scale == 2 for scale in scales or ())
+        and all(new == 2 * old for new, old in zip(size, input_shape[2:], strict=True))
+    ):
+        return _backward(_doubled)(upstream, x)
+    return _backward(_resize)(upstream, x, size, scales, mode, *options)
 
 
 def _grid_sample(x: Operand, grid: Operand, mode: int, padding: int, aligned: bool) -> Operand:
@@ -83,11 +80,8 @@ _AS_CUDNN = (0, 0, True)
 """The only options that cuDNN has: bilinear, zeros and aligned corners."""
 
 RESAMPLINGS: dict[str, Callable[..., Any]] = {
-    **{f"{name}.default": resize for name, resize in _RESIZES.items()},
-    **{
-        f"{name}_backward": functools.partial(_resize_backward, resize)
-        for name, resize in _RESIZES.items()
-    },
+    "interpolate": _resize,
+    "interpolate_backward": _resize_backward,
     **{f"grid_sampler_{rank}d": _grid_sample for rank in (2, 3)},
     **{f"grid_sampler_{rank}d_backward": _grid_sample_backward for rank in (2, 3)},
     "cudnn_grid_sampler": lambda x, grid: _grid_sample(x, grid, *_AS_CUDNN),
@@ -97,12 +91,38 @@ RESAMPLINGS: dict[str, Callable[..., Any]] = {
 }
 """These are fused even if they stand alone."""
 
-_PADS = {
-    f"{name}_pad{rank}d": functools.partial(df.pad, mode=mode)
-    for name, mode in (("reflection", "reflect"), ("replication", "replicate"))
-    for rank in (1, 2, 3)
-}
-WINDOWS: dict[str, Callable[..., Any]] = {
-    **_PADS,
-    **{f"{name}_backward": _backward(pad) for name, pad in _PADS.items()},
-}
+
+def _with_backward_ops(table: dict[str, Callable[..., Any]]) -> dict[str, Callable[..., Any]]:
+    return table | {f"{name}_backward": _backward(forward) for name, forward in table.items()}
+
+
+PADS = _with_backward_ops(
+    {
+        f"{name}_pad{rank}d": functools.partial(df.pad, mode=mode)
+        for name, mode in (("reflection", "reflect"), ("replication", "replicate"))
+        for rank in (1, 2, 3)
+    }
+)
+
+
+def _adaptive_backward(rank: int, upstream: Operand, x: Operand) -> Operand:
+    pool = getattr(df, f"adaptive_avg_pool{rank}d")
+    return _backward(pool)(upstream, x, upstream.shape[-rank:])
+
+
+def _pools(rank: int) -> dict[str, Callable[..., Any]]:
+    average, adaptive, maximum, adaptive_maximum = (
+        getattr(df, f"{name}_pool{rank}d")
+        for name in ("avg", "adaptive_avg", "max", "adaptive_max")
+    )
+    return {
+        **_with_backward_ops({f"avg_pool{rank}d": average}),
+        f"_adaptive_avg_pool{rank}d": adaptive,
+        f"_adaptive_avg_pool{rank}d_backward": functools.partial(_adaptive_backward, rank),
+        f"max_pool{rank}d_with_indices": functools.partial(maximum, return_indices=True),
+        f"adaptive_max_pool{rank}d": functools.partial(adaptive_maximum, return_indices=True),
+    }
+
+
+POOLS = _pools(2) | _pools(3)
+"""The backward ops of maxima are not among them: with the saved indices, ATen's are faster."""

@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_leaves
 
 from .._tensors import tensor_fault
 from ._lowerings import CHECKED, LOWERINGS, SOURCES, VIEWS, Lowering
+from ._resizing import NAMESPACE
 
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat)
 _PRIMS = {"convert_element_type", "iota", "view_of"}
@@ -47,7 +48,7 @@ def is_item(node: Node) -> bool:
 def name_of(node: Node) -> str:
     """That of the op, without its overload. ATen's go without their namespace."""
     if isinstance(node.target, torch._ops.OpOverload):
-        return str(node.target.overloadpacket).removeprefix("aten.")
+        return str(node.target.overloadpacket).removeprefix("aten.").removeprefix(f"{NAMESPACE}.")
     return str(getattr(node.target, "__name__", node.target))
 
 
@@ -55,7 +56,7 @@ def _key(node: Node) -> str | None:
     if not isinstance(node.target, torch._ops.OpOverload):
         return None
     namespace, name, overload = str(node.target).split(".")
-    if namespace != "aten" and not (namespace == "prims" and name in _PRIMS):
+    if namespace not in ("aten", NAMESPACE) and not (namespace == "prims" and name in _PRIMS):
         return None
     return f"{name}.{overload}" if f"{name}.{overload}" in LOWERINGS else name
 
@@ -161,7 +162,7 @@ def _argument_fault(node: Node) -> str | None:
     if is_among(node, {"as_strided"}) and not _is_reshape(example(node.args[0]), example(node)):
         return "it is more than a reshape"
     if "prod" in node.args:
-        return "products are not supported"
+        return "it scatters products"
     if is_among(node, CHECKED) and any(x.ndim == 0 for x in tensors_of(node.args[0])):
         return "it indexes a 0-d tensor"
     return None
