@@ -52,7 +52,38 @@ struct Contents {
   }
 };
 
+struct Editor {
+  llvm::function_ref<Expr(Expr)> rewrite;
+
+  void edit(Statements& statements) const {
+    for (Statement& statement : statements)
+      std::visit(*this, static_cast<Statement::variant&>(statement));
+  }
+  void edit(Expr& e) const {
+    if (e) e = rewrite(e);
+  }
+  void edit(Exprs& exprs) const {
+    for (Expr& e : exprs) edit(e);
+  }
+  void each(auto&... parts) const { (edit(parts), ...); }
+
+  void operator()(Let& s) const { each(s.var, s.value); }
+  void operator()(Loop& s) const { each(s.var, s.begin, s.end, s.step, s.until, s.body); }
+  void operator()(Store& s) const { each(s.offset, s.values, s.count, s.streams); }
+  void operator()(Branch& s) const { each(s.condition, s.then, s.otherwise); }
+  void operator()(Barrier&) const {}
+  void operator()(Atomic& s) const { each(s.offset, s.value, s.previous); }
+  void operator()(Await& s) const { each(s.var, s.offset, s.least); }
+  void operator()(Exchange& s) const { each(s.var, s.value); }
+  void operator()(Vote& s) const { each(s.condition, s.bits, s.total, s.before); }
+  void operator()(Claim& s) const { each(s.var, s.offset, s.bin); }
+};
+
 }  // namespace
+
+void rewrite_all(Statements& statements, llvm::function_ref<Expr(Expr)> rewrite) {
+  Editor{rewrite}.edit(statements);
+}
 
 std::vector<Expr> expressions_of(const Statements& statements) {
   Contents contents;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <llvm/ADT/STLExtras.h>
+
 #include <optional>
 #include <string>
 #include <variant>
@@ -169,6 +171,9 @@ struct Kernel {
 
 /// Every expression that the statements evaluate.
 std::vector<ir::Expr> expressions_of(const Statements& statements);
+
+/// Replaces each of those, and each Var that the statements bind.
+void rewrite_all(Statements& statements, llvm::function_ref<ir::Expr(ir::Expr)> rewrite);
 
 /// The tensors that a kernel reads or writes, with the items of each Choice in its place.
 std::vector<const ir::Tensor*> tensors_of(const Kernel& kernel);

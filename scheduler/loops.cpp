@@ -170,11 +170,11 @@ Exprs outer_reductions(llvm::ArrayRef<Expr> exprs, llvm::ArrayRef<Expr> axes) {
   return found;
 }
 
-bool sums_floats(Expr reduction) {
-  return llvm::any_of(terms_of(reduction), [](const Term& term) {
-    return term.combiner == Combiner::Sum && is_float(term.value->type);
-  });
+bool is_float_sum(const Term& term) {
+  return term.combiner == Combiner::Sum && is_float(term.value->type);
 }
+
+bool sums_floats(Expr reduction) { return llvm::any_of(terms_of(reduction), is_float_sum); }
 
 Exprs tidy_loops(llvm::ArrayRef<Expr> exprs) {
   Context& context = *exprs[0]->context;

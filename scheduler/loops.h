@@ -19,7 +19,9 @@ std::optional<Factors> factor(ir::Expr var, ir::Expr divisor);
 /// The Reduces in `exprs` that use no Var but `axes`, and so run once for each element.
 ir::Exprs outer_reductions(llvm::ArrayRef<ir::Expr> exprs, llvm::ArrayRef<ir::Expr> axes);
 
-/// Whether a Reduce has a term whose result depends on the order in which it is combined.
+/// Whether a term's result depends on the order in which it is combined; and whether a Reduce has
+/// such a term.
+bool is_float_sum(const ir::Term& term);
 bool sums_floats(ir::Expr reduction);
 
 /// `exprs` with masks turned into the bounds of Reduces, short ones written out, and independent

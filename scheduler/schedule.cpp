@@ -2,6 +2,7 @@
 
 #include "scheduler/fusion.h"
 #include "scheduler/grouping.h"
+#include "scheduler/long_sums.h"
 #include "scheduler/mapping.h"
 #include "scheduler/nested.h"
 #include "scheduler/row_fusion.h"
@@ -173,6 +174,7 @@ Schedule schedule(const Program& program, llvm::ArrayRef<Layout> layouts, const 
   llvm::append_range(kept, result.report);
   result.groups = fuse(context, roots);
   result.kernels = map_groups(result.groups, kept, result.checks, setting);
+  for (Kernel& kernel : result.kernels) steady_long_sums(kernel, setting);
   assign_phases(result, counts == Counts::Read ? program.counts.size() : 0);
 
   result.buffers =

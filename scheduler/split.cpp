@@ -2,6 +2,7 @@
 
 #include "ir/rewrite.h"
 #include "scheduler/cost.h"
+#include "scheduler/long_sums.h"
 #include "scheduler/loops.h"
 
 namespace detfuse::scheduler {
@@ -21,10 +22,9 @@ Appetite appetite(bool rows, const Target& target) {
   return rows ? Appetite{64, 16384} : Appetite{4096, 512};
 }
 
-/// A float sum is split, into at most so many parts, once one accumulator would take this many
-/// terms.
-constexpr int64_t kAccurateTerms = 8192;
-constexpr int64_t kMaxAccuracyParts = 64;
+/// A float sum that is shared out is also split into parts of about this length, which a CUDA
+/// block has 1024 accumulators for.
+constexpr int64_t kAccuratePart = kAccurateTerms * 1024;
 constexpr int64_t kMaxParts = 2048;
 
 class Splitter {
@@ -52,11 +52,9 @@ class Splitter {
 
  private:
   Expr part_length(Expr loop, Expr length, Expr results) const {
-    Expr parts = min(min(appetite_.results / max(results, 1), length / appetite_.terms), kMaxParts);
-    if (sums_floats(loop)) {
-      parts = max(parts, min(length / (kAccurateTerms * (rows_ ? 16 : 1)), kMaxAccuracyParts));
-    }
-    return max(1, ceil_div(ceil_div(length, max(parts, 1)), 16)) * 16;
+    Expr parts = min(appetite_.results / max(results, 1), length / appetite_.terms);
+    if (rows_ && sums_floats(loop)) parts = max(parts, length / kAccuratePart);
+    return max(1, ceil_div(ceil_div(length, max(min(parts, kMaxParts), 1)), 16)) * 16;
   }
 
   Exprs split(Expr loop, Expr length) {

@@ -104,6 +104,10 @@ Value deformable_attention(const Value& value, const Value& spatial_shapes,
   b.require(has_shape(weights, Indices(points).drop_back()), "attention_weights must be ",
             Indices(points).drop_back(), ", got ", weights.shape);
 
+  // Models have a few of each, and sums that are known to be short cost less.
+  constexpr int64_t kFew = 64;
+  b.adopt(le(levels.count(), kFew) & le(points[4], kFew));
+
   const DType summed = compute_type(maps.type());
   const DType coordinates = detail::promote(summed, locations.type());
   const Value heads =
