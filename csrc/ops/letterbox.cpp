@@ -47,7 +47,8 @@ struct Images {
   Expr alike;
 };
 
-/// YOLO's scale and new size for an image, along each axis. Python works them out in float64.
+/// YOLO's new size for an image, which Python works out in float64, and the scale that this rounded
+/// size gives each axis.
 struct Fit {
   Fit(const Pair& own, const Pair& target, const LetterboxOptions& options) {
     const auto real = [](Expr size) { return cast(size, DType::Float64); };
@@ -59,6 +60,8 @@ struct Fit {
     for (const size_t axis : {0, 1}) {
       size[axis] =
           detail::to_index(round(real(own[axis]) * ratio[axis]), literal(own[0], 0), target[axis]);
+      // An image that vanishes keeps the scale that was meant, so that it can be divided by.
+      ratio[axis] = select(gt(size[axis], 0), real(size[axis]) / real(own[axis]), ratio[axis]);
     }
   }
 
@@ -66,11 +69,14 @@ struct Fit {
   Pair size;
 };
 
+/// Where `fitted` elements start in the middle of a `canvas`.
+Expr start_of(Expr fitted, Expr canvas) { return (canvas - fitted) / 2; }
+
 /// What an index of the canvas reads along one axis.
 struct CanvasIndex {
   /// The image has `own` elements, which become `fitted` ones in the middle of the `canvas`.
   CanvasIndex(Expr index, Expr own, Expr fitted, Expr canvas, DType type)
-      : offset(index - (canvas - fitted) / 2),
+      : offset(index - start_of(fitted, canvas)),
         inside(in_range(offset, fitted)),
         taps(cast(own, type) / cast(max(1, fitted), type) *
                      (detail::to_coordinate(offset, type) + 0.5) -
@@ -166,13 +172,12 @@ Letterboxed letterbox(const List& images, const Shape& new_shape, const Letterbo
   const auto by_x_and_y = [&](llvm::function_ref<Expr(const Fit&, size_t)> field) {
     return b.map_value(pairs, [&](Indices at) {
       const Fit fit(given.size(at[0]), target, options);
-      return cast(pick(at[1], {field(fit, 1), field(fit, 0)}), DType::Float32);
+      return cast(pick(at[1], {field(fit, 1), field(fit, 0)}), type);
     });
   };
   return {batch, by_x_and_y([](const Fit& fit, size_t axis) { return fit.ratio[axis]; }),
-          by_x_and_y([&](const Fit& fit, size_t axis) {
-            return cast(canvas[axis] - fit.size[axis], DType::Float64) * 0.5;
-          })};
+          by_x_and_y(
+              [&](const Fit& fit, size_t axis) { return start_of(fit.size[axis], canvas[axis]); })};
 }
 
 }  // namespace detfuse

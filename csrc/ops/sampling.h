@@ -44,8 +44,8 @@ struct LetterboxOptions {
 struct Letterboxed {
   /// [N, height, width, C].
   Value images;
-  /// float32 [N, 2], as (x, y): each image's scale, and half of its padding. The image starts at
-  /// the floor of that.
+  /// [N, 2], as (x, y): each image's new size over its own, and the pixel at which it starts. They
+  /// are float32, or float64 if the images are.
   Value ratios, padding;
 };
 

@@ -21,9 +21,9 @@ class Letterboxed(NamedTuple, Generic[ArrayT]):
     images: ArrayT
     """[N, height, width, C], of the images' type."""
     ratios: ArrayT
-    """float32 [N, 2]: each image's scale in x and y."""
+    """[N, 2]: each image's new size over its own, in x and y. float32, unless it is float64."""
     padding: ArrayT
-    """float32 [N, 2]: half of each image's padding in x and y. It starts at the floor of that."""
+    """[N, 2], of the same type: the column and the row at which each image starts."""
 
 
 @op

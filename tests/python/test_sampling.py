@@ -142,7 +142,7 @@ def photos(sizes, channels=3):
 
 
 def yolo_letterbox(cv2, image, new_shape, auto=False, scale_fill=False, scaleup=True):
-    """An image, its ratios and its padding, by YOLO's steps."""
+    """An image, by YOLO's steps, and the scale and the shift that those give it."""
     own, target = np.array(image.shape[1::-1]), np.array(new_shape[::-1])
     ratios = np.full(2, min(*target / own, math.inf if scaleup else 1))
     if scale_fill and not auto:
@@ -152,7 +152,7 @@ def yolo_letterbox(cv2, image, new_shape, auto=False, scale_fill=False, scaleup=
     (left, top), (right, bottom) = slack // 2, slack - slack // 2
     resized = cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)
     padded = cv2.copyMakeBorder(resized, top, bottom, left, right, 0, value=(114,) * 3)
-    return padded, ratios, slack / 2
+    return padded, size / own, (left, top)
 
 
 @pytest.mark.parametrize(
@@ -214,3 +214,15 @@ def test_letterbox_of_an_image_too_thin_to_show_is_all_color():
     assert torch.equal(batch, torch.tensor([1, 2, 3], dtype=torch.uint8).expand(4, 64, 64, 3))
     assert ratios.isfinite().all()
     assert padding.tolist() == [[32, 32], [0, 32], [32, 0], [0, 32]]
+
+
+@pytest.mark.parametrize("size", [(1503, 3200), (3200, 1503), (13, 5000), (4001, 9), (31, 47)])
+def test_letterbox_s_ratios_and_padding_lead_back_to_the_photo(size):
+    """Each pixel of this photo holds its own centre."""
+    y, x = torch.meshgrid(*(torch.arange(n, dtype=torch.float64) for n in size), indexing="ij")
+    batch, ratios, padding = df.ops.letterbox([torch.stack([x, y], 2) + 0.5], 640, (-1, -1))
+    shown = (batch[0, :, :, 0] >= 0).nonzero()
+    places = (shown.flip(1) + 0.5 - padding) / ratios
+    inside = torch.minimum(places.clamp(min=0.5), torch.tensor(size[::-1]) - 0.5)
+    assert (ratios.dtype, padding.dtype) == (torch.float64, torch.float64)
+    torch.testing.assert_close(batch[0, shown[:, 0], shown[:, 1]], inside, atol=1e-9, rtol=0)

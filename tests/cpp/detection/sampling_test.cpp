@@ -119,7 +119,7 @@ TEST_P(Letterbox, ScalesAndCentresEachImage) {
                                        9, 1, 9, 9, 9, 2,  9,  9,   9, 3,  9,  9,   9, 4, 9, 9,  //
                                        9, 9, 9, 9, 9, 9,  9,  9,   9, 9,  9,  9,   9, 9, 9, 9}));
   EXPECT_TRUE(holds(results[1], {3, 2}, {2, 2, 1, 1, 4.0 / 3, 4.0 / 3}));
-  EXPECT_TRUE(holds(results[2], {3, 2}, {0, 1, 1.5, 0, 0, 2}));
+  EXPECT_TRUE(holds(results[2], {3, 2}, {0, 1, 1, 0, 0, 2}));
 }
 
 TEST_P(Letterbox, TrimsThePaddingOnlyIfAllImagesHaveOneSize) {
