@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "csrc/detail/sampling.h"
 #include "csrc/ops/resample.h"
 
@@ -215,12 +217,16 @@ Value interpolate(const Value& x, const InterpolateOptions& options) {
                        "\" needs floats, or integers of 8 or 16 bits, got ", type);
   }
 
-  const std::vector<Axis> axes = resized_axes(b, image, options);
+  std::vector<Axis> axes = resized_axes(b, image, options);
   if (!blends) return nearest(b, image, axes, mode == ResizeMode::NearestExact);
   const DType working = type == DType::Float64 ? type : DType::Float32;
   Blender blender(b, options, mode == ResizeMode::Bicubic, working);
+  // Bicubic overshoots, so it matters that Pillow and PyTorch make bytes of their first pass, which
+  // is along the rows.
+  const bool in_bytes = mode == ResizeMode::Bicubic && type == DType::UInt8;
+  if (in_bytes) std::ranges::reverse(axes);
   for (const Axis& axis : axes) {
-    image = blender.pass(image, axis, &axis == &axes.back() ? type : working);
+    image = blender.pass(image, axis, in_bytes || &axis == &axes.back() ? type : working);
   }
   return b.value(image);
 }
