@@ -62,7 +62,7 @@ Flow partial(Expr e, size_t which, Flow flow) {
   switch (e->op) {
     case Op::Add: return flow;
     case Op::Sub: return scaled(which == 0 ? g : -g);
-    case Op::Mul: return scaled(g * e[1 - which]);
+    case Op::Mul: return scaled(g * released(e[1 - which]));
     case Op::Div: return scaled(which == 0 ? g / e[1] : -g * (e / e[1]));
     case Op::Fma: return scaled(which == 2 ? g : g * e[1 - which]);
     case Op::Min: return chosen(lt(e[0], e[1]) | ne(e[0], e[0]));

@@ -22,4 +22,20 @@ inline Expr with_surrogate(Expr value, Expr surrogate) {
 /// `value`, through which no gradient passes.
 inline Expr detached(Expr value) { return with_surrogate(value, literal(value, 0)); }
 
+/// The `imm` of what `slope` holds still.
+inline constexpr int64_t kSlope = 2;
+
+/// A term of a surrogate, which says that the derivative by `x` is `derivative`. Unlike a detached
+/// factor, that has a gradient of its own when the result is differentiated again.
+inline Expr slope(Expr derivative, Expr x) {
+  Context& context = *x->context;
+  return x * context.make(Op::Select, x->type, {context.boolean(true), derivative, literal(x, 0)},
+                          kSlope);
+}
+
+/// What a factor stands for in a derivative.
+inline Expr released(Expr factor) {
+  return factor.is(Op::Select) && factor->imm == kSlope ? factor[1] : factor;
+}
+
 }  // namespace detfuse::ir

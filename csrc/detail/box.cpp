@@ -1,5 +1,7 @@
 #include "csrc/detail/box.h"
 
+#include <limits>
+
 #include "csrc/detail/rules.h"
 
 namespace detfuse::detail {
@@ -21,6 +23,20 @@ Box Box::clipped(Expr bottom, Expr right) const {
     const Expr edge = cast(column % 2 == 0 ? right : bottom, x1->type);
     return at_least(at_most(corners()[column], edge), literal(edge, 0));
   });
+}
+
+Expr zoom_for(Expr size) {
+  const bool wide = size->type == DType::Float64;
+  const DType word = wide ? DType::Int64 : DType::Int32;
+  const auto bits = [&](double x) { return bitcast(literal(size, x), word); };
+  const double most = wide ? 0x1p1022 : 0x1p126;
+  const Expr exponent = bitcast(lesser(size, literal(size, most)), word) &
+                        bits(std::numeric_limits<double>::infinity());
+  return bitcast(bits(2 * most) - exponent, size->type);
+}
+
+Expr zoom_for_area(Expr width, Expr height) {
+  return select(eq(width, 0) | eq(height, 0), literal(width, 1), zoom_for(abs(width * height)));
 }
 
 Source numbers(Builder& b, const Value& x, std::string_view what) {

@@ -35,6 +35,14 @@ inline Expr side(Expr from, Expr to, bool inclusive) {
   return inclusive ? to - from + 1 : to - from;
 }
 
+/// The power of two that brings `size`, which is not negative, to between 1 and 2, or as near as a
+/// normal number can. Multiplying by it rounds nothing, and keeps products within range.
+Expr zoom_for(Expr size);
+/// The same, for the area of a box, even if that overflows or underflows. An empty box has 1.
+Expr zoom_for_area(Expr width, Expr height);
+/// width * height * zoom, in an order that stays within range.
+inline Expr zoomed_area(Expr width, Expr height, Expr zoom) { return (width * zoom) * height; }
+
 /// The type in which coordinates from tensors of these types are computed.
 constexpr DType coordinate_type(DType a, DType b = DType::Float32) {
   return promote(promote(a, b), DType::Float32);

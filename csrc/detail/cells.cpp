@@ -17,16 +17,16 @@ Exprs reals(Builder& b, const std::vector<Value>& given, size_t count, std::stri
 }  // namespace
 
 Grid::Grid(Builder& b, const std::vector<Value>& voxel_size,
-           const std::vector<Value>& point_cloud_range) {
+           const std::vector<Value>& point_cloud_range, DType points) {
   const Exprs sizes = reals(b, voxel_size, 3, "voxel_size");
   const Exprs ends = reals(b, point_cloud_range, 6, "point_cloud_range");
-  const auto single = [](Expr x) { return cast(x, DType::Float32); };
+  const auto stored = [points](Expr x) { return cast(x, coordinate_type(points)); };
   for (size_t axis = 0; axis < 3; ++axis) {
     size[axis] = sizes[axis];
     low[axis] = ends[axis];
-    b.require(gt(single(size[axis]), 0), "voxel_size must be positive, got ", sizes);
-    // Halves round up, and in float64 adding one is exact.
-    const Expr quotient = (single(ends[axis + 3]) - single(low[axis])) / single(size[axis]);
+    b.require(gt(stored(size[axis]), 0), "voxel_size must be positive, got ", sizes);
+    // Halves round up. Adding one in float64 is exact for a float32 quotient.
+    const Expr quotient = (stored(ends[axis + 3]) - stored(low[axis])) / stored(size[axis]);
     const Expr rounded = floor(cast(quotient, DType::Float64) + 0.5);
     b.require(ge(rounded, 1) & le(rounded, INT32_MAX), "point_cloud_range ", ends,
               " must span 1 to 2^31 - 1 voxels along ", std::string_view("xyz").substr(axis, 1),

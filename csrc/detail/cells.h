@@ -10,8 +10,9 @@ using Triple = std::array<Expr, 3>;
 
 /// A box that is cut into equal cells. Its fields are uniform.
 struct Grid {
+  /// Cells are counted in the type in which coordinates of type `points` are computed.
   Grid(Builder& b, const std::vector<Value>& voxel_size,
-       const std::vector<Value>& point_cloud_range);
+       const std::vector<Value>& point_cloud_range, DType points);
 
   /// As they were given, in float64.
   Triple size, low;

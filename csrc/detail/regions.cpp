@@ -56,7 +56,7 @@ Image BoxTable::image(Expr row) const {
   const Expr number = clamp(whole, literal(row, 0), images_ - 1);
   const Expr known = gt(images_, 0);
   if (owner_) return {number, known};
-  return {number, known & ge(cast(given, DType::Float32), 0) & lt(whole, images_)};
+  return {number, known & ge(given, 0) & lt(whole, images_)};
 }
 
 Expr BoxTable::field(Expr row, int number, DType coordinates) const {

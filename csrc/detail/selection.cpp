@@ -72,7 +72,11 @@ Candidates::Candidates(Builder& b, Indices shape, llvm::function_ref<Candidate(I
   };
   const Box& box = each.box;
   llvm::transform(box.corners(), corners_.begin(), store);
-  areas_ = store(side(box.x1, box.x2, inclusive) * side(box.y1, box.y2, inclusive));
+  const Expr width = side(box.x1, box.x2, inclusive);
+  const Expr height = side(box.y1, box.y2, inclusive);
+  const Expr zoom = zoom_for_area(width, height);
+  zooms_ = store(zoom);
+  areas_ = store(zoomed_area(width, height, zoom));
   eligible_ = store(each.eligible);
   if (each.label) labels_ = store(each.label);
 }
@@ -83,8 +87,16 @@ Expr Candidates::iou(Indices one, Indices other) const {
         side(greater(from(one), from(other)), lesser(to(one), to(other)), inclusive_);
     return greater(length, literal(length, 0));
   };
-  const Expr overlap = shared(corners_[0], corners_[2]) * shared(corners_[1], corners_[3]);
-  return overlap / (areas_(one) + areas_(other) - overlap);
+  const auto own = [&](const Source& from, const Source& to) {
+    return side(from(other), to(other), inclusive_);
+  };
+  // All areas are at the zoom of `one`.
+  const auto area_by = [&](const auto& length) {
+    return zoomed_area(length(corners_[0], corners_[2]), length(corners_[1], corners_[3]),
+                       zooms_(one));
+  };
+  const Expr overlap = area_by(shared);
+  return overlap / (areas_(one) + area_by(own) - overlap);
 }
 
 Expr Candidates::corner(Indices at, Expr column) const {

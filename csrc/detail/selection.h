@@ -78,7 +78,7 @@ class Candidates {
 
   bool inclusive_;
   std::array<Source, 4> corners_;
-  Source areas_;
+  Source zooms_, areas_;
   Source eligible_;
   std::optional<Source> labels_;
 };

@@ -9,7 +9,8 @@
 /// negative entry is dropped: it is in no voxel.
 ///
 /// `voxel_size` is (x, y, z), and `point_cloud_range` the low x, y and z and then the high ones.
-/// Both are rounded to float32, and may change from call to call, as may all limits.
+/// Both are rounded to float32, unless the points are float64. They may change from call to call,
+/// as may all limits.
 namespace detfuse {
 
 /// One cloud [P, F], or one [Pi, F] for each sample. The results for a list lie end to end.

@@ -177,7 +177,7 @@ Value pillar_features(const Value& points, const Value& coors, const std::vector
   require_points(b, raw);
   b.require_float(raw, "points");
   const Source cells = coordinates(b, coors, raw.shape[0], "points");
-  const detail::Grid grid(b, voxel_size, point_cloud_range);
+  const detail::Grid grid(b, voxel_size, point_cloud_range, raw.type());
   const DType type = compute_type(raw.type());
 
   const Expr point = b.domain(raw.shape[0])[0];
@@ -199,7 +199,9 @@ Value pillar_features(const Value& points, const Value& coors, const std::vector
     }
   }
   if (options.with_distance) {
-    const Expr distance = sqrt(x * x + y * y + z * z);
+    const Expr zoom = detail::zoom_for(max(abs(x), max(abs(y), abs(z))));
+    const auto square = [zoom](Expr e) { return (e * zoom) * (e * zoom); };
+    const Expr distance = sqrt(square(x) + square(y) + square(z)) / zoom;
     extras.push_back(detail::gated(distance, distance, ne(distance, 0)));
   }
 

@@ -45,7 +45,8 @@ class AnchorGrid {
   }
 
   Box decoded(Expr image, Expr anchor, bool inclusive) const {
-    const DType type = detail::coordinate_type(deltas_.type(), anchors_.type());
+    const DType type = detail::coordinate_type(deltas_.type(),
+                                               detail::promote(anchors_.type(), variances_.type()));
     const Exprs at = place_of(anchor);
     const auto row_of = [&](const Source& x) {
       return Box::read(x, x.rank() == 2 ? Indices(anchor) : Indices(at), type);

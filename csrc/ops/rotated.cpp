@@ -63,8 +63,9 @@ Value kept_rotated(Builder& b, const Value& boxes, const Value& scores,
   const DType type = detail::coordinate_type(rows.type());
   const Expr threshold = cast(b.scalar(iou_threshold, "iou_threshold"), type);
   const RotatedBoxes candidates(b, rows, type, [&](Expr place) { return ranked.row(place); });
-  const Source eligible = b.map(
-      rows.shape[0], [&](Indices at) { return ge(candidates(at).area, 0) & ranked.has_score(at); });
+  const Source eligible = b.map(rows.shape[0], [&](Indices at) {
+    return ge(candidates(at).solidity, 0) & ranked.has_score(at);
+  });
   std::optional<Source> labels;
   if (idxs) labels = b.map(eligible.shape, [&](Indices at) { return ranked.label(at); });
   const auto conflict = [&](Indices earlier, Indices later) {

@@ -23,6 +23,10 @@ Builder builder_for(std::string_view op, const Clouds& clouds) {
   return list != nullptr ? Builder::of_list(op, *list) : Builder(op, std::get<Value>(clouds));
 }
 
+DType type_of(const Clouds& clouds) {
+  return std::visit([](const auto& given) { return given.dtype(); }, clouds);
+}
+
 /// The points of a call, in either form, and their cells.
 class Cloud {
  public:
@@ -65,8 +69,8 @@ class Cloud {
     Location location{point->context->boolean(true), {}};
     for (size_t axis = 3; axis-- > 0;) {
       const DType type = position[axis]->type;
-      const auto stored = [type](Expr x) { return cast(cast(x, DType::Float32), type); };
-      const Expr cell = (position[axis] - stored(grid_.low[axis])) / stored(grid_.size[axis]);
+      const Expr cell =
+          (position[axis] - cast(grid_.low[axis], type)) / cast(grid_.size[axis], type);
       location.inside = location.inside & ge(cell, 0) & lt(cell, cast(grid_.cells[axis], type));
       location.row.push_back(cast(cell, DType::Int32));
     }
@@ -133,7 +137,7 @@ Kept first_of_each_sample(Builder& b, const Cloud& cloud, const Source& opened, 
 Value dynamic_voxelize(const Clouds& points, const std::vector<Value>& voxel_size,
                        const std::vector<Value>& point_cloud_range) {
   Builder b = builder_for("dynamic_voxelize", points);
-  const Cloud cloud(b, points, detail::Grid(b, voxel_size, point_cloud_range));
+  const Cloud cloud(b, points, detail::Grid(b, voxel_size, point_cloud_range, type_of(points)));
   b.trace().memo<Cells>(cloud.coors.tensor, [&] { return cloud.cells; });
   return b.value(cloud.coors);
 }
@@ -142,7 +146,7 @@ Voxels voxelize(const Clouds& points, const std::vector<Value>& voxel_size,
                 const std::vector<Value>& point_cloud_range, const Value& max_num_points,
                 const Value& max_voxels) {
   Builder b = builder_for("voxelize", points);
-  const Cloud cloud(b, points, detail::Grid(b, voxel_size, point_cloud_range));
+  const Cloud cloud(b, points, detail::Grid(b, voxel_size, point_cloud_range, type_of(points)));
   const Expr slots = max(0, detail::limit_argument(b, max_num_points, "max_num_points"));
   const Expr limit = max(0, detail::limit_argument(b, max_voxels, "max_voxels"));
   const detail::Runs runs(b, cloud.cells);

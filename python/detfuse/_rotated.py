@@ -1,7 +1,7 @@
 """detectron2's ops on rotated boxes. csrc/ops/rotated.h has the full contracts.
 
 A box is (centre x, centre y, width, height, angle). The angle is in degrees, anticlockwise on an
-image whose y points down. No gradient reaches a box.
+image whose y points down.
 """
 
 from __future__ import annotations
@@ -26,14 +26,14 @@ def roi_align_rotated(
     """detectron2's `ROIAlignRotated`: [N, C, H, W] gives [K, C, *output_size].
 
     `boxes` is [K, 6], of (image, cx, cy, w, h, degrees), or a list of one [Ki, 5] for each image,
-    which needs no wait for the GPU. A box that is not finite gives NaN.
+    which needs no wait for the GPU. A box that is not finite gives NaN. Boxes get no gradient.
     """
     return apply("roi_align_rotated", input, boxes, output_size, spatial_scale, sampling_ratio)
 
 
 @op
 def box_iou_rotated(a: ArrayT, b: ArrayLike) -> ArrayT:
-    """[N, 5] and [M, 5], of (cx, cy, w, h, degrees), give [N, M]. No gradient passes.
+    """[N, 5] and [M, 5], of (cx, cy, w, h, degrees), give [N, M]. Gradients go to both.
 
     An empty box gives 0, and one that is not finite gives NaN.
     """

@@ -59,13 +59,12 @@ def test_iou_of_a_box_with_itself_barely_turned_is_one(device, turn):
     assert found.min() >= (1 - 2e-5 if turn else 1)
 
 
-def test_iou_of_extreme_boxes_is_in_range_or_nan_for_a_whole_row(device):
+def test_iou_of_extreme_boxes_is_in_range(device):
     places, sides = [0, 1e-30, -3e38, 3e38], [0, 1e-20, 1, -1, 1e19, 3e38]
     grid = torch.tensor(list(itertools.product(places, [0, 3e38], sides, sides, [0, 45, 3e38])))
     found = iou(device, grid, grid)
-    usable = (grid[:, 2] * grid[:, 3] * 2).isfinite()
-    assert torch.equal((found >= 0) & (found <= 1), usable[:, None] & usable)
-    assert torch.equal(found.diagonal()[usable], (grid[:, 2] * grid[:, 3] > 1e-14)[usable].float())
+    assert ((found >= 0) & (found <= 1)).all()
+    assert torch.equal(found.diagonal(), (grid[:, 2].double() * grid[:, 3] > 0).float())
 
 
 @needs_peer
