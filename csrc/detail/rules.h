@@ -17,10 +17,14 @@ inline Expr gated(Expr value, Expr x, Expr open) {
 Expr even_min(Expr a, Expr b);
 Expr even_max(Expr a, Expr b);
 
-/// max(lo, x) and min(hi, x) for a bound that is a mere number. Only an `x` that is strictly within
-/// it gets a gradient.
-inline Expr at_least(Expr x, Expr lo) { return gated(max(lo, x), x, gt(x, lo)); }
-inline Expr at_most(Expr x, Expr hi) { return gated(min(hi, x), x, lt(x, hi)); }
+/// max(lo, x) and min(hi, x). Only an `x` that is strictly within the bound gets the gradient.
+/// Otherwise the bound does, if it comes from a tensor.
+inline Expr at_least(Expr x, Expr lo) {
+  return with_surrogate(max(lo, x), select(gt(x, lo), x, lo));
+}
+inline Expr at_most(Expr x, Expr hi) {
+  return with_surrogate(min(hi, x), select(lt(x, hi), x, hi));
+}
 
 /// Whether `x` is among the elements whose minimum or maximum is `best`.
 inline Expr attains(Expr x, Expr best) { return eq(x, best) | ne(x, x); }

@@ -105,8 +105,8 @@ class Blender {
 
   Source pass(const Source& x, const Axis& axis, DType result) {
     Expr step = axis.step(type_, options_.align_corners);
-    // A factor that leaves the size as it is copies the axis, in all but plain bicubic.
-    if (axis.factor && (!cubic_ || options_.antialias)) {
+    // A factor that leaves the size as it is copies the axis, in all but plain bicubic of floats.
+    if (axis.factor && (!cubic_ || options_.antialias || result == DType::UInt8)) {
       step = select(eq(axis.from, axis.to), literal(step, 1), step);
     }
     const Source norm = options_.antialias ? filter_norm(axis, step) : Source();

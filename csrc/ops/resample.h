@@ -24,7 +24,8 @@ struct InterpolateOptions {
   bool antialias = false;
 };
 /// Resizes the axes after the first two. The nearest modes take any type, and the others floats or
-/// integers of 8 or 16 bits, which are blended in float32 and rounded.
+/// integers of 8 or 16 bits, which are blended in float32 and rounded. Bicubic uint8 is rounded
+/// after each axis, the last first.
 Value interpolate(const Value& x, const InterpolateOptions& options);
 
 /// `x` is [N, C, H, W] and `grid` [N, Ho, Wo, 2], or [N, C, D, H, W] and [N, Do, Ho, Wo, 3]. `mode`

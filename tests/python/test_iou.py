@@ -7,7 +7,7 @@ import torchvision
 import detfuse as df
 from gradient_oracle import at_bounds, check_gradients, gradients_of
 from op_samples import IOU_KINDS
-from oracle import assert_matches, check, distinct
+from oracle import TORCH, assert_matches, check, distinct, put
 
 TABLES = [f"{kind}_box_iou" for kind in IOU_KINDS]
 LOSSES = [f"{name}_loss" for name in TABLES]
@@ -35,7 +35,11 @@ def every_measure(xp, a, b, predicted, targets):
 
 @pytest.mark.parametrize("shift", [0, 1e6], ids=["near", "far_from_the_origin"])
 def test_values_agree_with_torchvision(device, shift):
-    check(device, every_measure, *(x + shift for x in all_pairs()))
+    """It runs in float64, since in float32 it rounds centres that are far from the origin."""
+    arguments = [x + shift for x in all_pairs()]
+    exact = every_measure(TORCH, *(x.double() for x in arguments))
+    found = df.fuse(lambda *traced: every_measure(df, *traced))(*put(device, arguments))
+    assert_matches(found, {name: x.float() for name, x in exact.items()})
 
 
 @at_bounds

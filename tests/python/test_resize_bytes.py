@@ -9,7 +9,9 @@ import detfuse as df
 from oracle import put, randint, to_torch
 
 IMAGE = randint(0, 2, 1, 3, 37, 53, dtype=torch.uint8) * 255
-SIZES = [(20, 31), (60, 70), (20, 70), (37, 31), (60, 53), (3, 2)]
+SIZES = [(20, 31), (60, 70), (37, 31), (60, 53), (3, 2)]
+# Pillow 13 takes the other axis first for this size, and is itself 25 levels from PyTorch.
+MORE = [{"size": (20, 70)}, {"scale_factor": (1.01, 0.6)}]
 
 
 @pytest.mark.parametrize("antialias", [False, True])
@@ -17,8 +19,8 @@ SIZES = [(20, 31), (60, 70), (20, 70), (37, 31), (60, 53), (3, 2)]
 def test_bytes_are_resized_as_in_pytorch(device, mode, levels, antialias):
     images = [IMAGE, IMAGE.contiguous(memory_format=torch.channels_last)]
     for image in images if device == "cpu" else images[:1]:
-        for size in SIZES:
-            options = {"size": size, "mode": mode, "antialias": antialias}
+        for target in [{"size": size} for size in SIZES] + MORE:
+            options = target | {"mode": mode, "antialias": antialias}
             found = to_torch(df.interpolate(put(device, image), **options))
             torch.testing.assert_close(found, F.interpolate(image, **options), atol=levels, rtol=0)
 
