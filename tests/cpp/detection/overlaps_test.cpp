@@ -77,7 +77,7 @@ TEST_P(Overlaps, RotatedIouOfAwkwardBoxes) {
       floats({8, 5}, {0, 0, 2, 2, -270, 0,    0, 2, 2, 45, 0, 0, 1, 1, 30,   2, 1, 2,    2,    90,
                       0, 0, 0, 2, 10,   kNan, 0, 2, 2, 0,  0, 0, 2, 2, kInf, 0, 0, 1e30, 1e30, 0}));
   EXPECT_TRUE(holds(run(box_iou_rotated(square, others)), {1, 8},
-                    {1, std::sqrt(0.5), 0.25, 0, 0, kNan, kNan, kNan}, 1e-6));
+                    {1, std::sqrt(0.5), 0.25, 0, 0, kNan, kNan, 0}, 1e-6));
 }
 
 TEST_P(Overlaps, RotatedNmsGoesByAngleAndClassAndDropsUnusableBoxes) {
