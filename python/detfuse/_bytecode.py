@@ -13,6 +13,8 @@ _ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"}
 _GLOBALS = {"LOAD_GLOBAL", "LOAD_NAME", "STORE_GLOBAL", "DELETE_GLOBAL"}
 _BY_TEXT = {"getattr", "hasattr", "setattr", "delattr"}
 _ALL_AT_ONCE = {"vars", "dir", "__dict__", "attrgetter", "methodcaller", "__match_args__"}
+_HANDLERS = {"PUSH_EXC_INFO", "SETUP_FINALLY", "SETUP_WITH"}
+_RETURNS = ("RETURN_VALUE", "RETURN_CONST", "YIELD_VALUE", "RESUME")
 
 SUBSCRIPT = "[]"
 """Stands in `Names.stores` for an assignment to any item."""
@@ -29,6 +31,8 @@ class Names(NamedTuple):
     stores: dict[str, int]
     """The first line that assigns to each attribute or variable."""
     literals: tuple[Any, ...]
+    catches: bool
+    """Whether it has a `try` or a `with`."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -60,6 +64,7 @@ def names_in(code: types.CodeType) -> Names:
     return Names(
         frozenset(attributes | optional), frozenset(optional), any_attribute, frozenset(globals_),
         frozenset(imports), stores, tuple(_flattened(code.co_consts)),
+        any(instruction.opname in _HANDLERS for instruction in instructions),
     )  # fmt: skip
 
 
@@ -75,6 +80,22 @@ def _second_argument(instructions: Sequence[dis.Instruction], callee: int) -> st
     is_text = call in ("PRECALL", "CALL", "CALL_FUNCTION") and after[0].opname == "LOAD_CONST"
     # A method of the text, as in "conv{}".format(i), would come straight after it.
     return after[0].argval if is_text and after[1].opname != "LOAD_ATTR" else None
+
+
+def is_unwinding(frame: types.FrameType) -> bool:
+    """Whether a frame that is being left is left by an exception."""
+    return not dis.opname[frame.f_code.co_code[frame.f_lasti]].endswith(_RETURNS)
+
+
+def is_asserting(frame: types.FrameType) -> bool:
+    """Whether the truth that a frame is now asking for is just that of an `assert` statement."""
+    rest = (i for i in dis.get_instructions(frame.f_code) if i.offset >= frame.f_lasti)
+    steps = [i for i in itertools.islice(rest, 5) if i.opname not in ("TO_BOOL", "NOT_TAKEN")]
+    if len(steps) < 2 or not (
+        steps[0].opname.startswith("POP_JUMP") and steps[0].opname.endswith("IF_TRUE")
+    ):
+        return False
+    return steps[1].opname == "LOAD_ASSERTION_ERROR" or steps[1].argrepr == "AssertionError"
 
 
 def _flattened(constants: tuple[Any, ...]) -> Iterator[Any]:

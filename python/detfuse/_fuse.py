@@ -17,7 +17,7 @@ from ._core import Call, Plan, run_known
 from ._interop import Recorded
 from ._trace import Trace, is_built_in
 from ._trace_cache import Found, TraceCache, Traces
-from ._tracing import ACTIVE
+from ._tracing import ACTIVE, Tracer
 from .errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -113,10 +113,7 @@ class Fused:
                     f"{self._name} is padded, so another fused function cannot call it: "
                     "pad the outer function instead"
                 )
-            args, kwargs = with_arrays_traced(args), with_arrays_traced(kwargs)
-            if self._is_built_in:
-                return self._function(*args, **kwargs)
-            return active.call(self._function, args, kwargs)
+            return active.call_own(self._inline, active, args, kwargs)
         traces = _NO_TRACES if self._padded else self._traces
         try:
             call = run_known(self._function, args, kwargs, traces, self._checks == "deferred")
@@ -126,6 +123,12 @@ class Fused:
         from .torch._invocation import call_as_op
 
         return call_as_op(self, args, kwargs)
+
+    def _inline(self, active: Tracer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        args, kwargs = with_arrays_traced(args), with_arrays_traced(kwargs) if kwargs else kwargs
+        if self._is_built_in:
+            return self._function(*args, **kwargs)
+        return active.call(self._function, args, kwargs)
 
     def _run(self, call: Call) -> Any:
         found, captured, is_new = self._trace_for(call)

@@ -31,12 +31,12 @@ def _apply(name: str, left: Any, right: Any) -> Any:
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Number, Any], Any]:
-    def method(self: Number, other: Any) -> Any:
+    def number_operator(self: Number, other: Any) -> Any:
         if isinstance(other, np.number | np.bool_):
             other = other.item()
         operands = (other, self) if reflected else (self, other)
         if isinstance(other, Number) or type(other) in (bool, int, float):
-            return _between_numbers(name, *operands)
+            return self._tracer.call_own(_between_numbers, name, *operands)
         if isinstance(other, int | float) and not isinstance(other, StandIn):
             return _IN_PYTHON[name](*map(concrete, operands))
         # A traced tensor takes the call, and Python does what it would for `[x] * n`.
@@ -45,7 +45,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Number, Any], Any
             return _apply(name, *operands)
         return NotImplemented
 
-    return method
+    return number_operator
 
 
 def _between_numbers(name: str, left: Any, right: Any) -> Any:

@@ -18,7 +18,6 @@ import enum
 import functools
 import gc
 import io
-import numbers
 import pathlib
 import re
 import sys
@@ -42,7 +41,7 @@ MAX_ARRAY_BYTES = 4 << 20
 
 _MAX_CACHED = 64
 _VALUES = (
-    type(None), type(...), numbers.Number, str, bytes, range, frozenset, enum.Enum, np.generic,
+    type(None), type(...), int, float, complex, str, bytes, range, frozenset, enum.Enum, np.generic,
     np.dtype, pathlib.PurePath, re.Pattern,
 )  # fmt: skip
 _CACHE = type(functools.cache(id))
@@ -54,6 +53,7 @@ _WRAPPERS = {
     property: ("fget",),
     slice: ("start", "stop", "step"),
 }
+_LIBRARY_STATE = {"numpy": ["random"], "os": ["environ"], "sys": ["argv"]}
 MODULE_TABLES = ("_parameters", "_buffers", "_modules")
 """Where a `torch.nn.Module` keeps attributes, besides its `__dict__`."""
 
@@ -69,6 +69,17 @@ class _Namespace:
     is_module: bool = False
     """Python's modules gain members all the time, so their count is not guarded."""
     done: set[str] = dataclasses.field(default_factory=set)
+
+
+class _StateOf(dict[str, Any]):
+    """Those members of a library's module that hold state. NumPy imports its own on demand."""
+
+    def __init__(self, module: types.ModuleType) -> None:
+        super().__init__(dict.fromkeys(_LIBRARY_STATE.get(module.__name__, ())))
+        self._module = module
+
+    def __getitem__(self, name: str) -> Any:
+        return getattr(self._module, name)
 
 
 class Reads:
@@ -184,7 +195,7 @@ class Reads:
             self.has_tensors = True
             self._add(path, item)
         elif issubclass(cls, np.ndarray):
-            self._visit_numpy(self._add(path, item), item)
+            self._visit_numpy(path, item)
         elif issubclass(cls, types.ModuleType):
             self._visit_module(self._add(path, item, by_identity=True), item)
         elif issubclass(cls, type):
@@ -209,9 +220,9 @@ class Reads:
         else:
             self._visit_object(path, item)
 
-    def _visit_numpy(self, step: int, array: Any) -> None:
+    def _visit_numpy(self, path: Path, array: Any) -> None:
         """NumPy computes with it unseen, as in `table * 2`, so its elements are guarded too."""
-        name = self._guard.names[step]
+        step, name = self._add(path, array), path.name
         if array.nbytes > MAX_ARRAY_BYTES or array.dtype.hasobject:
             if _may_change(array):
                 self._effects.note(
@@ -221,18 +232,18 @@ class Reads:
             self._guard.add(self._guard.child(step, Reach.RESULT, _itself), Test.IS, array)
             return
         self._add_members(step, array, ("shape", "dtype"))
-        elements = self._guard.child(step, Reach.RESULT, np.ascontiguousarray)
+        is_plain = array.flags.c_contiguous and array.dtype.kind in "biuf"
+        elements = path if is_plain else self._guard.child(step, Reach.RESULT, np.ndarray.tobytes)
         self._guard.add(elements, Test.HAS_BYTES, self._effects.keep_array(array, name))
 
     def _visit_module(self, step: int, module: Any) -> None:
-        members = vars(module)
+        members: Mapping[str, Any] = vars(module)
         if is_library(module.__name__):
             # Its functions and constants are taken not to change. That leaves the likes of
             # `os.environ`, and the generator behind `np.random`.
             if module.__name__ == "numpy.random":
                 self._effects.keep_generator(module.mtrand._rand, "np.random")
-            wanted = {"numpy": ["random"], "os": ["environ"], "sys": ["argv"]}
-            members = {name: getattr(module, name) for name in wanted.get(module.__name__, ())}
+            members = _StateOf(module)
             namespace = _Namespace(step, members, module.__name__, Reach.ATTRIBUTE)
         else:
             step = self._guard.add(constant(members, ""))
@@ -308,7 +319,10 @@ class Reads:
             self._add_namespace(item, _Namespace(step, slots, path.name, Reach.ATTRIBUTE))
         if has_dict:
             self._add_dict(step, item, path.name)
-        if isinstance(item, np.random.RandomState | np.random.Generator):
+        if cls.__module__.startswith("numpy.random") and cls.__name__ in (
+            "Generator",
+            "RandomState",
+        ):
             self._effects.keep_generator(item, path.name)
         elif is_opaque and isinstance(item, Iterator) and not isinstance(item, io.IOBase):
             self._effects.note(f"it reads {path.name}, which is an iterator")
@@ -346,8 +360,13 @@ class Reads:
 def is_value(item: Any) -> bool:
     """Whether it cannot change, and stands for whatever equals it."""
     cls = type(item)
-    return issubclass(cls, _VALUES) or (
-        cls.__module__ == "torch" and cls.__name__ in ("dtype", "device", "layout", "memory_format")
+    return (
+        issubclass(cls, _VALUES)
+        or cls.__module__ in ("decimal", "fractions")
+        or (
+            cls.__module__ == "torch"
+            and cls.__name__ in ("dtype", "device", "layout", "memory_format")
+        )
     )
 
 

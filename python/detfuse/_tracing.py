@@ -99,6 +99,12 @@ class Tracer:
             return function(*args, **kwargs)
         return self.watch.call(function, args, kwargs)
 
+    def call_own(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """The reverse. It only saves time."""
+        if self.watch is None:
+            return function(*args, **kwargs)
+        return self.watch.call_own(function, *args, **kwargs)
+
     def release(self) -> None:
         """Lets go of the caller's arrays. Stand-ins and their tracer are a cycle, which lingers."""
         for source in self.inputs:
@@ -311,7 +317,7 @@ def lift(result: _core.Value | list[_core.Value]) -> Any:
 
 
 def apply(op: str, *arguments: Any) -> Any:
-    """Adds the op of that name in the table of csrc/ to the graph, as the current modes have it."""
+    """Adds the op of that name in csrc/table/table.h to the graph, as the current modes have it."""
     active, lowered = tracer(), [lower(argument) for argument in arguments]
     active.free_numbers(op, lowered)
     results = lift(active.modes.apply(active.apply, op, lowered, active.device))

@@ -79,8 +79,8 @@ def flatten(input: ArrayT, start_dim: int = 0, end_dim: int = -1) -> ArrayT:
 @op
 def unflatten(input: ArrayT, dim: int, sizes: Sequence[int]) -> ArrayT:
     """`torch.unflatten`: [A, B C] with `dim` 1 and `sizes` (B, C) gives [A, B, C]."""
-    traced = cast(Traced, input)
-    axis = _axes("unflatten", dim, traced.ndim)[0]
+    traced: Traced = cast(Traced, input)
+    axis: int = _axes("unflatten", dim, traced.ndim)[0]
     return Traced.view(traced, [*traced.shape[:axis], *sizes, *traced.shape[axis + 1 :]])
 
 

@@ -16,9 +16,9 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
-from ._bytecode import SUBSCRIPT, names_in
+from ._bytecode import SUBSCRIPT, is_unwinding, names_in
 from ._core import Reach
 from ._effects import Effects, Refused
 from ._guard import GuardBuilder, Path, constant
@@ -35,6 +35,8 @@ _MODULE_LOOKUPS = {"__getattr__", "__setattr__"}
 """`Reads` knows how these of `torch.nn.Module` work."""
 _IMPURE = {"print", "open", "input", "eval", "exec", "globals", "breakpoint"}
 _IMPURE_MODULES = {"time", "posix", "_io", "io", "_socket"}
+_RAISE_AS_EAGER = {"__getattr__", "number_operator", "_size_item"}
+"""The errors of these functions of stand-ins are those of eager mode, and are guarded."""
 _PURE = {"fspath", "_path_normpath", "getpid"}
 
 
@@ -98,6 +100,8 @@ class Watch:
         self._touched: dict[int, SourceLine] = {}
         self._unwatched: int | None = None
         """The id of the frame within which events are passed over, if there is one."""
+        self._is_paused = True
+        self._failed_at: SourceLine | None = None
         self._cleanup = contextlib.ExitStack()
 
     def add_argument(self, argument: Any, name: str) -> None:
@@ -114,28 +118,50 @@ class Watch:
             self.reads.add_root(constant(argument, name), argument)
 
     def run(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        with self._cleanup, profiling(self._hook):
+        with self._cleanup, profiling(None):
             return self.call(function, args, kwargs)
 
     def call(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
         """How detfuse's own code calls the user's, as for the body of a loop."""
-        outer, self._unwatched = self._unwatched, None
+        outer, was_paused = self._unwatched, self._is_paused
+        self._unwatched, self._is_paused = None, False
+        if was_paused:
+            sys.setprofile(self._hook)
         try:
             return function(*args, **kwargs)
         finally:
-            self._unwatched = outer
+            if was_paused:
+                sys.setprofile(None)
+            self._unwatched, self._is_paused = outer, was_paused
+
+    def call_own(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Calls detfuse's own code with the hook off, under which it would take twice as long."""
+        if self._is_paused:
+            return function(*args, **kwargs)
+        sys.setprofile(None)
+        self._is_paused = True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._is_paused = False
+            sys.setprofile(self._hook)
 
     def settle(self, realise: Callable[[Any], Any]) -> None:
-        """See `Effects.settle`."""
+        """After the function has returned. See `Effects.settle`."""
+        if self._failed_at and any(names_in(code).catches for code, _ in self._code):
+            message = "it catches an error that eager mode may not have raised, and goes on"
+            self._raise(message, self._failed_at)
         try:
             self.effects.settle(realise)
         except Refused as refused:
-            line = self._line_of(refused)
-            error = ArgumentError(f"{self._name}: {refused.message}{place_of(line)}")
-            point_at_origin(error, (line,) if line else ())
-            raise error from None
+            self._raise(refused.message, self._line_of(refused))
+
+    def _raise(self, message: str, line: SourceLine | None) -> NoReturn:
+        error = ArgumentError(f"{self._name}: {message}{place_of(line)}")
+        point_at_origin(error, (line,) if line else ())
+        raise error from None
 
     def _line_of(self, refused: Refused) -> SourceLine | None:
         if id(refused.holder) in self._touched:
@@ -149,7 +175,7 @@ class Watch:
     def _hook(self, frame: types.FrameType, event: str, argument: Any) -> None:
         if self._unwatched is not None:
             if event == "return" and id(frame) == self._unwatched:
-                self._unwatched = None
+                self._leave(frame)
             return
         if event == "call":
             self._enter(frame)
@@ -158,6 +184,12 @@ class Watch:
         if self._unwatched is None:
             for observer in self.observers:
                 observer(frame, event, argument)
+
+    def _leave(self, frame: types.FrameType) -> None:
+        self._unwatched = None
+        is_ours = str(frame.f_globals.get("__name__")).startswith("detfuse.")
+        if is_ours and frame.f_code.co_name not in _RAISE_AS_EAGER and is_unwinding(frame):
+            self._failed_at = self._failed_at or users_line(frame)
 
     def _enter(self, frame: types.FrameType) -> None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))

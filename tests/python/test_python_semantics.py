@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import detfuse as df
-from eager import X, agrees
+from eager import X, agrees, line_of
 from oracle import assert_matches, put, randn
 
 TYPE_TESTS = [
@@ -114,3 +114,36 @@ def test_python_may_read_what_needs_no_argument_s_data():
     agrees(f, randn(6), fused=fused)
     agrees(f, randn(6), fused=fused)
     assert fused.trace_count == 3
+
+
+def test_an_error_that_only_tracing_causes_cannot_be_caught_in_silence():
+    def f(x):
+        try:
+            count = int(x.sum())
+        except Exception:
+            count = 0
+        return x * count
+
+    with pytest.raises(df.ArgumentError, match=rf"catches an error.*{line_of(f, 2)}"):
+        df.fuse(f)(X)
+
+
+def test_an_error_of_python_s_own_may_be_caught():
+    def f(x, n):
+        try:
+            return x * (6 // n), x.shape[n + 1], hasattr(x, "boxes")
+        except (ZeroDivisionError, IndexError):
+            return x
+
+    fused = df.fuse(f)
+    for n in (0, 2, -1):
+        agrees(f, X, n, fused=fused)
+
+
+def test_an_assertion_on_data_is_tested_at_each_call():
+    # pytest would rewrite the statement if it stood in this file.
+    space = {}
+    exec("def f(x):\n    assert (x > 0).all(), 'not positive'\n    return x.log()", space)
+    fused = agrees(space["f"], X)
+    with pytest.raises(AssertionError, match="line 2"):
+        fused(-X)

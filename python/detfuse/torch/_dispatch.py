@@ -52,7 +52,13 @@ _ABOUT_TYPES = {
 
 
 def dispatch(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    active, name = ACTIVE.get(), name_of(function)
+    if (active := ACTIVE.get()) is None:
+        return _enter(None, function, args, kwargs)
+    return active.call_own(_enter, active, function, args, kwargs)
+
+
+def _enter(active: Tracer | None, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    name = name_of(function)
     items = leaves((args, kwargs))
     with torch._C.DisableTorchFunction():
         for item in items:

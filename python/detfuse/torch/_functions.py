@@ -257,13 +257,12 @@ def name_of(function: Any) -> str:
 @functools.cache
 def lowering_of(function: Any) -> Lowering | None:
     """What stands for one of PyTorch's functions, if anything does."""
-    for home, name in _names().get(function, ()):
+    for home, name in _NAMES.get(function, ()):
         if name not in _OTHER_FORMS.get(home, ()) and (found := _lowering(home, name)):
             return Lowering(name, found, inspect.signature(found))
     return None
 
 
-@functools.cache
 def _names() -> dict[Any, list[tuple[Any, str]]]:
     """Where PyTorch has each function. Many go by other names than their own."""
     names = collections.defaultdict(list)
@@ -272,6 +271,9 @@ def _names() -> dict[Any, list[tuple[Any, str]]]:
             if isinstance(member, _FUNCTIONS):
                 names[member].append((home, name))
     return names
+
+
+_NAMES = _names()
 
 
 def _lowering(home: Any, name: str) -> Callable[..., Any] | None:

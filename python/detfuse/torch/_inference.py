@@ -93,8 +93,8 @@ def _try(active: Tracer, call: Any, examples: list[Any], device: Any) -> Outcome
                     generator.set_state(state)
     if found is None:
         active.refuse(
-            f"{call.op} gives Python a value that is no tensor, but Python cannot branch on, or take "
-            "a number from, a tensor's data while it is traced"
+            f"{call.op} gives Python a value that is no tensor, but Python cannot branch on, or "
+            "take a number from, a tensor's data while it is traced"
         )
     return found
 

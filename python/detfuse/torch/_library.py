@@ -13,7 +13,7 @@ from .._fuse import Fused
 from .._interop import is_recorded, refuse_transformed
 from .._when_imported import when_imported
 from ..errors import ArgumentError, GradientError, ShapeError
-from . import _autograd, _schemas
+from . import _autograd, _schemas, _surroundings  # noqa: F401  A first call then need not import it.
 from ._recording import Recording, by_kind, by_name, take_apart
 
 _LIBRARY = torch.library.Library("detfuse", "DEF")

@@ -27,7 +27,7 @@ from ._autograd import as_tensor
 from ._inference import Outcome, infer
 from ._tree import leaves, mapped, with_lists_opened
 
-_RETURN_NOTHING = ("_assert", "_assert_async", "_check", "__setitem__")
+_ASSERTIONS = ("_assert", "_assert_async")
 _NOT_FOR_COPIES = frozenset(
     """as_strided as_strided_ as_strided_scatter backward data_ptr grad is_set_to register_hook
     register_post_accumulate_grad_hook resize_ resize_as_ retain_grad set_ share_memory_ storage
@@ -103,7 +103,7 @@ class LibraryCall:
         self.kept: Sequence[int] = ()
         """The positions of the new tensors among the leaves of its result."""
         self.gives_views = False
-        self._result_count = 0
+        self._result_count = 1
 
     def __repr__(self) -> str:
         return self.op
@@ -180,8 +180,11 @@ def record_call(function: Any, op: str, reason: str, args: Any, kwargs: dict[str
     active.locate()
     active.guard.add_setting("PyTorch's default dtype", torch.get_default_dtype)
     call = LibraryCall(active, function, op, reason, template)
+    if op in _ASSERTIONS:
+        active.journal.note("library", call, values, [])
+        return None
     outcome = infer(active, call, values, Exchange(active.device, active.on_tensors).device)
-    if not (outcome.written or any(outcome.results) or op in _RETURN_NOTHING):
+    if not (outcome.written or any(outcome.results)):
         active.refuse(f"{op} gives no tensor, so a trace cannot repeat what it does")
     call.learn(outcome)
 

@@ -7,15 +7,18 @@ Each is of a subclass of PyTorch's own type, so that its functions accept it and
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
 
 from .. import _core
+from .._bytecode import is_asserting
 from .._numbers import Number, concrete
+from .._origin import place_of, users_line
 from .._stand_ins import Traced
-from .._tracing import Dialect, tracer
+from .._tracing import Dialect, lower, tracer
 
 
 class Size(tuple[Any, ...]):
@@ -28,9 +31,11 @@ class Size(tuple[Any, ...]):
     def numel(self) -> Any:
         return math.prod(self)
 
-    def __getitem__(self, index: Any) -> Any:
+    def _size_item(self, index: Any) -> Any:
         found = super().__getitem__(index)
         return Size(found) if isinstance(index, slice) else found
+
+    __getitem__ = _size_item
 
     def __add__(self, other: Any) -> Any:
         return Size((*self, *other)) if isinstance(other, tuple) else NotImplemented
@@ -97,6 +102,15 @@ class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
     @property
     def is_cuda(self) -> bool:
         return bool(self.device.type == "cuda")
+
+    def __bool__(self) -> bool:
+        """An `assert` on data needs no branch: PyTorch tests it at each call."""
+        frame = sys._getframe(1)
+        if id(lower(self)) in self._tracer.recipes or not is_asserting(frame):
+            return super().__bool__()
+        message = f"an assertion failed{place_of(users_line(frame))}"
+        Traced.__torch_function__(torch._assert, (), (self, message))
+        return True
 
     @classmethod
     def __torch_dispatch__(cls, function: Any, *_: Any, **__: Any) -> NoReturn:

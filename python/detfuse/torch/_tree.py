@@ -7,11 +7,13 @@ from typing import Any
 
 from .._stand_ins import TracedList
 
+_SEQUENCES = (list, tuple)
+
 
 def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
     """`tree`, with `change` applied to all that is no list, tuple, dict or slice."""
     cls = type(tree)
-    if issubclass(cls, list | tuple):
+    if issubclass(cls, _SEQUENCES):
         items = [mapped(change, item) for item in tree]
         if hasattr(cls, "n_fields"):  # One of `torch.return_types`.
             return cls(items)
@@ -30,8 +32,18 @@ def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
 
 
 def leaves(tree: Any) -> list[Any]:
-    found: list[Any] = []
-    mapped(found.append, tree)
+    """What `mapped` would change, in order."""
+    found, pending = [], [tree]
+    while pending:
+        cls = type(item := pending.pop())
+        if cls is dict:
+            pending += reversed(item.values())
+        elif cls is slice:
+            pending += item.step, item.stop, item.start
+        elif issubclass(cls, _SEQUENCES):
+            pending += reversed(item)
+        else:
+            found.append(item)
     return found
 
 
