@@ -380,7 +380,8 @@ Value Builder::value(Expr scalar, bool weak) const {
     result.bits_ = scalar->imm;
   } else {
     result.trace_ = trace_;
-    result.scalar_ = scalar.get();
+    const bool is_size = scalar->uniform && scalar->type == DType::Int64;
+    result.scalar_ = (is_size ? trace_->shortened(scalar) : scalar).get();
   }
   return result;
 }

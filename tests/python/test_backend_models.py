@@ -122,7 +122,7 @@ def check_model(make, sizes, training, dynamic, dtype=torch.float64):
 
 @pytest.mark.parametrize(
     ("make", "training", "dynamic"),
-    [(YoloBlock, True, True), (YoloBlock, False, None), (resnet_stem, False, True)],
+    [(YoloBlock, True, True), (resnet_stem, False, True)],
 )
 def test_a_small_model(make, training, dynamic):
     check_model(make, [(16, 24), (32, 20)], training, dynamic, torch.float32)

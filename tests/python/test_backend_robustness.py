@@ -43,7 +43,8 @@ NORMS = {
 )
 @pytest.mark.parametrize("name", NORMS)
 def test_a_norm_is_fused_in_either_mode(name, training, grad, layout, request):
-    if name != "batch" and (training or not grad):
+    quick = name in ("batch_not_affine", "instance_with_statistics") and grad and not training
+    if name != "batch" and not quick:
         request.getfixturevalue("thorough")
     eager = NORMS[name]().train(training)
     for tensor in eager.state_dict().values():

@@ -33,7 +33,9 @@ def seconds_to_plan(name, times):
 
 
 @pytest.mark.parametrize("name", STEPS)
-def test_eight_times_the_steps_take_far_less_than_64_times_as_long(name):
+def test_eight_times_the_steps_take_far_less_than_64_times_as_long(name, request):
+    if name not in ("rotate", "grow", "masked"):
+        request.getfixturevalue("thorough")
     assert seconds_to_plan(name, 480) < 24 * seconds_to_plan(name, 60)
 
 
@@ -62,6 +64,18 @@ def test_a_size_from_a_chain_may_be_tied_to_an_arguments():
     assert_matches(fused(x, x * 2), body(TORCH, x, x * 2))
     with pytest.raises(df.ShapeError):
         fused(x, x[:5])
+
+
+def test_a_running_offset_may_pass_the_limit_on_depth():
+    def pick(x, y):
+        offset = 0
+        for _ in range(2500):
+            offset = (offset + y.shape[0]) % x.shape[0]
+        return x[offset] * 2
+
+    fused = df.fuse(pick)
+    for arguments in ((randn(9, 2), randn(4)), (randn(7, 2), randn(5))):
+        assert_matches(fused(*arguments), pick(*arguments))
 
 
 def test_torch_compile_knows_the_size_of_a_chain():

@@ -7,7 +7,6 @@ import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from functorch.compile import make_boxed_func
 from torch.fx import Graph, GraphModule, Node
 
 from ._log import FusionLog, GraphRecord, RegionRecord
@@ -27,9 +26,13 @@ def rewrite(
         forward, regions, left = _fused(module, log)
     except Exception as error:
         record_failure(kind, log, module, error)
-        as_it_is: Callable[[list[Any]], Any] = make_boxed_func(module.forward)
-        return as_it_is
+        return _boxed(lambda arguments: module.forward(*arguments))
     _record(GraphRecord(kind, regions, left), log)
+    return _boxed(forward)
+
+
+def _boxed(forward: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+    """Tells AOTAutograd that `forward` takes its arguments as one list."""
 
     def boxed(arguments: list[Any]) -> Any:
         return forward(arguments)
