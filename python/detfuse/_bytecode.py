@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import itertools
+import re
 import types
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -24,6 +25,8 @@ class Names(NamedTuple):
     attributes: frozenset[str]
     optional: frozenset[str]
     """Those of `attributes` that an object may well lack: they are tested for, or assigned."""
+    qualified: frozenset[str]
+    """Those of `attributes` that may be a module's, since they come straight after a variable."""
     any_attribute: bool
     """Whether it can also reach attributes whose names it computes."""
     globals: frozenset[str]
@@ -58,14 +61,32 @@ def names_in(code: types.CodeType) -> Names:
         if op == "LOAD_GLOBAL" and name in _BY_TEXT:
             text = _second_argument(instructions, position)
             any_attribute |= text is None
-            optional.add(text or "")
+            optional.update([text] if text else [])
+    if "format" in attributes or "format_map" in attributes:
+        texts = [x for x in _flattened(code.co_consts) if isinstance(x, str) and "{" in x]
+        attributes.update(re.findall(r"\.(\w+)", " ".join(texts)))
     any_attribute |= not _ALL_AT_ONCE.isdisjoint(attributes | globals_)
     any_attribute |= any(instruction.opname == "MATCH_CLASS" for instruction in instructions)
     return Names(
-        frozenset(attributes | optional), frozenset(optional), any_attribute, frozenset(globals_),
-        frozenset(imports), stores, tuple(_flattened(code.co_consts)),
+        frozenset(attributes | optional),
+        frozenset(optional),
+        frozenset(attributes if imports else _qualified(instructions)),
+        any_attribute,
+        frozenset(globals_),
+        frozenset(imports),
+        stores,
+        tuple(_flattened(code.co_consts)),
         any(instruction.opname in _HANDLERS for instruction in instructions),
-    )  # fmt: skip
+    )
+
+
+def _qualified(instructions: Sequence[dis.Instruction]) -> Iterator[str]:
+    in_chain = False
+    for instruction in instructions:
+        if in_chain and instruction.opname in _ATTRIBUTES:
+            yield instruction.argval
+        else:
+            in_chain = instruction.opname in ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME")
 
 
 def _second_argument(instructions: Sequence[dis.Instruction], callee: int) -> str | None:

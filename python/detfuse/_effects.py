@@ -53,7 +53,7 @@ class _Kept:
 
     def __init__(self, holder: Any, name: str, attributes: bool, keys: Any = None) -> None:
         self.holder, self._name, self._attributes, self._keys = holder, name, attributes, keys
-        self._before = self.entries()
+        self.before = self.entries()
 
     def entries(self) -> dict[Any, Any]:
         if self._keys is None:
@@ -64,8 +64,8 @@ class _Kept:
         now = self.entries()
         return {
             key: now.get(key, _MISSING)
-            for key in {**self._before, **now}
-            if now.get(key, _MISSING) is not self._before.get(key, _MISSING)
+            for key in {**self.before, **now}
+            if now.get(key, _MISSING) is not self.before.get(key, _MISSING)
         }
 
     def name_of(self, key: Any) -> str:
@@ -81,7 +81,7 @@ class _Kept:
         (self.holder.update if isinstance(self.holder, set) else self.holder.extend)(items)
 
     def undo(self, keys: Iterable[Any]) -> None:
-        if entries := {key: self._before.get(key, _MISSING) for key in keys}:
+        if entries := {key: self.before.get(key, _MISSING) for key in keys}:
             self.assign(entries)
 
 
@@ -95,8 +95,8 @@ class Effects:
         self._generators: list[tuple[Any, bytes, str]] = []
         self._python_generators: dict[random.Random, Any] = {}
         self._caches: list[Any] = []
-        self.opaque: dict[int, str] = {}
-        """By id, the names of objects whose state only their own compiled methods can see."""
+        self.opaque: set[int] = set()
+        """The ids of objects whose state only their own compiled methods can see."""
         self.holders: set[int] = set()
 
     def note(self, cause: str) -> None:
@@ -133,8 +133,8 @@ class Effects:
     def keep_cache(self, cached: Any) -> None:
         self._caches.append(cached)
 
-    def keep_opaque(self, item: Any, name: str) -> None:
-        self.opaque[id(item)] = name
+    def keep_opaque(self, item: Any) -> None:
+        self.opaque.add(id(item))
 
     def clean_up(self) -> None:
         """After a trace that failed: takes back its stand-ins, and its writes to arrays."""
@@ -175,7 +175,6 @@ class Effects:
                 self.note(f"it draws from {name}")
         for kept in self._kept:
             for key, value in kept.changes().items():
-                self.note(f"it changes {kept.name_of(key)}")
                 try:
                     real = _realised(value, realise, _MAX_DEPTH)
                 except LookupError:
@@ -187,6 +186,8 @@ class Effects:
                         if isinstance(key, str) and key != "cell_contents"
                         else kept.name_of(""),
                     ) from None
+                if not _is_same(real, kept.before.get(key, _MISSING)):
+                    self.note(f"it changes {kept.name_of(key)}")
                 if real is not value:
                     kept.assign({key: real})
         self._clear_caches()
@@ -196,6 +197,15 @@ class Effects:
             parts = [part for part in gc.get_referents(cached) if not callable(part)]
             if any(_stand_ins(parts, _MAX_DEPTH)):
                 cached.cache_clear()
+
+
+def _is_same(new: Any, old: Any) -> bool:
+    """Whether an assignment left all as it was, and so need not be repeated."""
+    if type(new) is not type(old) or new is old:
+        return new is old
+    if type(new) in (list, tuple):
+        return len(new) == len(old) and all(map(_is_same, new, old))
+    return type(new) in (int, float, str) and repr(new) == repr(old)
 
 
 def _state_of(generator: Any) -> Any:

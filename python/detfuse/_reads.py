@@ -13,17 +13,18 @@ from __future__ import annotations
 
 import builtins
 import collections
-import dataclasses
 import enum
 import functools
 import gc
 import io
+import operator
 import pathlib
 import re
 import sys
+import threading
 import types
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ from ._bytecode import Names
 from ._core import Reach, Test
 from ._effects import Effects
 from ._guard import GuardBuilder, Path, constant
+from ._namespaces import MODULE_TABLES, Follows, Namespace, Namespaces
 from ._origin import is_library
 from ._tensor import StandIn
 
@@ -41,9 +43,18 @@ MAX_ARRAY_BYTES = 4 << 20
 
 _MAX_CACHED = 64
 _VALUES = (
-    type(None), type(...), int, float, complex, str, bytes, range, frozenset, enum.Enum, np.generic,
-    np.dtype, pathlib.PurePath, re.Pattern,
+    type(None), type(...), int, float, complex, str, bytes, range, frozenset, enum.Enum, np.number,
+    np.bool_, np.dtype, pathlib.PurePath, re.Pattern,
 )  # fmt: skip
+_VALUE_MODULES = ("datetime", "decimal", "fractions")
+_TORCH_VALUES = ("device", "dtype", "finfo", "iinfo", "layout", "memory_format")
+_CONTAINERS = (dict, list, tuple, set, collections.deque)
+_VIEWS: tuple[type, ...] = (
+    types.MappingProxyType,
+    type({}.keys()),
+    type({}.values()),
+    type({}.items()),
+)
 _CACHE = type(functools.cache(id))
 _WRAPPERS = {
     types.MethodType: ("__func__", "__self__"),
@@ -53,33 +64,10 @@ _WRAPPERS = {
     property: ("fget",),
     slice: ("start", "stop", "step"),
 }
-_LIBRARY_STATE = {"numpy": ["random"], "os": ["environ"], "sys": ["argv"]}
-MODULE_TABLES = ("_parameters", "_buffers", "_modules")
-"""Where a `torch.nn.Module` keeps attributes, besides its `__dict__`."""
-
-
-@dataclasses.dataclass
-class _Namespace:
-    """Attributes of one object, which are guarded as code mentions them."""
-
-    step: int
-    members: Mapping[str, Any]
-    name: str
-    reach: Reach = Reach.ITEM
-    is_module: bool = False
-    """Python's modules gain members all the time, so their count is not guarded."""
-    done: set[str] = dataclasses.field(default_factory=set)
-
-
-class _StateOf(dict[str, Any]):
-    """Those members of a library's module that hold state. NumPy imports its own on demand."""
-
-    def __init__(self, module: types.ModuleType) -> None:
-        super().__init__(dict.fromkeys(_LIBRARY_STATE.get(module.__name__, ())))
-        self._module = module
-
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self._module, name)
+_WITHOUT_STATE = (io.IOBase, type(threading.Lock()), type(threading.RLock()), types.CodeType)
+"""These show nothing but through their methods, whose calls `_watch` sees."""
+_ONLY_WHEN_RUN = ("__init__", "__new__", "__post_init__", "__repr__")
+"""Other special methods are called without being named, so they are always followed."""
 
 
 class Reads:
@@ -88,14 +76,15 @@ class Reads:
         self._effects = effects
         self._found: dict[int, tuple[int, Any]] = {}
         """By id: each object's step, and the object, which keeps its id from being reused."""
-        self._pending: collections.deque[tuple[Path, Any]] = collections.deque()
-        self._namespaces: dict[int, list[_Namespace]] = collections.defaultdict(list)
-        self._attributes: set[str] = set()
-        self._optional: set[str] = set()
-        self._any_attribute = False
-        self._globals: dict[int, _Namespace] = {}
+        pending: collections.deque[tuple[Path, Any]] = collections.deque()
+        self._pending = pending
+        self._namespaces = Namespaces(guard, effects, lambda *found: pending.append(found))
+        self._globals: dict[int, Namespace] = {}
+        self.functions: set[types.CodeType] = set()
+        """The code of the functions whose closures are guarded."""
         self.has_numbers = False
         self.has_tensors = False
+        self.has_torchscript = False
 
     def step_of(self, item: Any) -> int | None:
         """The step of the guard that reaches `item`, if it is from outside."""
@@ -105,55 +94,26 @@ class Reads:
         self._pending.append((path, item))
         self._search()
 
+    def add_users_code(self, names: Names, function: str) -> None:
+        if "random" in names.qualified and "numpy" in sys.modules:
+            np.random  # noqa: B018  NumPy imports it on demand, which would be too late.
+        self._namespaces.mention(names, function)
+        self._search()
+
+    def add_library_code(self, names: Names, function: str, instance: Any) -> None:
+        self._namespaces.mention_in_library(names, function, instance)
+        self._search()
+
     def add_globals(self, names: Names, members: dict[str, Any]) -> None:
-        if id(members) not in self._globals:
-            step = self._guard.add(constant(members, ""))
-            self._globals[id(members)] = _Namespace(step, members, "", is_module=True)
+        space = self._globals.setdefault(
+            id(members), Namespace(constant(members, ""), members, "", Follows.ASKED)
+        )
         wanted = {name for name in names.globals if name in members or name not in vars(builtins)}
-        self._follow(self._globals[id(members)], wanted - {"type"}, optional=wanted)
+        self._namespaces.follow(space, wanted - {"type"}, optional=wanted)
         for name in names.imports:
-            for module in (name, name.partition(".")[0]):
-                self._pending.append(
-                    (constant(sys.modules.get(module), module), sys.modules.get(module))
-                )
+            for module in {name, name.partition(".")[0]} & sys.modules.keys():
+                self._add_constant(sys.modules[module], module)
         self._search()
-
-    def add_attributes(self, names: Names, only_of: Any = None) -> None:
-        """A library's method is taken to compute names, and to list tables, just for `only_of`."""
-        shared = names.attributes if only_of is None else names.attributes.difference(MODULE_TABLES)
-        widens = names.any_attribute and only_of is None and not self._any_attribute
-        if widens or not (shared <= self._attributes and names.optional <= self._optional):
-            self._attributes |= shared
-            self._optional |= names.optional
-            self._any_attribute |= widens
-            for namespaces in self._namespaces.values():
-                for namespace in namespaces:
-                    self._follow_mentioned(namespace)
-        for namespace in self._namespaces.get(id(only_of), ()):
-            is_wide = names.any_attribute and not isinstance(only_of, type | types.ModuleType)
-            self._follow(namespace, namespace.members if is_wide else names.attributes)
-        self._search()
-
-    def _follow_mentioned(self, namespace: _Namespace) -> None:
-        wanted = self._attributes
-        if self._any_attribute:
-            wanted = wanted | {name for name in namespace.members if not str(name).startswith("__")}
-        self._follow(namespace, wanted, self._optional)
-
-    def _follow(
-        self, space: _Namespace, names: Iterable[str], optional: Iterable[str] = ()
-    ) -> None:
-        present = space.members.keys() & names
-        absent = set(optional) - space.members.keys() if space.is_module else set()
-        for name in sorted((present | absent) - space.done, key=str):
-            space.done.add(name)
-            path = Path(space.step, space.reach, name, f"{space.name}.{name}".lstrip("."))
-            if space.is_module:
-                self._effects.keep_entry(space.members, name, path.name)
-            if name in present:
-                self._pending.append((path, space.members[name]))
-            else:
-                self._guard.add(path, Test.ABSENT)
 
     def _search(self) -> None:
         while self._pending:
@@ -163,12 +123,17 @@ class Reads:
                 self._pending.clear()
             elif is_value(item):
                 self.has_numbers |= type(item) in (int, float)
-                self._guard.add(path, Test.EQUALS, item)
-            elif id(item) in self._found:
-                if path.reach is not Reach.CONSTANT:
-                    self._guard.add(path, Test.IS_STEP, self._found[id(item)][0])
-            else:
+                step = self._guard.add(path, Test.EQUALS, item)
+                if not is_library(type(item).__module__) and id(item) not in self._found:
+                    self._found[id(item)] = step, item
+                    self._add_classes([type(item)])
+                    self._add_spare_dict(step, item)
+            elif id(item) not in self._found:
                 self._visit(path, item)
+            elif isinstance(item, type) and path.reach is not Reach.CONSTANT:
+                self._guard.add(path, Test.IS, item)
+            elif path.reach is not Reach.CONSTANT:
+                self._guard.add(path, Test.IS_STEP, self._found[id(item)][0])
 
     def _add(self, path: Path, item: Any, by_identity: bool = False) -> int:
         test = (Test.IS, item) if by_identity else (Test.HAS_TYPE, type(item))
@@ -176,16 +141,18 @@ class Reads:
         self._found[id(item)] = step, item
         return step
 
+    def _add_constant(self, item: Any, name: str) -> None:
+        """For an object that the guard holds itself, having found it by identity."""
+        if not (is_value(item) and is_library(type(item).__module__)):
+            self._pending.append((constant(item, name), item))
+
     def _add_members(self, step: int, item: Any, names: Iterable[str]) -> None:
         for name in names:
             path = self._guard.child(step, Reach.ATTRIBUTE, name)
-            if name == "__self__":
-                path = path._replace(name="self") if step == 0 else path
-            self._pending.append((path, getattr(item, name)))
-
-    def _add_namespace(self, owner: Any, namespace: _Namespace) -> None:
-        self._namespaces[id(owner)].append(namespace)
-        self._follow_mentioned(namespace)
+            is_self = name == "__self__" and step == 0
+            self._pending.append(
+                (path._replace(name="self") if is_self else path, getattr(item, name))
+            )
 
     def _visit(self, path: Path, item: Any) -> None:
         cls, torch = type(item), sys.modules.get("torch")
@@ -193,18 +160,18 @@ class Reads:
             self._guard.add(path, Test.IS, item)
         elif torch is not None and issubclass(cls, torch.Tensor):
             self.has_tensors = True
-            self._add(path, item)
+            self._add_spare_dict(self._add(path, item), item)
         elif issubclass(cls, np.ndarray):
             self._visit_numpy(path, item)
         elif issubclass(cls, types.ModuleType):
-            self._visit_module(self._add(path, item, by_identity=True), item)
+            self._visit_module(path, item)
         elif issubclass(cls, type):
-            self._visit_class(self._add(path, item, by_identity=True), item)
+            self._visit_class(path, item)
         elif cls is types.FunctionType:
             self._visit_function(path, item)
         elif cls in _WRAPPERS:
             self._add_members(self._add(path, item), item, _WRAPPERS[cls])
-        elif cls.__module__.startswith("detfuse."):
+        elif cls.__module__.startswith("detfuse.") and not hasattr(cls, "library_class"):
             is_fused = hasattr(cls, "explain") and not item._is_built_in
             step = self._add(path, item, by_identity=not is_fused)
             self._add_members(step, item, ["_function"] if is_fused else [])
@@ -214,54 +181,66 @@ class Reads:
                 self._add_members(step, item, ["__self__"])
         elif cls is _CACHE:
             self._visit_cache(self._add(path, item, by_identity=True), item)
-        elif cls is weakref.ref:
-            target = self._guard.child(self._add(path, item), Reach.RESULT, cls.__call__, "()")
-            self._pending.append((target, item()))
+        elif issubclass(cls, weakref.ref):
+            target = self._guard.child(
+                self._add(path, item), Reach.RESULT, weakref.ref.__call__, "()"
+            )
+            self._pending.append((target, weakref.ref.__call__(item)))
+        elif cls in _VIEWS:
+            self._add(path, item, by_identity=True)
+            self._add_constant(gc.get_referents(item)[0], path.name)
         else:
             self._visit_object(path, item)
 
     def _visit_numpy(self, path: Path, array: Any) -> None:
         """NumPy computes with it unseen, as in `table * 2`, so its elements are guarded too."""
-        step, name = self._add(path, array), path.name
+        step = self._add(path, array)
         if array.nbytes > MAX_ARRAY_BYTES or array.dtype.hasobject:
             if _may_change(array):
                 self._effects.note(
-                    f"it reads {name}, a NumPy array that is too large to compare at each call: "
-                    "pass it as an argument, or make it read-only"
+                    f"it reads {path.name}, a NumPy array that is too large to compare at each "
+                    "call: pass it as an argument, or make it read-only"
                 )
-            self._guard.add(self._guard.child(step, Reach.RESULT, _itself), Test.IS, array)
+            self._guard.add(path, Test.IS, array)
             return
         self._add_members(step, array, ("shape", "dtype"))
         is_plain = array.flags.c_contiguous and array.dtype.kind in "biuf"
         elements = path if is_plain else self._guard.child(step, Reach.RESULT, np.ndarray.tobytes)
-        self._guard.add(elements, Test.HAS_BYTES, self._effects.keep_array(array, name))
+        self._guard.add(elements, Test.HAS_BYTES, self._effects.keep_array(array, path.name))
 
-    def _visit_module(self, step: int, module: Any) -> None:
-        members: Mapping[str, Any] = vars(module)
-        if is_library(module.__name__):
-            # Its functions and constants are taken not to change. That leaves the likes of
-            # `os.environ`, and the generator behind `np.random`.
-            if module.__name__ == "numpy.random":
-                self._effects.keep_generator(module.mtrand._rand, "np.random")
-            members = _StateOf(module)
-            namespace = _Namespace(step, members, module.__name__, Reach.ATTRIBUTE)
-        else:
-            step = self._guard.add(constant(members, ""))
-            namespace = _Namespace(step, members, module.__name__, is_module=True)
-        self._add_namespace(module, namespace)
-
-    def _visit_class(self, step: int, cls: type) -> None:
-        if not is_library(cls.__module__):
-            step = self._guard.add(
-                constant(vars(cls), cls.__name__), Test.HAS_LENGTH, len(vars(cls))
+    def _visit_module(self, path: Path, module: Any) -> None:
+        self._add(path, module, by_identity=True)
+        name = str(vars(module).get("__name__"))
+        if name == "numpy.random":
+            self._effects.keep_generator(module.mtrand._rand, "np.random")
+        if name.partition(".")[0] not in ("detfuse", "math"):
+            follows = Follows.QUALIFIED if is_library(name) else Follows.MENTIONED
+            self._namespaces.add(
+                module, Namespace(constant(vars(module), ""), vars(module), name, follows)
             )
-            self._effects.keep(cls, cls.__name__)
-            self._add_namespace(cls, _Namespace(step, vars(cls), cls.__name__))
-            self._add_classes(cls.__bases__)
+
+    def _visit_class(self, path: Path, cls: type) -> None:
+        if path.reach is Reach.CONSTANT:
+            self._found[id(cls)] = 0, cls
+        else:
+            self._add(path, cls, by_identity=True)
+        members, name = vars(cls), cls.__name__
+        if not is_library(cls.__module__):
+            step = self._guard.add(constant(members, name), Test.HAS_LENGTH, len(members))
+            self._effects.keep(cls, name)
+            space = Namespace(step, members, name, is_counted=True)
+            self._namespaces.add(cls, space)
+            special = [k for k, v in members.items() if k.endswith("__") and callable(v)]
+            self._namespaces.follow(space, set(special).difference(_ONLY_WHEN_RUN))
+        elif cls.__module__.startswith("torch"):
+            self._namespaces.add(
+                cls, Namespace(constant(members, name), members, name, Follows.EXECUTED)
+            )
+        self._add_classes(cls.__bases__)
 
     def _add_classes(self, classes: Iterable[type]) -> None:
         for cls in classes:
-            if not is_library(cls.__module__):
+            if cls.__module__ != "builtins":
                 self._pending.append((constant(cls, cls.__name__), cls))
 
     def _visit_function(self, path: Path, function: Any) -> None:
@@ -269,17 +248,17 @@ class Reads:
         if is_library(function.__globals__.get("__name__")) and not function.__closure__:
             self._add(path, function, by_identity=True)
             return
+        self.functions.add(code)
         step = self._add(path, function)
         self._guard.add(self._guard.child(step, Reach.ATTRIBUTE, "__code__"), Test.IS, code)
         defaults = [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)]
         self._add_members(step, function, defaults)
-        if vars(function):
-            self._add_dict(step, function, path.name)
+        self._add_spare_dict(step, function)
         if function.__closure__:
             cells = self._guard.add(self._guard.child(step, Reach.ATTRIBUTE, "__closure__"))
-            for position, name in enumerate(code.co_freevars):
+            for position, cell in enumerate(function.__closure__):
                 self._visit_cell(
-                    Path(cells, Reach.ITEM, position, name), function.__closure__[position]
+                    Path(cells, Reach.ITEM, position, code.co_freevars[position]), cell
                 )
 
     def _visit_cell(self, path: Path, cell: Any) -> None:
@@ -292,31 +271,33 @@ class Reads:
 
     def _visit_cache(self, step: int, cached: Any) -> None:
         """On a hit no code runs, so what the cache holds is searched from here."""
-        if not is_library(getattr(cached, "__module__", None)):
-            self._effects.keep_cache(cached)
-            self._add_members(step, cached, ["__wrapped__"])
-            if cached.cache_info().currsize <= _MAX_CACHED:
-                name = f"{self._guard.names[step]}()"
-                self._pending += ((constant(x, name), x) for x in _cached_results(cached))
+        if is_library(getattr(cached, "__module__", None)):
+            return
+        self._effects.keep_cache(cached)
+        self._add_members(step, cached, ["__wrapped__"])
+        if cached.cache_info().currsize <= _MAX_CACHED:
+            for result in _cached_results(cached):
+                self._add_constant(result, f"{self._guard.names[step]}()")
 
     def _visit_object(self, path: Path, item: Any) -> None:
         cls = type(item)
-        is_container = isinstance(item, dict | list | tuple | set | collections.deque | bytearray)
         slots = {
             name: member.__get__(item)
             for base in cls.__mro__
             for name, member in (vars(base).items() if "__slots__" in vars(base) else ())
             if isinstance(member, types.MemberDescriptorType) and hasattr(item, name)
         }
-        has_dict = cls.__dictoffset__ != 0 or cls.__module__ == "_thread"
-        has_dict = has_dict and isinstance(getattr(item, "__dict__", None), dict)
-        is_opaque = not (is_container or slots or has_dict)
+        has_dict = cls.__dictoffset__ != 0 or issubclass(cls, threading.local)
+        is_opaque = not (has_dict or hasattr(cls, "__slots__") or issubclass(cls, _CONTAINERS))
         step = self._add(path, item, by_identity=is_opaque)
         self._add_classes([cls])
-        if is_container:
+        self.has_torchscript |= cls.__name__ in ("ScriptFunction", "ScriptMethod")
+        if issubclass(cls, _CONTAINERS):
             self._add_items(step, path, item)
         if slots:
-            self._add_namespace(item, _Namespace(step, slots, path.name, Reach.ATTRIBUTE))
+            self._namespaces.add(
+                item, Namespace(step, slots, path.name, reach=Reach.ATTRIBUTE, is_counted=True)
+            )
         if has_dict:
             self._add_dict(step, item, path.name)
         if cls.__module__.startswith("numpy.random") and cls.__name__ in (
@@ -324,10 +305,26 @@ class Reads:
             "RandomState",
         ):
             self._effects.keep_generator(item, path.name)
-        elif is_opaque and isinstance(item, Iterator) and not isinstance(item, io.IOBase):
-            self._effects.note(f"it reads {path.name}, which is an iterator")
+        elif (contents := _bytes_of(item)) is not None:
+            self._guard.add_fact(step, _bytes_of, contents)
         elif is_opaque:
-            self._effects.keep_opaque(item, path.name)
+            self._visit_opaque(path, item)
+
+    def _visit_opaque(self, path: Path, item: Any) -> None:
+        """An object of a compiled class, which may hold anything."""
+        cls = type(item)
+        if cls in (operator.attrgetter, operator.methodcaller):
+            self._namespaces.mention_any()
+        elif (
+            issubclass(cls, _WITHOUT_STATE)
+            or cls is object
+            or cls.__module__ in ("torch._C", "typing")
+        ):
+            self._effects.keep_opaque(item)
+        elif not callable(item) and not hasattr(cls, "__get__") and not hasattr(cls, "__dlpack__"):
+            self._effects.note(
+                f"it reads {path.name}, a {cls.__name__}, whose state cannot be guarded"
+            )
 
     def _add_dict(self, step: int, item: Any, name: str) -> None:
         members = item.__dict__
@@ -335,20 +332,29 @@ class Reads:
         for path, table in tables:
             own = self._guard.add(path, Test.HAS_LENGTH, len(table))
             self._effects.keep(table, name, attributes=True)
-            self._add_namespace(item, _Namespace(own, table, name))
+            space = Namespace(own, table, name, is_counted=True)
+            self._namespaces.add(item, space)
+            if isinstance(item, types.SimpleNamespace):  # Its compiled methods read them all.
+                self._namespaces.follow(space, table)
             if table is members and all(isinstance(table.get(t), dict) for t in MODULE_TABLES):
                 tables += [(self._guard.child(own, Reach.ITEM, t), table[t]) for t in MODULE_TABLES]
+
+    def _add_spare_dict(self, step: int, item: Any) -> None:
+        """For an object that seldom has attributes: the guard looks only if code names one."""
+        if type(item).__dictoffset__ != 0:
+            path = self._guard.child(step, Reach.ATTRIBUTE, "__dict__")
+            self._namespaces.add(item, Namespace(path, item.__dict__, path.name))
 
     def _add_items(self, step: int, path: Path, container: Any) -> None:
         self._effects.keep(container, path.name)
         items = tuple(container)
-        if isinstance(container, dict):
-            self._guard.add(path, Test.HAS_ITEMS, items)
-            entries: Iterable[tuple[Any, Any]] = dict.items(container)
-        elif isinstance(container, set) or all(map(is_value, items)):
+        entries: Iterable[tuple[Any, Any]] = ()
+        if isinstance(container, dict | set) or all(map(_is_plain, items)):
             self.has_numbers |= any(type(item) in (int, float) for item in items[:64])
             self._guard.add(path, Test.HAS_ITEMS, items)
-            return
+            for key in items if isinstance(container, dict | set) else ():
+                self._add_constant(key, f"an item of {path.name}")
+            entries = dict.items(container) if isinstance(container, dict) else ()
         else:
             self._guard.add(path, Test.HAS_LENGTH, len(items))
             entries = enumerate(items)
@@ -360,18 +366,23 @@ class Reads:
 def is_value(item: Any) -> bool:
     """Whether it cannot change, and stands for whatever equals it."""
     cls = type(item)
-    return (
-        issubclass(cls, _VALUES)
-        or cls.__module__ in ("decimal", "fractions")
-        or (
-            cls.__module__ == "torch"
-            and cls.__name__ in ("dtype", "device", "layout", "memory_format")
-        )
-    )
+    if issubclass(cls, _VALUES) or cls.__module__ in _VALUE_MODULES:
+        return True
+    return cls.__module__ == "torch" and cls.__name__ in _TORCH_VALUES
 
 
-def _itself(item: Any) -> Any:
-    return item
+def _is_plain(item: Any) -> bool:
+    return type(item) in (int, float, str) or (is_value(item) and is_library(type(item).__module__))
+
+
+def _bytes_of(item: Any) -> bytes | None:
+    """For the likes of `bytearray` and `array.array`."""
+    try:
+        view = memoryview(item)
+    except Exception:
+        return None
+    with view:
+        return view.tobytes() if view.nbytes <= MAX_ARRAY_BYTES else None
 
 
 def _may_change(array: Any) -> bool:
@@ -386,6 +397,6 @@ def _cached_results(cached: Any) -> Iterator[Any]:
     """`functools.lru_cache` shows them only to the garbage collector."""
     for part in gc.get_referents(cached):
         if isinstance(part, dict) and part is not vars(cached):
-            yield from part.values() if cached.cache_info().maxsize is None else [part]
+            yield from part.values() if cached.cache_info().maxsize is None else ()
         elif not (callable(part) or isinstance(part, dict) or type(part) is object):
             yield part

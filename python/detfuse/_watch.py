@@ -194,27 +194,31 @@ class Watch:
     def _enter(self, frame: types.FrameType) -> None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         if module.partition(".")[0] in _UNWATCHED:
+            if module == "detfuse._array" and code.co_name not in ("shape", "dtype", "device"):
+                self.effects.note(f"Python reads an Array's elements{place_of(users_line(frame))}")
             self._unwatched = id(frame)
             return
         if module == "torch.nn.modules.module" and code.co_name in _MODULE_LOOKUPS:
             return
         names = names_in(code)
         if is_library(module):
-            has_self = code.co_argcount > 0
-            self.reads.add_attributes(
-                names, frame.f_locals.get(code.co_varnames[0], ...) if has_self else ...
-            )
+            instance = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+            self.reads.add_library_code(names, code.co_name, instance)
             if module in _STATEFUL:
                 self.reads.add_globals(names, frame.f_globals)
         elif (code, id(frame.f_globals)) not in self._code:
             self._enter_users(frame)
 
     def _enter_users(self, frame: types.FrameType) -> None:
-        names, members = names_in(frame.f_code), frame.f_globals
-        self._code[frame.f_code, id(members)] = None
+        code, members = frame.f_code, frame.f_globals
+        names = names_in(code)
+        self._code[code, id(members)] = None
         self.literals.update((id(literal), literal) for literal in names.literals)
-        self.reads.add_attributes(names)
+        self.reads.add_users_code(names, code.co_name)
         self.reads.add_globals(names, members)
+        is_found = code in self.reads.functions or id(code) in self.literals
+        if not is_found and set(code.co_freevars) - {"__class__"}:
+            self.effects.note(f"it calls {code.co_name}, whose closure cannot be guarded")
         if "type" in names.globals and members.get("type", _Type) is _Type:
             self._cleanup.enter_context(_type_replaced(members))
 

@@ -49,8 +49,9 @@ def surroundings(active: Tracer, watch: Watch) -> Iterator[None]:
         watch.observers.clear()
         observer.stop_intercepting()
         torch._C._set_grad_enabled(had_gradients)
-    if watch.reads.has_tensors and observer.unseen:
-        watch.effects.note(f"it calls {observer.unseen}, compiled code that may read its tensors")
+    unseen = "TorchScript" if watch.reads.has_torchscript else observer.unseen
+    if watch.reads.has_tensors and unseen:
+        watch.effects.note(f"it calls {unseen}, compiled code that may read its tensors")
     if active.calls_pytorch and not active.takes_arrays:
         # Results take their library from the call's arrays, so give it one.
         device = device_numbered(CPU if active.device is None else active.device)
