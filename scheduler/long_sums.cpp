@@ -13,29 +13,36 @@ using namespace ir;
 
 namespace {
 
-bool rounds_a_coordinate(Expr e) {
-  return e.is(Op::Cast) && !e->uniform && is_integer(e->type) && is_float(e[0]->type);
-}
+bool rounds_a_real(Expr e) { return e.is(Op::Cast) && is_integer(e->type) && is_float(e[0]->type); }
 
-/// Whether a bound of `var` is a real coordinate that has been made whole, or is in a table that
-/// was worked out from such and from no data.
-bool is_window(Expr var) {
+/// A real that `bound` makes whole, or an entry that it reads of a table which was worked out from
+/// such and from no data. One that is not uniform is preferred. Null if there is none.
+Expr coordinate_in(Expr bound) {
+  Expr found;
   llvm::DenseSet<Expr> seen;
-  for (Exprs pending{var[0], var[1]}; !pending.empty();) {
+  for (Exprs pending{bound}; !pending.empty() && (!found || found->uniform);) {
     const Expr e = pending.pop_back_val();
-    if (e->uniform || !is_integer(e->type) || e.is(Op::Var) || !seen.insert(e).second) continue;
-    if (rounds_a_coordinate(e)) return true;
-    if (!e.is(Op::Read)) {
+    if (!is_integer(e->type) || e.is(Op::Var) || !seen.insert(e).second) continue;
+    if (rounds_a_real(e)) {
+      found = e;
+    } else if (!e.is(Op::Read)) {
       llvm::append_range(pending, e->operands);
     } else if (e->tensor->body) {
       const std::vector<Expr> formula = nodes_of(e->tensor->body);
-      if (llvm::any_of(formula, rounds_a_coordinate) &&
-          llvm::none_of(formula, [](Expr part) { return part.is(Op::Load); })) {
-        return true;
+      if (llvm::any_of(formula, [](Expr x) { return rounds_a_real(x) && !x->uniform; }) &&
+          llvm::none_of(formula, [](Expr x) { return x.is(Op::Load); })) {
+        found = e;
       }
     }
   }
-  return false;
+  return found;
+}
+
+/// Whether `var` runs between real coordinates, or up to a real length from data. The first still
+/// holds when a schedule writes out the axis that moves them, so a layout changes no result.
+bool is_window(Expr var) {
+  const Expr end = coordinate_in(var[1]);
+  return end && (coordinate_in(var[0]) || (!end->uniform && !trip_limit(var)));
 }
 
 Exprs in_float64(Expr loop) {
@@ -111,10 +118,10 @@ void steady_long_sums(Kernel& kernel, const Setting& setting) {
   using Method = Exprs (*)(Expr);
   const auto method_for = [&](Expr loop) -> Method {
     const std::optional<Expr> limit = trip_limit(loop[0]);
-    if (limit ? setting.facts.proves(le(*limit, kAccurateTerms)) : is_window(loop[0]))
-      return nullptr;
+    if (limit && setting.facts.proves(le(*limit, kAccurateTerms))) return nullptr;
     const auto is_loop_var = [&](Expr var) { return loop_vars.contains(var); };
-    if (kernel.spread.lanes == 1 || llvm::any_of(loop->vars, is_loop_var)) return in_blocks;
+    if (kernel.spread.lanes == 1 || llvm::any_of(loop->vars, is_loop_var))
+      return is_window(loop[0]) ? nullptr : in_blocks;
     return setting.target.is_cuda() && limit ? nullptr : in_float64;
   };
   llvm::DenseMap<Expr, Exprs> done;

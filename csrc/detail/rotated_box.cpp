@@ -193,7 +193,7 @@ Expr iou(const RotatedBox& first, const RotatedBox& second) {
       area, swept_by_chords(a, b, offset) + swept_by_chords(b, a, {-offset.x, -offset.y}));
   const Expr united = a.area() + b.area() - shared;
   const Expr quotient = select(eq(united, 0), united, shared / united);
-  return gated(quotient, quotient, ne(quotient, 0));
+  return gated(quotient, quotient, gt(quotient, 0));
 }
 
 RotatedBoxes::RotatedBoxes(Builder& b, const Source& rows, DType type,

@@ -56,6 +56,13 @@ def test_other_types_and_layouts(dtype):
     torch.testing.assert_close(found, x[0], rtol=3e-15, atol=0)
 
 
+def test_a_layout_changes_no_bit_of_a_long_sum():
+    x = randn(1, 8, 400, 300)
+    fused = df.fuse(lambda x: (x.sum(2), df.interpolate(x, 2, mode="bicubic", antialias=True)))
+    other = fused(x.contiguous(memory_format=torch.channels_last))
+    torch.testing.assert_close(other, fused(x), rtol=0, atol=0)
+
+
 def test_a_sum_whose_length_comes_from_data(device):
     def body(xp, x, ends):
         if xp is TORCH:

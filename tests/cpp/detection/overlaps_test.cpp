@@ -72,7 +72,7 @@ TEST_P(Overlaps, RotatedIouIsThatOfClippedPolygons) {
 
 TEST_P(Overlaps, RotatedIouOfAwkwardBoxes) {
   const Value square = input(floats({1, 5}, {0, 0, 2, 2, 0}));
-  // Turned into itself, into an octagon, nested, touching, empty, and three that are unusable.
+  // Turned into itself, into an octagon, nested, touching, empty, two that are unusable, and vast.
   const Value others = input(
       floats({8, 5}, {0, 0, 2, 2, -270, 0,    0, 2, 2, 45, 0, 0, 1, 1, 30,   2, 1, 2,    2,    90,
                       0, 0, 0, 2, 10,   kNan, 0, 2, 2, 0,  0, 0, 2, 2, kInf, 0, 0, 1e30, 1e30, 0}));
