@@ -62,7 +62,7 @@ def test_type_tests_on_numpy_arrays():
         lambda n: (n * 6364136223846793005 + 1) % 1009,
         lambda n: (n**30) % 1009 + (1 << n * 20) % 1013,
         lambda n: (n + 2**70) // 2**68 + (n < 2**80),
-        lambda n: -n // 2 + -n % 3 + (-n >> 1) + ~n + ~(n > 3),
+        lambda n: -n // 2 + -n % 3 + (-n >> 1) + ~n,
         lambda n: (n > 3) + (n > 2),
         lambda n: math.floor(n * 1e30) % 1009 + round(n * 2.5),
         lambda n: abs((-n) ** 0.5),

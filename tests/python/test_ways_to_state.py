@@ -113,7 +113,7 @@ WAYS = {
     "enum's attribute": lambda: attribute_of(enum.Enum("Kind", "A").A),
     "module of the user's": lambda: attribute_of(types.ModuleType("settings")),
     "attrgetter": lambda: attribute_of(Box(), operator.attrgetter("k")),
-    "format": lambda: attribute_of(Box(), lambda box: int("{0.k}".format(box))),  # noqa: UP032
+    "format": lambda: attribute_of(Box(), lambda box: int("{0.k}".format(box))),  # noqa: UP030, UP032
     "repr": lambda: attribute_of(types.SimpleNamespace(), lambda x: len(repr(x))),
     "vars": lambda: attribute_of(Box(), lambda box: sum(vars(box).values())),
     "deepcopy": lambda: attribute_of(Box(), lambda box: copy.deepcopy(box).k),
@@ -144,8 +144,9 @@ def test_a_change_is_seen(way):
     def f(x):
         return x * read()
 
+    before = f(X)
     fused = agrees(f, X)
-    before = fused(X)
+    fused(X)
     assert fused.trace_count == (2 if way in UNGUARDED else 1)
     change()
     agrees(f, X, fused=fused)
