@@ -133,6 +133,7 @@ void bind_buffer(nb::module_& module) {
       .value("SEQUENCE", Kind::Sequence)
       .value("SLICE", Kind::Slice)
       .value("DICT", Kind::Dict)
+      .value("OBJECT", Kind::Object)
       .value("NUMPY", Kind::NumPy)
       .value("FOREIGN", Kind::Foreign)
       .value("OWN", Kind::Own)

@@ -72,8 +72,11 @@ class Call {
   /// The library that results are to be of.
   Kind result_kind() const { return result_kind_; }
 
-  /// What the caller gave for a leaf: an array, a list of them or a number.
+  /// What the caller gave for a leaf: an array, a list of them, a number or another object.
   nb::object given(size_t leaf) const {
+    for (const auto& [position, object] : other_objects_) {
+      if (position == leaf) return object;
+    }
     size_t next = 0;
     for (size_t i = 0; i < leaf; ++i) next += runtime::arrays_of(leaves_[i]).size();
     return as_given(leaves_.at(leaf), [&] { return objects_[next++]; });
@@ -185,6 +188,7 @@ class Call {
 
   static constexpr int64_t kIntCode = -1;
   static constexpr int64_t kFloatCode = -2;
+  static constexpr int64_t kObjectCode = -3;
   /// The library is that of the results so far, which is as telling as the array's own.
   int64_t code_of(const Array& array, bool in_list) const {
     const int64_t device = number_of(array.device()) + 1;
@@ -320,6 +324,10 @@ class Call {
         for (nb::handle key : keys) add(object[key], depth + 1);
         return;
       }
+      case Kind::Object:
+        // The pipeline gets a 0 that it never reads, so that each leaf is a parameter.
+        other_objects_.emplace_back(leaves_.size(), nb::borrow(object));
+        return add_leaf(kObjectCode, int64_t{0});
       case Kind::NumPy:
       case Kind::Foreign:
       case Kind::Own:
@@ -334,6 +342,8 @@ class Call {
   std::vector<Argument> leaves_;
   /// The arrays among the arguments, in order.
   std::vector<nb::object> objects_;
+  /// Those of `Kind::Object`, each with its leaf.
+  std::vector<std::pair<size_t, nb::object>> other_objects_;
   /// Unknown until a tensor is seen.
   std::optional<bool> watched_;
   bool argument_needs_gradient_ = false;

@@ -18,6 +18,7 @@ enum class Kind : uint8_t {
   Sequence,  ///< A tuple, named or not.
   Slice,
   Dict,
+  Object,  ///< Anything else, such as a module or a dataclass. A guard looks into it.
   // Arrays. Results take after the last of these kinds that is among the arguments.
   NumPy,
   Foreign,
@@ -33,7 +34,7 @@ constexpr bool is_array(Kind kind) { return kind >= Kind::NumPy; }
 /// Must be called, with `detfuse._interop`, before the functions below.
 void set_interop(nb::handle module);
 
-/// Throws TypeError for an object that cannot be an argument.
+/// Throws for an object that cannot be an argument, such as a masked array.
 Kind kind_of(nb::handle object);
 
 /// Whether a tracer, a dispatch mode or forward-mode AD is on, so that a tensor needs a closer

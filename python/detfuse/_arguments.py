@@ -5,18 +5,21 @@ from __future__ import annotations
 import collections
 import inspect
 import itertools
+import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from . import _core
 from ._core import Kind
-from ._interop import KINDS, is_array
+from ._interop import KINDS, is_array, refuse_object
 from ._stand_ins import TracedList, as_stand_in
 from ._tensor import StandIn
 from ._tracing import lower, tracer
 
 Assembler: TypeAlias = Callable[[list[Any]], Any]
 """Makes what a function returns from its graph's outputs."""
+
+_PLAIN_BASES = (collections.OrderedDict, dict, types.SimpleNamespace, object)
 
 
 def with_arrays_traced(argument: Any) -> Any:
@@ -97,6 +100,8 @@ def assembler(result: Any, outputs: list[_core.Value], read_numbers: bool) -> As
         if value.is_weak and read_numbers:
             return lambda arrays: arrays[position].item()
         return lambda arrays: arrays[position]
+    if KINDS[cls] is Kind.OBJECT or (KINDS[cls] is Kind.DICT and getattr(result, "__dict__", None)):
+        return _object_assembler(result, outputs, read_numbers)
     if KINDS[cls] is Kind.DICT:
         keys = list(result)
         parts = [assembler(item, outputs, read_numbers) for item in result.values()]
@@ -107,3 +112,30 @@ def assembler(result: Any, outputs: list[_core.Value], read_numbers: bool) -> As
         return lambda _: result
     parts = [assembler(item, outputs, read_numbers) for item in result]
     return lambda arrays: _sequence(cls, [part(arrays) for part in parts])
+
+
+def _object_assembler(result: Any, outputs: list[_core.Value], read_numbers: bool) -> Assembler:
+    """For an object that the function made, and that is no more than its attributes and items."""
+    cls, watch = type(result), tracer().watch
+    base: Any = next(x for x in _PLAIN_BASES if issubclass(cls, x))
+    is_own = watch is not None and watch.reads.step_of(result) is None
+    has_slots = any(vars(x).get("__slots__") for x in cls.__mro__)
+    if (
+        not is_own
+        or has_slots
+        or cls.__new__ is not base.__new__
+        or not hasattr(result, "__dict__")
+    ):
+        refuse_object(result)
+    items = dict(base.items(result)) if issubclass(cls, dict) else {}
+    contents = assembler((dict(vars(result)), items), outputs, read_numbers)
+
+    def assemble(arrays: list[Any]) -> Any:
+        made = base.__new__(cls)
+        attributes, items = contents(arrays)
+        vars(made).update(attributes)
+        for key, item in items.items():
+            base.__setitem__(made, key, item)
+        return made
+
+    return assemble

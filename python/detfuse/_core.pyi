@@ -18,13 +18,14 @@ class Kind(enum.IntEnum):
     SEQUENCE = 4
     SLICE = 5
     DICT = 6
-    NUMPY = 7
-    FOREIGN = 8
-    OWN = 9
-    CUPY = 10
-    JAX = 11
-    PADDLE = 12
-    TORCH = 13
+    OBJECT = 7
+    NUMPY = 8
+    FOREIGN = 9
+    OWN = 10
+    CUPY = 11
+    JAX = 12
+    PADDLE = 13
+    TORCH = 14
 
 class Reach(enum.Enum):
     CONSTANT = 0

@@ -15,7 +15,7 @@ from . import _core
 from ._array import Array
 from ._elementwise import to
 from ._fuse import op, uncached_op
-from ._interop import KINDS, is_array, needs_gradient
+from ._interop import KINDS, is_array, needs_gradient, refuse_object
 from ._stand_ins import as_stand_in
 from ._tensor import StandIn, sizes_of
 from ._tracing import ACTIVE, apply, tracer
@@ -121,6 +121,8 @@ def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> 
     result is a traced tensor.
     """
     if not isinstance(obj, StandIn) and not is_array(KINDS[type(obj)]):
+        if KINDS[type(obj)] is _core.Kind.OBJECT:
+            refuse_object(obj)
         has_type, obj = isinstance(obj, np.generic) or dtype is not None, np.asarray(obj)
         if not has_type and obj.dtype == np.float64:
             obj = obj.astype(np.float32)

@@ -10,7 +10,7 @@ import enum
 import importlib
 import sys
 import types
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -78,11 +78,13 @@ def _classify(cls: type) -> Kind:
     ):
         if issubclass(cls, base):
             return kind
-    if hasattr(cls, "__dlpack__"):
-        return Kind.FOREIGN
+    return Kind.FOREIGN if hasattr(cls, "__dlpack__") else Kind.OBJECT
+
+
+def refuse_object(item: object) -> NoReturn:
     raise TypeError(
         f"detfuse takes arrays, numbers, strings, and lists, tuples and dicts of them; "
-        f"got {cls.__qualname__}"
+        f"got {type(item).__qualname__}"
     )
 
 

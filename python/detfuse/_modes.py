@@ -17,7 +17,7 @@ class Modes:
     def __init__(self, guard: GuardBuilder, may_autocast: bool) -> None:
         self._guard = guard
         self._torch: Any = sys.modules.get("torch")
-        self._may_autocast = may_autocast
+        self.may_autocast = may_autocast
         self._began_with_gradients = self._torch is not None and self._torch.is_grad_enabled()
         self._switches_gradients = False
         self._constants: dict[int, _core.Value] = {}
@@ -43,7 +43,7 @@ class Modes:
 
     def autocast_dtype(self, device: int | None) -> Any:
         """The half type of autocast, or None where it is off. The answer is guarded."""
-        if not self._may_autocast:
+        if not self.may_autocast:
             return None
         torch, kind = self._torch, "cpu" if device in (None, CPU) else "cuda"
         self.guard_autocast(device)
@@ -61,7 +61,7 @@ class Modes:
             return apply(op, arguments)
         self._refuse_hidden_mode(op)
         arguments = list(arguments)
-        if self._may_autocast:
+        if self.may_autocast:
             for position, dtype in _autocast.casts(op, arguments, device, self.autocast_dtype):
                 arguments[position] = apply("to", [arguments[position], dtype])
         if not self.drops_gradients:

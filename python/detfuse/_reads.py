@@ -94,6 +94,11 @@ class Reads:
         self._pending.append((path, item))
         self._search()
 
+    def add_tensor_argument(self, path: Path, tensor: Any) -> None:
+        """Its elements are the call's own input, which leaves its class and its attributes."""
+        self._add_spare_dict(self._guard.add(path, Test.HAS_TYPE, type(tensor)), tensor)
+        self._search()
+
     def add_users_code(self, names: Names, function: str) -> None:
         if "random" in names.qualified and "numpy" in sys.modules:
             np.random  # noqa: B018  NumPy imports it on demand, which would be too late.
@@ -124,12 +129,15 @@ class Reads:
             elif is_value(item):
                 self.has_numbers |= type(item) in (int, float)
                 step = self._guard.add(path, Test.EQUALS, item)
-                if not is_library(type(item).__module__) and id(item) not in self._found:
+                if not is_library(_home(type(item))) and id(item) not in self._found:
                     self._found[id(item)] = step, item
                     self._add_classes([type(item)])
                     self._add_spare_dict(step, item)
             elif id(item) not in self._found:
-                self._visit(path, item)
+                try:
+                    self._visit(path, item)
+                except Exception:  # A proxy may refuse to be looked into.
+                    self._effects.note(f"it reads {path.name}, whose state cannot be guarded")
             elif isinstance(item, type) and path.reach is not Reach.CONSTANT:
                 self._guard.add(path, Test.IS, item)
             elif path.reach is not Reach.CONSTANT:
@@ -143,7 +151,7 @@ class Reads:
 
     def _add_constant(self, item: Any, name: str) -> None:
         """For an object that the guard holds itself, having found it by identity."""
-        if not (is_value(item) and is_library(type(item).__module__)):
+        if not (is_value(item) and is_library(_home(type(item)))):
             self._pending.append((constant(item, name), item))
 
     def _add_members(self, step: int, item: Any, names: Iterable[str]) -> None:
@@ -171,7 +179,7 @@ class Reads:
             self._visit_function(path, item)
         elif cls in _WRAPPERS:
             self._add_members(self._add(path, item), item, _WRAPPERS[cls])
-        elif cls.__module__.startswith("detfuse.") and not hasattr(cls, "library_class"):
+        elif _home(cls).startswith("detfuse.") and not hasattr(cls, "library_class"):
             is_fused = hasattr(cls, "explain") and not item._is_built_in
             step = self._add(path, item, by_identity=not is_fused)
             self._add_members(step, item, ["_function"] if is_fused else [])
@@ -225,14 +233,14 @@ class Reads:
         else:
             self._add(path, cls, by_identity=True)
         members, name = vars(cls), cls.__name__
-        if not is_library(cls.__module__):
+        if not is_library(_home(cls)):
             step = self._guard.add(constant(members, name), Test.HAS_LENGTH, len(members))
             self._effects.keep(cls, name)
             space = Namespace(step, members, name, is_counted=True)
             self._namespaces.add(cls, space)
             special = [k for k, v in members.items() if k.endswith("__") and callable(v)]
             self._namespaces.follow(space, set(special).difference(_ONLY_WHEN_RUN))
-        elif cls.__module__.startswith("torch"):
+        elif _home(cls).startswith("torch"):
             self._namespaces.add(
                 cls, Namespace(constant(members, name), members, name, Follows.EXECUTED)
             )
@@ -240,7 +248,7 @@ class Reads:
 
     def _add_classes(self, classes: Iterable[type]) -> None:
         for cls in classes:
-            if cls.__module__ != "builtins":
+            if _home(cls) != "builtins":
                 self._pending.append((constant(cls, cls.__name__), cls))
 
     def _visit_function(self, path: Path, function: Any) -> None:
@@ -300,7 +308,7 @@ class Reads:
             )
         if has_dict:
             self._add_dict(step, item, path.name)
-        if cls.__module__.startswith("numpy.random") and cls.__name__ in (
+        if _home(cls).startswith("numpy.random") and cls.__name__ in (
             "Generator",
             "RandomState",
         ):
@@ -316,9 +324,7 @@ class Reads:
         if cls in (operator.attrgetter, operator.methodcaller):
             self._namespaces.mention_any()
         elif (
-            issubclass(cls, _WITHOUT_STATE)
-            or cls is object
-            or cls.__module__ in ("torch._C", "typing")
+            issubclass(cls, _WITHOUT_STATE) or cls is object or _home(cls) in ("torch._C", "typing")
         ):
             self._effects.keep_opaque(item)
         elif not callable(item) and not hasattr(cls, "__get__") and not hasattr(cls, "__dlpack__"):
@@ -363,16 +369,20 @@ class Reads:
             self._pending.append((self._guard.child(step, Reach.ITEM, key, suffix), item))
 
 
+def _home(cls: type) -> str:
+    return str(cls.__module__)
+
+
 def is_value(item: Any) -> bool:
     """Whether it cannot change, and stands for whatever equals it."""
     cls = type(item)
-    if issubclass(cls, _VALUES) or cls.__module__ in _VALUE_MODULES:
+    if issubclass(cls, _VALUES) or _home(cls) in _VALUE_MODULES:
         return True
-    return cls.__module__ == "torch" and cls.__name__ in _TORCH_VALUES
+    return _home(cls) == "torch" and cls.__name__ in _TORCH_VALUES
 
 
 def _is_plain(item: Any) -> bool:
-    return type(item) in (int, float, str) or (is_value(item) and is_library(type(item).__module__))
+    return type(item) in (int, float, str) or (is_value(item) and is_library(_home(type(item))))
 
 
 def _bytes_of(item: Any) -> bytes | None:

@@ -13,6 +13,7 @@ from ._arguments import Assembler, assembler, positional_names, rebuild
 from ._bytecode import names_in
 from ._core import Kind, Reach
 from ._guard import Path
+from ._interop import KINDS
 from ._numbers import Number, concrete, is_known
 from ._parts import Parts, has_library_calls
 from ._stand_ins import NeedItems, TracedList
@@ -121,7 +122,10 @@ def why_once(tracer: Tracer, outcome: tuple[Any, ...] | int) -> str | None:
 
 def _parameters_of(call: _core.Call, lengths: Sequence[int], captured: Sequence[Any]) -> list[Any]:
     """What `Call.parameters` will give once the call is bound."""
-    given = [(call.given(leaf), length) for leaf, length in enumerate(lengths)]
+    leaves = [
+        0 if KINDS[type(x)] is Kind.OBJECT else x for x in map(call.given, range(len(lengths)))
+    ]
+    given = zip(leaves, lengths, strict=True)
     return [*(item for leaf, length in given for item in (leaf if length else [leaf])), *captured]
 
 
@@ -174,6 +178,11 @@ def _run_watched(
     tracer: Tracer, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
 ) -> Any:
     watch = tracer.watch = Watch(tracer.guard, function, tracer.name)
+    for path, argument in tracer.given:
+        if KINDS[type(argument)] is Kind.OBJECT:
+            watch.reads.add_root(path, argument)
+        else:
+            watch.reads.add_tensor_argument(path, argument)
     for name, argument in [*zip(positional_names(function), args, strict=False), *kwargs.items()]:
         watch.add_argument(argument, name)
     try:
@@ -218,10 +227,14 @@ class _Leaves:
         number, leaf = next(self._leaves)
         tracer, graph = self._tracer, self._tracer.graph
         path = Path(0, Reach.ARGUMENT, number, name)
+        given = self._call.given(number)
         if isinstance(leaf, int | float):
             make: Any = graph.integer if isinstance(leaf, int) else graph.real
-            return lift(tracer.declare(name, make(name, leaf), path))
-        given = self._call.given(number)
+            value = tracer.declare(name, make(name, leaf), path)
+            if KINDS[type(given)] is not Kind.OBJECT:
+                return lift(value)
+            tracer.given.append((path, given))
+            return given
         if not isinstance(leaf, list):
             return self._array(path, leaf, given)
         if not self._lengths[number]:
@@ -234,4 +247,6 @@ class _Leaves:
         value = self._tracer.declare(path.name, self._tracer.graph.input(path.name, buffer), path)
         stand_in = lift(value)
         stand_in._is_input(f"its argument {path.name}", given, path)
+        if KINDS[type(given)] is Kind.TORCH:
+            self._tracer.given.append((path, given))
         return stand_in

@@ -11,7 +11,7 @@ import numpy as np
 from . import _core
 from ._core import Kind, Reach, Test
 from ._guard import GuardBuilder, Path, constant
-from ._interop import KINDS, is_array
+from ._interop import KINDS, is_array, refuse_object
 from ._journal import Journal
 from ._modes import Modes
 from ._origin import calls_since, end_at_users_line, place_of, users_line
@@ -68,6 +68,8 @@ class Tracer:
         inputs rather than constants. None if none may."""
         self.origin: Sequence[SourceLine] | None = None
         """If set, it takes the place of the user's lines that are running."""
+        self.given: list[tuple[Path, Any]] = []
+        """The arguments that `watch` looks into: PyTorch's tensors, and of `Kind.OBJECT`."""
         self.takes_arrays = device is not None
         self.calls_pytorch = False
         self.inputs: list[Any] = []
@@ -105,12 +107,18 @@ class Tracer:
             return function(*args, **kwargs)
         return self.watch.call_own(function, *args, **kwargs)
 
+    def note_call_of_pytorch(self) -> None:
+        """A function that takes no array then works on tensors, as it would in eager mode."""
+        self.calls_pytorch = True
+        if not self.takes_arrays:
+            self.on_tensors = self.modes.may_autocast = True
+
     def release(self) -> None:
         """Lets go of the caller's arrays. Stand-ins and their tracer are a cycle, which lingers."""
         for source in self.inputs:
             source.array = None
         self.watch = None
-        for held in (self.captured, self.recipes, self._copies):
+        for held in (self.captured, self.given, self.recipes, self._copies):
             held.clear()
 
     def locate(self) -> None:
@@ -291,6 +299,8 @@ def lower(argument: Any) -> Any:
         return [lower(item) for item in argument]
     if kind is Kind.SLICE:
         return slice(lower(argument.start), lower(argument.stop), lower(argument.step))
+    if kind is Kind.OBJECT:
+        refuse_object(argument)
     if kind is Kind.INT:
         return int(argument)
     return argument.item() if isinstance(argument, np.generic) else argument

@@ -23,7 +23,7 @@ from ._core import Reach
 from ._effects import Effects, Refused
 from ._guard import GuardBuilder, Path, constant
 from ._origin import is_library, place_of, point_at_origin, users_line
-from ._reads import Reads
+from ._reads import Reads, is_value
 from ._tensor import StandIn
 from .errors import ArgumentError, SourceLine
 
@@ -114,7 +114,7 @@ class Watch:
                 argument.items() if isinstance(argument, dict) else enumerate(argument)
             ):
                 self.add_argument(item, f"{name}[{key!r}]")
-        elif callable(argument):
+        elif not is_value(argument):
             self.reads.add_root(constant(argument, name), argument)
 
     def run(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -204,6 +204,8 @@ class Watch:
         if is_library(module):
             instance = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
             self.reads.add_library_code(names, code.co_name, instance)
+            if module.startswith("torchvision.") and "type" in names.globals:
+                self._lend_type(frame.f_globals)
             if module in _STATEFUL:
                 self.reads.add_globals(names, frame.f_globals)
         elif (code, id(frame.f_globals)) not in self._code:
@@ -219,7 +221,11 @@ class Watch:
         is_found = code in self.reads.functions or id(code) in self.literals
         if not is_found and set(code.co_freevars) - {"__class__"}:
             self.effects.note(f"it calls {code.co_name}, whose closure cannot be guarded")
-        if "type" in names.globals and members.get("type", _Type) is _Type:
+        if "type" in names.globals:
+            self._lend_type(members)
+
+    def _lend_type(self, members: dict[str, Any]) -> None:
+        if members.get("type", _Type) is _Type:
             self._cleanup.enter_context(_type_replaced(members))
 
     def _call_compiled(self, frame: types.FrameType, function: Any) -> None:

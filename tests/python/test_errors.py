@@ -1,4 +1,3 @@
-import dataclasses
 
 import numpy as np
 import pytest
@@ -74,10 +73,13 @@ def test_a_fused_function_cannot_make_a_tensor_on_another_device():
         df.fuse(lambda x: x + df.ones(1, device="cuda"))(X)
 
 
-def test_an_object_whose_fields_could_change_is_no_argument():
-    settings = dataclasses.make_dataclass("Settings", ["scale"])(2)
-    with pytest.raises(TypeError, match="got Settings"):
-        df.fuse(lambda x, settings: x * settings.scale)(X, settings)
+def test_an_op_takes_no_object_for_an_array():
+    class Settings:
+        pass
+
+    for op in (df.exp, df.asarray):
+        with pytest.raises(TypeError, match=r"got .*Settings"):
+            op(Settings())
 
 
 def test_a_list_that_holds_itself_is_refused():

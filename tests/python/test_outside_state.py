@@ -15,6 +15,7 @@ import pytest
 import torch
 import torchvision
 from torch import nn
+from torchvision import tv_tensors
 
 import detfuse as df
 from eager import X, agrees, leaf, line_of
@@ -440,3 +441,43 @@ def test_a_profiler_keeps_running():
         df.fuse(lambda x: x + 1)(X)
         math.isqrt(4)
     assert any("isqrt" in str(entry.code) for entry in profiler.getstats())
+
+
+@dataclasses.dataclass
+class Batch:
+    boxes: torch.Tensor
+    size: tuple
+
+
+def test_objects_go_in_and_come_out():
+    def f(module, batch):
+        return Batch(module(batch.boxes).clamp(max=batch.size[0]), batch.size)
+
+    fused, module = df.fuse(f), nn.Linear(4, 2)
+    for batch in (Batch(randn(3, 4), (1,)), Batch(randn(5, 4), (1,)), Batch(randn(5, 4), (0,))):
+        got, wanted = fused(module, batch), f(module, batch)
+        assert (type(got), got.size) == (Batch, wanted.size)
+        assert_matches(
+            *([y.boxes, *torch.autograd.grad(y.boxes.sum(), module.weight)] for y in (got, wanted))
+        )
+    assert fused.trace_count == 2
+    with pytest.raises(TypeError, match="got Batch"):
+        df.fuse(lambda batch: batch)(batch)
+
+
+def test_a_subclass_of_tensor_is_not_taken_for_a_plain_one():
+    def f(x):
+        return x * (x.canvas_size[0] if isinstance(x, tv_tensors.BoundingBoxes) else 1)
+
+    fused = df.fuse(f)
+    for size in (None, 5, 7):
+        x = tv_tensors.BoundingBoxes(X, format="XYXY", canvas_size=(size, 9)) if size else X[None]
+        assert_matches(fused(x), X[None] * (size or 1))
+
+    class Doubling(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            return super().__torch_function__(function, types, args, kwargs)
+
+    with pytest.raises(df.ArgumentError, match="__torch_function__"):
+        fused(X.as_subclass(Doubling))

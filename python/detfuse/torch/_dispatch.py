@@ -68,7 +68,7 @@ def _enter(active: Tracer | None, function: Any, args: Any, kwargs: dict[str, An
         if active is None or not (has_tensors or _is_factory(function, name)):
             return function(*args, **kwargs)
         dialect, active.dialect = active.dialect, TORCH
-        active.calls_pytorch = True
+        active.note_call_of_pytorch()
         try:
             return _dispatch(active, function, name, args, kwargs)
         finally:

@@ -127,7 +127,7 @@ class Recording(Tracer):
 
     def _declare_leaf(self, leaves: Iterator[tuple[int, Any]], name: str) -> Any:
         source, leaf = next(leaves)
-        if KINDS[type(leaf)] is Kind.STATIC:
+        if KINDS[type(leaf)] in (Kind.STATIC, Kind.OBJECT):
             return leaf
         value = self._declare(name, leaf, source)
         stand_in = lift(value)

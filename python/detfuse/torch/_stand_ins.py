@@ -6,6 +6,7 @@ Each is of a subclass of PyTorch's own type, so that its functions accept it and
 
 from __future__ import annotations
 
+import inspect
 import math
 import sys
 from collections.abc import Callable
@@ -16,8 +17,9 @@ import torch
 from .. import _core
 from .._bytecode import is_asserting
 from .._numbers import Number, concrete
-from .._origin import place_of, users_line
+from .._origin import is_library, place_of, users_line
 from .._stand_ins import Traced
+from .._strides import Input
 from .._tracing import Dialect, lower, tracer
 
 
@@ -80,11 +82,34 @@ class _Real(_TorchNumber, torch.SymFloat):  # type: ignore[misc]
 
 
 class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
-    _pretends_to_be = torch.Tensor
+    _pretends_to_be: Any = torch.Tensor
 
     def __new__(cls, value: _core.Value) -> Any:
         dtype = getattr(torch, value.dtype)
         return torch.Tensor._make_wrapper_subclass(cls, [2] * value.rank, dtype=dtype, device="cpu")
+
+    def _is_input(self, name: str, array: Any, *args: Any, **kwargs: Any) -> None:
+        """It passes for the caller's own subclass, such as one of torchvision's `tv_tensors`."""
+        super()._is_input(name, array, *args, **kwargs)
+        cls = type(array)
+        if (
+            issubclass(cls, torch.Tensor)
+            and cls.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        ):
+            self._pretends_to_be = cls
+            hook = inspect.getattr_static(cls, "__torch_function__")
+            if not is_library(getattr(hook, "__module__", None) or "torch"):
+                self._tracer.refuse(
+                    f"{name} is a {cls.__name__}, whose __torch_function__ a trace would skip"
+                )
+
+    def __getattr__(self, name: str) -> Any:
+        source = vars(self).get("_cell") and self._cell.made_by
+        if isinstance(source, Input) and name in getattr(source.array, "__dict__", ()):
+            return vars(source.array)[name]
+        if self._pretends_to_be is not torch.Tensor and hasattr(self._pretends_to_be, name):
+            self._tracer.refuse(f"a traced tensor lacks .{name} of {self._pretends_to_be.__name__}")
+        return super().__getattr__(name)
 
     @property
     def shape(self) -> tuple[Any, ...]:
