@@ -17,6 +17,7 @@ from __future__ import annotations
 
 import enum
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -34,11 +35,11 @@ class Sharing(enum.Enum):
     UNKNOWN = enum.auto()
 
 
-_RESHAPES = ("reshape", "flatten", "squeeze", "unsqueeze")
+RESHAPES = ("reshape", "flatten", "squeeze", "unsqueeze")
 PIECES = ("unbind", "split", "split_with_sizes", "chunk")
 VIEWS = {
     **dict.fromkeys(["permute", "transpose", "select", "narrow", "index", *PIECES], Sharing.ALWAYS),
-    **dict.fromkeys(["squeeze", "unsqueeze", "expand", "detach", "to"], Sharing.ALWAYS),
+    **dict.fromkeys(["squeeze", "unsqueeze", "expand", "detach"], Sharing.ALWAYS),
     **dict.fromkeys(["reshape", "flatten"], Sharing.IF_STRIDES_ALLOW),
     **dict.fromkeys(["meshgrid", "einsum"], Sharing.UNKNOWN),
 }
@@ -54,6 +55,8 @@ class View(NamedTuple):
     item: int | None = None
     """Which of its results this is, if it has several."""
     detaches: bool = False
+    order: Sequence[int] | None = None
+    """That of the axes in memory, if a `memory_format` has asked for one."""
 
 
 class Cell:
@@ -67,6 +70,8 @@ class Cell:
         self.made_by: Any = None
         """For `_strides`, as is the next."""
         self.layout: Any = ...
+        self.in_doubt = False
+        """Made with gradients off, by an op that may have kept its input's gradient."""
         self._version = 0
         self._parents_version = 0
         self._checked_at = 0
@@ -99,6 +104,8 @@ def read(tracer: Tracer, cell: Cell, shares: Shares) -> _core.Value:
             continue
         shared = shares(link)
         if shared is False:
+            if link.in_doubt:
+                settle_doubt(tracer, link, shares)
             link.view = None
             continue
         link._version += 1
@@ -113,12 +120,32 @@ def read(tracer: Tracer, cell: Cell, shares: Shares) -> _core.Value:
     return cell.value
 
 
+def lost(value: _core.Value) -> Cell:
+    """A cell that cannot be read."""
+    cell = Cell(value)
+    cell._lost = True
+    return cell
+
+
+def settle_doubt(tracer: Tracer, cell: Cell, shares: Shares) -> None:
+    """For a cell that is about to be read with gradients on."""
+    shared = shares(cell) if cell.view and cell.view.op == "clone" else None
+    if shared is None:
+        tracer.refuse(
+            "a tensor that was rearranged with gradients off may or may not have kept its "
+            "gradient. Call detach() on it there, or rearrange it with gradients on"
+        )
+    cell.in_doubt = False
+    if not shared:
+        cell.value = tracer.apply("detach", [cell.value])
+
+
 def write(tracer: Tracer, cell: Cell, value: _core.Value, shares: Shares) -> None:
     """Gives `value`, of the cell's shape and type, to the cell and all that shares its memory."""
     read(tracer, cell, shares)
     chain = [cell]
     while (view := chain[-1].view) is not None and (shared := shares(chain[-1])):
-        if view.op == "expand":
+        if view.op == "expand" and _repeats(tracer, chain[-1].value, view.parent.value):
             tracer.refuse("an expanded tensor cannot be written: clone() it first")
         chain.append(view.parent)
     top = chain[-1]
@@ -128,7 +155,9 @@ def write(tracer: Tracer, cell: Cell, value: _core.Value, shares: Shares) -> Non
             "make a new tensor, as in x = x + 1"
         )
     if view is not None and shared is None:
-        _lose(tracer, view.parent)
+        _lose(tracer, view.parent, shares)
+    if top.in_doubt and shared is False:
+        settle_doubt(tracer, top, shares)
     top.view = None
 
     has_gradient = not tracer.modes.drops_gradients
@@ -145,8 +174,12 @@ def write(tracer: Tracer, cell: Cell, value: _core.Value, shares: Shares) -> Non
     tracer.writes += 1
 
 
-def _lose(tracer: Tracer, cell: Cell) -> None:
-    while cell.view is not None:
+def _repeats(tracer: Tracer, value: _core.Value, parent: _core.Value) -> bool:
+    return bool(math.prod(shape_of(tracer, value)) != math.prod(shape_of(tracer, parent)))
+
+
+def _lose(tracer: Tracer, cell: Cell, shares: Shares) -> None:
+    while cell.view is not None and shares(cell) is not False:
         cell = cell.view.parent
     if cell.input_name is not None:
         tracer.refuse(_UNKNOWN_VIEW.format(f"{cell.input_name}, an input,"))
@@ -208,9 +241,9 @@ def _parent_with(tracer: Tracer, cell: Cell, value: _core.Value) -> _core.Value:
     view = cell.view
     assert view is not None
     parent = view.parent.value
-    if view.op in ("clone", "detach", "to"):
+    if view.op in ("clone", "detach"):
         return value
-    if view.op in _RESHAPES:
+    if view.op in (*RESHAPES, "expand"):
         return tracer.apply("reshape", [value, tracer.apply("shape", [parent])])
     if view.op in ("permute", "transpose"):
         order = axis_order(tracer, view)

@@ -16,7 +16,7 @@ from ._journal import Journal
 
 Step: TypeAlias = list[Any]
 
-_FREE = (VIEWS.keys() - {"index", "to", "einsum"}) | {
+_FREE = (VIEWS.keys() - {"index", "einsum"}) | {
     "arange",
     "clone",
     "full",

@@ -28,6 +28,11 @@ class Modes:
         """Whether the function has itself turned gradients off."""
         return self._began_with_gradients and not self._torch.is_grad_enabled()
 
+    def is_dropping(self, value: _core.Value) -> bool:
+        """Whether an op that read `value` now would cut off a gradient that it may have."""
+        is_constant = "float" not in value.dtype or self._constants.get(id(value)) is value
+        return self.drops_gradients and not is_constant
+
     def guard_gradient_mode(self) -> None:
         """The function looks at the mode or sets it, so it is traced apart for each."""
         self._switches_gradients = True
@@ -59,7 +64,7 @@ class Modes:
         """`apply(op, arguments)`, with autocast's casts, and no gradient where those are off."""
         if self._torch is None:
             return apply(op, arguments)
-        self._refuse_hidden_mode(op)
+        self.refuse_hidden_mode(op)
         arguments = list(arguments)
         if self.may_autocast:
             for position, dtype in _autocast.casts(op, arguments, device, self.autocast_dtype):
@@ -81,7 +86,7 @@ class Modes:
             self._constants[id(detached)] = detached
         return self._constants[id(item)]
 
-    def _refuse_hidden_mode(self, op: str) -> None:
+    def refuse_hidden_mode(self, op: str) -> None:
         """In a call with gradients off, a trace cannot follow the function's own switches."""
         if self._began_with_gradients or not self._switches_gradients:
             return

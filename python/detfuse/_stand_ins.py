@@ -43,6 +43,8 @@ class Traced(Tensor, StandIn):
     def __init__(self, value: _core.Value) -> None:
         self._cell = Cell(value)
         self._tracer = tracer()
+        self._twins: list[tuple[Traced, Cell]] = []
+        """What may be this very tensor in eager mode, each with the view that tells if it is."""
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -57,10 +59,13 @@ class Traced(Tensor, StandIn):
         return self._cell.value
 
     def _shares(self, cell: Cell) -> bool | None:
-        return _strides.shares(self._tracer, cell)
+        return _strides.shares(self._tracer, cell, cell.view)
 
     def _lowered(self) -> _core.Value:
-        return _aliasing.read(self._tracer, self._cell, self._shares)
+        _aliasing.read(self._tracer, self._cell, self._shares)
+        if self._cell.in_doubt and not self._tracer.modes.drops_gradients:
+            _aliasing.settle_doubt(self._tracer, self._cell, self._shares)
+        return self._cell.value
 
     def _is_input(self, name: str, array: Any, path: Path | None, has_layout: bool = True) -> None:
         self._cell.input_name, self._cell.made_by = name, _strides.Input(array, path, has_layout)
@@ -68,25 +73,28 @@ class Traced(Tensor, StandIn):
 
     def _is_result(
         self, op: str, arguments: Sequence[Any], lowered: list[Any], item: int | None
-    ) -> None:
+    ) -> Any:
         if not self._value.is_tensor:
-            return
+            return self
         operands = list(_cells_in(arguments))
+        if op in ("to", "flatten") and operands and self._changes_nothing(op, lowered[0]):
+            return as_stand_in(arguments[0])
         parent = (
             operands[item or 0 if op == "meshgrid" else 0] if op in VIEWS and operands else None
         )
         if parent is None or not self._is_view(op, parent, operands, lowered):
-            self._cell.made_by = _strides.Computed(op, operands)
-            return
+            self._cell.made_by = _strides.Computed(op, operands, type(self) is _TracedNumPy)
+            return self
         detaches = op == "detach" or self._tracer.modes.drops_gradients
-        self._link(View(parent, VIEWS[op], op, lowered[1:], item, detaches))
+        return self._link(View(parent, VIEWS[op], op, lowered[1:], item, detaches))
+
+    def _changes_nothing(self, op: str, before: _core.Value) -> bool:
+        return (before.rank, before.dtype) == (self._value.rank, self._value.dtype)
 
     def _is_view(self, op: str, parent: Cell, operands: list[Any], lowered: list[Any]) -> bool:
         if op == "index":
             indices = [x for x in lowered[1] if isinstance(x, _core.Value) and x.is_tensor]
             return all(x.rank == 0 and x.dtype not in ("bool", "uint8") for x in indices)
-        if op == "to":
-            return parent.value.dtype == self._value.dtype
         return op != "einsum" or len(operands) == 1
 
     def _link(self, view: View) -> Any:
@@ -94,9 +102,15 @@ class Traced(Tensor, StandIn):
         self._cell.link(view)
         return self
 
-    def _alias(self, sharing: Sharing) -> Any:
-        """Another tensor with these elements, which may share their memory."""
-        return type(self)(lower(self))._link(View(self._cell, sharing))
+    def _alias(self, sharing: Sharing, order: Sequence[int] | None = None) -> Any:
+        """What is either this very tensor in eager mode, or a copy. See `View` for `order`."""
+        if sharing is Sharing.ALWAYS:
+            return self
+        alias = type(self)(lower(self))._link(View(self._cell, sharing, order=order))
+        alias._cell.in_doubt = self._tracer.modes.is_dropping(self._value)
+        self._twins.append((alias, alias._cell))
+        alias._twins.append((self, alias._cell))
+        return alias
 
     def _is_immutable(self) -> bool:
         """Whether `+=` binds the name anew, as it does for a number."""
@@ -116,12 +130,28 @@ class Traced(Tensor, StandIn):
         _aliasing.write(self._tracer, self._cell, value, self._shares)
         return self
 
-    def _rearranged(self, rearrange: Callable[[Any], Any]) -> Any:
+    def _rearranged(self, rearrange: Callable[[Any], Any], keeps_gradient: bool = False) -> Any:
         """For an op such as `unsqueeze_`, which makes this tensor a view of what it was."""
+        is_unseen = keeps_gradient and self._tracer.modes.is_dropping(lower(self))
+        cell = rearrange(self)._cell
+        if is_unseen:
+            cell.in_doubt = True
+        self._becomes(cell)
+        return self
+
+    def _becomes(self, cell: Cell | None) -> None:
+        """Along with its twins. None stands for a change that may or may not have reached it."""
         if self._cell.input_name is not None:
             self._tracer.refuse(f"it changes the shape of {self._cell.input_name}, an input")
-        self._cell = rearrange(self)._cell
-        return self
+        self._cell = cell or _aliasing.lost(self._value)
+        twins, self._twins = self._twins, []
+        for twin, link in twins:
+            twin._twins = [entry for entry in twin._twins if entry[1] is not link]
+            shared = _strides.shares(self._tracer, link, link.made_by)
+            if shared is not False:
+                twin._becomes(cell if shared else None)
+                self._twins.append((twin, link))
+                twin._twins.append((self, link))
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -148,7 +178,7 @@ class Traced(Tensor, StandIn):
         return result if view is None else result._link(view._replace(sharing=Sharing.ALWAYS))
 
     def __pos__(self) -> Any:
-        return self._alias(Sharing.ALWAYS)
+        return self
 
     def contiguous(self) -> Any:
         """The same elements. As in PyTorch, they are a copy unless this tensor is row-major."""
@@ -259,7 +289,7 @@ class Traced(Tensor, StandIn):
         return other // self, other % self
 
     def __copy__(self) -> Any:
-        return self._alias(Sharing.UNKNOWN)
+        return type(self)(lower(self))._link(View(self._cell, Sharing.UNKNOWN))
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.detach().clone()
@@ -301,7 +331,7 @@ def in_place(
 ) -> Any:
     """The in-place form of `function`, the op of that `name`."""
     if name in _REARRANGEMENTS:
-        return target._rearranged(lambda x: function(x, *args, **kwargs))
+        return target._rearranged(lambda x: function(x, *args, **kwargs), keeps_gradient=True)
     return target._assign(function(target, *args, **kwargs))
 
 
@@ -349,6 +379,9 @@ class _TracedNumPy(Traced):
         return not (op == "flatten" or is_element) and super()._is_view(
             op, parent, operands, lowered
         )
+
+    def _changes_nothing(self, op: str, before: _core.Value) -> bool:
+        return op != "flatten" and super()._changes_nothing(op, before)
 
     def __pos__(self) -> Any:
         return self.clone()

@@ -1,43 +1,48 @@
 """The strides that a traced tensor would have in eager PyTorch, where they can be known.
 
-They decide whether `reshape` and `contiguous` give a view. They are worked out only on demand,
-since that guards the layouts of arguments, and whether sizes are 1.
+They decide whether `reshape` and `contiguous` give a view, and which element gets which random
+number. They are worked out only on demand, since that guards the layouts of arguments, and whether
+sizes are 1.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from . import _core
-from ._aliasing import Cell, Sharing, View, axis_order, shape_of, subscript_of
+from . import _core, _layouts
+from ._aliasing import RESHAPES, Cell, Sharing, View, axis_order, shape_of, subscript_of
 from ._guard import Path
+from ._layouts import CHANNELS_LAST, Layout, arrangement_of, dense, is_dense
 from ._tracing import Tracer, lift
 from .errors import ArgumentError
 
-_MAX_DEPTH = 64
-"""Strides are followed back through so many ops."""
-
 _POINTWISE = frozenset(
-    """abs add atan atan2 bitwise_and bitwise_not bitwise_or bitwise_xor ceil clamp clone cos div eq
-    erf exp expm1 floor floor_divide fmod full_like ge gt le log log1p log2 logical_and logical_not
-    logical_or lt maximum minimum mul ne neg pow reciprocal relu remainder round rsqrt sigmoid
-    sign sin sqrt square sub tan tanh to trunc where""".split()  # noqa: SIM905
+    """abs acos add addcdiv addcmul asin atan atan2 bitwise_and bitwise_not bitwise_or bitwise_xor
+    ceil clamp clone cos div elu eq erf exp exp2 expm1 flip floor floor_divide fmod frac full_like
+    ge gelu gt hardsigmoid hardswish hardtanh hypot le leaky_relu lerp log log10 log1p log2
+    logical_and logical_not logical_or logical_xor lt maximum minimum mish mul ne neg pow reciprocal
+    relu relu6 remainder round rsqrt sigmoid sign silu sin softplus sqrt square sub tan tanh to
+    trunc where""".split()  # noqa: SIM905
 )
-"""The result of each has the order of axes that its operands agree on."""
-_ROW_MAJOR = frozenset(["arange", "compute", "contiguous", "full", "linspace", "one_hot", "tensor"])
+"""The result of each has its axes in the order of its operands'."""
+_ROW_MAJOR = frozenset(
+    """all amax amin any arange bmm compute cumsum embedding full gather index_select layer_norm
+    linear linspace log_softmax masked_fill matmul mean mm one_hot repeat softmax sum
+    tensor""".split()  # noqa: SIM905
+)
+_KEEP_FORMAT = frozenset(
+    """adaptive_avg_pool adaptive_max_pool avg_pool batch_norm cat group_norm interpolate max_pool
+    pad""".split()  # noqa: SIM905
+)
+"""Row-major operands give a row-major result, and channels-last ones a channels-last result."""
 _KEEP_ROW_MAJOR = frozenset(
-    """all amax amin any cat cumsum gather index_select log_softmax masked_fill mean pad repeat
-    softmax stack sum""".split()  # noqa: SIM905
+    """grid_sample index index_add index_copy index_fill index_put multiscale_roi_align normalize
+    outer pixel_shuffle roi_align roi_pool roll scatter scatter_reduce sort stack take_along_dim
+    topk tril triu""".split()  # noqa: SIM905
 )
-
-
-class Layout(NamedTuple):
-    strides: Sequence[Any]
-    order: Sequence[int] | None
-    """The axes from outermost to innermost, if that is known without comparing strides."""
+_FOLLOWED = _POINTWISE | _ROW_MAJOR | _KEEP_FORMAT | _KEEP_ROW_MAJOR
 
 
 @dataclasses.dataclass
@@ -51,116 +56,105 @@ class Input:
 
 
 class Computed(NamedTuple):
-    """The other `Cell.made_by`. An operand is None if it is a tensor that has no cell."""
+    """A `Cell.made_by`. An operand is None if it is a tensor that has no cell."""
 
     op: str
     operands: Sequence[Cell | None]
+    in_numpy: bool = False
 
 
-def shares(tracer: Tracer, cell: Cell) -> bool | None:
-    """See `_aliasing.Shares`."""
-    assert cell.view is not None
-    if cell.view.sharing in (Sharing.ALWAYS, Sharing.UNKNOWN):
-        return cell.view.sharing is Sharing.ALWAYS or None
-    return _if_known(lambda: _Strides(tracer).of_view(cell, cell.view, 0) is not None)
+class Arrangement(NamedTuple):
+    """As much of a layout as PyTorch's functions are guided by."""
+
+    order: Sequence[int]
+    has_gaps: bool = False
+
+
+class Asked(NamedTuple):
+    """A `Cell.made_by`: a dense tensor whose order of axes `find` gives, if that can be known."""
+
+    find: Callable[[list[Arrangement]], Sequence[int] | None]
+    operands: Sequence[Cell] = ()
+    """`find` gets their arrangements."""
+
+
+def shares(tracer: Tracer, cell: Cell, view: View | None) -> bool | None:
+    """See `_aliasing.Shares`. `view` made the cell."""
+    assert view is not None
+    if view.sharing in (Sharing.ALWAYS, Sharing.UNKNOWN):
+        return view.sharing is Sharing.ALWAYS or None
+    return _Strides(tracer).answer(lambda strides: strides.of_view(cell, view) is not None)
 
 
 def strides_of(tracer: Tracer, cell: Cell) -> tuple[Any, ...] | None:
-    return _if_known(lambda: tuple(_Strides(tracer).of(cell, 0).strides))
+    return _Strides(tracer).answer(lambda strides: tuple(strides.of(cell).strides))
 
 
 def is_contiguous(tracer: Tracer, cell: Cell) -> bool | None:
-    return _if_known(
-        lambda: _is_row_major(shape_of(tracer, cell.value), _Strides(tracer).of(cell, 0))
-    )
+    return _Strides(tracer).answer(lambda strides: strides.has_order(cell, None))
+
+
+def arrangement(tracer: Tracer, cell: Cell) -> Arrangement | None:
+    return _Strides(tracer).answer(lambda strides: strides.arrangement(cell))
 
 
 class _Unknown(Exception):
     pass
 
 
-def _if_known(find: Callable[[], Any]) -> Any:
-    try:
-        return find()
-    except (_Unknown, ArgumentError):  # The second is for a test of a size that comes from data.
-        return None
-
-
-def _dense(sizes: Sequence[Any], order: Sequence[int]) -> Layout:
-    strides = [
-        math.prod(sizes[inner] for inner in order[order.index(axis) + 1 :])
-        for axis in range(len(sizes))
-    ]
-    return Layout(strides, order)
-
-
-def _row_major(sizes: Sequence[Any]) -> Layout:
-    return _dense(sizes, list(range(len(sizes))))
-
-
-def _is_row_major(sizes: Sequence[Any], layout: Layout) -> bool:
-    pairs = zip(sizes, layout.strides, _row_major(sizes).strides, strict=True)
-    return all(own == wanted or size == 1 for size, own, wanted in pairs) or math.prod(sizes) == 0
-
-
-def _reshaped(sizes: Sequence[Any], layout: Layout, new_sizes: Sequence[Any]) -> Layout | None:
-    """A view's layout, if there is one: each run of axes with no gap must make whole new axes."""
-    if _is_row_major(sizes, layout):
-        return _row_major(new_sizes)
-    runs: list[list[Any]] = []  # From the innermost: elements, and the stride between them.
-    for size, stride in zip(reversed(sizes), reversed(layout.strides), strict=True):
-        if runs and stride == runs[-1][0] * runs[-1][1]:
-            runs[-1][0] = runs[-1][0] * size
-        elif size != 1:
-            runs.append([size, stride])
-    strides, taken = [], 1
-    for size in reversed(new_sizes):
-        strides.append(taken * runs[0][1] if runs else 1)
-        taken = taken * size
-        if runs and taken > runs[0][0]:
-            return None
-        if runs and taken == runs[0][0]:
-            runs, taken = runs[1:], 1
-    return Layout(strides[::-1], None)
-
-
-def arrangement_of(array: Any) -> tuple[Any, ...]:
-    """The order of its axes; and if the array has gaps, also its very sizes and strides."""
-    buffer = _core.Buffer.of(array)
-    sizes, strides = buffer.shape, buffer.strides
-    order = sorted(range(len(sizes)), key=lambda axis: -strides[axis])
-    for tried in (list(range(len(sizes))), order):
-        pairs = zip(sizes, strides, _dense(sizes, tried).strides, strict=True)
-        if 0 in sizes or all(own == wanted or size == 1 for size, own, wanted in pairs):
-            return tuple(tried), None, None
-    return tuple(order) if min(strides) > 0 else None, tuple(sizes), tuple(strides)
+class _Needs(Exception):
+    """Has the layout of a cell found first. Recursion would overflow on a long chain of ops."""
 
 
 class _Strides:
     def __init__(self, tracer: Tracer) -> None:
         self._tracer = tracer
 
-    def of(self, cell: Cell, depth: int) -> Layout:
+    def answer(self, question: Callable[[_Strides], Any]) -> Any:
+        """None if it cannot be known."""
+        pending: list[Cell] = []
+        while True:
+            try:
+                found = self._find(pending[-1]) if pending else question(self)
+            except _Needs as needs:
+                pending.append(needs.args[0])
+                continue
+            except (_Unknown, ArgumentError):  # The second is for a test of a size from data.
+                found = None
+            if not pending:
+                return found
+            pending.pop().layout = found
+
+    def of(self, cell: Cell) -> Layout:
         if cell.layout is ...:
-            cell.layout = (
-                _if_known(lambda: self._find(cell, depth + 1)) if depth < _MAX_DEPTH else None
-            )
+            raise _Needs(cell)
         if cell.layout is None:
             raise _Unknown
         return cell.layout
 
+    def has_order(self, cell: Cell, order: Sequence[int] | None) -> bool:
+        return is_dense(self._sizes(cell), self.of(cell).strides, order or range(cell.value.rank))
+
+    def arrangement(self, cell: Cell) -> Arrangement:
+        order = _layouts.merged_order([self.of(cell).order], cell.value.rank)
+        return Arrangement(order, not self.has_order(cell, order))
+
     def _sizes(self, cell: Cell) -> tuple[Any, ...]:
         return shape_of(self._tracer, cell.value)
 
-    def _find(self, cell: Cell, depth: int) -> Layout:
-        source = cell.made_by
-        if isinstance(source, View):
-            return self.of_view(cell, source, depth) or _row_major(self._sizes(cell))
+    def _find(self, cell: Cell) -> Layout:
+        source, order = cell.made_by, None
         if isinstance(source, Input):
             return self._of_input(cell, source)
+        if isinstance(source, View):
+            return self._of_view_or_copy(cell, source)
         if isinstance(source, Computed):
-            return _dense(self._sizes(cell), self._order_of_result(cell, source, depth))
-        raise _Unknown
+            order = self._order_of_result(cell, source)
+        elif isinstance(source, Asked):
+            order = source.find([self.arrangement(x) for x in source.operands])
+        if order is None:
+            raise _Unknown
+        return dense(self._sizes(cell), order)
 
     def _of_input(self, cell: Cell, source: Input) -> Layout:
         if not source.has_layout:
@@ -170,41 +164,53 @@ class _Strides:
             guard = self._tracer.guard
             step = guard.add(source.path._replace(name=f"the layout of {source.path.name}"))
             guard.add_fact(step, arrangement_of, found)
-        return _dense(self._sizes(cell), order) if strides is None else Layout(strides, order)
+        return dense(self._sizes(cell), order) if strides is None else Layout(strides, order)
 
-    def _order_of_result(self, cell: Cell, source: Computed, depth: int) -> Sequence[int]:
-        rank = cell.value.rank
-        if rank < 2 or source.op in _ROW_MAJOR:
-            return list(range(rank))
-        if source.op not in _POINTWISE | _KEEP_ROW_MAJOR or None in source.operands:
-            raise _Unknown
-        operands = [x for x in source.operands if x is not None and x.value.rank > 0]
-        orders = [self.of(operand, depth).order for operand in operands]
-        if all(order is not None and list(order) == sorted(order) for order in orders):
-            return list(range(rank))
-        if source.op in _POINTWISE and len(orders) == 1 and orders[0] and len(orders[0]) == rank:
-            return orders[0]
-        raise _Unknown
+    def _order_of_result(self, cell: Cell, source: Computed) -> Sequence[int] | None:
+        op, rank = source.op, cell.value.rank
+        is_fixed = op in _ROW_MAJOR or (op in ("cat", "stack") and rank < 4)
+        if rank < 2 or (is_fixed and not source.in_numpy):
+            return range(rank)
+        # NumPy puts the axis of an array of indices outermost.
+        if op not in _FOLLOWED or None in source.operands or (source.in_numpy and op == "index"):
+            return None
+        operands = [x for x in source.operands if x is not None and x.value.rank > 1]
+        orders = [tuple(self.of(operand).order) for operand in operands]
+        if all(list(order) == sorted(order) for order in orders):
+            return range(rank)
+        if source.in_numpy:
+            agree = op in _POINTWISE and len(set(orders)) == 1 and len(orders[0]) == rank
+            return orders[0] if agree else None
+        if op in _POINTWISE:
+            sizes = self._sizes(cell)
+            layouts = [_layouts.expanded(self._sizes(x), self.of(x), sizes) for x in operands]
+            return _layouts.merged_order([layout.order for layout in layouts], rank)
+        if op in _KEEP_FORMAT and set(orders) == {CHANNELS_LAST.get(rank)}:
+            is_clear = all(size > 1 for x in operands for size in self._sizes(x)[1:])
+            return orders[0] if is_clear else None
+        return None
 
-    def of_view(self, cell: Cell, view: Any, depth: int) -> Layout | None:
+    def _of_view_or_copy(self, cell: Cell, view: View) -> Layout:
+        is_asked_for = view.sharing is Sharing.IF_CONTIGUOUS or view.order is not None
+        found = None if is_asked_for else self.of_view(cell, view)
+        return found or dense(self._sizes(cell), view.order or range(cell.value.rank))
+
+    def of_view(self, cell: Cell, view: View) -> Layout | None:
         """None if the op made a copy."""
         if view.sharing is Sharing.UNKNOWN:
             raise _Unknown
-        parent, sizes = self.of(view.parent, depth), self._sizes(view.parent)
+        parent, sizes = self.of(view.parent), self._sizes(view.parent)
         if view.sharing is Sharing.IF_CONTIGUOUS:
-            return parent if _is_row_major(sizes, parent) else None
-        if view.op in ("clone", "detach", "to"):
+            return parent if self.has_order(view.parent, view.order) else None
+        if view.op in ("clone", "detach"):
             return parent
-        if view.op in ("reshape", "flatten", "squeeze", "unsqueeze"):
-            return _reshaped(sizes, parent, self._sizes(cell))
+        if view.op in RESHAPES:
+            return _layouts.reshaped(sizes, parent, self._sizes(cell))
         if view.op == "expand":
-            new = self._sizes(cell)
-            kept = zip(sizes, new[len(new) - len(sizes) :], parent.strides, strict=True)
-            strides = [stride if own == size else 0 for own, size, stride in kept]
-            return Layout([0] * (len(new) - len(sizes)) + strides, None)
+            return _layouts.expanded(sizes, parent, self._sizes(cell))
         if view.op in ("permute", "transpose"):
-            return _picked(parent, [(axis, 1) for axis in axis_order(self._tracer, view)])
-        return _picked(parent, _axes_picked(subscript_of(self._tracer, view), len(sizes)))
+            return _layouts.picked(parent, [(axis, 1) for axis in axis_order(self._tracer, view)])
+        return _layouts.picked(parent, _axes_picked(subscript_of(self._tracer, view), len(sizes)))
 
 
 def _axes_picked(entries: list[Any], rank: int) -> list[tuple[int | None, Any]]:
@@ -219,14 +225,3 @@ def _axes_picked(entries: list[Any], rank: int) -> list[tuple[int | None, Any]]:
             step = getattr(entry, "step", None) or 1
             picked.append((axis, lift(step) if isinstance(step, _core.Value) else step))
     return picked
-
-
-def _picked(parent: Layout, axes: Sequence[tuple[int | None, Any]]) -> Layout:
-    strides = [1 if axis is None else parent.strides[axis] * step for axis, step in axes]
-    if parent.order is None:
-        return Layout(strides, None)
-    # A new axis goes just inside the one before it.
-    ranks: list[int] = []
-    for axis, _ in axes:
-        ranks.append(parent.order.index(axis) if axis is not None else ranks[-1] if ranks else -1)
-    return Layout(strides, sorted(range(len(axes)), key=ranks.__getitem__))

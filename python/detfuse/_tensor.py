@@ -32,8 +32,12 @@ class StandIn:
 
     def _is_result(
         self, op: str, arguments: Sequence[Any], lowered: list[Any], item: int | None
-    ) -> None:
-        """Tells it which call of an op made it, and which of several results it is."""
+    ) -> Any:
+        """Tells it which call of an op made it, and which of several results it is.
+
+        It gives what the caller is to get, which is the op's input where eager mode gives that.
+        """
+        return self
 
 
 class _Method:

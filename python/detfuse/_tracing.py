@@ -331,11 +331,14 @@ def apply(op: str, *arguments: Any) -> Any:
     active, lowered = tracer(), [lower(argument) for argument in arguments]
     active.free_numbers(op, lowered)
     results = lift(active.modes.apply(active.apply, op, lowered, active.device))
-    is_many = isinstance(results, tuple)
-    for position, result in enumerate(results if is_many else [results]):
-        if isinstance(result, StandIn):
-            result._is_result(op, arguments, lowered, position if is_many else None)
-    return results
+
+    def told(result: Any, item: int | None = None) -> Any:
+        is_traced = isinstance(result, StandIn)
+        return result._is_result(op, arguments, lowered, item) if is_traced else result
+
+    return (
+        tuple(map(told, results, range(len(results)))) if type(results) is tuple else told(results)
+    )
 
 
 def loop_body(body: Callable[..., Any]) -> Callable[..., Any]:

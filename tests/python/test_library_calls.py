@@ -175,3 +175,69 @@ def test_pytorch_s_tracers_see_the_parts_and_the_calls(record):
         graph = torch.compile(Block(), backend="eager")
     for x in (example[0], randn(2, 3, 9, 5)):
         assert_matches(graph(x, weight), block(x, weight), 1e-4)
+
+
+def draws_as_eager_mode(function, *argument_lists):
+    fused = df.fuse(function)
+    for arguments in argument_lists:
+        results = []
+        for f in (fused, function):
+            torch.manual_seed(0)
+            results.append(f(*arguments))
+        assert_matches(*results, 1e-4)
+
+
+@pytest.mark.parametrize(
+    "draw", [torch.randn_like, F.dropout, lambda y: y[..., ::2].normal_(), lambda y: y.uniform_()]
+)
+def test_random_numbers_land_where_eager_modes_strides_put_them(draw):
+    draws_as_eager_mode(lambda x: draw(x * 2), [randn(6, 8)], [randn(8, 6).t()])
+
+
+def test_dropout_follows_the_format_of_a_convolution():
+    def f(x, weight):
+        return F.dropout(F.max_pool2d(F.conv2d(x * 2, weight).relu(), 2))
+
+    x, weight = randn(2, 3, 6, 6), randn(4, 3, 1, 1)
+    last = [t.to(memory_format=torch.channels_last) for t in (x, weight)]
+    draws_as_eager_mode(f, [x, weight], [last[0], weight], [x, last[1]])
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_a_transformer_layer_trains_with_eager_modes_dropout(batch_first):
+    layer = torch.nn.TransformerEncoderLayer(32, 2, 32, batch_first=batch_first)
+    draws_as_eager_mode(lambda x: layer(x), [randn(5, 3, 32)])
+
+
+def test_a_draw_raises_if_the_strides_are_not_known():
+    with pytest.raises(df.ArgumentError, match=r"Call contiguous\(\)"):
+        df.fuse(lambda x: F.dropout(x.t().sort().values))(randn(3, 4))
+    draws_as_eager_mode(lambda x: F.dropout(x.t().sort().values.contiguous()), [randn(3, 4)])
+
+
+def test_a_write_through_a_reshape_reaches_pytorchs_result():
+    def f(x, weight):
+        y = F.conv2d(x, weight)
+        y.flatten(1)[:, 0] = 7
+        return y
+
+    x, weight = randn(2, 3, 4, 4), randn(2, 3, 3, 3)
+    fused = agrees(f, x, weight, tolerance=1e-4)
+    agrees(f, x.to(memory_format=torch.channels_last), weight, fused=fused, tolerance=1e-4)
+
+
+def test_a_rank_that_data_changes_raises_though_only_python_used_it():
+    def f(x):
+        return x * x[x > 0.7].squeeze().ndim
+
+    with pytest.raises(df.ShapeError, match="rank of its result depends on data"):
+        df.fuse(f)(X)
+
+
+def test_gradients_cannot_be_turned_on_for_pytorchs_ops_either():
+    def f(x):
+        with torch.enable_grad():
+            return x.cumprod(0)
+
+    with torch.no_grad(), pytest.raises(df.GradientError, match="cannot turn them on"):
+        df.fuse(f)(leaf(X))

@@ -125,7 +125,7 @@ def test_a_copy_of_an_argument_may_be_written_but_the_argument_may_not():
 
 def test_a_write_that_may_or_may_not_have_reached_a_tensor_loses_it():
     def f(x, reads_base):
-        base = x.sort(0).values
+        base = x.t().sort(0).values
         flat = base.reshape(-1)
         flat[0] = 1
         return base if reads_base else flat
@@ -215,3 +215,76 @@ def test_augmented_assignment_in_a_loop_body_binds_anew():
         return df.fold(0, x.shape[0], 0.0, step)
 
     assert_matches(df.fuse(total)(X), X.sum())
+
+
+@pytest.mark.parametrize(
+    "same",
+    [
+        lambda y: y.float(), lambda y: +y, lambda y: y.flatten(1), lambda y: y.contiguous(),
+        lambda y: y.t().contiguous().t(),
+    ],
+)  # fmt: skip
+def test_an_op_that_returns_its_input_keeps_the_gradient_under_no_grad(same):
+    def f(x):
+        y = x * 2
+        with torch.no_grad():
+            z = same(y)
+        return z * x
+
+    fused = agrees(f, leaf(randn(3, 4)))
+    agrees(f, leaf(randn(4, 3).t()), fused=fused)
+
+
+@pytest.mark.parametrize("same", [lambda y: y.float(), lambda y: y.contiguous()])
+def test_a_change_of_shape_reaches_each_name_of_a_tensor(same):
+    def f(x):
+        y = x * 2
+        z = same(y)
+        z.unsqueeze_(0)
+        y.transpose_(0, 1)
+        return y, z
+
+    agrees(f, randn(4, 3).t(), fused=agrees(f, randn(3, 4)))
+
+
+def test_a_change_of_shape_that_autograd_missed_raises_once_it_matters():
+    def f(x, detaches):
+        y = x * 2
+        with torch.no_grad():
+            y.t_()
+            return y.detach() if detaches else y
+
+    fused = agrees(f, leaf(randn(3, 3)), True)
+    with pytest.raises(df.ArgumentError, match="may or may not have kept its gradient"):
+        fused(leaf(randn(3, 3)), False)
+
+
+def test_an_expand_that_repeats_nothing_may_be_written():
+    def f(x):
+        y = x * 2
+        y.expand(1, *x.shape).add_(x)
+        return y
+
+    agrees(f, leaf(randn(3, 4)))
+
+
+def test_a_write_through_pytorchs_view_of_a_copy_spares_the_argument():
+    def f(x):
+        diagonal = x.t().contiguous().diagonal()
+        diagonal += 1
+        return diagonal, x + 1
+
+    agrees(f, randn(3, 3))
+
+
+def test_numpy_lays_out_the_sum_of_two_layouts_in_its_own_way():
+    def f(x, y):
+        total = x + y
+        flat = total.reshape(-1)
+        total += 1
+        return flat
+
+    x, y = randn(4, 3).numpy().T, randn(3, 4).numpy()
+    np.testing.assert_equal(df.fuse(f)(x, x), f(x, x))
+    with pytest.raises(df.ArgumentError, match="may or may not share memory"):
+        df.fuse(f)(x, y)

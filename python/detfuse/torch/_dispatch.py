@@ -170,10 +170,9 @@ def _lowered(
         _decline_large_product(active, name, args, kwargs, result)
     if name not in CHOOSES_ITS_TYPE and "dtype" not in kwargs:
         _decline_other_default(args, kwargs, result)
-    is_usual = memory_format is None or (
-        name == "contiguous" and memory_format == torch.contiguous_format
-    )
-    return result if is_usual else in_other_format(name, args[0], result)
+    if memory_format is None:
+        return result
+    return in_other_format(name, args[0], result, memory_format)
 
 
 def _updates_statistics(lowering: Lowering, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

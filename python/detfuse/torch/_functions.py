@@ -19,7 +19,9 @@ import torch.nn.functional as F
 import detfuse as df
 
 from .._aliasing import Sharing
+from .._layouts import CHANNELS_LAST
 from .._stand_ins import Traced, in_place
+from .._strides import Asked
 from .._tensor import StandIn, sizes_of
 from .._tracing import tracer
 from .._types import Operand
@@ -292,13 +294,13 @@ def _dispatched(function: Any, *args: Any, **kwargs: Any) -> Any:
     return Traced.__torch_function__(function, (), args, kwargs)
 
 
-def in_other_format(name: str, source: Operand, result: Operand) -> Operand:
-    """`result`, of an op that was given a `memory_format`, after which strides are not followed."""
-    if name in ("to", "contiguous", "float", "half", "double", "cpu", "cuda"):
-        return (
-            source._alias(Sharing.UNKNOWN)
-            if result.dtype == source.dtype
-            else in_other_format("", source, result)
-        )
-    result._cell.made_by = None
+def in_other_format(name: str, source: Operand, result: Operand, memory_format: Any) -> Operand:
+    """`result`, of an op that was given a `memory_format`."""
+    is_usual = memory_format == torch.contiguous_format
+    order = range(result.ndim) if is_usual else CHANNELS_LAST.get(result.ndim)
+    if name == "contiguous":
+        return source._alias(Sharing.IF_CONTIGUOUS, order)
+    if result is source:
+        return source._alias(Sharing.UNKNOWN, order)
+    result._cell.made_by = Asked(lambda _: order)
     return result

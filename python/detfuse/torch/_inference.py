@@ -41,7 +41,7 @@ class Outcome(NamedTuple):
 
 
 def infer(active: Tracer, call: Any, values: Sequence[_core.Value], device: Any) -> Outcome:
-    examples = [[_example(value, size) for value in values] for size in _TRIED_SIZES]
+    examples = [[example_of(value, size) for value in values] for size in _TRIED_SIZES]
     first = _try(active, call, examples[0], device)
     if examples[0] == examples[1]:
         return first
@@ -62,7 +62,7 @@ def infer(active: Tracer, call: Any, values: Sequence[_core.Value], device: Any)
     return Outcome(list(map(merged, first.results, second.results)), written, first.rebuild)
 
 
-def _example(value: _core.Value, unknown: int) -> Any:
+def example_of(value: _core.Value, unknown: int) -> Any:
     if value.is_weak:
         return value.example(unknown)
     sizes: Any = _core.apply("shape", [value])
@@ -71,7 +71,7 @@ def _example(value: _core.Value, unknown: int) -> Any:
 
 def _try(active: Tracer, call: Any, examples: list[Any], device: Any) -> Outcome:
     """On fake tensors; or on zeros, for a function that needs real ones, as extensions do."""
-    with _apart():
+    with apart():
         from torch._functorch import config
         from torch._subclasses import fake_tensor
         from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -83,14 +83,8 @@ def _try(active: Tracer, call: Any, examples: list[Any], device: Any) -> Outcome
                 found = _run(call, examples, device, True)
         except Exception as error:
             knows_sizes = not isinstance(error, fake_tensor.DynamicOutputShapeException)
-            gpus = [device] if device.type == "cuda" else []
-            states = [(generator, generator.get_state()) for generator in call.generators()]
-            try:
-                with torch.random.fork_rng(gpus):
-                    found = _run(call, examples, device, knows_sizes)
-            finally:
-                for generator, state in states:
-                    generator.set_state(state)
+            with drawing_nothing(call, device):
+                found = _run(call, examples, device, knows_sizes)
     if found is None:
         active.refuse(
             f"{call.op} gives Python a value that is no tensor, but Python cannot branch on, or "
@@ -100,7 +94,19 @@ def _try(active: Tracer, call: Any, examples: list[Any], device: Any) -> Outcome
 
 
 @contextlib.contextmanager
-def _apart() -> Iterator[None]:
+def drawing_nothing(call: Any, device: Any) -> Iterator[None]:
+    """Puts back the state of each generator that the call may use."""
+    states = [(generator, generator.get_state()) for generator in call.generators()]
+    try:
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            yield
+    finally:
+        for generator, state in states:
+            generator.set_state(state)
+
+
+@contextlib.contextmanager
+def apart() -> Iterator[None]:
     """Nothing that runs in here is a part of the trace, or leaves a message."""
     token = ACTIVE.set(None)
     logger = logging.getLogger("torch._subclasses.fake_tensor")

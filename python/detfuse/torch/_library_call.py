@@ -25,6 +25,7 @@ from .._types import CPU, device_number, device_numbered, dtype_name, is_device
 from ..errors import GradientError, ShapeError
 from ._autograd import as_tensor
 from ._inference import Outcome, infer
+from ._layouts import EagerLayouts
 from ._tree import leaves, mapped, with_lists_opened
 
 _ASSERTIONS = ("_assert", "_assert_async")
@@ -103,6 +104,7 @@ class LibraryCall:
         self.kept: Sequence[int] = ()
         """The positions of the new tensors among the leaves of its result."""
         self.gives_views = False
+        self.layouts = EagerLayouts(op)
         self._result_count = 1
 
     def __repr__(self) -> str:
@@ -132,9 +134,11 @@ class LibraryCall:
         inputs = list(map(exchange.for_pytorch, values))
         for position in self.written:
             inputs[position] = inputs[position].clone()
+        self.layouts.arrange(inputs)
         results = leaves(self.invoke(inputs, exchange.device))
         if len(results) != self._result_count:
             raise ShapeError(f"{self.op}: the number of its results depends on their sizes")
+        self.layouts.check(results)
         made = [*(results[i] for i in self.kept), *(inputs[i] for i in self.written)]
         return list(map(exchange.take, made))
 
@@ -171,6 +175,7 @@ def record_call(function: Any, op: str, reason: str, args: Any, kwargs: dict[str
         active.refuse(f"the body of a loop cannot call {op}, since {reason}")
     if is_device(kwargs.get("device")) and device_number(kwargs["device"]) != CPU:
         active.place(kwargs["device"])
+    active.modes.refuse_hidden_mode(op)
     slots: dict[int, Any] = {}
     template = mapped(
         functools.partial(_leaf, active, op, slots), with_lists_opened((args, kwargs))
@@ -183,7 +188,8 @@ def record_call(function: Any, op: str, reason: str, args: Any, kwargs: dict[str
     if op in _ASSERTIONS:
         active.journal.note("library", call, values, [])
         return None
-    outcome = infer(active, call, values, Exchange(active.device, active.on_tensors).device)
+    device = Exchange(active.device, active.on_tensors).device
+    outcome = infer(active, call, values, device)
     if not (outcome.written or any(outcome.results)):
         active.refuse(f"{op} gives no tensor, so a trace cannot repeat what it does")
     call.learn(outcome)
@@ -200,6 +206,7 @@ def record_call(function: Any, op: str, reason: str, args: Any, kwargs: dict[str
             new[position] = operands[result.is_input]
         elif result is not None and result.views is not None:
             new[position]._link(View(operands[result.views]._cell, Sharing.UNKNOWN))
+    call.layouts.learn(active, call, operands, {i: new[i] for i in call.kept}, device)
     return outcome.rebuild([new.get(position) for position in range(len(outcome.results))])
 
 
