@@ -1,0 +1,1 @@
+"""Random Python functions, which must do under `fuse` what they do in eager mode, or refuse."""
