@@ -92,10 +92,8 @@ Value grid_sample(const Value& x, const Value& grid, std::string_view mode,
       b.option("padding_mode", padding_mode, {"zeros", "border", "reflection"}));
   b.require_float(input, "input");
   b.require_float(points, "grid");
-  if (input.rank() != 4 && (input.rank() != 5 || how == SampleMode::Bicubic)) {
-    b.fail<ShapeError>("input must be [N, C, H, W]",
-                       how == SampleMode::Bicubic ? " for bicubic" : " or [N, C, D, H, W]",
-                       ", got ", input.shape);
+  if (input.rank() != 4 && input.rank() != 5) {
+    b.fail<ShapeError>("input must be [N, C, H, W] or [N, C, D, H, W], got ", input.shape);
   }
   const Indices sizes = Indices(input.shape).drop_front(2);
   const Expr fits = points.rank() != input.rank() ? b.context().boolean(false)

@@ -126,6 +126,11 @@ def test_pools_agree_and_only_the_gradient_of_a_maximum_is_left():
     assert left_ops(log) == ["max_pool2d_with_indices_backward"]
 
 
+def test_an_average_pool_of_integers_is_left():
+    log = check(lambda x: F.avg_pool2d(x, 2), torch.arange(32).view(2, 4, 4))
+    assert log.graphs[0].left == [("avg_pool2d", "it averages integers")]
+
+
 @pytest.mark.parametrize(("width", "left"), [(3, []), (9, ["addmm", "bmm"])])
 def test_only_small_products_are_fused(width, left):
     def project(points, matrix):

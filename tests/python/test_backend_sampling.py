@@ -12,12 +12,17 @@ from detfuse.torch.backend._resampling import RESAMPLINGS
 from oracle import put, to_torch
 
 MODES, PADDINGS = ("bilinear", "nearest", "bicubic"), ("zeros", "border", "reflection")
-SETTINGS = [s for s in itertools.product((2, 3), MODES, PADDINGS) if s[:2] != (3, "bicubic")]
+SETTINGS = list(itertools.product((2, 3), MODES, PADDINGS))
 QUICK = [(2, "bilinear", "border"), (2, "bicubic", "zeros"), (3, "nearest", "reflection")]
 WILD = [float("nan"), float("inf"), float("-inf"), 3e38, -3e38, 2.0**31, -(2.0**63)]
 
 
-def inputs(rank):
+def inputs(rank, mode):
+    if (rank, mode) == (3, "bicubic"):
+        try:
+            F.grid_sample(torch.ones(1, 1, 1, 1, 1), torch.ones(1, 1, 1, 1, 3), mode, "zeros", True)
+        except RuntimeError:
+            pytest.skip("this PyTorch has no bicubic sampling in three dimensions")
     return reals(2, 3, *(4, 5, 6)[:rank], grad=True), reals(2, *(3, 4, 2)[:rank], rank, grad=True)
 
 
@@ -29,7 +34,7 @@ def test_grid_sample_is_fused_in_both_passes(rank, mode, padding, request):
     def sample(x, grid):
         return F.grid_sample(x, grid, mode, padding, align_corners=padding == "border")
 
-    log = check(sample, *inputs(rank), dynamic=padding == "zeros", rtol=1e-4, atol=1e-4)
+    log = check(sample, *inputs(rank, mode), dynamic=padding == "zeros", rtol=1e-4, atol=1e-4)
     assert left_ops(log) == []
     assert f"grid_sampler_{rank}d_backward" in regions(log)[-1].ops
 
@@ -47,7 +52,7 @@ def test_a_grid_that_is_made_from_the_input_has_its_gradient_counted_once():
 def test_wild_points_are_safe_and_leave_the_others_alone(device, rank, mode, padding, request):
     if (rank, mode, padding) not in QUICK[: 3 if device == "cpu" else 1]:
         request.getfixturevalue("thorough")
-    x, grid = inputs(rank)
+    x, grid = inputs(rank, mode)
     options = MODES.index(mode), PADDINGS.index(padding), False
     result = F.grid_sample(x, grid, mode, padding, align_corners=False)
     upstream = torch.randn_like(result)

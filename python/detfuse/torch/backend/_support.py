@@ -161,6 +161,8 @@ def _argument_fault(node: Node) -> str | None:
         return "its arguments are not supported"
     if is_among(node, {"as_strided"}) and not _is_reshape(example(node.args[0]), example(node)):
         return "it is more than a reshape"
+    if "avg_pool" in name_of(node) and not example(node).is_floating_point():
+        return "it averages integers"
     if "prod" in node.args:
         return "it scatters products"
     if is_among(node, CHECKED) and any(x.ndim == 0 for x in tensors_of(node.args[0])):
