@@ -91,8 +91,13 @@ Value linspace(const Graph& graph, const Value& start, const Value& end, const V
                DType dtype) {
   Builder b("linspace", graph);
   const DType working = is_float(dtype) ? compute_type(dtype) : DType::Float64;
-  const Expr first = cast(b.scalar(start, "start"), working);
-  const Expr last = cast(b.scalar(end, "end"), working);
+  // As in PyTorch, integers run between the whole parts of the ends.
+  const auto bound = [&](const Value& given, std::string_view what) {
+    const Expr e = b.scalar(given, what);
+    return cast(is_float(dtype) ? e : cast(e, DType::Int64), working);
+  };
+  const Expr first = bound(start, "start");
+  const Expr last = bound(end, "end");
   const Expr count = b.sizes({steps}, "steps")[0];
   const Expr step = (last - first) / cast(max(1, count - 1), working);
   // Each half counts from its own end, so both ends are exact.

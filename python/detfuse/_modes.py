@@ -67,8 +67,7 @@ class Modes:
         self.refuse_hidden_mode(op)
         arguments = list(arguments)
         if self.may_autocast:
-            for position, dtype in _autocast.casts(op, arguments, device, self.autocast_dtype):
-                arguments[position] = apply("to", [arguments[position], dtype])
+            arguments = _autocast.with_casts(op, arguments, device, self.autocast_dtype, apply)
         if not self.drops_gradients:
             return apply(op, arguments)
         results = apply(op, self._detached(apply, arguments))

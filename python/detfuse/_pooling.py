@@ -70,7 +70,9 @@ def max_pool3d(
 ) -> Any:
     """The maxima of sliding windows of [N, C, D, H, W], and if asked for their int64 positions."""
     window = kernel_size, stride, padding, dilation, ceil_mode
-    return _maxima(apply("max_pool", input, 3, *window), return_indices)
+    values, indices = apply("max_pool", input, 3, *window)
+    # Autocast widens only the form without indices.
+    return (values.type_as(input), indices) if return_indices else values
 
 
 @op

@@ -157,10 +157,10 @@ def _as_type(input: Operand, dtype: DTypeLike) -> Operand:
 @op
 def softmax(input: ArrayT, dim: int, dtype: DTypeLike = None) -> ArrayT:
     """`torch.softmax` of [...] along `dim`, in the same shape."""
-    return apply("softmax", _as_type(input, dtype), dim)
+    return _as_type(apply("softmax", _as_type(input, dtype), dim), dtype)
 
 
 @op
 def log_softmax(input: ArrayT, dim: int, dtype: DTypeLike = None) -> ArrayT:
     """`torch.log_softmax` of [...] along `dim`, in the same shape."""
-    return apply("log_softmax", _as_type(input, dtype), dim)
+    return _as_type(apply("log_softmax", _as_type(input, dtype), dim), dtype)

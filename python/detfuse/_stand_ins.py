@@ -437,6 +437,10 @@ class TracedList(Sequence[Any], StandIn):
         lower(self)
         raise NeedItems(self._leaf)
 
+    @classmethod
+    def __torch_function__(cls, *call: Any) -> Any:
+        return Traced.__torch_function__(*call)
+
     # The next trace receives a real list, so all that only a real list can do leads to it.
     __getitem__ = __setitem__ = __delitem__ = __iter__ = __reversed__ = _need_items
     __add__ = __radd__ = __iadd__ = __mul__ = __rmul__ = __eq__ = __reduce_ex__ = _need_items

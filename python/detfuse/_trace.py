@@ -75,6 +75,13 @@ def trace(
             lengths[request.leaf] = len(leaves[request.leaf])
             _start_over(tracer)
         except (TypeError, AttributeError) as error:
+            tables = [i for i, x in enumerate(leaves) if isinstance(x, list) and not lengths[i]]
+            if tables and TracedList.__name__ in str(error):
+                # Compiled code takes only a real list, as `torch.cat` does in older versions.
+                for leaf in tables:
+                    lengths[leaf] = len(leaves[leaf])
+                _start_over(tracer)
+                continue
             # The code may be written for PyTorch's tensors, though it was given other arrays.
             may_help = tracer.watch is not None and "torch" in sys.modules
             if isinstance(error, Error) or not may_help or dialect is _torch_dialect():

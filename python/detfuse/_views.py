@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 from ._fuse import op
 from ._stand_ins import Traced, TracedList
@@ -160,6 +160,16 @@ def chunk(input: ArrayT, chunks: int, dim: int = 0) -> tuple[ArrayT, ...]:
     return tuple(apply("chunk", input, chunks, dim))
 
 
+def _empty_vectors_fitted(tensors: Sequence[Any], dim: int) -> Sequence[Any]:
+    """PyTorch joins a [0] to tensors of any rank, so that a loop can start from one."""
+    widest = next((x for x in tensors if getattr(x, "ndim", 0) > 1), None)
+    if widest is None or all(getattr(x, "ndim", 0) != 1 for x in tensors):
+        return tensors
+    shape = list(widest.shape)
+    shape[_axes("cat", dim, widest.ndim)[0]] = 0
+    return [reshape(x, shape) if x.ndim == 1 and x.shape[0] == 0 else x for x in tensors]
+
+
 @op
 def cat(tensors: Sequence[ArrayT], dim: int = 0) -> ArrayT:
     """`torch.cat`: joins [..., Ni, ...] along `dim`, into [..., N0 + N1 + ..., ...].
@@ -168,6 +178,8 @@ def cat(tensors: Sequence[ArrayT], dim: int = 0) -> ArrayT:
     """
     if isinstance(tensors, TracedList) and dim not in (0, -tensors.handle.item_rank):
         tensors = list(tensors)
+    if not isinstance(tensors, TracedList):
+        tensors = _empty_vectors_fitted(tensors, dim)
     return apply("cat", tensors, dim)
 
 

@@ -91,3 +91,32 @@ def test_a_function_is_traced_apart_for_autocast():
     for enabled in (False, True, False):
         with torch.autocast("cpu", enabled=enabled):
             assert_matches(df.pad(x, (1, 1), "reflect"), F.pad(x, (1, 1), "reflect"))
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x, i: 1 / x, torch.float32),
+        (lambda x, i: x.scatter_add(0, i, x.exp()), torch.float32),
+        (lambda x, i: x.softmax(0, dtype=torch.float16), torch.float16),
+        (lambda x, i: df.einsum("i,i", x.float(), x), torch.float16),
+    ],
+)
+def test_types_under_cuda_s_autocast(function, expected):
+    if torch.version.cuda is None:
+        pytest.skip("needs a CUDA build of PyTorch")
+    with FakeTensorMode():
+        x, i = (torch.empty(2, dtype=t, device="cuda") for t in (torch.float16, torch.int64))
+        torch.set_autocast_enabled("cuda", True)
+        try:
+            assert df.fuse(function)(x, i).dtype == expected
+        finally:
+            torch.set_autocast_enabled("cuda", False)
+
+
+def test_autocast_leaves_a_call_with_out_alone():
+    def product(x):
+        return torch.mm(x, x, out=torch.empty_like(x)), torch.mm(x, x)
+
+    with torch.autocast("cpu"):
+        assert_matches(df.fuse(product)(randn(3, 3)), product(randn(3, 3)))

@@ -6,9 +6,10 @@ take these arguments, it becomes a call for PyTorch to make between the fused pa
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -17,11 +18,11 @@ from .._numbers import is_known
 from .._stand_ins import Traced, TracedList, as_stand_in
 from .._tensor import StandIn
 from .._tracing import ACTIVE, Tracer, lower
+from .._types import CPU
 from ..errors import Error, InternalError
 from . import _attributes, _recipes
 from ._functions import (
     CHOOSES_ITS_TYPE,
-    Declined,
     Lowering,
     default_dtype,
     in_other_format,
@@ -29,6 +30,7 @@ from ._functions import (
     name_of,
 )
 from ._library_call import has_torch_on, record_call
+from ._spellings import Declined
 from ._stand_ins import TORCH
 from ._tensors import tensor_fault
 from ._tree import leaves, mapped
@@ -93,15 +95,18 @@ def _dispatch(
         name in ("__repr__", "__str__") and not isinstance(args[0], StandIn)
     ):
         return _attributes.about_types(function, args, kwargs)
-    kwargs = {
-        _NUMPY_NAMES.get(key, key): value
-        for key, value in kwargs.items()
-        if key != "_stacklevel" and not any(value is x for x in _WITHOUT_EFFECT.get(key, ()))
-    }
-    if kwargs.pop("inplace", False):
-        return as_stand_in(args[0])._assign(_dispatch(active, function, name, args, kwargs))
-    if (out := kwargs.pop("out", None)) is not None:
-        return _written(out, _dispatch(active, function, name, args, kwargs))
+    # An op's schema, as a custom op's, may give any meaning to these names.
+    if not isinstance(function, _OPS):
+        kwargs = {
+            key: value
+            for key, value in kwargs.items()
+            if key != "_stacklevel" and not any(value is x for x in _WITHOUT_EFFECT.get(key, ()))
+        }
+        if kwargs.pop("inplace", False):
+            return as_stand_in(args[0])._assign(_dispatch(active, function, name, args, kwargs))
+        if (out := kwargs.pop("out", None)) is not None:
+            with _without_autocast(active):
+                return _written(out, _dispatch(active, function, name, args, kwargs))
 
     recipe = _recipes.for_call(active, function, name, args, kwargs)
     real = [x for x in leaves((args, kwargs)) if _is_real_tensor(x)]
@@ -122,6 +127,20 @@ def _dispatch(
     return result
 
 
+@contextlib.contextmanager
+def _without_autocast(active: Tracer) -> Iterator[None]:
+    """It leaves a call with `out=` alone."""
+    kind = "cpu" if active.device in (None, CPU) else "cuda"
+    if active.modes.autocast_dtype(active.device) is None:
+        yield
+        return
+    torch.set_autocast_enabled(kind, False)
+    try:
+        yield
+    finally:
+        torch.set_autocast_enabled(kind, True)
+
+
 def _is_real_tensor(item: Any) -> bool:
     return isinstance(item, torch.Tensor) and not isinstance(item, StandIn)
 
@@ -134,7 +153,8 @@ def _traced(
         return record_call(function, name, "detfuse has no lowering for it", args, kwargs)
     before = active.writes, active.refusals
     try:
-        return _lowered(active, lowering, args, dict(kwargs))
+        renamed = {_NUMPY_NAMES.get(key, key): value for key, value in kwargs.items()}
+        return _lowered(active, lowering, args, renamed)
     except Declined as declined:
         return record_call(function, name, str(declined), args, kwargs)
     except (Error, TypeError) as error:
@@ -202,8 +222,9 @@ def _decline_large_product(active: Tracer, name: str, args: Any, kwargs: Any, re
     operands = _tensors_in((args, kwargs))
     if len(operands) < 2 or not has_torch_on(active.device, active.on_tensors):
         return
-    if name == "einsum" and active.modes.autocast_dtype(active.device) is not None:
-        raise Declined("autocast picks its types")
+    on_cpu = active.device in (None, CPU)
+    if name == "einsum" and on_cpu and active.modes.autocast_dtype(active.device) is not None:
+        raise Declined("autocast picks the type of each of its steps")
     first = operands[name == "__rmatmul__"]
     terms = _terms_of_einsum(args[0], operands) if name == "einsum" else first.shape[-1]
     most: Callable[[Any, Any], Any] = functools.partial(_holds, active)

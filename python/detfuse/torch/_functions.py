@@ -1,6 +1,6 @@
 """PyTorch's functions and methods as detfuse's, which have their names and signatures.
 
-Only those that differ in form are spelled out here. No op is defined here.
+Only those that differ in form are spelled out, here and in `_spellings`. No op is defined here.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ from .._strides import Asked
 from .._tensor import StandIn, sizes_of
 from .._tracing import tracer
 from .._types import Operand
+from ._spellings import OTHER_FORMS, SPELLINGS, Declined
 from ._stand_ins import ANSWERED_DIRECTLY, METHODS
 from ._tree import leaves
 
@@ -37,10 +38,6 @@ _FUNCTIONS = (
 )  # fmt: skip
 _NOT_PYTORCHS = ("_creation", "_fuse", "_gradient", "_primitives", "_stats")
 """A function of these modules may share a name with one of PyTorch's, but not its meaning."""
-_OTHER_FORMS = {
-    torch: ("batch_norm", "binary_cross_entropy_with_logits", "embedding", "kl_div"),
-    torch.linalg: ("cross", "norm"),
-}
 _ALIASES = {
     "absolute": "abs", "arccos": "acos", "arcsin": "asin", "arctan": "atan", "arctan2": "atan2",
     "concatenate": "cat", "divide": "div", "expit": "sigmoid", "fix": "trunc", "ger": "outer",
@@ -49,10 +46,6 @@ _ALIASES = {
     "swapaxes": "transpose", "swapdims": "transpose", "true_divide": "div",
     "split_with_sizes": "split", "upsample": "interpolate", "__div__": "div",
 }  # fmt: skip
-
-
-class Declined(Exception):
-    """A call that is better left to PyTorch. Its message is the reason."""
 
 
 class Lowering(NamedTuple):
@@ -169,25 +162,6 @@ def _view(x: Operand, *shape: Any, size: Any = None) -> Operand:
     return Traced.view(x, *shape) if size is None else Traced.view(x, size)
 
 
-def _dropout(input: Operand, p: float = 0.5, training: bool = True) -> Operand:
-    if training and p != 0:
-        raise Declined("it draws random numbers")
-    return input
-
-
-def _broadcast_tensors(*tensors: Operand) -> tuple[Operand, ...]:
-    shape = functools.reduce(df.logical_or, tensors).shape
-    return tuple(df.broadcast_to(x, shape) for x in tensors)
-
-
-def _with_axes(x: Operand, rank: int) -> Operand:
-    return x[(None,) * (rank - x.ndim)] if x.ndim < rank else x
-
-
-def _hstack(tensors: Sequence[Operand]) -> Operand:
-    return df.cat([_with_axes(x, 1) for x in tensors], int(tensors[0].ndim > 1))
-
-
 def _requires_grad(x: Operand, requires_grad: bool = True) -> Operand:
     if requires_grad:
         tracer().refuse("a traced tensor cannot be made to require grad: use detfuse.grad")
@@ -199,6 +173,7 @@ _FACTORIES: dict[str, Callable[..., Any]] = {
     "zeros": _filled(0), "empty": _filled(0), "ones": _filled(1), "full": _full, "arange": _arange,
     "linspace": _linspace, "eye": _eye, "tensor": _tensor, "as_tensor": _as_tensor,
     "asarray": lambda obj, *, dtype=None, device=None: _as_tensor(obj, dtype, device),
+    "scalar_tensor": lambda s, **options: _filled(s)(**options),
     "zeros_like": df.zeros_like, "empty_like": df.zeros_like, "ones_like": df.ones_like,
     "full_like": df.full_like, "new_zeros": _new_filled(0), "new_empty": _new_filled(0),
     "new_ones": _new_filled(1), "new_tensor": _new_tensor, "to": _to, "type": _type,
@@ -207,29 +182,16 @@ CHOOSES_ITS_TYPE = frozenset([*_FACTORIES, "new_full", "float", "type_as"])
 
 _ADAPTERS: dict[str, Callable[..., Any]] = {
     **_FACTORIES,
-    **dict.fromkeys(["dropout", "dropout1d", "dropout2d", "dropout3d"], _dropout),
-    **dict.fromkeys(
-        ["vstack", "row_stack"], lambda tensors: df.cat([_with_axes(x, 2) for x in tensors])
-    ),
-    "__rdiv__": lambda x, other: df.reciprocal(x) * other,
-    "__rtruediv__": lambda x, other: df.reciprocal(x) * other,
-    "__reversed__": lambda x: df.flip(x, 0),
-    "broadcast_tensors": _broadcast_tensors,
+    **SPELLINGS,
     "cpu": lambda x: _to(x, "cpu"),
     "cuda": lambda x, device="cuda": _to(x, device),
     "detach": df.detach,
-    "fliplr": lambda input: df.flip(input, 1),
-    "flipud": lambda input: df.flip(input[:], 0),
-    "hstack": _hstack,
-    "meshgrid": lambda *tensors, indexing=None: df.meshgrid(*tensors, indexing=indexing or "ij"),
     "ndimension": Traced.dim,
     "nelement": Traced.numel,
     "numel": Traced.numel,
     "is_floating_point": Traced.is_floating_point,
     "numpy": lambda x, *, force=False: x._data().numpy(force=force),
-    "ravel": lambda input: df.flatten(input.contiguous()),
     "requires_grad_": _requires_grad,
-    "rsub": lambda input, other, *, alpha=None: df.sub(other, input, alpha=alpha),
     "view": _view,
 }
 _METHOD_ADAPTERS: dict[str, Callable[..., Any]] = {
@@ -238,10 +200,13 @@ _METHOD_ADAPTERS: dict[str, Callable[..., Any]] = {
 
 
 def _ours(name: str) -> Callable[..., Any] | None:
-    function = _ADAPTERS.get(name) or getattr(df, _ALIASES.get(name, name), None)
-    module = getattr(function, "__module__", "").rpartition(".")[2]
-    is_op = callable(function) and not isinstance(function, type) and module not in _NOT_PYTORCHS
-    return function if name in _ADAPTERS or is_op else None
+    if name in _ADAPTERS:
+        return _ADAPTERS[name]
+    name = _ALIASES.get(name, name)
+    function = None if name.startswith("_") else getattr(df, name, None)
+    if not callable(function) or isinstance(function, type):
+        return None
+    return None if function.__module__.rpartition(".")[2] in _NOT_PYTORCHS else function
 
 
 def _method(name: str) -> Callable[..., Any] | None:
@@ -260,7 +225,7 @@ def name_of(function: Any) -> str:
 def lowering_of(function: Any) -> Lowering | None:
     """What stands for one of PyTorch's functions, if anything does."""
     for home, name in _NAMES.get(function, ()):
-        if name not in _OTHER_FORMS.get(home, ()) and (found := _lowering(home, name)):
+        if found := _lowering(home, name):
             return Lowering(name, found, inspect.signature(found))
     return None
 
@@ -279,6 +244,8 @@ _NAMES = _names()
 
 
 def _lowering(home: Any, name: str) -> Callable[..., Any] | None:
+    if name in OTHER_FORMS.get(home, ()):
+        return OTHER_FORMS[home][name]
     find = _method if isinstance(home, type) else _ours
     if (found := find(name)) is not None:
         return found

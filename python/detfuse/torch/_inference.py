@@ -23,6 +23,7 @@ _TRIED_SIZES = (12, 20)
 class Result(NamedTuple):
     dtype: Any
     device: Any
+    layout: Any
     sizes: list[int | None]
     """None for one that depends on data."""
     is_input: int | None
@@ -80,11 +81,11 @@ def _try(active: Tracer, call: Any, examples: list[Any], device: Any) -> Outcome
             with config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
                 mode = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
             with mode:
-                found = _run(call, examples, device, True)
+                found = _run(call, examples, device, True, 0)
         except Exception as error:
             knows_sizes = not isinstance(error, fake_tensor.DynamicOutputShapeException)
             with drawing_nothing(call, device):
-                found = _run(call, examples, device, knows_sizes)
+                found = _run_for_real(call, examples, device, knows_sizes)
     if found is None:
         active.refuse(
             f"{call.op} gives Python a value that is no tensor, but Python cannot branch on, or "
@@ -126,10 +127,22 @@ def apart() -> Iterator[None]:
         ACTIVE.reset(token)
 
 
-def _run(call: Any, examples: list[Any], device: Any, knows_sizes: bool) -> Outcome | None:
+def _run_for_real(call: Any, examples: list[Any], device: Any, knows_sizes: bool) -> Outcome | None:
+    try:
+        return _run(call, examples, device, knows_sizes, 0)
+    except Exception:
+        # It may refuse zeros, as weights or as a count. Its sizes may then come from data.
+        with contextlib.suppress(Exception):
+            return _run(call, examples, device, False, 1)
+        raise
+
+
+def _run(
+    call: Any, examples: list[Any], device: Any, knows_sizes: bool, element: int
+) -> Outcome | None:
     """None if a result is neither a tensor nor None."""
     inputs = [
-        torch.zeros(x[0], dtype=x[1], device=device) if isinstance(x, tuple) else x
+        torch.full(x[0], element, dtype=x[1], device=device) if isinstance(x, tuple) else x
         for x in examples
     ]
     tensors = {i: x for i, x in enumerate(inputs) if isinstance(x, torch.Tensor)}
@@ -142,7 +155,8 @@ def _run(call: Any, examples: list[Any], device: Any, knows_sizes: bool) -> Outc
         sizes = [size if knows_sizes and type(size) is int else None for size in result.shape]
         same = (i for i, x in tensors.items() if x is result)
         sharing = (i for i, x in tensors.items() if torch._C._is_alias_of(x, result))
-        return Result(result.dtype, result.device, sizes, next(same, None), next(sharing, None))
+        kind = result.dtype, result.device, result.layout
+        return Result(*kind, sizes, next(same, None), next(sharing, None))
 
     written = {i: described(x) for i, x in tensors.items() if (x._version, x.shape) != before[i]}
     skeleton = mapped(lambda _: None, returned)

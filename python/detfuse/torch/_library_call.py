@@ -35,6 +35,8 @@ _NOT_FOR_COPIES = frozenset(
     storage_offset untyped_storage""".split()  # noqa: SIM905
 )
 """These need the very tensor, with its memory and its history, and PyTorch would get a copy."""
+_NORMS = ("batch_norm", "instance_norm", "native_batch_norm", "_native_batch_norm_legit")
+_NORM_PARAMETERS = ("input", "weight", "bias", "running_mean", "running_var", "training")
 
 
 @functools.cache
@@ -169,7 +171,7 @@ def generators_restored(calls: Sequence[LibraryCall], exchange: Exchange) -> Ite
 def record_call(function: Any, op: str, reason: str, args: Any, kwargs: dict[str, Any]) -> Any:
     """Adds a call of `function` to the trace, and gives its results as stand-ins."""
     active = tracer()
-    if op in _NOT_FOR_COPIES or (op == "instance_norm" and _updates_statistics(args, kwargs)):
+    if op in _NOT_FOR_COPIES or _updates_statistics(op, args, kwargs):
         active.refuse(f"{op} needs the memory or the history of a tensor, which a traced one lacks")
     if active.open_bodies:
         active.refuse(f"the body of a loop cannot call {op}, since {reason}")
@@ -210,9 +212,13 @@ def record_call(function: Any, op: str, reason: str, args: Any, kwargs: dict[str
     return outcome.rebuild([new.get(position) for position in range(len(outcome.results))])
 
 
-def _updates_statistics(args: Any, kwargs: dict[str, Any]) -> bool:
-    has_statistics = kwargs.get("running_mean", args[1] if args[1:] else None) is not None
-    return has_statistics and bool(kwargs.get("use_input_stats", True))
+def _updates_statistics(op: str, args: Any, kwargs: dict[str, Any]) -> bool:
+    """A norm's write to its running statistics leaves no mark that `infer` could see."""
+    if op.partition(".")[0] not in _NORMS:
+        return False
+    given = dict(zip(_NORM_PARAMETERS, args, strict=False), **kwargs)
+    trains = given.get("training", given.get("use_input_stats", True))
+    return isinstance(given.get("running_mean"), torch.Tensor | Traced) and bool(trains)
 
 
 def _leaf(active: Tracer, op: str, slots: dict[int, Any], item: Any) -> Any:
@@ -232,6 +238,8 @@ def _leaf(active: Tracer, op: str, slots: dict[int, Any], item: Any) -> Any:
 
 
 def _declared(active: Tracer, op: str, result: Any) -> _core.Value:
+    if result.layout != torch.strided:
+        active.refuse(f"{op} gives a tensor of layout {result.layout}, and traced ones are dense")
     if result.device.type != "cpu":
         active.place(result.device)
     name = f"{op}{len(active.parameters)}"

@@ -1,0 +1,1 @@
+"""Helpers of test_op_info.py."""
