@@ -132,7 +132,7 @@ def _parameters_of(call: _core.Call, lengths: Sequence[int], captured: Sequence[
     leaves = [
         0 if KINDS[type(x)] is Kind.OBJECT else x for x in map(call.given, range(len(lengths)))
     ]
-    given = zip(leaves, lengths, strict=True)
+    given: Any = zip(leaves, lengths, strict=True)
     return [*(item for leaf, length in given for item in (leaf if length else [leaf])), *captured]
 
 

@@ -1,0 +1,37 @@
+"""Plain PyTorch code gives eager mode's values and gradients under `fuse`, with no edit."""
+
+import pytest
+
+import detfuse as df
+from benchmarks.plain_code import step
+from benchmarks.user_code import JOBS
+from oracle import assert_matches, put
+
+LEFT_TO_PYTORCH = {"instance_masks": ["__matmul__"], "to_the_camera": ["linalg_inv"]}
+ALWAYS_ON_CUDA = ("focal_loss", "to_the_camera", "instance_masks")
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_job_is_fused_and_right_at_two_sizes(name):
+    function, fused = JOBS[name].function, df.fuse(JOBS[name].function)
+    for scale in (0.02, 0.05):
+        arguments = JOBS[name].arguments(scale)
+        assert_matches(step(fused, arguments), step(function, arguments), 1e-4)
+    assert fused.trace_count == 1
+    calls = fused.explain(*arguments).library_calls
+    assert [call.op for call in calls] == LEFT_TO_PYTORCH.get(name, [])
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_job_is_right_on_cuda(name, cuda, request):
+    if name not in ALWAYS_ON_CUDA:
+        request.getfixturevalue("thorough")
+    function, arguments = JOBS[name].function, JOBS[name].arguments(0.01)
+    trained = [i for i, x in enumerate(arguments) if x.requires_grad]
+
+    def with_gradients(*arrays):
+        result = function(*arrays)
+        return result, df.grad(result, [arrays[i] for i in trained])
+
+    results = df.fuse(with_gradients)(*put(cuda, [x.detach() for x in arguments]))
+    assert_matches(results, step(function, arguments), 1e-4)
