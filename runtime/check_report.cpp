@@ -41,8 +41,9 @@ void raise_first_failure(const Executable& executable, Executable::Values values
     if (values[test.when].bits == 0 || flat == ir::CheckStatus::kNoFailure) continue;
     std::vector<int64_t> position = sizes_at(values, test.extents);
     for (int64_t& index : llvm::reverse(position)) flat /= std::exchange(index, flat % index);
-    if (first == nullptr ||
-        std::tie(test.check->order, position) < std::tie(first->check->order, first_position)) {
+    // Checks lie in one array, so their addresses break a tie in the schedule's order.
+    if (first == nullptr || std::tie(test.check->order, position, test.check) <
+                                std::tie(first->check->order, first_position, first->check)) {
       first = &test;
       first_position = std::move(position);
     }

@@ -7,7 +7,7 @@ made from numbers, and arithmetic on sizes cost nothing, so each part repeats th
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from . import _core
@@ -89,21 +89,17 @@ class Flow:
             self.maker |= dict.fromkeys(made, position)
             self.reads.append([n for n in dict.fromkeys(_numbers_in(step[1:])) if n not in made])
 
-    def has_floats(self, items: Any) -> bool:
-        values = (self.values[number] for number in _numbers_in(items))
-        return any(x.is_tensor and "float" in x.dtype for x in values)
-
-    def ancestors(self, numbers: Iterable[int]) -> list[Step]:
-        """The steps whose elements go into these values, as far as a gradient would pass back."""
+    def with_gradient(self, numbers: Iterable[int], passes: Callable[[Step], Any]) -> set[int]:
+        """The float values that these depend on. `passes` says what to follow of a step."""
         found: set[int] = set()
         pending = list(numbers)
         while pending:
-            position = self.maker.get(pending.pop())
-            if position is not None and position not in found:
-                found.add(position)
-                if self.steps[position][1] not in ("detach", "shape"):
-                    pending += self.reads[position]
-        return [self.steps[position] for position in sorted(found)]
+            number = pending.pop()
+            if number not in found and "float" in getattr(self.values[number], "dtype", ""):
+                found.add(number)
+                if number in self.maker:
+                    pending += _numbers_in(passes(self.steps[self.maker[number]]))
+        return found
 
     def is_tensor(self, number: int) -> bool:
         return isinstance(self.values[number], _core.Value) and self.values[number].is_tensor

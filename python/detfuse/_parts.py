@@ -20,12 +20,12 @@ from typing import Any
 import detfuse
 
 from . import _core
-from ._cutting import Cut, Flow, Output, cut
+from ._cutting import Cut, Output, cut
 from ._journal import Journal
 from ._replay import Replay
 from ._stand_ins import Traced
 from ._tracing import Tracer, lift, lower, tracer
-from .errors import DTypeError, GradientError, ShapeError
+from .errors import DTypeError, ShapeError
 
 _MAX_OUTCOMES = 1024
 _STAND_IN_SIZE = 12
@@ -34,19 +34,6 @@ _STAND_IN_SIZE = 12
 
 def has_library_calls(journal: Journal) -> bool:
     return any(step[0] == "library" for step in journal.steps)
-
-
-def refuse_library_calls(journal: Journal, outputs: list[_core.Value]) -> None:
-    """`grad` works within one graph, so it would take a library call's results for constants."""
-    if not has_library_calls(journal):
-        return
-    flow = Flow(journal)
-    for step in flow.ancestors([journal.encode(output)["value"] for output in outputs]):
-        if step[0] == "library" and flow.has_floats(step[2]) and flow.has_floats(step[3]):
-            raise GradientError(
-                f"grad: the gradient would pass through {step[1].op}, which PyTorch runs. Call the "
-                "function on tensors that require grad, and use torch.autograd"
-            )
 
 
 class _Program:

@@ -83,6 +83,8 @@ class Reads:
         self.functions: set[types.CodeType] = set()
         """The code of the functions whose closures are guarded."""
         self.has_numbers = False
+        self.has_torch = False
+        """Whether it has reached PyTorch or torchvision, or anything of theirs."""
         self.has_tensors = False
         self.has_torchscript = False
 
@@ -123,6 +125,7 @@ class Reads:
     def _search(self) -> None:
         while self._pending:
             path, item = self._pending.popleft()
+            self.has_torch = self.has_torch or _is_of_torch(item)
             if len(self._guard.names) > MAX_STEPS:
                 self._effects.note(f"it reads over {MAX_STEPS:,} objects from outside")
                 self._pending.clear()
@@ -367,6 +370,15 @@ class Reads:
         for key, item in entries:
             suffix = f"[{key!r}]" if isinstance(key, str | int) else "[...]"
             self._pending.append((self._guard.child(step, Reach.ITEM, key, suffix), item))
+
+
+def _is_of_torch(item: Any) -> bool:
+    cls = type(item)
+    if cls is types.FunctionType or issubclass(cls, types.ModuleType):
+        home = (item.__globals__ if cls is types.FunctionType else vars(item)).get("__name__")
+    else:
+        home = _home(cls)
+    return str(home).partition(".")[0] in ("torch", "torchvision")
 
 
 def _home(cls: type) -> str:

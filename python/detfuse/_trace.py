@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from . import _core, _stand_ins
 from ._arguments import Assembler, assembler, positional_names, rebuild
-from ._bytecode import names_in
 from ._core import Kind, Reach
 from ._guard import Path
 from ._interop import KINDS
@@ -20,7 +18,6 @@ from ._stand_ins import NeedItems, TracedList
 from ._tracing import ACTIVE, Dialect, Tracer, lift
 from ._types import CPU
 from ._watch import Watch
-from .errors import Error
 
 
 class Trace(NamedTuple):
@@ -74,7 +71,7 @@ def trace(
         except NeedItems as request:
             lengths[request.leaf] = len(leaves[request.leaf])
             _start_over(tracer)
-        except (TypeError, AttributeError) as error:
+        except Exception as error:
             tables = [i for i, x in enumerate(leaves) if isinstance(x, list) and not lengths[i]]
             if tables and TracedList.__name__ in str(error):
                 # Compiled code takes only a real list, as `torch.cat` does in older versions.
@@ -82,9 +79,7 @@ def trace(
                     lengths[leaf] = len(leaves[leaf])
                 _start_over(tracer)
                 continue
-            # The code may be written for PyTorch's tensors, though it was given other arrays.
-            may_help = tracer.watch is not None and "torch" in sys.modules
-            if isinstance(error, Error) or not may_help or dialect is _torch_dialect():
+            if not _is_for_pytorch(tracer):
                 raise
             dialect = _torch_dialect()
             _start_over(tracer)
@@ -102,6 +97,9 @@ def _attempt(
 ) -> tuple[Trace, tuple[Any, ...], str | None]:
     declare = _Leaves(tracer, call, lengths).declare
     outputs, assemble = run(tracer, function, call.key(), declare, options.read_numbers)
+    # NumPy's arrays are told from tensors on purpose. A GPU's are there in place of tensors.
+    if tracer.dialect is not _stand_ins.NUMPY and _is_for_pytorch(tracer):
+        raise _NeedTensors
     captured = tuple(item for item, _ in tracer.captured.values())
     parts = Parts(tracer, outputs, options.checks) if has_library_calls(tracer.journal) else None
     guard = tracer.guard.build(tracer.guard_inputs())
@@ -143,21 +141,23 @@ def _torch_dialect() -> Dialect:
 
 
 def _dialect_for(function: Callable[..., Any], call: _core.Call) -> Dialect:
-    """Stand-ins look like the caller's arrays. On a GPU without PyTorch, the code decides."""
-    if is_built_in(function):
+    """Stand-ins look like the caller's arrays."""
+    if is_built_in(function) or call.device() is None:
         return _stand_ins.PLAIN
-    kind = call.result_kind if call.device() is not None else None
-    if kind is Kind.TORCH or (kind is not Kind.NUMPY and _mentions_torch(function)):
+    if call.result_kind is Kind.TORCH:
         return _torch_dialect()
-    return {Kind.NUMPY: _stand_ins.NUMPY, Kind.OWN: _stand_ins.OWN}.get(kind, _stand_ins.PLAIN)  # type: ignore[arg-type]
+    dialects = {Kind.NUMPY: _stand_ins.NUMPY, Kind.OWN: _stand_ins.OWN}
+    return dialects.get(call.result_kind, _stand_ins.PLAIN)
 
 
-def _mentions_torch(function: Any) -> bool:
-    code = getattr(function, "__code__", None)
-    if "torch" not in sys.modules or not isinstance(code, types.CodeType):
-        return False
-    found = [function.__globals__.get(name) for name in names_in(code).globals]
-    return any(isinstance(x, types.ModuleType) and x.__name__.startswith("torch") for x in found)
+def _is_for_pytorch(tracer: Tracer) -> bool:
+    """Whether the code uses PyTorch, though it was given other stand-ins than PyTorch's."""
+    uses_it = tracer.watch is not None and (tracer.calls_pytorch or tracer.watch.reads.has_torch)
+    return uses_it and tracer.dialect is not _torch_dialect()
+
+
+class _NeedTensors(Exception):
+    """Ends a trace whose tests of types may have gone otherwise than its author meant."""
 
 
 def run(

@@ -130,15 +130,28 @@ def test_filter_proposals_agrees_with_torchvision():
     assert not any(torch.tensor(gradient).any() for gradient in found)
 
 
-def test_generate_proposals_passes_no_gradient():
+def test_generate_proposals_says_that_it_passes_no_gradient():
     def body(scores, deltas, anchors):
         return df.ops.generate_proposals(scores, deltas, SIZES, anchors, df.ones_like(anchors))[:2]
 
     arguments = distinct(2, 2, 3, 3), randn(2, 8, 3, 3) / 9, boxes(18)
     assert len(df.fuse(body)(*arguments)[0]) > 0
-    assert not any(
-        torch.tensor(gradient).any() for gradient in gradients_of("cpu", body, *arguments)
-    )
+    with pytest.raises(df.GradientError, match=r"inputs\[0\] reaches the outputs only"):
+        gradients_of("cpu", body, *arguments)
+
+
+def test_the_boxes_of_roi_align_say_that_they_pass_no_gradient():
+    def pooled(features, rois):
+        return df.ops.roi_align(features, [rois], 2, 0.1)
+
+    arguments = randn(1, 2, 8, 8), boxes(3)
+    with pytest.raises(df.GradientError, match=r"inputs\[1\] reaches the outputs only"):
+        gradients_of("cpu", pooled, *arguments)
+    features, rois = gradients_of("cpu", lambda x, b: pooled(x, b.detach()), *arguments)
+    assert torch.tensor(features).any() and not torch.tensor(rois).any()
+    # A loss on the boxes themselves trains them, as in a cascade of heads.
+    _, rois = gradients_of("cpu", lambda x, b: pooled(x, b).sum() + b.sum(), *arguments)
+    assert torch.tensor(rois).eq(1).all()
 
 
 def cells(count):
