@@ -140,7 +140,10 @@ def with_gradients(name):
     def both(arguments):
         # Items that Python has taken out of a list are tensors, and so have gradients.
         arguments = {k: list(x) if isinstance(x, list) else x for k, x in arguments.items()}
-        results = tree_leaves(getattr(df.ops, name.partition(".")[0])(**arguments))
+        # `grad` raises for what has no gradient, unless that is detached.
+        held = ["boxes"] if "roi_align" in name else arguments if "generate_" in name else []
+        detached = tree_map_only(df.Tensor, df.detach, {key: arguments[key] for key in held})
+        results = tree_leaves(getattr(df.ops, name.partition(".")[0])(**arguments | detached))
         outputs, inputs = (
             [x for x in tree_leaves(tree) if getattr(x, "ndim", 0) and x.is_floating_point()]
             for tree in (results, arguments)
