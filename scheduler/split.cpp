@@ -39,7 +39,7 @@ class Splitter {
       const Expr length = trip_limit(loop[0]).value_or(context_.integer(0));
       if (length->range.max < 2 * appetite_.terms) continue;
       const Exprs old_results = reduce(loop[0], terms_of(loop));
-      const Exprs results = split(loop, max(length, 1));
+      const Exprs results = split(totals.rebuild(loop), max(length, 1));
       for (size_t i = 0; i < results.size(); ++i) totals.replace(old_results[i], results[i]);
     }
     if (split_.partials.empty()) return std::nullopt;
