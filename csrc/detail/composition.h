@@ -9,7 +9,8 @@ namespace detfuse::detail {
 
 /// The float tensor `x` in its compute type.
 inline Value widened(Builder& b, const Value& x, std::string_view what) {
-  const Source input = b.tensor(x);
+  // A number keeps all its digits, since the other operands may be float64.
+  const Source input = b.tensor(x.is_weak() ? to(x, x.dtype()) : x);
   b.require_float(input, what);
   return to(b.value(input), compute_type(input.type()));
 }

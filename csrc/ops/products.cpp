@@ -66,7 +66,7 @@ Value linear(const Value& x, const Value& weight, const std::optional<Value>& bi
   const Value product = matrix_product(b, x, transpose(weight, 0, -1));
   if (!bias) return to(product, x.dtype());
   require_type(b, *bias, x.dtype(), "bias");
-  return to(product + expand(*bias, product.shape()), x.dtype());
+  return to(product + expand(to(*bias, x.dtype()), product.shape()), x.dtype());
 }
 
 Value outer(const Value& a, const Value& b) {

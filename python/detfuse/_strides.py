@@ -90,8 +90,8 @@ def strides_of(tracer: Tracer, cell: Cell) -> tuple[Any, ...] | None:
     return _Strides(tracer).answer(lambda strides: tuple(strides.of(cell).strides))
 
 
-def is_contiguous(tracer: Tracer, cell: Cell) -> bool | None:
-    return _Strides(tracer).answer(lambda strides: strides.has_order(cell, None))
+def is_contiguous(tracer: Tracer, cell: Cell, order: Sequence[int] | None = None) -> bool | None:
+    return _Strides(tracer).answer(lambda strides: strides.has_order(cell, order))
 
 
 def arrangement(tracer: Tracer, cell: Cell) -> Arrangement | None:

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 
 import detfuse as df
 from gradient_oracle import check_gradients
-from oracle import assert_matches, check, counting, put, randint, randn
+from oracle import assert_matches, check, put, randint, randn
 from saved_graphs import FOLDER
 
 PYTORCH = vars(torch.linalg) | vars(torch) | vars(F)
@@ -283,11 +283,12 @@ def test_sizes_stay_free_and_may_come_from_data():
         cdist(x[x[:, 0] > 0], x), one_hot(x.argmax(1), x.shape[1]), prod(x[x[:, 0] > 0], 0)
         cross_entropy(x[x[:, 0] > 0], x[x[:, 0] > 0].argmin(1), reduction="sum")
     """
-    body = body_of(cases, ["x"])
-    fused = counting(lambda x: body(df, x))
+    # An eval inside the function would trace it at each call.
+    body = f"lambda x: [{', '.join(cases.strip().splitlines())}]"
+    fused, eager = df.fuse(eval(body, dict(vars(df)))), eval(body, dict(PYTORCH))
     for x in (randn(5, 6), randn(9, 3), -randn(2, 4).abs()):
-        assert_matches(fused(x), body(torch, x), 1e-5)
-    assert len(fused.traces) == 1
+        assert_matches(fused(x), eager(x), 1e-5)
+    assert fused.trace_count == 1
 
 
 def test_classes_that_are_known_to_be_in_range_are_not_checked():

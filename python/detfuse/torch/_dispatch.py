@@ -39,7 +39,7 @@ _SHORT_SUM = 16
 _NARROW = 4
 """A product is fused if its sums have at most so many terms, or if it reads its largest operand at
 most so many times. Any other is a library's job."""
-_PRODUCTS = {"bmm", "einsum", "linear", "matmul", "mm", "__matmul__", "__rmatmul__"}
+_PRODUCTS = {"bmm", "cdist", "einsum", "linear", "matmul", "mm", "__matmul__", "__rmatmul__"}
 
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 _WITHOUT_EFFECT = {

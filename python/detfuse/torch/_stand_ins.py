@@ -16,10 +16,11 @@ import torch
 
 from .. import _core
 from .._bytecode import is_asserting
+from .._layouts import CHANNELS_LAST
 from .._numbers import Number, concrete
 from .._origin import is_library, place_of, users_line
 from .._stand_ins import Traced
-from .._strides import Input
+from .._strides import Input, is_contiguous
 from .._tracing import Dialect, lower, tracer
 
 
@@ -127,6 +128,24 @@ class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
     @property
     def is_cuda(self) -> bool:
         return bool(self.device.type == "cuda")
+
+    def is_contiguous(self, memory_format: Any = torch.contiguous_format) -> bool:
+        rank = {torch.channels_last: 4, torch.channels_last_3d: 5}.get(memory_format)
+        if rank is None:
+            return super().is_contiguous()
+        return rank == self.ndim and bool(
+            self._known(is_contiguous(self._tracer, self._cell, CHANNELS_LAST[rank]))
+        )
+
+    def as_strided(self, size: Any, stride: Any, storage_offset: Any = None) -> Any:
+        """Only for new strides of axes of size 1, by which code steers PyTorch's memory format."""
+        axes = zip(self.shape, self.stride(), stride, strict=False)
+        is_same = tuple(size) == tuple(self.shape) and all(n == 1 or a == b for n, a, b in axes)
+        if not is_same or storage_offset is not None:
+            self._tracer.refuse("as_strided would read other elements than this tensor's own")
+        view = self[...]
+        view._cell.layout = None
+        return view
 
     def __bool__(self) -> bool:
         """An `assert` on data needs no branch: PyTorch tests it at each call."""
