@@ -126,7 +126,9 @@ void steady_long_sums(Kernel& kernel, const Setting& setting) {
   };
   llvm::DenseMap<Expr, Exprs> done;
   Rewriter steady(*kernel.block->context, [&](Expr e, Rewriter& self) {
-    if (!e->has_loop) return e;
+    if (e.is(Op::Var) && !loop_vars.contains(e)) return e;
+    // A sum in a loop's bounds gives the loop a new Var, which all that uses it must get too.
+    if (!e->has_loop && llvm::none_of(e->vars, [](Expr var) { return var->has_loop; })) return e;
     if (!e.is(Op::Result) || !e[0].is(Op::Reduce) || !sums_floats(e[0])) return Expr();
     if (done.count(e[0]) == 0) {
       const Method method = method_for(e[0]);

@@ -119,3 +119,10 @@ def test_cumsum_of_what_is_not_negative_never_falls(device, dtype):
     steps = to_torch(df.fuse(lambda x: x.cumsum(1))(put(device, x))).diff()
     assert (steps >= 0).all()
     assert not steps[x[:, 1:] == 0].any()
+
+
+def test_a_sum_that_decides_whether_another_runs(device):
+    def body(xp, x, y):
+        return xp.where(x.sum() > 0, y, 0).sum()
+
+    assert_accurate(device, body, tenths(5000), tenths(5000))
