@@ -65,13 +65,15 @@ class Cell:
     def __init__(self, value: _core.Value) -> None:
         self.value = value
         self.view: View | None = None
+        self.views: list[Cell] = []
+        """Those that were made from it."""
         self.input_name: str | None = None
         """Set for an argument or a captured array, which may not be written."""
         self.made_by: Any = None
         """For `_strides`, as is the next."""
         self.layout: Any = ...
         self.in_doubt = False
-        """Made with gradients off, by an op that may have kept its input's gradient."""
+        """Whether it may or may not have a gradient in eager mode."""
         self._version = 0
         self._parents_version = 0
         self._checked_at = 0
@@ -79,6 +81,7 @@ class Cell:
 
     def link(self, view: View) -> None:
         self.view, self._parents_version = view, view.parent._version
+        view.parent.views.append(self)
 
 
 Shares = Callable[[Cell], bool | None]
@@ -127,13 +130,21 @@ def lost(value: _core.Value) -> Cell:
     return cell
 
 
+def doubt_views(cell: Cell, shares: Shares) -> None:
+    """After `detach_`, an older view keeps its gradient only until autograd next renews it."""
+    for child in cell.views:
+        if child.view is not None and not child.view.detaches and shares(child) is not False:
+            child.in_doubt |= child.view.op != "clone"
+            doubt_views(child, shares)
+
+
 def settle_doubt(tracer: Tracer, cell: Cell, shares: Shares) -> None:
     """For a cell that is about to be read with gradients on."""
     shared = shares(cell) if cell.view and cell.view.op == "clone" else None
     if shared is None:
         tracer.refuse(
-            "a tensor that was rearranged with gradients off may or may not have kept its "
-            "gradient. Call detach() on it there, or rearrange it with gradients on"
+            "a tensor may or may not have kept its gradient, since it was rearranged with "
+            "gradients off, or its base was detached in place. Use detach() to be rid of it"
         )
     cell.in_doubt = False
     if not shared:

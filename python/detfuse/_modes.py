@@ -18,15 +18,19 @@ class Modes:
         self._guard = guard
         self._torch: Any = sys.modules.get("torch")
         self.may_autocast = may_autocast
-        self._began_with_gradients = self._torch is not None and self._torch.is_grad_enabled()
+        self._began_with_gradients = self._torch is not None and self._has_gradients()
         self._switches_gradients = False
         self._constants: dict[int, _core.Value] = {}
         """By id, for values that were read with gradients off: the same with no gradient."""
 
+    def _has_gradients(self) -> bool:
+        """In inference mode, autograd records nothing even under `enable_grad`."""
+        return self._torch.is_grad_enabled() and not self._torch.is_inference_mode_enabled()
+
     @property
     def drops_gradients(self) -> bool:
         """Whether the function has itself turned gradients off."""
-        return self._began_with_gradients and not self._torch.is_grad_enabled()
+        return self._began_with_gradients and not self._has_gradients()
 
     def is_dropping(self, value: _core.Value) -> bool:
         """Whether an op that read `value` now would cut off a gradient that it may have."""
@@ -37,6 +41,7 @@ class Modes:
         """The function looks at the mode or sets it, so it is traced apart for each."""
         self._switches_gradients = True
         self._guard.add_setting("PyTorch's gradient mode", self._torch.is_grad_enabled)
+        self._guard.add_setting("PyTorch's inference mode", self._torch.is_inference_mode_enabled)
 
     def guard_autocast(self, device: int | None) -> None:
         """The function looks at autocast's state or sets it."""
@@ -89,7 +94,7 @@ class Modes:
         """In a call with gradients off, a trace cannot follow the function's own switches."""
         if self._began_with_gradients or not self._switches_gradients:
             return
-        if op == "grad" or self._torch.is_grad_enabled():
+        if op == "grad" or self._has_gradients():
             raise GradientError(
                 "a fused function that is called with gradients off cannot turn them on, or mix "
                 "detfuse.grad with torch.no_grad: call it with gradients on"

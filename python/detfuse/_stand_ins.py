@@ -104,8 +104,6 @@ class Traced(Tensor, StandIn):
 
     def _alias(self, sharing: Sharing, order: Sequence[int] | None = None) -> Any:
         """What is either this very tensor in eager mode, or a copy. See `View` for `order`."""
-        if sharing is Sharing.ALWAYS:
-            return self
         alias = type(self)(lower(self))._link(View(self._cell, sharing, order=order))
         alias._cell.in_doubt = self._tracer.modes.is_dropping(self._value)
         self._twins.append((alias, alias._cell))
@@ -213,6 +211,8 @@ class Traced(Tensor, StandIn):
 
     def detach_(self) -> Any:
         """`detach`, in place."""
+        if "float" in self._value.dtype:
+            _aliasing.doubt_views(self._cell, self._shares)
         return self._rearranged(detfuse.detach)
 
     def __setitem__(self, indices: Any, value: Any) -> None:

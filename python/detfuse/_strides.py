@@ -29,8 +29,8 @@ _POINTWISE = frozenset(
 """The result of each has its axes in the order of its operands'."""
 _ROW_MAJOR = frozenset(
     """all amax amin any arange bmm compute cumsum embedding full gather index_select layer_norm
-    linear linspace log_softmax masked_fill matmul mean mm one_hot repeat softmax sum
-    tensor""".split()  # noqa: SIM905
+    linear linspace log_softmax masked_fill matmul mean mm one_hot repeat repeat_interleave
+    softmax sum tensor""".split()  # noqa: SIM905
 )
 _KEEP_FORMAT = frozenset(
     """adaptive_avg_pool adaptive_max_pool avg_pool batch_norm cat group_norm interpolate max_pool

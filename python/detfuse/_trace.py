@@ -63,8 +63,10 @@ def trace(
     dialect = _dialect_for(function, call)
     # Without a device, the call's tensors are all captured, and unknown until it is bound.
     on_tensors = call.gives_tensors and call.device() is not None
+    pins_integers = False
     while True:
         tracer = Tracer(name, call.device(), dialect, on_tensors)
+        tracer.pins_integers = pins_integers
         tracer.varying = options.varying
         try:
             return _attempt(tracer, function, call, lengths, options)
@@ -77,6 +79,11 @@ def trace(
                 # Compiled code takes only a real list, as `torch.cat` does in older versions.
                 for leaf in tables:
                     lengths[leaf] = len(leaves[leaf])
+                _start_over(tracer)
+                continue
+            if not pins_integers and str(error).endswith("but got _Integer"):
+                # Likewise a real int, as `Generator.manual_seed` does.
+                pins_integers = True
                 _start_over(tracer)
                 continue
             if not _is_for_pytorch(tracer):

@@ -70,6 +70,8 @@ class Tracer:
         """If set, it takes the place of the user's lines that are running."""
         self.given: list[tuple[Path, Any]] = []
         """The arguments that `watch` looks into: PyTorch's tensors, and of `Kind.OBJECT`."""
+        self.pins_integers = False
+        """Whether sizes and integer arguments are Python's own, with their values guarded."""
         self.takes_arrays = device is not None
         self.calls_pytorch = False
         self.inputs: list[Any] = []
@@ -323,6 +325,8 @@ def lift(result: _core.Value | list[_core.Value]) -> Any:
         return active.dialect.scalar(result)
     if result.dtype == "bool":
         return active.dialect.truth(result)
+    if active.pins_integers and not is_real and result.example() is not None:
+        return active.number(result)
     return active.dialect.real(result) if is_real else active.dialect.integer(result)
 
 

@@ -9,6 +9,7 @@ import torchvision
 import detfuse as df
 from eager import X, agrees, leaf
 from oracle import assert_matches, distinct, put, randn
+from random_functions.props import Doubled
 
 
 def block(x, weight):
@@ -234,10 +235,29 @@ def test_a_rank_that_data_changes_raises_though_only_python_used_it():
         df.fuse(f)(X)
 
 
-def test_gradients_cannot_be_turned_on_for_pytorchs_ops_either():
+@pytest.mark.parametrize("op", [lambda x, weight: x.cumprod(0), lambda x, weight: weight * 2])
+def test_gradients_cannot_be_turned_on_for_pytorchs_ops_or_for_parameters(op):
+    weight = leaf(X)
+
     def f(x):
         with torch.enable_grad():
-            return x.cumprod(0)
+            return op(x, weight)
 
     with torch.no_grad(), pytest.raises(df.GradientError, match="cannot turn them on"):
         df.fuse(f)(leaf(X))
+
+
+def test_a_function_that_writes_its_argument_keeps_its_gradient():
+    agrees(lambda x: Doubled.apply(x + 1), leaf(X))
+
+
+def test_a_generator_is_seeded_from_an_argument():
+    def f(x, seed):
+        return x.cumprod(0) + torch.rand(x.shape, generator=torch.Generator().manual_seed(seed))
+
+    agrees(f, X, 2, fused=agrees(f, X, 1))
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+def test_a_trace_in_which_dropout_had_nothing_to_do_does_not_serve_other_calls(inplace):
+    draws_as_eager_mode(lambda x: F.dropout(x + 1, inplace=inplace), [X[:0]], [X], [X[:0]])

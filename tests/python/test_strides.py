@@ -28,6 +28,7 @@ OPS = {
     "gather": lambda x: x.gather(1, (x > 0).long()),
     "masked_fill": lambda x: x.masked_fill(x > 0, 1),
     "repeat": lambda x: x.repeat(1, 2, 1, 1),
+    "repeat_interleave": lambda x: x.repeat_interleave(2, 1),
     "cat": lambda x: torch.cat([x, x], 1),
     "stack": lambda x: torch.stack([x[0, 0], x[0, 1]], 1),
     "pad": lambda x: F.pad(x, (1, 1)),

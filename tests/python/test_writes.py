@@ -221,7 +221,7 @@ def test_augmented_assignment_in_a_loop_body_binds_anew():
     "same",
     [
         lambda y: y.float(), lambda y: +y, lambda y: y.flatten(1), lambda y: y.contiguous(),
-        lambda y: y.t().contiguous().t(),
+        lambda y: y.t().contiguous().t(), lambda y: torch.broadcast_tensors(y, y[0])[0],
     ],
 )  # fmt: skip
 def test_an_op_that_returns_its_input_keeps_the_gradient_under_no_grad(same):
@@ -288,3 +288,27 @@ def test_numpy_lays_out_the_sum_of_two_layouts_in_its_own_way():
     np.testing.assert_equal(df.fuse(f)(x, x), f(x, x))
     with pytest.raises(df.ArgumentError, match="may or may not share memory"):
         df.fuse(f)(x, y)
+
+
+def test_a_view_whose_base_was_detached_in_place_raises():
+    def f(x, reads_view):
+        y = x * 2
+        view = y[1:]
+        y.detach_()
+        y += 1
+        return (view if reads_view else y) * x[0]
+
+    fused = agrees(f, leaf(X), False)
+    with pytest.raises(df.ArgumentError, match="may or may not have kept its gradient"):
+        fused(leaf(X), True)
+
+
+def test_enable_grad_does_nothing_in_inference_mode():
+    def f(x):
+        with torch.inference_mode(), torch.enable_grad():
+            y = x * 2
+        return y + x
+
+    fused = agrees(f, leaf(X))
+    with torch.inference_mode():
+        agrees(f, X, fused=fused)

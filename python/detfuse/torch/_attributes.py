@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from .._aliasing import Sharing
 from .._stand_ins import Traced, as_stand_in
 from .._strides import Input
 from .._tensor import StandIn
@@ -26,7 +25,7 @@ _OF_STAND_INS = {
     "mT": lambda x: x.mT,
     "H": lambda x: x.t(),
     "mH": lambda x: x.mT,
-    "real": lambda x: x._alias(Sharing.ALWAYS),
+    "real": lambda x: x,
     "data": lambda x: x.detach(),
     "shape": lambda x: x.shape,
     "ndim": lambda x: x.ndim,

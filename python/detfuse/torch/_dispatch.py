@@ -19,7 +19,7 @@ from .._stand_ins import Traced, TracedList, as_stand_in
 from .._tensor import StandIn
 from .._tracing import ACTIVE, Tracer, lower
 from .._types import CPU
-from ..errors import Error, InternalError
+from ..errors import Error, GradientError, InternalError
 from . import _attributes, _recipes
 from ._functions import (
     CHOOSES_ITS_TYPE,
@@ -117,9 +117,9 @@ def _dispatch(
     )
     try:
         result = _traced(active, function, name, args, kwargs)
-    except Error:
+    except Error as error:
         # What needs no argument's data can be worked out now, as for a copy to another device.
-        if recipe is None:
+        if recipe is None or isinstance(error, GradientError):
             raise
         return recipe()
     if recipe is not None:

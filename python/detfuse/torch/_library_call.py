@@ -24,7 +24,7 @@ from .._tracing import Tracer, lift, lower, tracer
 from .._types import CPU, device_number, device_numbered, dtype_name, is_device
 from ..errors import GradientError, ShapeError
 from ._autograd import as_tensor
-from ._inference import Outcome, infer
+from ._inference import Outcome, example_of, infer
 from ._layouts import EagerLayouts
 from ._tree import leaves, mapped, with_lists_opened
 
@@ -108,6 +108,8 @@ class LibraryCall:
         self.gives_views = False
         self.layouts = EagerLayouts(op)
         self._result_count = 1
+        self._returned: dict[int, int] = {}
+        """By position among those leaves: the slot of an argument that comes back."""
 
     def __repr__(self) -> str:
         return self.op
@@ -140,6 +142,8 @@ class LibraryCall:
         results = leaves(self.invoke(inputs, exchange.device))
         if len(results) != self._result_count:
             raise ShapeError(f"{self.op}: the number of its results depends on their sizes")
+        if any(results[i] is not inputs[slot] for i, slot in self._returned.items()):
+            raise ShapeError(f"{self.op}: whether it returns its argument depends on data")
         self.layouts.check(results)
         made = [*(results[i] for i in self.kept), *(inputs[i] for i in self.written)]
         return list(map(exchange.take, made))
@@ -150,6 +154,8 @@ class LibraryCall:
         self.kept = [
             i for i, x in enumerate(outcome.results) if x is not None and x.is_input is None
         ]
+        given = enumerate(outcome.results)
+        self._returned = {i: x.is_input for i, x in given if x and x.is_input is not None}
         self.gives_views = any(outcome.results[i].views is not None for i in self.kept)  # type: ignore[union-attr]
 
 
@@ -191,6 +197,7 @@ def record_call(function: Any, op: str, reason: str, args: Any, kwargs: dict[str
         active.journal.note("library", call, values, [])
         return None
     device = Exchange(active.device, active.on_tensors).device
+    _guard_emptiness(active, values)
     outcome = infer(active, call, values, device)
     if not (outcome.written or any(outcome.results)):
         active.refuse(f"{op} gives no tensor, so a trace cannot repeat what it does")
@@ -210,6 +217,15 @@ def record_call(function: Any, op: str, reason: str, args: Any, kwargs: dict[str
             new[position]._link(View(operands[result.views]._cell, Sharing.UNKNOWN))
     call.layouts.learn(active, call, operands, {i: new[i] for i in call.kept}, device)
     return outcome.rebuild([new.get(position) for position in range(len(outcome.results))])
+
+
+def _guard_emptiness(active: Tracer, values: list[_core.Value]) -> None:
+    """Many ops leave an empty tensor alone, so what they do to one says nothing about others."""
+    for value in values:
+        if value.is_tensor and 0 in (sizes := example_of(value, 1)[0]):
+            size = active.apply("shape", [value])[sizes.index(0)]
+            if size.example() is not None:
+                active.number(active.apply("eq", [size, 0]))
 
 
 def _updates_statistics(op: str, args: Any, kwargs: dict[str, Any]) -> bool:

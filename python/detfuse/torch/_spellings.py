@@ -12,6 +12,7 @@ import detfuse as df
 
 from .._stand_ins import Traced
 from .._tensor import sizes_of
+from .._tracing import tracer
 from .._types import Operand
 
 
@@ -29,7 +30,9 @@ def _dropout(input: Operand, p: float = 0.5, training: bool = True) -> Operand:
 
 def _broadcast_tensors(*tensors: Operand) -> tuple[Operand, ...]:
     shape = functools.reduce(df.logical_or, tensors).shape
-    return tuple(df.broadcast_to(x, shape) for x in tensors)
+    # PyTorch returns a tensor of that shape as it is, which shows only in its gradient.
+    is_shown = tracer().modes.drops_gradients
+    return tuple(x if is_shown and x.shape == shape else df.broadcast_to(x, shape) for x in tensors)
 
 
 def _with_axes(x: Operand, rank: int) -> Operand:

@@ -12,8 +12,8 @@ from typing import Any
 
 import torch
 
+from .._aliasing import Sharing
 from .._origin import is_library, place_of, users_line
-from .._parts import has_library_calls
 from .._tracing import Tracer
 from .._types import CPU, device_numbered
 from .._watch import Watch
@@ -21,6 +21,7 @@ from ._dispatch import dispatch
 from ._library_call import record_call
 from ._patched import patched_for_stand_ins
 from ._stand_ins import TORCH
+from ._tree import mapped
 
 _GETTERS = ("is_", "get_", "_is_", "_get_", "_cuda_get", "_are_")
 _SETTERS = ("set_", "_set_")
@@ -83,11 +84,7 @@ class _Observer:
             if name == "apply":
                 self._intercept_forward(owner)
         elif isinstance(owner, torch.Generator):
-            if has_library_calls(self._active.journal) and name in (
-                "manual_seed",
-                "seed",
-                "set_state",
-            ):
+            if name in ("manual_seed", "seed", "set_state") and self._may_have_drawn(owner):
                 self._active.refuse(
                     "it seeds a generator after a call that PyTorch has yet to make"
                 )
@@ -96,6 +93,11 @@ class _Observer:
             self._see_setting(frame, function, name)
         elif getattr(function, "__module__", None) and not is_library(function.__module__):
             self.unseen = f"{function.__module__}.{name}"
+
+    def _may_have_drawn(self, generator: Any) -> bool:
+        calls = [step[1] for step in self._active.journal.steps if step[0] == "library"]
+        defaults = (torch.default_generator, *torch.cuda.default_generators)
+        return any(generator is x for call in calls for x in (*defaults, *call.generators()))
 
     def _see_setting(self, frame: types.FrameType, function: Callable[[], Any], name: str) -> None:
         if "grad_enabled" in name or "inference_mode" in name:
@@ -127,7 +129,10 @@ class _Observer:
             try:
                 with torch._C.DisableTorchFunction(), torch.set_grad_enabled(has_gradients):
                     reason = "it has a backward pass of its own"
-                    return record_call(cls.apply, cls.__name__, reason, args[has_context:], kwargs)
+                    made = record_call(cls.apply, cls.__name__, reason, args[has_context:], kwargs)
+                    # `apply` would detach an argument that came back, as one written in place does.
+                    given = {id(x) for x in args if x is not None}
+                    return mapped(lambda x: x._alias(Sharing.ALWAYS) if id(x) in given else x, made)
             finally:
                 active.dialect = dialect
 

@@ -41,7 +41,7 @@ class Blanks(dict):
         return any(memory_of(x[first]) == memory_of(x[second]) for x in self._scopes)
 
     def _rank(self):
-        return self._scopes[0][self["a"]].ndim
+        return min(scope[self["a"]].ndim for scope in self._scopes)
 
     def _fits(self, name):
         """Whether it broadcasts to `a`."""

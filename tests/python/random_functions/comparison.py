@@ -1,7 +1,6 @@
 """Makes a program's calls in eager mode and under `fuse`, and compares all that they do."""
 
 import collections
-import copy
 import random
 import warnings
 from typing import Any, NamedTuple
@@ -24,6 +23,7 @@ REFUSALS = (
     "depends on data",
     "would depend on a size from data",
     "cannot turn them on",
+    "seeds a generator after",
     "may or may not have kept its gradient",
 )
 """Where eager mode works, a fused call may raise only these, which docs/tracing.md describes."""
@@ -34,7 +34,7 @@ class Outcome(NamedTuple):
     results: list[Any]
     gradients: list[Any]
     effects: Any
-    """The function's notes, and the next number of each random generator."""
+    """What lasts from call to call, and then the next number of each global generator."""
     wrote_inputs: bool
 
 
@@ -88,7 +88,7 @@ def _on_device(fused, device):
 
 
 def _outcomes(make, wrap):
-    function, calls, captured, notes = make()
+    function, calls, captured, own_effects = make()
     function = wrap(function)
     for number, (mode, *arguments) in enumerate(calls):
         for seed in (random.seed, np.random.seed, torch.default_generator.manual_seed):
@@ -102,7 +102,7 @@ def _outcomes(make, wrap):
             gradients = _gradients(results, inputs, mode is torch.enable_grad)
         except Exception as raised:
             error = raised
-        effects = copy.deepcopy(notes), random.random(), np.random.rand(), torch.rand(()).item()
+        effects = own_effects(), random.random(), np.random.rand(), torch.rand(()).item()
         is_written = not all(map(np.array_equal, before, map(snapshot, inputs)))
         yield Outcome(error, list(map(snapshot, results)), gradients, effects, is_written)
 
@@ -110,9 +110,12 @@ def _outcomes(make, wrap):
 def _gradients(results, inputs, are_on):
     """No gradient and a gradient of zeros are the same here."""
     leaves = [x for x in inputs if getattr(x, "requires_grad", False)]
-    followed = [(i, y) for i, y in enumerate(results) if getattr(y, "requires_grad", False)]
     # With gradients off, eager mode may return an argument itself, where a fused call has a copy.
-    followed = [(i, y) for i, y in followed if are_on or y.grad_fn is not None]
+    followed = [
+        (i, y)
+        for i, y in enumerate(results)
+        if getattr(y, "grad_fn", None) or (are_on and any(y is x for x in leaves))
+    ]
     if not (leaves and followed):
         return list(map(torch.zeros_like, leaves))
     seeds = [tensor(y.shape, i, dtype=y.dtype) for i, y in followed]

@@ -17,8 +17,8 @@ _KINDS = {
 }  # fmt: skip
 _MODES = ["enable_grad"] * 6 + ["no_grad", "inference_mode"]
 _SIZES = [0, 1, 1, *[2, 3, 4, 5] * 4]
-_CALLS = 3
-_MAX_ATTEMPTS = 30
+_CALLS = 4
+_MAX_ATTEMPTS = 40
 
 
 def generate(seed, plain=False):
@@ -31,11 +31,13 @@ class _Generator:
         self._random, self._plain = random.Random(seed), plain
         self._for_numpy = not plain and self._random.random() < 0.15
         self._variables = 0
+        # Each function favours a few kinds of line, so that those meet more often.
+        self._weights = [x * self._random.choice([0.2, 1, 1, 4]) for x in _KINDS.values()]
 
     def program(self):
         calls, statements = self._calls(), []
         scopes = _scopes(statements, calls)
-        length = self._random.randint(3, 8)
+        length = self._random.randint(3, 11)
         for _ in range(_MAX_ATTEMPTS):
             if len(statements) == length:
                 break
@@ -65,7 +67,8 @@ class _Generator:
             parts = fresh | {key: x for key, x in parts.items() if self._random.random() < 0.6}
             shapes = parts["shape"], parts["shape"][dropped:]
             x, y = map(self._argument, shapes, parts["layouts"], parts["grads"])
-            calls.append(f"yield torch.{parts['mode']}, {x}, {y}, {parts['n']}")
+            both = f"*[{x}] * 2" if self._random.random() < 0.05 else f"{x}, {y}"
+            calls.append(f"yield torch.{parts['mode']}, {both}, {parts['n']}")
         return calls
 
     def _argument(self, shape, layout, grad):
@@ -79,7 +82,7 @@ class _Generator:
         return blanks
 
     def _line(self, scopes):
-        (kind,) = self._random.choices(list(_KINDS), list(_KINDS.values()))
+        (kind,) = self._random.choices(list(_KINDS), self._weights)
         has_lines = vocabulary.lines_of(kind, self._for_numpy)
         return self._blanks(scopes).line(kind if has_lines else vocabulary.VALUES)
 
@@ -90,7 +93,7 @@ class _Generator:
         if self._random.random() < 0.8:
             return self._line(scopes)
         head = self._blanks(scopes).line(vocabulary.BLOCKS)
-        line = self._line(scopes)
+        line = self._statement(scopes, is_first=False)
         block = f"{head}\n{textwrap.indent(line, '    ')}"
         if not head.startswith("with") and (names := re.match(r"([\w, ]+) = ", line)):
             # The names must be bound where the block does not run, too.
@@ -98,10 +101,10 @@ class _Generator:
         return block
 
     def _results(self, scopes):
-        """The last variable, another that is likely to share its memory, and perhaps a size."""
+        """The last variable, others that are likely to share its memory, and perhaps a size."""
         *others, last = (x for x in scopes[0] if all(x in scope for scope in scopes))
         weights = [0.05 if x in "xy" else 1 for x in others]
-        results = [*self._random.choices(others, weights), last]
+        results = [*dict.fromkeys(self._random.choices(others, weights, k=2)), last]
         if self._random.random() < 0.15:
             results.append(self._blanks(scopes)["size"])
         return tuple(results)

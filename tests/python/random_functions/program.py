@@ -5,30 +5,33 @@ import linecache
 import textwrap
 
 _SOURCE = """\
-import math, random
+import copy, math, random
 import numpy as np, torch, torch.nn.functional as F
 from random_functions.comparison import compare
-from random_functions.props import Net, Reversed, Scaled, array, parameter, tensor
+from random_functions.props import Doubled, Net, Reversed, Scaled, array, parameter, tensor
 
 def make():
     global gain, count, table, lookup
     gain, count, table, lookup = 2.0, 1, tensor((64,), 4), array((64,), 5)
     shift, flag, bias = 0.5, True, tensor((), 6, grad=True)
     net, options, steps = Net(), {{"scale": 3, "mode": "a"}}, [1, 2]
-    notes = {{"calls": 0, "log": []}}
+    notes, source = {{"calls": 0, "log": []}}, torch.Generator().manual_seed(7)
 
     def f(x, y, n):
 {body}
 
     def calls():
         global gain, count, table, lookup
-        nonlocal shift, flag, bias
+        nonlocal shift, flag, bias, source
 {calls}
 
     def captured():
         return [table, lookup, bias, *net.parameters(), *net.buffers()]
 
-    return f, calls(), captured, notes
+    def effects():
+        return copy.deepcopy(notes), hash(source.get_state().numpy().tobytes())
+
+    return f, calls(), captured, effects
 
 if __name__ == "__main__":
     compare(make)

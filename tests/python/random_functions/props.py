@@ -1,4 +1,4 @@
-"""What the source of a random function imports: its data, a module and two autograd Functions."""
+"""What the source of a random function imports: its data, a module and some autograd Functions."""
 
 import numpy as np
 import torch
@@ -70,6 +70,19 @@ class Scaled(torch.autograd.Function):
     @staticmethod
     def backward(ctx, first, second):
         return first * ctx.saved_tensors[0] + 3 * second, None
+
+
+class Doubled(torch.autograd.Function):
+    """It works in place."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.mark_dirty(x)
+        return x.mul_(2)
+
+    @staticmethod
+    def backward(ctx, grad):
+        return grad * 3
 
 
 def snapshot(item):

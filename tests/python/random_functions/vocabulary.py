@@ -38,6 +38,18 @@ VIEWS = """
 {v} = {a}.data
 {v} = {a}.to({dtype})
 {v} = {a}.diagonal(0, {d}, {e})
+{v} = {a}[None].mT
+{v} = {a}.ravel()
+{v} = {a}.squeeze()
+{v} = {a}.type_as({b})
+{v} = {a}.to(memory_format=torch.contiguous_format)
+{v} = {a}[torch.tensor({i})]
+{v} = torch.as_tensor({a})
+{v} = torch.atleast_2d({a})
+{v} = torch.einsum("i...->...i", {a})
+{v}, {u} = {a}.tensor_split(2, {d})
+{v}, {u} = torch.broadcast_tensors({a}, {b})
+{v}, {u} = torch.meshgrid({a}.flatten(), {b}.flatten()[:2], indexing="ij")
 """
 
 VALUES = """
@@ -61,11 +73,22 @@ VALUES = """
 {v} = {a}.long()
 {v} = {a}[({a}.flatten() > 0.3).nonzero()[:, 0] % {a}.shape[0]]
 {v} = torch.where({mask}, {a}, {b})
+{v} = torch.where({b}.sum() > 0.3, {a}, 0)
+{v} = {a}.sum().expand({a}.shape)
 {v} = torch.cat([{a}, {a} * 2], {d})
 {v} = torch.stack([{a}, {a} + {b}], {d})
 {v} = torch.ones_like({a})
 {v} = torch.arange({size}) * 1.0
 {v} = F.pad({a}, (1, n))
+{v} = {a} @ {a}.mT
+{v} = {a}.roll({size}, {d})
+{v} = {a}.repeat_interleave(2, {d})
+{v} = {a}.detach().unique()
+{v} = {a}.flatten().detach().topk(min({a}.numel(), 2)).values
+{v} = torch.full(({size}, 2), {number})
+{v} = torch.tensor([{size}, {number}])
+{v} = torch.add({a}.detach(), {b}.detach(), out={a}.new_empty(0))
+{v} = copy.deepcopy({a}.detach() * 2)
 """
 
 CAPTURED = """
@@ -94,6 +117,10 @@ LIBRARY_CALLS = """
 {v} = F.dropout({a}, 0.5, net.training)
 {v} = Reversed.apply({a})
 {v}, {u} = Scaled.apply({a}, {number})
+{v} = Doubled.apply({a} + 1)
+{v} = {a}.rot90(1, (0, -1))
+{v} = {a}[torch.randperm({a}.shape[0])]
+{v} = (torch.rand({size}, generator=source) * 4).floor()
 """
 
 WRITES = """
@@ -111,6 +138,15 @@ WRITES = """
 {w}.clamp_(min=-0.5)
 {w}.copy_({b} + 1)
 {w}.zero_()
+{w}.fill_({b}.sum())
+{w}[{mask}] = ({w} + {b})[{mask}]
+{w}.index_fill_({d}, torch.tensor([0]), {number})
+{w}.scatter_({d}, torch.zeros_like({w}.narrow({d}, 0, 1)).long(), {number})
+{w}.squeeze_({d})
+{w}.requires_grad_(False)
+Doubled.apply({w})
+F.dropout({w}, 0.5, net.training, inplace=True)
+*for row in {w}: row += {number}
 {w}.masked_fill_({mask}, {number})
 {w}.index_add_(0, torch.tensor([0, 0]), {w}[[0, -1]])
 {w}.contiguous().mul_(2)
@@ -131,6 +167,7 @@ EFFECTS = """
 *notes["log"].append(int({size}))
 *{v} = {a} + notes["calls"]
 *{v} = {a} * random.randint(1, 4)
+source.manual_seed(n)
 *{v} = {a} + int(np.random.randint(4))
 """
 
@@ -190,7 +227,7 @@ SIZES = """
 """
 
 CHANGES = {
-    "gain": ["gain += 1", "gain = 3"],
+    "gain": ["gain += 1", "gain = 3", "gain = np.float32(4)"],
     "shift": ["shift -= 1.5"],
     "count": ["count += 1"],
     "flag": ["flag = not flag"],
@@ -201,6 +238,7 @@ CHANGES = {
         "table.detach().sub_(3).neg_()",
     ],
     "lookup": ["lookup = array((64,), {seed})", "lookup[:] = 1 - lookup"],
+    "source": ["source.manual_seed({seed})", "source = torch.Generator().manual_seed({seed})"],
     "bias": ["bias = tensor((), {seed})", "bias.data.add_(1)"],
     "net": [
         "net.train(not net.training)",
