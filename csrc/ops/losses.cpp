@@ -148,6 +148,8 @@ Value huber_loss(const Value& x, const Value& target, std::string_view reduction
   });
   pairs.b.require(gt(pairs.b.uniform(delta, "delta"), 0), "delta must be positive");
   pairs.weigh(weight);
+  // PyTorch's does not promote, unlike its other losses.
+  if (!weight) pairs.type = x.dtype();
   return pairs.reduced(reduction);
 }
 

@@ -65,7 +65,9 @@ class _Program:
                 active.number(active.apply("shape", [value])[axis])
             replay.bind({"value": number}, value)
         replay.run(self._part.steps)
-        return [_exported(replay.decode({"value": x.number}), x) for x in self._part.outputs]
+        made = [_exported(replay.decode({"value": x.number}), x) for x in self._part.outputs]
+        # PyTorch can record a part that only makes checks if it has some result.
+        return made or [detfuse.zeros(0)]
 
 
 @functools.lru_cache(maxsize=1024)
@@ -161,7 +163,7 @@ class Parts:
         for position, (part, fused) in enumerate(zip(self._cuts, self._fused, strict=True)):
             if part.steps or part.outputs:
                 results = fused(**self._arguments(part, values, exchange))
-                for output, result in zip(part.outputs, results, strict=True):
+                for output, result in zip(part.outputs, results, strict=False):
                     values[output.key] = _imported(result, output)
                 del results
             if position < len(self._calls):

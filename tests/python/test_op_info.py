@@ -125,6 +125,17 @@ UNLISTED = {
     ),
     "adaptive_max_pool1d": lambda x: torch.adaptive_max_pool1d(x, 4),
     "max_pool1d max_pool2d": lambda x: [torch.max_pool1d(x, 2), torch.max_pool2d(x[None], 2)],
+    "add div mul": lambda x: [
+        torch.div(x.shape[1], 4, rounding_mode="floor"),
+        torch.add(2, 0.1),
+        torch.mul(True, True),
+    ],
+    "huber_loss": lambda x: F.huber_loss(x.detach().half(), x.detach() * 2),
+    "new": lambda x: [x.new([1, 2]), x.new(2, 3).zero_(), x.new(x.shape).fill_(1), x.new()],
+    "expand permute repeat reshape squeeze": lambda x: [
+        x.expand(size=(2, 4, 6)).permute(dims=(1, 0, 2)),
+        x.repeat(repeats=(2, 1)).reshape(shape=(1, -1, 1)).squeeze(0, 2),
+    ],
     "cat stack": lambda x: [torch.cat([torch.empty(0).double(), x], 1), torch.stack(list(x))],
 }
 """By the names that they cover: calls of lowered functions that no `OpInfo` makes."""
@@ -145,6 +156,26 @@ def test_pytorch_s_functions_take_a_list_argument(join, has_hook, monkeypatch):
     for count in (2, 3):
         tensors = list(torch.arange(count * 6.0).view(count, 2, 3))
         assert torch.equal(fused(tensors), join(tensors))
+
+
+def test_a_list_of_lists_is_the_subscript_that_pytorch_takes_it_for():
+    def pick(x, i):
+        y = x.clone()
+        y[[i[0], i[1]]] = -1
+        return x[[[0, 1], [1, 2]]], y
+
+    arguments = torch.arange(12.0).view(3, 4), torch.tensor([2, 1])
+    assert comparison.run(cases.Case("plain", None, pick, arguments)).fault is None
+
+
+def test_a_part_that_only_makes_checks_is_exported():
+    class Product(torch.nn.Module):
+        @df.fuse
+        def forward(self, x, index):
+            return x.clone().scatter_reduce_(0, index, x, "prod")
+
+    arguments = torch.tensor([2.0, 3.0]), torch.tensor([1, 1])
+    assert torch.export.export(Product(), arguments).module()(*arguments).tolist() == [2, 18]
 
 
 def test_a_custom_op_keeps_its_own_argument_names():
@@ -216,7 +247,9 @@ def test_each_op_has_the_types_of_autocast(pytestconfig, device_type, caplog):
             with mode:
                 for arguments in cases.in_mixed_types(each.arguments, device_type):
                     theirs = _types(each.function, arguments, device_type)
-                    if isinstance(theirs, Exception):
+                    # A fake `linalg.cross` takes mixed types, which the real one refuses.
+                    is_mixed = len({x.dtype for x in arguments}) > 1
+                    if isinstance(theirs, Exception) or (name == "linalg.cross" and is_mixed):
                         continue
                     seen.add(name)
                     ours = _types(df.fuse(each.function), arguments, device_type)

@@ -23,7 +23,9 @@ from ..errors import Error, GradientError, InternalError
 from . import _attributes, _recipes
 from ._functions import (
     CHOOSES_ITS_TYPE,
+    ON_NUMBERS,
     Lowering,
+    as_tensor,
     default_dtype,
     in_other_format,
     lowering_of,
@@ -185,6 +187,8 @@ def _lowered(
         active.refuse(
             "batch_norm in training mode writes to its running statistics, which are inputs"
         )
+    if name in ON_NUMBERS and args and all(isinstance(x, int | float) for x in args):
+        args = (as_tensor(args[0]), *args[1:])
     result = lowering.function(*args, **kwargs)
     if name in _PRODUCTS and result is not NotImplemented:
         _decline_large_product(active, name, args, kwargs, result)

@@ -106,7 +106,7 @@ def _eye(n: Any, m: Any = None, *, dtype: Any = None, device: Any = None) -> Ope
     return df.to(rows[:, None] == columns, dtype or default_dtype())
 
 
-def _as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Operand:
+def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Operand:
     if isinstance(data, Traced) and not isinstance(data, int | float):
         return _to(data, dtype=dtype, device=device)
     if isinstance(data, np.ndarray):
@@ -131,7 +131,7 @@ def _all_weak(items: Sequence[Any]) -> bool:
 
 
 def _tensor(data: Any, *, dtype: Any = None, device: Any = None) -> Operand:
-    return df.clone(df.detach(_as_tensor(data, dtype, device)))
+    return df.clone(df.detach(as_tensor(data, dtype, device)))
 
 
 def _new_tensor(x: Operand, data: Any, *, dtype: Any = None, device: Any = None) -> Operand:
@@ -158,8 +158,35 @@ def _type(x: Operand, dtype: Any = None) -> Any:
     return _to(x, getattr(dtype, "dtype", dtype))
 
 
-def _view(x: Operand, *shape: Any, size: Any = None) -> Operand:
-    return Traced.view(x, *shape) if size is None else Traced.view(x, size)
+def _new(x: Operand, *args: Any, device: Any = None) -> Operand:
+    """It takes sizes, or one sequence of elements."""
+    if len(args) == 1 and isinstance(args[0], list | tuple) and not isinstance(args[0], torch.Size):
+        return _new_tensor(x, args[0], device=device)
+    if not all(isinstance(size, int) for size in sizes_of(args)):
+        raise Declined("it takes the memory of its argument")
+    return _new_filled(0)(x, *(args or (0,)), device=device)
+
+
+def _with_sequence(method: Callable[..., Operand], keyword: str) -> Callable[..., Operand]:
+    """For a method that takes integers one by one, or as a sequence that may be named."""
+
+    def call(x: Operand, *items: Any, **named: Any) -> Operand:
+        return method(x, *items, *([named.pop(keyword)] if keyword in named else []), **named)
+
+    return call
+
+
+def _squeeze(x: Operand, *dims: Any, **named: Any) -> Operand:
+    return df.squeeze(x, *([dims] if len(dims) > 1 else dims), **named)
+
+
+def _subscripted(method: Callable[..., Any]) -> Callable[..., Any]:
+    def call(x: Operand, indices: Any, *value: Any) -> Any:
+        if isinstance(indices, list) and not all(isinstance(i, int | np.integer) for i in indices):
+            raise Declined("PyTorch may read a list of lists or tensors as a tuple")
+        return method(x, indices, *value)
+
+    return call
 
 
 def _requires_grad(x: Operand, requires_grad: bool = True) -> Operand:
@@ -171,14 +198,18 @@ def _requires_grad(x: Operand, requires_grad: bool = True) -> Operand:
 _FACTORIES: dict[str, Callable[..., Any]] = {
     # Unwritten memory may hold anything.
     "zeros": _filled(0), "empty": _filled(0), "ones": _filled(1), "full": _full, "arange": _arange,
-    "linspace": _linspace, "eye": _eye, "tensor": _tensor, "as_tensor": _as_tensor,
-    "asarray": lambda obj, *, dtype=None, device=None: _as_tensor(obj, dtype, device),
+    "linspace": _linspace, "eye": _eye, "tensor": _tensor, "as_tensor": as_tensor,
+    "asarray": lambda obj, *, dtype=None, device=None: as_tensor(obj, dtype, device),
     "scalar_tensor": lambda s, **options: _filled(s)(**options),
     "zeros_like": df.zeros_like, "empty_like": df.zeros_like, "ones_like": df.ones_like,
     "full_like": df.full_like, "new_zeros": _new_filled(0), "new_empty": _new_filled(0),
-    "new_ones": _new_filled(1), "new_tensor": _new_tensor, "to": _to, "type": _type,
+    "new_ones": _new_filled(1), "new_tensor": _new_tensor, "new": _new, "to": _to, "type": _type,
 }  # fmt: skip
 CHOOSES_ITS_TYPE = frozenset([*_FACTORIES, "new_full", "float", "type_as"])
+ON_NUMBERS = frozenset(
+    "add div divide floor_divide mul multiply sub subtract true_divide".split()  # noqa: SIM905
+)
+"""Given only numbers, these make a tensor, where detfuse's give a number."""
 
 _ADAPTERS: dict[str, Callable[..., Any]] = {
     **_FACTORIES,
@@ -192,9 +223,18 @@ _ADAPTERS: dict[str, Callable[..., Any]] = {
     "is_floating_point": Traced.is_floating_point,
     "numpy": lambda x, *, force=False: x._data().numpy(force=force),
     "requires_grad_": _requires_grad,
-    "view": _view,
 }
 _METHOD_ADAPTERS: dict[str, Callable[..., Any]] = {
+    "__getitem__": _subscripted(Traced.__getitem__),
+    "__setitem__": _subscripted(Traced.__setitem__),
+    "broadcast_to": _with_sequence(Traced.expand, "size"),
+    "expand": _with_sequence(Traced.expand, "size"),
+    "permute": _with_sequence(Traced.permute, "dims"),
+    "repeat": _with_sequence(Traced.repeat, "repeats"),
+    "reshape": _with_sequence(Traced.reshape, "shape"),
+    "squeeze": _squeeze,
+    "tile": _with_sequence(Traced.tile, "dims"),
+    "view": _with_sequence(Traced.view, "size"),
     "split": lambda x, split_size, dim=0: df.split(x, split_size, dim),
 }
 

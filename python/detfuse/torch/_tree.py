@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from .._stand_ins import TracedList
+from ._stand_ins import Size
 
 _SEQUENCES = (list, tuple)
 
@@ -15,6 +18,8 @@ def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
     cls = type(tree)
     if issubclass(cls, _SEQUENCES):
         items = [mapped(change, item) for item in tree]
+        if cls is Size or cls is torch.Size:
+            return torch.Size(items) if all(type(x) is int for x in items) else Size(items)
         if hasattr(cls, "n_fields"):  # One of `torch.return_types`.
             return cls(items)
         return (
