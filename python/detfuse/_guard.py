@@ -46,6 +46,16 @@ class GuardBuilder:
         """A global setting. It is read by `build`, since the function may change it for a while."""
         self._settings.setdefault(name, read)
 
+    def take_settings(self) -> list[Callable[[], Any]]:
+        """Leaves the settings out of the guard, for a caller that tests them itself."""
+        settings, self._settings = self._settings, {}
+        return list(settings.values())
+
+    @property
+    def tests_contents(self) -> bool:
+        """Whether a write to an array's elements may fail it."""
+        return any(step[1] is Reach.RESULT or step[3] is Test.HAS_BYTES for step in self._steps)
+
     def build(self, inputs: Sequence[int] = ()) -> Guard:
         """`inputs` are the steps whose objects a call passes on to the pipeline."""
         while self._settings:

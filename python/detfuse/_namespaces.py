@@ -81,6 +81,15 @@ class Namespaces:
             if space.follows is Follows.MENTIONED and space.is_counted:
                 self.follow(space, space.members if names.any_attribute else names.attributes)
 
+    def may_have_read(self, owner_id: int, name: str) -> bool:
+        """Whether the attribute matters, though its owner may not have it yet."""
+        return any(
+            name in space.done
+            or name in self._names[space.follows]
+            or (space.follows is Follows.MENTIONED and self._any_attribute)
+            for space in self._by_owner.get(owner_id, ())
+        )
+
     def _update_all(self) -> None:
         for spaces in self._by_owner.values():
             for space in spaces:

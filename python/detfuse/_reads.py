@@ -92,6 +92,12 @@ class Reads:
         """The step of the guard that reaches `item`, if it is from outside."""
         return self._found[id(item)][0] if id(item) in self._found else None
 
+    def may_have_read(self, owner_id: int, members: Any, name: str) -> bool:
+        """For an attribute of an object, whose `members` may also be some code's globals."""
+        if id(members) in self._globals and name in self._globals[id(members)].done:
+            return True
+        return self._namespaces.may_have_read(owner_id, name)
+
     def add_root(self, path: Path, item: Any) -> None:
         self._pending.append((path, item))
         self._search()

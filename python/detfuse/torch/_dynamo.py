@@ -24,6 +24,7 @@ from .._fuse import Fused
 from .._parts import has_library_calls
 from ._invocation import Invocation
 from ._library import run_natively
+from ._pending import refuse_stale
 from ._recording import Recording, take_apart
 
 _NAMES = (f"recording{number}" for number in itertools.count())
@@ -78,12 +79,16 @@ def _bound(fused: Fused, instance: Any) -> Fused:
 
 
 class _Compiled:
-    def __init__(self, fused: Fused, owner: Any, key: tuple[Any, ...], leaves: list[Any]) -> None:
+    def __init__(
+        self, context: Any, fused: Fused, owner: Any, key: tuple[Any, ...], leaves: list[Any]
+    ) -> None:
         recording = Recording(fused._function, fused._name, key, leaves, may_autocast=True)
         if recording.effect is not None:
             raise TypeError(recording.effect)
         if has_library_calls(recording.journal):
             raise TypeError("PyTorch runs some of its ops")
+        refuse_stale(context, recording)
+        self.settings = recording.settings
         self.invocation = Invocation(fused, key, leaves, recording)
         tensors = recording.captured_arguments()
         paths = {id(tensor): path for path, tensor in _attribute_paths(owner, tensors)}
@@ -104,7 +109,7 @@ def _outside_test(guard: _core.Guard, function: Any, held: list[Any]) -> Callabl
     is_method = isinstance(function, types.MethodType)
     reference = weakref.WeakMethod(function) if is_method else lambda: function
 
-    def is_current(*_: Any) -> bool:
+    def is_current() -> bool:
         found = _core.Call((), {}).test(guard, reference())
         return isinstance(found, tuple) and all(
             old is None or old is new for old, new in zip(held, found, strict=True)
@@ -139,11 +144,11 @@ def _record(context: Any) -> None:
         variables = [variable.realize() for variable in local("leaves").items]
         leaves = [_leaf(variable) for variable in variables]
         key = context.get_local("key").as_python_constant()
-        compiled = _Compiled(_bound(fused, instance), owner, key, leaves)
+        compiled = _Compiled(context, _bound(fused, instance), owner, key, leaves)
     except Exception as error:
         # The call then runs outside the graph, where it raises whatever is wrong with it.
         context.graph_break(f"detfuse cannot record this call: {type(error).__name__}: {error}")
-    _guard_with(local("fused").source, compiled.is_current)
+    _guard_with(local("fused").source, compiled.is_current, compiled.settings)
     _latest.name = next(_NAMES)
     setattr(fused._recordings, _latest.name, compiled)
 
@@ -154,13 +159,19 @@ def _guard_recording(fused: Any, owner: Any) -> None:
     _guard_identity(owner.source)
 
 
-def _guard_with(source: Any, test: Callable[..., bool]) -> None:
-    """Has Dynamo compile again when `test` fails."""
+def _guard_with(source: Any, test: Callable[..., bool], settings: list[Callable[[], Any]]) -> None:
+    """Has Dynamo compile again when `test` fails, or a setting has changed."""
 
     def install(builder: Any, guard: Any) -> None:
+        # Guards run where the compiled code starts, outside its `with` blocks, and so does this.
+        at_start = [read() for read in settings]
+
+        def holds(*_: Any) -> bool:
+            return [read() for read in settings] == at_start and test()
+
         name = next(_NAMES)
         builder.add_python_lambda_leaf_guard_to_root(
-            [f"{name}()"], ["what a fused function reads from outside"], closure_vars={name: test}
+            [f"{name}()"], ["what a fused function reads from outside"], closure_vars={name: holds}
         )
 
     install_guard(source.make_guard(install))

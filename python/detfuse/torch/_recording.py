@@ -11,6 +11,7 @@ import torch
 from .. import _core, _record
 from .._core import Kind
 from .._interop import KINDS, is_array, refuse_transformed
+from .._origin import is_library
 from .._stand_ins import PLAIN
 from .._trace import is_built_in, run, why_once
 from .._tracing import Tracer, lift
@@ -94,6 +95,10 @@ def _example(number: Any) -> Any:
     return (int if isinstance(number, torch.SymInt) else float)(number.node.hint)
 
 
+class _HasEffect(BaseException):
+    """Ends a recording. It is no Exception, since the function must not catch it."""
+
+
 class Recording(Tracer):
     """One run of a function, whose leaves have been through `plain`."""
 
@@ -115,11 +120,39 @@ class Recording(Tracer):
         self._leaf_count = len(leaves)
         declare = functools.partial(self._declare_leaf, enumerate(leaves))
         read_numbers = not torch._C._is_tracing()
-        self.outputs, self.assemble = run(self, function, key, declare, read_numbers)
+        try:
+            self.outputs, self.assemble = run(self, function, key, declare, read_numbers)
+        except _HasEffect:
+            self.outputs = []
+        except Exception:
+            self.rewind()
+            raise
+        self.settings = self.guard.take_settings()
+        """Each reads one of PyTorch's global settings, on which the recording depends."""
         self.test = self.guard.build(self.guard_inputs())
-        """What the function read from outside. It takes no argument of a call."""
+        """What else the function read from outside. It takes no argument of a call."""
         self.effect = why_once(self, ())
-        """Why the recording holds for one call only, if it does."""
+        """Why the recording holds for one call only, if it does. It is then of no use."""
+        if self.effect is not None:
+            self.rewind()
+
+    def run(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+        """Stops short of an effect that cannot be undone, such as a step of an iterator."""
+        if (watch := self.watch) is not None:
+
+            def stop(frame: Any, event: str, _: Any) -> None:
+                # Not within a library, which may be halfway through setting a mode.
+                is_users = not is_library(frame.f_globals.get("__name__"))
+                if watch.effects.cause and event in ("call", "c_call") and is_users:
+                    raise _HasEffect
+
+            watch.observers.append(stop)
+        return super().run(function, args, kwargs)
+
+    def rewind(self) -> None:
+        """Undoes the function's effects, since `torch.compile` goes on to call it for real."""
+        if self.watch is not None:
+            self.watch.effects.rewind()
 
     def text(self, checks: str) -> str:
         outputs = [(self.journal.encode(output), output.rank) for output in self.outputs]
