@@ -99,6 +99,9 @@ def assembler(result: Any, outputs: list[_core.Value], read_numbers: bool) -> As
         outputs.append(tracer().apply("to", [value, value.dtype]) if value.is_weak else value)
         if value.is_weak and read_numbers:
             return lambda arrays: arrays[position].item()
+        if not isinstance(result, TracedList) and (subclass := as_stand_in(result)._subclass()):
+            attributes = assembler(subclass[1], outputs, read_numbers)
+            return _subclass_assembler(subclass[0], position, value.rank, attributes)
         return lambda arrays: arrays[position]
     if KINDS[cls] is Kind.OBJECT or (KINDS[cls] is Kind.DICT and getattr(result, "__dict__", None)):
         return _object_assembler(result, outputs, read_numbers)
@@ -112,6 +115,19 @@ def assembler(result: Any, outputs: list[_core.Value], read_numbers: bool) -> As
         return lambda _: result
     parts = [assembler(item, outputs, read_numbers) for item in result]
     return lambda arrays: _sequence(cls, [part(arrays) for part in parts])
+
+
+def _subclass_assembler(cls: type, position: int, rank: int, attributes: Assembler) -> Assembler:
+    def assemble(arrays: list[Any]) -> Any:
+        made = arrays[position]
+        # It may also be another library's array, or the length of a padded one.
+        if hasattr(made, "as_subclass") and made.ndim == rank:
+            made = made.as_subclass(cls)
+            for name, value in attributes(arrays).items():
+                setattr(made, name, value)
+        return made
+
+    return assemble
 
 
 def _object_assembler(result: Any, outputs: list[_core.Value], read_numbers: bool) -> Assembler:

@@ -30,6 +30,10 @@ class StandIn:
         """What the graph has for it."""
         raise NotImplementedError
 
+    def _subclass(self) -> tuple[Any, dict[str, Any]] | None:
+        """The subclass of `torch.Tensor` that it is to be returned as, with its attributes."""
+        return None
+
     def _is_result(
         self, op: str, arguments: Sequence[Any], lowered: list[Any], item: int | None
     ) -> Any:

@@ -19,6 +19,9 @@ from ._tracing import ACTIVE, Dialect, Tracer, lift
 from ._types import CPU
 from ._watch import Watch
 
+_WANTS_INTEGERS = ("but got _Integer", "to contain only concrete integers")
+"""What PyTorch's errors say where it takes no traced integer."""
+
 
 class Trace(NamedTuple):
     """A function as a pipeline, for calls with one key that the guard and the pipeline accept.
@@ -81,7 +84,7 @@ def trace(
                     lengths[leaf] = len(leaves[leaf])
                 _start_over(tracer)
                 continue
-            if not pins_integers and str(error).endswith("but got _Integer"):
+            if not pins_integers and any(text in str(error) for text in _WANTS_INTEGERS):
                 # Likewise a real int, as `Generator.manual_seed` does.
                 pins_integers = True
                 _start_over(tracer)

@@ -113,7 +113,7 @@ def test_grad_does_not_take_a_library_call_for_a_constant():
     "use",
     [
         lambda x: x.as_strided((2,), (2,)), lambda x: x.data_ptr(), lambda x: x.sum().backward(),
-        lambda x: torch.equal(x, x), lambda x: x.register_hook(print), lambda x: x.grad_fn,
+        lambda x: torch.equal(x, x), lambda x: x.register_hook(print), lambda x: x.grad,
         lambda x: x.view(2, 2).diagonal().zero_(), lambda x: NORM(x.view(2, 2)),
     ],
 )  # fmt: skip

@@ -20,7 +20,7 @@ from .._tensor import StandIn
 from .._tracing import ACTIVE, Tracer, lower
 from .._types import CPU
 from ..errors import Error, GradientError, InternalError
-from . import _attributes, _recipes
+from . import _attributes, _recipes, _subclasses
 from ._functions import (
     CHOOSES_ITS_TYPE,
     ON_NUMBERS,
@@ -64,6 +64,7 @@ def dispatch(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
 def _enter(active: Tracer | None, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     name = name_of(function)
     items = leaves((args, kwargs))
+    cls = active and _subclasses.subclass_among(active, function, name, items)
     with torch._C.DisableTorchFunction():
         for item in items:
             if isinstance(item, StandIn) and item._tracer is not active:
@@ -74,7 +75,12 @@ def _enter(active: Tracer | None, function: Any, args: Any, kwargs: dict[str, An
         dialect, active.dialect = active.dialect, TORCH
         active.note_call_of_pytorch()
         try:
-            return _dispatch(active, function, name, args, kwargs)
+            result = _dispatch(active, function, name, args, kwargs)
+            if args and _is_real_tensor(args[0]):
+                result = _attributes.real_if_unconverted(active, name, args[0], result)
+            if cls and any(isinstance(x, torch.Tensor) for x in leaves(result)):
+                return _subclasses.wrapped(active, cls, function, args, kwargs, result)
+            return result
         finally:
             active.dialect = dialect
 
@@ -93,6 +99,8 @@ def _dispatch(
 ) -> Any:
     if getattr(function, "__name__", "") in ("__get__", "__set__"):
         return _attributes.access(active, function, name, args)
+    if (answer := _attributes.answer(active, name, args, kwargs)) is not None:
+        return answer
     if name in _ABOUT_TYPES or (
         name in ("__repr__", "__str__") and not isinstance(args[0], StandIn)
     ):

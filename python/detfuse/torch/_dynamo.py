@@ -26,6 +26,7 @@ from ._invocation import Invocation
 from ._library import run_natively
 from ._pending import refuse_stale
 from ._recording import Recording, take_apart
+from ._stand_ins import has_hook
 
 _NAMES = (f"recording{number}" for number in itertools.count())
 _latest = threading.local()
@@ -143,6 +144,8 @@ def _record(context: Any) -> None:
         fused, instance, owner = (_object(local(name)) for name in ("fused", "instance", "owner"))
         variables = [variable.realize() for variable in local("leaves").items]
         leaves = [_leaf(variable) for variable in variables]
+        if not fused._is_built_in and any(has_hook(x.python_type()) for x in variables):
+            raise TypeError("an argument is of a subclass of torch.Tensor")
         key = context.get_local("key").as_python_constant()
         compiled = _Compiled(context, _bound(fused, instance), owner, key, leaves)
     except Exception as error:

@@ -10,12 +10,14 @@ import inspect
 import math
 import sys
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
 from .. import _core
+from .._aliasing import Sharing, View
 from .._bytecode import is_asserting
+from .._core import Reach
 from .._layouts import CHANNELS_LAST
 from .._numbers import Number, concrete
 from .._origin import is_library, place_of, users_line
@@ -82,6 +84,19 @@ class _Real(_TorchNumber, torch.SymFloat):  # type: ignore[misc]
     pass
 
 
+def has_hook(cls: Any) -> bool:
+    """Whether it is a subclass of `torch.Tensor` that ops may pass on. `Parameter` is not."""
+    return (
+        cls is not torch.Tensor
+        and issubclass(cls, torch.Tensor)
+        and cls.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and cls.__torch_function__ is not torch._C._disabled_torch_function_impl
+    )
+
+
+_OWN_ATTRIBUTES = ("_cell", "_pretends_to_be", "_tracer", "_twins")
+
+
 class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
     _pretends_to_be: Any = torch.Tensor
 
@@ -97,12 +112,42 @@ class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
             issubclass(cls, torch.Tensor)
             and cls.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
         ):
-            self._pretends_to_be = cls
-            hook = inspect.getattr_static(cls, "__torch_function__")
-            if not is_library(getattr(hook, "__module__", None) or "torch"):
-                self._tracer.refuse(
-                    f"{name} is a {cls.__name__}, whose __torch_function__ a trace would skip"
-                )
+            self._pretend(name, cls)
+
+    def _pretend(self, name: str, cls: Any) -> None:
+        self._pretends_to_be = cls
+        hook = inspect.getattr_static(cls, "__torch_function__")
+        if not is_library(getattr(hook, "__module__", None) or "torch"):
+            self._tracer.refuse(
+                f"{name} is a {cls.__name__}, whose __torch_function__ a trace would skip"
+            )
+
+    def as_subclass(self, cls: Any) -> Any:
+        if cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+            self._tracer.refuse(f"a trace would skip the __torch_dispatch__ of {cls.__name__}")
+        base: Any = Traced.detach(self) if self._tracer.modes.is_dropping(lower(self)) else self
+        view = TracedTensor(lower(base))._link(View(base._cell, Sharing.ALWAYS))
+        view._pretend("the result of as_subclass", cls)
+        return view
+
+    def _subclass(self) -> tuple[Any, dict[str, Any]] | None:
+        if not has_hook(self._pretends_to_be):
+            return None
+        attributes = {k: v for k, v in vars(self).items() if k not in _OWN_ATTRIBUTES}
+        source, tracer = self._cell.made_by, self._tracer
+        if isinstance(source, Input):
+            attributes = vars(source.array) | attributes
+            if source.path is not None and tracer.watch is not None:
+                step = tracer.guard.add(source.path)
+                members = tracer.guard.child(step, Reach.ATTRIBUTE, "__dict__")
+                tracer.watch.reads.add_root(members, vars(source.array))
+        return self._pretends_to_be, attributes
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_users = name not in _OWN_ATTRIBUTES and has_hook(self._pretends_to_be)
+        if is_users and self._cell.input_name is not None and not hasattr(type(self), name):
+            self._tracer.refuse(f"it sets .{name} of {self._cell.input_name}, an input")
+        super().__setattr__(name, value)
 
     def __getattr__(self, name: str) -> Any:
         source = vars(self).get("_cell") and self._cell.made_by
@@ -124,6 +169,10 @@ class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
     def device(self) -> Any:
         with torch._C.DisableTorchFunction():
             return torch.device(str(super().device))
+
+    @property
+    def mT(self) -> Any:
+        return self.transpose(-2, -1)
 
     @property
     def is_cuda(self) -> bool:
@@ -157,11 +206,29 @@ class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
         return True
 
     @classmethod
-    def __torch_dispatch__(cls, function: Any, *_: Any, **__: Any) -> NoReturn:
+    def __torch_dispatch__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function is torch.ops.aten.detach.default:
+            with torch._C.DisableTorchFunction():
+                detached = Traced.detach(args[0])
+                return _Variable(lower(detached))._link(View(detached._cell, Sharing.ALWAYS))
         tracer().refuse(
             f"{function} was called from compiled code, such as TorchScript's or an extension's, "
             "which a traced tensor cannot follow. Wrap that in a torch.autograd.Function"
         )
+
+
+class _Variable(TracedTensor):
+    """What `torch.autograd.Variable(x)` gives. Its C++ goes on to set `requires_grad`, unseen."""
+
+    def _lowered(self) -> _core.Value:
+        with torch._C.DisableTorchFunction():
+            if self.requires_grad:
+                self._tracer.refuse(
+                    "a traced tensor cannot be made to require grad: use detfuse.grad"
+                )
+        return super()._lowered()
 
 
 def _through_dispatch(name: str) -> Callable[..., Any]:

@@ -25,7 +25,7 @@ from ._tree import mapped
 
 _GETTERS = ("is_", "get_", "_is_", "_get_", "_cuda_get", "_are_")
 _SETTERS = ("set_", "_set_")
-_FOLLOWED = ("autocast", "grad_enabled", "torch_function", "tracing")
+_FOLLOWED = ("autocast", "eval_frame", "grad_enabled", "torch_function", "tracing")
 """Each op takes these settings as they are when it is traced, or else they have no bearing."""
 
 
@@ -83,6 +83,8 @@ class _Observer:
         if isinstance(owner, type) and issubclass(owner, torch.autograd.Function):
             if name == "apply":
                 self._intercept_forward(owner)
+        elif name == "as_subclass" and self._watch.reads.step_of(owner) is not None:
+            effects.note(f"it wraps a tensor from outside{place_of(users_line(frame))}")
         elif isinstance(owner, torch.Generator):
             if name in ("manual_seed", "seed", "set_state") and self._may_have_drawn(owner):
                 self._active.refuse(
