@@ -22,6 +22,7 @@ import detfuse
 from . import _core
 from ._cutting import Cut, Output, cut
 from ._journal import Journal
+from ._origin import place_of
 from ._replay import Replay
 from ._stand_ins import Traced
 from ._tracing import Tracer, lift, lower, tracer
@@ -34,6 +35,16 @@ _STAND_IN_SIZE = 12
 
 def has_library_calls(journal: Journal) -> bool:
     return any(step[0] == "library" for step in journal.steps)
+
+
+class _PartReplay(Replay):
+    def _outdated(self, what: str, then: object, now: object) -> str:
+        origin = self._tracer.origin
+        return (
+            f"{self._name}: Python used {what} that was {then} in the trace's trial of a call of "
+            f"PyTorch's, but is {now}. Python cannot branch on, or take a number from, a size "
+            f"that comes from data{place_of(origin[-1] if origin else None)}"
+        )
 
 
 class _Program:
@@ -54,7 +65,7 @@ class _Program:
         return isinstance(other, _Program) and self._identity == other._identity
 
     def replay(self, /, **arguments: Any) -> list[Any]:
-        replay, active = Replay(self._name, self._origins), tracer()
+        replay, active = _PartReplay(self._name, self._origins), tracer()
         for (number, _, rank, constant_axes), argument in zip(
             self._part.inputs, arguments.values(), strict=False
         ):
@@ -148,6 +159,9 @@ class Parts:
             self._outcomes.clear()
         if sizes in self._outcomes or not may_refuse:
             outputs = self.run(exchange, parameters)
+        elif any(step[1].has_effects for step in self._calls):  # No run could be taken back.
+            self._outcomes[sizes] = False
+            return None
         else:
             try:
                 with generators_restored([call[1] for call in self._calls], exchange):

@@ -86,6 +86,7 @@ class Reads:
         self.has_torch = False
         """Whether it has reached PyTorch or torchvision, or anything of theirs."""
         self.has_tensors = False
+        self.tensors: list[Any] = []
         self.has_torchscript = False
 
     def step_of(self, item: Any) -> int | None:
@@ -177,6 +178,7 @@ class Reads:
             self._guard.add(path, Test.IS, item)
         elif torch is not None and issubclass(cls, torch.Tensor):
             self.has_tensors = True
+            self.tensors.append(item)
             self._add_spare_dict(self._add(path, item), item)
         elif issubclass(cls, np.ndarray):
             self._visit_numpy(path, item)

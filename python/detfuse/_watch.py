@@ -29,6 +29,7 @@ from .errors import ArgumentError, SourceLine
 
 _UNWATCHED = {"detfuse", "importlib", "_frozen_importlib", "warnings", "_py_warnings", "typing"}
 """Nothing that these packages run is the user's doing, unless it goes through `Watch.call`."""
+_FAKE_TENSORS = ("torch._subclasses.", "torch.fx.experimental.")
 _STATEFUL = {"logging", "os", "torch.nn.modules.module"}
 """The modules of libraries whose globals are state that users set."""
 _MODULE_LOOKUPS = {"__getattr__", "__setattr__"}
@@ -193,7 +194,7 @@ class Watch:
 
     def _enter(self, frame: types.FrameType) -> None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
-        if module.partition(".")[0] in _UNWATCHED:
+        if module.partition(".")[0] in _UNWATCHED or module.startswith(_FAKE_TENSORS):
             if module == "detfuse._array" and code.co_name not in ("shape", "dtype", "device"):
                 self.effects.note(f"Python reads an Array's elements{place_of(users_line(frame))}")
             self._unwatched = id(frame)

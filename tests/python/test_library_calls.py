@@ -261,3 +261,39 @@ def test_a_generator_is_seeded_from_an_argument():
 @pytest.mark.parametrize("inplace", [False, True])
 def test_a_trace_in_which_dropout_had_nothing_to_do_does_not_serve_other_calls(inplace):
     draws_as_eager_mode(lambda x: F.dropout(x + 1, inplace=inplace), [X[:0]], [X], [X[:0]])
+
+
+def test_a_call_that_returned_its_argument_is_made_for_other_sizes_and_numbers():
+    def f(x, y):
+        return x.sum_to_size(y.shape) * 1
+
+    x = randn(2, 3)
+    agrees(f, x, x[:1], fused=agrees(f, x, x))
+    draws_as_eager_mode(lambda x, p: F.alpha_dropout(x, p, True), [X, 0.0], [X, 0.5])
+
+
+def test_a_call_has_the_default_dtype_of_its_line():
+    def f(x):
+        torch.set_default_dtype(torch.float64)
+        try:
+            return torch.rand(3), torch.lgamma(x.long() + 3)
+        finally:
+            torch.set_default_dtype(torch.float32)
+
+    draws_as_eager_mode(f, [X])
+    assert torch.get_default_dtype() == torch.float32
+
+
+def test_the_default_device_is_followed():
+    fused = df.fuse(lambda x: (x + 1, torch.zeros(3).device.type))
+    assert fused(X)[1] == "cpu"
+    with torch.device("meta"):
+        assert fused(X)[1] == "meta"
+
+
+def test_a_size_from_data_is_not_taken_for_its_upper_limit():
+    def f(x):
+        return x * len(torch.linalg.svdvals(x[x > 0.5][:, None].expand(-1, 4)))
+
+    with pytest.raises(df.ArgumentError, match="size that comes from data"):
+        df.fuse(f)(X)

@@ -18,6 +18,8 @@ from ._tree import leaves, mapped
 
 _TRIED_SIZES = (12, 20)
 """A size that comes from data takes each in turn. What then differs comes from data too."""
+_SMALL_SIZE = 2
+"""And this, if the call takes it. It shows a size that has an upper limit, such as `min(n, 4)`."""
 
 
 class Result(NamedTuple):
@@ -50,11 +52,24 @@ def infer(active: Tracer, call: Any, values: Sequence[_core.Value], device: Any)
     if len(first.results) != len(second.results):
         active.refuse(f"the number of results of {call.op} would depend on a size from data")
 
+    if _ranks(first) != _ranks(second):
+        active.refuse(f"the rank of a result of {call.op} would depend on a size from data")
+    first = _merged(first, second)
+    with apart(), contextlib.suppress(Exception):
+        small = _on_fakes(call, [example_of(value, _SMALL_SIZE) for value in values], device)
+        if small is not None and _ranks(small) == _ranks(first):
+            return _merged(first, small)
+    return first
+
+
+def _ranks(outcome: Outcome) -> list[int | None]:
+    return [x and len(x.sizes) for x in outcome.results]
+
+
+def _merged(first: Outcome, second: Outcome) -> Outcome:
     def merged(one: Any, other: Any) -> Any:
         if one is None:
             return None
-        if len(one.sizes) != len(other.sizes):
-            active.refuse(f"the rank of a result of {call.op} would depend on a size from data")
         return one._replace(
             sizes=[a if a == b else None for a, b in zip(one.sizes, other.sizes, strict=True)]
         )
@@ -72,26 +87,43 @@ def example_of(value: _core.Value, unknown: int) -> Any:
 
 def _try(active: Tracer, call: Any, examples: list[Any], device: Any) -> Outcome:
     """On fake tensors; or on zeros, for a function that needs real ones, as extensions do."""
-    with apart():
-        from torch._functorch import config
-        from torch._subclasses import fake_tensor
-        from torch.fx.experimental.symbolic_shapes import ShapeEnv
+    on_fakes: type[Exception] | None = None
+    try:
+        with apart():
+            from torch._subclasses.fake_tensor import DynamicOutputShapeException
 
-        try:
-            with config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
-                mode = fake_tensor.FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
-            with mode:
-                found = _run(call, examples, device, True, 0)
-        except Exception as error:
-            knows_sizes = not isinstance(error, fake_tensor.DynamicOutputShapeException)
-            with drawing_nothing(call, device):
-                found = _run_for_real(call, examples, device, knows_sizes)
+            try:
+                found = _on_fakes(call, examples, device)
+            except Exception as error:
+                on_fakes = type(error)
+                knows_sizes = not isinstance(error, DynamicOutputShapeException)
+                with drawing_nothing(call, device):
+                    found = _run_for_real(call, examples, device, knows_sizes)
+    except Exception as error:
+        # An error that comes with no data too is eager mode's own.
+        if call.is_users_code and type(error) is not on_fakes:
+            active.refuse(
+                f"to learn the sizes of its results, a trace runs {call.op} on fake tensors, or "
+                f"else on zeros or ones. It takes none of those: {error!r}"
+            )
+        raise
     if found is None:
         active.refuse(
             f"{call.op} gives Python a value that is no tensor, but Python cannot branch on, or "
             "take a number from, a tensor's data while it is traced"
         )
     return found
+
+
+def _on_fakes(call: Any, examples: list[Any], device: Any) -> Outcome | None:
+    from torch._functorch import config
+    from torch._subclasses.fake_tensor import FakeTensorMode
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    with config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
+        mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
+    with mode:
+        return _run(call, examples, device, True, torch.Tensor.zero_)
 
 
 @contextlib.contextmanager
@@ -129,25 +161,35 @@ def apart() -> Iterator[None]:
 
 def _run_for_real(call: Any, examples: list[Any], device: Any, knows_sizes: bool) -> Outcome | None:
     try:
-        return _run(call, examples, device, knows_sizes, 0)
+        return _run(call, examples, device, knows_sizes, torch.Tensor.zero_)
     except Exception:
-        # It may refuse zeros, as weights or as a count. Its sizes may then come from data.
-        with contextlib.suppress(Exception):
-            return _run(call, examples, device, False, 1)
+        # It may refuse zeros, as weights, a count or a matrix. Its sizes may then come from data.
+        for fill in (_ones, _identity):
+            with contextlib.suppress(Exception):
+                return _run(call, examples, device, False, fill)
         raise
 
 
+def _ones(tensor: Any) -> Any:
+    return tensor.fill_(1)
+
+
+def _identity(tensor: Any) -> Any:
+    _ones(tensor.zero_().diagonal(0, -2, -1) if tensor.ndim > 1 else tensor)
+    return tensor
+
+
 def _run(
-    call: Any, examples: list[Any], device: Any, knows_sizes: bool, element: int
+    call: Any, examples: list[Any], device: Any, knows_sizes: bool, fill: Callable[[Any], Any]
 ) -> Outcome | None:
     """None if a result is neither a tensor nor None."""
     inputs = [
-        torch.full(x[0], element, dtype=x[1], device=device) if isinstance(x, tuple) else x
+        fill(torch.empty(x[0], dtype=x[1], device=device)) if isinstance(x, tuple) else x
         for x in examples
     ]
     tensors = {i: x for i, x in enumerate(inputs) if isinstance(x, torch.Tensor)}
     before = {i: (x._version, x.shape) for i, x in tensors.items()}
-    returned = call.invoke(inputs, device)
+    returned = call.try_out(inputs, device)
     if any(x is not None and not isinstance(x, torch.Tensor) for x in leaves(returned)):
         return None
 

@@ -109,7 +109,7 @@ class EagerLayouts:
                 else:
                     inputs[slot], self._operands[slot] = _empty(zeros, wanted).zero_(), wanted
             try:
-                order, _, gaps = arrangement_of(leaves(call.invoke(inputs, device))[position])
+                order, _, gaps = arrangement_of(leaves(call.try_out(inputs, device))[position])
             except Exception:  # It may not take zeros.
                 return None
         if gaps is not None:

@@ -7,7 +7,7 @@ import copy
 import functools
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from .. import _core
 from .._aliasing import Sharing, View
 from .._core import Reach, Test
 from .._numbers import Number
+from .._origin import place_of
 from .._reads import is_value
 from .._stand_ins import Traced, as_stand_in
 from .._tracing import Tracer, lift, lower, tracer
@@ -95,19 +96,32 @@ class _Slot:
         self.position = position
 
 
+class _Whole:
+    """Stands for a container that the call gets as it is."""
+
+    def __init__(self, container: Any) -> None:
+        self.container = container
+
+
 class LibraryCall:
+    is_users_code = False
+
     def __init__(self, active: Tracer, function: Any, op: str, reason: str, template: Any) -> None:
         self.op, self.reason, self.origin = op, reason, active.journal.origin
         self._function, self._template = function, template
         self._drops_gradients = active.modes.drops_gradients
         self._autocast = active.modes.autocast_dtype(active.device) if active.on_tensors else None
+        self._default_dtype = torch.get_default_dtype()
+        self.has_effects = False
+        """Whether it changes more than tensors of its own and PyTorch's generators."""
         self.written: Sequence[int] = ()
         """The slots whose tensors it writes. It gets copies, which come back after its results."""
         self.kept: Sequence[int] = ()
         """The positions of the new tensors among the leaves of its result."""
         self.gives_views = False
         self.layouts = EagerLayouts(op)
-        self._result_count = 1
+        self._is_tensor = [False]
+        """For each of those leaves. The others are None."""
         self._returned: dict[int, int] = {}
         """By position among those leaves: the slot of an argument that comes back."""
 
@@ -117,8 +131,24 @@ class LibraryCall:
     def generators(self) -> list[Any]:
         return [x for x in leaves(self._template) if isinstance(x, torch.Generator)]
 
-    def invoke(self, inputs: Sequence[Any], device: Any) -> Any:
+    @staticmethod
+    def takes_whole(active: Tracer, argument: Any) -> bool:
+        """Whether a copy of this container would not do."""
+        return False
+
+    def infer(self, active: Tracer, operands: list[Any], device: Any) -> Outcome:
+        return infer(active, self, list(map(lower, operands)), device)
+
+    def try_out(self, inputs: Sequence[Any], device: Any) -> Any:
+        """`invoke`, on tensors that a trace has made up."""
+        return self.invoke(inputs, device)
+
+    def invoke(self, inputs: Sequence[Any], device: Any, function: Any = None) -> Any:
+        """Under the settings that held where the user's code made the call."""
+
         def filled(item: Any) -> Any:
+            if isinstance(item, _Whole):
+                return item.container
             return inputs[item.position] if isinstance(item, _Slot) else item
 
         args, kwargs = mapped(filled, self._template)
@@ -126,13 +156,15 @@ class LibraryCall:
             kwargs["device"] = device
         kind = device.type
         autocast = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
-        if not self._drops_gradients and autocast == self._autocast:
-            return self._function(*args, **kwargs)
+        function, dtype = function or self._function, torch.get_default_dtype()
+        if not self._drops_gradients and (autocast, dtype) == (self._autocast, self._default_dtype):
+            return function(*args, **kwargs)
         with (
             torch.set_grad_enabled(torch.is_grad_enabled() and not self._drops_gradients),
             torch.autocast(kind, self._autocast, enabled=self._autocast is not None),
+            _default_dtype(self._default_dtype),
         ):
-            return self._function(*args, **kwargs)
+            return function(*args, **kwargs)
 
     def run(self, values: Sequence[Any], exchange: Exchange) -> list[Any]:
         inputs = list(map(exchange.for_pytorch, values))
@@ -140,16 +172,21 @@ class LibraryCall:
             inputs[position] = inputs[position].clone()
         self.layouts.arrange(inputs)
         results = leaves(self.invoke(inputs, exchange.device))
-        if len(results) != self._result_count:
-            raise ShapeError(f"{self.op}: the number of its results depends on their sizes")
+        if [x is not None for x in results] != self._is_tensor:
+            self._fail("which results it gives depends on their sizes, or on data")
         if any(results[i] is not inputs[slot] for i, slot in self._returned.items()):
-            raise ShapeError(f"{self.op}: whether it returns its argument depends on data")
+            self._fail("whether it returns its argument depends on data")
         self.layouts.check(results)
         made = [*(results[i] for i in self.kept), *(inputs[i] for i in self.written)]
         return list(map(exchange.take, made))
 
+    def _fail(self, message: str) -> NoReturn:
+        raise ShapeError(
+            f"{self.op}: {message}{place_of(self.origin[-1] if self.origin else None)}"
+        )
+
     def learn(self, outcome: Outcome) -> None:
-        self._result_count = len(outcome.results)
+        self._is_tensor = [x is not None for x in outcome.results]
         self.written = list(outcome.written)
         self.kept = [
             i for i, x in enumerate(outcome.results) if x is not None and x.is_input is None
@@ -157,6 +194,16 @@ class LibraryCall:
         given = enumerate(outcome.results)
         self._returned = {i: x.is_input for i, x in given if x and x.is_input is not None}
         self.gives_views = any(outcome.results[i].views is not None for i in self.kept)  # type: ignore[union-attr]
+
+
+@contextlib.contextmanager
+def _default_dtype(dtype: Any) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
 
 
 @contextlib.contextmanager
@@ -174,7 +221,14 @@ def generators_restored(calls: Sequence[LibraryCall], exchange: Exchange) -> Ite
         raise
 
 
-def record_call(function: Any, op: str, reason: str, args: Any, kwargs: dict[str, Any]) -> Any:
+def record_call(
+    function: Any,
+    op: str,
+    reason: str,
+    args: Any,
+    kwargs: dict[str, Any],
+    kind: type[LibraryCall] = LibraryCall,
+) -> Any:
     """Adds a call of `function` to the trace, and gives its results as stand-ins."""
     active = tracer()
     if op in _NOT_FOR_COPIES or _updates_statistics(op, args, kwargs):
@@ -185,6 +239,7 @@ def record_call(function: Any, op: str, reason: str, args: Any, kwargs: dict[str
         active.place(kwargs["device"])
     active.modes.refuse_hidden_mode(op)
     slots: dict[int, Any] = {}
+    args = [_Whole(x) if kind.takes_whole(active, x) else x for x in args]
     template = mapped(
         functools.partial(_leaf, active, op, slots), with_lists_opened((args, kwargs))
     )
@@ -192,13 +247,13 @@ def record_call(function: Any, op: str, reason: str, args: Any, kwargs: dict[str
     values = [lower(operand) for operand in operands]
     active.locate()
     active.guard.add_setting("PyTorch's default dtype", torch.get_default_dtype)
-    call = LibraryCall(active, function, op, reason, template)
+    call = kind(active, function, op, reason, template)
     if op in _ASSERTIONS:
         active.journal.note("library", call, values, [])
         return None
     device = Exchange(active.device, active.on_tensors).device
     _guard_emptiness(active, values)
-    outcome = infer(active, call, values, device)
+    outcome = call.infer(active, operands, device)
     if not (outcome.written or any(outcome.results)):
         active.refuse(f"{op} gives no tensor, so a trace cannot repeat what it does")
     call.learn(outcome)
@@ -244,10 +299,11 @@ def _leaf(active: Tracer, op: str, slots: dict[int, Any], item: Any) -> Any:
         return _Slot(list(slots).index(id(item)))
     if isinstance(item, np.ndarray):
         return copy.copy(item)
-    if active.watch is not None and not (is_value(item) or isinstance(item, type)):
+    kept = item.container if isinstance(item, _Whole) else item
+    if active.watch is not None and not (is_value(kept) or isinstance(kept, type)):
         # The call keeps this very object, where the guard would let an equal one pass.
-        if (step := active.watch.reads.step_of(item)) is not None:
-            active.guard.add(active.guard.child(step, Reach.RESULT, lambda x: x), Test.IS, item)
+        if (step := active.watch.reads.step_of(kept)) is not None:
+            active.guard.add(active.guard.child(step, Reach.RESULT, lambda x: x), Test.IS, kept)
         else:
             active.watch.effects.note(f"it passes a new {type(item).__qualname__} to {op}")
     return item

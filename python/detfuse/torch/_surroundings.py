@@ -11,13 +11,17 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+from torch.utils._device import DeviceContext, _device_constructors
+from torch.utils.hooks import BackwardHook
 
 from .._aliasing import Sharing
 from .._origin import is_library, place_of, users_line
-from .._tracing import Tracer
+from .._tracing import ACTIVE, Tracer
 from .._types import CPU, device_numbered
 from .._watch import Watch
+from ._backward_hooks import intercept
 from ._dispatch import dispatch
+from ._function_call import FunctionCall
 from ._library_call import record_call
 from ._patched import patched_for_stand_ins
 from ._stand_ins import TORCH
@@ -33,7 +37,21 @@ class _Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        return dispatch(function, args, kwargs or {})
+        kwargs = kwargs or {}
+        is_default = function in _device_constructors() and kwargs.get("device") is None
+        if is_default and (active := ACTIVE.get()) is not None:
+            active.guard.add_setting("PyTorch's default device", _default_device)
+            if (device := _default_device()) is not None:
+                kwargs = {**kwargs, "device": device}
+        return dispatch(function, args, kwargs)
+
+
+def _default_device() -> Any:
+    """That of `with torch.device(...)` or `set_default_device`; None for the CPU."""
+    for position in reversed(range(torch._C._len_torch_function_stack())):
+        if isinstance(mode := torch._C._get_function_stack_at(position), DeviceContext):
+            return None if mode.device.type == "cpu" else mode.device
+    return None
 
 
 @contextlib.contextmanager
@@ -46,6 +64,9 @@ def surroundings(active: Tracer, watch: Watch) -> Iterator[None]:
             yield
         if torch.is_grad_enabled() != had_gradients:
             active.refuse("it leaves PyTorch's gradient mode changed: set it in a `with` block")
+        for kind, call, *_ in active.journal.steps:
+            if kind == "library" and isinstance(call, FunctionCall):
+                call.check_order(active)
     finally:
         watch.observers.clear()
         observer.stop_intercepting()
@@ -73,6 +94,10 @@ class _Observer:
                 self._active.modes.guard_gradient_mode()
             elif module.startswith("torch.jit._script"):
                 self.unseen = "a TorchScript module"
+            elif module == "torch" and frame.f_code.co_name == "get_default_device":
+                self._active.guard.add_setting("PyTorch's default device", _default_device)
+            elif frame.f_code is BackwardHook.__init__.__code__:
+                intercept(self._active, frame.f_locals["self"])
         elif event == "c_call":
             self._see_compiled(frame, function, getattr(function, "__self__", None))
         elif event in ("c_return", "c_exception") and function.__name__ == "apply":
@@ -131,7 +156,9 @@ class _Observer:
             try:
                 with torch._C.DisableTorchFunction(), torch.set_grad_enabled(has_gradients):
                     reason = "it has a backward pass of its own"
-                    made = record_call(cls.apply, cls.__name__, reason, args[has_context:], kwargs)
+                    made = record_call(
+                        cls, cls.__name__, reason, args[has_context:], kwargs, FunctionCall
+                    )
                     # `apply` would detach an argument that came back, as one written in place does.
                     given = {id(x) for x in args if x is not None}
                     return mapped(lambda x: x._alias(Sharing.ALWAYS) if id(x) in given else x, made)
