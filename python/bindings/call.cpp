@@ -30,7 +30,8 @@ struct Check {
 ///
 /// The key lists the arguments in prefix order. A container is its type, then its length or its
 /// keys. A static value is the pair of its type and itself. A leaf is an int that encodes its
-/// dtype, rank, device and library.
+/// dtype, rank, device and library. A subclass of list or dict comes after None and the dict of its
+/// attributes.
 class Call {
  public:
   Call(const nb::tuple& args, const nb::dict& kwargs) {
@@ -189,6 +190,8 @@ class Call {
   static constexpr int64_t kIntCode = -1;
   static constexpr int64_t kFloatCode = -2;
   static constexpr int64_t kObjectCode = -3;
+  /// Added to a number's code if it is not Python's own, but one of NumPy's scalars, say.
+  static constexpr int64_t kOtherTypeCode = -4;
   /// The library is that of the results so far, which is as telling as the array's own.
   int64_t code_of(const Array& array, bool in_list) const {
     const int64_t device = number_of(array.device()) + 1;
@@ -272,8 +275,10 @@ class Call {
   }
 
   void add_list(nb::handle list, int depth) {
-    const nb::tuple items(list);
-    bool all_arrays = !items.empty();
+    add_attributes(list, depth);
+    const nb::tuple items = nb::steal<nb::tuple>(PyList_AsTuple(list.ptr()));
+    if (!items.is_valid()) throw nb::python_error();
+    bool all_arrays = !items.empty() && PyList_CheckExact(list.ptr());
     for (nb::handle item : items) all_arrays = all_arrays && is_array(kind_of(item));
     if (!all_arrays) {
       add_container(list, nb::int_(items.size()));
@@ -301,7 +306,33 @@ class Call {
     int overflow = 0;
     const int64_t value = PyLong_AsLongLongAndOverflow(integer.ptr(), &overflow);
     if (overflow != 0) throw ArgumentError("an integer argument does not fit in 64 bits");
-    add_leaf(kIntCode, value);
+    add_number(object, kIntCode, value);
+  }
+
+  void add_number(nb::handle object, int64_t code, Argument value) {
+    if (!PyLong_CheckExact(object.ptr()) && !PyFloat_CheckExact(object.ptr())) {
+      other_objects_.emplace_back(leaves_.size(), nb::borrow(object));
+      code += kOtherTypeCode;
+    }
+    add_leaf(code, std::move(value));
+  }
+
+  /// Those of an instance of a subclass of list or dict, just before the container itself.
+  void add_attributes(nb::handle container, int depth) {
+    if (PyList_CheckExact(container.ptr()) || PyDict_CheckExact(container.ptr())) return;
+    tokens_.push_back(nb::none());
+    add(attributes_of(container), depth + 1);
+  }
+
+  void add_dict(nb::handle dict, int depth) {
+    add_attributes(dict, depth);
+    const nb::tuple keys(dict);
+    add_container(dict, keys);
+    for (nb::handle key : keys) {
+      // What it stores, since the trace's copy has a subclass's `__getitem__` too.
+      const nb::object stored = nb::borrow(PyDict_GetItem(dict.ptr(), key.ptr()));
+      add(stored ? stored : nb::object(dict[key]), depth + 1);
+    }
   }
 
   void add(nb::handle object, int depth) {
@@ -311,19 +342,14 @@ class Call {
     switch (const Kind kind = kind_of(object)) {
       case Kind::Static: tokens_.push_back(nb::make_tuple(object.type(), object)); return;
       case Kind::Int: return add_int(object);
-      case Kind::Float: return add_leaf(kFloatCode, nb::cast<double>(nb::float_(object)));
+      case Kind::Float: return add_number(object, kFloatCode, nb::cast<double>(nb::float_(object)));
       case Kind::List: return add_list(object, depth);
       case Kind::Sequence: return add_items(nb::borrow<nb::tuple>(object), depth);
       case Kind::Slice:
         add_container(object, nb::int_(3));
         for (const char* part : {"start", "stop", "step"}) add(object.attr(part), depth + 1);
         return;
-      case Kind::Dict: {
-        const nb::tuple keys(object);
-        add_container(object, keys);
-        for (nb::handle key : keys) add(object[key], depth + 1);
-        return;
-      }
+      case Kind::Dict: return add_dict(object, depth);
       case Kind::Object:
         // The pipeline gets a 0 that it never reads, so that each leaf is a parameter.
         other_objects_.emplace_back(leaves_.size(), nb::borrow(object));
@@ -342,7 +368,7 @@ class Call {
   std::vector<Argument> leaves_;
   /// The arrays among the arguments, in order.
   std::vector<nb::object> objects_;
-  /// Those of `Kind::Object`, each with its leaf.
+  /// Those of `Kind::Object`, and numbers of other types than Python's own, each with its leaf.
   std::vector<std::pair<size_t, nb::object>> other_objects_;
   /// Unknown until a tensor is seen.
   std::optional<bool> watched_;

@@ -1,5 +1,6 @@
 #include "python/bindings/guard.h"
 
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallVector.h>
 #include <nanobind/stl/vector.h>
 
@@ -82,6 +83,7 @@ Guard::Guard(const nb::list& steps, std::vector<size_t> inputs) : inputs_(std::m
 
 nb::object Guard::run(nb::handle function, Arguments arguments) const {
   llvm::SmallVector<nb::object, 32> reached;
+  llvm::SmallVector<PyObject*, 8> distinct;
   const auto reach = [&](const Step& step) -> nb::object {
     PyObject* const key = step.key.ptr();
     switch (step.reach) {
@@ -93,6 +95,7 @@ nb::object Guard::run(nb::handle function, Arguments arguments) const {
       case Reach::Result:
         return nb::steal(PyObject_CallFunctionObjArgs(key, reached[step.parent].ptr(), nullptr));
       case Reach::Setting: return nb::steal(PyObject_CallNoArgs(key));
+      case Reach::Parent: return reached[step.parent];
     }
     return {};
   };
@@ -108,6 +111,9 @@ nb::object Guard::run(nb::handle function, Arguments arguments) const {
       case Test::HasItems: return has_items(found, step.expected);
       case Test::HasBytes: return has_bytes(found, step.expected);
       case Test::IsStep: return found.is(reached[nb::cast<size_t>(step.expected)]);
+      case Test::IsDistinct:
+        distinct.push_back(found.ptr());
+        return llvm::count(distinct, found.ptr()) == 1;
     }
     return false;
   };
@@ -144,7 +150,8 @@ void bind_guard(nb::module_& module) {
       .value("ATTRIBUTE", Guard::Reach::Attribute)
       .value("ITEM", Guard::Reach::Item)
       .value("RESULT", Guard::Reach::Result)
-      .value("SETTING", Guard::Reach::Setting);
+      .value("SETTING", Guard::Reach::Setting)
+      .value("PARENT", Guard::Reach::Parent);
   nb::enum_<Guard::Test>(module, "Test")
       .value("PRESENT", Guard::Test::Present)
       .value("ABSENT", Guard::Test::Absent)
@@ -154,7 +161,8 @@ void bind_guard(nb::module_& module) {
       .value("HAS_LENGTH", Guard::Test::HasLength)
       .value("HAS_ITEMS", Guard::Test::HasItems)
       .value("HAS_BYTES", Guard::Test::HasBytes)
-      .value("IS_STEP", Guard::Test::IsStep);
+      .value("IS_STEP", Guard::Test::IsStep)
+      .value("IS_DISTINCT", Guard::Test::IsDistinct);
 }
 
 }  // namespace detfuse::python

@@ -22,6 +22,7 @@ class Guard {
     Item,       ///< parent[key].
     Result,     ///< key(parent).
     Setting,    ///< key().
+    Parent,     ///< The parent itself.
   };
   enum class Test : uint8_t {
     Present,
@@ -32,7 +33,8 @@ class Guard {
     HasLength,
     HasItems,  ///< Iterating gives objects that equal those of a tuple.
     HasBytes,
-    IsStep,  ///< It is the object that the step of that number reached.
+    IsStep,      ///< It is the object that the step of that number reached.
+    IsDistinct,  ///< No earlier step with this test reached the same object.
   };
   using Arguments = llvm::function_ref<nb::object(size_t leaf)>;
 

@@ -129,6 +129,10 @@ Kind kind_of(nb::handle object) {
   return static_cast<Kind>(PyLong_AsLong(nb::object(interop->kinds[object.type()]).ptr()));
 }
 
+nb::object attributes_of(nb::handle container) {
+  return interop->module.attr("attributes_of")(container);
+}
+
 bool torch_is_watching() {
   const Torch& t = torch();
   return t.is_tracing().is(Py_True) || PyLong_AsLong(t.dispatch_modes().ptr()) > 0 ||

@@ -37,6 +37,9 @@ void set_interop(nb::handle module);
 /// Throws for an object that cannot be an argument, such as a masked array.
 Kind kind_of(nb::handle object);
 
+/// The dict of what an instance of a subclass of list or dict holds besides its items.
+nb::object attributes_of(nb::handle container);
+
 /// Whether a tracer, a dispatch mode or forward-mode AD is on, so that a tensor needs a closer
 /// look.
 bool torch_is_watching();

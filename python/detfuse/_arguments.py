@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import collections
 import inspect
 import itertools
 import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from . import _core
+from ._containers import attributes_of, is_size, make_dict, make_sequence, with_attributes
 from ._core import Kind
 from ._interop import KINDS, is_array, refuse_object
 from ._stand_ins import TracedList, as_stand_in
@@ -18,8 +18,6 @@ from ._tracing import lower, tracer
 
 Assembler: TypeAlias = Callable[[list[Any]], Any]
 """Makes what a function returns from its graph's outputs."""
-
-_PLAIN_BASES = (collections.OrderedDict, dict, types.SimpleNamespace, object)
 
 
 def with_arrays_traced(argument: Any) -> Any:
@@ -35,23 +33,19 @@ def with_arrays_traced(argument: Any) -> Any:
     traced = list(map(with_arrays_traced, items))
     if all(new is old for new, old in zip(traced, items, strict=True)):
         return argument
-    if kind is Kind.DICT:
-        return _dict(type(argument), argument, traced)
-    return _sequence(type(argument), traced)
+    if kind is Kind.SEQUENCE:
+        return _traced_sequence(type(argument), traced)
+    cls = type(argument)
+    made = make_dict(cls, argument, traced) if kind is Kind.DICT else make_sequence(cls, traced)
+    return with_attributes(made, attributes_of(argument))
 
 
-def _sequence(cls: Any, items: Iterable[Any]) -> Any:
-    """Other subclasses than named tuples become plain, since `torch.Size` holds only ints."""
-    if hasattr(cls, "_make"):
-        return cls(*items)
-    if cls is slice:
-        return slice(*items)
-    return list(items) if issubclass(cls, list) else tuple(items)
+def _traced_sequence(cls: type, items: list[Any]) -> Any:
+    if not is_size(cls):
+        return make_sequence(cls, items)
+    from .torch._stand_ins import Size
 
-
-def _dict(cls: type, keys: Iterable[Any], values: Iterable[Any]) -> dict[Any, Any]:
-    items = zip(keys, values, strict=True)
-    return collections.OrderedDict(items) if cls is collections.OrderedDict else dict(items)
+    return Size(items)
 
 
 def positional_names(function: Callable[..., Any]) -> Iterator[str]:
@@ -85,15 +79,18 @@ def _take(tokens: Iterator[Any], leaf: Callable[[str], Any], name: str) -> Any:
         return leaf(name)
     if isinstance(token, tuple):
         return token[1]
+    if token is None:
+        attributes = _take(tokens, leaf, f"vars({name})")
+        return with_attributes(_take(tokens, leaf, name), attributes)
     contents = next(tokens)
-    if issubclass(token, dict):
-        return _dict(token, contents, [_take(tokens, leaf, f"{name}[{key!r}]") for key in contents])
-    return _sequence(token, [_take(tokens, leaf, f"{name}[{item}]") for item in range(contents)])
+    keys = contents if issubclass(token, dict) else range(contents)
+    items = [_take(tokens, leaf, f"{name}[{key!r}]") for key in keys]
+    return make_dict(token, keys, items) if keys is contents else _traced_sequence(token, items)
 
 
 def assembler(result: Any, outputs: list[_core.Value], read_numbers: bool) -> Assembler:
     """Appends the tensors in `result` to `outputs`, and returns the way back."""
-    cls = result.__class__ if isinstance(result, TracedList) else type(result)
+    cls = result.__class__ if isinstance(result, TracedList | tuple) else type(result)
     if issubclass(cls, StandIn) or is_array(KINDS[cls]):
         position, value = len(outputs), lower(result)
         outputs.append(tracer().apply("to", [value, value.dtype]) if value.is_weak else value)
@@ -103,18 +100,32 @@ def assembler(result: Any, outputs: list[_core.Value], read_numbers: bool) -> As
             attributes = assembler(subclass[1], outputs, read_numbers)
             return _subclass_assembler(subclass[0], position, value.rank, attributes)
         return lambda arrays: arrays[position]
-    if KINDS[cls] is Kind.OBJECT or (KINDS[cls] is Kind.DICT and getattr(result, "__dict__", None)):
+    if KINDS[cls] is Kind.OBJECT:
         return _object_assembler(result, outputs, read_numbers)
-    if KINDS[cls] is Kind.DICT:
-        keys = list(result)
-        parts = [assembler(item, outputs, read_numbers) for item in result.values()]
-        return lambda arrays: _dict(cls, keys, [part(arrays) for part in parts])
-    if KINDS[cls] is Kind.SLICE:
-        result = result.start, result.stop, result.step
-    elif KINDS[cls] not in (Kind.LIST, Kind.SEQUENCE):
+    if KINDS[cls] not in (Kind.DICT, Kind.LIST, Kind.SEQUENCE, Kind.SLICE):
         return lambda _: result
-    parts = [assembler(item, outputs, read_numbers) for item in result]
-    return lambda arrays: _sequence(cls, [part(arrays) for part in parts])
+    # Without `read_numbers`, sizes are arrays.
+    cls = tuple if is_size(cls) and not read_numbers else cls
+    container = _container_assembler(cls, result, outputs, read_numbers)
+    members = attributes_of(result) if issubclass(cls, list | dict) else {}
+    if not members:
+        return container
+    rest = assembler(members, outputs, read_numbers)
+    return lambda arrays: with_attributes(container(arrays), rest(arrays))
+
+
+def _container_assembler(
+    cls: type, result: Any, outputs: list[_core.Value], read_numbers: bool
+) -> Assembler:
+    if issubclass(cls, dict):
+        keys = list(result)
+        parts = [assembler(dict.get(result, key), outputs, read_numbers) for key in keys]
+        return lambda arrays: make_dict(cls, keys, [part(arrays) for part in parts])
+    items = (result.start, result.stop, result.step) if cls is slice else result
+    parts = [assembler(item, outputs, read_numbers) for item in items]
+    if cls is tuple:
+        return lambda arrays: tuple([part(arrays) for part in parts])
+    return lambda arrays: make_sequence(cls, [part(arrays) for part in parts])
 
 
 def _subclass_assembler(cls: type, position: int, rank: int, attributes: Assembler) -> Assembler:
@@ -131,9 +142,9 @@ def _subclass_assembler(cls: type, position: int, rank: int, attributes: Assembl
 
 
 def _object_assembler(result: Any, outputs: list[_core.Value], read_numbers: bool) -> Assembler:
-    """For an object that the function made, and that is no more than its attributes and items."""
+    """For an object that the function made, and that is no more than its attributes."""
     cls, watch = type(result), tracer().watch
-    base: Any = next(x for x in _PLAIN_BASES if issubclass(cls, x))
+    base: Any = types.SimpleNamespace if issubclass(cls, types.SimpleNamespace) else object
     is_own = watch is not None and watch.reads.step_of(result) is None
     has_slots = any(vars(x).get("__slots__") for x in cls.__mro__)
     if (
@@ -143,15 +154,11 @@ def _object_assembler(result: Any, outputs: list[_core.Value], read_numbers: boo
         or not hasattr(result, "__dict__")
     ):
         refuse_object(result)
-    items = dict(base.items(result)) if issubclass(cls, dict) else {}
-    contents = assembler((dict(vars(result)), items), outputs, read_numbers)
+    attributes = assembler(dict(vars(result)), outputs, read_numbers)
 
     def assemble(arrays: list[Any]) -> Any:
         made = base.__new__(cls)
-        attributes, items = contents(arrays)
-        vars(made).update(attributes)
-        for key, item in items.items():
-            base.__setitem__(made, key, item)
+        vars(made).update(attributes(arrays))
         return made
 
     return assemble

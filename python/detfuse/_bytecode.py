@@ -36,6 +36,8 @@ class Names(NamedTuple):
     literals: tuple[Any, ...]
     catches: bool
     """Whether it has a `try` or a `with`."""
+    tests_identity: bool
+    """Whether it can ask if two objects are one, other than of a constant such as None."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -77,6 +79,12 @@ def names_in(code: types.CodeType) -> Names:
         stores,
         tuple(_flattened(code.co_consts)),
         any(instruction.opname in _HANDLERS for instruction in instructions),
+        "id" in globals_
+        or not {"is_", "is_not"}.isdisjoint(attributes | globals_)
+        or any(
+            second.opname == "IS_OP" and first.opname != "LOAD_CONST"
+            for first, second in itertools.pairwise(instructions)
+        ),
     )
 
 

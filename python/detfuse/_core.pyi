@@ -35,6 +35,7 @@ class Reach(enum.Enum):
     ITEM = 4
     RESULT = 5
     SETTING = 6
+    PARENT = 7
 
 class Test(enum.Enum):
     PRESENT = 0
@@ -46,6 +47,7 @@ class Test(enum.Enum):
     HAS_ITEMS = 6
     HAS_BYTES = 7
     IS_STEP = 8
+    IS_DISTINCT = 9
 
 class Guard:
     def __init__(

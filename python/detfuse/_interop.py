@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from . import _core
 from ._array import Array
+from ._containers import attributes_of as attributes_of
 from ._core import Kind
 from ._tensor import StandIn
 from ._types import DType, dtype_name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,11 +11,15 @@ import numpy as np
 
 from . import _core
 from ._interop import KINDS
+from ._origin import is_library
 from ._tensor import StandIn
 from ._tracing import ACTIVE, apply, lower, tracer
 
 _SAFE = 2**62
 """Integers wrap in the graph, so Python itself works out any result that may be this large."""
+
+_EXACT = 2**53
+"""Up to here, a float holds every integer."""
 
 _IN_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
     "add": operator.add, "sub": operator.sub, "mul": operator.mul, "div": operator.truediv,
@@ -24,6 +29,14 @@ _IN_PYTHON: dict[str, Callable[[Any, Any], Any]] = {
     "lt": operator.lt, "le": operator.le, "gt": operator.gt, "ge": operator.ge, "eq": operator.eq,
     "ne": operator.ne,
 }  # fmt: skip
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_OF_UFUNC = {
+    "add": "add", "subtract": "sub", "multiply": "mul", "divide": "div", "true_divide": "div",
+    "floor_divide": "floor_divide", "remainder": "remainder", "power": "pow",
+    "bitwise_and": "bitwise_and", "bitwise_or": "bitwise_or", "bitwise_xor": "bitwise_xor",
+    "left_shift": "bitwise_left_shift", "right_shift": "bitwise_right_shift", "less": "lt",
+    "less_equal": "le", "greater": "gt", "greater_equal": "ge", "equal": "eq", "not_equal": "ne",
+}  # fmt: skip
 
 
 def _apply(name: str, left: Any, right: Any) -> Any:
@@ -32,20 +45,50 @@ def _apply(name: str, left: Any, right: Any) -> Any:
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Number, Any], Any]:
     def number_operator(self: Number, other: Any) -> Any:
-        if isinstance(other, np.number | np.bool_):
-            other = other.item()
         operands = (other, self) if reflected else (self, other)
-        if isinstance(other, Number) or type(other) in (bool, int, float):
-            return self._tracer.call_own(_between_numbers, name, *operands)
-        if isinstance(other, int | float) and not isinstance(other, StandIn):
-            return _IN_PYTHON[name](*map(concrete, operands))
-        # A traced tensor takes the call, and Python does what it would for `[x] * n`.
-        is_array = not isinstance(other, StandIn) and hasattr(other, "__dlpack__")
-        if is_array and KINDS[type(other)] is not _core.Kind.TORCH:
-            return _apply(name, *operands)
-        return NotImplemented
+        if _is_for_numpy(name, operands):
+            return _IN_PYTHON[name](*map(_pinned, operands))
+        return _traced(name, self, other, reflected)
 
     return number_operator
+
+
+def _traced(name: str, number: Number, other: Any, reflected: bool) -> Any:
+    if issubclass(type(other), np.number | np.bool_):
+        other = other.item()
+    operands = (other, number) if reflected else (number, other)
+    if isinstance(other, Number) or type(other) in (bool, int, float):
+        return number._tracer.call_own(_between_numbers, name, *operands)
+    if isinstance(other, int | float) and not isinstance(other, StandIn):
+        return _IN_PYTHON[name](*map(concrete, operands))
+    # A traced tensor takes the call, and Python does what it would for `[x] * n`.
+    is_array = not isinstance(other, StandIn) and hasattr(other, "__dlpack__")
+    if is_array and KINDS[type(other)] is not _core.Kind.TORCH:
+        return _apply(name, *operands)
+    return NotImplemented
+
+
+def _is_for_numpy(name: str, operands: tuple[Any, Any]) -> bool:
+    """Whether eager mode would use NumPy's arithmetic, which has its own types, and wraps."""
+    if not all(map(is_known, operands)):
+        return False
+    types = [x._numpy_type or x.__class__ if isinstance(x, Number) else type(x) for x in operands]
+    if not all(issubclass(cls, int | float | np.generic | np.ndarray) for cls in types):
+        return False
+    if any(isinstance(x, np.ndarray) and x.ndim > 0 for x in operands):
+        # A loop's body needs a traced array, which its index can look into.
+        return tracer().open_bodies == 0
+    if name in _COMPARISONS and any(issubclass(cls, int | np.integer) for cls in types):
+        return False
+    return not all(issubclass(cls, int | float | np.int64 | np.bool_) for cls in types)
+
+
+def _pinned(number: Any) -> Any:
+    """The number that eager mode would have. Another value is traced again, but not compiled."""
+    if not isinstance(number, Number):
+        return number
+    cls = number._numpy_type or number.__class__
+    return cls(number._tracer.pinned_number(number._seen()))
 
 
 def _between_numbers(name: str, left: Any, right: Any) -> Any:
@@ -53,14 +96,22 @@ def _between_numbers(name: str, left: Any, right: Any) -> Any:
         return _apply(name, left, right)
     if name == "pow" and isinstance(left, int) and isinstance(right, int) and right < 0:
         left = left * 1.0
-    if _graph_agrees(name, left, right):
-        return _apply(name, left, right)
-    return _IN_PYTHON[name](concrete(left), concrete(right))
+    if not _graph_agrees(name, left, right):
+        return _IN_PYTHON[name](concrete(left), concrete(right))
+    result = _apply(name, left, right)
+    if name == "remainder" and isinstance(result, float):  # Even a zero has the divisor's sign.
+        return abs(result) if right > 0 else -abs(result)
+    return result
 
 
 def _graph_agrees(name: str, left: Any, right: Any) -> bool:
     """Whether the graph's op gives what Python's operator does. The answer is guarded."""
     if any(type(x) is int and not -(2**63) <= x < 2**63 for x in (left, right)):
+        return False
+    integers = [x for x in (left, right) if isinstance(x, int) and not isinstance(x, bool)]
+    # Python does these without first rounding an integer to a float.
+    is_exact = len(integers) == 2 if name == "div" else len(integers) == 1 and name in _COMPARISONS
+    if is_exact and not all(_magnitude(x) <= _EXACT or -_EXACT <= x <= _EXACT for x in integers):
         return False
     if name in ("div", "floor_divide", "remainder"):
         return bool(right != 0)
@@ -103,7 +154,8 @@ def concrete(number: Any) -> Any:
 class Number(StandIn):
     """Arithmetic on it stays in the graph. Whatever needs its value is guarded."""
 
-    __array_priority__ = 1000
+    _numpy_type: type | None = None
+    """For an argument that is one of NumPy's scalars: its type."""
 
     def __init__(self, value: _core.Value) -> None:
         self._value = value
@@ -112,6 +164,11 @@ class Number(StandIn):
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         """Makes `isinstance(size, int)` true, as it would be without tracing."""
+        if self._numpy_type is not None:
+            # Ops and PyTorch take it as the Python number that it holds.
+            asker = sys._getframe(1).f_globals.get("__name__")
+            if asker == "detfuse._watch" or not is_library(asker):
+                return self._numpy_type
         return {"bool": bool, "int64": int}.get(self._value.dtype, float)
 
     def _lowered(self) -> _core.Value:
@@ -128,9 +185,10 @@ class Number(StandIn):
         return value
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(self.__class__, name):
-            raise AttributeError(f"{self.__class__.__name__!r} object has no attribute {name!r}")
-        return getattr(concrete(self), name)
+        cls = self._numpy_type or self.__class__
+        if name.startswith("_") or not hasattr(cls, name):
+            raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
+        return getattr(_pinned(self) if self._numpy_type else concrete(self), name)
 
     def __bool__(self) -> bool:
         # Guarding the comparison, rather than the number, lets other numbers share the trace.
@@ -146,7 +204,16 @@ class Number(StandIn):
         return float(self._tracer.pinned_number(self._seen()))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.asarray(self._tracer.pinned_number(self._seen()), dtype)
+        return np.asarray(_pinned(self), dtype)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        """NumPy's operators come here too, if its array or scalar is on the left."""
+        name = _OF_UFUNC.get(ufunc.__name__) if method == "__call__" and not kwargs else None
+        if name and issubclass(type(inputs[0]), np.ndarray | np.generic):
+            other = inputs[0][()] if inputs[0].ndim == 0 else inputs[0]
+            if not _is_for_numpy(name, (other, self)):
+                return _traced(name, self, other, reflected=True)
+        return getattr(ufunc, method)(*map(_pinned, inputs), **kwargs)
 
     def __hash__(self) -> int:
         return hash(concrete(self))
@@ -185,29 +252,35 @@ class Number(StandIn):
     def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
         return other // self, other % self
 
+    def _is_narrow(self) -> bool:
+        return self._numpy_type not in (None, np.int64, np.float64)
+
     def __neg__(self) -> Any:
-        return apply("neg", self)
+        return -_pinned(self) if self._is_narrow() else apply("neg", self)
 
     def __pos__(self) -> Any:
         return self + 0 if isinstance(self, bool) else self
 
     def __abs__(self) -> Any:
-        return apply("abs", self)
+        return abs(_pinned(self)) if self._is_narrow() else apply("abs", self)
 
     def __invert__(self) -> Any:
-        return apply("bitwise_not", +self)
+        return ~_pinned(self) if self._is_narrow() else apply("bitwise_not", +self)
 
     def __repr__(self) -> str:
         """Text made from a number may decide what the function does, so the number is guarded."""
         if self._tracer is ACTIVE.get() and is_known(self):
-            return repr(concrete(self))
+            return repr(self._shown())
         return f"<traced {self.__class__.__name__}>"
 
     def __str__(self) -> str:
-        return repr(concrete(self))
+        return str(self._shown())
 
     def __format__(self, spec: str) -> str:
-        return format(concrete(self), spec)
+        return format(self._shown(), spec)
+
+    def _shown(self) -> Any:
+        return _pinned(self) if self._numpy_type else concrete(self)
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("sub"), _operator("sub", True)

@@ -99,6 +99,10 @@ class Reads:
             return True
         return self._namespaces.may_have_read(owner_id, name)
 
+    def found(self) -> Iterable[tuple[int, Any]]:
+        """Each object from outside, after its step."""
+        return self._found.values()
+
     def add_root(self, path: Path, item: Any) -> None:
         self._pending.append((path, item))
         self._search()

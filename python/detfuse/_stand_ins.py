@@ -105,6 +105,11 @@ class Traced(Tensor, StandIn):
     def _alias(self, sharing: Sharing, order: Sequence[int] | None = None) -> Any:
         """What is either this very tensor in eager mode, or a copy. See `View` for `order`."""
         alias = type(self)(lower(self))._link(View(self._cell, sharing, order=order))
+        watch = self._tracer.watch
+        # The answer guards layouts, so it is worked out only for code that may ask with `is`.
+        may_ask = watch is not None and watch.tests_identity
+        if may_ask and sharing is Sharing.IF_CONTIGUOUS and self._shares(alias._cell):
+            return self
         alias._cell.in_doubt = self._tracer.modes.is_dropping(self._value)
         self._twins.append((alias, alias._cell))
         alias._twins.append((self, alias._cell))
@@ -365,7 +370,28 @@ class _Count(Number):
         return self._method(*args, **kwargs)
 
 
-class _TracedNumPy(Traced):
+def _spread(name: str) -> Any:
+    def method(self: Traced, *args: Any, **kwargs: Any) -> Any:
+        says_which = any(isinstance(x, bool) for x in args) or {"correction", "unbiased"} & {
+            *kwargs
+        }
+        if not says_which:
+            self._tracer.refuse(
+                f"x.{name}() divides by n in NumPy, but by n - 1 in PyTorch. Say which: "
+                f"df.{name}(x, correction=0) is NumPy's"
+            )
+        return getattr(detfuse, name)(self, *args, **kwargs)
+
+    return method
+
+
+class _TracedLikeNumPy(Traced):
+    """It refuses the methods that would quietly give other numbers than its own library's."""
+
+    std, var = _spread("std"), _spread("var")
+
+
+class _TracedNumPy(_TracedLikeNumPy):
     """It has PyTorch's methods, but shares memory where a NumPy array would."""
 
     _pretends_to_be = np.ndarray
@@ -396,6 +422,7 @@ class _TracedArray(Traced):
 
 PLAIN = Dialect(Traced, Number, Number, Traced, Number)
 NUMPY = PLAIN._replace(tensor=_TracedNumPy)
+LIKE_NUMPY = PLAIN._replace(tensor=_TracedLikeNumPy)
 OWN = PLAIN._replace(tensor=_TracedArray)
 
 

@@ -7,10 +7,13 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from . import _core, _stand_ins
 from ._arguments import Assembler, assembler, positional_names, rebuild
-from ._core import Kind, Reach
+from ._core import Kind, Reach, Test
 from ._guard import Path
+from ._identity import Identities
 from ._interop import KINDS
 from ._numbers import Number, concrete, is_known
 from ._parts import Parts, has_library_calls
@@ -19,8 +22,8 @@ from ._tracing import ACTIVE, Dialect, Tracer, lift
 from ._types import CPU
 from ._watch import Watch
 
-_WANTS_INTEGERS = ("but got _Integer", "to contain only concrete integers")
-"""What PyTorch's errors say where it takes no traced integer."""
+_WANTS_INTEGERS = ("but got _Integer", "to contain only concrete integers", "type int is not JSON")
+"""What errors say where compiled code takes no traced integer."""
 
 
 class Trace(NamedTuple):
@@ -67,14 +70,17 @@ def trace(
     # Without a device, the call's tensors are all captured, and unknown until it is bound.
     on_tensors = call.gives_tensors and call.device() is not None
     pins_integers = False
+    identities = Identities()
     while True:
         tracer = Tracer(name, call.device(), dialect, on_tensors)
         tracer.pins_integers = pins_integers
         tracer.varying = options.varying
         try:
-            return _attempt(tracer, function, call, lengths, options)
+            return _attempt(tracer, function, call, lengths, identities, options)
         except NeedItems as request:
             lengths[request.leaf] = len(leaves[request.leaf])
+            _start_over(tracer)
+        except _NeedIdentities:
             _start_over(tracer)
         except Exception as error:
             tables = [i for i, x in enumerate(leaves) if isinstance(x, list) and not lengths[i]]
@@ -87,6 +93,9 @@ def trace(
             if not pins_integers and any(text in str(error) for text in _WANTS_INTEGERS):
                 # Likewise a real int, as `Generator.manual_seed` does.
                 pins_integers = True
+                _start_over(tracer)
+                continue
+            if identities.has_learnt(tracer.watch):
                 _start_over(tracer)
                 continue
             if not _is_for_pytorch(tracer):
@@ -103,13 +112,21 @@ def _start_over(tracer: Tracer) -> None:
 
 
 def _attempt(
-    tracer: Tracer, function: Any, call: _core.Call, lengths: list[int], options: Options
+    tracer: Tracer,
+    function: Any,
+    call: _core.Call,
+    lengths: list[int],
+    identities: Identities,
+    options: Options,
 ) -> tuple[Trace, tuple[Any, ...], str | None]:
-    declare = _Leaves(tracer, call, lengths).declare
+    declare = _Leaves(tracer, call, lengths, identities).declare
     outputs, assemble = run(tracer, function, call.key(), declare, options.read_numbers)
     # NumPy's arrays are told from tensors on purpose. A GPU's are there in place of tensors.
     if tracer.dialect is not _stand_ins.NUMPY and _is_for_pytorch(tracer):
         raise _NeedTensors
+    if identities.has_learnt(tracer.watch):
+        raise _NeedIdentities
+    identities.add_to(tracer.guard, tracer.watch)
     captured = tuple(item for item, _ in tracer.captured.values())
     parts = Parts(tracer, outputs, options.checks) if has_library_calls(tracer.journal) else None
     guard = tracer.guard.build(tracer.guard_inputs())
@@ -157,6 +174,7 @@ def _dialect_for(function: Callable[..., Any], call: _core.Call) -> Dialect:
     if call.result_kind is Kind.TORCH:
         return _torch_dialect()
     dialects = {Kind.NUMPY: _stand_ins.NUMPY, Kind.OWN: _stand_ins.OWN}
+    dialects |= dict.fromkeys((Kind.CUPY, Kind.JAX), _stand_ins.LIKE_NUMPY)
     return dialects.get(call.result_kind, _stand_ins.PLAIN)
 
 
@@ -168,6 +186,10 @@ def _is_for_pytorch(tracer: Tracer) -> bool:
 
 class _NeedTensors(Exception):
     """Ends a trace whose tests of types may have gone otherwise than its author meant."""
+
+
+class _NeedIdentities(Exception):
+    """Ends a trace that may have told an array from itself."""
 
 
 def run(
@@ -234,8 +256,12 @@ def _real(stand_in: Any) -> Any:
 class _Leaves:
     """Declares a parameter of the graph for each leaf of a call."""
 
-    def __init__(self, tracer: Tracer, call: _core.Call, lengths: list[int]) -> None:
+    def __init__(
+        self, tracer: Tracer, call: _core.Call, lengths: list[int], identities: Identities
+    ) -> None:
         self._tracer = tracer
+        self._identities = identities
+        identities.start()
         self._call = call
         self._leaves = enumerate(call.leaves())
         self._lengths = lengths
@@ -246,12 +272,7 @@ class _Leaves:
         path = Path(0, Reach.ARGUMENT, number, name)
         given = self._call.given(number)
         if isinstance(leaf, int | float):
-            make: Any = graph.integer if isinstance(leaf, int) else graph.real
-            value = tracer.declare(name, make(name, leaf), path)
-            if KINDS[type(given)] is not Kind.OBJECT:
-                return lift(value)
-            tracer.given.append((path, given))
-            return given
+            return self._number(path, leaf, given)
         if not isinstance(leaf, list):
             return self._array(path, leaf, given)
         if not self._lengths[number]:
@@ -260,8 +281,30 @@ class _Leaves:
         paths = [tracer.guard.child(step, Reach.ITEM, i, f"[{i}]") for i in range(len(leaf))]
         return list(map(self._array, paths, leaf, given))
 
+    def _number(self, path: Path, number: float, given: Any) -> Any:
+        """An argument of `Kind.OBJECT` has a number too, which nothing reads."""
+        tracer, graph = self._tracer, self._tracer.graph
+        make: Any = graph.integer if isinstance(number, int) else graph.real
+        if KINDS[type(given)] is Kind.OBJECT:
+            tracer.declare(path.name, make(path.name, number), path)
+            tracer.given.append((path, given))
+            return given
+        if type(given) is not type(number):
+            step = tracer.guard.add(path, Test.HAS_TYPE, type(given))
+            path = tracer.guard.child(step, Reach.RESULT, type(number))
+        stand_in = lift(tracer.declare(path.name, make(path.name, number), path))
+        if not isinstance(given, np.number):
+            return stand_in
+        if not isinstance(stand_in, Number):
+            return given
+        stand_in._numpy_type = type(given)
+        return stand_in
+
     def _array(self, path: Path, buffer: _core.Buffer, given: Any) -> Any:
         value = self._tracer.declare(path.name, self._tracer.graph.input(path.name, buffer), path)
+        return self._identities.received(path, given, lambda: self._stand_in(path, value, given))
+
+    def _stand_in(self, path: Path, value: _core.Value, given: Any) -> Any:
         stand_in = lift(value)
         stand_in._is_input(f"its argument {path.name}", given, path)
         if KINDS[type(given)] is Kind.TORCH:

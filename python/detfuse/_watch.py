@@ -96,6 +96,8 @@ class Watch:
         self.literals: dict[int, Any] = {}
         """By id, the constants that are written in the code which has run."""
         self.uses_math = False
+        self.tests_identity = False
+        """Whether the user's code may have asked if two arrays are one."""
         self._code: dict[tuple[types.CodeType, int], None] = {}
         """The user's code that has run, in order, each with the id of its globals."""
         self._touched: dict[int, SourceLine] = {}
@@ -111,6 +113,10 @@ class Watch:
         if isinstance(argument, list | dict):
             self.effects.keep_argument(argument, name)
         if isinstance(argument, list | tuple | dict):
+            if (cls := type(argument)) not in (list, tuple, dict):
+                self.reads.add_root(constant(cls, cls.__name__), cls)
+                if cls.__dictoffset__ and vars(argument) is not argument:
+                    self.add_argument(vars(argument), f"vars({name})")
             for key, item in (
                 argument.items() if isinstance(argument, dict) else enumerate(argument)
             ):
@@ -197,6 +203,7 @@ class Watch:
         if module.partition(".")[0] in _UNWATCHED or module.startswith(_FAKE_TENSORS):
             if module == "detfuse._array" and code.co_name not in ("shape", "dtype", "device"):
                 self.effects.note(f"Python reads an Array's elements{place_of(users_line(frame))}")
+            self.tests_identity |= code.co_name == "__hash__"
             self._unwatched = id(frame)
             return
         if module == "torch.nn.modules.module" and code.co_name in _MODULE_LOOKUPS:
@@ -216,6 +223,7 @@ class Watch:
         code, members = frame.f_code, frame.f_globals
         names = names_in(code)
         self._code[code, id(members)] = None
+        self.tests_identity |= names.tests_identity
         self.literals.update((id(literal), literal) for literal in names.literals)
         self.reads.add_users_code(names, code.co_name)
         self.reads.add_globals(names, members)

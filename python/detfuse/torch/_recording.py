@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import torch
 
 from .. import _core, _record
+from .._containers import attributes_of
 from .._core import Kind
 from .._interop import KINDS, is_array, refuse_transformed
 from .._origin import is_library
@@ -37,6 +39,9 @@ def take_apart(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any
 
 
 def _add(tree: Any, key: list[Any], leaves: list[Any]) -> None:
+    if isinstance(tree, (list, dict)) and type(tree) not in (list, dict, collections.OrderedDict):
+        key.append(None)
+        _add(attributes_of(tree), key, leaves)
     if isinstance(tree, dict):
         key.extend((type(tree), tuple(tree.keys())))
         items = list(tree.values())
@@ -118,6 +123,7 @@ class Recording(Tracer):
         self.sources: list[int] = []
         """For each parameter, its place among the leaves and then the captured arrays."""
         self._leaf_count = len(leaves)
+        self._by_identity: dict[int, Any] = {}
         declare = functools.partial(self._declare_leaf, enumerate(leaves))
         read_numbers = not torch._C._is_tracing()
         try:
@@ -167,6 +173,8 @@ class Recording(Tracer):
         if self.declared[-1].kind == "tensor":
             self._meet(name, leaf)
             stand_in._is_input(f"its argument {name}", leaf, None, has_layout=False)
+            if self.dialect is TORCH:  # PyTorch's own tracers take the two as one, too.
+                return self._by_identity.setdefault(id(leaf), stand_in)
         return stand_in
 
     def captured_arguments(self) -> list[Any]:
