@@ -141,7 +141,7 @@ def doubt_views(cell: Cell, shares: Shares) -> None:
 def settle_doubt(tracer: Tracer, cell: Cell, shares: Shares) -> None:
     """For a cell that is about to be read with gradients on."""
     shared = shares(cell) if cell.view and cell.view.op == "clone" else None
-    if shared is None:
+    if shared is None and any(not x.has_layout or x.requires_grad(tracer) for x in tracer.inputs):
         tracer.refuse(
             "a tensor may or may not have kept its gradient, since it was rearranged with "
             "gradients off, or its base was detached in place. Use detach() to be rid of it"

@@ -25,7 +25,11 @@ class Modes:
 
     def _has_gradients(self) -> bool:
         """In inference mode, autograd records nothing even under `enable_grad`."""
-        return self._torch.is_grad_enabled() and not self._torch.is_inference_mode_enabled()
+        return self._torch.is_grad_enabled() and not self.is_inferring
+
+    @property
+    def is_inferring(self) -> bool:
+        return self._torch is not None and self._torch.is_inference_mode_enabled()
 
     @property
     def drops_gradients(self) -> bool:

@@ -134,7 +134,10 @@ class Traced(Tensor, StandIn):
         return self
 
     def _rearranged(self, rearrange: Callable[[Any], Any], keeps_gradient: bool = False) -> Any:
-        """For an op such as `unsqueeze_`, which makes this tensor a view of what it was."""
+        """For an op such as `unsqueeze_`, which makes this tensor a view of what it was.
+
+        With `keeps_gradient`, autograd misses the change if gradients are off.
+        """
         is_unseen = keeps_gradient and self._tracer.modes.is_dropping(lower(self))
         cell = rearrange(self)._cell
         if is_unseen:
@@ -218,7 +221,7 @@ class Traced(Tensor, StandIn):
         """`detach`, in place."""
         if "float" in self._value.dtype:
             _aliasing.doubt_views(self._cell, self._shares)
-        return self._rearranged(detfuse.detach)
+        return self._rearranged(detfuse.detach, keeps_gradient=self._tracer.modes.is_inferring)
 
     def __setitem__(self, indices: Any, value: Any) -> None:
         if isinstance(value, list | tuple):
@@ -402,7 +405,8 @@ class _TracedNumPy(_TracedLikeNumPy):
 
     def _is_view(self, op: str, parent: Cell, operands: list[Any], lowered: list[Any]) -> bool:
         is_element = op in ("index", "select", "unbind") and self._value.rank == 0
-        return not (op == "flatten" or is_element) and super()._is_view(
+        is_of_scalar = parent.value.rank == 0 and isinstance(parent.made_by, _strides.Computed)
+        return not (op == "flatten" or is_element or is_of_scalar) and super()._is_view(
             op, parent, operands, lowered
         )
 

@@ -8,6 +8,7 @@ sizes are 1.
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -37,12 +38,8 @@ _KEEP_FORMAT = frozenset(
     pad""".split()  # noqa: SIM905
 )
 """Row-major operands give a row-major result, and channels-last ones a channels-last result."""
-_KEEP_ROW_MAJOR = frozenset(
-    """grid_sample index index_add index_copy index_fill index_put multiscale_roi_align normalize
-    outer pixel_shuffle roi_align roi_pool roll scatter scatter_reduce sort stack take_along_dim
-    topk tril triu""".split()  # noqa: SIM905
-)
-_FOLLOWED = _POINTWISE | _ROW_MAJOR | _KEEP_FORMAT | _KEEP_ROW_MAJOR
+_IRREGULAR = ("einsum", "nonzero", "unique")
+"""Any other op gives a row-major result for row-major operands."""
 
 
 @dataclasses.dataclass
@@ -53,6 +50,19 @@ class Input:
     path: Path | None
     has_layout: bool
     """False in a saved graph, which cannot guard strides."""
+
+    def requires_grad(self, tracer: Tracer) -> bool:
+        """The answer is guarded."""
+        if self.path is not None:
+            path = self.path._replace(name=f"whether {self.path.name} requires grad")
+            tracer.guard.add_fact(
+                tracer.guard.add(path), _requires_grad, _requires_grad(self.array)
+            )
+        return _requires_grad(self.array)
+
+
+def _requires_grad(array: Any) -> bool:
+    return bool(getattr(array, "requires_grad", False))
 
 
 class Computed(NamedTuple):
@@ -172,7 +182,7 @@ class _Strides:
         if rank < 2 or (is_fixed and not source.in_numpy):
             return range(rank)
         # NumPy puts the axis of an array of indices outermost.
-        if op not in _FOLLOWED or None in source.operands or (source.in_numpy and op == "index"):
+        if op in _IRREGULAR or None in source.operands or (source.in_numpy and op == "index"):
             return None
         operands = [x for x in source.operands if x is not None and x.value.rank > 1]
         orders = [tuple(self.of(operand).order) for operand in operands]
@@ -185,10 +195,14 @@ class _Strides:
             sizes = self._sizes(cell)
             layouts = [_layouts.expanded(self._sizes(x), self.of(x), sizes) for x in operands]
             return _layouts.merged_order([layout.order for layout in layouts], rank)
-        if op in _KEEP_FORMAT and set(orders) == {CHANNELS_LAST.get(rank)}:
-            is_clear = all(size > 1 for x in operands for size in self._sizes(x)[1:])
-            return orders[0] if is_clear else None
-        return None
+        if op not in _KEEP_FORMAT or rank not in CHANNELS_LAST:
+            return None
+        is_last = set(orders) == {CHANNELS_LAST[rank]} and all(map(self._formats_differ, operands))
+        return CHANNELS_LAST[rank] if is_last or not self._formats_differ(cell) else None
+
+    def _formats_differ(self, cell: Cell) -> bool:
+        _, channels, *others = self._sizes(cell)
+        return bool(channels > 1 and math.prod(others) > 1)
 
     def _of_view_or_copy(self, cell: Cell, view: View) -> Layout:
         is_asked_for = view.sharing is Sharing.IF_CONTIGUOUS or view.order is not None

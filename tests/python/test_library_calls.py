@@ -297,3 +297,13 @@ def test_a_size_from_data_is_not_taken_for_its_upper_limit():
 
     with pytest.raises(df.ArgumentError, match="size that comes from data"):
         df.fuse(f)(X)
+
+
+def test_a_call_that_needs_one_value_of_a_size_from_data_says_so():
+    with pytest.raises(df.ShapeError, match="must take any size that comes from data"):
+        df.fuse(lambda x: F.conv1d(x[x > 0, None], torch.ones(1, 4, 1)))(X)
+
+
+def test_to_may_leave_a_layout_as_it_is_so_a_draw_raises():
+    with pytest.raises(df.ArgumentError, match=r"Call contiguous\(\)"):
+        df.fuse(lambda x: F.dropout(x.t().to(memory_format=torch.contiguous_format)))(randn(3, 4))

@@ -222,6 +222,7 @@ def test_augmented_assignment_in_a_loop_body_binds_anew():
     [
         lambda y: y.float(), lambda y: +y, lambda y: y.flatten(1), lambda y: y.contiguous(),
         lambda y: y.t().contiguous().t(), lambda y: torch.broadcast_tensors(y, y[0])[0],
+        lambda y: y[0].ravel(),
     ],
 )  # fmt: skip
 def test_an_op_that_returns_its_input_keeps_the_gradient_under_no_grad(same):
@@ -255,6 +256,7 @@ def test_a_change_of_shape_that_autograd_missed_raises_once_it_matters():
             return y.detach() if detaches else y
 
     fused = agrees(f, leaf(randn(3, 3)), True)
+    agrees(f, randn(3, 3), False, fused=fused)
     with pytest.raises(df.ArgumentError, match="may or may not have kept its gradient"):
         fused(leaf(randn(3, 3)), False)
 
@@ -312,3 +314,12 @@ def test_enable_grad_does_nothing_in_inference_mode():
     fused = agrees(f, leaf(X))
     with torch.inference_mode():
         agrees(f, X, fused=fused)
+
+
+def test_a_numpy_scalar_shares_no_memory():
+    def f(x):
+        total = x.sum()
+        total.reshape(-1)[0] = 9
+        return total
+
+    np.testing.assert_equal(df.fuse(f)(np.float32([1, 2])), 3)

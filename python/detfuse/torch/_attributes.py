@@ -127,22 +127,12 @@ def _is_known_to_require_grad(active: Tracer, tensor: Traced) -> bool | None:
     """It is sure for an input, and for what is computed while no input requires grad."""
     source = tensor._cell.made_by
     if isinstance(source, Input):
-        return _is_followed(active, source)
+        return source.requires_grad(active)
     active.modes.guard_gradient_mode()
     is_float = "float" in tensor._value.dtype
     # It may have been computed before the function turned gradients off.
     may_follow = is_float and (torch.is_grad_enabled() or active.modes.is_dropping(tensor._value))
-    return None if may_follow and any(_is_followed(active, x) for x in active.inputs) else False
-
-
-def _is_followed(active: Tracer, source: Input) -> bool:
-    def requires_grad(array: Any) -> bool:
-        return bool(getattr(array, "requires_grad", False))
-
-    if source.path is not None:
-        path = source.path._replace(name=f"whether {source.path.name} requires grad")
-        active.guard.add_fact(active.guard.add(path), requires_grad, requires_grad(source.array))
-    return requires_grad(source.array)
+    return None if may_follow and any(x.requires_grad(active) for x in active.inputs) else False
 
 
 def about_types(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -308,6 +308,7 @@ def in_other_format(name: str, source: Operand, result: Operand, memory_format: 
     if name == "contiguous":
         return source._alias(Sharing.IF_CONTIGUOUS, order)
     if result is source:
-        return source._alias(Sharing.UNKNOWN, order)
+        # `to` takes any layout but channels-last for the usual format, and leaves it as it is.
+        return source._alias(Sharing.UNKNOWN, None if is_usual else order)
     result._cell.made_by = Asked(lambda _: order)
     return result

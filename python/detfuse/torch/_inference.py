@@ -13,6 +13,7 @@ import torch
 from .. import _core
 from .._tracing import ACTIVE, Tracer
 from .._watch import profiling
+from ..errors import Error, ShapeError
 from ._recipes import unobserved
 from ._tree import leaves, mapped
 
@@ -45,10 +46,17 @@ class Outcome(NamedTuple):
 
 def infer(active: Tracer, call: Any, values: Sequence[_core.Value], device: Any) -> Outcome:
     examples = [[example_of(value, size) for value in values] for size in _TRIED_SIZES]
-    first = _try(active, call, examples[0], device)
     if examples[0] == examples[1]:
-        return first
-    second = _try(active, call, examples[1], device)
+        return _try(active, call, examples[0], device)
+    try:
+        first, second = (_try(active, call, tried, device) for tried in examples)
+    except Error:
+        raise
+    except RuntimeError as error:
+        raise ShapeError(
+            f"{call.op} must take any size that comes from data, but fails for one of "
+            f"{_TRIED_SIZES}: {error}"
+        ) from error
     if len(first.results) != len(second.results):
         active.refuse(f"the number of results of {call.op} would depend on a size from data")
 

@@ -116,7 +116,7 @@ SPELLINGS: dict[str, Callable[..., Any]] = {
     "meshgrid": lambda *tensors, indexing=None: df.meshgrid(*tensors, indexing=indexing or "ij"),
     "msort": lambda input: df.sort(input, 0).values,
     "positive": _positive,
-    "ravel": lambda input: df.flatten(input.contiguous()),
+    "ravel": lambda input: Traced.view(input.contiguous(), input.numel()),
     "rsub": lambda input, other, *, alpha=None: df.sub(other, input, alpha=alpha),
     "take": _take,
     "zero_": Traced.zero_,

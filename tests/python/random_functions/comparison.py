@@ -36,6 +36,7 @@ class Outcome(NamedTuple):
     effects: Any
     """What lasts from call to call, and then the next number of each global generator."""
     wrote_inputs: bool
+    has_empty_input: bool
 
 
 def compare(make, device=None):
@@ -58,6 +59,8 @@ def _verdict(got, wanted, call):
         raise got.error
     if wanted.error is not None:
         return "illegal"
+    if isinstance(got.error, df.BoundsError) and got.has_empty_input:
+        return "refused: a bad index that eager mode does not check"
     if got.error is not None:
         is_deliberate = isinstance(got.error, df.Error)
         refusal = next((x for x in REFUSALS if x in str(got.error)), None)
@@ -104,7 +107,8 @@ def _outcomes(make, wrap):
             error = raised
         effects = own_effects(), random.random(), np.random.rand(), torch.rand(()).item()
         is_written = not all(map(np.array_equal, before, map(snapshot, inputs)))
-        yield Outcome(error, list(map(snapshot, results)), gradients, effects, is_written)
+        is_empty = any(0 in x.shape for x in inputs)
+        yield Outcome(error, list(map(snapshot, results)), gradients, effects, is_written, is_empty)
 
 
 def _gradients(results, inputs, are_on):
