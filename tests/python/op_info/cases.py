@@ -92,12 +92,18 @@ def on_a_clone(op):
     return call
 
 
-def _into_out(op, like, resizes):
+def _into_out(op, sample, like, resizes):
+    def has_float64(tree):
+        return any(getattr(x, "dtype", None) == torch.float64 for x in leaves(tree))
+
+    began_wide = has_float64((sample.input, sample.args))
     is_one = isinstance(like, torch.Tensor)
     kinds = [((0,) if resizes else tuple(x.shape), x.dtype) for x in tree_leaves(like)]
 
     def call(*args, **kwargs):
         out = tuple(torch.empty(shape, dtype=dtype) for shape, dtype in kinds)
+        if has_float64(args) and not began_wide:  # The comparison asks for a more exact result.
+            out = tuple(x.double() if x.is_floating_point() else x for x in out)
         result = op(*args, **kwargs, out=out[0] if is_one else out)
         return result is out[0], out
 
@@ -142,7 +148,7 @@ def other_forms(info, sample, position):
     if info.supports_out:
         with contextlib.suppress(Exception):
             like = info.op(sample.input, *sample.args, **sample.kwargs)
-            yield case("out", _into_out(info.op, like, position % 2), sample)
+            yield case("out", _into_out(info.op, sample, like, position % 2), sample)
 
 
 def error_cases(info):

@@ -105,7 +105,8 @@ def _fault(case, ours, theirs, tolerance):
                 close |= _close(x, wide, tolerance)
             if not close.all():
                 first = [z[~close][:3].tolist() for z in (x, y)]
-                return Fault(part, f"[{i}] has {first[0]} for {first[1]}")
+                which = "the last" if i == len(expected) - 1 else f"number {i}"
+                return Fault(part, f"{which} has {first[0]} for {first[1]}")
     return None
 
 

@@ -18,8 +18,10 @@ class Difference(NamedTuple):
     applies: Callable[[Any], Any] = lambda case: True
 
 
-def _has_ties(case):
-    return len(case.sample.input.unique()) < case.sample.input.numel()
+def _may_swap(case):
+    x = case.sample.input
+    has_ties = len(x.unique()) < x.numel()
+    return has_ties and not case.sample.kwargs.get("stable") and not _is_written_through(case)
 
 
 def _is_empty(case):
@@ -35,7 +37,8 @@ DIFFERENCES = [
     Difference("reshape|view", "accepts", "ambiguous", "`reshape(x, (K, -1))`", _is_empty),
     Difference("masked_fill", "accepts", "0-dimensional value", "The value in `masked_fill`"),
     Difference(".*(pool.d|group_norm)", "accepts", "Expected", "with no channels", _is_empty),
-    Difference("topk", "results", r"^\[1\]", "Equal elements in `topk`", _has_ties),
+    Difference("round", "accepts", "not implemented for", "PyTorch has no kernel for"),
+    Difference("topk|sort|argsort", "results", "^the last", "Equal elements in `topk`", _may_swap),
     Difference(
         ".*interpolate.bi(linear|cubic)",
         "results",
