@@ -317,6 +317,12 @@ class Call {
     add_leaf(code, std::move(value));
   }
 
+  /// The pipeline gets a 0 that it never reads, so that each leaf is a parameter.
+  void add_object(nb::handle object) {
+    other_objects_.emplace_back(leaves_.size(), nb::borrow(object));
+    add_leaf(kObjectCode, int64_t{0});
+  }
+
   /// Those of an instance of a subclass of list or dict, just before the container itself.
   void add_attributes(nb::handle container, int depth) {
     if (PyList_CheckExact(container.ptr()) || PyDict_CheckExact(container.ptr())) return;
@@ -340,7 +346,10 @@ class Call {
       throw ArgumentError("arguments may nest " + std::to_string(kMaxNesting) + " deep at most");
     }
     switch (const Kind kind = kind_of(object)) {
-      case Kind::Static: tokens_.push_back(nb::make_tuple(object.type(), object)); return;
+      case Kind::Static:
+        if (is_local_function(object)) return add_object(object);
+        tokens_.push_back(nb::make_tuple(object.type(), object));
+        return;
       case Kind::Int: return add_int(object);
       case Kind::Float: return add_number(object, kFloatCode, nb::cast<double>(nb::float_(object)));
       case Kind::List: return add_list(object, depth);
@@ -350,10 +359,7 @@ class Call {
         for (const char* part : {"start", "stop", "step"}) add(object.attr(part), depth + 1);
         return;
       case Kind::Dict: return add_dict(object, depth);
-      case Kind::Object:
-        // The pipeline gets a 0 that it never reads, so that each leaf is a parameter.
-        other_objects_.emplace_back(leaves_.size(), nb::borrow(object));
-        return add_leaf(kObjectCode, int64_t{0});
+      case Kind::Object: return add_object(object);
       case Kind::NumPy:
       case Kind::Foreign:
       case Kind::Own:
@@ -368,7 +374,7 @@ class Call {
   std::vector<Argument> leaves_;
   /// The arrays among the arguments, in order.
   std::vector<nb::object> objects_;
-  /// Those of `Kind::Object`, and numbers of other types than Python's own, each with its leaf.
+  /// Those of `add_object`, and numbers of other types than Python's own, each with its leaf.
   std::vector<std::pair<size_t, nb::object>> other_objects_;
   /// Unknown until a tensor is seen.
   std::optional<bool> watched_;

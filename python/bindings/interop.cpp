@@ -19,6 +19,8 @@ struct Interop {
   nb::object kinds = module.attr("KINDS");
   nb::object own_type = module.attr("Array");
   nb::object as_numpy = nb::module_::import_("numpy").attr("asarray");
+  nb::object function_type = nb::module_::import_("types").attr("FunctionType");
+  nb::object qualified_name = interned("__qualname__");
   nb::object buffer = interned("_buffer");
   nb::object dlpack = interned("__dlpack__");
   nb::object requires_grad = interned("requires_grad");
@@ -127,6 +129,12 @@ void set_interop(nb::handle module) { interop = new Interop{nb::borrow(module)};
 
 Kind kind_of(nb::handle object) {
   return static_cast<Kind>(PyLong_AsLong(nb::object(interop->kinds[object.type()]).ptr()));
+}
+
+bool is_local_function(nb::handle object) {
+  if (!object.type().is(interop->function_type)) return false;
+  const nb::str name(nb::getattr(object, interop->qualified_name));
+  return std::string_view(name.c_str()).find('<') != std::string_view::npos;
 }
 
 nb::object attributes_of(nb::handle container) {

@@ -37,6 +37,9 @@ void set_interop(nb::handle module);
 /// Throws for an object that cannot be an argument, such as a masked array.
 Kind kind_of(nb::handle object);
 
+/// Whether it is a lambda or a nested function, which a caller may well make anew for each call.
+bool is_local_function(nb::handle object);
+
 /// The dict of what an instance of a subclass of list or dict holds besides its items.
 nb::object attributes_of(nb::handle container);
 

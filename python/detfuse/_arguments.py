@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from . import _core
 from ._containers import attributes_of, is_size, make_dict, make_sequence, with_attributes
-from ._core import Kind
+from ._core import Kind, Reach, Test
 from ._interop import KINDS, is_array, refuse_object
 from ._stand_ins import TracedList, as_stand_in
 from ._tensor import StandIn
@@ -103,6 +103,7 @@ def assembler(result: Any, outputs: list[_core.Value], read_numbers: bool) -> As
     if KINDS[cls] is Kind.OBJECT:
         return _object_assembler(result, outputs, read_numbers)
     if KINDS[cls] not in (Kind.DICT, Kind.LIST, Kind.SEQUENCE, Kind.SLICE):
+        _guard_identity(result)
         return lambda _: result
     # Without `read_numbers`, sizes are arrays.
     cls = tuple if is_size(cls) and not read_numbers else cls
@@ -112,6 +113,14 @@ def assembler(result: Any, outputs: list[_core.Value], read_numbers: bool) -> As
         return container
     rest = assembler(members, outputs, read_numbers)
     return lambda arrays: with_attributes(container(arrays), rest(arrays))
+
+
+def _guard_identity(result: Any) -> None:
+    """A function from outside is otherwise taken for any other of its code."""
+    active = tracer()
+    step = None if active.watch is None else active.watch.reads.step_of(result)
+    if step is not None and isinstance(result, types.FunctionType):
+        active.guard.add(active.guard.child(step, Reach.PARENT, None), Test.IS, result)
 
 
 def _container_assembler(

@@ -6,6 +6,7 @@ calls whose arrays do not. Only code that can tell the two apart is traced for o
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -52,13 +53,13 @@ class Identities:
         return len(self._shared) + len(self._outside) > known
 
     def add_to(self, guard: GuardBuilder, watch: Watch | None) -> None:
-        """Guards which of the arguments, and of the arrays outside, are one and the same."""
+        """Guards which arrays and functions, given or from outside, are one and the same."""
         if watch is None or not (watch.tests_identity or self._shared or self._outside):
             return
         steps = {
             id(item): guard.add(guard.child(step, Reach.PARENT, None), Test.IS_DISTINCT)
             for step, item in watch.reads.found()
-            if hasattr(type(item), "__dlpack__")
+            if hasattr(type(item), "__dlpack__") or type(item) is types.FunctionType
         }
         for path, array in self._arguments:
             path = path._replace(name=f"which array {path.name} is")

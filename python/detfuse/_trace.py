@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -154,11 +155,14 @@ def why_once(tracer: Tracer, outcome: tuple[Any, ...] | int) -> str | None:
 
 def _parameters_of(call: _core.Call, lengths: Sequence[int], captured: Sequence[Any]) -> list[Any]:
     """What `Call.parameters` will give once the call is bound."""
-    leaves = [
-        0 if KINDS[type(x)] is Kind.OBJECT else x for x in map(call.given, range(len(lengths)))
-    ]
+    leaves = [0 if _is_object(x) else x for x in map(call.given, range(len(lengths)))]
     given: Any = zip(leaves, lengths, strict=True)
     return [*(item for leaf, length in given for item in (leaf if length else [leaf])), *captured]
+
+
+def _is_object(leaf: Any) -> bool:
+    """Whether the function gets this leaf itself. A lambda is one, though of `Kind.STATIC`."""
+    return KINDS[type(leaf)] in (Kind.OBJECT, Kind.STATIC)
 
 
 def _torch_dialect() -> Dialect:
@@ -205,6 +209,9 @@ def run(
         args, kwargs = rebuild(function, key, leaf)
         outputs: list[_core.Value] = []
         if is_built_in(function):
+            for path, argument in tracer.given:
+                if isinstance(argument, types.FunctionType):  # Nothing looks into it.
+                    tracer.guard.add(path, Test.IS, argument)
             result = tracer.run(function, args, kwargs)
         else:
             result = _run_watched(tracer, function, args, kwargs)
@@ -218,7 +225,7 @@ def _run_watched(
 ) -> Any:
     watch = tracer.watch = Watch(tracer.guard, function, tracer.name)
     for path, argument in tracer.given:
-        if KINDS[type(argument)] is Kind.OBJECT:
+        if _is_object(argument):
             watch.reads.add_root(path, argument)
         else:
             watch.reads.add_tensor_argument(path, argument)
@@ -282,10 +289,10 @@ class _Leaves:
         return list(map(self._array, paths, leaf, given))
 
     def _number(self, path: Path, number: float, given: Any) -> Any:
-        """An argument of `Kind.OBJECT` has a number too, which nothing reads."""
+        """An object has a number too, which nothing reads."""
         tracer, graph = self._tracer, self._tracer.graph
         make: Any = graph.integer if isinstance(number, int) else graph.real
-        if KINDS[type(given)] is Kind.OBJECT:
+        if _is_object(given):
             tracer.declare(path.name, make(path.name, number), path)
             tracer.given.append((path, given))
             return given

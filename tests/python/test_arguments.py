@@ -1,8 +1,10 @@
 """What a fused function receives is what eager mode would: in class, identity and arithmetic."""
 
 import collections
+import gc
 import json
 import math
+import weakref
 
 import numpy as np
 import pytest
@@ -220,3 +222,29 @@ def test_classes_and_identity_hold_under_torch_compile():
         torch.testing.assert_close(
             compiled(Output(logits=X), k).logits, function(Output(logits=X), k).logits
         )
+
+
+def scaling(weight):
+    return lambda x: x * weight
+
+
+def test_a_fresh_lambda_is_not_traced_again_or_kept():
+    weight = X + 1
+    calls = [(X, scaling(weight)), (X, scaling(X + 2)), (X, scaling(3.0)), (X, lambda x: x + 3.0)]
+    fused = agrees(lambda x, function: function(x), *calls)
+    assert fused.trace_count == 3
+    alive = weakref.ref(weight)
+    del weight, calls
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_returned_function_is_the_one_that_was_given():
+    fused = df.fuse(lambda x, function: (function(x), function))
+    for function in (scaling(X + 1), scaling(X + 2)):
+        assert fused(X, function)[1] is function
+
+
+def test_a_function_is_told_from_its_twin():
+    own, twin = scaling(X), scaling(X + 1)
+    agrees(lambda x, f: f(x) if f is own else -f(x), (X, twin), (X, own), (X, twin))
