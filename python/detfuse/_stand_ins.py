@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
@@ -51,6 +52,9 @@ class Traced(Tensor, StandIn):
         """Makes tests of its type come out as they would without tracing."""
         if self._value.is_weak:
             return {"bool": bool, "int64": int}.get(self._value.dtype, float)
+        # JAX's operators would take it for a real array, rather than leave the call to ours.
+        if str(sys._getframe(1).f_globals.get("__name__")).startswith("jax."):
+            return type(self)
         return self._pretends_to_be or type(self)
 
     @property
