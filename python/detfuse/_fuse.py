@@ -15,6 +15,7 @@ from . import _core
 from ._arguments import with_arrays_traced
 from ._core import Call, Plan, run_known
 from ._interop import Recorded
+from ._parts import OtherWay
 from ._trace import Trace, is_built_in
 from ._trace_cache import Found, TraceCache, Traces
 from ._tracing import ACTIVE, Tracer
@@ -130,16 +131,19 @@ class Fused:
             return self._function(*args, **kwargs)
         return active.call(self._function, args, kwargs)
 
-    def _run(self, call: Call) -> Any:
-        found, captured, is_new = self._trace_for(call)
+    def _run(self, call: Call, wrong_ways: tuple[Any, ...] = ()) -> Any:
+        found, captured, is_new = self._cache.find(self._function, self._traces, call, wrong_ways)
         deferred = self._checks == "deferred"
         if found.parts is not None:
             if self._padded:
                 raise ArgumentError(
                     f"{self._name} cannot be padded, since PyTorch runs {found.parts.first_op}"
                 )
-            outputs = found.parts.run_call(call, captured, may_refuse=not is_new)
-            return self._run(call) if outputs is None else found.assemble(outputs)
+            try:
+                outputs = found.parts.run_call(call, captured, may_refuse=not is_new)
+            except OtherWay as other:
+                outputs, wrong_ways = None, (*wrong_ways, other.args[0])
+            return self._run(call, wrong_ways) if outputs is None else found.assemble(outputs)
         if self._padded:
             return _run_padded(call, found, captured)
         if call.needs_gradient:

@@ -38,9 +38,12 @@ class Identities:
             self._stand_ins[id(array)] = make_stand_in()
         return self._stand_ins[id(array)]
 
-    def has_learnt(self, watch: Watch | None) -> bool:
-        """Whether the attempt may have told an array from itself. The next one will not."""
-        if watch is None or not watch.tests_identity:
+    def has_learnt(self, watch: Watch | None, at_once: bool = False) -> bool:
+        """Whether the attempt may have told an array from itself. The next one will not.
+
+        With `at_once`, it does not wait for the code to test an identity.
+        """
+        if watch is None or not (at_once or watch.tests_identity):
             return False
         known = len(self._shared) + len(self._outside)
         seen: set[int] = set()

@@ -88,7 +88,9 @@ def _pinned(number: Any) -> Any:
     if not isinstance(number, Number):
         return number
     cls = number._numpy_type or number.__class__
-    return cls(number._tracer.pinned_number(number._seen()))
+    return cls(
+        number._tracer.pinned_number(lower(number)) if is_known(number) else concrete(number)
+    )
 
 
 def _between_numbers(name: str, left: Any, right: Any) -> Any:
@@ -148,7 +150,12 @@ def concrete(number: Any) -> Any:
     """The Python number. If it is traced, the trace then holds for that value alone."""
     if not isinstance(number, Number):
         return number
-    return number._tracer.number(number._seen())
+    active = number._tracer
+    if not is_known(number) and active.can_read_data():
+        if isinstance(number, bool):
+            return active.reader.truth_of(lower(number))
+        return active.reader.data_of(lower(number)).item()
+    return active.number(number._seen())
 
 
 class Number(StandIn):
@@ -167,7 +174,7 @@ class Number(StandIn):
         if self._numpy_type is not None:
             # Ops and PyTorch take it as the Python number that it holds.
             asker = sys._getframe(1).f_globals.get("__name__")
-            if asker == "detfuse._watch" or not is_library(asker):
+            if asker == "detfuse._builtins" or not is_library(asker):
                 return self._numpy_type
         return {"bool": bool, "int64": int}.get(self._value.dtype, float)
 
@@ -201,7 +208,7 @@ class Number(StandIn):
         return int(operator.index(concrete(self)))
 
     def __float__(self) -> float:
-        return float(self._tracer.pinned_number(self._seen()))
+        return float(_pinned(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return np.asarray(_pinned(self), dtype)

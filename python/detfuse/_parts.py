@@ -33,6 +33,14 @@ _STAND_IN_SIZE = 12
 """In a plan, for a size from data that passes from one part to the next."""
 
 
+BRANCH = "branch"
+"""The op of a library call that tests a branch on data. `_readings.py` makes those."""
+
+
+class OtherWay(Exception):
+    """A call leaves its trace. The argument is how the trace's branches go, up to that one."""
+
+
 def has_library_calls(journal: Journal) -> bool:
     return any(step[0] == "library" for step in journal.steps)
 
@@ -123,6 +131,8 @@ class Parts:
         passed = results | {x.number for part in self._cuts for x in part.outputs}
         self._examples = {number: _example(values[number]) for number in passed}
         self._last_uses = self._find_last_uses()
+        self.ways = tuple(x.ways[-1] for _, x, *_ in self._calls if x.op == BRANCH)
+        """How its branches on data go."""
         self._outcomes: dict[Any, bool] = {}
         """By the sizes of a call: whether the trace holds for what PyTorch's ops make of those."""
 
@@ -150,29 +160,40 @@ class Parts:
 
     def run_call(self, call: _core.Call, captured: Any, may_refuse: bool) -> list[Any] | None:
         """The outputs; or with `may_refuse`, None if the call turns out to need another trace."""
-        from .torch._library_call import Exchange, generators_restored
+        from .torch._library_call import Exchange
 
         parameters = call.parameters(captured)
         exchange = Exchange(self._device, call.gives_tensors)
         sizes = _sizes_of(parameters)
         if len(self._outcomes) > _MAX_OUTCOMES:
             self._outcomes.clear()
-        if sizes in self._outcomes or not may_refuse:
+        if not may_refuse or (sizes in self._outcomes and not self.ways):
             outputs = self.run(exchange, parameters)
         elif any(step[1].has_effects for step in self._calls):  # No run could be taken back.
             self._outcomes[sizes] = False
             return None
         else:
             try:
-                with generators_restored([call[1] for call in self._calls], exchange):
-                    outputs = self.run(exchange, parameters)
+                outputs = self.run_or_rewind(exchange, parameters, tests_branches=True)
             except (ShapeError, DTypeError):
                 self._outcomes[sizes] = False
                 return None
         self._outcomes[sizes] = True
         return [exchange.as_result(output, call) for output in outputs]
 
-    def run(self, exchange: Any, parameters: Sequence[Any]) -> list[Any]:
+    def run_or_rewind(
+        self, exchange: Any, parameters: Sequence[Any], tests_branches: bool
+    ) -> list[Any]:
+        """If it raises, it has drawn no random number."""
+        from .torch._library_call import generators_restored
+
+        with generators_restored([call[1] for call in self._calls], exchange):
+            return self.run(exchange, parameters, tests_branches)
+
+    def run(
+        self, exchange: Any, parameters: Sequence[Any], tests_branches: bool = False
+    ) -> list[Any]:
+        """The call that was traced needs no test of its branches."""
         values = dict(zip(self._parameters, map(exchange.take, parameters), strict=True))
         for position, (part, fused) in enumerate(zip(self._cuts, self._fused, strict=True)):
             if part.steps or part.outputs:
@@ -180,7 +201,9 @@ class Parts:
                 for output, result in zip(part.outputs, results, strict=False):
                     values[output.key] = _imported(result, output)
                 del results
-            if position < len(self._calls):
+            if position < len(self._calls) and (
+                tests_branches or self._calls[position][1].op != BRANCH
+            ):
                 _, call, arguments, names = self._calls[position]
                 results = call.run([values[x["value"]] for x in arguments], exchange)
                 values.update(zip((x["value"] for x in names), results, strict=True))

@@ -29,9 +29,10 @@ from typing import Any
 
 import numpy as np
 
+from ._builtins import LENT
 from ._bytecode import Names
 from ._core import Reach, Test
-from ._effects import Effects
+from ._effects import Effects, Slots, is_impure
 from ._guard import GuardBuilder, Path, constant
 from ._namespaces import MODULE_TABLES, Follows, Namespace, Namespaces
 from ._origin import is_library
@@ -82,6 +83,8 @@ class Reads:
         self._globals: dict[int, Namespace] = {}
         self.functions: set[types.CodeType] = set()
         """The code of the functions whose closures are guarded."""
+        self._types_of_keys: set[type] = set()
+        """Their objects are the keys of some dict or set, where an equal one would not do."""
         self.has_numbers = False
         self.has_torch = False
         """Whether it has reached PyTorch or torchvision, or anything of theirs."""
@@ -127,7 +130,8 @@ class Reads:
             id(members), Namespace(constant(members, ""), members, "", Follows.ASKED)
         )
         wanted = {name for name in names.globals if name in members or name not in vars(builtins)}
-        self._namespaces.follow(space, wanted - {"type"}, optional=wanted)
+        wanted -= {name for name, lent in LENT.items() if members.get(name) is lent}
+        self._namespaces.follow(space, wanted, optional=wanted)
         for name in names.imports:
             for module in {name, name.partition(".")[0]} & sys.modules.keys():
                 self._add_constant(sys.modules[module], module)
@@ -158,6 +162,7 @@ class Reads:
                 self._guard.add(path, Test.IS_STEP, self._found[id(item)][0])
 
     def _add(self, path: Path, item: Any, by_identity: bool = False) -> int:
+        by_identity = by_identity or type(item) in self._types_of_keys
         test = (Test.IS, item) if by_identity else (Test.HAS_TYPE, type(item))
         step = self._guard.add(path, *test)
         self._found[id(item)] = step, item
@@ -167,6 +172,15 @@ class Reads:
         """For an object that the guard holds itself, having found it by identity."""
         if not (is_value(item) and is_library(_home(type(item)))):
             self._pending.append((constant(item, name), item))
+
+    def _add_key(self, key: Any, name: str) -> None:
+        cls = type(key)
+        if not (is_value(key) or isinstance(key, tuple | type) or cls in self._types_of_keys):
+            self._types_of_keys.add(cls)
+            for step, item in self._found.values():
+                if type(item) is cls:
+                    self._guard.add_identity(step, item)
+        self._add_constant(key, name)
 
     def _add_members(self, step: int, item: Any, names: Iterable[str]) -> None:
         for name in names:
@@ -194,6 +208,10 @@ class Reads:
             self._visit_function(path, item)
         elif cls in _WRAPPERS:
             self._add_members(self._add(path, item), item, _WRAPPERS[cls])
+            # No hook sees one compiled function call another.
+            inner = item.func if cls is functools.partial else None
+            if isinstance(inner, types.BuiltinFunctionType) and is_impure(inner):
+                self._effects.note(f"it can call {inner.__name__}() through {path.name}")
         elif _home(cls).startswith("detfuse.") and not hasattr(cls, "library_class"):
             is_fused = hasattr(cls, "explain") and not item._is_built_in
             step = self._add(path, item, by_identity=not is_fused)
@@ -274,6 +292,9 @@ class Reads:
         self.functions.add(code)
         step = self._add(path, function)
         self._guard.add(self._guard.child(step, Reach.ATTRIBUTE, "__code__"), Test.IS, code)
+        if path.reach is not Reach.FUNCTION:
+            members = self._guard.child(step, Reach.ATTRIBUTE, "__globals__")
+            self._guard.add(members, Test.IS, function.__globals__)
         defaults = [name for name in ("__defaults__", "__kwdefaults__") if getattr(function, name)]
         self._add_members(step, function, defaults)
         self._add_spare_dict(step, function)
@@ -304,12 +325,7 @@ class Reads:
 
     def _visit_object(self, path: Path, item: Any) -> None:
         cls = type(item)
-        slots = {
-            name: member.__get__(item)
-            for base in cls.__mro__
-            for name, member in (vars(base).items() if "__slots__" in vars(base) else ())
-            if isinstance(member, types.MemberDescriptorType) and hasattr(item, name)
-        }
+        slots = Slots(item).entries()
         has_dict = cls.__dictoffset__ != 0 or issubclass(cls, threading.local)
         is_opaque = not (has_dict or hasattr(cls, "__slots__") or issubclass(cls, _CONTAINERS))
         step = self._add(path, item, by_identity=is_opaque)
@@ -317,6 +333,8 @@ class Reads:
         self.has_torchscript |= cls.__name__ in ("ScriptFunction", "ScriptMethod")
         if issubclass(cls, _CONTAINERS):
             self._add_items(step, path, item)
+        if hasattr(cls, "__slots__"):
+            self._effects.keep(Slots(item), path.name, attributes=True)
         if slots:
             self._namespaces.add(
                 item, Namespace(step, slots, path.name, reach=Reach.ATTRIBUTE, is_counted=True)
@@ -374,7 +392,7 @@ class Reads:
             self.has_numbers |= any(type(item) in (int, float) for item in items[:64])
             self._guard.add(path, Test.HAS_ITEMS, items)
             for key in items if isinstance(container, dict | set) else ():
-                self._add_constant(key, f"an item of {path.name}")
+                self._add_key(key, f"an item of {path.name}")
             entries = dict.items(container) if isinstance(container, dict) else ()
         else:
             self._guard.add(path, Test.HAS_LENGTH, len(items))

@@ -244,26 +244,32 @@ class Traced(Tensor, StandIn):
         return functools.partial(in_place, getattr(type(self), plain), plain, self)
 
     def _data(self) -> Any:
-        """The real array, which Python may read if no argument's data goes into it."""
+        """The real array, for Python to read."""
         value = lower(self)
         if id(value) in self._tracer.recipes:
             return self._tracer.recipes[id(value)]()
         if value.is_uniform and value.example() is not None:
             return np.asarray(self._tracer.number(value))
+        if self._tracer.can_read_data():
+            return self._tracer.reader.data_of(value)
         self._tracer.refuse(
-            "Python cannot branch on, or take a number from, a tensor's data or a loop index while "
-            "it is traced. Use where, or detfuse's reduce or fold"
+            "Python cannot branch on, or take a number or text from, a tensor's data or a loop "
+            "index here. Use where, or detfuse's reduce or fold"
         )
 
     def item(self) -> Any:
-        """The Python number. It cannot depend on the data of an argument."""
+        """The Python number. If it depends on data, the function is traced at each call."""
         return self._data().item()
 
     def tolist(self) -> Any:
-        """The elements as Python's numbers. They cannot depend on the data of an argument."""
+        """The elements as Python's numbers, likewise."""
         return self._data().tolist()
 
     def __bool__(self) -> bool:
+        value, active = lower(self), self._tracer
+        is_known = id(value) in active.recipes or (value.is_uniform and value.example() is not None)
+        if not is_known and active.can_read_data():
+            return bool(active.reader.truth_of(value))
         return bool(self._data())
 
     def __int__(self) -> int:
@@ -307,14 +313,17 @@ class Traced(Tensor, StandIn):
         return self.detach().clone()
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else repr(self)
+        return format(self._data(), spec)
+
+    def __str__(self) -> str:
+        return str(self._data())
 
     def __repr__(self) -> str:
         return f"<traced {self._value.dtype} tensor of rank {self._value.rank}>"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        if id(lower(self)) in self._tracer.recipes:
-            return np.asarray(self._data(), dtype)
+        if id(lower(self)) in self._tracer.recipes or self._tracer.can_read_data():
+            return self._tracer.unwritten(np.asarray(self._data(), dtype))
         raise TypeError(
             "NumPy cannot work on a traced value. Use detfuse's functions, and index a captured "
             "array as detfuse.asarray(array)[...]"
@@ -432,6 +441,7 @@ PLAIN = Dialect(Traced, Number, Number, Traced, Number)
 NUMPY = PLAIN._replace(tensor=_TracedNumPy)
 LIKE_NUMPY = PLAIN._replace(tensor=_TracedLikeNumPy)
 OWN = PLAIN._replace(tensor=_TracedArray)
+WITHOUT_PYTORCH = PLAIN, NUMPY, OWN
 
 
 class NeedItems(BaseException):

@@ -121,7 +121,14 @@ class _Strides:
         self._tracer = tracer
 
     def answer(self, question: Callable[[_Strides], Any]) -> Any:
-        """None if it cannot be known."""
+        """None if it cannot be known. It is not worth a look at data."""
+        reader, self._tracer.reader = self._tracer.reader, None
+        try:
+            return self._answer(question)
+        finally:
+            self._tracer.reader = reader
+
+    def _answer(self, question: Callable[[_Strides], Any]) -> Any:
         pending: list[Cell] = []
         while True:
             try:

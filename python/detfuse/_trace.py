@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 import types
 from collections.abc import Callable, Sequence
@@ -13,15 +14,18 @@ import numpy as np
 from . import _core, _stand_ins
 from ._arguments import Assembler, assembler, positional_names, rebuild
 from ._core import Kind, Reach, Test
+from ._effects import Effects
 from ._guard import Path
 from ._identity import Identities
 from ._interop import KINDS
 from ._numbers import Number, concrete, is_known
 from ._parts import Parts, has_library_calls
+from ._readings import Reader
 from ._stand_ins import NeedItems, TracedList
 from ._tracing import ACTIVE, Dialect, Tracer, lift
 from ._types import CPU
 from ._watch import Watch
+from .errors import ArgumentError, Error
 
 _WANTS_INTEGERS = ("but got _Integer", "to contain only concrete integers", "type int is not JSON")
 """What errors say where compiled code takes no traced integer."""
@@ -76,40 +80,49 @@ def trace(
         tracer = Tracer(name, call.device(), dialect, on_tensors)
         tracer.pins_integers = pins_integers
         tracer.varying = options.varying
+        tables = [i for i, x in enumerate(leaves) if isinstance(x, list) and not lengths[i]]
+        tracer.before_effects = functools.partial(_start_over_now, tracer, tables, identities)
         try:
             return _attempt(tracer, function, call, lengths, identities, options)
         except NeedItems as request:
             lengths[request.leaf] = len(leaves[request.leaf])
-            _start_over(tracer)
         except _NeedIdentities:
-            _start_over(tracer)
+            pass
+        except _NeedTensors:
+            dialect = _torch_dialect()
         except Exception as error:
-            tables = [i for i, x in enumerate(leaves) if isinstance(x, list) and not lengths[i]]
             if tables and TracedList.__name__ in str(error):
                 # Compiled code takes only a real list, as `torch.cat` does in older versions.
-                for leaf in tables:
-                    lengths[leaf] = len(leaves[leaf])
-                _start_over(tracer)
-                continue
-            if not pins_integers and any(text in str(error) for text in _WANTS_INTEGERS):
-                # Likewise a real int, as `Generator.manual_seed` does.
-                pins_integers = True
-                _start_over(tracer)
-                continue
-            if identities.has_learnt(tracer.watch):
-                _start_over(tracer)
-                continue
-            if not _is_for_pytorch(tracer):
+                lengths[tables[0]] = len(leaves[tables[0]])
+            elif tracer.before_effects is not None and identities.has_learnt(tracer.watch):
+                pass
+            elif _is_for_pytorch(tracer):
+                dialect = _torch_dialect()
+            elif isinstance(error, Error) or tracer.watch is None or pins_integers:
                 raise
-            dialect = _torch_dialect()
-            _start_over(tracer)
+            elif tracer.before_effects is not None:
+                # Likewise only a real int, as `json` and `Generator.manual_seed` do.
+                pins_integers = True
+            elif any(text in str(error) for text in _WANTS_INTEGERS):
+                raise ArgumentError(f"{name}: compiled code needs int(n) for a traced n") from error
+            else:
+                raise
         finally:
+            watch = tracer.watch
             tracer.release()
+        if watch is not None:
+            watch.effects.rewind()
 
 
-def _start_over(tracer: Tracer) -> None:
-    if tracer.watch is not None:
-        tracer.watch.effects.rewind()
+def _start_over_now(tracer: Tracer, tables: list[int], identities: Identities) -> None:
+    """Before an effect that cannot be taken back, makes each new start that may be needed later."""
+    if tables:
+        raise NeedItems(tables[0])
+    if tracer.dialect is not _stand_ins.NUMPY and _is_for_pytorch(tracer):
+        raise _NeedTensors
+    if identities.has_learnt(tracer.watch, at_once=True):
+        raise _NeedIdentities
+    tracer.before_effects = None
 
 
 def _attempt(
@@ -120,21 +133,26 @@ def _attempt(
     identities: Identities,
     options: Options,
 ) -> tuple[Trace, tuple[Any, ...], str | None]:
+    def parameters() -> list[Any]:
+        return _parameters_of(call, lengths, [item for item, _ in tracer.captured.values()])
+
+    if options.read_numbers and tracer.dialect not in _stand_ins.WITHOUT_PYTORCH:
+        tracer.reader = Reader(tracer, parameters)
     declare = _Leaves(tracer, call, lengths, identities).declare
     outputs, assemble = run(tracer, function, call.key(), declare, options.read_numbers)
     # NumPy's arrays are told from tensors on purpose. A GPU's are there in place of tensors.
     if tracer.dialect is not _stand_ins.NUMPY and _is_for_pytorch(tracer):
         raise _NeedTensors
     if identities.has_learnt(tracer.watch):
+        if tracer.before_effects is None:
+            tracer.refuse("it has effects, and compares an argument with the same array outside")
         raise _NeedIdentities
     identities.add_to(tracer.guard, tracer.watch)
     captured = tuple(item for item, _ in tracer.captured.values())
     parts = Parts(tracer, outputs, options.checks) if has_library_calls(tracer.journal) else None
     guard = tracer.guard.build(tracer.guard_inputs())
     found = Trace(
-        parts.entry(_parameters_of(call, lengths, captured))
-        if parts
-        else tracer.graph.compile(outputs),
+        parts.entry(parameters()) if parts else tracer.graph.compile(outputs),
         tuple(lengths) if any(lengths) else (),
         guard,
         CPU if tracer.device is None else tracer.device,
@@ -183,16 +201,16 @@ def _dialect_for(function: Callable[..., Any], call: _core.Call) -> Dialect:
 
 
 def _is_for_pytorch(tracer: Tracer) -> bool:
-    """Whether the code uses PyTorch, though it was given other stand-ins than PyTorch's."""
+    """Whether the code uses PyTorch, and can start again with PyTorch's stand-ins."""
     uses_it = tracer.watch is not None and (tracer.calls_pytorch or tracer.watch.reads.has_torch)
-    return uses_it and tracer.dialect is not _torch_dialect()
+    return uses_it and tracer.before_effects is not None and tracer.dialect is not _torch_dialect()
 
 
-class _NeedTensors(Exception):
+class _NeedTensors(BaseException):
     """Ends a trace whose tests of types may have gone otherwise than its author meant."""
 
 
-class _NeedIdentities(Exception):
+class _NeedIdentities(BaseException):
     """Ends a trace that may have told an array from itself."""
 
 
@@ -223,7 +241,8 @@ def run(
 def _run_watched(
     tracer: Tracer, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]
 ) -> Any:
-    watch = tracer.watch = Watch(tracer.guard, function, tracer.name)
+    effects = Effects(tracer.before_effects or (lambda: None))
+    watch = tracer.watch = Watch(tracer.guard, effects, function, tracer.name)
     for path, argument in tracer.given:
         if _is_object(argument):
             watch.reads.add_root(path, argument)
@@ -234,7 +253,7 @@ def _run_watched(
     try:
         with _surroundings(tracer, watch):
             result = tracer.run(function, args, kwargs)
-        watch.settle(_real)
+        watch.settle(_real, _is_of_sizes)
     except BaseException:
         watch.effects.clean_up()
         raise
@@ -258,6 +277,12 @@ def _real(stand_in: Any) -> Any:
         return concrete(stand_in) if is_known(stand_in) else None
     recipe = active.recipes.get(id(stand_in._lowered()))
     return None if recipe is None else recipe()
+
+
+def _is_of_sizes(stand_in: Any) -> bool:
+    if isinstance(stand_in, Number | TracedList):
+        return isinstance(stand_in, Number) and is_known(stand_in)
+    return id(stand_in._lowered()) in stand_in._tracer.of_sizes
 
 
 class _Leaves:

@@ -44,12 +44,19 @@ class TraceCache:
         self._compilations = 0
         self._warned = False
 
-    def find(self, function: Callable[..., Any], own: Traces, call: _core.Call) -> Found:
-        """A trace that fits `call`, which is left bound to it. `own` are tried first."""
+    def find(
+        self, function: Callable[..., Any], own: Traces, call: _core.Call, wrong_ways: Any = ()
+    ) -> Found:
+        """A trace that fits `call`, which is left bound to it. `own` are tried first.
+
+        `wrong_ways` rule out the traces whose branches on data start as one of them does.
+        """
         key = call.key()
         tried = own.get(key, ())
         others = [x for x in self._all.get(key, ()) if not any(x is y for y in tried)]
         for position, known in enumerate((*tried, *others)):
+            if known.parts and any(known.parts.ways[: len(x)] == x for x in wrong_ways):
+                continue
             captured = call.test(known.guard, function)
             if isinstance(captured, tuple) and _binds(call, known, captured):
                 if position >= len(tried):
@@ -57,6 +64,7 @@ class TraceCache:
                 return Found(known, captured, False)
 
         cause = _why_not(function, call, tried[0]) if tried else None
+        cause = "a branch on data goes another way" if wrong_ways else cause
         if tried and isinstance(call.test(tried[0].guard, function), int):
             self._options = self._options._replace(varying=(float, int))
         found, captured, once = self.trace(function, call)
@@ -132,7 +140,7 @@ def _why_not(function: Callable[..., Any], call: _core.Call, known: Trace) -> st
 
 def _add(traces: Traces, key: tuple[Any, ...], new: Trace) -> None:
     kept = [new, *traces.get(key, ())]
-    alike = [x for x in kept if x.pipeline is new.pipeline]
+    alike = [x for x in kept if x.pipeline is new.pipeline and x.fingerprint == new.fingerprint]
     if len(alike) > MAX_TRACES_PER_GRAPH:
         kept = [x for x in kept if x is not alike[-1]]
     traces[key] = tuple(kept[:MAX_TRACES_PER_KEY])

@@ -81,7 +81,15 @@ class Tracer:
         self.refusals = 0
         self.recipes: dict[int, Callable[[], Any]] = {}
         """By id: for each value that needs no argument's data, a way to compute it at once."""
-        self._copies: dict[int, tuple[Any, Any]] = {}
+        self.of_sizes: set[int] = set()
+        """Those of `recipes` that read no tensor from outside either."""
+        self.compared: set[int] = set()
+        """The steps of the guard that reach a tensor whose elements it compares."""
+        self.reader: Any = None
+        """A `_readings.Reader`, while Python may look at data."""
+        self.before_effects: Callable[[], None] | None = None
+        """While the trace may start again: see `Effects`."""
+        self._copies: dict[int, tuple[Any, Any, Any]] = {}
 
     def run(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
         """Runs the traced function. Origins start here."""
@@ -119,9 +127,18 @@ class Tracer:
         """Lets go of the caller's arrays. Stand-ins and their tracer are a cycle, which lingers."""
         for source in self.inputs:
             source.array = None
-        self.watch = None
+        self.watch = self.before_effects = self.reader = None
         for held in (self.captured, self.given, self.recipes, self._copies):
             held.clear()
+
+    def can_read_data(self) -> bool:
+        return self.reader is not None and self.watch is not None and not self.open_bodies
+
+    def unwritten(self, array: Any) -> Any:
+        """For a tensor's elements as a NumPy array, a write to which the tensor would not see."""
+        if self.watch is not None:
+            self.watch.effects.keep_array(array, "a NumPy view of a tensor")
+        return array
 
     def locate(self) -> None:
         """Tells the graph which line of the user's is running."""
@@ -148,7 +165,7 @@ class Tracer:
     def capture(self, array: Any) -> Any:
         """The stand-in for an array that the function did not receive."""
         step = None if self.watch is None else self.watch.reads.step_of(array)
-        if self.watch is not None and step is None and isinstance(array, np.ndarray):
+        if self.watch is not None and step is None:
             array = self._as_it_is_now(array)
         if id(array) not in self.captured:
             name = f"captured{len(self.captured)}"
@@ -159,13 +176,27 @@ class Tracer:
             self.captured[id(array)] = array, stand_in
         return self.captured[id(array)][1]
 
+    def as_captured(self, array: Any) -> tuple[Any, Any]:
+        """The array, or the latest copy that `capture` made of it, and its stand-in if any."""
+        _, _, array = self._copies.get(id(array), (None, None, array))
+        return self.captured.get(id(array), (array, None))
+
     def _as_it_is_now(self, array: Any) -> Any:
-        """A copy of an array that the function made, and may yet change."""
-        _, copy = self._copies.get(id(array), (None, None))
-        if copy is None or copy.shape != array.shape or copy.tobytes() != array.tobytes():
-            copy = array.copy()
-            self._copies[id(array)] = array, copy
-        return copy
+        """A copy of an array that the function made, and may yet change through NumPy."""
+        elements = array
+        if KINDS[type(array)] is Kind.TORCH:
+            from torch import from_numpy
+
+            from .torch._recipes import as_borrowed
+
+            elements = as_borrowed(self, array)
+        if not isinstance(elements, np.ndarray):
+            return array
+        now = elements.shape, elements.tobytes()
+        if id(array) not in self._copies or self._copies[id(array)][1] != now:
+            copy = elements.copy()
+            self._copies[id(array)] = array, now, copy if elements is array else from_numpy(copy)
+        return self._copies[id(array)][2]
 
     def declare_captured(self, name: str, array: Any) -> _core.Value:
         buffer = _core.Buffer.of(array)

@@ -6,21 +6,18 @@ function that reads the clock, draws a number or writes a file is noted in `Effe
 
 from __future__ import annotations
 
-import builtins
-import collections
 import contextlib
-import datetime
-import io
+import math
 import random
 import sys
-import threading
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from ._bytecode import SUBSCRIPT, is_unwinding, names_in
+from ._builtins import LENT, lent
+from ._bytecode import SUBSCRIPT, Names, is_unwinding, names_in
 from ._core import Reach
-from ._effects import Effects, Refused
+from ._effects import Effects, Refused, is_impure
 from ._guard import GuardBuilder, Path, constant
 from ._origin import is_library, place_of, point_at_origin, users_line
 from ._reads import Reads, is_value
@@ -34,42 +31,8 @@ _STATEFUL = {"logging", "os", "torch.nn.modules.module"}
 """The modules of libraries whose globals are state that users set."""
 _MODULE_LOOKUPS = {"__getattr__", "__setattr__"}
 """`Reads` knows how these of `torch.nn.Module` work."""
-_IMPURE = {"print", "open", "input", "eval", "exec", "globals", "breakpoint"}
-_IMPURE_MODULES = {"time", "posix", "_io", "io", "_socket"}
 _RAISE_AS_EAGER = {"__getattr__", "number_operator", "_size_item"}
 """The errors of these functions of stand-ins are those of eager mode, and are guarded."""
-_PURE = {"fspath", "_path_normpath", "getpid"}
-
-
-class _TypeOfStandIns(type):
-    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        is_stand_in = len(args) == 1 and isinstance(args[0], StandIn | tuple)
-        return args[0].__class__ if is_stand_in else type(*args, **kwargs)
-
-    def __instancecheck__(cls, item: Any) -> bool:
-        return isinstance(item, type)
-
-
-class _Type(metaclass=_TypeOfStandIns):
-    """Is `type` in the user's modules during a trace, so that `type(size) is int` holds."""
-
-
-_lenders: collections.Counter[int] = collections.Counter()
-_lenders_lock = threading.Lock()
-
-
-@contextlib.contextmanager
-def _type_replaced(members: dict[str, Any]) -> Iterator[None]:
-    with _lenders_lock:
-        _lenders[id(members)] += 1
-        members["type"] = _Type
-    try:
-        yield
-    finally:
-        with _lenders_lock:
-            _lenders[id(members)] -= 1
-            if _lenders[id(members)] == 0:
-                del _lenders[id(members)], members["type"]
 
 
 @contextlib.contextmanager
@@ -86,9 +49,11 @@ def profiling(hook: Any) -> Iterator[None]:
 
 
 class Watch:
-    def __init__(self, guard: GuardBuilder, function: Callable[..., Any], name: str) -> None:
+    def __init__(
+        self, guard: GuardBuilder, effects: Effects, function: Callable[..., Any], name: str
+    ) -> None:
         self._name = name
-        self.effects = Effects()
+        self.effects = effects
         self.reads = Reads(guard, self.effects)
         self.reads.add_root(Path(0, Reach.FUNCTION, None, name), function)
         self.observers: list[Callable[[types.FrameType, str, Any], None]] = []
@@ -100,7 +65,6 @@ class Watch:
         """Whether the user's code may have asked if two arrays are one."""
         self._code: dict[tuple[types.CodeType, int], None] = {}
         """The user's code that has run, in order, each with the id of its globals."""
-        self._touched: dict[int, SourceLine] = {}
         self._unwatched: int | None = None
         """The id of the frame within which events are passed over, if there is one."""
         self._is_paused = True
@@ -155,13 +119,13 @@ class Watch:
             self._is_paused = False
             sys.setprofile(self._hook)
 
-    def settle(self, realise: Callable[[Any], Any]) -> None:
+    def settle(self, realise: Callable[[Any], Any], is_of_sizes: Callable[[Any], bool]) -> None:
         """After the function has returned. See `Effects.settle`."""
         if self._failed_at and any(names_in(code).catches for code, _ in self._code):
             message = "it catches an error that eager mode may not have raised, and goes on"
             self._raise(message, self._failed_at)
         try:
-            self.effects.settle(realise)
+            self.effects.settle(realise, is_of_sizes)
         except Refused as refused:
             self._raise(refused.message, self._line_of(refused))
 
@@ -171,8 +135,8 @@ class Watch:
         raise error from None
 
     def _line_of(self, refused: Refused) -> SourceLine | None:
-        if id(refused.holder) in self._touched:
-            return self._touched[id(refused.holder)]
+        if touched := self.effects.touched.get(id(refused.holder)):
+            return touched
         for name in (refused.key, SUBSCRIPT):
             for code, _ in self._code:
                 if line := names_in(code).stores.get(name):
@@ -200,6 +164,8 @@ class Watch:
 
     def _enter(self, frame: types.FrameType) -> None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        if module == "detfuse._builtins":  # They may call the user's code.
+            return
         if module.partition(".")[0] in _UNWATCHED or module.startswith(_FAKE_TENSORS):
             if module == "detfuse._array" and code.co_name not in ("shape", "dtype", "device"):
                 self.effects.note(f"Python reads an Array's elements{place_of(users_line(frame))}")
@@ -209,11 +175,12 @@ class Watch:
         if module == "torch.nn.modules.module" and code.co_name in _MODULE_LOOKUPS:
             return
         names = names_in(code)
+        self.effects.may_write(names)
         if is_library(module):
             instance = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
             self.reads.add_library_code(names, code.co_name, instance)
-            if module.startswith("torchvision.") and "type" in names.globals:
-                self._lend_type(frame.f_globals)
+            if module.startswith("torchvision."):
+                self._lend_builtins(names, frame.f_globals)
             if module in _STATEFUL:
                 self.reads.add_globals(names, frame.f_globals)
         elif (code, id(frame.f_globals)) not in self._code:
@@ -230,27 +197,26 @@ class Watch:
         is_found = code in self.reads.functions or id(code) in self.literals
         if not is_found and set(code.co_freevars) - {"__class__"}:
             self.effects.note(f"it calls {code.co_name}, whose closure cannot be guarded")
-        if "type" in names.globals:
-            self._lend_type(members)
+        self._lend_builtins(names, members)
 
-    def _lend_type(self, members: dict[str, Any]) -> None:
-        if members.get("type", _Type) is _Type:
-            self._cleanup.enter_context(_type_replaced(members))
+    def _lend_builtins(self, names: Names, members: dict[str, Any]) -> None:
+        for name in LENT.keys() & names.globals:
+            self._cleanup.enter_context(lent(members, name))
 
     def _call_compiled(self, frame: types.FrameType, function: Any) -> None:
         owner, name = getattr(function, "__self__", None), function.__name__
-        module = owner.__name__ if isinstance(owner, types.ModuleType) else None
-        self.uses_math |= module == "math"
+        self.uses_math |= owner is math
         if isinstance(owner, random.Random):
             self.effects.keep_python_generator(owner)
         if id(owner) in self.effects.holders:
-            if name not in ("items", "values", "keys", "get") and (line := users_line(frame)):
-                self._touched[id(owner)] = line
+            if name not in ("items", "values", "keys", "get"):
+                self.effects.touched[id(owner)] = users_line(frame)
         elif (
-            (owner is builtins and name in _IMPURE)
-            or (module in _IMPURE_MODULES and name not in _PURE)
-            or isinstance(owner, random.Random | io.IOBase)
-            or (owner in (datetime.datetime, datetime.date) if type(owner) is type else False)
+            is_impure(function)
             or id(owner) in self.effects.opaque
+            or (function is id and not is_library(frame.f_globals.get("__name__")))
         ):
-            self.effects.note(f"it calls {name}(){place_of(users_line(frame))}")
+            cause = f"it calls {name}(){place_of(users_line(frame))}"
+            self.effects.note(
+                cause, may_repeat=name == "manual_seed" or type(owner) is random.Random
+            )

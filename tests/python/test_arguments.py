@@ -165,12 +165,18 @@ def test_results_keep_their_classes():
 
 @pytest.mark.parametrize("first", [0, 1])
 @pytest.mark.parametrize(
-    "is_same", [lambda q, k: q is k, lambda q, k: id(q) == id(k), lambda q, k: len({q, k}) == 1]
+    ("is_same", "is_kept"),
+    [
+        (lambda q, k: q is k, True),
+        (lambda q, k: id(q) == id(k), False),
+        (lambda q, k: len({q, k}) == 1, True),
+    ],
 )
-def test_an_array_that_is_passed_twice_is_itself(is_same, first):
+def test_an_array_that_is_passed_twice_is_itself(is_same, is_kept, first):
     other = X + 1
     calls = [(X, X), (X, other), (other, other), (other, X)][first:]
-    assert agrees(lambda q, k: q * 2 if is_same(q, k) else q + k * 3, *calls).trace_count == 2
+    fused = agrees(lambda q, k: q * 2 if is_same(q, k) else q + k * 3, *calls)
+    assert fused.trace_count == (2 if is_kept else len(calls))
 
 
 def test_code_that_does_not_ask_shares_a_trace():

@@ -146,8 +146,9 @@ def test_forward_need_not_take_zeros():
 def test_python_cannot_take_a_size_that_forward_gets_from_data():
     large = function(lambda ctx, x: torch.from_numpy(x.numpy()[x.numpy() > 0.5]))
     agrees(lambda x: large.apply(x) * 2, X)
+    agrees(lambda x: x * len(large.apply(x)), X)
     with pytest.raises(df.ShapeError, match="size that comes from data" + AT_OUR_LINE):
-        df.fuse(lambda x: x * len(large.apply(x)))(X)
+        df.fuse(lambda x: x * int(large.apply(x).shape[0]))(X)
 
 
 def test_a_modules_backward_hooks_run():

@@ -113,7 +113,7 @@ def test_grad_does_not_take_a_library_call_for_a_constant():
     "use",
     [
         lambda x: x.as_strided((2,), (2,)), lambda x: x.data_ptr(), lambda x: x.sum().backward(),
-        lambda x: torch.equal(x, x), lambda x: x.register_hook(print), lambda x: x.grad,
+        lambda x: x.register_hook(print), lambda x: x.grad,
         lambda x: x.view(2, 2).diagonal().zero_(), lambda x: NORM(x.view(2, 2)),
     ],
 )  # fmt: skip
@@ -293,10 +293,11 @@ def test_the_default_device_is_followed():
 
 def test_a_size_from_data_is_not_taken_for_its_upper_limit():
     def f(x):
-        return x * len(torch.linalg.svdvals(x[x > 0.5][:, None].expand(-1, 4)))
+        return x * float(len(torch.linalg.svdvals(x[x > 0.5][:, None].expand(-1, 4))))
 
+    assert_matches(df.fuse(f)(X), f(X))
     with pytest.raises(df.ArgumentError, match="size that comes from data"):
-        df.fuse(f)(X)
+        df.fuse(f, padded=True)(X)
 
 
 def test_a_call_that_needs_one_value_of_a_size_from_data_says_so():

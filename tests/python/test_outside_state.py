@@ -308,14 +308,6 @@ def test_random_draws_are_those_of_eager_mode(f):
     assert len({tuple(y.tolist()) for y in runs[0]}) > 1
 
 
-def test_a_branch_on_a_draw_of_pytorch_s_names_its_line():
-    def f(x):
-        return x.flip(0) if torch.rand(1) < 0.5 else x
-
-    with pytest.raises(df.ArgumentError, match=line_of(f, 1)):
-        df.fuse(f)(X)
-
-
 def test_python_s_own_effects_happen_at_each_call(capsys):
     log, state, ticks, rng = (
         [],

@@ -119,10 +119,10 @@ def test_python_may_read_what_needs_no_argument_s_data():
 def test_an_error_that_only_tracing_causes_cannot_be_caught_in_silence():
     def f(x):
         try:
-            count = int(x.sum())
+            x += 1
         except Exception:
-            count = 0
-        return x * count
+            x = x * 0
+        return x
 
     with pytest.raises(df.ArgumentError, match=rf"catches an error.*{line_of(f, 2)}"):
         df.fuse(f)(X)

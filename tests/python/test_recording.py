@@ -160,12 +160,12 @@ def test_a_saved_graph_raises_where_python_would_have_gone_another_way(record):
 @pytest.mark.parametrize(
     ("body", "example", "other"),
     [
-        (lambda x, y: x + len(x), (3, 3), (4, 4)),
+        (lambda x, y: x + int(x.shape[0]), (3, 3), (4, 4)),
         (lambda x, y: df.stack(x.unbind()), (3, 3), (4, 4)),
         (lambda x, y: (x + y) * x.shape[0], (1, 3), (3, 3)),
         (lambda x, y: x.squeeze(), (1, 3), (3, 3)),
     ],
-    ids=["len", "unbind", "a size that broadcast", "squeeze"],
+    ids=["int", "unbind", "a size that broadcast", "squeeze"],
 )
 def test_a_trace_never_bakes_a_size_in_silence(body, example, other):
     graph = traced(df.fuse(body), *map(randn, example))
@@ -320,6 +320,6 @@ def test_what_a_saved_graph_could_not_hold_is_refused(record):
     with pytest.raises(df.ArgumentError, match="PyTorch is tracing"):
         record(lambda x: torch.from_dlpack(df.asarray(x)), randn(3))
     with pytest.raises(df.ArgumentError, match="returns no tensor"):
-        record(lambda x: x * df.fuse(lambda x: len(x))(x), randn(3))
+        record(lambda x: x * df.fuse(lambda x: x.ndim)(x), randn(3))
     with pytest.raises(df.ArgumentError, match="takes no tensor"):
         record(lambda x: torch.from_numpy(df.arange(x.shape[0])), randn(3))

@@ -109,9 +109,9 @@ def test_sizes_are_returned_as_python_numbers(device):
 @pytest.mark.parametrize(
     "use", [bool, int, float, lambda x: x.item()], ids=["if", "int", "float", "item"]
 )
-def test_python_cannot_read_a_tensor_s_data(use):
+def test_python_cannot_read_the_data_of_a_numpy_argument(use):
     with pytest.raises(df.ArgumentError, match="cannot branch on"):
-        df.fuse(lambda x: use(x.sum()))(randn(3))
+        df.fuse(lambda x: use(x.sum()))(randn(3).numpy())
 
 
 def test_broadcasting_is_decided_for_each_call():

@@ -98,7 +98,7 @@ def answer(active: Tracer, name: str, args: tuple[Any, ...], kwargs: dict[str, A
 
 def real_if_unconverted(active: Tracer, name: str, tensor: Any, result: Any) -> Any:
     """A conversion that changes nothing gives the very tensor, which `Module.to` puts back."""
-    _, stand_in = active.captured.get(id(tensor), (None, None))
+    _, stand_in = active.as_captured(tensor)
     is_same = name in _CONVERSIONS and stand_in is not None and result is stand_in
     return tensor if is_same and tensor.device == result.device else result
 

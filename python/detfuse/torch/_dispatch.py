@@ -50,6 +50,7 @@ _WITHOUT_EFFECT = {
     "memory_format": (None, torch.preserve_format),
 }  # fmt: skip
 _READS_DATA = {"allclose", "equal", "is_nonzero", "__contains__"}
+_REQUIRES_GRAD = torch.Tensor.requires_grad.__get__
 _ABOUT_TYPES = {
     "element_size", "is_complex", "is_conj", "is_neg", "is_signed", "result_type", "__hash__"
 }  # fmt: skip
@@ -122,6 +123,11 @@ def _dispatch(
     real = [x for x in leaves((args, kwargs)) if _is_real_tensor(x)]
     if recipe is not None and (name in _READS_DATA or any(map(tensor_fault, real))):
         return recipe()
+    is_download = name == "cpu" and recipe is None and active.device not in (None, CPU)
+    if active.can_read_data() and (name in _READS_DATA or (is_download and _is_constant(args[0]))):
+        # The trace then serves one call, so the real tensors among these need no guard.
+        args, kwargs = mapped(lambda x: x._data() if isinstance(x, Traced) else x, (args, kwargs))
+        return function(*args, **kwargs)
     args, kwargs = mapped(
         lambda x: _recipes.captured(active, x) if _is_real_tensor(x) else x, (args, kwargs)
     )
@@ -133,7 +139,7 @@ def _dispatch(
             raise
         return recipe()
     if recipe is not None:
-        _recipes.keep(active, result, recipe)
+        _recipes.keep(active, result, recipe, (args, kwargs))
     return result
 
 
@@ -149,6 +155,13 @@ def _without_autocast(active: Tracer) -> Iterator[None]:
         yield
     finally:
         torch.set_autocast_enabled(kind, True)
+
+
+def _is_constant(tensor: Any) -> bool:
+    """Whether no gradient can pass back through it."""
+    return not (
+        torch.is_grad_enabled() and Traced.__torch_function__(_REQUIRES_GRAD, (), (tensor,))
+    )
 
 
 def _is_real_tensor(item: Any) -> bool:

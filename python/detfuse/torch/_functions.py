@@ -221,7 +221,7 @@ _ADAPTERS: dict[str, Callable[..., Any]] = {
     "nelement": Traced.numel,
     "numel": Traced.numel,
     "is_floating_point": Traced.is_floating_point,
-    "numpy": lambda x, *, force=False: x._data().numpy(force=force),
+    "numpy": lambda x, *, force=False: tracer().unwritten(x._data().numpy(force=force)),
     "requires_grad_": _requires_grad,
 }
 _METHOD_ADAPTERS: dict[str, Callable[..., Any]] = {

@@ -52,8 +52,33 @@ def unobserved(keeps_modes: bool = False) -> Iterator[None]:
 def captured(active: Tracer, tensor: Any) -> Any:
     """The stand-in for a real tensor."""
     stand_in = active.capture(tensor)
-    active.recipes.setdefault(id(stand_in._value), functools.partial(_read, active, tensor))
+    now, _ = active.as_captured(tensor)
+    active.recipes.setdefault(id(stand_in._value), functools.partial(_read, active, now))
+    if active.watch is not None and active.watch.reads.step_of(tensor) is None:
+        active.of_sizes.add(id(stand_in._value))
     return stand_in
+
+
+def as_borrowed(active: Tracer, tensor: Any) -> Any:
+    """For a tensor that no hook saw being made: its elements, if a copy is to stand for it.
+
+    That is so if they are NumPy's, or those of a tensor that the guard compares.
+    """
+    assert active.watch is not None
+    with unobserved():
+        if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.numel() == 0:
+            return None
+        storage = tensor.untyped_storage()
+        is_plain = tensor.is_cpu and not tensor.requires_grad and tensor.dtype != torch.bfloat16
+        for other in active.watch.reads.tensors:
+            if other.layout == torch.strided and other.untyped_storage() is storage:
+                step = active.watch.reads.step_of(other) or 0
+                if is_plain and step in active.compared:
+                    return tensor.numpy()
+                cause = f"it wraps {active.guard.names[step]} in a new tensor"
+                active.watch.effects.note(cause, may_repeat=True)
+                return None
+        return tensor.numpy() if is_plain and not storage.resizable() else None
 
 
 def _contents(tensor: Any) -> Any:
@@ -69,6 +94,7 @@ def _read(active: Tracer, tensor: Any) -> Any:
             is_small = tensor.numel() * tensor.element_size() <= _MAX_GUARDED_BYTES
         if is_small:
             active.guard.add_fact(step, _contents, _contents(tensor))
+            active.compared.add(step)
         else:
             active.watch.effects.note(f"Python reads the elements of {active.guard.names[step]}")
     return tensor
@@ -97,6 +123,9 @@ def for_call(
         elif isinstance(item, torch.Tensor):
             recipes[id(item)] = functools.partial(_read, active, item)
     has_gradient = torch.is_grad_enabled()
+    casts = [
+        (x, torch.get_autocast_dtype(x), torch.is_autocast_enabled(x)) for x in ("cpu", "cuda")
+    ]
     given = mapped(lambda item: item, (args, kwargs))
 
     @functools.cache
@@ -104,7 +133,10 @@ def for_call(
         real_args, real_kwargs = mapped(
             lambda x: recipes[id(x)]() if id(x) in recipes else x, given
         )
-        with unobserved(), torch.set_grad_enabled(has_gradient):
+        with unobserved(), torch.set_grad_enabled(has_gradient), contextlib.ExitStack() as stack:
+            for kind, dtype, is_on in casts:
+                if is_on or torch.is_autocast_enabled(kind):
+                    stack.enter_context(torch.autocast(kind, dtype, is_on))
             result = function(*real_args, **real_kwargs)
             follows = any(getattr(x, "requires_grad", False) for x in leaves(result))
         if follows and active.watch is not None:
@@ -114,8 +146,11 @@ def for_call(
     return compute
 
 
-def keep(active: Tracer, result: Any, recipe: Recipe) -> None:
+def keep(active: Tracer, result: Any, recipe: Recipe, arguments: Any) -> None:
+    operands = (x for x in leaves(arguments) if isinstance(x, Traced))
+    is_of_sizes = all(id(x._value) in active.of_sizes for x in operands)
     for position, item in enumerate(leaves(result)):
         if isinstance(item, Traced):
+            active.of_sizes.update([id(item._value)] if is_of_sizes else [])
             part = functools.partial(lambda at: leaves(recipe())[at], position)
             active.recipes.setdefault(id(item._value), part)

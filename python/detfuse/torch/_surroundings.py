@@ -115,7 +115,8 @@ class _Observer:
                 self._active.refuse(
                     "it seeds a generator after a call that PyTorch has yet to make"
                 )
-            effects.note(f"it calls {name}() of a generator{place_of(users_line(frame))}")
+            cause = f"it calls {name}() of a generator{place_of(users_line(frame))}"
+            effects.note(cause, may_repeat=True)
         elif isinstance(owner, types.ModuleType | None) and _is_torchs(function):
             self._see_setting(frame, function, name)
         elif getattr(function, "__module__", None) and not is_library(function.__module__):

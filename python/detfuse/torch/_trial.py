@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ import torch
 
 from .._effects import Effects, Refused
 from .._guard import GuardBuilder, constant
-from .._reads import Reads
 from .._tracing import Tracer
 from .._watch import Watch
 from ._recipes import unobserved
@@ -20,7 +18,7 @@ def _change(effects: Effects) -> str | None:
     """In words, a change to something that `effects` has kept."""
     effects.cause = None
     try:
-        effects.settle(lambda stand_in: stand_in)
+        effects.settle(lambda stand_in: stand_in, lambda _: True)
     except Refused as refused:
         return refused.message.partition(",")[0]
     return effects.cause
@@ -34,7 +32,6 @@ class _Reached(Effects):
         self.each: list[tuple[Any, Effects]] = []
         """With the object, or with the name of a global."""
         self.misses: dict[Any, int] = {}
-        self.states: dict[random.Random, Any] = {}
         self.torch_states: list[tuple[Any, Any]] = []
 
     def _apart(self, item: Any) -> Effects:
@@ -56,11 +53,6 @@ class _Reached(Effects):
     def keep_generator(self, generator: Any, name: str) -> None:
         super().keep_generator(generator, name)
         self._apart(None).keep_generator(generator, name)
-
-    def keep_python_generator(self, generator: random.Random) -> None:
-        super().keep_python_generator(generator)
-        if not isinstance(generator, random.SystemRandom):
-            self.states.setdefault(generator, generator.getstate())
 
     def keep_cache(self, cached: Any) -> None:
         self.misses[cached] = cached.cache_info().misses
@@ -106,8 +98,7 @@ class Trial:
     def __init__(self, owner: Any, inputs: Sequence[Any]) -> None:
         guard = GuardBuilder()
         self._reached = _Reached()
-        self._watch = Watch(guard, None, "")  # type: ignore[arg-type]
-        self._watch.effects, self._watch.reads = self._reached, Reads(guard, self._reached)
+        self._watch = Watch(guard, self._reached, None, "")  # type: ignore[arg-type]
         for root in (owner, owner.forward, owner.setup_context):
             self._watch.reads.add_root(constant(root, owner.__name__), root)
         self._watch.observers.append(self._keep_tensors)
@@ -120,7 +111,7 @@ class Trial:
 
     @property
     def has_effects(self) -> bool:
-        return bool(self._changed or self._written or self._reached.states)
+        return bool(self._changed or self._written or self._reached.python_generators)
 
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         for name, item in (*enumerate(args), *kwargs.items()):
@@ -157,7 +148,7 @@ class Trial:
 
     def later_change(self) -> str | None:
         """What has changed since, among all that the code could reach."""
-        if any(x.getstate() != state for x, state in self._reached.states.items()):
+        if any(x.getstate() != state for x, state in self._reached.python_generators.items()):
             return "it draws from random"
         return _change(self._reached)
 
