@@ -45,6 +45,9 @@ class Modes:
         """The function looks at the mode or sets it, so it is traced apart for each."""
         self._switches_gradients = True
         self._guard.add_setting("PyTorch's gradient mode", self._torch.is_grad_enabled)
+        self.guard_inference_mode()
+
+    def guard_inference_mode(self) -> None:
         self._guard.add_setting("PyTorch's inference mode", self._torch.is_inference_mode_enabled)
 
     def guard_autocast(self, device: int | None) -> None:

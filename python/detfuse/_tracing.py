@@ -167,6 +167,9 @@ class Tracer:
         step = None if self.watch is None else self.watch.reads.step_of(array)
         if self.watch is not None and step is None:
             array = self._as_it_is_now(array)
+        if self.watch is not None and step is None and self.modes.is_inferring:
+            # The trace keeps a tensor that the function made, which autograd could not save.
+            self.modes.guard_inference_mode()
         if id(array) not in self.captured:
             name = f"captured{len(self.captured)}"
             stand_in = self.dialect.tensor(self.declare_captured(name, array))

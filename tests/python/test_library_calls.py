@@ -308,3 +308,14 @@ def test_a_call_that_needs_one_value_of_a_size_from_data_says_so():
 def test_to_may_leave_a_layout_as_it_is_so_a_draw_raises():
     with pytest.raises(df.ArgumentError, match=r"Call contiguous\(\)"):
         df.fuse(lambda x: F.dropout(x.t().to(memory_format=torch.contiguous_format)))(randn(3, 4))
+
+
+def test_a_tensor_that_a_trace_made_in_inference_mode_stays_out_of_training():
+    table = np.float32([1, 2, 3, 4])
+
+    def f(x):
+        return x * torch.from_numpy(table)
+
+    with torch.inference_mode():
+        fused = agrees(f, X)
+    agrees(f, leaf(X), fused=fused)

@@ -47,6 +47,8 @@ class _Generator:
             if len(found) >= len(scopes) - (len(scopes) > 1 and self._random.random() < 0.02):
                 statements.append(line)
                 scopes = found
+        if self._plain:  # Other arrays act as tensors only in code that names PyTorch.
+            statements.insert(0, "assert isinstance(x, torch.Tensor)")
         return Program(tuple(statements), self._results(scopes), self._changed(calls, statements))
 
     def _calls(self):
