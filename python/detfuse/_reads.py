@@ -17,6 +17,7 @@ import enum
 import functools
 import gc
 import io
+import logging
 import operator
 import pathlib
 import re
@@ -144,6 +145,8 @@ class Reads:
             if len(self._guard.names) > MAX_STEPS:
                 self._effects.note(f"it reads over {MAX_STEPS:,} objects from outside")
                 self._pending.clear()
+            elif item is logging.Logger.manager.loggerDict:
+                continue  # Any import adds to it. `_watch` adds each logger that is asked for.
             elif is_value(item):
                 self.has_numbers |= type(item) in (int, float)
                 step = self._guard.add(path, Test.EQUALS, item)

@@ -7,6 +7,7 @@ function that reads the clock, draws a number or writes a file is noted in `Effe
 from __future__ import annotations
 
 import contextlib
+import logging
 import math
 import random
 import sys
@@ -152,6 +153,8 @@ class Watch:
             self._enter(frame)
         elif event == "c_call":
             self._call_compiled(frame, argument)
+        elif event == "return" and frame.f_code is logging.getLogger.__code__:
+            self.reads.add_root(constant(argument, "a logger"), argument)
         if self._unwatched is None:
             for observer in self.observers:
                 observer(frame, event, argument)

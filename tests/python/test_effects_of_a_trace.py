@@ -5,6 +5,7 @@ import functools
 import io
 import itertools
 import json
+import logging
 import random
 import threading
 import types
@@ -153,6 +154,15 @@ def test_one_code_with_other_globals(wrap):
     for gain in (1.5, 2.5):
         state.kept = eval(code, {"GAIN": gain, "__name__": "made"})
         yield scaled(X)
+
+
+def test_a_logger_that_the_function_asks_for_follows_its_level(caplog):
+    fused = df.fuse(lambda x: (logging.getLogger("boxes").info("called"), x + 1))
+    fused(X), fused(X), fused(X)
+    assert not caplog.messages
+    with caplog.at_level(logging.INFO, "boxes"):
+        fused(X), fused(X)
+    assert caplog.messages == ["called"] * 2
 
 
 def test_len_leaves_a_size_free():
