@@ -17,6 +17,8 @@ def refuse_stale(context: Any, recording: Recording) -> None:
     """`context` is that of `comptime`."""
     if recording.watch is None:
         return
+    if torch.__version__ < "2.6":
+        raise TypeError("this PyTorch does not show what the compiled code has changed")
     reads, holders = recording.watch.reads, recording.watch.effects.holders
     output = context._i_will_not_complain_if_bc_breaks_InstructionTranslator().output
     pending = output.side_effects
