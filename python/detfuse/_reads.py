@@ -33,8 +33,9 @@ import numpy as np
 from ._builtins import LENT
 from ._bytecode import Names
 from ._core import Reach, Test
-from ._effects import Effects, Slots, is_impure
+from ._effects import Effects, is_impure
 from ._guard import GuardBuilder, Path, constant
+from ._holders import Slots
 from ._namespaces import MODULE_TABLES, Follows, Namespace, Namespaces
 from ._origin import is_library
 from ._tensor import StandIn
