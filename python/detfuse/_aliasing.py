@@ -149,6 +149,10 @@ def settle_doubt(tracer: Tracer, cell: Cell, shares: Shares) -> None:
     cell.in_doubt = False
     if not shared:
         cell.value = tracer.apply("detach", [cell.value])
+    elif cell.view is not None:
+        if cell.view.parent.in_doubt:
+            settle_doubt(tracer, cell.view.parent, shares)
+        cell.value = cell.view.parent.value
 
 
 def write(tracer: Tracer, cell: Cell, value: _core.Value, shares: Shares) -> None:

@@ -114,10 +114,14 @@ class Traced(Tensor, StandIn):
         may_ask = watch is not None and watch.tests_identity
         if may_ask and sharing is Sharing.IF_CONTIGUOUS and self._shares(alias._cell):
             return self
-        alias._cell.in_doubt = self._tracer.modes.is_dropping(self._value)
+        alias._cell.in_doubt = self._may_keep_gradient()
         self._twins.append((alias, alias._cell))
         alias._twins.append((self, alias._cell))
         return alias
+
+    def _may_keep_gradient(self) -> bool:
+        """Whether gradients are off, but this tensor may have one."""
+        return self._tracer.modes.is_dropping(lower(self)) or self._cell.in_doubt
 
     def _is_immutable(self) -> bool:
         """Whether `+=` binds the name anew, as it does for a number."""
@@ -142,7 +146,7 @@ class Traced(Tensor, StandIn):
 
         With `keeps_gradient`, autograd misses the change if gradients are off.
         """
-        is_unseen = keeps_gradient and self._tracer.modes.is_dropping(lower(self))
+        is_unseen = keeps_gradient and self._may_keep_gradient()
         cell = rearrange(self)._cell
         if is_unseen:
             cell.in_doubt = True

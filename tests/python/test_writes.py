@@ -222,7 +222,7 @@ def test_augmented_assignment_in_a_loop_body_binds_anew():
     [
         lambda y: y.float(), lambda y: +y, lambda y: y.flatten(1), lambda y: y.contiguous(),
         lambda y: y.t().contiguous().t(), lambda y: torch.broadcast_tensors(y, y[0])[0],
-        lambda y: y[0].ravel(),
+        lambda y: y[0].ravel(), lambda y: y.contiguous().contiguous(),
     ],
 )  # fmt: skip
 def test_an_op_that_returns_its_input_keeps_the_gradient_under_no_grad(same):
@@ -252,7 +252,7 @@ def test_a_change_of_shape_that_autograd_missed_raises_once_it_matters():
     def f(x, detaches):
         y = x * 2
         with torch.no_grad():
-            y.t_()
+            y.t_().t_()
             return y.detach() if detaches else y
 
     fused = agrees(f, leaf(randn(3, 3)), True)
