@@ -15,7 +15,7 @@ from . import _core
 from ._arguments import with_arrays_traced
 from ._core import Call, Plan, run_known
 from ._interop import Recorded
-from ._parts import OtherWay
+from ._progress import Progress
 from ._trace import Trace, is_built_in
 from ._trace_cache import Found, TraceCache, Traces
 from ._tracing import ACTIVE, Tracer
@@ -131,19 +131,17 @@ class Fused:
             return self._function(*args, **kwargs)
         return active.call(self._function, args, kwargs)
 
-    def _run(self, call: Call, wrong_ways: tuple[Any, ...] = ()) -> Any:
-        found, captured, is_new = self._cache.find(self._function, self._traces, call, wrong_ways)
+    def _run(self, call: Call, progress: Progress | None = None) -> Any:
+        progress = progress or Progress()
+        found, captured, is_new = self._cache.find(self._function, self._traces, call, progress)
         deferred = self._checks == "deferred"
         if found.parts is not None:
             if self._padded:
                 raise ArgumentError(
                     f"{self._name} cannot be padded, since PyTorch runs {found.parts.first_op}"
                 )
-            try:
-                outputs = found.parts.run_call(call, captured, may_refuse=not is_new)
-            except OtherWay as other:
-                outputs, wrong_ways = None, (*wrong_ways, other.args[0])
-            return self._run(call, wrong_ways) if outputs is None else found.assemble(outputs)
+            outputs = found.parts.run_call(call, captured, progress, is_new)
+            return self._run(call, progress) if outputs is None else found.assemble(outputs)
         if self._padded:
             return _run_padded(call, found, captured)
         if call.needs_gradient:
@@ -160,7 +158,7 @@ class Fused:
         if found.parts is None:
             return call.explain(found.pipeline, target or "", self._padded)
         if not is_new:  # Only a trace of this very call knows the sizes of PyTorch's results.
-            found, captured, _ = self._cache.trace(self._function, call)
+            found, captured, _ = self._cache.trace(self._function, call, Progress())
         assert found.parts is not None
         return found.parts.explain(call, captured, target)
 
@@ -170,7 +168,7 @@ class Fused:
         return self._cache.traces
 
     def _trace_for(self, call: Call) -> Found:
-        return self._cache.find(self._function, self._traces, call)
+        return self._cache.find(self._function, self._traces, call, Progress())
 
     def __get__(self, instance: object, owner: type | None = None) -> Fused:
         """A method keeps apart the traces that have suited each instance."""

@@ -95,6 +95,8 @@ def _pinned(number: Any) -> Any:
 
 def _between_numbers(name: str, left: Any, right: Any) -> Any:
     if not (is_known(left) and is_known(right)):
+        if name in ("div", "floor_divide", "remainder") and tracer().can_read_data() and not right:
+            raise ZeroDivisionError("division by zero")
         return _apply(name, left, right)
     if name == "pow" and isinstance(left, int) and isinstance(right, int) and right < 0:
         left = left * 1.0

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,22 +24,36 @@ from . import _core
 from ._cutting import Cut, Output, cut
 from ._journal import Journal
 from ._origin import place_of
+from ._progress import OtherWay, Progress
 from ._replay import Replay
 from ._stand_ins import Traced
 from ._tracing import Tracer, lift, lower, tracer
-from .errors import DTypeError, ShapeError
+from .errors import DTypeError, ShapeError, SourceLine
 
 _MAX_OUTCOMES = 1024
 _STAND_IN_SIZE = 12
 """In a plan, for a size from data that passes from one part to the next."""
 
 
-BRANCH = "branch"
-"""The op of a library call that tests a branch on data. `_readings.py` makes those."""
+class Look:
+    """Takes the place of a library call where Python looks at data. `_readings.py` makes them."""
 
+    op, reason, gives_views = "", "Python looks at data", False
+    ways: tuple[bool, ...] = ()
+    """For a branch: how each went, up to this one."""
 
-class OtherWay(Exception):
-    """A call leaves its trace. The argument is how the trace's branches go, up to that one."""
+    def __init__(self, origin: Sequence[SourceLine], seen: list[Any] | None) -> None:
+        """`seen` are its results in the call that was traced."""
+        self.origin, self.seen = origin, seen
+
+    def __repr__(self) -> str:
+        return self.op
+
+    def generators(self) -> list[Any]:
+        return []
+
+    def run(self, values: Sequence[Any], exchange: Any) -> list[Any]:
+        raise NotImplementedError
 
 
 def has_library_calls(journal: Journal) -> bool:
@@ -131,7 +146,8 @@ class Parts:
         passed = results | {x.number for part in self._cuts for x in part.outputs}
         self._examples = {number: _example(values[number]) for number in passed}
         self._last_uses = self._find_last_uses()
-        self.ways = tuple(x.ways[-1] for _, x, *_ in self._calls if x.op == BRANCH)
+        self._looks = [call for _, call, *_ in self._calls if isinstance(call, Look)]
+        self.ways = max((look.ways for look in self._looks), key=len, default=())
         """How its branches on data go."""
         self._outcomes: dict[Any, bool] = {}
         """By the sizes of a call: whether the trace holds for what PyTorch's ops make of those."""
@@ -158,8 +174,10 @@ class Parts:
     def has_refused(self, parameters: list[Any]) -> bool:
         return self._outcomes.get(_sizes_of(parameters)) is False
 
-    def run_call(self, call: _core.Call, captured: Any, may_refuse: bool) -> list[Any] | None:
-        """The outputs; or with `may_refuse`, None if the call turns out to need another trace."""
+    def run_call(
+        self, call: _core.Call, captured: Any, progress: Progress, is_traced_call: bool
+    ) -> list[Any] | None:
+        """The outputs; or None if the call turns out to need another trace."""
         from .torch._library_call import Exchange
 
         parameters = call.parameters(captured)
@@ -167,33 +185,38 @@ class Parts:
         sizes = _sizes_of(parameters)
         if len(self._outcomes) > _MAX_OUTCOMES:
             self._outcomes.clear()
-        if not may_refuse or (sizes in self._outcomes and not self.ways):
-            outputs = self.run(exchange, parameters)
-        elif any(step[1].has_effects for step in self._calls):  # No run could be taken back.
-            self._outcomes[sizes] = False
+        is_sure = is_traced_call or (sizes in self._outcomes and not self._looks)
+        try:
+            kept = None if is_sure and not progress.made else progress
+            outputs = self.run(exchange, parameters, kept, is_traced_call)
+        except OtherWay as other:
+            progress.wrong_ways.append(other.args[0])
             return None
-        else:
-            try:
-                outputs = self.run_or_rewind(exchange, parameters, tests_branches=True)
-            except (ShapeError, DTypeError):
-                self._outcomes[sizes] = False
-                return None
+        except (ShapeError, DTypeError):
+            if is_sure:
+                raise
+            progress.refused.append(self)
+            self._outcomes[sizes] = bool(self._looks)
+            return None
         self._outcomes[sizes] = True
         return [exchange.as_result(output, call) for output in outputs]
 
-    def run_or_rewind(
-        self, exchange: Any, parameters: Sequence[Any], tests_branches: bool
-    ) -> list[Any]:
-        """If it raises, it has drawn no random number."""
-        from .torch._library_call import generators_restored
-
-        with generators_restored([call[1] for call in self._calls], exchange):
-            return self.run(exchange, parameters, tests_branches)
-
     def run(
-        self, exchange: Any, parameters: Sequence[Any], tests_branches: bool = False
+        self,
+        exchange: Any,
+        parameters: Sequence[Any],
+        progress: Progress | None = None,
+        is_traced_call: bool = False,
     ) -> list[Any]:
-        """The call that was traced needs no test of its branches."""
+        numbers = itertools.count()
+
+        def results_of(call: Any, inputs: list[Any]) -> Any:
+            if isinstance(call, Look) and is_traced_call and call.seen is not None:
+                return call.seen
+            if progress is None or isinstance(call, Look):
+                return call.run(inputs, exchange)
+            return progress.run(next(numbers), call, inputs, exchange)
+
         values = dict(zip(self._parameters, map(exchange.take, parameters), strict=True))
         for position, (part, fused) in enumerate(zip(self._cuts, self._fused, strict=True)):
             if part.steps or part.outputs:
@@ -201,11 +224,9 @@ class Parts:
                 for output, result in zip(part.outputs, results, strict=False):
                     values[output.key] = _imported(result, output)
                 del results
-            if position < len(self._calls) and (
-                tests_branches or self._calls[position][1].op != BRANCH
-            ):
+            if position < len(self._calls):
                 _, call, arguments, names = self._calls[position]
-                results = call.run([values[x["value"]] for x in arguments], exchange)
+                results = results_of(call, [values[x["value"]] for x in arguments])
                 values.update(zip((x["value"] for x in names), results, strict=True))
                 del results
             for number in self._last_uses[position]:

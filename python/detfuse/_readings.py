@@ -1,23 +1,23 @@
 """Lets PyTorch code look at data while it is traced, as in `if mask.any()` or `x.item()`.
 
-What has been traced so far is run on the call's own arguments, which gives the answer. A branch
-then stays in the trace, as a call between fused parts. Each later run tests it there, and turns
-to another trace if it goes the other way. Any other reading makes the trace good for one call.
+What has been traced so far is run on the call's own arguments, which gives the answer. A branch or
+a number then stays in the trace, as a call between fused parts, and each later run reads it there.
+A run that goes another way turns to another trace. After any other look, a trace serves one call.
 """
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _core
 from ._origin import place_of, users_line
-from ._parts import BRANCH, OtherWay, Parts
-from ._tracing import ACTIVE, Tracer
+from ._parts import Look, Parts
+from ._progress import OtherWay, Progress
+from ._tracing import ACTIVE, Tracer, lift
 from .errors import SourceLine
 
-MAX_READINGS = 64
+MAX_LOOKS = 64
 """Each runs all that came before it, so a loop that data steers is refused before long."""
 
 
@@ -25,29 +25,21 @@ class _Found(Exception):
     pass
 
 
-class _Reading:
-    """Has what `Parts` needs of a library call. It ends the run with the value."""
+class _Probe(Look):
+    """Ends the run with the tensor."""
 
-    op, reason = "read", "Python looks at data"
-    gives_views = has_effects = False
-
-    def __init__(self, origin: Sequence[SourceLine]) -> None:
-        self.origin = origin
-
-    def generators(self) -> list[Any]:
-        return []
+    op = "probe"
 
     def run(self, values: Sequence[Any], exchange: Any) -> list[Any]:
         raise _Found(exchange.for_pytorch(values[0]).detach().clone())
 
 
-class _Branch(_Reading):
-    op = BRANCH
+class _Branch(Look):
+    op = "branch"
 
     def __init__(self, origin: Sequence[SourceLine], ways: tuple[bool, ...]) -> None:
-        super().__init__(origin)
+        super().__init__(origin, [])
         self.ways = ways
-        """How each branch went, up to this one."""
 
     def __repr__(self) -> str:
         return f"branch{self.ways}"
@@ -58,11 +50,27 @@ class _Branch(_Reading):
         return []
 
 
+class _Item(Look):
+    op = "item"
+
+    def run(self, values: Sequence[Any], exchange: Any) -> list[Any]:
+        return [exchange.for_pytorch(values[0]).item()]
+
+
 class Reader:
-    def __init__(self, active: Tracer, parameters: Callable[[], list[Any]]) -> None:
+    def __init__(
+        self, active: Tracer, parameters: Callable[[], list[Any]], progress: Progress
+    ) -> None:
         """`parameters` gives those that the graph has so far, as they are in this call."""
-        self._active, self._parameters = active, parameters
+        import torch
+
+        self._active, self._parameters, self._progress = active, parameters, progress
+        self._modes = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
         self._ways: tuple[bool, ...] = ()
+        self._items: dict[int, Any] = {}
+        """By the id of a tensor's value, which the journal keeps alive."""
+        self._item_positions: set[int] = set()
+        """Among the graph's parameters."""
         self._count = 0
 
     def truth_of(self, value: _core.Value) -> bool:
@@ -71,45 +79,57 @@ class Reader:
         journal.note("library", _Branch(journal.origin, self._ways), [value], [])
         return self._ways[-1]
 
+    def item_of(self, value: _core.Value) -> Any:
+        """A traced number, which is like a number argument to all that follows."""
+        if value.dtype == "bool":
+            return self.truth_of(value)
+        if id(value) not in self._items:
+            active, tensor = self._active, self._as_tensor(value)
+            seen = active.call_own(self._read, tensor).item()
+            make: Any = active.graph.real if isinstance(seen, float) else active.graph.integer
+            self._item_positions.add(len(active.parameters))
+            name = f"item{len(active.parameters)}"
+            number = active.declare(name, make(name, seen))
+            active.journal.note("library", _Item(active.journal.origin, [seen]), [tensor], [number])
+            self._items[id(value)] = lift(number)
+        return self._items[id(value)]
+
+    def depends_on_item(self, value: _core.Value) -> bool:
+        return any(position in self._item_positions for position, _ in value.symbols())
+
     def data_of(self, value: _core.Value) -> Any:
         """A tensor of PyTorch's."""
+        self.serve_one_call()
+        return self._active.call_own(self._read, self._as_tensor(value))
+
+    def serve_one_call(self) -> None:
         assert self._active.watch is not None
         cause = f"Python reads data{place_of(users_line())}"
         self._active.watch.effects.note(cause, may_repeat=True)
-        return self._active.call_own(self._read, self._as_tensor(value))
 
     def _as_tensor(self, value: _core.Value) -> Any:
         self._active.locate()
         return self._active.apply("to", [value, value.dtype]) if value.is_weak else value
 
     def _read(self, value: _core.Value) -> Any:
+        import torch
+
         from .torch._library_call import Exchange
 
         active = self._active
         self._count += 1
-        if self._count > MAX_READINGS:
-            active.refuse(f"Python looks at data over {MAX_READINGS} times in one call. Use where")
-        for kind, call, *_ in active.journal.steps:
-            if kind == "library" and call.has_effects:
-                active.refuse(f"Python looks at data after {call.op}, whose effects would repeat")
-        active.journal.note("library", _Reading(active.journal.origin), [value], [])
+        if self._count > MAX_LOOKS:
+            active.refuse(f"Python looks at data over {MAX_LOOKS} times in one call. Use where")
+        active.journal.note("library", _Probe(active.journal.origin, None), [value], [])
+        token = ACTIVE.set(None)
         try:
-            with _outside_the_trace():
+            # The real run takes over the results of some library calls, with their gradients.
+            with torch.inference_mode(self._modes[0]), torch.set_grad_enabled(self._modes[1]):
                 exchange = Exchange(active.device, active.on_tensors)
-                Parts(active, [], "immediate").run_or_rewind(exchange, self._parameters(), False)
+                parts = Parts(active, [], "immediate")
+                parts.run(exchange, self._parameters(), self._progress, is_traced_call=True)
         except _Found as found:
             return found.args[0]
         finally:
+            ACTIVE.reset(token)
             active.journal.steps.pop()
-
-
-@contextlib.contextmanager
-def _outside_the_trace() -> Iterator[None]:
-    import torch
-
-    token = ACTIVE.set(None)
-    try:
-        with torch.no_grad():
-            yield
-    finally:
-        ACTIVE.reset(token)

@@ -261,19 +261,33 @@ class Traced(Tensor, StandIn):
             "index here. Use where, or detfuse's reduce or fold"
         )
 
+    def _needs_a_look(self) -> bool:
+        value, active = lower(self), self._tracer
+        is_known = id(value) in active.recipes or (value.is_uniform and value.example() is not None)
+        return not is_known and active.can_read_data()
+
+    def _as_numpy(self, array: Any) -> Any:
+        """`array` is a copy, where eager mode's shares the tensor's memory: neither may change."""
+        if self._tracer.watch is not None:
+            self._tracer.watch.effects.keep_array(array, "a NumPy view of a tensor")
+            self._tracer.shown.append((self, lower(self)))
+        return array
+
     def item(self) -> Any:
-        """The Python number. If it depends on data, the function is traced at each call."""
+        """The Python number. Only PyTorch code can take one that depends on data."""
+        if self._needs_a_look():
+            return self._tracer.reader.item_of(lower(self))
         return self._data().item()
 
     def tolist(self) -> Any:
         """The elements as Python's numbers, likewise."""
+        if self.ndim == 0:
+            return self.item()
         return self._data().tolist()
 
     def __bool__(self) -> bool:
-        value, active = lower(self), self._tracer
-        is_known = id(value) in active.recipes or (value.is_uniform and value.example() is not None)
-        if not is_known and active.can_read_data():
-            return bool(active.reader.truth_of(value))
+        if self._needs_a_look():
+            return bool(self._tracer.reader.truth_of(lower(self)))
         return bool(self._data())
 
     def __int__(self) -> int:
@@ -327,7 +341,7 @@ class Traced(Tensor, StandIn):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         if id(lower(self)) in self._tracer.recipes or self._tracer.can_read_data():
-            return self._tracer.unwritten(np.asarray(self._data(), dtype))
+            return self._as_numpy(np.asarray(self._data(), dtype))
         raise TypeError(
             "NumPy cannot work on a traced value. Use detfuse's functions, and index a captured "
             "array as detfuse.asarray(array)[...]"

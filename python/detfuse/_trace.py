@@ -20,6 +20,7 @@ from ._identity import Identities
 from ._interop import KINDS
 from ._numbers import Number, concrete, is_known
 from ._parts import Parts, has_library_calls
+from ._progress import Progress
 from ._readings import Reader
 from ._stand_ins import NeedItems, TracedList
 from ._tracing import ACTIVE, Dialect, Tracer, lift
@@ -66,7 +67,7 @@ def is_built_in(function: Callable[..., Any]) -> bool:
 
 
 def trace(
-    function: Callable[..., Any], name: str, call: _core.Call, options: Options
+    function: Callable[..., Any], name: str, call: _core.Call, options: Options, progress: Progress
 ) -> tuple[Trace, tuple[Any, ...], str | None]:
     """The trace, what it captured, and why it serves only this call, if it does."""
     leaves = call.leaves()
@@ -83,7 +84,7 @@ def trace(
         tables = [i for i, x in enumerate(leaves) if isinstance(x, list) and not lengths[i]]
         tracer.before_effects = functools.partial(_start_over_now, tracer, tables, identities)
         try:
-            return _attempt(tracer, function, call, lengths, identities, options)
+            return _attempt(tracer, function, call, lengths, identities, options, progress)
         except NeedItems as request:
             lengths[request.leaf] = len(leaves[request.leaf])
         except _NeedIdentities:
@@ -132,12 +133,13 @@ def _attempt(
     lengths: list[int],
     identities: Identities,
     options: Options,
+    progress: Progress,
 ) -> tuple[Trace, tuple[Any, ...], str | None]:
     def parameters() -> list[Any]:
         return _parameters_of(call, lengths, [item for item, _ in tracer.captured.values()])
 
     if options.read_numbers and tracer.dialect not in _stand_ins.WITHOUT_PYTORCH:
-        tracer.reader = Reader(tracer, parameters)
+        tracer.reader = Reader(tracer, parameters, progress)
     declare = _Leaves(tracer, call, lengths, identities).declare
     outputs, assemble = run(tracer, function, call.key(), declare, options.read_numbers)
     # NumPy's arrays are told from tensors on purpose. A GPU's are there in place of tensors.
@@ -253,6 +255,8 @@ def _run_watched(
     try:
         with _surroundings(tracer, watch):
             result = tracer.run(function, args, kwargs)
+        if any(tensor._lowered() is not value for tensor, value in tracer.shown):
+            tracer.refuse("it writes to a tensor that has a NumPy view: take that of a clone()")
         watch.settle(_real, _is_of_sizes)
     except BaseException:
         watch.effects.clean_up()
@@ -274,7 +278,7 @@ def _real(stand_in: Any) -> Any:
     if active is None or stand_in._tracer is not active or isinstance(stand_in, TracedList):
         return None
     if isinstance(stand_in, Number):
-        return concrete(stand_in) if is_known(stand_in) else None
+        return concrete(stand_in) if is_known(stand_in) or active.can_read_data() else None
     recipe = active.recipes.get(id(stand_in._lowered()))
     return None if recipe is None else recipe()
 

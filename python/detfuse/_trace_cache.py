@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from . import _core
 from ._origin import place_of, users_line
+from ._progress import Progress
 from ._trace import Options, Trace, is_built_in, trace
 from .errors import Error, RecompileWarning
 
@@ -45,17 +46,14 @@ class TraceCache:
         self._warned = False
 
     def find(
-        self, function: Callable[..., Any], own: Traces, call: _core.Call, wrong_ways: Any = ()
+        self, function: Callable[..., Any], own: Traces, call: _core.Call, progress: Progress
     ) -> Found:
-        """A trace that fits `call`, which is left bound to it. `own` are tried first.
-
-        `wrong_ways` rule out the traces whose branches on data start as one of them does.
-        """
+        """A trace that fits `call`, which is left bound to it. `own` are tried first."""
         key = call.key()
         tried = own.get(key, ())
         others = [x for x in self._all.get(key, ()) if not any(x is y for y in tried)]
         for position, known in enumerate((*tried, *others)):
-            if known.parts and any(known.parts.ways[: len(x)] == x for x in wrong_ways):
+            if known.parts and progress.rules_out(known.parts):
                 continue
             captured = call.test(known.guard, function)
             if isinstance(captured, tuple) and _binds(call, known, captured):
@@ -64,10 +62,10 @@ class TraceCache:
                 return Found(known, captured, False)
 
         cause = _why_not(function, call, tried[0]) if tried else None
-        cause = "a branch on data goes another way" if wrong_ways else cause
+        cause = "a branch on data goes another way" if progress.wrong_ways else cause
         if tried and isinstance(call.test(tried[0].guard, function), int):
             self._options = self._options._replace(varying=(float, int))
-        found, captured, once = self.trace(function, call)
+        found, captured, once = self.trace(function, call, progress)
         found, is_compiled = self._with_known_pipeline(call, found, captured)
         # If it is refused even so, as with mixed devices, running it says why.
         if _binds(call, found, captured) and once is None:
@@ -80,9 +78,11 @@ class TraceCache:
         self._count(once or cause, is_compiled)
         return Found(found, captured, True)
 
-    def trace(self, function: Any, call: _core.Call) -> tuple[Trace, tuple[Any, ...], str | None]:
+    def trace(
+        self, function: Any, call: _core.Call, progress: Progress
+    ) -> tuple[Trace, tuple[Any, ...], str | None]:
         self.traces += 1
-        return trace(function, self._name, call, self._options)
+        return trace(function, self._name, call, self._options, progress)
 
     def _with_known_pipeline(
         self, call: _core.Call, found: Trace, captured: tuple[Any, ...]
@@ -125,7 +125,7 @@ def _why_not(function: Callable[..., Any], call: _core.Call, known: Trace) -> st
     if isinstance(captured, int):
         return f"{known.guarded[captured]} has changed"
     if call.bind(known.pipeline, known.lengths, captured, known.device):
-        return "Python's code depends on the size of a result of PyTorch's"
+        return "Python's code depends on data, or on the size of a result of PyTorch's"
     if any(known.lengths):
         lists = zip(call.leaves(), known.lengths, strict=True)
         if any(length and length != len(leaf) for leaf, length in lists):

@@ -85,6 +85,8 @@ class Tracer:
         """Those of `recipes` that read no tensor from outside either."""
         self.compared: set[int] = set()
         """The steps of the guard that reach a tensor whose elements it compares."""
+        self.shown: list[tuple[Any, _core.Value]] = []
+        """The tensors that NumPy has seen, each with the value that it had then."""
         self.reader: Any = None
         """A `_readings.Reader`, while Python may look at data."""
         self.before_effects: Callable[[], None] | None = None
@@ -133,12 +135,6 @@ class Tracer:
 
     def can_read_data(self) -> bool:
         return self.reader is not None and self.watch is not None and not self.open_bodies
-
-    def unwritten(self, array: Any) -> Any:
-        """For a tensor's elements as a NumPy array, a write to which the tensor would not see."""
-        if self.watch is not None:
-            self.watch.effects.keep_array(array, "a NumPy view of a tensor")
-        return array
 
     def locate(self) -> None:
         """Tells the graph which line of the user's is running."""
@@ -257,6 +253,8 @@ class Tracer:
     def number(self, value: _core.Value) -> Any:
         """What a uniform value is in this call. The trace holds only where it is the same."""
         number: float
+        if "float" in value.dtype and self._comes_from_item(value):
+            return self.pinned_number(value)
         self.locate()
         if value.dtype == "bool":
             number = value.guard()
@@ -271,6 +269,9 @@ class Tracer:
         That suits a number on its way into float arithmetic, as in `math.exp(-step / 1000)`:
         another step is traced again, and makes the same graph.
         """
+        if self._comes_from_item(value):
+            self.reader.serve_one_call()
+            return value.example()
         sources = [(self.parameters[position], axis) for position, axis in value.symbols()]
         if self.varying is None or not sources or any(p[2] is None for p, _ in sources):
             return self.number(value)
@@ -284,6 +285,9 @@ class Tracer:
                 parameter = sizes[axis]
             self.guard.add(path, Test.EQUALS, parameter.example())
         return value.example()
+
+    def _comes_from_item(self, value: _core.Value) -> bool:
+        return self.reader is not None and bool(self.reader.depends_on_item(value))
 
     def dtype(self, value: _core.Value) -> str:
         if not value.is_weak:

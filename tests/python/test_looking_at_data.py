@@ -100,6 +100,73 @@ def test_python_reads_the_data_of_each_call(use):
         assert_matches(fused(scores), use(scores), 1e-5)
 
 
+def test_item_is_traced_once_for_each_way_of_its_branches():
+    def loss(x):
+        positives = (x > 0).sum()
+        y = x.clone()
+        y[:positives] *= 2
+        return y.square().sum() / max(1, positives.item()) + x.detach().max().item()
+
+    fused = df.fuse(loss)
+    for scores in SCORES * 2:
+        x = scores.clone().requires_grad_()
+        assert_matches(*((f(x), torch.autograd.grad(f(x), x)) for f in (fused, loss)), 1e-5)
+    assert fused.trace_count == 2
+
+
+def test_a_call_that_starts_again_repeats_no_draw_and_no_custom_op():
+    log = []
+
+    @torch.library.custom_op("looking_at_data::logged", mutates_args=())
+    def logged(x: torch.Tensor) -> torch.Tensor:
+        log.append(1)
+        return x + len(log)
+
+    logged.register_fake(lambda x: torch.empty_like(x))
+
+    def noisy(x):
+        y = F.dropout(x.exp()) * logged(x.detach())
+        if x.max() < 0:
+            raise KeyError
+        return y.sum() if x.mean() > -0.5 else y.square().sum()
+
+    def story(function):
+        torch.manual_seed(0)
+        log.clear()
+        for scores in SCORES * 2:
+            x = scores.clone().requires_grad_()
+            try:
+                yield torch.autograd.grad(function(x), x)
+            except KeyError:
+                yield torch.rand(1)
+
+    assert_matches(list(story(df.fuse(noisy))), list(story(noisy)), 1e-4)
+
+
+def test_a_rank_and_a_division_that_depend_on_data():
+    def inverse_count(x):
+        return x * (1 / len(x[x > 0]))
+
+    fused = df.fuse(lambda x: (x > 0).nonzero().squeeze())
+    for x in map(torch.tensor, ([1, 2, 0], [0, 3, 0], [0, 0, 0])):
+        assert_matches(fused(x), fused.__wrapped__(x))
+    fused = df.fuse(inverse_count)
+    assert_matches(fused(SCORES[0]), inverse_count(SCORES[0]))
+    with pytest.raises(ZeroDivisionError):
+        fused(SCORES[1])
+
+
+def test_a_write_that_numpy_would_see_is_refused():
+    def stale(x):
+        y = x * 2
+        view = y.numpy()
+        y[0] = 7
+        return y * float(view[0])
+
+    with pytest.raises(df.ArgumentError, match="has a NumPy view"):
+        df.fuse(stale)(SCORES[0])
+
+
 def test_text_has_the_data_of_each_call():
     def describe(x):
         return x + 1, f"{x.sum():.2f} {x[:2] * 2} {(x > 0).sum()}"
@@ -121,7 +188,7 @@ def test_a_loop_that_data_steers_is_refused_at_its_limit(monkeypatch):
             x = x / 2
         return x
 
-    monkeypatch.setattr("detfuse._readings.MAX_READINGS", 4)
+    monkeypatch.setattr("detfuse._readings.MAX_LOOKS", 4)
     assert df.fuse(halved)(torch.tensor([6.0])).tolist() == [0.75]
     with pytest.raises(df.ArgumentError, match=r"over 4 times.*test_looking_at_data\.py, line"):
         df.fuse(halved)(torch.tensor([99.0]))

@@ -31,7 +31,7 @@ from ._functions import (
     lowering_of,
     name_of,
 )
-from ._library_call import has_torch_on, record_call
+from ._library_call import OPS, has_torch_on, record_call
 from ._spellings import Declined
 from ._stand_ins import TORCH
 from ._tensors import tensor_fault
@@ -89,10 +89,7 @@ def _enter(active: Tracer | None, function: Any, args: Any, kwargs: dict[str, An
 def _is_factory(function: Any, name: str) -> bool:
     if isinstance(function, type) or name.startswith("_"):
         return False
-    return hasattr(torch.ops.aten, name) or name == "asarray" or isinstance(function, _OPS)
-
-
-_OPS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
+    return hasattr(torch.ops.aten, name) or name == "asarray" or isinstance(function, OPS)
 
 
 def _dispatch(
@@ -107,7 +104,7 @@ def _dispatch(
     ):
         return _attributes.about_types(function, args, kwargs)
     # An op's schema, as a custom op's, may give any meaning to these names.
-    if not isinstance(function, _OPS):
+    if not isinstance(function, OPS):
         kwargs = {
             key: value
             for key, value in kwargs.items()
@@ -119,6 +116,8 @@ def _dispatch(
             with _without_autocast(active):
                 return _written(out, _dispatch(active, function, name, args, kwargs))
 
+    if name in ("__getitem__", "__setitem__") and active.can_read_data():
+        args = (args[0], _with_numbers_as_bounds(args[1]), *args[2:])
     recipe = _recipes.for_call(active, function, name, args, kwargs)
     real = [x for x in leaves((args, kwargs)) if _is_real_tensor(x)]
     if recipe is not None and (name in _READS_DATA or any(map(tensor_fault, real))):
@@ -155,6 +154,16 @@ def _without_autocast(active: Tracer) -> Iterator[None]:
         yield
     finally:
         torch.set_autocast_enabled(kind, True)
+
+
+def _with_numbers_as_bounds(subscript: Any) -> Any:
+    """A tensor as a slice's bound gives the slice's size, so PyTorch too would read it."""
+    if type(subscript) is tuple:
+        return tuple(map(_with_numbers_as_bounds, subscript))
+    if not isinstance(subscript, slice):
+        return subscript
+    bounds = subscript.start, subscript.stop, subscript.step
+    return slice(*(x.item() if isinstance(x, Traced) and x._needs_a_look() else x for x in bounds))
 
 
 def _is_constant(tensor: Any) -> bool:

@@ -69,7 +69,6 @@ class FunctionCall(LibraryCall):
     def check_order(self, active: Tracer) -> None:
         """Once the fused function's Python has run."""
         trials, self._trials = self._trials, []
-        self.has_effects = any(trial.has_effects for trial in trials)
         for trial in trials:
             if change := trial.later_change():
                 self._refuse(active, f"after the call, {change}, which forward can read")

@@ -20,6 +20,7 @@ import detfuse as df
 
 from .._aliasing import Sharing
 from .._layouts import CHANNELS_LAST
+from .._numbers import is_known
 from .._stand_ins import Traced, in_place
 from .._strides import Asked
 from .._tensor import StandIn, sizes_of
@@ -177,6 +178,12 @@ def _with_sequence(method: Callable[..., Operand], keyword: str) -> Callable[...
 
 
 def _squeeze(x: Operand, *dims: Any, **named: Any) -> Operand:
+    asked = dims if len(dims) > 1 else next(iter((*dims, *named.values())), None)
+    if tracer().can_read_data() and not all(map(is_known, x.shape)):
+        # The rank depends on data, so this is a branch.
+        axes = range(x.ndim) if asked is None else asked if isinstance(asked, Sequence) else [asked]
+        ones = {range(x.ndim)[axis] for axis in axes if x.shape[axis] == 1}
+        return x[tuple(0 if axis in ones else slice(None) for axis in range(x.ndim))]
     return df.squeeze(x, *([dims] if len(dims) > 1 else dims), **named)
 
 
@@ -221,7 +228,7 @@ _ADAPTERS: dict[str, Callable[..., Any]] = {
     "nelement": Traced.numel,
     "numel": Traced.numel,
     "is_floating_point": Traced.is_floating_point,
-    "numpy": lambda x, *, force=False: tracer().unwritten(x._data().numpy(force=force)),
+    "numpy": lambda x, *, force=False: x._as_numpy(x._data().numpy(force=force)),
     "requires_grad_": _requires_grad,
 }
 _METHOD_ADAPTERS: dict[str, Callable[..., Any]] = {

@@ -29,6 +29,7 @@ from ._inference import Outcome, example_of, infer
 from ._layouts import EagerLayouts
 from ._tree import leaves, mapped, with_lists_opened
 
+OPS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 _ASSERTIONS = ("_assert", "_assert_async")
 _NOT_FOR_COPIES = frozenset(
     """as_strided as_strided_ as_strided_scatter backward data_ptr grad is_set_to register_hook
@@ -112,8 +113,8 @@ class LibraryCall:
         self._drops_gradients = active.modes.drops_gradients
         self._autocast = active.modes.autocast_dtype(active.device) if active.on_tensors else None
         self._default_dtype = torch.get_default_dtype()
-        self.has_effects = False
-        """Whether it changes more than tensors of its own and PyTorch's generators."""
+        is_custom = str(function).partition(".")[0] not in ("aten", "torchvision")
+        self.may_have_effects = self.is_users_code or (is_custom and isinstance(function, OPS))
         self.written: Sequence[int] = ()
         """The slots whose tensors it writes. It gets copies, which come back after its results."""
         self.kept: Sequence[int] = ()
@@ -130,6 +131,13 @@ class LibraryCall:
 
     def generators(self) -> list[Any]:
         return [x for x in leaves(self._template) if isinstance(x, torch.Generator)]
+
+    def states(self, exchange: Exchange) -> list[bytes]:
+        """Those of the generators that it may draw from."""
+        generators = [torch.default_generator, *self.generators()]
+        if exchange.device.type == "cuda" and not torch.cuda.is_current_stream_capturing():
+            generators.append(torch.cuda.default_generators[exchange.device.index])
+        return [generator.get_state().numpy().tobytes() for generator in generators]
 
     @staticmethod
     def takes_whole(active: Tracer, argument: Any) -> bool:
@@ -167,11 +175,18 @@ class LibraryCall:
             return function(*args, **kwargs)
 
     def run(self, values: Sequence[Any], exchange: Exchange) -> list[Any]:
+        return self.accept(*self.make(values, exchange), exchange)
+
+    def make(self, values: Sequence[Any], exchange: Exchange) -> tuple[list[Any], list[Any]]:
+        """What PyTorch was given, and the leaves of what it gave."""
         inputs = list(map(exchange.for_pytorch, values))
         for position in self.written:
             inputs[position] = inputs[position].clone()
         self.layouts.arrange(inputs)
-        results = leaves(self.invoke(inputs, exchange.device))
+        return inputs, leaves(self.invoke(inputs, exchange.device))
+
+    def accept(self, inputs: list[Any], results: list[Any], exchange: Exchange) -> list[Any]:
+        """The values for the parts. It raises unless they are as the trace has them."""
         if [x is not None for x in results] != self._is_tensor:
             self._fail("which results it gives depends on their sizes, or on data")
         if any(results[i] is not inputs[slot] for i, slot in self._returned.items()):
@@ -204,21 +219,6 @@ def _default_dtype(dtype: Any) -> Iterator[None]:
         yield
     finally:
         torch.set_default_dtype(before)
-
-
-@contextlib.contextmanager
-def generators_restored(calls: Sequence[LibraryCall], exchange: Exchange) -> Iterator[None]:
-    """If the run fails, the next one draws the numbers that this one did."""
-    generators = [torch.default_generator, *(x for call in calls for x in call.generators())]
-    if exchange.device.type == "cuda" and not torch.cuda.is_current_stream_capturing():
-        generators.append(torch.cuda.default_generators[exchange.device.index])
-    states = [generator.get_state() for generator in generators]
-    try:
-        yield
-    except Exception:
-        for generator, state in zip(generators, states, strict=True):
-            generator.set_state(state)
-        raise
 
 
 def record_call(

@@ -16,6 +16,7 @@ from torch.utils.hooks import BackwardHook
 
 from .._aliasing import Sharing
 from .._origin import is_library, place_of, users_line
+from .._parts import Look
 from .._tracing import ACTIVE, Tracer
 from .._types import CPU, device_numbered
 from .._watch import Watch
@@ -28,6 +29,7 @@ from ._stand_ins import TORCH
 from ._tree import mapped
 
 _GETTERS = ("is_", "get_", "_is_", "_get_", "_cuda_get", "_are_")
+_ON_STATE = ("manual_seed", "seed", "set_state", "get_state", "clone_state")
 _SETTERS = ("set_", "_set_")
 _FOLLOWED = ("autocast", "eval_frame", "grad_enabled", "torch_function", "tracing")
 """Each op takes these settings as they are when it is traced, or else they have no bearing."""
@@ -111,9 +113,9 @@ class _Observer:
         elif name == "as_subclass" and self._watch.reads.step_of(owner) is not None:
             effects.note(f"it wraps a tensor from outside{place_of(users_line(frame))}")
         elif isinstance(owner, torch.Generator):
-            if name in ("manual_seed", "seed", "set_state") and self._may_have_drawn(owner):
+            if name in _ON_STATE and self._may_have_drawn(owner):
                 self._active.refuse(
-                    "it seeds a generator after a call that PyTorch has yet to make"
+                    "it seeds or reads a generator after a call that PyTorch has yet to make"
                 )
             cause = f"it calls {name}() of a generator{place_of(users_line(frame))}"
             effects.note(cause, may_repeat=True)
@@ -124,6 +126,7 @@ class _Observer:
 
     def _may_have_drawn(self, generator: Any) -> bool:
         calls = [step[1] for step in self._active.journal.steps if step[0] == "library"]
+        calls = [call for call in calls if not isinstance(call, Look)]
         defaults = (torch.default_generator, *torch.cuda.default_generators)
         return any(generator is x for call in calls for x in (*defaults, *call.generators()))
 

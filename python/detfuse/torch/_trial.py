@@ -109,10 +109,6 @@ class Trial:
         self._inputs = set(map(id, inputs))
         self._arguments: set[int] = set()
 
-    @property
-    def has_effects(self) -> bool:
-        return bool(self._changed or self._written or self._reached.python_generators)
-
     def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         for name, item in (*enumerate(args), *kwargs.items()):
             self._add_argument(item, f"args[{name!r}]")

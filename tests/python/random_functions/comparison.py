@@ -23,7 +23,7 @@ REFUSALS = (
     "depends on data",
     "would depend on a size from data",
     "cannot turn them on",
-    "seeds a generator after",
+    "seeds or reads a generator after",
     "may or may not have kept its gradient",
 )
 """Where eager mode works, a fused call may raise only these, which docs/tracing.md describes."""
