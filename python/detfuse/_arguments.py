@@ -12,6 +12,7 @@ from . import _core
 from ._containers import attributes_of, is_size, make_dict, make_sequence, with_attributes
 from ._core import Kind, Reach, Test
 from ._interop import KINDS, is_array, refuse_object
+from ._numbers import Number, concrete
 from ._stand_ins import TracedList, as_stand_in
 from ._tensor import StandIn
 from ._tracing import lower, tracer
@@ -37,6 +38,8 @@ def with_arrays_traced(argument: Any) -> Any:
         return _traced_sequence(type(argument), traced)
     cls = type(argument)
     made = make_dict(cls, argument, traced) if kind is Kind.DICT else make_sequence(cls, traced)
+    if (watch := tracer().watch) is not None:
+        watch.effects.keep_argument(made, "in a call of another fused function")
     return with_attributes(made, attributes_of(argument))
 
 
@@ -127,14 +130,23 @@ def _container_assembler(
     cls: type, result: Any, outputs: list[_core.Value], read_numbers: bool
 ) -> Assembler:
     if issubclass(cls, dict):
-        keys = list(result)
-        parts = [assembler(dict.get(result, key), outputs, read_numbers) for key in keys]
+        keys = [_plain_key(key) for key in result]
+        parts = [assembler(dict.get(result, key), outputs, read_numbers) for key in result]
         return lambda arrays: make_dict(cls, keys, [part(arrays) for part in parts])
     items = (result.start, result.stop, result.step) if cls is slice else result
     parts = [assembler(item, outputs, read_numbers) for item in items]
     if cls is tuple:
         return lambda arrays: tuple([part(arrays) for part in parts])
     return lambda arrays: make_sequence(cls, [part(arrays) for part in parts])
+
+
+def _plain_key(key: Any) -> Any:
+    """The trace already holds for one value of a number, which Python has hashed."""
+    if isinstance(key, Number):
+        return concrete(key)
+    if isinstance(key, StandIn):
+        tracer().refuse("it returns a dict with a traced tensor as a key")
+    return make_sequence(key.__class__, [*map(_plain_key, key)]) if isinstance(key, tuple) else key
 
 
 def _subclass_assembler(cls: type, position: int, rank: int, attributes: Assembler) -> Assembler:

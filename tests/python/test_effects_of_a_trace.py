@@ -165,6 +165,22 @@ def test_a_logger_that_the_function_asks_for_follows_its_level(caplog):
     assert caplog.messages == ["called"] * 2
 
 
+def test_a_returned_dict_has_plain_keys():
+    fused = df.fuse(lambda x, stride: {stride: x * stride, (len(x), "rows"): x + 1})
+    assert [list(fused(X, stride)) for stride in (8, 16)] == [[8, (3, "rows")], [16, (3, "rows")]]
+
+
+def test_an_inner_fused_function_may_not_change_a_copy_of_its_list():
+    inner, weight = df.fuse(lambda x, items: items.append(x)), X + 1
+
+    def outer(x):
+        inner(x, items := [weight])
+        return x * len(items)
+
+    with pytest.raises(df.ArgumentError, match="changes its argument"):
+        df.fuse(outer)(X)
+
+
 def test_len_leaves_a_size_free():
     fused = df.fuse(lambda x: x * torch.arange(len(x)) / len(x) + np.arange(len([x, x]))[1])
     for x in (X, X.repeat(2), X.repeat(3)):
