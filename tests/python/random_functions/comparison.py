@@ -24,7 +24,6 @@ REFUSALS = (
     "would depend on a size from data",
     "cannot turn them on",
     "seeds or reads a generator after",
-    "seeds a generator after",
     "compiled code needs int(n)",
     "may or may not have kept its gradient",
 )
