@@ -116,6 +116,12 @@ def is_unwinding(frame: types.FrameType) -> bool:
     return not dis.opname[frame.f_code.co_code[frame.f_lasti]].endswith(_RETURNS)
 
 
+def is_calling_constructor(frame: types.FrameType) -> bool:
+    """Whether a frame may be in a call of `torch.Tensor` or the like, which no hook sees."""
+    op = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    return "CALL" in op and any(name.endswith("Tensor") for name in frame.f_code.co_names)
+
+
 def is_asserting(frame: types.FrameType) -> bool:
     """Whether the truth that a frame is now asking for is just that of an `assert` statement."""
     rest = (i for i in dis.get_instructions(frame.f_code) if i.offset >= frame.f_lasti)

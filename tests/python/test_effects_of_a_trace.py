@@ -194,6 +194,14 @@ def test_compiled_code_gets_plain_integers(wrap):
     yield shuffled(X), shuffled(X), shuffled(X.repeat(4))
 
 
+@both_ways
+def test_old_constructors_take_a_size_for_a_shape(wrap):
+    filled = wrap(
+        lambda x: (torch.ones_like(torch.Tensor(x.shape)), torch.LongTensor(x.size()[1:]) * 0)
+    )
+    yield filled(torch.ones(2, 3)), filled(torch.ones(4, 1))
+
+
 def test_a_tensor_is_kept_in_no_slot_closure_or_cache():
     state, log = State(), []
     noise = functools.cache(lambda: torch.randn(3))

@@ -16,7 +16,7 @@ import torch
 
 from .. import _core
 from .._aliasing import Sharing, View
-from .._bytecode import is_asserting
+from .._bytecode import is_asserting, is_calling_constructor
 from .._core import Reach
 from .._layouts import CHANNELS_LAST
 from .._numbers import Number, concrete
@@ -37,6 +37,9 @@ class Size(tuple[Any, ...]):
         return math.prod(self)
 
     def _size_item(self, index: Any) -> Any:
+        if is_calling_constructor(sys._getframe(1)):
+            # It would take this tuple for data. The trace starts again, with a real Size.
+            raise TypeError("torch.Tensor needs its sizes to contain only concrete integers")
         found = super().__getitem__(index)
         return Size(found) if isinstance(index, slice) else found
 
@@ -159,7 +162,9 @@ class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        return Size(super().shape)
+        sizes = super().shape
+        is_plain = self._tracer.pins_integers and all(type(size) is int for size in sizes)
+        return torch.Size(sizes) if is_plain else Size(sizes)
 
     @property
     def dtype(self) -> Any:
