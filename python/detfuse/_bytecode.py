@@ -40,8 +40,13 @@ class Names(NamedTuple):
     """Whether it can ask if two objects are one, other than of a constant such as None."""
 
 
-@functools.lru_cache(maxsize=4096)
 def names_in(code: types.CodeType) -> Names:
+    # Source that is compiled twice gives equal code, but `literals` are told apart by their ids.
+    return _names_in(code, id(code))
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: types.CodeType, _identity: int) -> Names:
     instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
     starts = dict(dis.findlinestarts(code))
     attributes, optional, globals_, imports = set(), set(), set(), set()

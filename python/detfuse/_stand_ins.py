@@ -19,7 +19,7 @@ from ._guard import Path
 from ._interop import KINDS, is_array
 from ._numbers import Number
 from ._tensor import StandIn, Tensor
-from ._tracing import Dialect, apply, lift, lower, tracer
+from ._tracing import ACTIVE, Dialect, apply, lift, lower, tracer
 from ._types import CPU, Device, DType, device_numbered
 from .errors import DTypeError
 
@@ -337,6 +337,8 @@ class Traced(Tensor, StandIn):
         return str(self._data())
 
     def __repr__(self) -> str:
+        if self._tracer is ACTIVE.get() and self._tracer.can_read_data():
+            return repr(self._data())
         return f"<traced {self._value.dtype} tensor of rank {self._value.rank}>"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:

@@ -181,6 +181,13 @@ def test_an_inner_fused_function_may_not_change_a_copy_of_its_list():
         df.fuse(outer)(X)
 
 
+def test_source_that_is_run_twice_is_traced_once_each_time():
+    source = "lambda x: (lambda: x + 1)()"
+    for fused in (df.fuse(eval(source, {})), df.fuse(eval(source, {}))):
+        assert_matches([fused(X), fused(X)], [X + 1] * 2)
+        assert fused.trace_count == 1
+
+
 def test_len_leaves_a_size_free():
     fused = df.fuse(lambda x: x * torch.arange(len(x)) / len(x) + np.arange(len([x, x]))[1])
     for x in (X, X.repeat(2), X.repeat(3)):

@@ -169,7 +169,7 @@ def test_a_write_that_numpy_would_see_is_refused():
 
 def test_text_has_the_data_of_each_call():
     def describe(x):
-        return x + 1, f"{x.sum():.2f} {x[:2] * 2} {(x > 0).sum()}"
+        return x + 1, f"{x.sum():.2f} {x[:2] * 2} {[(x > 0).sum(), x[x > 0].shape]}"
 
     fused = df.fuse(describe)
     assert [fused(x)[1] for x in SCORES] == [describe(x)[1] for x in SCORES]

@@ -46,7 +46,7 @@ def test_a_size_from_data_is_a_size_like_any_other(device):
 @pytest.mark.parametrize(
     "use",
     [
-        len,
+        lambda x: float(len(x)),
         list,
         lambda x: int(x.shape[0]),
         lambda x: range(x.shape[0]),
@@ -55,15 +55,19 @@ def test_a_size_from_data_is_a_size_like_any_other(device):
         lambda x: min(x.size(0), 5),
         lambda x: x.sum(x.shape[0]),
     ],
-    ids=["len", "iterate", "int", "range", "if", "numel", "min", "axis"],
+    ids=["float", "iterate", "int", "range", "if", "numel", "min", "axis"],
 )
-def test_python_cannot_use_a_size_that_comes_from_data(use):
+def test_python_cannot_use_a_size_from_data_without_pytorch_or_a_wait(use):
     with pytest.raises(df.ArgumentError, match="a size that comes from data"):
-        df.fuse(lambda x: use(x[x > 0]))(X)
+        df.fuse(lambda x: use(x[x > 0]))(X.numpy())
+    with pytest.raises(df.ArgumentError, match="a size that comes from data"):
+        df.fuse(lambda x: use(x[x > 0]), padded=True)(X)
 
 
 def test_a_size_from_data_can_be_printed():
-    assert df.fuse(lambda x: f"{x[x > 0].shape[0]}")(X) == "<traced int>"
+    fused = df.fuse(lambda x: f"{x[x > 0].shape[0]}")
+    assert fused(X) == str(int((X > 0).sum()))
+    assert df.fuse(lambda x: repr(x[x > 0].shape[0]))(X.numpy()) == "<traced int>"
 
 
 def test_two_masks_that_select_two_and_three_cannot_be_combined(device):
