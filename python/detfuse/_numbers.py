@@ -278,7 +278,8 @@ class Number(StandIn):
 
     def __repr__(self) -> str:
         """Text made from a number may decide what the function does, so the number is guarded."""
-        if self._tracer is ACTIVE.get() and (is_known(self) or self._tracer.can_read_data()):
+        is_live = self._tracer is ACTIVE.get()
+        if is_live and (is_known(self) or self._tracer.can_read_data()):
             return repr(self._shown())
         return f"<traced {self.__class__.__name__}>"
 

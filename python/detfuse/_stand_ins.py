@@ -337,7 +337,8 @@ class Traced(Tensor, StandIn):
         return str(self._data())
 
     def __repr__(self) -> str:
-        if self._tracer is ACTIVE.get() and self._tracer.can_read_data():
+        is_live = self._tracer is ACTIVE.get()
+        if is_live and self._tracer.can_read_data():
             return repr(self._data())
         return f"<traced {self._value.dtype} tensor of rank {self._value.rank}>"
 
