@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 from . import _core
 from ._containers import attributes_of, is_size, make_dict, make_sequence, with_attributes
-from ._core import Kind, Reach, Test
+from ._core import Kind
 from ._interop import KINDS, is_array, refuse_object
 from ._numbers import Number, concrete
 from ._stand_ins import TracedList, as_stand_in
@@ -123,7 +123,7 @@ def _guard_identity(result: Any) -> None:
     active = tracer()
     step = None if active.watch is None else active.watch.reads.step_of(result)
     if step is not None and isinstance(result, types.FunctionType):
-        active.guard.add(active.guard.child(step, Reach.PARENT, None), Test.IS, result)
+        active.guard.add_identity(step, result)
 
 
 def _container_assembler(

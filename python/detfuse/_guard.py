@@ -44,7 +44,7 @@ class GuardBuilder:
 
     def add_identity(self, step: int, expected: Any) -> None:
         """What a step reaches must stay this very object."""
-        self.add(self.child(step, Reach.RESULT, lambda item: item), Test.IS, expected)
+        self.add(self.child(step, Reach.PARENT, None), Test.IS, expected)
 
     def add_setting(self, name: str, read: Callable[[], Any]) -> None:
         """A global setting. It is read by `build`, since the function may change it for a while."""

@@ -49,9 +49,6 @@ class Look:
     def __repr__(self) -> str:
         return self.op
 
-    def generators(self) -> list[Any]:
-        return []
-
     def run(self, values: Sequence[Any], exchange: Any) -> list[Any]:
         raise NotImplementedError
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
@@ -51,8 +52,8 @@ class TraceCache:
         """A trace that fits `call`, which is left bound to it. `own` are tried first."""
         key = call.key()
         tried = own.get(key, ())
-        others = [x for x in self._all.get(key, ()) if not any(x is y for y in tried)]
-        for position, known in enumerate((*tried, *others)):
+        others = (x for x in self._all.get(key, ()) if not any(x is y for y in tried))
+        for position, known in enumerate(itertools.chain(tried, others)):
             if known.parts and progress.rules_out(known.parts):
                 continue
             captured = call.test(known.guard, function)
@@ -61,8 +62,11 @@ class TraceCache:
                     _add(own, key, known)
                 return Found(known, captured, False)
 
-        cause = _why_not(function, call, tried[0]) if tried else None
-        cause = "a branch on data goes another way" if progress.wrong_ways else cause
+        cause = None
+        if progress.wrong_ways:
+            cause = "a branch on data goes another way"
+        elif tried:
+            cause = _why_not(function, call, tried[0])
         if tried and isinstance(call.test(tried[0].guard, function), int):
             self._options = self._options._replace(varying=(float, int))
         found, captured, once = self.trace(function, call, progress)

@@ -170,7 +170,7 @@ class Tracer:
             name = f"captured{len(self.captured)}"
             stand_in = self.dialect.tensor(self.declare_captured(name, array))
             shown = "a captured array" if step is None else self.guard.names[step]
-            path = None if step is None else self.guard.child(step, Reach.RESULT, lambda x: x)
+            path = None if step is None else self.guard.child(step, Reach.PARENT, None)
             stand_in._is_input(shown, array, path, has_layout=self.varying is not None)
             self.captured[id(array)] = array, stand_in
         return self.captured[id(array)][1]

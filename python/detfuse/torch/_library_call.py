@@ -16,7 +16,6 @@ import detfuse as df
 
 from .. import _core
 from .._aliasing import Sharing, View
-from .._core import Reach, Test
 from .._numbers import Number
 from .._origin import place_of
 from .._reads import is_value
@@ -303,7 +302,7 @@ def _leaf(active: Tracer, op: str, slots: dict[int, Any], item: Any) -> Any:
     if active.watch is not None and not (is_value(kept) or isinstance(kept, type)):
         # The call keeps this very object, where the guard would let an equal one pass.
         if (step := active.watch.reads.step_of(kept)) is not None:
-            active.guard.add(active.guard.child(step, Reach.RESULT, lambda x: x), Test.IS, kept)
+            active.guard.add_identity(step, kept)
         else:
             active.watch.effects.note(f"it passes a new {type(item).__qualname__} to {op}")
     return item
