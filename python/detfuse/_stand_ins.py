@@ -462,7 +462,6 @@ PLAIN = Dialect(Traced, Number, Number, Traced, Number)
 NUMPY = PLAIN._replace(tensor=_TracedNumPy)
 LIKE_NUMPY = PLAIN._replace(tensor=_TracedLikeNumPy)
 OWN = PLAIN._replace(tensor=_TracedArray)
-WITHOUT_PYTORCH = PLAIN, NUMPY, OWN
 
 
 class NeedItems(BaseException):

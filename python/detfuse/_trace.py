@@ -138,7 +138,7 @@ def _attempt(
     def parameters() -> list[Any]:
         return _parameters_of(call, lengths, [item for item, _ in tracer.captured.values()])
 
-    if options.read_numbers and tracer.dialect not in _stand_ins.WITHOUT_PYTORCH:
+    if options.read_numbers and tracer.dialect.is_pytorchs:
         tracer.reader = Reader(tracer, parameters, progress)
     declare = _Leaves(tracer, call, lengths, identities).declare
     outputs, assemble = run(tracer, function, call.key(), declare, options.read_numbers)
@@ -205,7 +205,7 @@ def _dialect_for(function: Callable[..., Any], call: _core.Call) -> Dialect:
 def _is_for_pytorch(tracer: Tracer) -> bool:
     """Whether the code uses PyTorch, and can start again with PyTorch's stand-ins."""
     uses_it = tracer.watch is not None and (tracer.calls_pytorch or tracer.watch.reads.has_torch)
-    return uses_it and tracer.before_effects is not None and tracer.dialect is not _torch_dialect()
+    return uses_it and tracer.before_effects is not None and not tracer.dialect.is_pytorchs
 
 
 class _NeedTensors(BaseException):

@@ -37,6 +37,7 @@ class Dialect(NamedTuple):
     scalar: Callable[[_core.Value], Any]
     """For a loop index, and what is computed from it and numbers alone."""
     truth: Callable[[_core.Value], Any]
+    is_pytorchs: bool = False
 
 
 class Tracer:

@@ -1,6 +1,8 @@
 """PyTorch code that branches on data, or takes Python's numbers from it, against eager mode."""
 
 import io
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -209,3 +211,13 @@ def test_a_call_that_may_not_wait_refuses_a_branch():
         df.fuse(detections, padded=True)(BOXES, SCORES[0])
     with pytest.raises(df.ArgumentError, match="cannot branch"):
         torch.export.export(Head(), (BOXES, SCORES[0]), strict=False)
+
+
+def test_code_for_jax_s_arrays_needs_no_pytorch():
+    pytest.importorskip("jax", reason="JAX is not installed")
+    script = """
+import sys, jax.numpy, detfuse
+assert detfuse.fuse(lambda x: x * 2)(jax.numpy.ones(2)).tolist() == [2, 2]
+assert "torch" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

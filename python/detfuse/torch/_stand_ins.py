@@ -266,4 +266,4 @@ METHODS = [
 for _name in METHODS:
     setattr(TracedTensor, _name, _through_dispatch(_name))
 
-TORCH = Dialect(TracedTensor, _Integer, _Real, Traced, Number)
+TORCH = Dialect(TracedTensor, _Integer, _Real, Traced, Number, is_pytorchs=True)
