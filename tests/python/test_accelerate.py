@@ -116,7 +116,7 @@ def test_a_model_with_nothing_to_fuse_says_so_and_loads_no_library():
 
 
 def test_what_is_no_module_is_refused():
-    with pytest.raises(TypeError, match=r"accelerate takes a torch\.nn\.Module, got dict"):
+    with pytest.raises(TypeError, match=r"accelerate takes a torch\.nn\.Module or .*, got dict"):
         accelerate({})
 
 

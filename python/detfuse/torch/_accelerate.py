@@ -2,43 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
+from typing import Any
 
 import torch
 
-from . import _detectron2, _mmcv, _mmdet3d, _torchvision
-from ._replacement import Replacement, name_of
+from ._models import REPLACEMENTS
+from ._models.replacement import Methods
+from ._models.stock import name_of
+from ._report import Report
 
-_REPLACEMENTS = {
-    replacement.target: replacement
-    for library in (_detectron2, _mmcv, _mmdet3d, _torchvision)
-    for replacement in library.REPLACEMENTS
-}
+_REPLACEMENTS = {replacement.target: replacement for replacement in REPLACEMENTS}
 
 
-@dataclasses.dataclass(frozen=True, repr=False)
-class Report:
-    """What `accelerate` did. The keys are modules' names, as `named_modules` gives them."""
-
-    changed: dict[str, str]
-    """What is now fused in each."""
-    left: dict[str, str]
-    """The reason, for each module that is of a kind with a replacement but was not changed."""
-
-    def __repr__(self) -> str:
-        rows = [
-            (verb, name or "(the model)", text)
-            for verb, modules in (("changed", self.changed), ("left", self.left))
-            for name, text in modules.items()
-        ]
-        if not rows:
-            return "no module of this model has a fused replacement"
-        width = max(len(name) for _, name, _ in rows)
-        return "\n".join(f"{verb:7}  {name:{width}}  {text}" for verb, name, text in rows)
-
-
-def _replacement_for(cls: type) -> type[Replacement] | None:
+def _replacement_for(cls: type) -> type[Methods] | None:
     names = map(name_of, cls.__mro__)
     return next((_REPLACEMENTS[name] for name in names if name in _REPLACEMENTS), None)
 
@@ -57,42 +34,52 @@ def new_module(cls: type) -> object:
     return object.__new__(_accelerated_class(cls))
 
 
-def _reduce(module: Replacement, protocol: int) -> tuple[object, ...]:
+def _reduce(module: Any, protocol: int) -> tuple[object, ...]:
     """For pickle, which could not find by its name a class that was made at run time."""
-    return new_module, (module.library_class,), module.__getstate__()
+    state = module.__getstate__() if hasattr(module, "__getstate__") else vars(module)
+    return new_module, (module.library_class,), state
 
 
-def _require_module(function: str, model: object) -> None:
-    if not isinstance(model, torch.nn.Module):
-        raise TypeError(f"{function} takes a torch.nn.Module, got {type(model).__qualname__}")
+def _named_parts(function: str, model: Any) -> list[tuple[str, Any]]:
+    if isinstance(model, torch.nn.Module):
+        return list(model.named_modules())
+    if _replacement_for(type(model)) is None:
+        raise TypeError(
+            f"{function} takes a torch.nn.Module or an image processor that it knows, "
+            f"got {type(model).__qualname__}"
+        )
+    return [("", model)]
 
 
-def accelerate(model: torch.nn.Module) -> Report:
+def accelerate(model: object) -> Report:
     """Gives fused methods, in place, to the modules of `model` that detfuse has equivalents for.
 
-    Those are torchvision's, detectron2's, mmcv's and mmdetection3d's: docs/accelerate.md lists
-    them. Parameters, buffers, hooks and settings stay as they are, and so do all other models.
+    docs/accelerate.md lists them. `model` may also be an image processor of transformers.
+    Parameters, buffers, hooks and settings stay as they are, and so do all other models.
     """
-    _require_module("accelerate", model)
     report = Report({}, {})
-    for name, module in model.named_modules():
+    parts = _named_parts("accelerate", model)
+    for name, module in parts:
         replacement = _replacement_for(type(module))
-        if replacement is None:
+        if replacement is None or not replacement.applies_to(module):
             continue
         if obstacle := replacement.obstacle(module):
             report.left[name] = obstacle
-        elif isinstance(module, Replacement):
+        elif isinstance(module, Methods):
             report.left[name] = "it is already accelerated"
         else:
             module.__class__ = _accelerated_class(module.__class__)
             report.changed[name] = replacement.summary
+    for name, module in parts:
+        if isinstance(module, Methods):
+            for part, reason in module.limits(module).items():
+                report.limited[".".join(filter(None, (name, part)))] = reason
     return report
 
 
-def restore(model: torch.nn.Module) -> None:
+def restore(model: object) -> None:
     """Undoes `accelerate`, in place."""
-    _require_module("restore", model)
-    accelerated = [item for item in model.named_modules() if isinstance(item[1], Replacement)]
+    accelerated = [item for item in _named_parts("restore", model) if isinstance(item[1], Methods)]
     for name, module in accelerated:
         if "library_class" not in vars(type(module)):
             raise TypeError(

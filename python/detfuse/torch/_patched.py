@@ -22,7 +22,7 @@ from torch import Tensor
 from .. import ops
 from .._tensor import StandIn
 from .._tracing import ACTIVE
-from ._replacement import takes
+from ._models.replacement import takes
 
 
 def _real(number: Any) -> Any:

@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from .. import ops
-from ._replacement import Replacement
+from ... import ops
+from .replacement import Replacement
 
 
 def floats(values: Iterable[Any]) -> list[float]:

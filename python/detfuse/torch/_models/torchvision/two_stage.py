@@ -10,11 +10,12 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from .. import ops
-from .._fuse import fuse
-from .._resample import interpolate, pad
-from .._types import DType, Operand
-from ._replacement import Replacement, is_pyramid, is_stock
+from .... import ops
+from ...._fuse import fuse
+from ...._resample import interpolate, pad
+from ...._types import DType, Operand
+from ..replacement import Replacement, is_pyramid
+from ..stock import is_stock
 
 _Size: TypeAlias = tuple[int, int]
 _Target: TypeAlias = dict[str, Any]
@@ -243,6 +244,3 @@ def _is_batch(images: list[Tensor]) -> bool:
         return False
     kinds = [(image.shape[0], image.dtype, image.device) for image in images]
     return bool(kinds) and all(kind == kinds[0] for kind in kinds)
-
-
-REPLACEMENTS = (Pooler, ProposalFilter, BoxPostprocessing, InputTransform)

@@ -1,8 +1,7 @@
 """How a fused method takes the place of a library's, and when it must not.
 
 A module is accelerated by changing its class to one that puts a `Replacement` in front of the class
-that it had. Its parameters, hooks and settings stay where they are. The libraries' classes are
-known by name, so that none has to be imported.
+that it had. Its parameters, hooks and settings stay where they are.
 """
 
 from __future__ import annotations
@@ -13,11 +12,8 @@ from typing import Any, ClassVar, NoReturn
 
 import torch
 
-from ._tensors import tensor_fault
-
-
-def name_of(cls: type) -> str:
-    return f"{cls.__module__}.{cls.__qualname__}"
+from .._tensors import tensor_fault
+from .stock import first_overridden, first_replaced
 
 
 def takes(*tensors: Any) -> bool:
@@ -34,38 +30,8 @@ def is_pyramid(scales: Sequence[float], first_level: int, last_level: int) -> bo
     return list(scales) == [math.pow(2, -level) for level in range(first_level, last_level + 1)]
 
 
-def _library_class(item: object) -> type:
-    return item.library_class if isinstance(item, Replacement) else type(item)
-
-
-def first_overridden(item: object, target: str, methods: Sequence[str]) -> str | None:
-    """The first of `methods` that, for `item`, is not as the file of the class `target` has it.
-
-    A subclass may have replaced it, or an assignment to the object or to the library's class.
-    """
-    home = target.rpartition(".")[0]
-    for name in methods:
-        method = getattr(_library_class(item), name, None)
-        own = getattr(method, "__module__", None) == home and not hasattr(method, "__wrapped__")
-        if not own or name in item.__dict__:
-            return name
-    return None
-
-
-def is_stock(item: object, target: str, *methods: str) -> bool:
-    """Whether `item` is just a `target` with its own `methods`, so that a fused op can skip it."""
-    if name_of(_library_class(item)) != target or first_overridden(item, target, methods):
-        return False
-    return not isinstance(item, torch.nn.Module) or not (
-        item._forward_pre_hooks
-        or item._forward_hooks
-        or item._backward_pre_hooks
-        or item._backward_hooks
-    )
-
-
-class Replacement(torch.nn.Module):  # type: ignore[misc]
-    """Fused methods for a library's module.
+class Methods:
+    """Fused methods for a library's object.
 
     They read its settings at each call, and leave to `super()` what they would not do as it does.
     """
@@ -74,23 +40,42 @@ class Replacement(torch.nn.Module):  # type: ignore[misc]
     """The full name of the library's class."""
     skips: ClassVar[tuple[str, ...]]
     """The methods of that class which no longer run."""
+    skips_functions: ClassVar[tuple[str, ...]] = ()
+    """The same for the functions that its file names. See `first_replaced`."""
     summary: ClassVar[str]
     """What is fused, for the report."""
     library_class: ClassVar[type]
-    """The class that the module had: the target, or a subclass."""
+    """The class that the object had: the target, or a subclass."""
+
+    @staticmethod
+    def applies_to(module: Any) -> bool:
+        """False for one that has nothing to fuse, which is then neither changed nor reported."""
+        return True
 
     @staticmethod
     def unsupported_setting(module: Any) -> str | None:
         return None
 
+    @staticmethod
+    def limits(module: Any) -> dict[str, str]:
+        """Why a part of it takes exact sizes or the library's code, by the part's own name."""
+        return {}
+
     @classmethod
     def obstacle(cls, module: Any) -> str | None:
         """Why `module`, accelerated or not, has to run its library's code, if it has to."""
-        method = first_overridden(module, cls.target, cls.skips)
-        return f"it overrides {method}" if method else cls.unsupported_setting(module)
+        if method := first_overridden(module, cls.target, cls.skips):
+            return f"it overrides {method}"
+        if function := first_replaced(cls.target.rpartition(".")[0], cls.skips_functions):
+            return f"the library's {function} has been replaced"
+        return cls.unsupported_setting(module)
 
     def fuses(self, *tensors: Any) -> bool:
         return takes(*tensors) and self.obstacle(self) is None
+
+
+class Replacement(Methods, torch.nn.Module):  # type: ignore[misc]
+    """`Methods` for a module."""
 
     def __prepare_scriptable__(self) -> NoReturn:
         raise RuntimeError(

@@ -6,8 +6,9 @@ from typing import Any
 
 from torch import Tensor
 
-from .. import ops
-from ._replacement import Replacement, is_pyramid, is_stock, name_of
+from .... import ops
+from ..replacement import Replacement, is_pyramid
+from ..stock import is_stock, name_of
 
 _ROI_ALIGN = "detectron2.layers.roi_align.ROIAlign"
 
@@ -66,6 +67,3 @@ class RoiAlignRotated(Replacement):
             return super().forward(input, rois)
         options = self.output_size, float(self.spatial_scale), self.sampling_ratio
         return ops.roi_align_rotated(input, rois, *options)
-
-
-REPLACEMENTS = (Pooler, RoiAlignRotated)

@@ -7,19 +7,20 @@ from typing import Any
 
 from torch import Tensor
 
-from .. import ops
-from .._fuse import fuse
-from .._types import Operand
-from .._views import cat
-from . import _mmcv
-from ._replacement import Replacement, is_stock, takes
+from ... import ops
+from ..._fuse import fuse
+from ..._types import Operand
+from ..._views import cat
+from . import mmcv
+from .replacement import Replacement, takes
+from .stock import is_stock
 
 
-class VoxelizationByGridShape(_mmcv.Voxelization):
+class VoxelizationByGridShape(mmcv.Voxelization):
     target = "mmdet3d.models.data_preprocessors.voxelize.VoxelizationByGridShape"
 
 
-class DynamicScatter3D(_mmcv.DynamicScatter):
+class DynamicScatter3D(mmcv.DynamicScatter):
     target = "mmdet3d.models.data_preprocessors.voxelize.DynamicScatter3D"
 
 
@@ -72,7 +73,7 @@ class DynamicVFE(Replacement):
 
     def _decorates_as_usual(self) -> bool:
         """Whether `pillar_features` gives what `cluster_scatter` and the offsets would."""
-        scatter, stock = self.cluster_scatter, _mmcv.DynamicScatter
+        scatter, stock = self.cluster_scatter, mmcv.DynamicScatter
         sides = zip((self.vx, self.vy, self.vz), self.point_cloud_range[:3], strict=True)
         centre = [side / 2 + low for side, low in sides]
         return (
@@ -84,7 +85,7 @@ class DynamicVFE(Replacement):
     def _encode(
         self, features: Tensor, coors: Tensor, points: Any, img_feats: Any, img_metas: Any
     ) -> Any:
-        grid = _mmcv.floats((self.vx, self.vy, self.vz)), _mmcv.floats(self.point_cloud_range)
+        grid = mmcv.floats((self.vx, self.vy, self.vz)), mmcv.floats(self.point_cloud_range)
         extras = self._with_cluster_center, self._with_voxel_center, self._with_distance
         features, inverse = decorated_points(features, coors, *grid, *map(bool, extras))
         *inner, last = self.vfe_layers
