@@ -159,22 +159,25 @@ def _subscript(indices: Sequence[Operand]) -> tuple[Any, ...]:
     )
 
 
-def _index(x: Operand, indices: Sequence[Operand]) -> Operand:
-    return x[_subscript(indices)]
+def _index(rule: str, x: Operand, indices: Sequence[Operand]) -> Operand:
+    return df.index(x, _subscript(indices), out_of_range=rule)
 
 
-def _index_put(x: Operand, indices: Any, values: Operand, accumulate: bool = False) -> Operand:
-    return df.index_put(x, _subscript(indices), values, accumulate)
+def _index_put(
+    rule: str, x: Operand, indices: Any, values: Operand, accumulate: bool = False
+) -> Operand:
+    return df.index_put(x, _subscript(indices), values, accumulate, out_of_range=rule)
 
 
 CHECKED: dict[str, Lowering] = {
     **_same_names("index_add index_select scatter scatter_add scatter_reduce"),
-    "_unsafe_index": _index,
-    "_unsafe_index_put": _index_put,
+    # With these, PyTorch says that the indices are in range. A clamp is safe, and needs no wait.
+    "_unsafe_index": functools.partial(_index, "clamp"),
+    "_unsafe_index_put": functools.partial(_index_put, "clamp"),
     "embedding": lambda weight, indices, *gradient_options: df.embedding(indices, weight),
     "gather": lambda x, dim, index, *, sparse_grad=False: df.gather(x, dim, index),
-    "index": _index,
-    "index_put": _index_put,
+    "index": functools.partial(_index, "raise"),
+    "index_put": functools.partial(_index_put, "raise"),
 }
 """Ops whose indices come from data."""
 
