@@ -19,6 +19,7 @@ inline constexpr std::array kCudaPrelude{
     PreludePart{"i16", "typedef short i16;\n"},
     PreludePart{"i8", "typedef signed char i8;\n"},
     PreludePart{"u8", "typedef unsigned char u8;\n"},
+    PreludePart{"Tables<", "template <int Words> struct Tables { long long words[Words]; };\n"},
     PreludePart{"aligned<", R"(
 template <int Bytes> __device__ __forceinline__ bool aligned(const void* p) {
   return (unsigned long long)p % Bytes == 0;

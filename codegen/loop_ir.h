@@ -127,6 +127,11 @@ struct Parameter {
   ir::Expr value;
   Type type;
   bool written = false;
+
+  /// The words in each row of the table, if this is the address of one; else 0.
+  int64_t table_columns() const {
+    return tensor && tensor->is_list() ? ir::ItemColumn::count(tensor->rank() - 1) : 0;
+  }
 };
 
 struct Function {
@@ -134,6 +139,9 @@ struct Function {
   std::string name;
   int threads = 1;
   std::vector<Parameter> parameters;
+  /// CUDA: the table of a list of up to this many items may come by value, with a null address.
+  /// One last parameter has room for that many rows of each table, in the order of `parameters`.
+  int64_t short_list_items = 0;
   std::vector<Instruction> instructions;
   std::vector<Value> body;
 

@@ -1,5 +1,6 @@
 #include "codegen/kernel_name.h"
 #include "codegen/lowering.h"
+#include "codegen/printers.h"
 #include "codegen/sink.h"
 #include "ir/builder.h"
 #include "ir/magnitude.h"
@@ -14,11 +15,25 @@ using scheduler::kGroupLanes;
 namespace {
 
 constexpr int64_t kAnyMultiple = 256;
+/// Each launch copies room for this many items, whatever a list's length.
+constexpr int64_t kShortListItems = 16;
+/// The first architecture that can index a parameter where it lies.
+constexpr int kGridConstantSm = 70;
+
+int64_t short_list_items(const Function& function, const Target& target) {
+  int64_t columns = 0;
+  for (const Parameter& parameter : function.parameters) columns += parameter.table_columns();
+  const int64_t room = static_cast<int64_t>(kMaxCudaParameters) - std::ssize(function.parameters);
+  if (target.sm < kGridConstantSm || columns == 0) return 0;
+  return std::clamp<int64_t>(room / columns, 0, kShortListItems);
+}
 
 }  // namespace
 
 Lowered lower(const scheduler::Kernel& kernel, const Target& target, IndexWidth width) {
-  return Lowering(kernel, target, width).run();
+  Lowered lowered = Lowering(kernel, target, width).run();
+  lowered.function.short_list_items = short_list_items(lowered.function, target);
+  return lowered;
 }
 
 Lowering::Lowering(const scheduler::Kernel& kernel, const Target& target, IndexWidth width)

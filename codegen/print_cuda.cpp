@@ -51,9 +51,16 @@ class CudaPrinter {
         function_.instructions, [](const Instruction& i) { return i.opcode == Opcode::Await; });
     const bool direct = function_.parameters.size() <= kMaxCudaParameters;
     if (!direct) text += "const u64* __restrict__ arguments";
+    int64_t table_words = 0;
     for (size_t i = 0; i < function_.parameters.size(); ++i) {
       const std::string type = parameter_type(function_.parameters[i]);
-      if (direct) {
+      if (is_short_table(function_.parameters[i])) {
+        const std::string uploaded = "long_list" + to_string(i);
+        text += std::string(i == 0 ? "" : ",") + "\n    " + type + " " + uploaded;
+        line(type + " " + parameter_name(i) + " = " + uploaded + " ? " + uploaded +
+             " : short_lists.words + " + to_string(table_words) + ";");
+        table_words += function_.parameters[i].table_columns() * function_.short_list_items;
+      } else if (direct) {
         const bool exclusive =
             function_.parameters[i].type.pointer && !(awaits && function_.parameters[i].written);
         text += std::string(i == 0 ? "" : ",") + "\n    " + type +
@@ -63,6 +70,8 @@ class CudaPrinter {
              to_string(i) + "));");
       }
     }
+    if (table_words > 0)
+      text += ",\n    const __grid_constant__ Tables<" + to_string(table_words) + "> short_lists";
     print(function_.body);
     text += ") {\n" + code_ + "}\n";
     for (const PreludePart& part : llvm::reverse(kCudaPrelude)) {
@@ -76,6 +85,11 @@ class CudaPrinter {
     const std::string element = text_of(parameter.type.element);
     if (!parameter.type.pointer) return element;
     return (parameter.written ? "" : "const ") + element + "*";
+  }
+
+  /// Whether it is the address of a table that may lie among the parameters.
+  bool is_short_table(const Parameter& parameter) const {
+    return function_.short_list_items > 0 && parameter.table_columns() > 0;
   }
 
   std::string parameter_name(size_t index) const {
@@ -253,18 +267,19 @@ class CudaPrinter {
     const Value pointer = instruction.operands[0];
     const Value mask = instruction.operands.size() > 1 ? instruction.operands[1] : Value();
     const Instruction& origin = function_.origin_of(pointer);
-    // The read-only cache is only for what nothing writes during the launch.
-    const bool changes =
-        origin.opcode == Opcode::Local ||
-        (origin.opcode == Opcode::Argument && function_.parameters[origin.imm].written);
+    const Parameter* parameter =
+        origin.opcode == Opcode::Argument ? &function_.parameters[origin.imm] : nullptr;
+    // The read-only cache is only for global memory that nothing writes during the launch.
+    const bool plain = origin.opcode == Opcode::Local ||
+                       (parameter && (parameter->written || is_short_table(*parameter)));
     const auto single = [&](int i) {
       const CudaText at = address(pointer, i);
-      const std::string data = changes ? "*" + at.as_operand(Tight) : "__ldg(" + at.code + ")";
+      const std::string data = plain ? "*" + at.as_operand(Tight) : "__ldg(" + at.code + ")";
       return mask ? lane(mask, i, Sum) + " ? " + data + " : " + cuda_literal(0, type.element)
                   : data;
     };
     const std::optional<Words> words = words_of(instruction, type, mask);
-    if (!words || (changes && !words->aligned.empty()))
+    if (!words || (plain && !words->aligned.empty()))
       return declare(value, [&](int i) { return CudaText{single(i), Loose}; });
 
     const std::string name = fresh("v");
@@ -272,11 +287,10 @@ class CudaPrinter {
     for (int i = 0; i < type.lanes; ++i) names.push_back({name + "[" + to_string(i) + "]"});
     line(text_of(type.element) + " " + name + "[" + to_string(type.lanes) + "];");
     const bool all_or_none = mask && function_.type_of(mask).lanes == 1;
-    access(*words, changes ? "read" : "load", name + ", " + lane(pointer, 0), type.lanes,
-           [&](int i) {
-             return names[i].code + " = " +
-                    (all_or_none ? cuda_literal(0, type.element) : single(i)) + ";";
-           });
+    access(*words, plain ? "read" : "load", name + ", " + lane(pointer, 0), type.lanes, [&](int i) {
+      return names[i].code + " = " + (all_or_none ? cuda_literal(0, type.element) : single(i)) +
+             ";";
+    });
     return names;
   }
 

@@ -35,7 +35,8 @@ struct Launch {
   int64_t blocks = 1;
   /// In each block, along x. Always 1 on the CPU.
   int threads = 1;
-  /// One for each kernel parameter, whose value is in its low bytes.
+  /// One for each kernel parameter, whose value is in its low bytes. On CUDA the last parameter
+  /// may be a struct, which takes all the words that are left.
   std::span<const uint64_t> arguments;
   /// A rough count of scalar operations. The CPU runs small launches on the calling thread.
   double work = 0;

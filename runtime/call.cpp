@@ -44,6 +44,16 @@ std::vector<uint64_t> table_of(std::span<const Array> items) {
   return table;
 }
 
+/// Adds `rows` rows to `words`, and says whether they hold the list's table.
+bool append_short_table(std::span<const Array> items, size_t rows,
+                        llvm::SmallVectorImpl<uint64_t>& words) {
+  const size_t end = words.size() + rows * ir::ItemColumn::count(items.front().rank());
+  const bool fits = items.size() <= rows;
+  if (fits) llvm::append_range(words, table_of(items));
+  words.resize(end);
+  return fits;
+}
+
 size_t aligned_words(size_t words) { return llvm::alignTo(words * sizeof(uint64_t), kAlignment); }
 
 bool passes_table(const Executable& executable, const Executable::Step& step) {
@@ -267,7 +277,14 @@ void Call::allocate_phase(size_t phase) {
 void Call::launch(const Executable::Step& step) {
   const NvtxRange range(executable_.name_of(step));
   llvm::SmallVector<uint64_t, 64> words;
-  for (const Operand& operand : step.operands) words.push_back(word_for(operand));
+  llvm::SmallVector<uint64_t, 256> short_lists;
+  for (const Operand& operand : step.operands) {
+    const bool by_value = operand.source == Operand::Source::Table &&
+                          append_short_table(arrays_of(arguments_[operand.index]),
+                                             step.short_list_items, short_lists);
+    words.push_back(by_value ? 0 : word_for(operand));
+  }
+  llvm::append_range(words, short_lists);
 
   ++launch_count;
   if (step.kernel->radix_sort) return radix_sort(step.operands, words);

@@ -122,6 +122,7 @@ void Executable::add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>
     if (step.source == sources.size()) sources.push_back({function.name, text});
     peaks.push_back(select(gt(blocks, 0), own_peak, literal(own_peak, 0)));
     parameters = function.parameters;
+    step.short_list_items = function.short_list_items;
   }
   for (const Parameter& parameter : parameters) step.operands.push_back(operand_for(parameter));
 }

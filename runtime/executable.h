@@ -44,6 +44,8 @@ class Executable {
     Slot work = 0;
     /// For a radix sort: its words, order, scratch, segments, count and limit.
     std::vector<Operand> operands;
+    /// As for a codegen::Function.
+    size_t short_list_items = 0;
   };
   struct Output {
     DType type = DType::Float32;

@@ -3,6 +3,7 @@
 #include <llvm/ADT/ScopeExit.h>
 #include <llvm/ADT/SmallVector.h>
 #include <llvm/ADT/StringRef.h>
+#include <llvm/Support/MathExtras.h>
 #include <llvm/Support/Regex.h>
 
 #include <algorithm>
@@ -98,12 +99,15 @@ void check_limits(const Function& function, Triple blocks, Triple threads, int64
 std::vector<uint64_t> copy_arguments(const HostKernel& kernel, void** parameters) {
   std::vector<uint64_t> words;
   size_t offset = 0;
-  for (const uint8_t* size = kernel.parameter_sizes; *size != 0; ++size) {
-    offset = (offset + *size - 1) / *size * *size + *size;
+  for (const uint32_t* size = kernel.parameter_sizes; *size != 0; ++size) {
+    require(*size <= sizeof(uint64_t) || size[1] == 0, CUDA_ERROR_NOT_SUPPORTED,
+            "the double takes over 8 bytes only in a kernel's last parameter");
+    offset = llvm::alignTo(offset, std::min<size_t>(*size, sizeof(uint64_t))) + *size;
     require(parameters && offset <= kMaxParameterBytes, CUDA_ERROR_INVALID_VALUE,
             "the parameters are missing or too large");
-    const void* const value = parameters[words.size()];
-    std::memcpy(&words.emplace_back(), value, *size);
+    const size_t index = words.size();
+    words.resize(index + llvm::divideCeil(*size, sizeof(uint64_t)));
+    std::memcpy(&words[index], parameters[index], *size);
   }
   return words;
 }

@@ -7,10 +7,10 @@ namespace cudouble {
 
 /// A kernel's source, compiled for the host. Its layout is that of CudoubleExport in shim.inc.
 struct HostKernel {
-  /// Runs one thread. Each parameter is in the low bytes of a word.
+  /// Runs one thread. Each parameter is in the low bytes of a word; the last may take several.
   void (*run)(const uint64_t* words);
   /// Ends with 0.
-  const uint8_t* parameter_sizes;
+  const uint32_t* parameter_sizes;
   /// Code and constants lie before shared memory.
   char* library_begin;
   char* shared_begin;

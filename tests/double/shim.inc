@@ -3,6 +3,7 @@
 
 #define __global__
 #define __device__
+#define __grid_constant__
 #define __forceinline__ inline __attribute__((always_inline))
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
@@ -106,8 +107,7 @@ template <typename Kernel>
 struct CudoubleSignature;
 template <typename... Parameters>
 struct CudoubleSignature<void(Parameters...)> {
-  static_assert(((sizeof(Parameters) <= 8) && ...), "the double takes parameters of up to 8 bytes");
-  static constexpr unsigned char sizes[] = {sizeof(Parameters)..., 0};
+  static constexpr unsigned sizes[] = {sizeof(Parameters)..., 0};
 
   template <size_t... I>
   __attribute__((no_sanitize("thread", "undefined"), no_sanitize_coverage))
@@ -125,7 +125,7 @@ extern "C" __attribute__((visibility("hidden"))) char __ehdr_start[], __bss_star
 #define CUDOUBLE_EXPORT(name)                                                          \
   extern "C" __attribute__((visibility("default"))) const struct CudoubleExport {      \
     void (*run)(const unsigned long long*);                                            \
-    const unsigned char* sizes;                                                        \
+    const unsigned* sizes;                                                             \
     char *library_begin, *shared_begin, *shared_end;                                   \
   } cudouble_export = {CudoubleSignature<decltype(name)>::run<name>,                   \
                        CudoubleSignature<decltype(name)>::sizes, __ehdr_start, __bss_start, _end};

@@ -86,7 +86,7 @@ TEST_P(OwnAllocator, ServesResultsScratchReportsTablesAndCopies) {
   std::vector<int64_t> at(3000, 0);
   at[7] = 2;
   const std::vector<Argument> sparse = frame(at, device());
-  const std::vector<Argument> items{std::vector{kTable.to(device()), kTable.to(device())}};
+  const std::vector<Argument> items{uploaded({kTable.to(device()), kTable.to(device())})};
   const uint64_t allocations = memory_stats(device()).allocations;
   const std::vector<Array> found = positives()(sparse, pooled);
   const Array all = joined()(items, pooled)[0];
@@ -177,7 +177,7 @@ TEST_F(OwnAllocatorOnCuda, KeepsAReportUntilItsDeferredCheckIsMadeOrItsThreadEnd
 TEST_F(OwnAllocatorOnCuda, ServesACaptureWhoseGraphHoldsNoneOfItsMemory) {
   const Pipeline pipeline = joined();
   const Array item = floats({2}, {1, 2}).to(device(), stream);
-  const auto twice = [&](const Array& x) { return pipeline({std::vector{x, x}}, pooled)[0]; };
+  const auto twice = [&](const Array& x) { return pipeline({uploaded({x, x})}, pooled)[0]; };
   twice(item);
   const uint64_t allocations = memory_stats(device()).allocations;
   Array result;

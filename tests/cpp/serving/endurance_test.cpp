@@ -46,9 +46,11 @@ TEST_P(Endurance, AHundredThousandCallsOfChangingSizesLeaveMemoryFlat) {
     return Array(source.data(), DType::Float32, {static_cast<int64_t>(random() % 100)}, {},
                  device());
   };
-  const auto calls = [&](int count) {
-    for (int i = 0; i < count; ++i) {
-      std::vector<Array> items(1 + random() % 12);
+  // The double's own queue grows with the launches between two waits, so rounds are equally long.
+  const auto round = [&] {
+    for (int i = 0; i < 10'000; ++i) {
+      // Some lists are long enough to be uploaded.
+      std::vector<Array> items(i % 8 == 0 ? 17 : 1 + random() % 12);
       std::ranges::generate(items, item);
       pipeline({std::move(items)});
     }
@@ -56,14 +58,14 @@ TEST_P(Endurance, AHundredThousandCallsOfChangingSizesLeaveMemoryFlat) {
   };
   const auto heap = [] { return static_cast<double>(mallinfo2().uordblks + mallinfo2().hblkhd); };
 
-  calls(10'000);
+  round();
   const double heap_before = heap();
   const uint64_t compilations = stats().compilations;
-  calls(90'000);
+  for (int i = 0; i < 9; ++i) round();
   EXPECT_EQ(stats().compilations, compilations);
   // One leaked allocation of the smallest size for each call would be 2.7 MiB.
   EXPECT_LE(heap() - heap_before, 64 << 10);
-  // At most one block of each size class up to 4,800 bytes, and the tables.
+  // At most one block of each size class up to 6,800 bytes, and the tables.
   EXPECT_LE(memory_stats(device()).bytes_cached, 64 << 10);
 }
 

@@ -80,7 +80,7 @@ TEST_F(OutOfMemory, AtAnyDriverCallNeverLetsAnotherStreamsArgumentBeOverwritten)
   const Stream reader = make_stream();
   sweep(30, [&] {
     const auto item = [&](double x) { return floats({1}, {x}).to(device(), owner); };
-    const Array result = pipeline({std::vector{item(1), item(2)}}, {.stream = reader})[0];
+    const Array result = pipeline({uploaded({item(1), item(2)})}, {.stream = reader})[0];
     const Array successors[] = {item(8), item(9)};
     synchronize(device(), owner);
     EXPECT_TRUE(holds(host(result), {2}, {1, 2}));
@@ -103,7 +103,8 @@ TEST_F(OutOfMemory, AtAnyDriverCallOfADeferredCheckRaisesOneErrorOrTheOther) {
 TEST_F(OutOfMemory, AtAnyDriverCallLeavesACaptureValidAndItsGraphOwningAllThatIsLeft) {
   const Pipeline pipeline = joined();
   const Stream stream = make_stream();
-  const std::vector<Argument> items{std::vector(2, floats({1}, {5}).to(device(), stream))};
+  const Array item = floats({1}, {5}).to(device(), stream);
+  const std::vector<Argument> items{uploaded({item, item})};
   pipeline(items, {.stream = stream});
   const std::vector<uint64_t> before = held();
   {

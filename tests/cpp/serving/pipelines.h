@@ -22,10 +22,17 @@ inline Pipeline positives() {
   return graph.compile({at(mask), values(mask)});
 }
 
-/// The items of a list end to end, which kernels find through an uploaded table.
+/// The items of a list end to end, which kernels find through a table.
 inline Pipeline joined() {
   Graph graph("joined");
   return graph.compile({cat(graph.input_list("items", DType::Float32, {kAny}))});
+}
+
+/// With enough empty items after these that a CUDA call uploads the list's table.
+inline std::vector<Array> uploaded(std::vector<Array> items) {
+  const Array& last = items.back();
+  items.resize(17, Array(last.data(), last.dtype(), {0}, {}, last.device(), {}, last.stream()));
+  return items;
 }
 
 inline const Array kTable = floats({4}, {-1, 10, 20, -3});

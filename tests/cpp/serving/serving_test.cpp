@@ -183,14 +183,18 @@ TEST_F(ServingOnCuda, APlainCallWithNothingToWaitForIsReplayedWithItsList) {
   const Array first = floats({2}, {1, 2}).to(device(), stream);
   const Array second = floats({1}, {3}).to(device(), stream);
   pipeline({std::vector{first, second}}, on_stream);
-  Array result;
+  pipeline({uploaded({first, second})}, on_stream);
+  Array result, of_long_list;
   const CudaGraph captured(stream, [&] {
     result = pipeline({std::vector{first, second}}, on_stream)[0];
+    of_long_list = pipeline({uploaded({first, second})}, on_stream)[0];
   });
+  pipeline({uploaded({second, first})}, on_stream);
   EXPECT_TRUE(holds(host(pipeline({std::vector{second, first}}, on_stream)[0]), {3}, {3, 1, 2}));
   overwrite(first, floats({2}, {7, 8}));
   captured.replay(stream);
   EXPECT_TRUE(holds(host(result), {3}, {7, 8, 3}));
+  EXPECT_TRUE(holds(host(of_long_list), {3}, {7, 8, 3}));
 }
 
 TEST_F(ServingOnCuda, ACaptureRefusesToWaitOrCompileAndRecordsNothingOfSuchACall) {
