@@ -16,7 +16,10 @@ from detfuse.torch import accelerate, restore
 from mask_rcnn import accelerated_copy, assert_same_detections, assert_same_step, fused_calls
 from oracle import randint, randn, run_python
 
-PARTS = ["transform", "rpn", "roi_heads", "roi_heads.box_roi_pool", "roi_heads.mask_roi_pool"]
+PARTS = [
+    "transform", "backbone.fpn", "rpn", "rpn.head.conv.0", "roi_heads", "roi_heads.box_roi_pool",
+    "roi_heads.mask_roi_pool", "roi_heads.mask_head.0",
+]  # fmt: skip
 BOXES = torch.tensor([[4.0, 8, 100, 90], [0, 0, 300, 250], [30, 20, 50, 60], [10, 0, 200, 150]])
 
 
@@ -47,8 +50,8 @@ def pooler(names="0123", cls=MultiScaleRoIAlign, **options):
 
 def test_mask_r_cnn_gives_the_same_detections(stock, fused):
     assert_same_detections(fused.detect(), stock.detect())
-    # A transform for each image, the RPN, the box head and two poolers.
-    assert fused_calls(fused.detect) == 6
+    # A transform for each image, three sums of the FPN, the RPN, the box head and two poolers.
+    assert fused_calls(fused.detect) == 9
 
 
 def test_mask_r_cnn_gives_the_same_losses_and_gradients(stock, fused):
@@ -99,7 +102,7 @@ def test_an_exported_model_is_right_on_another_image(stock, fused):
 def test_the_report_names_what_changed_and_a_second_call_changes_nothing(stock):
     report = accelerate(stock.model)
     assert (list(report.changed), report.left) == (PARTS, {})
-    assert str(report).splitlines()[1].split()[:3] == ["changed", "rpn", "top-k,"]
+    assert str(report).splitlines()[2].split()[:3] == ["changed", "rpn", "top-k,"]
     classes = [type(module) for module in stock.model.modules()]
     report = accelerate(stock.model)
     assert (report.changed, report.left) == ({}, dict.fromkeys(PARTS, "it is already accelerated"))
