@@ -12,14 +12,16 @@ namespace {
 
 std::atomic<OutOfMemoryHandler> out_of_memory_handler = nullptr;
 
-std::shared_ptr<void> ask(Allocator& allocator, size_t bytes, Device device, Stream stream) {
+std::shared_ptr<void> ask(Allocator& allocator, size_t bytes, Device device, Stream stream,
+                          const Allocator::Contents* result) {
   const auto failure = [&](const std::string& reason) {
     return OutOfMemoryError("out of memory on " + device.name() + ": asked for " +
                             runtime::format_bytes(bytes) + ", and " + reason);
   };
   std::shared_ptr<void> memory;
   try {
-    memory = allocator.allocate(bytes, device, stream);
+    memory = result ? allocator.allocate_result(bytes, device, stream, *result)
+                    : allocator.allocate(bytes, device, stream);
   } catch (const OutOfMemoryError& error) {
     throw failure(std::string("the allocator says: ") + error.what());
   }
@@ -39,19 +41,20 @@ OutOfMemoryHandler set_out_of_memory_handler(OutOfMemoryHandler handler) {
 
 namespace runtime {
 
-std::shared_ptr<void> allocate(size_t bytes, Device device, Stream stream, Allocator* allocator) {
+std::shared_ptr<void> allocate(size_t bytes, Device device, Stream stream, Allocator* allocator,
+                               const Allocator::Contents* result) {
   Backend& backend = backend_for(device);
   if (allocator == nullptr) return backend.allocate(bytes, stream);
   if (bytes == 0) return nullptr;
   try {
-    return ask(*allocator, bytes, device, stream);
+    return ask(*allocator, bytes, device, stream, result);
   } catch (const OutOfMemoryError&) {
     // Making room waits for the device, which would break the capture.
     if (backend.is_capturing(stream)) throw;
   }
   backend.trim();
   call_out_of_memory_handler(device);
-  return ask(*allocator, bytes, device, stream);
+  return ask(*allocator, bytes, device, stream, result);
 }
 
 void call_out_of_memory_handler(Device device) {

@@ -6,8 +6,9 @@
 /// Memory from a caller's allocator or, where that is null, from the device's own cache.
 namespace detfuse::runtime {
 
-/// Null for 0 bytes.
-std::shared_ptr<void> allocate(size_t bytes, Device device, Stream stream, Allocator* allocator);
+/// Null for 0 bytes. `result` is set if the memory is for one.
+std::shared_ptr<void> allocate(size_t bytes, Device device, Stream stream, Allocator* allocator,
+                               const Allocator::Contents* result = nullptr);
 
 /// As `Array::empty`, beside which it is defined.
 Array empty_array(DType dtype, std::vector<int64_t> shape, Device device, Stream stream,

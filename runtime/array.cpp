@@ -101,7 +101,8 @@ Array runtime::empty_array(DType dtype, std::vector<int64_t> shape, Device devic
   }
   size_t bytes = size_of(dtype);
   for (const int64_t size : shape) bytes *= size;
-  std::shared_ptr<void> memory = allocate(bytes, device, stream, allocator);
+  const Allocator::Contents contents{dtype, shape};
+  std::shared_ptr<void> memory = allocate(bytes, device, stream, allocator, &contents);
   void* const data = memory.get();
   return {data, dtype, std::move(shape), {}, device, std::move(memory), stream};
 }

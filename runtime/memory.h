@@ -3,7 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 
+#include "ir/dtype.h"
 #include "runtime/device.h"
 
 namespace detfuse {
@@ -23,6 +25,18 @@ class Allocator {
   /// so the memory may be reused only in the order of `stream`. What is allocated while `stream` is
   /// being captured must stay valid for the graph's replays.
   virtual std::shared_ptr<void> allocate(size_t bytes, Device device, Stream stream) = 0;
+
+  /// What the memory of a result is to hold, in row-major order.
+  struct Contents {
+    DType dtype;
+    std::span<const int64_t> shape;
+  };
+  /// `allocate` for a result, for an application whose own arrays are made with their memory. With
+  /// a size from data, the result may be a view of the start of it.
+  virtual std::shared_ptr<void> allocate_result(size_t bytes, Device device, Stream stream,
+                                                const Contents& /*contents*/) {
+    return allocate(bytes, device, stream);
+  }
 };
 
 /// Frees what the application can spare on a device. It runs on the thread that ran out of memory,

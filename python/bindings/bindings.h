@@ -22,6 +22,20 @@ inline Device device_numbered(int number) {
   return number < 0 ? Device::cpu() : Device::cuda(number);
 }
 
+inline nb::object interned(const char* text) { return nb::steal(PyUnicode_InternFromString(text)); }
+
+/// The tuple of `make(0)` to `make(size - 1)`, which are made in that order.
+template <class Make>
+nb::tuple tuple_of(size_t size, Make make) {
+  auto tuple = nb::steal<nb::tuple>(PyTuple_New(static_cast<Py_ssize_t>(size)));
+  if (!tuple.is_valid()) throw nb::python_error();
+  for (size_t i = 0; i < size; ++i) {
+    nb::object item = make(i);
+    PyTuple_SetItem(tuple.ptr(), static_cast<Py_ssize_t>(i), item.release().ptr());
+  }
+  return tuple;
+}
+
 /// To and from `detfuse.SourceLine`s.
 nb::tuple to_python(const std::vector<SourceLine>& lines);
 std::vector<SourceLine> lines_from(nb::handle sequence);

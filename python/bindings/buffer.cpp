@@ -95,7 +95,7 @@ nb::object capsule(const Buffer& buffer, std::optional<uintptr_t> consumer, bool
 Buffer lasting_view(nb::handle array) {
   const Kind kind = kind_of(array);
   // CuPy may destroy its current stream, so the data is made ready on the legacy one.
-  Buffer buffer = import_array(array, kind == Kind::CuPy ? Kind::Foreign : kind, true);
+  Buffer buffer = import_array(array, kind == Kind::CuPy ? Kind::Foreign : kind);
   if (kind == Kind::Torch) buffer.array = borrowed(buffer.array);
   return buffer;
 }

@@ -43,17 +43,11 @@ bool is_local_function(nb::handle object);
 /// The dict of what an instance of a subclass of list or dict holds besides its items.
 nb::object attributes_of(nb::handle container);
 
-/// Whether a tracer, a dispatch mode or forward-mode AD is on, so that a tensor needs a closer
-/// look.
-bool torch_is_watching();
-
-/// Whether autograd is to follow what is computed from a `torch.Tensor`.
-bool needs_gradient(nb::handle tensor);
-
 /// A view of an array of that kind. CUDA memory of PyTorch's or CuPy's is on that library's current
 /// stream. All but PyTorch's and our own is `borrowed` (runtime/borrowed.h).
-/// Throws `detfuse._interop.Recorded` for a tensor that PyTorch is tracing.
-Buffer import_array(nb::handle object, Kind kind, bool watched);
+/// Throws `detfuse._interop.Recorded` for a tensor that PyTorch is tracing. For the tensors of a
+/// call, tensors.h has a faster way.
+Buffer import_array(nb::handle object, Kind kind);
 
 /// `array` as an array of that kind. CUDA memory cannot be NumPy's, and comes back as our own.
 nb::object export_array(Array array, Kind kind);

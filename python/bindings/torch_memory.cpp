@@ -1,11 +1,14 @@
 #include "python/bindings/torch_memory.h"
 
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
-#include <nanobind/stl/vector.h>
+#include <llvm/ADT/SmallVector.h>
+#include <llvm/Support/MathExtras.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <mutex>
+#include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -16,17 +19,17 @@
 namespace detfuse::python {
 namespace {
 
-/// Storages whose last use has ended. That happens on any thread, even one that is ending or that
+/// Tensors whose last use has ended. That happens on any thread, even one that is ending or that
 /// outlives the interpreter, so none waits for Python's lock: whoever next has it frees them.
 class Dropped {
  public:
-  void add(PyObject* storage) {
+  void add(PyObject* tensor) {
     if (!closed_ && has_gil()) {
-      Py_DECREF(storage);
+      Py_DECREF(tensor);
       return;
     }
     const std::lock_guard lock(mutex_);
-    storages_.push_back(storage);
+    tensors_.push_back(tensor);
     any_ = true;
     // Python's main thread sees to them if no call does first.
     const auto on_main_thread = [](void* self) {
@@ -42,9 +45,9 @@ class Dropped {
     std::unique_lock lock(mutex_);
     any_ = false;
     if (scheduled) scheduled_ = false;
-    const std::vector<PyObject*> storages = std::exchange(storages_, {});
+    const std::vector<PyObject*> tensors = std::exchange(tensors_, {});
     lock.unlock();
-    for (PyObject* storage : storages) Py_DECREF(storage);
+    for (PyObject* tensor : tensors) Py_DECREF(tensor);
   }
 
   /// The interpreter is exiting, so nothing more may be scheduled.
@@ -55,49 +58,97 @@ class Dropped {
 
  private:
   runtime::ForkSafeMutex mutex_;
-  std::vector<PyObject*> storages_;
+  std::vector<PyObject*> tensors_;
   bool scheduled_ = false;
   std::atomic<bool> any_ = false;
   std::atomic<bool> closed_ = false;
 };
 Dropped& dropped = *new Dropped;
 
-/// The deleter of memory that is a `torch.UntypedStorage`.
-struct Storage {
-  void operator()(void* /*address*/) const { dropped.add(object); }
-  PyObject* object;
+/// The deleter of memory that a `torch.Tensor` owns.
+struct Owner {
+  void operator()(void* /*address*/) const { dropped.add(tensor); }
+  PyObject* tensor;
   char* start;
+  DType dtype;
+  /// How many elements it has, if it was made for a result.
+  std::optional<int64_t> elements;
 };
 
+nb::tuple to_tuple(std::span<const int64_t> sizes) {
+  return tuple_of(sizes.size(), [&](size_t i) { return nb::int_(sizes[i]); });
+}
+
+/// It calls the functions of `detfuse._torch_memory`, which as a rule are PyTorch's compiled ones.
+/// No C interface would do: DLPack's tensors own no storage of PyTorch's, and `aoti_torch_*` fills
+/// new memory in deterministic mode and does not say why an allocation failed.
 class TorchAllocator final : public Allocator {
  public:
   explicit TorchAllocator(const nb::module_& module)
-      : allocate_(module.attr("allocate")),
-        tensor_(module.attr("tensor")),
-        torch_error_(module.attr("torch").attr("OutOfMemoryError")) {
+      : module_(module), torch_error_(module.attr("torch").attr("OutOfMemoryError")) {
+    for (const DType type : kDTypes) {
+      dtypes_.at(static_cast<size_t>(type)) =
+          module.attr("torch").attr(std::string(name_of(type)).c_str());
+    }
     nb::register_exception_translator(translate,
                                       nb::object(module.attr("OutOfMemoryError")).release().ptr());
   }
 
+  /// In words, since the lengths and the status of a padded call are views of such memory.
   std::shared_ptr<void> allocate(size_t bytes, Device device, Stream /*stream*/) override {
+    const auto words = static_cast<int64_t>(llvm::divideCeil(bytes, sizeof(int64_t)));
+    return memory({DType::Int64, {&words, 1}}, device, std::nullopt);
+  }
+
+  std::shared_ptr<void> allocate_result(size_t bytes, Device device, Stream /*stream*/,
+                                        const Contents& contents) override {
+    return memory(contents, device, bytes / size_of(contents.dtype));
+  }
+
+  /// See `as_own_tensor`.
+  nb::object tensor(const Array& array) const {
+    const int64_t elements = array.numel();
+    if (elements == 0) return empty({array.dtype(), array.shape()}, array.device());
+    const Owner* const owner = std::get_deleter<Owner>(array.owner());
+    if (owner == nullptr || owner->dtype != array.dtype()) return {};
+    // No axis of a result is longer than that of its memory, so then their shapes are the same.
+    if (owner->elements == elements) return nb::borrow(owner->tensor);
+    const int64_t offset = static_cast<char*>(array.data()) - owner->start;
+    return nb::getattr(module_, part_of_)(nb::handle(owner->tensor), to_tuple(array.shape()),
+                                          to_tuple(array.strides()),
+                                          offset / size_of(array.dtype()));
+  }
+
+ private:
+  std::shared_ptr<void> memory(const Contents& contents, Device device,
+                               std::optional<int64_t> elements) const {
     const Locked locked;
     dropped.free_all();
     try {
-      const nb::object result = allocate_(bytes, number_of(device));
-      char* const start = reinterpret_cast<char*>(nb::cast<uintptr_t>(result[1]));
-      return {start, Storage{nb::object(result[0]).release().ptr(), start}};
+      nb::object made = empty(contents, device);
+      char* const start = reinterpret_cast<char*>(nb::cast<uintptr_t>(made.attr(data_ptr_)()));
+      return {start, Owner{made.release().ptr(), start, contents.dtype, elements}};
     } catch (const nb::python_error& error) {
       if (!error.matches(torch_error_)) throw;
       throw OutOfMemoryError(nb::str(error.value()).c_str());
     }
   }
 
-  nb::object tensor(nb::handle storage, int64_t offset, const Array& array) const {
-    return tensor_(storage, offset, name_of(array.dtype()), array.shape(),
-                   number_of(array.device()));
+  nb::object empty(const Contents& contents, Device device) const {
+    llvm::SmallVector<int64_t, 8> steps(contents.shape.size(), 1);
+    for (size_t axis = steps.size(); axis-- > 1;) {
+      steps[axis - 1] = steps[axis] * std::max<int64_t>(contents.shape[axis], 1);
+    }
+    const nb::tuple shape = to_tuple(contents.shape);
+    const nb::tuple strides = to_tuple(steps);
+    const nb::handle dtype = dtypes_.at(static_cast<size_t>(contents.dtype));
+    if (!device.is_cuda()) return nb::getattr(module_, on_cpu_)(shape, strides, dtype);
+    if (nb::cast<int>(nb::getattr(module_, current_gpu_)()) == device.index) {
+      return nb::getattr(module_, on_current_gpu_)(shape, strides, dtype);
+    }
+    return module_.attr("empty")(shape, strides, dtype, device.index);
   }
 
- private:
   static void translate(const std::exception_ptr& exception, void* type) {
     try {
       std::rethrow_exception(exception);
@@ -106,9 +157,14 @@ class TorchAllocator final : public Allocator {
     }
   }
 
-  nb::object allocate_;
-  nb::object tensor_;
+  nb::object module_;
   nb::object torch_error_;
+  std::array<nb::object, std::size(kDTypes)> dtypes_;
+  nb::object on_cpu_ = interned("empty_on_cpu");
+  nb::object on_current_gpu_ = interned("empty_on_current_gpu");
+  nb::object current_gpu_ = interned("current_gpu");
+  nb::object part_of_ = interned("part_of");
+  nb::object data_ptr_ = interned("data_ptr");
 };
 
 /// Never freed, since a static destructor would run after the interpreter has gone.
@@ -142,12 +198,7 @@ Allocator* torch_allocator(Device device) {
 }
 
 nb::object as_own_tensor(const Array& array) {
-  if (torch_allocator(array.device()) == nullptr) return {};
-  if (array.numel() == 0) return allocator->tensor(nb::none(), 0, array);
-  const Storage* const storage = std::get_deleter<Storage>(array.owner());
-  if (storage == nullptr) return {};
-  const int64_t offset = static_cast<char*>(array.data()) - storage->start;
-  return allocator->tensor(storage->object, offset / size_of(array.dtype()), array);
+  return torch_allocator(array.device()) == nullptr ? nb::object() : allocator->tensor(array);
 }
 
 void bind_torch_memory(nb::module_& module) {

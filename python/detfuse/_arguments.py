@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import itertools
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from . import _core
@@ -17,8 +18,8 @@ from ._stand_ins import TracedList, as_stand_in
 from ._tensor import StandIn
 from ._tracing import lower, tracer
 
-Assembler: TypeAlias = Callable[[list[Any]], Any]
-"""Makes what a function returns from its graph's outputs."""
+Assembler: TypeAlias = Callable[[Sequence[Any]], Any]
+"""Makes what a function returns from its graph's outputs. Dynamo must be able to trace it."""
 
 
 def with_arrays_traced(argument: Any) -> Any:
@@ -102,7 +103,7 @@ def assembler(result: Any, outputs: list[_core.Value], read_numbers: bool) -> As
         if not isinstance(result, TracedList) and (subclass := as_stand_in(result)._subclass()):
             attributes = assembler(subclass[1], outputs, read_numbers)
             return _subclass_assembler(subclass[0], position, value.rank, attributes)
-        return lambda arrays: arrays[position]
+        return _output(position)
     if KINDS[cls] is Kind.OBJECT:
         return _object_assembler(result, outputs, read_numbers)
     if KINDS[cls] not in (Kind.DICT, Kind.LIST, Kind.SEQUENCE, Kind.SLICE):
@@ -118,6 +119,11 @@ def assembler(result: Any, outputs: list[_core.Value], read_numbers: bool) -> As
     return lambda arrays: with_attributes(container(arrays), rest(arrays))
 
 
+@functools.cache
+def _output(position: int) -> Assembler:
+    return lambda arrays: arrays[position]
+
+
 def _guard_identity(result: Any) -> None:
     """A function from outside is otherwise taken for any other of its code."""
     active = tracer()
@@ -131,13 +137,24 @@ def _container_assembler(
 ) -> Assembler:
     if issubclass(cls, dict):
         keys = [_plain_key(key) for key in result]
-        parts = [assembler(dict.get(result, key), outputs, read_numbers) for key in result]
-        return lambda arrays: make_dict(cls, keys, [part(arrays) for part in parts])
-    items = (result.start, result.stop, result.step) if cls is slice else result
-    parts = [assembler(item, outputs, read_numbers) for item in items]
+        values = _tuple_assembler([dict.get(result, key) for key in result], outputs, read_numbers)
+        return lambda arrays: make_dict(cls, keys, values(arrays))
+    parts = (result.start, result.stop, result.step) if cls is slice else result
+    items = _tuple_assembler(parts, outputs, read_numbers)
     if cls is tuple:
-        return lambda arrays: tuple([part(arrays) for part in parts])
-    return lambda arrays: make_sequence(cls, [part(arrays) for part in parts])
+        return items
+    return lambda arrays: make_sequence(cls, items(arrays))
+
+
+def _tuple_assembler(
+    items: Iterable[Any], outputs: list[_core.Value], read_numbers: bool
+) -> Assembler:
+    first = len(outputs)
+    parts = [assembler(item, outputs, read_numbers) for item in items]
+    end = len(outputs)
+    if parts == [_output(position) for position in range(first, end)]:
+        return lambda arrays: tuple(arrays[first:end])
+    return lambda arrays: tuple([part(arrays) for part in parts])
 
 
 def _plain_key(key: Any) -> Any:
@@ -150,7 +167,7 @@ def _plain_key(key: Any) -> Any:
 
 
 def _subclass_assembler(cls: type, position: int, rank: int, attributes: Assembler) -> Assembler:
-    def assemble(arrays: list[Any]) -> Any:
+    def assemble(arrays: Sequence[Any]) -> Any:
         made = arrays[position]
         # It may also be another library's array, or the length of a padded one.
         if hasattr(made, "as_subclass") and made.ndim == rank:
@@ -177,7 +194,7 @@ def _object_assembler(result: Any, outputs: list[_core.Value], read_numbers: boo
         refuse_object(result)
     attributes = assembler(dict(vars(result)), outputs, read_numbers)
 
-    def assemble(arrays: list[Any]) -> Any:
+    def assemble(arrays: Sequence[Any]) -> Any:
         made = base.__new__(cls)
         vars(made).update(attributes(arrays))
         return made

@@ -64,11 +64,10 @@ def _autograd() -> Any:
     return importlib.import_module("detfuse.torch._autograd")
 
 
-def _run_padded(call: Call, found: Trace, captured: tuple[Any, ...]) -> Padded:
+def _run_padded(call: Call, found: Trace) -> Padded:
+    outputs, axes, status, check = call.run_padded(found.pipeline)
     if call.needs_gradient:
-        outputs, axes, status, check = _autograd().run_padded(call, found.pipeline, captured)
-    else:
-        outputs, axes, status, check = call.run_padded(found.pipeline)
+        outputs = _autograd().link(call, found.pipeline, outputs, axes)
     lengths: list[Any] = []
     for position in range(len(outputs)):
         own = tuple(length for output, _, length in axes if output == position)
@@ -134,7 +133,6 @@ class Fused:
     def _run(self, call: Call, progress: Progress | None = None) -> Any:
         progress = progress or Progress()
         found, captured, is_new = self._cache.find(self._function, self._traces, call, progress)
-        deferred = self._checks == "deferred"
         if found.parts is not None:
             if self._padded:
                 raise ArgumentError(
@@ -143,10 +141,11 @@ class Fused:
             outputs = found.parts.run_call(call, captured, progress, is_new)
             return self._run(call, progress) if outputs is None else found.assemble(outputs)
         if self._padded:
-            return _run_padded(call, found, captured)
+            return _run_padded(call, found)
+        results = call.run(found.pipeline, self._checks == "deferred")
         if call.needs_gradient:
-            return found.assemble(_autograd().run(call, found.pipeline, captured, deferred))
-        return found.assemble(call.run(found.pipeline, deferred))
+            results = _autograd().link(call, found.pipeline, results)
+        return found.assemble(results)
 
     def explain(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> Plan:
         """The plan for these arguments, which is found without compiling or running a kernel.

@@ -181,10 +181,6 @@ def _dense_capsule(torch: Any, tensor: Any) -> tuple[object, int]:
     return torch.to_dlpack(tensor.detach().resolve_neg()), stream
 
 
-def torch_tensor(capsule: object) -> Any:
-    return sys.modules["torch"].from_dlpack(capsule)
-
-
 def jax_array(array: Array) -> Any:
     """With x64 off, JAX narrows 64-bit types, and would drop an integer's high bits unasked."""
     jax = sys.modules["jax"]

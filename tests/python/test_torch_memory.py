@@ -5,6 +5,7 @@ Only CUDA tensors do so by default. Tests on the CPU switch the same code on for
 
 import concurrent.futures
 import contextlib
+import functools
 import pickle
 import sys
 import types
@@ -54,15 +55,16 @@ def storages(monkeypatch):
     watch = types.SimpleNamespace(made=[], failures=[])
     watch.live = lambda: sum(not storage.expired() for storage in watch.made)
 
-    def make(size, device):
+    def make(empty, *description):
         if watch.failures and (failure := watch.failures.pop(0)):
             raise failure
-        storage = torch.UntypedStorage(size, device=device)
-        watch.made.append(StorageWeakRef(storage))
-        return storage
+        tensor = empty(*description)
+        watch.made.append(StorageWeakRef(tensor.untyped_storage()))
+        return tensor
 
-    stand_in = types.SimpleNamespace(**{**vars(torch), "UntypedStorage": make})
-    monkeypatch.setattr(_torch_memory, "torch", stand_in)
+    for name in ("empty_on_cpu", "empty_on_current_gpu"):
+        watched = functools.partial(make, getattr(_torch_memory, name))
+        monkeypatch.setattr(_torch_memory, name, watched)
     return watch
 
 

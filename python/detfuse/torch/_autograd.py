@@ -1,10 +1,13 @@
-"""Makes the run of a pipeline one node of PyTorch's autograd graph."""
+"""Makes the run of a pipeline one node of PyTorch's autograd graph.
+
+`link` and `Detfuse` are on the path of every call in training. So all that they do for each
+argument is in python/bindings/call_gradients.cpp, and all that is the same for each call is kept
+with the pipeline.
+"""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,6 +15,7 @@ import torch
 
 from .. import _core
 from .._array import Array
+from .._types import device_numbered
 from ..errors import GradientError
 
 Positions: TypeAlias = tuple[int, ...]
@@ -21,35 +25,60 @@ gradient of each of those parameters, or None."""
 
 
 class _Backward(NamedTuple):
-    """`_core.Backward`, whose members are slow to get."""
+    """`_core.Backward`, with its members, which are slow to get."""
 
-    pipeline: _core.Pipeline | None
+    made: _core.Backward | None
     """None if something on the way has no gradient."""
+    pipeline: _core.Pipeline | None
     outputs: Positions
     parameters: Positions
-    reads: Sequence[bool] | None
+    unlinked: Positions
+    """The outputs that were asked for, and that no gradient links to a parameter."""
 
 
-_BACKWARDS: weakref.WeakKeyDictionary[_core.Pipeline, dict[tuple[Positions, Positions], _Backward]]
-_BACKWARDS = weakref.WeakKeyDictionary()
+def _known(pipeline: _core.Pipeline) -> dict[Any, _Backward]:
+    try:
+        return pipeline.backwards
+    except AttributeError:
+        pipeline.backwards = {}
+        return pipeline.backwards
 
 
 def _backward(pipeline: _core.Pipeline, outputs: Positions, parameters: Positions) -> _Backward:
-    known = _BACKWARDS.setdefault(pipeline, {})
+    known = _known(pipeline)
     if (outputs, parameters) not in known:
         try:
             made = pipeline.backward(list(outputs), list(parameters))
-            found = _Backward(
-                made.pipeline, tuple(made.outputs), tuple(made.parameters), made.reads
-            )
+            found = _Backward(made, made.pipeline, tuple(made.outputs), tuple(made.parameters), ())
         except GradientError:
             # That is an error only once a gradient arrives at an output which it lies behind.
             linked = outputs
             if len(outputs) > 1:
                 linked = tuple(o for o in outputs if _backward(pipeline, (o,), parameters).outputs)
-            found = _Backward(None, linked, parameters, None)
-        known[outputs, parameters] = found
+            found = _Backward(None, None, linked, parameters, ())
+        unlinked = tuple(output for output in outputs if output not in found.outputs)
+        known[outputs, parameters] = found._replace(unlinked=unlinked)
     return known[outputs, parameters]
+
+
+def _whole_backward(
+    pipeline: _core.Pipeline, results: Sequence[Any], parameters: Positions
+) -> _Backward:
+    """From all the outputs that are floats."""
+    try:
+        return pipeline.backwards[parameters]  # type: ignore[no-any-return]
+    except (AttributeError, KeyError):
+        floats = tuple(i for i, result in enumerate(results) if result.is_floating_point())
+    found = _known(pipeline)[parameters] = _backward(pipeline, floats, parameters)
+    return found
+
+
+def _steps(pipeline: _core.Pipeline, backward: _Backward) -> tuple[_core.Backward, _core.Pipeline]:
+    if backward.made is None or backward.pipeline is None:
+        # Asking again raises the error.
+        made = pipeline.backward(list(backward.outputs), list(backward.parameters))
+        return made, made.pipeline
+    return backward.made, backward.pipeline
 
 
 def gradients(
@@ -63,40 +92,65 @@ def gradients(
     backward = _backward(pipeline, outputs, parameters)
     if not backward.outputs:
         return [None] * len(parameters)
-    # Asking again raises the error.
-    step = backward.pipeline or pipeline.backward(list(outputs), list(parameters)).pipeline
+    _, step = _steps(pipeline, backward)
     call = _core.Call((*arguments, *(grads[outputs.index(o)] for o in backward.outputs)), {})
-    results = run(call, step, (), False) if call.needs_gradient else call.run(step, False)
+    results = call.run(step, False)
+    if call.needs_gradient:
+        results = link(call, step, results)
     found = dict(zip(backward.parameters, results, strict=True))
     return [found.get(parameter) for parameter in parameters]
 
 
-def run(
-    call: _core.Call, pipeline: _core.Pipeline, captured: tuple[Any, ...], deferred: bool
-) -> list[Any]:
-    """`call.run`, for a call that needs a gradient."""
-    forward = functools.partial(call.run, pipeline, deferred)
-    differentiate = functools.partial(gradients, pipeline)
-    return follow(pipeline, _arguments(call, captured), forward, differentiate)
-
-
-def run_padded(
-    call: _core.Call, pipeline: _core.Pipeline, captured: tuple[Any, ...]
+def link(
+    call: _core.Call,
+    pipeline: _core.Pipeline,
+    outputs: tuple[Any, ...],
+    lengths: Sequence[tuple[int, int, Any]] = (),
 ) -> tuple[Any, ...]:
-    """`call.run_padded`, likewise. The backward pass reads the lengths, and ignores the padding."""
-    arguments = _arguments(call, captured)
-    outputs, axes, status, check = call.run_padded(pipeline)
+    """The `outputs` of a call that needs a gradient, with their node.
 
-    def differentiate(
-        arguments: list[Any], positions: Positions, grads: list[Any], parameters: Positions
-    ) -> list[Any]:
-        for output, axis, length in axes:
-            if output in positions:
-                at = positions.index(output)
-                grads[at] = grads[at].narrow(axis, 0, int(length))
-        return gradients(pipeline, arguments, positions, grads, parameters)
+    `lengths` are those of a padded call. The backward pass reads them, and ignores the padding.
+    """
+    parameters, inputs = call.followed()
+    whole = _whole_backward(pipeline, outputs, parameters)
+    if not whole.outputs:
+        return outputs
+    kept, saved = call.keep(whole.made)
+    if (number := call.device_if_mixed()) is not None:
+        # As the call did for itself, this copies captured tensors from the host.
+        device = str(device_numbered(number))
+        inputs = tuple(x.to(device) for x in inputs)
+        # Autograd would not notice a write to another library's array.
+        saved = [as_tensor(x).to(device, copy=not isinstance(x, torch.Tensor)) for x in saved]
+    differentiate = functools.partial(_without_padding, lengths) if lengths else _of_call
+    return _attach((outputs, saved, (differentiate, kept, pipeline, whole, parameters)), inputs)
 
-    return follow(pipeline, arguments, lambda: outputs, differentiate), axes, status, check
+
+def _of_call(
+    node: _Node, saved: tuple[Any, ...], outputs: Positions, grads: list[Any]
+) -> tuple[Positions, Sequence[Any]]:
+    _, kept, pipeline, backward, _ = node
+    if len(outputs) < len(backward.outputs):
+        backward = _backward(pipeline, outputs, backward.parameters)
+        if not backward.outputs:
+            return (), ()
+        grads = [grads[outputs.index(output)] for output in backward.outputs]
+    made, step = _steps(pipeline, backward)
+    return backward.parameters, _core.run_backward(made, step, kept, saved, grads)
+
+
+def _without_padding(
+    lengths: Sequence[tuple[int, int, Any]],
+    node: _Node,
+    saved: tuple[Any, ...],
+    outputs: Positions,
+    grads: list[Any],
+) -> tuple[Positions, Sequence[Any]]:
+    for output, axis, length in lengths:
+        if output in outputs:
+            at = outputs.index(output)
+            grads[at] = grads[at].narrow(axis, 0, int(length))
+    return _of_call(node, saved, outputs, grads)
 
 
 def as_tensor(array: Any) -> Any:
@@ -104,22 +158,6 @@ def as_tensor(array: Any) -> Any:
     if isinstance(array, torch.Tensor):
         return array
     return torch.from_dlpack(Array(_core.Buffer.of(array)))
-
-
-def _arguments(call: _core.Call, captured: tuple[Any, ...]) -> list[Any]:
-    arguments = call.parameters(captured)
-    if not call.gives_tensors:
-        raise GradientError(
-            "a captured tensor requires grad, which the results cannot carry since no argument is "
-            "a torch.Tensor: pass tensors, or call under torch.no_grad()"
-        )
-    if captured:
-        # As the call does for itself, this copies captured tensors from the host.
-        own = len(arguments) - len(captured)
-        devices = [x.device for x in tensors_in(arguments) if x.is_cuda]
-        if devices:
-            arguments[own:] = [as_tensor(array).to(devices[0]) for array in captured]
-    return arguments
 
 
 def tensors_in(arguments: Sequence[Any]) -> list[Any]:
@@ -131,24 +169,13 @@ def _items(argument: Any) -> list[Any]:
     return argument if isinstance(argument, list) else [argument]
 
 
-@dataclasses.dataclass(slots=True)
-class _Job:
-    """What `follow` was given, in one object so that autograd does not look inside."""
-
-    pipeline: _core.Pipeline
-    arguments: list[Any]
-    forward: Callable[[], Sequence[Any]]
-    differentiate: Differentiate
-    parameters: Positions
-
-
 def follow(
     pipeline: _core.Pipeline,
     arguments: list[Any],
-    forward: Callable[[], Sequence[Any]],
+    outputs: Sequence[Any],
     differentiate: Differentiate,
-) -> list[Any]:
-    """The outputs that `forward` gives for `pipeline` and `arguments`, with gradients.
+) -> tuple[Any, ...]:
+    """`link` for tensors that PyTorch is tracing, and that no `Call` can take.
 
     `differentiate` is kept until the backward pass, so it should hold no tensor.
     """
@@ -157,12 +184,30 @@ def follow(
         for position, argument in enumerate(arguments)
         if isinstance(argument, torch.Tensor) and argument.requires_grad
     )
-    job = _Job(pipeline, arguments, forward, differentiate, parameters)
-    return list(Detfuse.apply(job, *[arguments[position] for position in parameters]))
+    whole = _whole_backward(pipeline, outputs, parameters)
+    if not whole.outputs:
+        return tuple(outputs)
+    reads = [True] * len(arguments) if whole.made is None else whole.made.reads
+    saved: list[Any] = []
+    kept = [_keep(x, is_read, saved) for x, is_read in zip(arguments, reads, strict=True)]
+    node = functools.partial(_of_traced, differentiate), kept, pipeline, whole, parameters
+    return _attach((tuple(outputs), saved, node), [arguments[position] for position in parameters])
+
+
+def _of_traced(
+    differentiate: Differentiate,
+    node: _Node,
+    saved: tuple[Any, ...],
+    outputs: Positions,
+    grads: list[Any],
+) -> tuple[Positions, Sequence[Any]]:
+    _, kept, _, whole, _ = node
+    arguments = _restore(kept, iter(saved))
+    return whole.parameters, differentiate(arguments, outputs, grads, whole.parameters)
 
 
 class _Unread(NamedTuple):
-    """All that is kept of an array whose elements the backward pass does not read."""
+    """All that is kept of a traced tensor whose elements the backward pass does not read."""
 
     shape: Any
     dtype: Any
@@ -170,14 +215,14 @@ class _Unread(NamedTuple):
 
 
 def _keep(item: Any, is_read: bool, saved: list[Any]) -> Any:
-    """A number, an `_Unread`, or None for the next of `saved`."""
-    if isinstance(item, int | float | torch.SymInt | torch.SymFloat):
+    """A number, an `_Unread`, None for the next of `saved`, or a list of those."""
+    if isinstance(item, list):
+        return [_keep(part, is_read, saved) for part in item]
+    if not isinstance(item, torch.Tensor):
         return item
-    tensor = as_tensor(item)
     if not is_read:
-        return _Unread(tensor.shape, tensor.dtype, tensor.device)
-    # Autograd would not notice a write to another library's array.
-    saved.append(tensor if tensor is item else tensor.clone())
+        return _Unread(item.shape, item.dtype, item.device)
+    saved.append(item)
     return None
 
 
@@ -185,8 +230,17 @@ def _restore(kept: Any, saved: Any) -> Any:
     if isinstance(kept, list):
         return [_restore(item, saved) for item in kept]
     if isinstance(kept, _Unread):
+        # A registered op takes tensors.
         return torch.zeros((), dtype=kept.dtype, device=kept.device).expand(kept.shape)
     return next(saved) if kept is None else kept
+
+
+_Node: TypeAlias = tuple[Callable[..., Any], Any, _core.Pipeline, _Backward, Positions]
+"""A function such as `_of_call`, which gives some parameters and their gradients; what it has kept
+of the arguments; the forward pass; its whole backward pass; the parameters that are inputs."""
+
+_Job: TypeAlias = tuple[tuple[Any, ...], list[Any], _Node]
+"""The outputs, the tensors to save and the node, in one object that autograd does not open."""
 
 
 class Detfuse(torch.autograd.Function):  # type: ignore[misc]
@@ -194,33 +248,37 @@ class Detfuse(torch.autograd.Function):  # type: ignore[misc]
 
     @staticmethod
     def forward(ctx: Any, job: _Job, *_: Any) -> tuple[Any, ...]:
-        outputs = tuple(job.forward())
-        floats = tuple(i for i, output in enumerate(outputs) if output.is_floating_point())
-        backward = _backward(job.pipeline, floats, job.parameters)
-        ctx.mark_non_differentiable(
-            *[x for i, x in enumerate(outputs) if i not in backward.outputs]
-        )
-        if not backward.outputs:
-            return outputs
-        saved: list[Any] = []
-        ctx.kept = []
-        for position, argument in enumerate(job.arguments):
-            is_read = backward.reads is None or backward.reads[position]
-            items = [_keep(item, is_read, saved) for item in _items(argument)]
-            ctx.kept.append(items if isinstance(argument, list) else items[0])
-        ctx.save_for_backward(*saved)
+        outputs, saved, node = job
+        ctx.node = node
+        if unlinked := node[3].unlinked:
+            ctx.mark_non_differentiable(*[outputs[position] for position in unlinked])
+        if saved:
+            ctx.save_for_backward(*saved)
         ctx.set_materialize_grads(False)
-        ctx.differentiate, ctx.inputs = job.differentiate, job.parameters
-        ctx.outputs, ctx.parameters = backward.outputs, backward.parameters
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> tuple[Any, ...]:
-        outputs = tuple(position for position in ctx.outputs if grads[position] is not None)
-        found = {}
+        differentiate, _, _, whole, inputs = node = ctx.node
+        outputs: Positions = ()
+        dense = []
+        for position in whole.outputs:
+            if (grad := grads[position]) is not None:
+                outputs += (position,)
+                dense.append(grad.to_dense() if grad.is_sparse else grad)
+        parameters, results = (), ()
         if outputs:
-            arguments = _restore(ctx.kept, iter(ctx.saved_tensors))
-            dense = [g.to_dense() if g.is_sparse else g for g in map(grads.__getitem__, outputs)]
-            results = ctx.differentiate(arguments, outputs, dense, ctx.parameters)
-            found = dict(zip(ctx.parameters, results, strict=True))
-        return None, *map(found.get, ctx.inputs)
+            parameters, results = differentiate(node, ctx.saved_tensors, outputs, dense)
+        if parameters == inputs:
+            return None, *results
+        return None, *map(dict(zip(parameters, results, strict=True)).get, inputs)
+
+
+_has_transforms = torch._C._are_functorch_transforms_active
+_apply_at_once = super(torch.autograd.Function, Detfuse).apply
+
+
+def _attach(job: _Job, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """Some versions' `Function.apply` is Python code, which serves only `torch.func`."""
+    apply = Detfuse.apply if _has_transforms() else _apply_at_once
+    return apply(job, *inputs)  # type: ignore[no-any-return]

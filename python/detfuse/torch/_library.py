@@ -86,10 +86,12 @@ class ForwardOp(Op):
 
     def traced(self, *args: Any) -> Any:
         recording = self._record(*args)
+        with torch.no_grad():
+            results = as_outputs(self.below_autograd(*args))
         outputs = _autograd.follow(
             recording.graph.compile(recording.outputs),
             recording.arguments,
-            lambda: as_outputs(self.below_autograd(*args)),
+            results,
             functools.partial(_traced_gradients, recording.text("immediate"), recording.declared),
         )
         return self.returned(outputs)
