@@ -1,4 +1,4 @@
-"""torchvision's and detectron2's Mask R-CNN behind one interface, with seeded random weights."""
+"""torchvision's and detectron2's R-CNNs behind one interface, with seeded random weights."""
 
 from __future__ import annotations
 
@@ -97,37 +97,53 @@ def _ellipses(boxes: Tensor, height: int, width: int) -> Tensor:
     return (x * x + y * y < 1).to(torch.uint8)
 
 
+def pyramid_backbone(small: bool, **options: Any) -> Any:
+    """ResNet-50 with frozen norms, or four thin convolutions, under torchvision's FPN."""
+    from torchvision.models import detection, resnet50
+    from torchvision.ops import FrozenBatchNorm2d
+
+    if not small:
+        body = resnet50(norm_layer=FrozenBatchNorm2d)
+        stages, channels = [f"layer{n}" for n in (1, 2, 3, 4)], [256, 512, 1024, 2048]
+    else:
+        stages, channels = ["0", "1", "2", "3"], [8] * 4
+        layers = [torch.nn.Conv2d(3, 8, 5, 4, 2)]
+        layers += [torch.nn.Conv2d(8, 8, 3, 2, 1) for _ in range(3)]
+        body = torch.nn.Sequential(collections.OrderedDict(zip(stages, layers, strict=True)))
+    names = {stage: str(level) for level, stage in enumerate(stages)}
+    return detection.backbone_utils.BackboneWithFPN(body, names, channels, channels[0], **options)
+
+
+def _small_box_stages() -> dict[str, Any]:
+    from torchvision.models.detection import faster_rcnn
+
+    return {
+        "min_size": (256, 288, 320),
+        "max_size": 480,
+        "rpn_post_nms_top_n_train": 100,
+        "rpn_post_nms_top_n_test": 100,
+        "box_head": faster_rcnn.TwoMLPHead(8 * 7 * 7, 32),
+        "box_predictor": faster_rcnn.FastRCNNPredictor(32, 5),
+        "box_detections_per_img": 40,
+        "box_batch_size_per_image": 64,
+    }
+
+
 class Torchvision(Detector):
+    """Mask R-CNN. Subclasses build torchvision's other detectors."""
+
     pixel_scale = 1
 
     def _build(self, small: bool) -> Any:
-        from torchvision.models import detection, resnet50
-        from torchvision.ops import FrozenBatchNorm2d
+        from torchvision.models.detection import mask_rcnn
 
         if not small:
-            body = resnet50(norm_layer=FrozenBatchNorm2d)
-            stages, channels = [f"layer{n}" for n in (1, 2, 3, 4)], [256, 512, 1024, 2048]
-        else:
-            stages, channels = ["0", "1", "2", "3"], [8] * 4
-            layers = [torch.nn.Conv2d(3, 8, 5, 4, 2)]
-            layers += [torch.nn.Conv2d(8, 8, 3, 2, 1) for _ in range(3)]
-            body = torch.nn.Sequential(collections.OrderedDict(zip(stages, layers, strict=True)))
-        names = {stage: str(level) for level, stage in enumerate(stages)}
-        backbone = detection.backbone_utils.BackboneWithFPN(body, names, channels, channels[0])
-        if not small:
-            return detection.MaskRCNN(backbone, 81)
-        return detection.MaskRCNN(
-            backbone,
-            min_size=(256, 288, 320),
-            max_size=480,
-            rpn_post_nms_top_n_train=100,
-            rpn_post_nms_top_n_test=100,
-            box_head=detection.faster_rcnn.TwoMLPHead(8 * 7 * 7, 32),
-            box_predictor=detection.faster_rcnn.FastRCNNPredictor(32, 5),
-            box_detections_per_img=40,
-            box_batch_size_per_image=64,
-            mask_head=detection.mask_rcnn.MaskRCNNHeads(8, [8], 1),
-            mask_predictor=detection.mask_rcnn.MaskRCNNPredictor(8, 8, 5),
+            return mask_rcnn.MaskRCNN(pyramid_backbone(small), 81)
+        return mask_rcnn.MaskRCNN(
+            pyramid_backbone(small),
+            **_small_box_stages(),
+            mask_head=mask_rcnn.MaskRCNNHeads(8, [8], 1),
+            mask_predictor=mask_rcnn.MaskRCNNPredictor(8, 8, 5),
         )
 
     def _detect(self) -> Detections:
@@ -135,6 +151,34 @@ class Torchvision(Detector):
 
     def _losses(self) -> Any:
         return self.model(self.images, self.objects)
+
+
+class FasterRcnn(Torchvision):
+    def _build(self, small: bool) -> Any:
+        from torchvision.models.detection import FasterRCNN
+
+        backbone = pyramid_backbone(small)
+        return FasterRCNN(backbone, **(_small_box_stages() if small else {"num_classes": 81}))
+
+
+class KeypointRcnn(Torchvision):
+    def _build(self, small: bool) -> Any:
+        from torchvision.models.detection import keypoint_rcnn
+
+        points = 3 if small else 17
+        for objects in self.objects:  # Some are outside their box, and some are not visible.
+            low, high = objects["boxes"][:, None].chunk(2, 2)
+            shares = (torch.rand(len(low), points, 3) * 1.2 - 0.1).to(low.device)
+            places = low + shares[:, :, :2] * (high - low)
+            objects["keypoints"] = torch.cat([places, shares[:, :, 2:] > 0.2], 2)
+        if not small:
+            return keypoint_rcnn.KeypointRCNN(pyramid_backbone(small), 5)
+        return keypoint_rcnn.KeypointRCNN(
+            pyramid_backbone(small),
+            **_small_box_stages(),
+            keypoint_head=keypoint_rcnn.KeypointRCNNHeads(8, [8]),
+            keypoint_predictor=keypoint_rcnn.KeypointRCNNPredictor(8, points),
+        )
 
 
 class Detectron2(Detector):

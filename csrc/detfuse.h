@@ -11,6 +11,7 @@
 #include "csrc/ops/elementwise.h"
 #include "csrc/ops/gradient.h"
 #include "csrc/ops/indexing.h"
+#include "csrc/ops/instances.h"
 #include "csrc/ops/iou.h"
 #include "csrc/ops/join.h"
 #include "csrc/ops/lidar.h"

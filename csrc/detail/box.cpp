@@ -52,6 +52,13 @@ Source box_rows(Builder& b, const Value& boxes, std::string_view what, int field
   return source;
 }
 
+Source boxes_of_images(Builder& b, const Value& boxes, std::string_view what) {
+  const Source x = numbers(b, boxes, what);
+  b.require(has_shape(x, {Expr(), Expr(), b.integer(4)}), what, " must be [B, N, 4], got ",
+            x.shape);
+  return x;
+}
+
 Source quadruples(Builder& b, const Value& x, std::string_view what) {
   const Source source = numbers(b, x, what);
   b.require(source.rank() > 0 ? eq(source.shape.back(), 4) : b.context().boolean(false), what,

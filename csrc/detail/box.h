@@ -52,6 +52,8 @@ constexpr DType coordinate_type(DType a, DType b = DType::Float32) {
 Source numbers(Builder& b, const Value& x, std::string_view what);
 /// A tensor of numbers of shape [N, fields].
 Source box_rows(Builder& b, const Value& boxes, std::string_view what, int fields = 4);
+/// A tensor of numbers of shape [B, N, 4].
+Source boxes_of_images(Builder& b, const Value& boxes, std::string_view what);
 /// A tensor of numbers of shape [..., 4].
 Source quadruples(Builder& b, const Value& x, std::string_view what);
 /// A tensor of numbers that holds (height, width) for each of `images`.

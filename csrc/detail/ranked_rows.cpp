@@ -9,15 +9,16 @@ Expr element(const Source& x, Indices row) { return cast(lookup(x, row), compute
 
 RankedRows::RankedRows(Builder& b, const Source& boxes, const Value& scores,
                        const std::optional<Value>& idxs, const std::optional<Value>& max_output) {
-  const Expr count = boxes.shape[0];
+  const Indices shape = Indices(boxes.shape).drop_back();
   const auto one_each = [&](const Source& x, std::string_view what) {
-    b.require(has_shape(x, count), what, " must be [N] for boxes ", boxes.shape, ", got ", x.shape);
+    b.require(has_shape(x, shape), what, shape.size() == 1 ? " must be [N]" : " must be [B, N]",
+              " for boxes ", boxes.shape, ", got ", x.shape);
     return x;
   };
   scores_ = one_each(numbers(b, scores, "scores"), "scores");
   if (idxs) labels_ = one_each(b.tensor(*idxs), "idxs");
   if (max_output) limit_ = limit_argument(b, *max_output, "max_output");
-  order_ = rank(b, count, [&](Indices row) { return element(scores_, row); });
+  order_ = rank(b, shape, [&](Indices row) { return element(scores_, row); });
 }
 
 Expr RankedRows::has_score(Indices at) const {
@@ -28,7 +29,8 @@ Expr RankedRows::has_score(Indices at) const {
 Expr RankedRows::label(Indices at) const { return labels_ ? element(*labels_, row(at)) : Expr(); }
 
 Value RankedRows::rows_of(Builder& b, const Positions& kept) const {
-  return b.map_value(size_kept(b, kept), [&](Indices at) { return row(kept(at)); });
+  const Exprs shape = kept.shape().size() == 1 ? Exprs{size_kept(b, kept)} : kept.shape();
+  return b.map_value(shape, [&](Indices at) { return order_(with_last(at, kept(at))); });
 }
 
 }  // namespace detfuse::detail

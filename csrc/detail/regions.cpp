@@ -44,6 +44,8 @@ BoxTable::BoxTable(Builder& b, const std::variant<Value, List>& boxes, Expr imag
     : images_(images), fields_(fields) {
   if (const List* list = std::get_if<List>(&boxes)) {
     from_list(b, *list);
+  } else if (std::get<Value>(boxes).rank() == 3) {
+    from_batch(b, b.tensor(std::get<Value>(boxes)));
   } else {
     from_tensor(b, std::get<Value>(boxes));
   }
@@ -82,6 +84,17 @@ void BoxTable::from_tensor(Builder& b, const Value& boxes) {
   check.target = "input";
   check.unit = "images";
   b.check(std::move(check));
+}
+
+void BoxTable::from_batch(Builder& b, const Source& boxes) {
+  b.require(has_shape(boxes, {images_, Expr(), b.integer(fields_)}), "boxes with 3 axes must be [",
+            images_, ", L, ", fields_, "], got ", boxes.shape);
+  const Expr each = boxes.shape[1];
+  const Expr rows = images_ * each;
+  rows_ = b.map({rows, b.integer(fields_)}, [&](Indices at) {
+    return lookup(boxes, {at[0] / each, at[0] % each, at[1]});
+  });
+  owner_ = b.map(rows, [&](Indices at) { return at[0] / each; });
 }
 
 void BoxTable::from_list(Builder& b, const List& list) {

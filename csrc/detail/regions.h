@@ -20,7 +20,7 @@ struct Region {
   Expr finite() const;
 };
 
-/// The boxes of a call, in either form. For a tensor it adds the check of the image index.
+/// The boxes of a call, in any of their forms. For [K, 5] it adds the check of the image index.
 class BoxTable {
  public:
   /// `fields` numbers describe a box, besides its image.
@@ -37,13 +37,14 @@ class BoxTable {
 
  private:
   void from_tensor(Builder& b, const Value& boxes);
+  void from_batch(Builder& b, const Source& boxes);
   void from_list(Builder& b, const List& list);
   Expr column(Expr row, int number) const;
 
   Expr images_;
   int fields_;
   Source rows_;
-  /// For a list, the image of each row.
+  /// The image of each row, unless that is its first column.
   std::optional<Source> owner_;
 };
 

@@ -51,4 +51,43 @@ inline std::array<Expr, 4> cubic_weights(Expr fraction) {
           cubic_far(rest + 1, kA)};
 }
 
+/// Where output element `d` of a resized axis lies in its source, which moves by `step` for each.
+inline Expr source_position(Expr d, Expr step) {
+  return step * (to_coordinate(d, step->type) + 0.5) - 0.5;
+}
+
+using ResizeTaps = llvm::SmallVector<Tap, 4>;
+
+/// How PyTorch's resizing reads position `x` of an axis whose last index is `last`.
+inline ResizeTaps linear_taps(Expr x, Expr last) {
+  const Expr inside = max(0, x);
+  const Expr low = to_index(inside, literal(last, 0), last);
+  const Expr fraction = min(1, inside - to_coordinate(low, x->type));
+  return {{low, 1 - fraction}, {min(last, low + 1), fraction}};
+}
+
+inline ResizeTaps cubic_taps(Expr x, Expr last) {
+  const Expr whole = to_index(floor(x), literal(last, -1), last);
+  ResizeTaps taps;
+  int offset = -1;
+  for (const Expr weight : cubic_weights(min(1, x - to_coordinate(whole, x->type)))) {
+    taps.push_back({clamp(whole + offset++, literal(last, 0), last), weight});
+  }
+  return taps;
+}
+
+/// The elements that `at(row, column)` gives, blended along each row and then down the rows.
+inline Expr blend(llvm::ArrayRef<Tap> rows, llvm::ArrayRef<Tap> columns,
+                  llvm::function_ref<Expr(Expr, Expr)> at) {
+  Expr total;
+  for (const Tap& row : rows) {
+    Expr along;
+    for (const Tap& column : columns) {
+      along = accumulate(along, column.weight, at(row.index, column.index));
+    }
+    total = accumulate(total, row.weight, along);
+  }
+  return total;
+}
+
 }  // namespace detfuse::detail

@@ -103,9 +103,9 @@ Expr Candidates::corner(Indices at, Expr column) const {
   return pick(column, Box::of([&](int i) { return lookup(corners_[i], at); }).corners());
 }
 
-Value Candidates::packed(Builder& b, const Packed& kept) const {
-  return b.map_value({kept.rows(), b.integer(4)},
-                     [&](Indices at) { return corner(kept.origin(at[0]), at[1]); });
+Value Candidates::boxes(Builder& b, const KeptRows& kept) const {
+  return kept.each(b, b.integer(4),
+                   [&](Indices origin, Indices column) { return corner(origin, column[0]); });
 }
 
 Positions Candidates::nms(Builder& b, Expr iou_threshold, Expr limit) const {
@@ -171,20 +171,29 @@ Groups checked_groups(Builder& b, const Source& counts, Expr rows, std::string_v
   return groups;
 }
 
-Packed::Packed(Builder& b, const Positions& kept)
-    : counts_(count_kept(b, kept)), batch_(kept.shape()[0]) {
+KeptRows::KeptRows(Builder& b, const Positions& kept, Layout layout)
+    : counts_(count_kept(b, kept)), batch_(kept.shape()[0]), positions_(kept) {
+  if (layout == Layout::Padded) return;
   const Groups groups(b, counts_);
   const Expr size =
       b.trace().program.add_count(b.op(), groups.start(batch_), batch_ * kept.shape()[1]);
-  images_ = b.map(size, [&](Indices row) { return groups.image_of(row[0]); });
-  positions_.range = kept.range;
+  const Source images = b.map(size, [&](Indices row) { return groups.image_of(row[0]); });
+  images_ = images;
   positions_.table = b.map(size, [&](Indices row) {
-    return kept({images_(row), row[0] - groups.start(images_(row))});
+    return kept({images(row), row[0] - groups.start(images(row))});
   });
 }
 
-Exprs Packed::origin(Expr row) const {
-  return {clamp(images_(row), literal(row, 0), batch_ - 1), positions_(row)};
+Value KeptRows::each(Builder& b, Indices inner,
+                     llvm::function_ref<Expr(Indices, Indices)> field) const {
+  Exprs shape = positions_.shape();
+  shape.append(inner.begin(), inner.end());
+  return b.map_value(shape, [&](Indices at) {
+    const Indices row = at.drop_back(inner.size());
+    const Expr image = images_ ? clamp((*images_)(row), b.integer(0), batch_ - 1) : row[0];
+    const Expr value = field({image, positions_(row)}, at.take_back(inner.size()));
+    return images_ ? value : select(ge(positions_(row), 0), value, literal(value, 0));
+  });
 }
 
 }  // namespace detfuse::detail

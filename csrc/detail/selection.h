@@ -41,7 +41,7 @@ Positions rank(Builder& b, Indices shape, llvm::function_ref<Expr(Indices)> scor
 Positions suppress(Builder& b, Indices shape, llvm::function_ref<Expr(Indices, Indices)> conflict,
                    const Source& eligible, Expr limit);
 
-class Packed;
+class KeptRows;
 
 struct Candidate {
   Box box;
@@ -65,8 +65,8 @@ class Candidates {
 
   /// Zero if there is no such candidate.
   Expr corner(Indices at, Expr column) const;
-  /// The boxes of the rows of `kept`, as [R, 4].
-  Value packed(Builder& b, const Packed& kept) const;
+  /// The boxes of the rows of `kept`.
+  Value boxes(Builder& b, const KeptRows& kept) const;
 
   Positions nms(Builder& b, Expr iou_threshold, Expr limit) const;
   /// The eligible candidates, in order.
@@ -105,21 +105,26 @@ struct Groups {
 /// one is negative, or they ask for more rows than `what` has.
 Groups checked_groups(Builder& b, const Source& counts, Expr rows, std::string_view what);
 
-/// The kept positions of a batch, [B, L], packed end to end.
-class Packed {
+/// Where the kept positions of a batch, [B, L], go in an op's results.
+class KeptRows {
  public:
-  Packed(Builder& b, const Positions& kept);
+  enum class Layout : uint8_t {
+    Packed,  ///< [R, ...]: the images' rows end to end, so that R comes from data.
+    Padded,  ///< [B, L, ...], with zeros past each image's count.
+  };
 
-  /// A size that comes from data.
-  Expr rows() const { return images_.shape[0]; }
+  KeptRows(Builder& b, const Positions& kept, Layout layout = Layout::Packed);
+
   const Source& counts() const { return counts_; }
-  /// The image and the position that a row came from.
-  Exprs origin(Expr row) const;
+  /// A result whose rows have the shape `inner`. `field` gets the image and the position that a row
+  /// came from, and the indices within the row.
+  Value each(Builder& b, Indices inner, llvm::function_ref<Expr(Indices, Indices)> field) const;
 
  private:
   Source counts_;
   Expr batch_;
-  Source images_;
+  /// If packed, the image of each row.
+  std::optional<Source> images_;
   Positions positions_;
 };
 

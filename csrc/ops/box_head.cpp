@@ -3,6 +3,7 @@
 #include "csrc/detail/selection.h"
 #include "csrc/ops/detection.h"
 #include "csrc/ops/reductions.h"
+#include "csrc/ops/views.h"
 
 namespace detfuse {
 namespace {
@@ -13,6 +14,7 @@ using detail::Candidate;
 using detail::Expr;
 using detail::Exprs;
 using detail::Indices;
+using detail::KeptRows;
 using detail::Source;
 
 /// The proposals of a batch, end to end.
@@ -22,6 +24,8 @@ struct Batch {
   Source starts, lengths;
   /// A size that no length is above.
   Expr longest;
+  /// That of the results.
+  KeptRows::Layout layout = KeptRows::Layout::Packed;
 
   Expr images() const { return starts.shape[0]; }
   /// The row of an image's proposal, or -1 if it has no such.
@@ -71,6 +75,22 @@ Batch batch_of_counts(Builder& b, const Value& proposals, const Value& counts) {
   const Expr image = b.context().axis(images);
   batch.longest = b.trace().program.add_count(
       b.op(), ir::reduce(ir::Combiner::Max, image, batch.lengths(image)), rows);
+  return batch;
+}
+
+Batch batch_of_padded(Builder& b, const Value& proposals, const Value& counts) {
+  const Source padded = quadruples(b, proposals, "proposals");
+  const Source given = b.tensor(counts);
+  if (!is_integer(given.type())) b.fail<DTypeError>("counts must be integers, got ", given.type());
+  const Expr images = padded.shape[0];
+  b.require(has_shape(given, images), "counts must be [B] for proposals ", padded.shape, ", got ",
+            given.shape);
+  Batch batch;
+  batch.boxes = b.tensor(flatten(proposals, 0, 1));
+  batch.longest = padded.shape[1];
+  batch.starts = b.map(images, [&](Indices at) { return at[0] * batch.longest; });
+  batch.lengths = b.map(images, [&](Indices at) { return cast(given(at), DType::Int64); });
+  batch.layout = KeptRows::Layout::Padded;
   return batch;
 }
 
@@ -148,13 +168,13 @@ Detections postprocess(Builder& b, const Value& class_logits, const Value& box_r
     return clipped_candidate(whole, sizes, at[0], least, likely, label(pair));
   });
   const Expr limit = limit_argument(b, options.detections_per_img, "detections_per_img");
-  const detail::Packed kept(b,
-                            candidates.nms(b, b.scalar(options.nms_thresh, "nms_thresh"), limit));
+  const KeptRows kept(b, candidates.nms(b, b.scalar(options.nms_thresh, "nms_thresh"), limit),
+                      batch.layout);
 
   const auto each_kept = [&](const auto& field) {
-    return b.map_value(kept.rows(), [&](Indices at) { return field(pair_at(kept.origin(at[0]))); });
+    return kept.each(b, {}, [&](Indices origin, Indices) { return field(pair_at(origin)); });
   };
-  return {candidates.packed(b, kept), each_kept(score), each_kept(label), b.value(kept.counts())};
+  return {candidates.boxes(b, kept), each_kept(score), each_kept(label), b.value(kept.counts())};
 }
 
 }  // namespace
@@ -171,8 +191,9 @@ Detections postprocess_detections(const Value& class_logits, const Value& box_re
                                   const Value& proposals, const Value& counts,
                                   const Value& image_shapes, const PostprocessOptions& options) {
   Builder b("postprocess_detections", {class_logits, box_regression});
-  return postprocess(b, class_logits, box_regression, batch_of_counts(b, proposals, counts),
-                     image_shapes, options);
+  const auto batch_of = proposals.rank() == 3 ? batch_of_padded : batch_of_counts;
+  return postprocess(b, class_logits, box_regression, batch_of(b, proposals, counts), image_shapes,
+                     options);
 }
 
 }  // namespace detfuse

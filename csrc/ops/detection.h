@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "csrc/list.h"
+#include "csrc/ops/primitives.h"
 
 /// Detection ops. Boxes are (x1, y1, x2, y2) and sizes (height, width). Coordinates, areas and sums
 /// are never computed in a half type.
@@ -24,8 +25,8 @@ Value decode_boxes(const Value& deltas, const Value& boxes,
 /// Clamps [..., 4] to [0, width] and [0, height]. NaN stays NaN.
 Value clip_boxes_to_image(const Value& boxes, const Shape& size);
 
-/// A [K, 5] tensor whose first column is the image index, or one [Ki, 4] tensor for each image. The
-/// list needs no run-time bounds check, and so no host wait.
+/// A [K, 5] tensor whose first column is the image index, one [Ki, 4] tensor for each image, or
+/// [N, L, 4] with L for each. The last two need no run-time bounds check, and so no host wait.
 using Boxes = std::variant<Value, List>;
 
 /// The [R, 5] form of `boxes` [R, 4], of which image i has the next `counts[i]`. Rows past the sum
@@ -60,6 +61,12 @@ Value nms(const Value& boxes, const Value& scores, const Value& iou_threshold,
 /// The same, where a box only removes those of its own class, `idxs` [N].
 Value batched_nms(const Value& boxes, const Value& scores, const Value& idxs,
                   const Value& iou_threshold, const std::optional<Value>& max_output = {});
+
+/// The same for each image of `boxes` [B, N, 4], `scores` [B, N] and `idxs` [B, N]. Its positions
+/// are [B, min(max_output, N)], padded with -1, so no size comes from data.
+KeptPositions batched_nms_of_images(const Value& boxes, const Value& scores, const Value& idxs,
+                                    const Value& iou_threshold,
+                                    const std::optional<Value>& max_output = {});
 
 struct Detections {
   Value boxes, scores, labels;
@@ -109,6 +116,8 @@ struct FilterProposalsOptions {
   Value nms_thresh = 0.7;
   Value score_thresh = 0.0;
   Value min_size = 1e-3;
+  /// Results are [B, L, ...] instead, with zeros past each count, so no size comes from data.
+  bool padded = false;
 };
 
 /// torchvision's RPN filter, for `proposals` [B, A, 4], their logits `objectness` [B, A] and
@@ -132,7 +141,9 @@ Detections postprocess_detections(const Value& class_logits, const Value& box_re
                                   const List& proposals, const Value& image_shapes,
                                   const PostprocessOptions& options = {});
 /// The same, for `proposals` [R, 4] of which image i has the next `counts[i]`. Rows past the sum of
-/// `counts` are ignored.
+/// `counts` are ignored. `proposals` may also be [B, L, 4], of which image i has the first
+/// `counts[i]`, with R = B L. Results are then [B, D, ...], with zeros past each count, so no size
+/// comes from data.
 Detections postprocess_detections(const Value& class_logits, const Value& box_regression,
                                   const Value& proposals, const Value& counts,
                                   const Value& image_shapes,

@@ -127,24 +127,10 @@ class Blender {
   }
 
  private:
-  llvm::SmallVector<Tap, 4> taps(const Axis& axis, Expr step, Expr d) const {
-    const Expr position = to_coordinate(d, type_);
-    const Expr x = options_.align_corners ? step * position : step * (position + 0.5) - 0.5;
-    const Expr zero = b_.integer(0);
-    const Expr last = axis.from - 1;
-    if (!cubic_) {
-      const Expr inside = max(0, x);
-      const Expr low = to_index(inside, zero, last);
-      const Expr fraction = min(1, inside - to_coordinate(low, type_));
-      return {{low, 1 - fraction}, {min(last, low + 1), fraction}};
-    }
-    const Expr whole = to_index(floor(x), b_.integer(-1), last);
-    llvm::SmallVector<Tap, 4> result;
-    int offset = -1;
-    for (const Expr weight : detail::cubic_weights(min(1, x - to_coordinate(whole, type_)))) {
-      result.push_back({clamp(whole + offset++, zero, last), weight});
-    }
-    return result;
+  detail::ResizeTaps taps(const Axis& axis, Expr step, Expr d) const {
+    const Expr x =
+        options_.align_corners ? step * to_coordinate(d, type_) : detail::source_position(d, step);
+    return cubic_ ? detail::cubic_taps(x, axis.from - 1) : detail::linear_taps(x, axis.from - 1);
   }
 
   /// A new loop index over the support of output element `d`, and its weight before normalising.

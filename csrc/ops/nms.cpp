@@ -13,17 +13,23 @@ using detail::Indices;
 using detail::Positions;
 using detail::Source;
 
+/// The places that NMS keeps in the ranking of `rows`.
+Positions kept_places(Builder& b, const Source& rows, const detail::RankedRows& ranked,
+                      const Value& iou_threshold) {
+  const Expr threshold = b.scalar(iou_threshold, "iou_threshold");
+  const Candidates candidates(b, Indices(rows.shape).drop_back(), [&](Indices at) {
+    const Box box = Box::read(rows, ranked.row(at), detail::coordinate_type(rows.type()));
+    return Candidate{box, box.is_finite() & ranked.has_score(at), ranked.label(at)};
+  });
+  return candidates.nms(b, threshold, ranked.limit());
+}
+
 Value kept_indices(Builder& b, const Value& boxes, const Value& scores,
                    const std::optional<Value>& idxs, const Value& iou_threshold,
                    const std::optional<Value>& max_output) {
   const Source rows = box_rows(b, boxes, "boxes");
   const detail::RankedRows ranked(b, rows, scores, idxs, max_output);
-  const Expr threshold = b.scalar(iou_threshold, "iou_threshold");
-  const Candidates candidates(b, rows.shape[0], [&](Indices at) {
-    const Box box = Box::read(rows, ranked.row(at), detail::coordinate_type(rows.type()));
-    return Candidate{box, box.is_finite() & ranked.has_score(at), ranked.label(at)};
-  });
-  return ranked.rows_of(b, candidates.nms(b, threshold, ranked.limit()));
+  return ranked.rows_of(b, kept_places(b, rows, ranked, iou_threshold));
 }
 
 }  // namespace
@@ -40,14 +46,22 @@ Value batched_nms(const Value& boxes, const Value& scores, const Value& idxs,
   return kept_indices(b, boxes, scores, idxs, iou_threshold, max_output);
 }
 
+KeptPositions batched_nms_of_images(const Value& boxes, const Value& scores, const Value& idxs,
+                                    const Value& iou_threshold,
+                                    const std::optional<Value>& max_output) {
+  Builder b("batched_nms", {boxes, scores, idxs});
+  const Source rows = boxes_of_images(b, boxes, "boxes");
+  const detail::RankedRows ranked(b, rows, scores, idxs, max_output);
+  const Positions kept = kept_places(b, rows, ranked, iou_threshold);
+  return {ranked.rows_of(b, kept), b.value(count_kept(b, kept))};
+}
+
 Detections detect_nms(const Value& boxes, const Value& scores, const Value& score_threshold,
                       const Value& iou_threshold, const Value& pre_top_k, const Value& max_output) {
   Builder b("detect_nms", {boxes, scores});
-  const Source rows = numbers(b, boxes, "boxes");
+  const Source rows = boxes_of_images(b, boxes, "boxes");
   const Source table = b.tensor(scores);
   b.require_float(table, "scores");
-  b.require(has_shape(rows, {Expr(), Expr(), b.integer(4)}), "boxes must be [B, N, 4], got ",
-            rows.shape);
   const Expr images = rows.shape[0];
   b.require(has_shape(table, {images, rows.shape[1], Expr()}),
             "scores must be [B, N, C] for boxes ", rows.shape, ", got ", table.shape);

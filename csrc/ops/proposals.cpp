@@ -14,7 +14,7 @@ using detail::Candidates;
 using detail::Expr;
 using detail::Exprs;
 using detail::Indices;
-using detail::Packed;
+using detail::KeptRows;
 using detail::Positions;
 using detail::Source;
 
@@ -165,15 +165,14 @@ Proposals generate_proposals(const Value& scores, const Value& bbox_deltas, cons
   const Expr skips = le(threshold, 0);
   const Expr never = literal(threshold, std::numeric_limits<double>::infinity());
   const Expr limit = select(skips | le(post_limit, 0), grid.count(), post_limit);
-  const Packed packed(b, b.adopt(skips)
+  const KeptRows kept(b, b.adopt(skips)
                              ? candidates.all(b)
                              : candidates.nms(b, select(skips, never, threshold), limit));
 
-  const Value kept_scores = b.map_value({packed.rows(), b.integer(1)}, [&](Indices at) {
-    const Exprs origin = packed.origin(at[0]);
+  const Value kept_scores = kept.each(b, b.integer(1), [&](Indices origin, Indices) {
     return detached(grid.score(origin[0], order(origin)));
   });
-  return {candidates.packed(b, packed), kept_scores, b.value(packed.counts())};
+  return {candidates.boxes(b, kept), kept_scores, b.value(kept.counts())};
 }
 
 Proposals filter_proposals(const Value& proposals, const Value& objectness,
@@ -208,15 +207,15 @@ Proposals filter_proposals(const Value& proposals, const Value& objectness,
                            cast(b.scalar(options.score_thresh, "score_thresh"), score_type));
     return clipped_candidate(whole, sizes, at[0], least, likely, winner[1] / winners.slots);
   });
-  const Packed packed(b,
+  const KeptRows kept(b,
                       candidates.nms(b, b.scalar(options.nms_thresh, "nms_thresh"),
-                                     limit_argument(b, options.post_nms_top_n, "post_nms_top_n")));
+                                     limit_argument(b, options.post_nms_top_n, "post_nms_top_n")),
+                      options.padded ? KeptRows::Layout::Padded : KeptRows::Layout::Packed);
 
-  const Value kept_chances = b.map_value(packed.rows(), [&](Indices at) {
-    const Exprs origin = packed.origin(at[0]);
+  const Value kept_chances = kept.each(b, {}, [&](Indices origin, Indices) {
     return detached(lookup(chances, {origin[0], order(origin)}));
   });
-  return {candidates.packed(b, packed), kept_chances, b.value(packed.counts())};
+  return {candidates.boxes(b, kept), kept_chances, b.value(kept.counts())};
 }
 
 }  // namespace detfuse

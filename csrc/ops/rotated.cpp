@@ -62,7 +62,7 @@ Value kept_rotated(Builder& b, const Value& boxes, const Value& scores,
   const detail::RankedRows ranked(b, rows, scores, idxs, max_output);
   const DType type = detail::coordinate_type(rows.type());
   const Expr threshold = cast(b.scalar(iou_threshold, "iou_threshold"), type);
-  const RotatedBoxes candidates(b, rows, type, [&](Expr place) { return ranked.row(place); });
+  const RotatedBoxes candidates(b, rows, type, [&](Expr place) { return ranked.row(place)[0]; });
   const Source eligible = b.map(rows.shape[0], [&](Indices at) {
     return ge(candidates(at).solidity, 0) & ranked.has_score(at);
   });

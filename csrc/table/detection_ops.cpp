@@ -13,11 +13,13 @@ Proposals generate(const Value& scores, const Value& deltas, const Value& sizes,
       {pre_nms_top_n, post_nms_top_n, nms_thresh, min_size, eta, pixel_offset});
 }
 
+template <bool kPadded>
 Proposals filter(const Value& proposals, const Value& objectness, const Value& sizes,
                  const Shape& levels, const Value& pre_nms_top_n, const Value& post_nms_top_n,
                  const Value& nms_thresh, const Value& score_thresh, const Value& min_size) {
-  return filter_proposals(proposals, objectness, sizes, levels,
-                          {pre_nms_top_n, post_nms_top_n, nms_thresh, score_thresh, min_size});
+  return filter_proposals(
+      proposals, objectness, sizes, levels,
+      {pre_nms_top_n, post_nms_top_n, nms_thresh, score_thresh, min_size, kPadded});
 }
 
 Detections postprocess(const Value& logits, const Value& regression, const Boxes& proposals,
@@ -59,11 +61,13 @@ void add_detection_ops(Entries& entries) {
   OP(roi_align); OP(multiscale_roi_align); OP(roi_pool); OP(ps_roi_align); OP(deformable_attention);
   OP(decode_boxes); OP(clip_boxes_to_image); OP(boxes_to_rois); OP(paste_masks);
   OP(nms); OP(batched_nms); OP(detect_nms); OP(lane_nms); OP(lane_anchor_features);
+  OP(batched_nms_of_images); OP(resize_images); OP(crop_masks); OP(paste_soft_masks); OP(heatmap_peaks);
   OP(dynamic_voxelize); OP(voxelize); OP(dynamic_scatter); OP(voxel_to_point); OP(pillar_scatter);
   // clang-format on
 #undef OP
   entries.add("generate_proposals", generate);
-  entries.add("filter_proposals", filter);
+  entries.add("filter_proposals", filter<false>);
+  entries.add("filter_proposals_padded", filter<true>);
   entries.add("postprocess_detections", postprocess);
   entries.add("pillar_features", decorate);
   entries.add("letterbox", fit);

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeAlias
 
 from ._creation import tensor
 from ._fuse import op
+from ._primitives import KeptPositions
 from ._tracing import apply, numbers
 from ._types import Operand
 from ._typing import AnyArray, ArrayLike, ArrayT, NamedTuple
@@ -70,8 +71,9 @@ def roi_align(
 ) -> ArrayT:
     """`torchvision.ops.roi_align`: [N, C, H, W] gives [K, C, *output_size].
 
-    `boxes` is [K, 5] with the image index first, or a list of one [Ki, 4] for each image. The list
-    needs no run-time bounds check, and so no wait for the GPU. A box that is not finite gives NaN.
+    `boxes` is [K, 5] with the image index first, a list of one [Ki, 4] for each image, or
+    [N, L, 4]. The last two need no run-time bounds check, and so no wait for the GPU. A box that is
+    not finite gives NaN.
     """
     return apply("roi_align", input, boxes, output_size, spatial_scale, sampling_ratio, aligned)
 
@@ -147,16 +149,20 @@ def nms(
 
 @op
 def batched_nms(
-    boxes: ArrayT,
+    boxes: AnyArray,
     scores: ArrayLike,
     idxs: ArrayLike,
     iou_threshold: float,
     max_output: int | None = None,
-) -> ArrayT:
+) -> Any:
     """`torchvision.ops.batched_nms`: `boxes` [N, 4] and `scores` [N] give the kept indices [K].
 
-    A box removes only those of its own class in `idxs` [N].
+    A box removes only those of its own class in `idxs` [N]. A batch of all three gives
+    `KeptPositions`, which are padded with -1, so that call never waits for the GPU.
     """
+    if getattr(boxes, "ndim", None) == 3:
+        options = iou_threshold, max_output
+        return KeptPositions(*apply("batched_nms_of_images", boxes, scores, idxs, *options))
     return apply("batched_nms", boxes, scores, idxs, iou_threshold, max_output)
 
 
@@ -246,6 +252,8 @@ def postprocess_detections(
 
     `class_logits` is [R, C] with the background first, and `box_regression` [R, 4 C]. `proposals`
     is a list of one [Ri, 4] for each image, or [R, 4] of which image i has the next `counts[i]`.
+    It may also be [B, L, 4], of which image i has the first `counts[i]`: results are then
+    [B, D, ...], with zeros past each count, and the call never waits for the GPU.
     """
     inputs = class_logits, box_regression, proposals, _image_sizes(image_shapes), counts
     options = score_thresh, nms_thresh, detections_per_img, numbers("weights", weights), min_size

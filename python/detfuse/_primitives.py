@@ -24,7 +24,7 @@ Index: TypeAlias = int | Tensor
 
 
 class KeptPositions(NamedTuple, Generic[ArrayT]):
-    """What `batched_suppress` keeps."""
+    """What `batched_suppress`, or `batched_nms` of a batch, keeps."""
 
     positions: ArrayT
     """int64 [batch, min(limit, n)]: each row's kept positions, and then -1."""

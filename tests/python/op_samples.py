@@ -74,6 +74,12 @@ def samples():
         "boxes_to_rois": {"boxes": _boxes(5), "counts": torch.tensor([2, 3])},
         "nms": scored,
         "batched_nms": scored | {"idxs": randint(0, 2, 7), "max_output": 5},
+        "batched_nms.batch": {
+            "boxes": _boxes(2, 9),
+            "scores": distinct(2, 9),
+            "idxs": randint(0, 2, 2, 9),
+            "iou_threshold": 0.3,
+        },
         "detect_nms": {
             "boxes": _boxes(2, 7), "scores": distinct(2, 7, 3), "score_threshold": 0.3,
             "iou_threshold": 0.2, "pre_top_k": 9, "max_output": 5,

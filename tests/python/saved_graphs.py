@@ -15,6 +15,7 @@ from torch.jit._trace import trace as jit_trace
 from torch.utils._pytree import tree_leaves
 
 import detfuse as df
+from detfuse._tracing import apply
 from lane_head import FusedLaneHead, LaneHead, frame
 from op_samples import samples
 from oracle import distinct, randint
@@ -122,10 +123,25 @@ def layers(x, rows):
     )
 
 
+def detectors(x, rows):
+    """The ops that only accelerated models use."""
+    boxes = df.cat([x[:, :2] * 3, x[:, 2:] * 3 + 4], 1)
+    planes, sizes = x[None, :, :3].expand(3, -1, -1), df.tensor([[5, 6]])
+    by_image = boxes[None], x[None, :, 0]
+    return (
+        apply("resize_images", [x[None]], sizes, (6, 7)),
+        apply("crop_masks", [planes], boxes[None], rows[None], 2, False, sizes),
+        apply("paste_soft_masks", planes, boxes, (6, 7)),
+        apply("heatmap_peaks", planes[:, None], boxes),
+        apply("filter_proposals_padded", *by_image, sizes, [3], 3, 2, 0.7, 0.0, 0.1),
+        df.ops.batched_nms(*by_image, rows[None], 0.3),
+    )
+
+
 def calls():
     """By name, a function and its arguments. Between them they use every op."""
     arguments = distinct(3, 4), randint(0, 3, 3)
-    functions = elementwise, views, reductions, primitives, compositions, layers
+    functions = elementwise, views, reductions, primitives, compositions, layers, detectors
     found = {f.__name__: (f, arguments) for f in functions}
     for name, keywords in samples().items():
         if "." not in name:

@@ -1,4 +1,4 @@
-"""`accelerate` on torchvision's detectors. tests/peers has the other libraries."""
+"""`accelerate` itself, and the parts of torchvision's detectors one by one."""
 
 import copy
 import io
@@ -13,12 +13,12 @@ from torchvision.ops import MultiScaleRoIAlign
 
 from benchmarks.detectors import Torchvision
 from detfuse.torch import accelerate, restore
-from mask_rcnn import accelerated_copy, assert_same_detections, assert_same_step, fused_calls
+from mask_rcnn import accelerated_copy, assert_same_detections, fused_calls
 from oracle import randint, randn, run_python
 
 PARTS = [
-    "transform", "backbone.fpn", "rpn", "rpn.head.conv.0", "roi_heads", "roi_heads.box_roi_pool",
-    "roi_heads.mask_roi_pool", "roi_heads.mask_head.0",
+    "", "transform", "backbone.fpn", "rpn", "rpn.head.conv.0", "roi_heads",
+    "roi_heads.box_roi_pool", "roi_heads.mask_roi_pool", "roi_heads.mask_head.0",
 ]  # fmt: skip
 BOXES = torch.tensor([[4.0, 8, 100, 90], [0, 0, 300, 250], [30, 20, 50, 60], [10, 0, 200, 150]])
 
@@ -48,16 +48,6 @@ def pooler(names="0123", cls=MultiScaleRoIAlign, **options):
     return cls(list(names), 7, 2, **options)
 
 
-def test_mask_r_cnn_gives_the_same_detections(stock, fused):
-    assert_same_detections(fused.detect(), stock.detect())
-    # A transform for each image, three sums of the FPN, the RPN, the box head and two poolers.
-    assert fused_calls(fused.detect) == 9
-
-
-def test_mask_r_cnn_gives_the_same_losses_and_gradients(stock, fused):
-    assert_same_step(fused.train_step(), stock.train_step())
-
-
 def test_detections_have_the_same_gradient_with_respect_to_the_image(stock, fused):
     def gradient(detector):
         image = detector.images[0].requires_grad_()
@@ -66,21 +56,6 @@ def test_detections_have_the_same_gradient_with_respect_to_the_image(stock, fuse
 
     expected = gradient(stock)
     torch.testing.assert_close(gradient(fused), expected, rtol=0, atol=1e-3 * expected.abs().max())
-
-
-def test_an_image_with_no_objects_trains_as_before(stock, fused):
-    for detector in stock, fused:
-        detector.objects[0] = {key: value[:0] for key, value in detector.objects[0].items()}
-    assert_same_step(fused.train_step(), stock.train_step())
-
-
-@pytest.mark.parametrize("part", ["rpn", "roi_heads"])
-def test_a_threshold_that_nothing_passes_gives_empty_results(stock, fused, part):
-    for detector in stock, fused:
-        getattr(detector.model, part).score_thresh = 1.5
-    expected = stock.detect()
-    assert [len(image["boxes"]) for image in expected] == [0, 0]
-    torch.testing.assert_close(fused.detect(), expected)
 
 
 def test_under_autocast_boxes_stay_in_float32(fused):
@@ -102,7 +77,7 @@ def test_an_exported_model_is_right_on_another_image(stock, fused):
 def test_the_report_names_what_changed_and_a_second_call_changes_nothing(stock):
     report = accelerate(stock.model)
     assert (list(report.changed), report.left) == (PARTS, {})
-    assert str(report).splitlines()[2].split()[:3] == ["changed", "rpn", "top-k,"]
+    assert str(report).splitlines()[3].split()[:3] == ["changed", "rpn", "anchors,"]
     classes = [type(module) for module in stock.model.modules()]
     report = accelerate(stock.model)
     assert (report.changed, report.left) == ({}, dict.fromkeys(PARTS, "it is already accelerated"))

@@ -88,6 +88,7 @@ EDGES = {
     ),
     "nms": Edges({"boxes": "N", "scores": "N"}, "N", **_SELECTS),
     "batched_nms": Edges({"boxes": "N", "scores": "N", "idxs": "N"}, "N", **_SELECTS),
+    "batched_nms.batch": Edges(dict.fromkeys(["boxes", "scores", "idxs"], "BN"), "B N", "B"),
     "detect_nms": Edges({"boxes": "BN", "scores": "BNC"}, "B N C", "B", **_SELECTS),
     "generate_proposals": Edges(
         {"scores": "BANW", "bbox_deltas": "BANW", "img_size": "B", "anchors": "NWA",

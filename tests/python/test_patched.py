@@ -105,6 +105,8 @@ def test_a_bad_image_index_raises_instead_of_reading_other_memory():
 @pytest.mark.parametrize("accelerated", [False, True], ids=["alone", "with_accelerate"])
 def test_a_training_step_never_reaches_torchvision_s_roi_align(accelerated):
     detector = Torchvision([(200, 310), (260, 190)], small=True)
+    detector.model.roi_heads.subsample = detector.model.roi_heads.subsample  # Keeps its own steps.
+    detector.model.rpn.compute_loss = detector.model.rpn.compute_loss
     expected = detector.train_step()
     if accelerated:
         accelerate(detector.model)

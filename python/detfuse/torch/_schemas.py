@@ -70,6 +70,8 @@ NAMED = (
     "nms(Tensor boxes, Tensor scores, float iou_threshold, SymInt? max_output=None) -> Tensor",
     "batched_nms(Tensor boxes, Tensor scores, Tensor idxs, float iou_threshold, "
     "SymInt? max_output=None) -> Tensor",
+    "batched_nms.batch(Tensor boxes, Tensor scores, Tensor idxs, float iou_threshold, "
+    f"SymInt? max_output=None) -> {_TWO}",
     "detect_nms(Tensor boxes, Tensor scores, float score_threshold, float iou_threshold, "
     f"SymInt pre_top_k, SymInt max_output) -> {_FOUR}",
     "generate_proposals(Tensor scores, Tensor bbox_deltas, Tensor img_size, Tensor anchors, "

@@ -43,15 +43,20 @@ def first_replaced(home: str, functions: Iterable[str]) -> str | None:
 
     Each is named as that module's code names it, such as "box_ops.batched_nms".
     """
-    packages = home.partition(".")[0], "torch"  # A decorator may be PyTorch's.
+    library = home.partition(".")[0]
     for path in functions:
         found: Any = sys.modules[home]
         for name in path.split("."):
             found = getattr(found, name, None)
-        written_in = getattr(found, "__globals__", {}).get("__name__", "")
-        if written_in.partition(".")[0] not in packages or found.__name__ != name:
+        if not is_libraries(found, library, name):
             return path
     return None
+
+
+def is_libraries(function: Any, library: str, name: str) -> bool:
+    """Whether it is the function of that name in the package `library`, and no wrapper of it."""
+    package = getattr(function, "__globals__", {}).get("__name__", "").partition(".")[0]
+    return package in (library, "torch") and function.__name__ == name  # PyTorch may decorate it.
 
 
 def has_hooks(module: torch.nn.Module) -> bool:

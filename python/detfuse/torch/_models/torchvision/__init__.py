@@ -1,5 +1,9 @@
-"""Replacements for the parts of torchvision's detectors."""
+"""Replacements for torchvision's detectors and their parts."""
 
-from .two_stage import BoxPostprocessing, InputTransform, Pooler, ProposalFilter
+from .pooler import Pooler
+from .rcnn import Rcnn
+from .roi_heads import RoiHeads
+from .rpn import ProposalNetwork
+from .transform import InputTransform
 
-REPLACEMENTS = (Pooler, ProposalFilter, BoxPostprocessing, InputTransform)
+REPLACEMENTS = (InputTransform, Pooler, ProposalNetwork, Rcnn, RoiHeads)

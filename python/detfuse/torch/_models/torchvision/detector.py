@@ -1,0 +1,73 @@
+"""What the forward passes of torchvision's whole detectors share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from .parts import Part, Size, Target, why_called
+from .results import Found, to_dicts
+from .targets import Truth, are_plain
+from .transform import Batch, InputTransform
+
+
+class Detector(Part):
+    """A model that goes from photos to results, or to losses, with one wait at its end."""
+
+    skips = ("forward", "eager_outputs")
+    stages: ClassVar[dict[str, type[Part]]] = {"transform": InputTransform}
+    """The modules that it does not call, since their arguments and results stay padded."""
+
+    def find(self, batch: Batch, image_shapes: list[Size]) -> Found:
+        """Inference, up to the wait. Boxes and keypoints are scaled to the photos.
+
+        It may use `image_shapes` only to pass them to modules that run their own code.
+        """
+        raise NotImplementedError
+
+    def losses(self, batch: Batch, image_shapes: list[Size], truth: Truth) -> dict[str, Tensor]:
+        raise NotImplementedError
+
+    def takes_targets(self, targets: Any, photos: list[Tensor]) -> bool:
+        return are_plain(targets, len(photos), photos[0].device)
+
+    def unsupported_whole(self) -> str | None:
+        for name, cls in self.stages.items():
+            module = self._modules.get(name)
+            if reason := why_called(module, cls):
+                return f"its {name} {reason}"
+            if module.training != self.training:
+                return f"its {name} is in another mode"
+        return None
+
+    def forward(self, images: list[Tensor], targets: list[Target] | None = None) -> Any:
+        if not isinstance(images, list | tuple | Tensor) or self.whole_obstacle():
+            return super().forward(images, targets)
+        photos, transform = list(images), self.transform
+        if not (
+            self.fuses()
+            and transform.takes_photos(photos)
+            and (self.takes_targets(targets, photos) if self.training else targets is None)
+        ):
+            return super().forward(images, targets)
+        batch, image_shapes = transform.make_batch(photos, transform.draw_factors(photos))
+        if not self.training:
+            found = self.find(batch, image_shapes)
+            return to_dicts(found, [(x.shape[1], x.shape[2]) for x in photos])
+        truth = Truth(targets or (), batch.to_image)
+        losses = self.losses(batch, image_shapes, truth)
+        truth.check()
+        return losses
+
+    def features_of(self, batch: Batch) -> Mapping[str, Tensor]:
+        features = self.backbone(batch.pixels)
+        return {"0": features} if isinstance(features, torch.Tensor) else features
+
+
+def image_list(batch: Batch, image_shapes: list[Size]) -> Any:
+    from torchvision.models.detection.image_list import ImageList
+
+    return ImageList(batch.pixels, image_shapes)

@@ -1,0 +1,53 @@
+"""The replacement for the forward pass of torchvision's Faster, Mask and Keypoint R-CNN."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from ..shared.rows import Rows
+from .detector import Detector, image_list
+from .parts import Part, Size
+from .results import Found
+from .roi_heads import RoiHeads, Scene
+from .rpn import ProposalNetwork
+from .targets import Truth
+from .transform import Batch
+
+
+class Rcnn(Detector):
+    target = "torchvision.models.detection.generalized_rcnn.GeneralizedRCNN"
+    stages: ClassVar[dict[str, type[Part]]] = {
+        **Detector.stages,
+        "rpn": ProposalNetwork,
+        "roi_heads": RoiHeads,
+    }
+    summary = "the whole forward pass, with one wait"
+
+    def takes_targets(self, targets: Any, photos: list[Tensor]) -> bool:
+        if not self.roi_heads.takes_targets(targets, photos):
+            return False
+        # Masks are read as if they had been resized with their photos, and made bytes.
+        return not self.roi_heads.has_mask() or all(
+            target["masks"].dtype in (torch.uint8, torch.bool)
+            and target["masks"].shape[1:] == photo.shape[1:]
+            for target, photo in zip(targets, photos, strict=True)
+        )
+
+    def find(self, batch: Batch, image_shapes: list[Size]) -> Found:
+        scene, proposals, _ = self._propose(batch, image_shapes, None)
+        return self.roi_heads.find(scene, proposals, batch.to_photo)
+
+    def losses(self, batch: Batch, image_shapes: list[Size], truth: Truth) -> dict[str, Tensor]:
+        scene, proposals, losses = self._propose(batch, image_shapes, truth)
+        return {**self.roi_heads.losses(scene, proposals, truth), **losses}
+
+    def _propose(
+        self, batch: Batch, image_shapes: list[Size], truth: Truth | None
+    ) -> tuple[Scene, Rows, dict[str, Tensor]]:
+        features: Any = self.features_of(batch)
+        images, maps = image_list(batch, image_shapes), list(features.values())
+        proposals, losses = self.rpn.run_whole(images, maps, batch.sizes, truth)
+        return Scene(features, image_shapes, batch.sizes), proposals, losses

@@ -1,0 +1,102 @@
+"""A batch's targets as padded tensors, and the errors that they can cause."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+import detfuse as df
+
+from ...._types import Operand
+from ....errors import BoundsError
+from ..replacement import takes
+from ..shared.matching import Objects
+from ..shared.rows import is_filled, lengths, longest, stacked, wide
+from .parts import Target
+
+
+def are_plain(targets: Any, images: int, device: torch.device, with_labels: bool = True) -> bool:
+    """Whether each image has boxes [G, 4] and int64 labels [G]. If not, torchvision says why."""
+    if not isinstance(targets, list | tuple) or len(targets) != images:
+        return False
+    for target in targets:
+        boxes, labels = target.get("boxes"), target.get("labels")
+        if not (is_on(boxes, device) and boxes.ndim == 2 and boxes.shape[1] == 4):
+            return False
+        if with_labels and not (
+            is_on(labels, device)
+            and labels.dtype == torch.int64
+            and labels.shape == boxes.shape[:1]
+        ):
+            return False
+    return True
+
+
+def is_on(tensor: Any, device: torch.device) -> bool:
+    """A target that needs a gradient is left to torchvision."""
+    return takes(tensor) and tensor.device == device and not tensor.requires_grad
+
+
+def scaled(boxes: Operand, ratios: Operand | None) -> Operand:
+    """Inside a fused function: [B, L, 4], times each image's `ratios` of x and y."""
+    return boxes if ratios is None else boxes * df.cat([ratios, ratios], 1)[:, None]
+
+
+@df.fuse
+def _objects_of(
+    boxes: Sequence[Operand], labels: Sequence[Operand] | None, slots: int, ratios: Operand | None
+) -> tuple[Objects, Operand]:
+    corners, counts = scaled(wide(stacked(boxes, slots, 4)), ratios), lengths(boxes)
+    filled = is_filled(counts, slots)
+    classes = filled.long() if labels is None else stacked(labels, slots)
+    is_flat = (corners[:, :, 2:] <= corners[:, :, :2]).any(2) & filled
+    return Objects(corners, classes, counts), df.stack([is_flat.any().long(), classes.amax()])
+
+
+class Truth:
+    """The objects of a batch. What is wrong with them is found on the device, and raised later."""
+
+    def __init__(
+        self, targets: Sequence[Target], ratios: Tensor | None = None, with_labels: bool = True
+    ) -> None:
+        """`ratios` [B, 2] scales each image's x and y."""
+        self.targets, self.ratios = targets, ratios
+        boxes = [target["boxes"] for target in targets]
+        labels = [target["labels"] for target in targets] if with_labels else None
+        self.objects, self._faults = _objects_of(boxes, labels, longest(boxes), ratios)
+        self._classes: list[tuple[int, str]] = []
+
+    def require_classes(self, classes: int, head: str) -> None:
+        self._classes.append((classes, head))
+
+    def check(self, boxes_too: bool = True) -> None:
+        """Waits for the GPU. Raises for a box with no area, or a label past a head's classes."""
+        if torch.compiler.is_compiling():
+            return self._check_in_graph(boxes_too)
+        has_flat_box, greatest_label = self._faults.tolist()
+        if boxes_too and has_flat_box:
+            boxes, counts = self.objects.boxes, self.objects.counts.tolist()
+            for number, (rows, count) in enumerate(zip(boxes.tolist(), counts, strict=True)):
+                for box in rows[:count]:
+                    if box[2] <= box[0] or box[3] <= box[1]:
+                        raise AssertionError(  # The type that torchvision raises.
+                            "All bounding boxes should have positive height and width. "
+                            f"Found invalid box {box} for target at index {number}."
+                        )
+        for classes, head in self._classes:
+            if greatest_label >= classes:
+                number = int(self.objects.labels.amax(1).argmax())
+                raise BoundsError(
+                    f"targets[{number}]['labels'] holds {greatest_label}, but {head} has "
+                    f"{classes} classes (valid: 0..{classes - 1})"
+                )
+
+    def _check_in_graph(self, boxes_too: bool) -> None:
+        has_flat_box, greatest_label = self._faults.tolist()
+        if boxes_too:
+            torch._check(has_flat_box == 0, lambda: "a target's box has no height or no width")
+        for classes, _ in self._classes:
+            torch._check(greatest_label < classes, lambda: "a label is past the model's classes")
