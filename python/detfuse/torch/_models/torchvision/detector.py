@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from ..layers import features_in_any_layout
 from .parts import Part, Size, Target, why_called
 from .results import Found, to_dicts
 from .targets import Truth, are_plain
@@ -30,6 +31,10 @@ class Detector(Part):
 
     def losses(self, batch: Batch, image_shapes: list[Size], truth: Truth) -> dict[str, Tensor]:
         raise NotImplementedError
+
+    def hides_features(self) -> bool:
+        """Whether no user's code sees the backbone's maps, which may then have any layout."""
+        return False
 
     def takes_targets(self, targets: Any, photos: list[Tensor]) -> bool:
         return are_plain(targets, len(photos), photos[0].device)
@@ -63,7 +68,10 @@ class Detector(Part):
         return losses
 
     def features_of(self, batch: Batch) -> Mapping[str, Tensor]:
-        features = self.backbone(batch.pixels)
+        if self.hides_features():
+            features = features_in_any_layout(self.backbone, batch.pixels)
+        else:
+            features = self.backbone(batch.pixels)
         return {"0": features} if isinstance(features, torch.Tensor) else features
 
 

@@ -7,14 +7,21 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from ..shared.padding import leak_through
 from ..shared.rows import Rows
+from .anchors import is_stock_generator
 from .detector import Detector, image_list
-from .parts import Part, Size
+from .parts import Part, Size, why_called
+from .pooler import Pooler
 from .results import Found
 from .roi_heads import RoiHeads, Scene
 from .rpn import ProposalNetwork
 from .targets import Truth
 from .transform import Batch
+
+_RPN_HEAD = frozenset(
+    ["torchvision.models.detection.rpn.RPNHead", "torchvision.ops.misc.Conv2dNormActivation"]
+)
 
 
 class Rcnn(Detector):
@@ -25,6 +32,13 @@ class Rcnn(Detector):
         "roi_heads": RoiHeads,
     }
     summary = "the whole forward pass, with one wait"
+
+    def hides_features(self) -> bool:
+        return (
+            is_stock_generator(self.rpn.anchor_generator)
+            and leak_through(self.rpn.head, _RPN_HEAD) is None
+            and all(why_called(pooler, Pooler) is None for pooler in self.roi_heads.poolers())
+        )
 
     def takes_targets(self, targets: Any, photos: list[Tensor]) -> bool:
         if not self.roi_heads.takes_targets(targets, photos):

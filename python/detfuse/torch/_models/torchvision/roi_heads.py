@@ -111,6 +111,9 @@ class RoiHeads(Part):
         has_keypoints = all(getattr(self, name) is not None for name in _HEADS["keypoint"])
         return ["box", *["mask"] * self.has_mask(), *["keypoint"] * has_keypoints]
 
+    def poolers(self) -> list[Any]:
+        return [getattr(self, _HEADS[kind][0]) for kind in self.kinds()]
+
     def leak(self, kind: str, slots: int) -> tuple[str, str] | None:
         """The module that keeps the head of this kind from padded rows, and the reason."""
         pooler, *layers = _HEADS[kind]
