@@ -51,9 +51,10 @@ nb::object finish(Call& call, nb::handle pipeline, bool defer_checks) {
 }
 
 /// The usual call in one step from Python, since each further one would add 2% to a small call.
-/// Gives its result, or else the Call, for `Fused` to go on with. `traces` is as there.
+/// Gives its result, or else the Call, for `Fused` to go on with. `traces` is as there. For a
+/// padded function, `run_padded` takes over once the call is bound to a trace.
 nb::object run_known(nb::handle function, const nb::tuple& args, const nb::dict& kwargs,
-                     const nb::dict& traces, bool defer_checks) {
+                     const nb::dict& traces, bool defer_checks, nb::handle run_padded) {
   Call call(args, kwargs);
   const nb::object known = traces.get(call.key(), nb::none());
   if (known.is_none()) return nb::cast(std::move(call));
@@ -68,6 +69,7 @@ nb::object run_known(nb::handle function, const nb::tuple& args, const nb::dict&
     if (call.bind(nb::cast<const Pipeline&>(field(kPipeline)),
                   nb::borrow<nb::tuple>(field(kLengths)), nb::borrow<nb::tuple>(captured),
                   nb::cast<int>(field(kDevice)))) {
+      if (!run_padded.is_none()) return run_padded(nb::cast(std::move(call)), trace);
       return field(kAssemble)(finish(call, field(kPipeline), defer_checks));
     }
   }
@@ -209,7 +211,8 @@ void bind_call(nb::module_& module) {
       .def(
           "__call__", [](const Check& self) { self.run(); }, nb::call_guard<Unlocked>());
   const nb::class_<Kept> kept(module, "Kept");
-  module.def("run_known", run_known);
+  module.def("run_known", run_known, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg().none());
   module.def("run_backward", run_backward);
   nb::class_<Call>(module, "Call")
       .def(nb::init<const nb::tuple&, const nb::dict&>())

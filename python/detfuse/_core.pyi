@@ -267,6 +267,7 @@ def run_known(
     kwargs: dict[str, Any],
     traces: dict[Any, Any],
     defer_checks: bool,
+    run_padded: Any,
     /,
 ) -> Any: ...
 def run_backward(

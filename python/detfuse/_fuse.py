@@ -29,7 +29,6 @@ __all__ = ["Fused", "Padded", "explain", "fuse", "synchronize"]
 is_dynamo_compiling: Callable[[], bool] = bool
 """PyTorch's function of this name, once that is imported. It is true only for Dynamo."""
 
-_NO_TRACES: Traces = {}
 _Checks: TypeAlias = Literal["immediate", "deferred"]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Result = TypeVar("_Result")
@@ -114,9 +113,9 @@ class Fused:
                     "pad the outer function instead"
                 )
             return active.call_own(self._inline, active, args, kwargs)
-        traces = _NO_TRACES if self._padded else self._traces
+        deferred, run_padded = self._checks == "deferred", _run_padded if self._padded else None
         try:
-            call = run_known(self._function, args, kwargs, traces, self._checks == "deferred")
+            call = run_known(self._function, args, kwargs, self._traces, deferred, run_padded)
             return self._run(call) if type(call) is Call else call
         except Recorded:
             pass

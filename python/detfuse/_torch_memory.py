@@ -7,8 +7,10 @@ private, so each has a slower twin here.
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
@@ -33,23 +35,16 @@ def _part_of(whole: torch.Tensor, shape: Sizes, strides: Sizes, offset: int) -> 
     return whole.new_empty(0).set_(whole.untyped_storage(), offset, shape, strides)
 
 
-def _compiled_functions() -> tuple[Callable[..., torch.Tensor], ...] | None:
-    """None in a PyTorch that has changed them."""
-    try:
-        found = torch._C._dynamo.guards
-        part = found._reinterpret_tensor(
-            found._empty_strided_cpu((6,), (1,), torch.int8), (2,), (1,), 3
-        )
-        if (part.shape, part.storage_offset(), part.dtype) == ((2,), 3, torch.int8):
-            return found._empty_strided_cpu, found._empty_strided_cuda, found._reinterpret_tensor
-    except (AttributeError, TypeError, RuntimeError):
-        pass
-    return None
+def fastest_functions() -> tuple[Callable[..., torch.Tensor], ...]:
+    """`empty` for the CPU and for the current GPU, and `_part_of`."""
+    with contextlib.suppress(AttributeError, TypeError, RuntimeError):
+        compiled = torch._C._dynamo.guards
+        on_cpu, part = compiled._empty_strided_cpu, compiled._reinterpret_tensor
+        trial = part(on_cpu((6,), (1,), torch.int8), (2,), (1,), 3)
+        if (trial.shape, trial.storage_offset(), trial.dtype) == ((2,), 3, torch.int8):
+            return on_cpu, compiled._empty_strided_cuda, part
+    return partial(empty, device="cpu"), partial(empty, device="cuda"), _part_of
 
 
 current_gpu = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
-empty_on_cpu, empty_on_current_gpu, part_of = _compiled_functions() or (
-    lambda shape, strides, dtype: empty(shape, strides, dtype, "cpu"),
-    lambda shape, strides, dtype: empty(shape, strides, dtype, "cuda"),
-    _part_of,
-)
+empty_on_cpu, empty_on_current_gpu, part_of = fastest_functions()
