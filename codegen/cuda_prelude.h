@@ -110,6 +110,14 @@ template <class T> __device__ __forceinline__ T from_bits(unsigned long long bit
   return value;
 }
 )"},
+    PreludePart{"post_word(", R"(
+// Hands a word to the host, in halves that each bear the tag.
+__device__ __forceinline__ void post_word(volatile i64* mailbox, i64 tag, i64 index, i64 word) {
+  if (mailbox == nullptr) return;
+  mailbox[2 * index] = tag | (word & 0xFFFFFFFFLL);
+  mailbox[2 * index + 1] = tag | (word >> 32 & 0xFFFFFFFFLL);
+}
+)"},
     PreludePart{"claim<", R"(
 // counters[bin]++ for each thread of the warp, in order.
 template <int Bits> __device__ __forceinline__ int claim(int* counters, int bin) {

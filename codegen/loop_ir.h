@@ -121,6 +121,10 @@ struct Parameter {
     /// With which a kernel divides by `value`: see `magic_for`.
     Multiplier,
     Shift,
+    /// CUDA: where each Store to `tensor` is also posted for the host, unless this is null; and the
+    /// tag that goes with it. See runtime/cuda/mailbox.h.
+    Mailbox,
+    Tag,
   };
   Kind kind = Kind::Scalar;
   const ir::Tensor* tensor = nullptr;

@@ -21,6 +21,9 @@ struct Lowered {
   ir::Expr peak;
 };
 
+/// What `Function::short_list_items` can be beside its parameters.
+int64_t short_list_items(const Function& function, const Target& target);
+
 Lowered lower(const scheduler::Kernel& kernel, const Target& target, IndexWidth width);
 
 }  // namespace detfuse::codegen

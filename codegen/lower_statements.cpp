@@ -20,6 +20,8 @@ constexpr int64_t kShortListItems = 16;
 /// The first architecture that can index a parameter where it lies.
 constexpr int kGridConstantSm = 70;
 
+}  // namespace
+
 int64_t short_list_items(const Function& function, const Target& target) {
   int64_t columns = 0;
   for (const Parameter& parameter : function.parameters) columns += parameter.table_columns();
@@ -27,8 +29,6 @@ int64_t short_list_items(const Function& function, const Target& target) {
   if (target.sm < kGridConstantSm || columns == 0) return 0;
   return std::clamp<int64_t>(room / columns, 0, kShortListItems);
 }
-
-}  // namespace
 
 Lowered lower(const scheduler::Kernel& kernel, const Target& target, IndexWidth width) {
   Lowered lowered = Lowering(kernel, target, width).run();

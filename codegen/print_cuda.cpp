@@ -99,6 +99,8 @@ class CudaPrinter {
       case Parameter::Kind::Scalar: return "arg" + to_string(index);
       case Parameter::Kind::Multiplier: return "magic" + to_string(index);
       case Parameter::Kind::Shift: return "shift" + to_string(index);
+      case Parameter::Kind::Mailbox: return "mailbox" + to_string(index);
+      case Parameter::Kind::Tag: return "tag";
     }
     return {};
   }
@@ -312,6 +314,23 @@ class CudaPrinter {
     for (int i = 0; i < type.lanes; ++i) line(single(i));
   }
 
+  /// Repeats a Store in its tensor's mailbox, if it has one.
+  void post(const Instruction& store) {
+    const Values& in = store.operands;
+    const Instruction& origin = function_.origin_of(in[0]);
+    if (origin.opcode != Opcode::Argument) return;
+    for (size_t p = 0; p < function_.parameters.size(); ++p) {
+      if (function_.parameters[p].kind != Parameter::Kind::Mailbox ||
+          function_.parameters[p].tensor != function_.parameters[origin.imm].tensor)
+        continue;
+      for (int i = 0; i < function_.type_of(in[1]).lanes; ++i) {
+        line((in.size() > 2 ? "if (" + lane(in[2], i) + ") " : "") + "post_word(" +
+             parameter_name(p) + ", tag, " + address(in[0], i).as_operand(Sum) + " - " +
+             parameter_name(origin.imm) + ", " + lane(in[1], i) + ");");
+      }
+    }
+  }
+
   /// One lane of an instruction that is a plain expression.
   CudaText expression(const Instruction& instruction, int index) const {
     const Values& operands = instruction.operands;
@@ -363,6 +382,7 @@ class CudaPrinter {
       result = load(value, instruction);
     } else if (opcode == Opcode::Store) {
       store(instruction);
+      post(instruction);
     } else if (opcode == Opcode::Variable) {
       result = declare(value, [&](int i) { return text(in[0], i); });
     } else if (opcode == Opcode::Set) {

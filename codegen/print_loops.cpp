@@ -45,6 +45,8 @@ std::string text_of(const Parameter& parameter, ir::Printer& printer, std::strin
     case Parameter::Kind::Scalar: return value();
     case Parameter::Kind::Multiplier: return "the multiplier that divides by " + value();
     case Parameter::Kind::Shift: return "the shift that divides by " + value();
+    case Parameter::Kind::Mailbox: return "the mailbox for " + ir::label(*parameter.tensor);
+    case Parameter::Kind::Tag: return "the mailbox's tag";
   }
   return {};
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -13,6 +14,9 @@
 namespace detfuse::runtime {
 
 class CachingAllocator;
+namespace cuda {
+class Mailbox;
+}
 
 /// A self-contained translation unit with one entry point, `name`.
 ///
@@ -62,7 +66,15 @@ class Backend {
   };
   virtual Loaded load(std::span<const KernelSource> sources) = 0;
 
-  virtual void launch(const LoadedKernel& kernel, const Launch& launch, Stream stream) = 0;
+  using Launcher = std::function<void(const LoadedKernel&, const Launch&)>;
+  /// Gives `body` what launches on `stream`. The driver is set up for that only once.
+  virtual void launch_many(Stream stream, const std::function<void(const Launcher&)>& body) = 0;
+  void launch(const LoadedKernel& kernel, const Launch& launch, Stream stream) {
+    launch_many(stream, [&](const Launcher& launcher) { launcher(kernel, launch); });
+  }
+
+  /// For a report of that many words. Null on the CPU, where the host reads the report itself.
+  virtual std::shared_ptr<cuda::Mailbox> mailbox(size_t words, Stream stream) = 0;
 
   /// Copies from the host without waiting for the stream. `source` may be reused on return.
   virtual void upload(void* destination, const void* source, size_t bytes, Stream stream) = 0;

@@ -13,6 +13,7 @@
 #include "runtime/cpu/sort.h"
 #include "runtime/deferred.h"
 #include "runtime/format.h"
+#include "runtime/posted_checks.h"
 
 namespace detfuse::runtime {
 namespace {
@@ -22,8 +23,6 @@ constexpr size_t kAlignment = scheduler::BufferPlan::kAlignment;
 constexpr int64_t kSpareBytes = 4096;
 
 constexpr size_t kStackBesidesTiles = 64 << 10;
-
-using ReportParts = llvm::SmallVector<Backend::Part, 2>;
 
 std::atomic<uint64_t> launch_count{0};
 
@@ -63,10 +62,10 @@ bool passes_table(const Executable& executable, const Executable::Step& step) {
 /// What a call takes for its report and its tables.
 int64_t bytes_besides_scratch(const Executable& executable, Arguments arguments) {
   size_t bytes = aligned_words(executable.report_words);
-  for (const Argument& argument : arguments) {
-    if (const auto* list = std::get_if<std::vector<Array>>(&argument)) {
-      bytes += aligned_words(list->size() * ir::ItemColumn::count(list->front().rank()));
-    }
+  for (const auto& [position, most_items] : executable.short_lists) {
+    const std::span<const Array> list = arrays_of(arguments[position]);
+    if (list.size() > most_items)
+      bytes += aligned_words(list.size() * ir::ItemColumn::count(list.front().rank()));
   }
   for (const Executable::Step& step : executable.steps) {
     if (passes_table(executable, step)) bytes += aligned_words(step.operands.size());
@@ -139,13 +138,16 @@ Call::Call(const Loaded& loaded, Arguments arguments, TapeValues values, Stream 
       stream_(stream),
       allocator_(allocator),
       outputs_(executable_.outputs.size()) {
+  raise_known_failure();
   backend_.release_finished(stream_);
   for (const Argument& argument : arguments) borrow(arrays_of(argument));
 }
 
-/// However the call ends, what it has queued may still use the arrays that it borrowed.
+/// However the call ends, what it has queued may still use the arrays that it borrowed, and its
+/// mailbox.
 Call::~Call() {
   Backend::Owners held;
+  if (mailbox_) held.push_back(std::move(mailbox_));
   for (const Array* array : borrowed_) {
     backend_.record_use(array->data(), stream_);
     if (needs_holding(*array, stream_)) held.push_back(array->owner());
@@ -162,27 +164,37 @@ void Call::borrow(std::span<const Array> arrays) {
   }
 }
 
-std::optional<std::vector<Array>> Call::run(bool defer_checks) {
+std::optional<std::vector<Array>> Call::run(const CallOptions& options) {
   const std::vector<size_t>& known = executable_.schedule.known_counts;
   const size_t counts = executable_.capacities.size();
-  if (counts > 0 || makes_checks())
-    backend_.refuse_capture(stream_, "wait for a size or a check, which a padded call avoids");
+  if (counts > 0)
+    backend_.refuse_capture(stream_, "wait for a size from data, which a padded call avoids");
+  const bool captured = counts == 0 && makes_checks() && backend_.is_capturing(stream_);
+  if (!captured && (counts > 0 || makes_checks()))
+    mailbox_ = backend_.mailbox(executable_.report_words, stream_);
   for (size_t phase = 0; phase < known.size(); ++phase) {
-    if (phase > 0) read_report(known[phase], {counts_part(executable_, known[phase])});
+    if (phase > 0)
+      read_report(known[phase], {counts_part(executable_, known[phase])}, /*drains=*/false);
     if (!executable_.fits(values_)) return std::nullopt;
     run_phase(phase);
   }
   const bool trims = known.back() < counts;
-  if (!trims && !makes_checks()) return std::move(outputs_);
-  if (!trims && defer_checks && loaded_.device.is_cuda()) {
-    defer(later_check());
-    return std::move(outputs_);
+  if (!trims && !makes_checks()) {
+    mailbox_.reset();
+  } else if (captured) {
+    latch_checks();
+  } else if (!trims && options.defer_checks && mailbox_) {
+    defer_checks();
+  } else {
+    // Borrowed arrays need not be held once a wait has seen the end of all work on them.
+    const bool drains = !options.return_early || !borrowed_.empty();
+    const std::vector<int64_t> report =
+        read_report(counts, written_parts(executable_, values_), drains);
+    mailbox_.reset();
+    borrowed_.clear();
+    raise_first_failure(executable_, values_, report);
+    for (size_t i = 0; trims && i < outputs_.size(); ++i) outputs_[i] = trimmed(i);
   }
-  const std::vector<int64_t> report = read_report(counts, written_parts(executable_, values_));
-  // That wait has seen the end of all work on them.
-  borrowed_.clear();
-  raise_first_failure(executable_, values_, report);
-  for (size_t i = 0; trims && i < outputs_.size(); ++i) outputs_[i] = trimmed(i);
   return std::move(outputs_);
 }
 
@@ -235,19 +247,14 @@ int64_t Call::workspace_bytes(const Executable& executable, Arguments arguments,
   return bytes_besides_scratch(executable, arguments) + values[executable.most_scratch_bytes].bits;
 }
 
-std::shared_ptr<void> Call::allocate(size_t bytes) {
-  if (workspace_ == nullptr) return runtime::allocate(bytes, loaded_.device, stream_, allocator_);
-  const size_t start =
-      std::exchange(workspace_used_, workspace_used_ + llvm::alignTo(bytes, kAlignment));
-  return {workspace_->owner(), static_cast<char*>(workspace_->data()) + start};
-}
-
 void Call::run_phase(size_t phase) {
   try {
     allocate_phase(phase);
-    for (const Executable::Step& step : executable_.steps) {
-      if (step.kernel->phase == phase && values_[step.blocks].bits > 0) launch(step);
-    }
+    backend_.launch_many(stream_, [this, phase](const Backend::Launcher& launcher) {
+      for (const Executable::Step& step : executable_.steps) {
+        if (step.kernel->phase == phase && values_[step.blocks].bits > 0) launch(step, launcher);
+      }
+    });
   } catch (const OutOfMemoryError& error) {
     throw OutOfMemoryError(
         executable_.program.name + " needs " +
@@ -264,17 +271,41 @@ void Call::allocate_phase(size_t phase) {
     throw OutOfMemoryError("out of memory on " + loaded_.device.name() + ", which has " +
                            format_bytes(capacity) + " in all");
   }
-  if (phase == 0) report_ = allocate(executable_.report_words * sizeof(int64_t));
   for (size_t i = 0; workspace_ == nullptr && i < outputs_.size(); ++i) {
     const Executable::Output& output = executable_.outputs[i];
     if (output.phase != phase) continue;
     outputs_[i] = empty_array(output.type, sizes_at(values_, output.capacity), loaded_.device,
                               stream_, allocator_);
   }
-  scratch_.push_back(allocate(values_[executable_.workspace_bytes[phase]].bits));
+  allocate_scratch(phase);
 }
 
-void Call::launch(const Executable::Step& step) {
+/// One block holds the report, the tables and the first phase's scratch, in that order.
+void Call::allocate_scratch(size_t phase) {
+  const auto allocate = [&](size_t bytes) {
+    return runtime::allocate(bytes, loaded_.device, stream_, allocator_);
+  };
+  const size_t scratch = values_[executable_.workspace_bytes[phase]].bits;
+  if (phase > 0) return scratch_.push_back(allocate(scratch));
+
+  size_t report = aligned_words(executable_.report_words);
+  const bool launches = llvm::any_of(executable_.steps, [&](const Executable::Step& step) {
+    return step.kernel->phase > 0 || values_[step.blocks].bits > 0;
+  });
+  const size_t tables = launches ? bytes_besides_scratch(executable_, arguments_) - report : 0;
+  // A padded call's status and lengths lie in its report, and must not hold on to much else.
+  if (!workspace_ && executable_.counts == scheduler::Counts::Padded &&
+      tables + scratch > kSpareBytes)
+    report_ = allocate(std::exchange(report, 0));
+  const std::shared_ptr<void> block =
+      workspace_ ? std::shared_ptr<void>(workspace_->owner(), workspace_->data())
+                 : allocate(report + tables + scratch);
+  if (!report_) report_ = block;
+  next_table_ = static_cast<char*>(block.get()) + report;
+  scratch_.emplace_back(block, next_table_ + tables);
+}
+
+void Call::launch(const Executable::Step& step, const Backend::Launcher& launcher) {
   const NvtxRange range(executable_.name_of(step));
   llvm::SmallVector<uint64_t, 64> words;
   llvm::SmallVector<uint64_t, 256> short_lists;
@@ -290,12 +321,10 @@ void Call::launch(const Executable::Step& step) {
   if (step.kernel->radix_sort) return radix_sort(step.operands, words);
   if (passes_table(executable_, step)) words = {upload(words)};
   const auto run = [&] {
-    backend_.launch(*loaded_.kernels[step.source],
-                    {values_[step.blocks].bits,
-                     step.kernel->threads(),
-                     {words.data(), words.size()},
-                     values_[step.work].real()},
-                    stream_);
+    launcher(*loaded_.kernels[step.source], {values_[step.blocks].bits,
+                                             step.kernel->threads(),
+                                             {words.data(), words.size()},
+                                             values_[step.work].real()});
   };
   // A CPU kernel's tiles lie on the stack.
   if (executable_.target.is_cuda() || step.kernel->locals.empty()) return run();
@@ -307,7 +336,7 @@ void Call::launch(const Executable::Step& step) {
 
 uint64_t Call::upload(llvm::ArrayRef<uint64_t> words) {
   const size_t bytes = words.size() * sizeof(uint64_t);
-  void* const copy = uploads_.emplace_back(allocate(bytes)).get();
+  void* const copy = std::exchange(next_table_, next_table_ + aligned_words(words.size()));
   backend_.upload(copy, words.data(), bytes, stream_);
   return address_of(copy);
 }
@@ -323,6 +352,8 @@ uint64_t Call::word_for(Operand operand) {
     }
     case Operand::Source::Output: return address_of(outputs_[i].data());
     case Operand::Source::Report: return address_of(report_.get()) + i * sizeof(int64_t);
+    case Operand::Source::Mailbox: return mailbox_for(i);
+    case Operand::Source::Tag: return mailbox_ ? mailbox_->tag() : 0;
     case Operand::Source::Scratch:
       return address_of(scratch_[operand.phase].get()) + values_[i].bits;
     case Operand::Source::Scalar: return ir::to_storage(values_[i], operand.type);
@@ -332,9 +363,32 @@ uint64_t Call::word_for(Operand operand) {
   return 0;
 }
 
-std::vector<int64_t> Call::read_report(size_t known, llvm::ArrayRef<Backend::Part> parts) {
-  std::vector<int64_t> words = download_report(loaded_, report_.get(), parts, stream_);
-  if (loaded_.device.is_cuda()) raise_deferred();
+/// Null for a check that this call skips: nothing waits for its words, so they could come after the
+/// mailbox has gone to another call. Until the last phase, that may not be known.
+uint64_t Call::mailbox_for(size_t word) const {
+  const auto test = std::ranges::lower_bound(executable_.tests, word, {}, &Executable::Test::word);
+  const bool is_skipped = test != executable_.tests.end() && test->word == word &&
+                          values_[test->when].bits == 0 &&
+                          scratch_.size() == executable_.workspace_bytes.size();
+  return mailbox_ && !is_skipped ? mailbox_->address(word) : 0;
+}
+
+std::vector<int64_t> Call::read_report(size_t known, const ReportParts& parts, bool drains) {
+  std::vector<int64_t> words;
+  if (mailbox_) {
+    const NvtxRange range("read sizes and checks");
+    if (drains) {
+      backend_.synchronize(stream_);
+    } else {
+      mailbox_->await(parts, stream_);
+      backend_.release_finished(stream_);
+    }
+    words.resize(executable_.report_words);
+    mailbox_->read(parts, words);
+    raise_deferred();
+  } else {
+    words = download_report(loaded_, report_.get(), parts, stream_);
+  }
   if (known > 0) {
     const std::span<const int64_t> counts(words.data() + executable_.first_count, known);
     loaded_.signature->check_counts(arguments_, counts);
@@ -346,6 +400,28 @@ std::vector<int64_t> Call::read_report(size_t known, llvm::ArrayRef<Backend::Par
 bool Call::makes_checks() const {
   return llvm::any_of(executable_.tests,
                       [&](const Executable::Test& test) { return values_[test.when].bits != 0; });
+}
+
+void Call::defer_checks() {
+  mailbox_->mark_end(stream_);
+  defer({loaded_,
+         {values_.begin(), values_.end()},
+         written_parts(executable_, values_),
+         std::move(mailbox_)});
+}
+
+void Call::latch_checks() {
+  ReportParts parts = written_parts(executable_, values_);
+  llvm::erase_if(parts, [](const Backend::Part& part) { return part.bytes == 0; });
+  const auto mailbox = backend_.mailbox(executable_.report_words, stream_);
+  defer(
+      {loaded_, {values_.begin(), values_.end()}, parts, mailbox, mailbox->life_of_graph(stream_)});
+  for (const auto& [start, bytes] : parts) {
+    const std::array<uint64_t, 4> words{address_of(report_.get()) + start, bytes / sizeof(int64_t),
+                                        mailbox->address(start / sizeof(int64_t)), mailbox->tag()};
+    ++launch_count;
+    backend_.launch(*loaded_.kernels[executable_.latch], {.arguments = words}, stream_);
+  }
 }
 
 std::function<void()> Call::later_check() const {

@@ -18,6 +18,9 @@ struct Loaded {
   std::span<const std::shared_ptr<const LoadedKernel>> kernels;
 };
 
+/// Runs of bytes in a call's report.
+using ReportParts = llvm::SmallVector<Backend::Part, 2>;
+
 /// The memory of one call, and its launches. Its arguments have passed the signature.
 class Call {
  public:
@@ -27,7 +30,7 @@ class Call {
   ~Call();
 
   /// Nothing if a count turns out to need wider indices than the executable has.
-  std::optional<std::vector<Array>> run(bool defer_checks);
+  std::optional<std::vector<Array>> run(const CallOptions& options);
   /// Given a `workspace`, it allocates nothing, and writes into `outputs`.
   Padded run_padded(std::span<const Array> outputs = {}, const Array* workspace = nullptr);
 
@@ -41,16 +44,21 @@ class Call {
   using Operand = Executable::Operand;
 
   void borrow(std::span<const Array> arrays);
-  std::shared_ptr<void> allocate(size_t bytes);
   void run_phase(size_t phase);
   /// A need that the device could never meet is refused before any of it is allocated.
   void allocate_phase(size_t phase);
-  void launch(const Executable::Step& step);
+  void allocate_scratch(size_t phase);
+  void launch(const Executable::Step& step, const Backend::Launcher& launcher);
   uint64_t word_for(Operand operand);
   uint64_t upload(llvm::ArrayRef<uint64_t> words);
-  /// Waits for those parts of the report, and takes in its first `known` counts.
-  std::vector<int64_t> read_report(size_t known, llvm::ArrayRef<Backend::Part> parts);
+  uint64_t mailbox_for(size_t word) const;
+  /// Waits for those parts of the report, or with `drains` for the whole stream, and takes in the
+  /// first `known` counts.
+  std::vector<int64_t> read_report(size_t known, const ReportParts& parts, bool drains);
   bool makes_checks() const;
+  void defer_checks();
+  /// Makes each replay of the graph that is being captured report its failure.
+  void latch_checks();
   /// What reads the report, and throws if it tells of a failure, whenever it is called.
   std::function<void()> later_check() const;
   Array trimmed(size_t output) const;
@@ -66,13 +74,15 @@ class Call {
   /// The arrays that became ready on other streams, or whose memory is another library's.
   std::vector<const Array*> borrowed_;
 
-  /// The caller's, and how much of it is taken.
+  /// The caller's.
   const Array* workspace_ = nullptr;
-  size_t workspace_used_ = 0;
   std::vector<Array> outputs_;
   std::shared_ptr<void> report_;
+  /// For each phase. The first shares its block with the tables, and as a rule with the report.
   llvm::SmallVector<std::shared_ptr<void>, 1> scratch_;
-  std::vector<std::shared_ptr<void>> uploads_;
+  char* next_table_ = nullptr;
+  /// Where kernels post the report, while they may still do so.
+  std::shared_ptr<cuda::Mailbox> mailbox_;
   llvm::SmallDenseMap<uint32_t, uint64_t> tables_;
 };
 

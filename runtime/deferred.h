@@ -1,21 +1,44 @@
 #pragma once
 
-#include <functional>
+#include <cstdint>
 
+#include "ir/error.h"
 #include "runtime/device.h"
 
+/// The checks of CUDA calls that did not wait for them. None is lost: a failure is raised by its
+/// thread's first call that sees it or by its next wait, and is printed to stderr if neither can.
+/// A failure in a CUDA graph's replay belongs to no thread, so any thread's call raises it.
 namespace detfuse {
 
-/// Queues the checks of a call that did not wait, for the calling thread. `check` waits for its own
-/// stream, and may throw. With 1,024 already queued, it also calls `raise_deferred`. Checks that
-/// are left when their thread ends are dropped, and a forked child does not inherit them.
-void defer(std::function<void()> check);
+/// The failure of such a check, which says nothing about the call that throws it.
+struct DeferredBoundsError : BoundsError {
+  using BoundsError::BoundsError;
+};
 
-/// Runs and clears this thread's queue, and throws the first failure. The later ones are dropped,
-/// since they may only follow from it.
+/// Waits for this thread's deferred checks, and throws the first failure. Later ones may only
+/// follow from it, and are printed.
 void raise_deferred();
 
 /// Waits for the stream, then calls `raise_deferred`.
 void synchronize(Device device, Stream stream = {});
+
+/// A stretch of work that answers for its thread's deferred checks, and for those that threads with
+/// no scope of their own defer meanwhile, such as its workers. It may end on another thread.
+class CheckScope {
+ public:
+  CheckScope();
+  ~CheckScope() { abandon(); }
+  CheckScope(const CheckScope&) = delete;
+  CheckScope& operator=(const CheckScope&) = delete;
+
+  /// Ends it as `raise_deferred` does, for all those checks.
+  void finish();
+  /// Ends it with no wait. Their failures are printed, unless an outer scope answers for them.
+  void abandon();
+
+ private:
+  /// 0 once it has ended.
+  uint64_t thread_;
+};
 
 }  // namespace detfuse

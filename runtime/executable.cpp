@@ -5,6 +5,7 @@
 #include "ir/error.h"
 #include "ir/printer.h"
 #include "ir/specialise.h"
+#include "runtime/cuda/mailbox.h"
 #include "runtime/dump.h"
 #include "scheduler/audit.h"
 #include "scheduler/printer.h"
@@ -75,6 +76,10 @@ Executable::Executable(const ir::Program& original, const Variant& variant, cons
                      words_[check.status.tensor]});
   }
   llvm::stable_sort(tests, [](const Test& a, const Test& b) { return a.word < b.word; });
+  if (posts_report() && !tests.empty() && program.counts.empty()) {
+    latch = sources.size();
+    sources.push_back(cuda::latch_source());
+  }
 }
 
 /// What the usual call writes has no gaps, so that one copy fetches it and reads nothing unwritten:
@@ -110,7 +115,8 @@ void Executable::add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>
   if (kernel.radix_sort) {
     parameters = parameters_of(*kernel.radix_sort);
   } else {
-    const codegen::Lowered lowered = codegen::lower(kernel, target, width);
+    codegen::Lowered lowered = codegen::lower(kernel, target, width);
+    if (posts_report()) add_mailboxes(lowered.function);
     const auto& [function, own_peak] = lowered;
     dump.write("5_lowered", steps.size(), kernel, ".txt",
                [&] { return print_loops(lowered.function); });
@@ -125,6 +131,28 @@ void Executable::add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>
     step.short_list_items = function.short_list_items;
   }
   for (const Parameter& parameter : parameters) step.operands.push_back(operand_for(parameter));
+  for (const Operand& operand : step.operands) {
+    if (operand.source != Operand::Source::Table) continue;
+    size_t& most = short_lists.try_emplace(operand.index, step.short_list_items).first->second;
+    most = std::min(most, step.short_list_items);
+  }
+}
+
+/// The host takes the first value that is posted for a word, so it must be the word's last too.
+void Executable::add_mailboxes(codegen::Function& function) const {
+  std::vector<Parameter>& parameters = function.parameters;
+  const size_t own = parameters.size();
+  for (size_t i = 0; i < own; ++i) {
+    if (!parameters[i].written || words_.count(parameters[i].tensor) == 0) continue;
+    ensure(parameters[i].tensor->kind == ir::Tensor::Kind::Map,
+           "a word of the report must be a Map's, which is stored once");
+    Parameter mailbox = parameters[i];
+    mailbox.kind = Parameter::Kind::Mailbox;
+    parameters.push_back(mailbox);
+  }
+  if (parameters.size() == own) return;
+  parameters.push_back({.kind = Parameter::Kind::Tag, .type = {DType::Int64}});
+  function.short_list_items = codegen::short_list_items(function, target);
 }
 
 Executable::Slots Executable::add_all(llvm::ArrayRef<ir::Expr> exprs) {
@@ -143,6 +171,8 @@ Executable::Operand Executable::operand_for(const Parameter& parameter) {
     case Parameter::Kind::Scalar: return operand(Source::Scalar, tape.add(parameter.value));
     case Parameter::Kind::Multiplier: return operand(Source::Multiplier, tape.add(parameter.value));
     case Parameter::Kind::Shift: return operand(Source::Shift, tape.add(parameter.value));
+    case Parameter::Kind::Mailbox: return operand(Source::Mailbox, words_[parameter.tensor]);
+    case Parameter::Kind::Tag: return operand(Source::Tag, 0);
     case Parameter::Kind::Address: break;
   }
   const ir::Tensor* tensor = parameter.tensor;

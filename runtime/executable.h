@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "codegen/lower.h"
 #include "runtime/backend.h"
 #include "runtime/variant.h"
@@ -25,6 +27,8 @@ class Executable {
       Table,
       Output,
       Report,
+      Mailbox,
+      Tag,
       Scratch,
       Scalar,
       Multiplier,
@@ -80,12 +84,16 @@ class Executable {
   scheduler::Schedule schedule;
   /// Without repeats.
   std::vector<KernelSource> sources;
+  /// Which of them is `cuda::latch_source`, if a captured call needs that.
+  size_t latch = 0;
 
   ir::Tape tape;
   std::vector<Step> steps;
   std::vector<Output> outputs;
   /// In the order of their words.
   std::vector<Test> tests;
+  /// Each list that a kernel reads, and the most items that it may have with no table to upload.
+  std::map<size_t, size_t> short_lists;
   /// For each count, and for each phase.
   Slots capacities;
   Slots workspace_bytes;
@@ -99,6 +107,8 @@ class Executable {
  private:
   void lay_out_report();
   void add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>& peaks, const Dump& dump);
+  bool posts_report() const { return target.is_cuda() && counts != scheduler::Counts::Padded; }
+  void add_mailboxes(codegen::Function& function) const;
   Operand operand_for(const codegen::Parameter& parameter);
   Slots add_all(llvm::ArrayRef<ir::Expr> exprs);
 

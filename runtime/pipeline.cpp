@@ -206,7 +206,7 @@ std::vector<Array> Pipeline::run(Arguments arguments, const CallOptions& options
     const runtime::Loaded loaded = state_->load(*choice.executable, device, options.stream);
     runtime::Call call(loaded, arguments, std::move(choice.values), options.stream,
                        options.allocator);
-    if (auto outputs = call.run(options.defer_checks)) return std::move(*outputs);
+    if (auto outputs = call.run(options)) return std::move(*outputs);
     if (choice.executable->width == IndexWidth::Wide) state_->refuse_sizes();
   }
 }

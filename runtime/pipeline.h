@@ -23,11 +23,14 @@ struct CallOptions {
   /// Where to run if no argument is an array; by default the CPU.
   std::optional<Device> device;
   /// On CUDA, a call that would wait only for its bounds checks does not. A failure is then raised
-  /// by this thread's next wait: see runtime/deferred.h.
+  /// later: see runtime/deferred.h. A call that is being captured into a graph always does this.
   bool defer_checks = false;
   /// Where the call's results and scratch memory come from (runtime/memory.h); by default the
   /// device's own cache. It must outlive the call.
   Allocator* allocator = nullptr;
+  /// On CUDA, a call that waits may return once it knows its sizes and checks, while its last
+  /// kernels still run. By default it waits for the whole stream.
+  bool return_early = false;
 };
 
 /// The results of a call that did not wait. All its arrays are on the call's device.

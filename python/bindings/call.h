@@ -148,7 +148,7 @@ class Call {
   /// That of the first array.
   std::optional<Device> device_;
   Kind result_kind_ = Kind::NumPy;
-  CallOptions options_;
+  CallOptions options_{.return_early = true};
   /// Whether the pipeline takes `spread_` rather than `leaves_`.
   bool is_spread_ = false;
   std::vector<Argument> spread_;

@@ -4,6 +4,7 @@
 
 #include "ir/error.h"
 #include "python/bindings/bindings.h"
+#include "runtime/deferred.h"
 
 namespace detfuse::python {
 namespace {
@@ -25,6 +26,8 @@ void translate(const std::exception_ptr& exception, void* payload) {
   const nb::handle errors(static_cast<PyObject*>(payload));
   try {
     std::rethrow_exception(exception);
+  } catch (const DeferredBoundsError& error) {
+    raise(errors, "DeferredBoundsError", error);
   } catch (const BoundsError& error) {
     raise(errors, "BoundsError", error);
   } catch (const ShapeError& error) {

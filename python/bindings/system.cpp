@@ -55,6 +55,10 @@ void bind_cuda(nb::module_& module) {
         raise_deferred();
       },
       WithoutGil());
+  nb::class_<CheckScope>(module, "CheckScope", "See runtime/deferred.h.")
+      .def(nb::init<>())
+      .def("finish", &CheckScope::finish, WithoutGil())
+      .def("abandon", &CheckScope::abandon);
   module.def("add_nvrtc_search_folder", [](const nb::bytes& folder) {
     add_nvrtc_search_folder({folder.c_str(), folder.size()});
   });

@@ -239,7 +239,7 @@ def fuse(function: Any = ..., *, padded: bool = False, checks: _Checks = "immedi
     arguments' library, on their device.
 
     With `padded`, a call never waits for the GPU, and returns a `Padded`. With `checks="deferred"`,
-    a call does not wait for its bounds checks alone: this thread's next wait raises their failure.
+    a call does not wait for its bounds checks alone: a later call or wait raises their failure.
     Without `function`, the result is a decorator.
     """
     if function is ...:

@@ -27,8 +27,8 @@ _DLPACK_VERSION = (1, 0)
 _DLPACK_CUDA_DEVICES = (2, 13)  # Device memory and managed memory.
 _DLPACK_LEGACY_STREAM = 1
 
-# CuPy destroys a stream with its last reference, but a deferred or padded call's check reads its
-# stream later. So the latest are kept, as many as a thread may defer checks.
+# CuPy destroys a stream with its last reference, but a padded call's check reads its stream later.
+# So the latest are kept.
 _MAX_CUPY_STREAMS = 1024
 _cupy_streams: dict[int, object] = {}
 

@@ -6,6 +6,7 @@ __all__ = [
     "ArgumentError",
     "BoundsError",
     "DTypeError",
+    "DeferredBoundsError",
     "DeviceError",
     "Error",
     "GradientError",
@@ -35,6 +36,10 @@ class Error(Exception):
 
 class BoundsError(Error, IndexError):
     """An index was out of range."""
+
+
+class DeferredBoundsError(BoundsError):
+    """A check of an earlier call failed, which did not wait for it or was a CUDA graph's replay."""
 
 
 class ShapeError(Error, ValueError):

@@ -75,6 +75,15 @@ CachingAllocator::Options allocator_options() {
           .cache_limit = std::min(ram / 8, size_t{2} << 30)};
 }
 
+void run_kernel(const LoadedKernel& kernel, const Launch& launch) {
+  if (launch.blocks <= 0) return;
+  const NativeKernel::Entry entry = static_cast<const NativeKernel&>(kernel).entry;
+  const uint64_t* const arguments = launch.arguments.data();
+  if (launch.work < kLeastParallelWork) return compute([&] { entry(arguments, 0, launch.blocks); });
+  compute_in_parallel(launch.blocks,
+                      [=](int64_t first, int64_t end) { entry(arguments, first, end); });
+}
+
 class CpuBackend final : public Backend {
  public:
   const Target& target() const override { return jit_.target(); }
@@ -85,15 +94,10 @@ class CpuBackend final : public Backend {
 
   Loaded load(std::span<const KernelSource> sources) override { return kernels_.load(sources); }
 
-  void launch(const LoadedKernel& kernel, const Launch& launch, Stream) override {
-    if (launch.blocks <= 0) return;
-    const NativeKernel::Entry entry = static_cast<const NativeKernel&>(kernel).entry;
-    const uint64_t* const arguments = launch.arguments.data();
-    if (launch.work < kLeastParallelWork)
-      return compute([&] { entry(arguments, 0, launch.blocks); });
-    compute_in_parallel(launch.blocks,
-                        [=](int64_t first, int64_t end) { entry(arguments, first, end); });
+  void launch_many(Stream, const std::function<void(const Launcher&)>& body) override {
+    body(run_kernel);
   }
+  std::shared_ptr<cuda::Mailbox> mailbox(size_t, Stream) override { return nullptr; }
 
   void upload(void* destination, const void* source, size_t bytes, Stream) override {
     const auto move = [&] { std::memcpy(destination, source, bytes); };

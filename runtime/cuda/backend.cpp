@@ -10,6 +10,7 @@
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/event.h"
 #include "runtime/cuda/holds.h"
+#include "runtime/cuda/mailbox.h"
 #include "runtime/cuda/modules.h"
 #include "runtime/cuda/staging.h"
 #include "runtime/interrupt.h"
@@ -38,8 +39,12 @@ class CudaBackend final : public Backend, private MemorySource {
 
   Loaded load(std::span<const KernelSource> sources) override { return kernels_.load(sources); }
 
-  void launch(const LoadedKernel& kernel, const Launch& launch, Stream stream) override {
-    modules_.launch(kernel, launch, stream);
+  void launch_many(Stream stream, const std::function<void(const Launcher&)>& body) override {
+    modules_.launch_many(stream, body);
+  }
+
+  std::shared_ptr<Mailbox> mailbox(size_t words, Stream stream) override {
+    return std::make_shared<Mailbox>(mailboxes_, words, stream);
   }
 
   void upload(void* destination, const void* source, size_t bytes, Stream stream) override {
@@ -137,6 +142,7 @@ class CudaBackend final : public Backend, private MemorySource {
     modules_.unload_dropped();
     staging_.trim();
     captured_uploads_.trim();
+    mailboxes_.trim();
   }
 
  private:
@@ -144,10 +150,7 @@ class CudaBackend final : public Backend, private MemorySource {
 
   /// Comes before a driver call that would block, since nothing can interrupt one.
   void poll_until_idle(Stream stream) {
-    if (!is_interruptible()) return;
-    Event end(context_, stream);
-    end.record(stream);
-    end.poll();
+    if (is_interruptible()) poll_until([&] { return context_.is_idle(stream); });
   }
 
   void* acquire(size_t bytes) override {
@@ -193,6 +196,7 @@ class CudaBackend final : public Backend, private MemorySource {
                                .release_on_free = false}};
   Staging staging_{context_};
   CapturedUploads captured_uploads_{context_};
+  Mailboxes mailboxes_{context_};
   Holds holds_{context_};
   Modules modules_{context_};
   KernelCache kernels_{modules_};

@@ -38,6 +38,12 @@ Queue Context::queue_of(Stream stream) const {
   return {stream, id + 1};
 }
 
+bool Context::is_idle(Stream stream) const {
+  const CUresult status = api_.stream_query(native(stream));
+  if (status != CUDA_ERROR_NOT_READY) check(status, "waiting for a stream");
+  return status == CUDA_SUCCESS;
+}
+
 bool Context::is_capturing(Stream stream) const {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   check(api_.stream_is_capturing(native(stream), &status), "querying a stream");

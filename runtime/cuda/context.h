@@ -58,6 +58,8 @@ class Context {
 
   /// `stream` must not be being captured.
   Queue queue_of(Stream stream) const;
+  /// Whether all its work is done. It throws if the device has faulted.
+  bool is_idle(Stream stream) const;
   bool is_capturing(Stream stream) const;
   /// Throws if `stream` is being captured into a graph, and leaves the capture intact.
   void refuse_capture(Stream stream, std::string_view action) const;

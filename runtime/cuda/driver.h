@@ -40,6 +40,7 @@ namespace detfuse::runtime::cuda {
   X(stream_is_capturing, cuStreamIsCapturing, 10000)                 \
   X(stream_capture_info, cuStreamGetCaptureInfo, 11030)              \
   X(stream_wait, cuStreamWaitEvent, 3020)                            \
+  X(stream_query, cuStreamQuery, 2000)                               \
   X(stream_synchronize, cuStreamSynchronize, 2000)                   \
   X(user_object_create, cuUserObjectCreate, 11030)                   \
   X(user_object_release, cuUserObjectRelease, 11030)                 \

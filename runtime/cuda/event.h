@@ -11,6 +11,21 @@
 
 namespace detfuse::runtime::cuda {
 
+/// Waits in a way that an interrupt check can end. Like the driver, it spins at first. Its sleeps
+/// then add at most a 64th to the wait.
+template <typename Test>
+void poll_until(Test is_done) {
+  using namespace std::chrono;
+  for (const auto start = steady_clock::now(); !is_done();) {
+    ir::poll_interrupt();
+    const nanoseconds pause = (steady_clock::now() - start) / 64;
+    if (pause > 200us)
+      std::this_thread::sleep_for(std::min<nanoseconds>(pause, 10ms));
+    else
+      std::this_thread::yield();
+  }
+}
+
 /// A CUDA event. It is made and used with its context current, and may be destroyed without.
 class Event final : public Fence {
  public:
@@ -38,21 +53,8 @@ class Event final : public Fence {
   void record(Stream stream) {
     context_.check(context_.api().event_record(event_, native(stream)), "recording an event");
   }
-  /// Waits in a way that an interrupt check can end. Like the driver, it spins at first. Its sleeps
-  /// then add at most a 64th to the wait.
-  void poll() const {
-    using namespace std::chrono;
-    for (const auto start = steady_clock::now(); !passed();) {
-      ir::poll_interrupt();
-      const nanoseconds pause = (steady_clock::now() - start) / 64;
-      if (pause > 200us)
-        std::this_thread::sleep_for(std::min<nanoseconds>(pause, 10ms));
-      else
-        std::this_thread::yield();
-    }
-  }
   void wait() const {
-    if (is_interruptible()) poll();
+    if (is_interruptible()) poll_until([&] { return passed(); });
     context_.check(context_.api().event_synchronize(event_), "waiting for an event");
   }
 

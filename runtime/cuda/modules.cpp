@@ -66,7 +66,18 @@ std::shared_ptr<const LoadedKernel> Modules::link(const std::string& name,
   return kernel;
 }
 
-void Modules::launch(const LoadedKernel& loaded, const Launch& launch, Stream stream) const {
+void Modules::launch_many(Stream stream,
+                          const std::function<void(const Backend::Launcher&)>& body) const {
+  const ContextScope scope = context_.enter();
+  const std::optional<Capture> capture = Capture::for_work(context_, stream);
+  const auto launcher = [&](const LoadedKernel& kernel, const Launch& each) {
+    launch(kernel, each, stream, capture ? &*capture : nullptr);
+  };
+  body(std::cref(launcher));
+}
+
+void Modules::launch(const LoadedKernel& loaded, const Launch& launch, Stream stream,
+                     const Capture* capture) const {
   const auto& kernel = static_cast<const Kernel&>(loaded);
   ensure(&kernel.owner == this, "a kernel was launched on a device that did not load it");
   const auto require = [&](int64_t count, int64_t limit, const char* what) {
@@ -88,10 +99,7 @@ void Modules::launch(const LoadedKernel& loaded, const Launch& launch, Stream st
                                  parameters.data(), nullptr);
   };
 
-  const ContextScope scope = context_.enter();
-  if (const std::optional<Capture> capture = Capture::for_work(context_, stream)) {
-    capture->keep(std::const_pointer_cast<Kernel>(kernel.shared_from_this()));
-  }
+  if (capture) capture->keep(std::const_pointer_cast<Kernel>(kernel.shared_from_this()));
   // A launch reserves local memory for every thread that the device can hold, and so can run out.
   const CUresult status = context_.retrying(stream, enqueue);
   if (status == CUDA_SUCCESS) return;

@@ -10,6 +10,7 @@
 
 namespace detfuse::runtime::cuda {
 
+class Capture;
 class Nvrtc;
 
 /// Compiles, loads, launches and unloads the kernels of one device. It must outlive them, and the
@@ -23,7 +24,8 @@ class Modules final : public Toolchain {
   std::shared_ptr<const LoadedKernel> link(const std::string& name,
                                            const std::string& image) override;
 
-  void launch(const LoadedKernel& kernel, const Launch& launch, Stream stream) const;
+  /// As Backend's.
+  void launch_many(Stream stream, const std::function<void(const Backend::Launcher&)>& body) const;
 
   /// Unloads the kernels that no one holds, after a wait for the device if there are any. Dropping
   /// a kernel does not do that, since it may happen at exit or in the middle of a stream capture.
@@ -32,6 +34,9 @@ class Modules final : public Toolchain {
  private:
   struct Kernel;
 
+  /// `capture` is the stream's, or null.
+  void launch(const LoadedKernel& kernel, const Launch& launch, Stream stream,
+              const Capture* capture) const;
   const Nvrtc& nvrtc() const;
   /// "sm_NN", or "compute_NN" for a GPU that NVRTC does not know.
   std::string architecture() const;

@@ -173,6 +173,7 @@ CUresult cuGetProcAddress(const char* name, void** address, int version, cuuint6
       CUDOUBLE_ENTRY(cuStreamDestroy),
       CUDOUBLE_ENTRY(cuStreamGetId),
       CUDOUBLE_ENTRY(cuStreamWaitEvent),
+      CUDOUBLE_ENTRY(cuStreamQuery),
       CUDOUBLE_ENTRY(cuStreamSynchronize),
       CUDOUBLE_ENTRY(cuEventCreate),
       CUDOUBLE_ENTRY(cuEventDestroy),

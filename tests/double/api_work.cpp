@@ -194,12 +194,32 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event, unsigned) {
   });
 }
 
+// Each query lets one piece of work finish, so that a host which polls sees every state between.
+// Queries with no new work between them count as one wait, with any cuStreamSynchronize after them.
+CUresult cuStreamQuery(CUstream handle) {
+  return serve([&](Driver& driver) {
+    Stream& stream = driver.stream(handle);
+    stream.forbid_capture("querying the stream");
+    driver.forbid_unsafe_call("querying a stream");
+    if (!stream.polled) {
+      stream.end();
+      stream.polled = true;
+      ++driver.counters.host_waits;
+    }
+    if (!stream.queue.empty() && Driver::Clock::now() >= driver.stalled_until)
+      Point{stream.shared_from_this(), stream.completed + 1}.reach();
+    stream.context.report_fault();
+    if (!stream.queue.empty()) throw Refusal{CUDA_ERROR_NOT_READY};
+  });
+}
+
 CUresult cuStreamSynchronize(CUstream handle) {
   return serve_surely([&](Driver& driver) {
     Stream& stream = driver.stream(handle);
     stream.forbid_capture("a wait for the stream");
     driver.forbid_unsafe_call("a wait for a stream");
-    driver.wait(stream.end());
+    const bool is_counted = stream.polled;
+    driver.wait(stream.end(), is_counted);
   });
 }
 

@@ -10,7 +10,8 @@ extern "C" {
 /// Counts for the process, over all devices, since `cudouble_reset_counters`.
 struct CudoubleCounters {
   uint64_t launches;
-  /// Calls that block the host until queued work is done, whether or not there was any.
+  /// Calls that block the host until queued work is done, whether or not there was any. Polling a
+  /// stream counts once.
   uint64_t host_waits;
   uint64_t copies;
   /// What copies to the host have read of device memory that nothing had written, as
@@ -28,6 +29,8 @@ struct CudoubleCounters {
   uint64_t live_pinned_bytes;
   uint64_t live_modules;
   uint64_t live_events;
+  /// Of any kind, since the last reset.
+  uint64_t driver_calls;
 };
 
 /// One launch. Its accesses are to global memory, and an atomic counts as a store. A request is

@@ -1,5 +1,6 @@
 #include "tests/double/driver.h"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -46,9 +47,16 @@ const Settings& settings() {
   return *values;
 }
 
+// A key's value outlasts the thread's own objects and, on the main thread, the handlers of `exit`.
+// They may all call a real driver.
 ThreadState& this_thread() {
-  static thread_local ThreadState state;
-  return state;
+  static const pthread_key_t key = [] {
+    pthread_key_t made{};
+    pthread_key_create(&made, [](void* state) { delete static_cast<ThreadState*>(state); });
+    return made;
+  }();
+  if (!pthread_getspecific(key)) pthread_setspecific(key, new ThreadState);
+  return *static_cast<ThreadState*>(pthread_getspecific(key));
 }
 
 Context& Driver::context() {
@@ -84,8 +92,8 @@ Event& Driver::event(CUevent handle) {
   return found;
 }
 
-void Driver::wait(const Point& point) {
-  ++counters.host_waits;
+void Driver::wait(const Point& point, bool is_counted) {
+  if (!is_counted) ++counters.host_waits;
   if (!point.reached()) std::this_thread::sleep_until(stalled_until);
   point.reach();
   context();
@@ -150,6 +158,7 @@ CUresult serve_surely(const std::function<void(Driver&)>& body) {
   }
   const Locked driver;
   try {
+    ++driver->counters.driver_calls;
     body(instance());
     return CUDA_SUCCESS;
   } catch (const Refusal& refusal) {

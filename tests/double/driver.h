@@ -116,7 +116,7 @@ struct Driver {
   Event& event(CUevent handle);
 
   /// Runs work for a call that blocks the host, then reports any fault.
-  void wait(const Point& point);
+  void wait(const Point& point, bool is_counted = false);
   /// Refuses `action` if a capture that this thread must respect is going on.
   void forbid_unsafe_call(const char* action);
   /// Refuses with CUDA_ERROR_OUT_OF_MEMORY if a test has asked for that.

@@ -116,6 +116,8 @@ void Monitor::check(uintptr_t site, uintptr_t address, size_t bytes, Access kind
     }
     if (!is_store && constants_.holds(address, bytes)) return;
     const Shadow& shadow = shadow_of(site, address, bytes);
+    if (kind == Access::Atomic && memory_.holds(address, bytes, Memory::kHost))
+      throw Fault{CUDA_ERROR_INVALID_ADDRESS_SPACE, "in host memory, where it is not atomic"};
     if (is_store) mark(shadow, address, bytes, /*stored=*/true);
   } catch (Fault& fault) {
     fault.reason = name_of(kind) + " of " + std::to_string(bytes) + " bytes " + fault.reason;

@@ -58,6 +58,7 @@ void Stream::submit(Work work, std::vector<Point> after) {
       if (other->kind == Kind::Blocking) after.push_back(tail_of(*other));
     }
   }
+  polled = false;
   queue.push_back({std::move(work), std::move(after)});
 }
 

@@ -65,6 +65,8 @@ struct Stream : std::enable_shared_from_this<Stream> {
   const uint64_t id;
   std::deque<Entry> queue;
   uint64_t completed = 0;
+  /// Whether it has been queried since it was last given work.
+  bool polled = false;
   std::shared_ptr<Capture> capture;
 };
 

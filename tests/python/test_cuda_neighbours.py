@@ -199,7 +199,8 @@ def test_the_host_copies_no_word_of_a_report_that_no_kernel_wrote(options):
     arrays = [df.asarray(value, device="cuda") for value in values]
     counters = driver_double.count(fail)
     assert counters.unwritten_bytes_read == 0
-    assert counters.copies == (2 if "padded" in options else 1)  # A padded call has a status too.
+    # Kernels post a plain call's report. A padded call's is copied, and it has a status too.
+    assert counters.copies == (2 if "padded" in options else 0)
 
 
 def test_a_rare_check_behind_a_skipped_one_is_read_with_the_same_wait():

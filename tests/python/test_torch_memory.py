@@ -268,13 +268,12 @@ def test_a_captured_call_lives_in_the_graph_s_pool(gpu):
     assert df.memory_stats(gpu).allocations == allocations
 
 
-def test_a_deferred_check_holds_its_report_until_it_is_made(gpu, storages):
+def test_a_deferred_check_holds_no_memory(gpu, storages):
     look_up = df.fuse(lambda x, at: x[at], checks="deferred")
     look_up(torch.ones(2, device=gpu), torch.tensor([9], device=gpu))
-    assert storages.live() == 1
+    assert storages.live() == 0
     with pytest.raises(df.BoundsError):
         df.synchronize()
-    assert storages.live() == 0
 
 
 def test_a_full_gpu_raises_pytorch_s_own_message(gpu):

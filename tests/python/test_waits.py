@@ -92,12 +92,12 @@ def test_options_that_cannot_hold_are_refused(call, message):
     "wait", [lambda _: df.synchronize(), lambda result: result.numpy()], ids=["synchronize", "copy"]
 )
 def test_a_deferred_check_raises_once_at_the_next_wait(cuda, wait):
+    earlier = take(*put(cuda, (X, GOOD)))
     result = take(*put(cuda, (X, BAD)))
-    later = take(*put(cuda, (X, GOOD)))
     with pytest.raises(df.BoundsError, match=r"index\[1\] is 7"):
         wait(result)
     df.synchronize()
-    assert later.tolist() == [5, 3]
+    assert earlier.tolist() == [5, 3]
 
 
 def test_the_cpu_has_no_wait_to_defer_a_check_to():

@@ -17,9 +17,12 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from .. import ops
+from .._core import CheckScope
+from .._fuse import Fused
 from .._tensor import StandIn
 from .._tracing import ACTIVE
 from ._models.replacement import takes
@@ -31,11 +34,20 @@ def _real(number: Any) -> Any:
     )
 
 
+def _with_twin(op: Any) -> tuple[Fused, Fused]:
+    """An op, and the same with its checks deferred: torchvision's does not wait for the GPU."""
+    return op, Fused(op._function, checks="deferred")
+
+
+_ROI_ALIGN = _with_twin(ops.roi_align)
+_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
+
+
 # Each of these has the library's signature, and returns None to leave a call to the library.
 
 
 def _pooled(
-    op: Callable[..., Tensor],
+    twins: tuple[Callable[..., Tensor], Callable[..., Tensor]],
     input: Tensor,
     boxes: Tensor | Sequence[Tensor],
     output_size: int | Sequence[int],
@@ -53,6 +65,10 @@ def _pooled(
         boxes = list(boxes) if whole else convert_boxes_to_roi_format(boxes)
     elif not takes(input, boxes):
         return None
+    plain, deferring = twins
+    # A graph that is saved will run outside the block, and keeps the op under its own name.
+    is_saved = torch.jit.is_tracing() or _is_exporting()  # type: ignore[attr-defined,no-untyped-call]
+    op = deferring if isinstance(input, Tensor) and input.is_cuda and not is_saved else plain
     return op(input, boxes, output_size, _real(spatial_scale), *args, **kwargs)
 
 
@@ -65,7 +81,7 @@ def _roi_align(
     aligned: bool = False,
 ) -> Tensor | None:
     options = spatial_scale, sampling_ratio, bool(aligned)
-    return _pooled(ops.roi_align, input, boxes, output_size, *options)
+    return _pooled(_ROI_ALIGN, input, boxes, output_size, *options)
 
 
 def _nms(
@@ -111,8 +127,8 @@ def _box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor | None
 
 _FUSED: dict[str, Callable[..., Tensor | None]] = {
     "torchvision.ops.roi_align": _roi_align,
-    "torchvision.ops.roi_pool": functools.partial(_pooled, ops.roi_pool),
-    "torchvision.ops.ps_roi_align": functools.partial(_pooled, ops.ps_roi_align),
+    "torchvision.ops.roi_pool": functools.partial(_pooled, _with_twin(ops.roi_pool)),
+    "torchvision.ops.ps_roi_align": functools.partial(_pooled, _with_twin(ops.ps_roi_align)),
     "torchvision.ops.nms": functools.partial(_nms, ops.nms),
     "torchvision.ops.batched_nms": functools.partial(_batched_nms, ops.batched_nms),
     "torchvision.ops.box_iou": _box_iou,
@@ -212,10 +228,18 @@ def patched() -> Iterator[None]:
     So do detectron2's NMS and IoU of rotated boxes, if it has been imported. That holds under any
     name that they were imported by, and in every thread of the process. It nests, and is a
     decorator too.
+
+    On a GPU the ROI ops do not wait for their checks. A failure is raised by a later call, or at
+    the latest by the end of the block, which waits for them.
     """
     importlib.import_module("torchvision.ops")
-    with _PATCHES.of(_FUSED, everywhere=True):
-        yield
+    checks = CheckScope()
+    try:
+        with _PATCHES.of(_FUSED, everywhere=True):
+            yield
+        checks.finish()
+    finally:
+        checks.abandon()
 
 
 def patched_for_stand_ins() -> contextlib.AbstractContextManager[None]:

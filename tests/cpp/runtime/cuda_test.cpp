@@ -273,6 +273,11 @@ TEST_F(CudaOnTheDouble, ACaptureNeverWaitsEvenWhenMemoryRunsOut) {
   EXPECT_THAT(download(sum), ElementsAre(2));
 }
 
+void launch_one(const cuda::Modules& modules, const LoadedKernel& kernel, const Launch& launch,
+                Stream stream) {
+  modules.launch_many(stream, [&](const Backend::Launcher& launcher) { launcher(kernel, launch); });
+}
+
 TEST_F(Cuda, KeepsACapturedKernelLoadedForItsGraph) {
   // The driver may drop the graph's kernel at any later time.
   static cuda::Modules& modules = *new cuda::Modules(*new cuda::Context(0, [] {}));
@@ -281,7 +286,7 @@ TEST_F(Cuda, KeepsACapturedKernelLoadedForItsGraph) {
   auto kernel = modules.link(kAdd.name, modules.compile(kAdd));
   const auto address = reinterpret_cast<uint64_t>(array.data());
   const uint64_t arguments[] = {address, address, 1, 10};
-  const CudaGraph graph(stream, [&] { modules.launch(*kernel, {1, 1, arguments}, stream); });
+  const CudaGraph graph(stream, [&] { launch_one(modules, *kernel, {1, 1, arguments}, stream); });
   kernel.reset();
   modules.unload_dropped();
   graph.replay(stream);
@@ -329,7 +334,7 @@ TEST_F(CudaOnTheDouble, UnloadsADroppedKernelAfterItsLastLaunch) {
   const auto address = reinterpret_cast<uint64_t>(array.data());
   const uint64_t arguments[] = {address, address, 1, 10};
   const uint64_t before = cudouble::counters().live_modules;
-  modules.launch(*modules.link(kAdd.name, modules.compile(kAdd)), {1, 1, arguments}, {});
+  launch_one(modules, *modules.link(kAdd.name, modules.compile(kAdd)), {1, 1, arguments}, {});
   modules.unload_dropped();
   EXPECT_EQ(cudouble::counters().live_modules, before);
   EXPECT_THAT(download(array), ElementsAre(11));
@@ -343,7 +348,7 @@ TEST_F(CudaOnTheDouble, UnloadsACapturedKernelOnceItsGraphIsGone) {
   const uint64_t before = cudouble::counters().live_modules;
   {
     auto kernel = modules.link(kAdd.name, modules.compile(kAdd));
-    const CudaGraph graph(stream, [&] { modules.launch(*kernel, {1, 1, arguments}, stream); });
+    const CudaGraph graph(stream, [&] { launch_one(modules, *kernel, {1, 1, arguments}, stream); });
   }
   modules.unload_dropped();
   EXPECT_EQ(cudouble::counters().live_modules, before);

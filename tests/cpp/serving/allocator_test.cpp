@@ -163,15 +163,26 @@ TEST_F(OwnAllocatorOnCuda, MayReuseScratchInStreamOrderWhileItsKernelsAreQueued)
   EXPECT_EQ(pool.streams, std::vector(pool.streams.size(), stream));
 }
 
-TEST_F(OwnAllocatorOnCuda, KeepsAReportUntilItsDeferredCheckIsMadeOrItsThreadEnds) {
-  const Pipeline pipeline = look_up();
+TEST_F(OwnAllocatorOnCuda, LendsNothingToADeferredCheck) {
   const CallOptions deferring{.stream = stream, .defer_checks = true, .allocator = &pool};
-  pipeline(frame({99}, device(), stream), deferring);
-  pipeline(frame({1}, device(), stream), deferring);
-  EXPECT_EQ(pool.live, 2);
-  EXPECT_ERROR(synchronize(device()), BoundsError, "99");
-  std::thread([&] { pipeline(frame({99}, device(), stream), deferring); }).join();
+  look_up()(frame({99}, device(), stream), deferring);
   EXPECT_EQ(pool.live, 0);
+  EXPECT_ERROR(synchronize(device()), BoundsError, "99");
+}
+
+TEST_F(OwnAllocatorOnCuda, IsAskedOnceForAllButTheResults) {
+  const auto requests_of = [&](const auto& call) {
+    pool.streams.clear();
+    call();
+    return pool.streams.size();
+  };
+  const std::vector<Argument> few = frame({2, 0, 1}, device(), stream);
+  const Pipeline pipeline = positives();
+  EXPECT_EQ(requests_of([&] { pipeline(few, pooled); }), 2 + 1);
+  EXPECT_EQ(requests_of([&] { pipeline.run_padded(few, pooled); }), 2 + 1);
+  // The status would hold on to much scratch memory, and so gets a block of its own.
+  const std::vector<Argument> many = frame(std::vector<int64_t>(5000, 1), device(), stream);
+  EXPECT_EQ(requests_of([&] { pipeline.run_padded(many, pooled); }), 2 + 2);
 }
 
 TEST_F(OwnAllocatorOnCuda, ServesACaptureWhoseGraphHoldsNoneOfItsMemory) {

@@ -90,8 +90,8 @@ TEST_F(OutOfMemory, AtAnyDriverCallNeverLetsAnotherStreamsArgumentBeOverwritten)
 TEST_F(OutOfMemory, AtAnyDriverCallOfADeferredCheckRaisesOneErrorOrTheOther) {
   const Pipeline pipeline = look_up();
   sweep(20, [&] {
-    pipeline(frame({99}, device()), {.defer_checks = true});
     try {
+      pipeline(frame({99}, device()), {.defer_checks = true});
       raise_deferred();
       ADD_FAILURE() << "the failed check was lost";
     } catch (const BoundsError&) {

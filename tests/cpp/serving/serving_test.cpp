@@ -1,4 +1,4 @@
-// Calls that do not wait: padded ones, deferred checks, prepared pipelines and CUDA graphs.
+// Calls that do not wait: padded ones, prepared pipelines and CUDA graphs.
 
 #include "runtime/backend.h"
 #include "runtime/deferred.h"
@@ -132,20 +132,6 @@ class ServingOnCuda : public Fixture {
   const CallOptions deferring{.stream = stream, .defer_checks = true};
 };
 
-TEST_F(ServingOnCuda, ADeferredFailureIsRaisedOnceByTheNextWaitOfAnyKind) {
-  const Pipeline pipeline = look_up();
-  const Array good = pipeline(frame_of({2}), deferring)[0];
-  pipeline(frame_of({99}), deferring);
-  pipeline(frame_of({77}), deferring);
-  EXPECT_ERROR(host(good), BoundsError, "99");
-  EXPECT_TRUE(holds(host(good), {1}, {20}));
-
-  pipeline(frame_of({88}), deferring);
-  EXPECT_ERROR(synchronize(device()), BoundsError, "88");
-  pipeline(frame_of({66}), deferring);
-  EXPECT_ERROR(pipeline(frame_of({55}), on_stream), BoundsError, "66");
-}
-
 TEST_F(ServingOnCuda, APreparedCallFollowsTheStreamThatItsMemoryWasMadeOn) {
   const std::vector<Argument> given = frame_of({2, 0, 1});
   const Prepared prepared = positives().prepare(given, on_stream);
@@ -199,16 +185,12 @@ TEST_F(ServingOnCuda, APlainCallWithNothingToWaitForIsReplayedWithItsList) {
 
 TEST_F(ServingOnCuda, ACaptureRefusesToWaitOrCompileAndRecordsNothingOfSuchACall) {
   const std::vector<Argument> given = frame_of({1, 1, 1});
-  const Pipeline checked = look_up();
   const Pipeline sized = positives();
-  checked(given, on_stream);
   sized(given, on_stream);
   sized.run_padded(given, on_stream);
   Padded result;
   const CudaGraph captured(stream, [&] {
     const uint64_t launches = stats().launches;
-    EXPECT_ERROR(checked(given, on_stream), DeviceError, "padded");
-    EXPECT_ERROR(checked(given, deferring), DeviceError, "padded");
     EXPECT_ERROR(sized(given, on_stream), DeviceError, "padded");
     EXPECT_ERROR(positives().run_padded(given, on_stream), DeviceError, "load kernels");
     EXPECT_EQ(stats().launches, launches);
