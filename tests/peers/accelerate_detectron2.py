@@ -34,7 +34,7 @@ def stock():
 def fused(stock):
     detector = copy.deepcopy(stock)
     report = accelerate(detector.model)
-    assert list(report.changed) == ["roi_heads.box_pooler", "roi_heads.mask_pooler"]
+    assert {"backbone", "roi_heads.box_pooler", "roi_heads.mask_pooler"} <= set(report.changed)
     return detector
 
 
@@ -46,7 +46,8 @@ def pyramid(batch, scales=SCALES):
 def test_mask_r_cnn_gives_the_same_detections(stock, fused):
     before = df.stats().calls
     assert_same_detections(fused.detect(), stock.detect())
-    assert df.stats().calls - before == 2
+    # Two poolers, the stem, three layers in each of 16 blocks, and three sums of the FPN.
+    assert df.stats().calls - before == 2 + 1 + 48 + 3
     with patched():
         found = fused.detect()
     assert_same_detections(found, stock.detect())

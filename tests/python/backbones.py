@@ -93,3 +93,14 @@ def saved_bytes(model, x):
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
         model(x.clone().requires_grad_())
     return sum(storage.nbytes() for storage in storages.values())
+
+
+def seen_by_hook(model, name, x):
+    """The model's result, and the inputs and result of each call of one of its modules."""
+    seen = []
+
+    def hook(_, inputs, result):
+        seen.append(copy.deepcopy((inputs, result)))
+
+    with model.get_submodule(name).register_forward_hook(hook), torch.no_grad():
+        return model(x), seen

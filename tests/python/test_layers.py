@@ -1,6 +1,5 @@
 """`accelerate` on backbones and heads, against the libraries' own modules."""
 
-import copy
 import pickle
 
 import pytest
@@ -20,8 +19,9 @@ from backbones import (
     randomised,
     results_and_gradients,
     saved_bytes,
+    seen_by_hook,
 )
-from detfuse.torch._models.layers import features_in_any_layout, finishing
+from detfuse.torch._models.layers import features_in_any_layout, finishing, kernels
 
 
 @pytest.fixture
@@ -81,15 +81,8 @@ def test_backbone_hides_its_layout(as_on_a_gpu, extra):
 def test_hooks_see_what_they_saw(as_on_a_gpu):
     stock, x = backbone(), maps()
     fused = accelerated(stock)
-
-    def seen_by(model, name):
-        seen = []
-        hook = lambda _, inputs, result: seen.append(copy.deepcopy((inputs, result)))  # noqa: E731
-        with model.get_submodule(name).register_forward_hook(hook), torch.no_grad():
-            return model(x), seen
-
     for name, _ in stock.named_modules():
-        assert_same(seen_by(fused, name), seen_by(stock, name))
+        assert_same(seen_by_hook(fused, name, x), seen_by_hook(stock, name, x))
 
 
 def test_a_hook_for_all_modules_sees_them_all():
@@ -129,7 +122,7 @@ def test_a_later_change_takes_effect(change, monkeypatch):
     assert_same(fused(x), stock(x))
 
 
-def test_batch_norm_follows_its_mode():
+def test_batch_norm_follows_its_mode(as_on_a_gpu):
     stock, x = randomised(block(norm=nn.BatchNorm2d)), maps(8)
     fused = accelerated(stock)
     assert computing_ops(lambda: fused(x)) == set()
@@ -154,7 +147,7 @@ def test_second_order_gradients():
 
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("activation", [None, nn.ReLU6])
-def test_writes_before_the_backward_pass(activation, channels_last):
+def test_writes_before_the_backward_pass(as_on_a_gpu, activation, channels_last):
     """To a result, and to a frozen norm's buffers, as `DistributedDataParallel` makes them."""
     stock = Conv2dNormActivation(8, 4, norm_layer=FrozenBatchNorm2d, activation_layer=activation)
 
@@ -208,6 +201,17 @@ def test_lone_norm_and_classifier():
         assert_same(accelerated(stock)(maps()), stock(maps()))
 
 
+@pytest.mark.parametrize("window", [(3, 2, 1), (3, 2, 0), (2, 2, 0), ((3, 2), 1, 0)])
+@torch.no_grad()
+def test_stem_pools_as_pytorch_does(window):
+    stock, x = backbone().body, maps()
+    stock.maxpool, stock.return_layers = nn.MaxPool2d(*window), {"maxpool": "stem"}
+    x[0, 0, 9, 9] = torch.nan
+    fused = accelerated(stock)
+    for images in (x, x[..., :35, :47], x[..., :5, :5]):
+        torch.testing.assert_close(fused(images), stock(images), equal_nan=True)
+
+
 @torch.no_grad()
 def test_a_returned_stem_layer_is_the_librarys():
     stock = backbone().body
@@ -247,6 +251,20 @@ def test_pickle_export_and_other_tracers():
         traced = torch.fx.symbolic_trace(fused.body)
         assert_same(list(traced(x).values()), list(stock.body(x).values()))
         assert_same(torch.vmap(fused.body)(x[None]), torch.vmap(stock.body)(x[None]))
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_one_launch_for_a_convolution_and_no_check(channels_last):
+    x, norm = maps(8, channels_last), (*torch.rand(4, 8), 1e-5)
+    options = x.dtype, channels_last, True
+    for function, arguments, launches in (
+        (kernels.finish, (x, norm, x, norm, None, "relu", *options), "1 kernel,"),
+        (kernels.finish, (x, norm, x[..., :19, :25], None, "to fit", None, *options), "1 kernel,"),
+        (kernels.finish_and_pool, (x, norm, "relu", *options[:2], (3, 2, 1)), "3 kernels,"),
+    ):
+        plan = str(function.explain(*arguments, target="sm_90"))
+        assert launches in plan.splitlines()[0]
+        assert "no run-time bounds check" in plan
 
 
 @pytest.mark.parametrize("autocast", [False, True])

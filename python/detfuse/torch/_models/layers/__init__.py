@@ -4,9 +4,9 @@ A library's file says how its modules are read (`reading`) as common `parts`, wh
 convolution by PyTorch and all that follows it as one call (`finishing`, `kernels`).
 """
 
-from . import torchvision
+from . import detectron2, torchvision, transformers
 from .replacements import features_in_any_layout
 
 __all__ = ["REPLACEMENTS", "features_in_any_layout"]
 
-REPLACEMENTS = (*torchvision.REPLACEMENTS,)
+REPLACEMENTS = (*detectron2.REPLACEMENTS, *torchvision.REPLACEMENTS, *transformers.REPLACEMENTS)

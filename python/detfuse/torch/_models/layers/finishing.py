@@ -11,9 +11,9 @@ from . import kernels
 from .kernels import Norm, Window
 
 
-def on_gpu(x: Tensor) -> bool:
+def on_gpu(x: Any) -> bool:
     """Whether to make the choices that suit a GPU. Tests replace this, to make them on the CPU."""
-    return x.is_cuda  # type: ignore[no-any-return]
+    return isinstance(x, Tensor) and x.is_cuda
 
 
 def is_channels_last(x: Tensor) -> bool:

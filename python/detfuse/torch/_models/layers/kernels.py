@@ -6,13 +6,15 @@ function's results are row-major.
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from ...._activations import hardswish, relu6, silu
-from ...._elementwise import relu, where
+from ...._elementwise import maximum, relu, where
 from ...._fuse import fuse
-from ...._pooling import max_pool2d, max_pool3d
+from ...._primitives import compute
 from ...._resample import interpolate
 from ...._types import dtype_name
 
@@ -157,9 +159,21 @@ def finish_and_pool(
     channels_last: bool,
     window: Window,
 ) -> Any:
-    """A stem: `finish`, then a max pool."""
-    y = finish(x, norm, None, None, None, activation, dtype, channels_last, False)
-    size, stride, padding = window
-    if not channels_last:
-        return max_pool2d(y, size, stride, padding)
-    return max_pool3d(y, (size, size, 1), (stride, stride, 1), (padding, padding, 0))
+    """A stem: `finish`, then a max pool.
+
+    `max_pool2d` would make a pass for each axis, which does not pay for so small a window.
+    """
+    y = finish(x, norm, None, None, None, activation, dtype, False, False)
+    size, stride, padding = map(int, window)
+    images, channels, *sides = y.shape
+    height, width = ((side + 2 * padding - size) // stride + 1 for side in sides)
+
+    def taps(position: Any, side: int) -> list[Any]:
+        # A tap in the padding moves to the edge, which is in the window too.
+        return [(position * stride - padding + k).clamp(0, side - 1) for k in range(size)]
+
+    def pooled(image: Any, channel: Any, row: Any, column: Any) -> Any:
+        cells = itertools.product(taps(row, sides[0]), taps(column, sides[1]))
+        return functools.reduce(maximum, [y[image, channel, i, j] for i, j in cells])
+
+    return _laid_out(compute((images, channels, height, width), pooled, "max_pool"), channels_last)

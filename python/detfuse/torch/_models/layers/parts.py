@@ -19,6 +19,10 @@ from .finishing import finish
 from .kernels import Norm, Window
 
 
+class UnfusableError(Exception):
+    """A module is not one that a part can stand in for."""
+
+
 def promoted(first: torch.dtype, second: torch.dtype) -> torch.dtype:
     return first if first is second else torch.promote_types(first, second)
 
@@ -40,6 +44,13 @@ class Layer:
     """Whether the norm's result has the wider of its own type and the map's, or else the map's."""
     activation: str | None
 
+    def then(self, activation: str | None) -> Layer:
+        """Gives it an activation, which its parent applies. It must have none of its own."""
+        if self.activation is not None:
+            raise UnfusableError
+        self.activation = activation
+        return self
+
     def takes_bias_out(self, x: Tensor) -> bool:
         """Whether the fused call should add the bias.
 
@@ -51,6 +62,13 @@ class Layer:
         return not torch.is_grad_enabled() or not (
             x.requires_grad or self.weight.requires_grad or self.bias.requires_grad
         )
+
+    def pays_alone(self, x: Tensor) -> bool:
+        """Whether it is faster than its modules, which may have a fused norm of their own."""
+        if self.norm is None:
+            return self.takes_bias_out(x)
+        keeps_input = self.activation not in (None, "relu") and torch.is_grad_enabled()
+        return finishing.on_gpu(x) or not keeps_input
 
     def start(self, x: Tensor) -> tuple[Tensor, Norm | None]:
         """The convolution's result, and the norm or the bias that it still lacks."""
@@ -109,6 +127,11 @@ class Pyramid:
     laterals: Sequence[Layer]
     outputs: Sequence[Layer]
     upsampling: str
+
+    def __post_init__(self) -> None:
+        levels = *self.laterals, *self.outputs
+        if len(self.laterals) != len(self.outputs) or any(x.activation for x in levels):
+            raise UnfusableError
 
     def run(self, maps: Sequence[Tensor], row_major: bool = False) -> list[Tensor]:
         """The results are laid out as `maps` are, unless they must be `row_major`."""

@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from ..stock import name_of
 from .kernels import Norm, Window
-from .parts import Block, Layer, Stem
+from .parts import Block, Layer, Stem, UnfusableError
 
 CONV = "torch.nn.modules.conv.Conv2d"
 IDENTITY = "torch.nn.modules.linear.Identity"
@@ -45,15 +45,14 @@ _ACTIVATIONS = {
     "transformers.activations.SiLUActivation": "silu",
 }
 
+_WINDOWS: tuple[Window, ...] = (3, 2, 1), (3, 2, 0), (2, 2, 0)
+"""The max pools that are fused into a stem."""
+
 _AFFINE = operator.itemgetter("weight", "bias")
 _STATISTICS = operator.itemgetter("running_mean", "running_var")
 _FUNCTIONS = operator.attrgetter(
     "batch_norm", "hardswish", "hardtanh", "interpolate", "max_pool2d", "relu", "relu_", "silu"
 )
-
-
-class UnfusableError(Exception):
-    """A module is not one that fused code can stand in for."""
 
 
 def _is_written_in(function: Any, homes: Sequence[str]) -> bool:
@@ -103,8 +102,9 @@ class Reader:
     One that is not `strict` overlooks what comes and goes: hooks, and training mode.
     """
 
-    def __init__(self, strict: bool) -> None:
+    def __init__(self, strict: bool, takes_batch_norm: bool = True) -> None:
         self.strict = strict
+        self.takes_batch_norm = takes_batch_norm
 
     def kind(self, module: Any) -> str:
         """The name of its class, if a call would run just the `forward` of that class."""
@@ -145,7 +145,9 @@ class Reader:
         if kind != _BATCH_NORM:
             eps = _TRANSFORMERS_EPS if kind in TRANSFORMERS_NORMS else state["eps"]
             return *weight_and_bias(module, buffers), mean, variance, eps
-        if (self.strict and state["training"]) or mean is None or variance is None:
+        if not self.takes_batch_norm or (self.strict and state["training"]):
+            raise UnfusableError
+        if mean is None or variance is None:
             raise UnfusableError
         return *weight_and_bias(module, state["_parameters"]), mean, variance, state["eps"]
 
@@ -193,17 +195,24 @@ class Reader:
 
     def stem(self, conv: Any, norm: Any, activation: Any, pool: Any) -> Stem:
         self.expect(pool, "torch.nn.modules.pooling.MaxPool2d")
-        window: Window = pool.kernel_size, pool.stride, pool.padding
-        is_square = all(type(size) is int for size in window)
-        if not is_square or pool.dilation != 1 or pool.ceil_mode or pool.return_indices:
+        window = pool.kernel_size, pool.stride, pool.padding
+        if window not in _WINDOWS or pool.dilation != 1 or pool.ceil_mode or pool.return_indices:
             raise UnfusableError
         return Stem(self.layer(conv, norm, self.activation(activation)), window)
 
-    def shortcut_pool(self, modules: list[Any]) -> Any:
-        """Takes an average pool from the start of a shortcut's modules, if there is one."""
+    def shortcut(self, modules: list[Any]) -> tuple[Any, list[Any]]:
+        """The average pool that a shortcut may start with, and its other modules that do work."""
+        modules = [module for module in modules if self.kind(module) != IDENTITY]
         if modules and self.kind(modules[0]) == "torch.nn.modules.pooling.AvgPool2d":
-            return modules.pop(0).forward
-        return None
+            return modules[0].forward, modules[1:]
+        return None, modules
+
+    def downsampled_block(self, layers: list[Layer], downsample: Any) -> Block:
+        """One whose shortcut is None or a `Sequential`."""
+        if downsample is None:
+            return self.block(layers, None, None)
+        pool, rest = self.shortcut(self.items(downsample))
+        return self.block(layers, pool, self.chain(rest))
 
     def blocks(self, stage: Any, readers: dict[str, Callable[..., Block]]) -> list[Block]:
         """`readers` has a function for each kind of block."""
@@ -233,4 +242,6 @@ class Reader:
 
 
 AT_A_CALL = Reader(strict=True)
+TRAINING_ON_THE_CPU = Reader(strict=True, takes_batch_norm=False)
+"""There, PyTorch's backward pass of `BatchNorm2d` is the faster."""
 IN_PRINCIPLE = Reader(strict=False)

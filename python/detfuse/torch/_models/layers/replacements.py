@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 from torch._subclasses import FakeTensor
+from torch.nn import BatchNorm2d
 from torch.nn.modules import module as _all_modules
 
 from ..replacement import Replacement, takes
 from ..stock import first_overridden, has_hooks
-from .finishing import finish
-from .parts import Body, Layer, Pyramid, promoted
-from .reading import AT_A_CALL, IN_PRINCIPLE, Reader, UnfusableError, functions_are_stock
+from . import finishing
+from .parts import Body, Layer, Pyramid, UnfusableError, promoted
+from .reading import AT_A_CALL, IN_PRINCIPLE, TRAINING_ON_THE_CPU, Reader, functions_are_stock
 
 _PLAIN = Tensor, torch.nn.Parameter, FakeTensor
 
@@ -59,8 +60,11 @@ class Layers(Replacement):
             or self.obstacle(self)
         ):
             return None
+        on_cpu = not finishing.on_gpu(x)
         try:
-            return self.read(AT_A_CALL, self)
+            return self.read(
+                TRAINING_ON_THE_CPU if on_cpu and torch.is_grad_enabled() else AT_A_CALL, self
+            )
         except UnfusableError:
             return None
 
@@ -86,7 +90,7 @@ class LoneNorm(Layers):
         norm = self.part_for(x)
         if norm is None or norm[0].shape != x.shape[1:2]:
             return None
-        return finish(x, norm, None, promoted(x.dtype, norm[0].dtype))
+        return finishing.finish(x, norm, None, promoted(x.dtype, norm[0].dtype))
 
 
 class LoneLayer(Layers):
@@ -104,10 +108,16 @@ class LoneLayer(Layers):
         return layer
 
     def fused(self, x: Any) -> Any:
+        # A MobileNet has many layers so small that even reading them would show.
+        for module in self._modules.values():
+            if type(module) is BatchNorm2d and (module.training or not finishing.on_gpu(x)):
+                return None
         layer = self.part_for(x)
-        if layer is None or (layer.norm is None and not layer.takes_bias_out(x)):
-            return None
-        return layer.run(x)
+        return layer.run(x) if layer is not None and layer.pays_alone(x) else None
+
+
+class LoneStem(Layers):
+    summary = "the stem's frozen norm, activation and max pool"
 
 
 class ResidualBlock(Layers):
@@ -115,11 +125,11 @@ class ResidualBlock(Layers):
 
 
 class Backbone(Layers):
-    """A ResNet with an FPN, none of whose inner maps is seen."""
+    """An FPN with what it is built on. `read` gives a `Body`, if it is one, and a `Pyramid`."""
 
     summary = "the whole backbone, which on a GPU runs in channels-last"
 
-    def run(self, body: Body, pyramid: Pyramid, x: Tensor, row_major: bool) -> Any:
+    def run(self, body: Body | None, pyramid: Pyramid, x: Tensor, row_major: bool) -> Any:
         raise NotImplementedError
 
     def fused(self, x: Any, any_layout: bool = False) -> Any:
@@ -127,7 +137,7 @@ class Backbone(Layers):
         if parts is None:
             return None
         body, pyramid = parts
-        row_major = not any_layout and body.changes_layout(x)
+        row_major = not any_layout and body is not None and body.changes_layout(x)
         maps = self.run(body, pyramid, x, row_major)
         if row_major:  # An extra level may have come straight from the body.
             maps.update([(name, level.contiguous()) for name, level in maps.items()])

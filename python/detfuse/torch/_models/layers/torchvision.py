@@ -8,12 +8,11 @@ from typing import Any
 import torch
 
 from ..stock import first_overridden
-from .parts import Block, Body, Layer, Pyramid, Stem
-from .reading import SEQUENTIAL, TORCHVISION_NORM, Reader, UnfusableError, child
-from .replacements import Backbone, Layers, LoneLayer, LoneNorm, ResidualBlock, is_map
+from .parts import Block, Body, Layer, Pyramid, Stem, UnfusableError
+from .reading import SEQUENTIAL, TORCHVISION_NORM, Reader, child
+from .replacements import Backbone, Layers, LoneLayer, LoneNorm, LoneStem, ResidualBlock, is_map
 
 _FPN = "torchvision.ops.feature_pyramid_network."
-_STEM = "the stem's frozen norm, activation and max pool"
 
 
 class FrozenNorm(LoneNorm):
@@ -32,14 +31,6 @@ class ConvNormActivation(LoneLayer):
         return super().forward(input)
 
 
-def read_downsample(reader: Reader, layers: list[Layer], downsample: Any) -> Block:
-    if downsample is None:
-        return reader.block(layers, None, None)
-    modules = reader.items(downsample)
-    pool = reader.shortcut_pool(modules)
-    return reader.block(layers, pool, reader.chain(modules))
-
-
 class BasicBlock(ResidualBlock):
     target = "torchvision.models.resnet.BasicBlock"
     names: tuple[tuple[str, str], ...] = ("conv1", "bn1"), ("conv2", "bn2")
@@ -49,7 +40,7 @@ class BasicBlock(ResidualBlock):
         get = module._modules.get
         activation = reader.activation(child(module, "relu"))
         layers = [reader.layer(get(conv), get(norm), activation) for conv, norm in cls.names]
-        return read_downsample(reader, layers, child(module, "downsample"))
+        return reader.downsampled_block(layers, child(module, "downsample"))
 
 
 class Bottleneck(BasicBlock):
@@ -60,10 +51,9 @@ class Bottleneck(BasicBlock):
 _BLOCKS = {block.target: block.read for block in (BasicBlock, Bottleneck)}
 
 
-class ResNet(Layers):
+class ResNet(LoneStem):
     target = "torchvision.models.resnet.ResNet"
     skips = ("forward", "_forward_impl")
-    summary = _STEM
 
     @classmethod
     def read(cls, reader: Reader, module: Any) -> Stem:
@@ -77,9 +67,8 @@ class ResNet(Layers):
         return self.fc(torch.flatten(self.avgpool(x), 1))
 
 
-class LayerGetter(Layers):
+class LayerGetter(LoneStem):
     target = "torchvision.models._utils.IntermediateLayerGetter"
-    summary = _STEM
 
     @classmethod
     def read(cls, reader: Reader, module: Any) -> Stem:
@@ -110,10 +99,7 @@ def _read_body(reader: Reader, getter: Any) -> Body:
 
 
 def _read_level(reader: Reader, module: Any) -> Layer:
-    layer = ConvNormActivation.read_layer(reader, reader.expect(module, ConvNormActivation.target))
-    if layer.activation is not None:
-        raise UnfusableError
-    return layer
+    return ConvNormActivation.read_layer(reader, reader.expect(module, ConvNormActivation.target))
 
 
 class FeaturePyramid(Layers):
@@ -127,8 +113,6 @@ class FeaturePyramid(Layers):
             [_read_level(reader, level) for level in module._modules[name]._modules.values()]
             for name in ("inner_blocks", "layer_blocks")
         )
-        if len(laterals) != len(outputs):
-            raise UnfusableError
         return Pyramid(laterals, outputs, "to fit")
 
     def fused(self, x: Any) -> Any:
@@ -164,7 +148,7 @@ class BackboneWithFPN(Backbone):
             raise UnfusableError
         return body, pyramid
 
-    def run(self, body: Body, pyramid: Pyramid, x: Any, row_major: bool) -> Any:
+    def run(self, body: Any, pyramid: Pyramid, x: Any, row_major: bool) -> Any:
         maps = body.run(x)
         results = pyramid.run(list(maps.values()), row_major)
         return _with_extra_levels(self._modules["fpn"], results, maps)
