@@ -157,10 +157,7 @@ class Effects:
         for array, before, name in self._arrays:
             if array.tobytes() != before:
                 raise Refused(f"it writes to {name}, but inputs are never written", array)
-        for generator, before, name in self._generators:
-            # After a fixed seed, the state may end as it began.
-            if self._seeds or pickle.dumps(_state_of(generator)) != before:
-                self.note(f"it draws from {name}", may_repeat=True)
+        self._note_draws()
         for kept in self._kept:
             for key, value in kept.changes().items():
                 try:
@@ -185,6 +182,23 @@ class Effects:
                     cached,
                 )
         self._clear_caches()
+
+    def note_changes(self) -> None:
+        """In place of `settle`, after code that has run on real tensors. Nothing is undone."""
+        for array, before, name in self._arrays:
+            if array.tobytes() != before:
+                self.note(f"it writes to {name}")
+        self._note_draws()
+        for kept in self._kept:
+            for key, value in kept.changes().items():
+                if not _is_same(value, kept.before.get(key, MISSING)):
+                    self.note(f"it changes {kept.name_of(key)}")
+
+    def _note_draws(self) -> None:
+        for generator, before, name in self._generators:
+            # After a fixed seed, the state may end as it began.
+            if self._seeds or pickle.dumps(_state_of(generator)) != before:
+                self.note(f"it draws from {name}", may_repeat=True)
 
     def _clear_caches(self) -> None:
         """`functools.lru_cache` has no way to replace a result. The next call computes it anew."""

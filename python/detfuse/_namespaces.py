@@ -81,6 +81,14 @@ class Namespaces:
             if space.follows is Follows.MENTIONED and space.is_counted:
                 self.follow(space, space.members if names.any_attribute else names.attributes)
 
+    def follow_all(self, owner: Any) -> None:
+        """Every attribute of an object, or every method of a class."""
+        for space in self._by_owner.get(id(owner), ()):
+            if isinstance(owner, type):
+                self.follow(space, [name for name, x in space.members.items() if callable(x)])
+            elif space.is_counted:
+                self.follow(space, space.members)
+
     def may_have_read(self, owner_id: int, name: str) -> bool:
         """Whether the attribute matters, though its owner may not have it yet."""
         return any(

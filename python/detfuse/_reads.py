@@ -74,8 +74,8 @@ _ONLY_WHEN_RUN = ("__init__", "__new__", "__post_init__", "__repr__")
 
 
 class Reads:
-    def __init__(self, guard: GuardBuilder, effects: Effects) -> None:
-        self._guard = guard
+    def __init__(self, guard: GuardBuilder, effects: Effects, max_steps: int) -> None:
+        self._guard, self._max_steps = guard, max_steps
         self._effects = effects
         self._found: dict[int, tuple[int, Any]] = {}
         """By id: each object's step, and the object, which keeps its id from being reused."""
@@ -87,6 +87,7 @@ class Reads:
         """The code of the functions whose closures are guarded."""
         self._types_of_keys: set[type] = set()
         """Their objects are the keys of some dict or set, where an equal one would not do."""
+        self._read_whole: set[int] = set()
         self.has_numbers = False
         self.has_torch = False
         """Whether it has reached PyTorch or torchvision, or anything of theirs."""
@@ -127,6 +128,20 @@ class Reads:
         self._namespaces.mention_in_library(names, function, instance)
         self._search()
 
+    def add_replacement_code(self, names: Names, function: str, arguments: list[Any]) -> None:
+        """An accelerated model's code reaches its arguments' members, and classes', by any name."""
+        self.add_library_code(names, function, None)
+        self.add_whole(arguments)
+
+    def add_whole(self, items: Iterable[Any]) -> None:
+        """Follows every attribute of each, and its methods, if it has been reached by then."""
+        for item in items:
+            if id(item) in self._found and id(item) not in self._read_whole:
+                self._read_whole.add(id(item))
+                for owner in (item, *type(item).__mro__):
+                    self._namespaces.follow_all(owner)
+                self._search()
+
     def add_globals(self, names: Names, members: dict[str, Any]) -> None:
         space = self._globals.setdefault(
             id(members), Namespace(constant(members, ""), members, "", Follows.ASKED)
@@ -143,8 +158,8 @@ class Reads:
         while self._pending:
             path, item = self._pending.popleft()
             self.has_torch = self.has_torch or _is_of_torch(item)
-            if len(self._guard.names) > MAX_STEPS:
-                self._effects.note(f"it reads over {MAX_STEPS:,} objects from outside")
+            if len(self._guard.names) > self._max_steps:
+                self._effects.note(f"it reads over {self._max_steps:,} objects from outside")
                 self._pending.clear()
             elif item is logging.Logger.manager.loggerDict:
                 continue  # Any import adds to it. `_watch` adds each logger that is asked for.
@@ -218,7 +233,8 @@ class Reads:
                 self._effects.note(f"it can call {inner.__name__}() through {path.name}")
         elif _home(cls).startswith("detfuse.") and not hasattr(cls, "library_class"):
             is_fused = hasattr(cls, "explain") and not item._is_built_in
-            step = self._add(path, item, by_identity=not is_fused)
+            goes_by_type = is_fused or hasattr(cls, "holds_no_setting")
+            step = self._add(path, item, by_identity=not goes_by_type)
             self._add_members(step, item, ["_function"] if is_fused else [])
         elif cls is types.BuiltinFunctionType:
             step = self._guard.add(path, Test.EQUALS, item)

@@ -21,12 +21,14 @@ from ._core import Reach
 from ._effects import Effects, Refused, is_impure
 from ._guard import GuardBuilder, Path, constant
 from ._origin import is_library, place_of, point_at_origin, users_line
-from ._reads import Reads, is_value
+from ._reads import MAX_STEPS, Reads, is_value
 from ._tensor import StandIn
 from .errors import ArgumentError, SourceLine
 
 _UNWATCHED = {"detfuse", "importlib", "_frozen_importlib", "warnings", "_py_warnings", "typing"}
 """Nothing that these packages run is the user's doing, unless it goes through `Watch.call`."""
+_MODELS, _GRAPHS = "detfuse.torch._models.", "detfuse.torch._models.graphs.rehearsal"
+"""An accelerated model's methods are detfuse's own, but read the model and call its modules."""
 _FAKE_TENSORS = ("torch._subclasses.", "torch.fx.experimental.")
 _STATEFUL = {"logging", "os", "torch.nn.modules.module"}
 """The modules of libraries whose globals are state that users set."""
@@ -51,11 +53,16 @@ def profiling(hook: Any) -> Iterator[None]:
 
 class Watch:
     def __init__(
-        self, guard: GuardBuilder, effects: Effects, function: Callable[..., Any], name: str
+        self,
+        guard: GuardBuilder,
+        effects: Effects,
+        function: Callable[..., Any],
+        name: str,
+        max_steps: int = MAX_STEPS,
     ) -> None:
         self._name = name
         self.effects = effects
-        self.reads = Reads(guard, self.effects)
+        self.reads = Reads(guard, self.effects, max_steps)
         self.reads.add_root(Path(0, Reach.FUNCTION, None, name), function)
         self.observers: list[Callable[[types.FrameType, str, Any], None]] = []
         """Each gets the events of watched code, as a profile hook would."""
@@ -168,6 +175,10 @@ class Watch:
     def _enter(self, frame: types.FrameType) -> None:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         if module == "detfuse._builtins":  # They may call the user's code.
+            return
+        if module.startswith(_MODELS) and module != _GRAPHS:
+            given = [frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount]]
+            self.reads.add_replacement_code(names_in(code), code.co_name, given)
             return
         if module.partition(".")[0] in _UNWATCHED or module.startswith(_FAKE_TENSORS):
             if module == "detfuse._array" and code.co_name not in ("shape", "dtype", "device"):

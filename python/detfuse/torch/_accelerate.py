@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ._models import REPLACEMENTS
+from ._models.graphs import Replayable
 from ._models.replacement import Methods
 from ._models.stock import name_of
 from ._report import Report
@@ -51,11 +52,14 @@ def _named_parts(function: str, model: Any) -> list[tuple[str, Any]]:
     return [("", model)]
 
 
-def accelerate(model: object) -> Report:
+def accelerate(model: object, *, graphs: bool | None = None) -> Report:
     """Gives fused methods, in place, to the modules of `model` that detfuse has equivalents for.
 
     docs/accelerate.md lists them. `model` may also be an image processor of transformers.
     Parameters, buffers, hooks and settings stay as they are, and so do all other models.
+
+    With `graphs=True`, a detector's inference on a GPU is replayed as a CUDA graph. False turns
+    that off again, and by default it stays as it is.
     """
     report = Report({}, {})
     parts = _named_parts("accelerate", model)
@@ -71,9 +75,13 @@ def accelerate(model: object) -> Report:
             module.__class__ = _accelerated_class(module.__class__)
             report.changed[name] = replacement.summary
     for name, module in parts:
+        if isinstance(module, Replayable) and graphs is not None:
+            module.use_graphs(graphs)
         if isinstance(module, Methods):
             for part, reason in module.limits(module).items():
                 report.limited[".".join(filter(None, (name, part)))] = reason
+    if graphs and not any(isinstance(module, Replayable) for _, module in parts):
+        report.limited[""] = "it uses no CUDA graph, since it is not a detector that runs whole"
     return report
 
 
@@ -87,4 +95,6 @@ def restore(model: object) -> None:
                 f"{type(module).__qualname__}, and that would be lost"
             )
     for _, module in accelerated:
+        if isinstance(module, Replayable):
+            module.use_graphs(False)
         module.__class__ = module.library_class

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+from torch.utils._sympy.functions import Max, Min
 
 from ._recording import Recording
 
@@ -92,6 +93,8 @@ class _Sizes:
             return None
         if not any(isinstance(operand, _SYMBOLIC) for operand in operands):
             return example
+        if kind in ("min", "max") and any(map(_is_bounded_by_data, operands)):
+            return None
         result = _symbolic(kind, dtype, self._steps[positions[-1]][1], operands)
         if result is not None:
             return result
@@ -102,6 +105,13 @@ class _Sizes:
         for operand in symbolic:
             _specialise(operand)
         return example
+
+
+def _is_bounded_by_data(number: Any) -> bool:
+    """PyTorch takes minutes over nested minima and maxima of such sizes, and learns little."""
+    if not (isinstance(number, _SYMBOLIC) and free_unbacked_symbols(number)):
+        return False
+    return bool(number.node.expr.has(Min, Max))
 
 
 def _specialise(number: Any) -> Any:

@@ -90,6 +90,18 @@ def longest(items: Sequence[Tensor]) -> int:
     return most
 
 
+def rounded_up(side: int, step: int) -> int:
+    """A side of a batch's canvas. Under `torch.export`, it is a symbol of its own.
+
+    Or else each layer's size would hold the whole formula, and PyTorch would take minutes over it.
+    """
+    steps = (side + step - 1) // step
+    if isinstance(steps, torch.SymInt):
+        steps = torch.full((), steps, device="cpu").item()
+        torch._check(steps >= 1)
+    return steps * step
+
+
 def read_counts(counts: Tensor, slots: int) -> list[int]:
     """Waits for the GPU."""
     numbers: list[int] = counts.tolist()

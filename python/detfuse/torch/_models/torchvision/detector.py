@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from ..graphs import Replayable
 from ..layers import features_in_any_layout
 from .parts import Part, Size, Target, why_called
 from .results import Found, to_dicts
@@ -15,7 +16,7 @@ from .targets import Truth, are_plain
 from .transform import Batch, InputTransform
 
 
-class Detector(Part):
+class Detector(Part, Replayable):
     """A model that goes from photos to results, or to losses, with one wait at its end."""
 
     skips = ("forward", "eager_outputs")
@@ -33,7 +34,7 @@ class Detector(Part):
         raise NotImplementedError
 
     def hides_features(self) -> bool:
-        """Whether no user's code sees the backbone's maps, which may then have any layout."""
+        """Whether no user's code sees the images' sizes or the maps, which may have any layout."""
         return False
 
     def takes_targets(self, targets: Any, photos: list[Tensor]) -> bool:
@@ -48,6 +49,11 @@ class Detector(Part):
                 return f"its {name} is in another mode"
         return None
 
+    @staticmethod
+    def limits(module: Any) -> dict[str, str]:
+        reason = module.why_no_graph()
+        return Part.limits(module) or ({"": f"it uses no CUDA graph: {reason}"} if reason else {})
+
     def forward(self, images: list[Tensor], targets: list[Target] | None = None) -> Any:
         if not isinstance(images, list | tuple | Tensor) or self.whole_obstacle():
             return super().forward(images, targets)
@@ -60,8 +66,13 @@ class Detector(Part):
             return super().forward(images, targets)
         batch, image_shapes = transform.make_batch(photos, transform.draw_factors(photos))
         if not self.training:
-            found = self.find(batch, image_shapes)
-            return to_dicts(found, [(x.shape[1], x.shape[2]) for x in photos])
+            photo_sizes = [(x.shape[1], x.shape[2]) for x in photos]
+            return self.replayed(
+                lambda *inputs: self.find(Batch(*inputs), image_shapes),
+                batch,
+                lambda found: to_dicts(found, photo_sizes),
+                None if self.hides_features() else tuple(image_shapes),
+            )
         truth = Truth(targets or (), batch.to_image)
         losses = self.losses(batch, image_shapes, truth)
         truth.check()

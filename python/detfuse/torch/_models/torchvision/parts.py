@@ -8,6 +8,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import torch
 
+from ...._tracing import ACTIVE
 from ..replacement import Replacement
 from ..shared.matching import Matching
 from ..shared.sampling import Sampling
@@ -30,7 +31,10 @@ class Part(Replacement):
 
     def fuses(self, *tensors: Any) -> bool:
         # For torch.jit.trace, torchvision has other code, in which sizes are tensors.
-        return not torch.jit.is_tracing() and super().fuses(*tensors)
+        if torch.jit.is_tracing():
+            return False
+        # Inside a fused function, torchvision's own code is traced.
+        return (torch.compiler.is_compiling() or ACTIVE.get() is None) and super().fuses(*tensors)
 
     def unsupported_whole(self) -> str | None:
         return None

@@ -12,7 +12,7 @@ import detfuse as df
 
 from ...._tracing import apply
 from ...._types import DType, Operand
-from ..shared.rows import table_on, wide
+from ..shared.rows import rounded_up, table_on, wide
 from ..stock import first_overridden
 from .parts import Part, Size, Target, floats
 
@@ -124,8 +124,7 @@ class InputTransform(Part):
         height, width = sizes[0]
         for size in sizes[1:]:
             height, width = torch.sym_max(height, size[0]), torch.sym_max(width, size[1])
-        step = self.size_divisible
-        canvas = (height + step - 1) // step * step, (width + step - 1) // step * step
+        canvas = rounded_up(height, self.size_divisible), rounded_up(width, self.size_divisible)
         rows = [(*size, x.shape[1], x.shape[2]) for size, x in zip(sizes, photos, strict=True)]
         statistics = floats(self.image_mean), floats(self.image_std)
         return _batch_of(photos, table_on(photos[0], rows), canvas, *statistics), sizes
