@@ -26,7 +26,7 @@ class ProposalSample(NamedTuple):
     labels: Operand
     """[B, S]: 0 for the background, and for padding."""
     targets: Operand
-    """[B, S, 4]: the deltas that the positives are to give."""
+    """[B, S, 4]: the deltas that the positives are to give, or with no weights, their objects."""
 
 
 @df.fuse
@@ -36,12 +36,17 @@ def sample_proposals(
     keys: Operand,
     matching: Matching,
     sampling: Sampling,
-    weights: Sequence[float],
+    weights: Sequence[float] | None,
+    with_objects: bool = True,
 ) -> ProposalSample:
-    """The objects' own boxes join the proposals, so `keys` is [B, L + G]. Label 0 is background."""
+    """`with_objects`, their boxes join the proposals, and `keys` is [B, L + G] and not [B, L].
+
+    Label 0 is the background, and an object with a negative label is ignored.
+    """
     truth = objects.boxes.to(proposals.boxes.dtype)
-    boxes = df.cat([proposals.boxes, truth], 1)
-    exists = df.cat([is_filled(x.counts, x.boxes.shape[1]) for x in (proposals, objects)], 1)
+    parts = [proposals, Rows(truth, objects.counts)] if with_objects else [proposals]
+    boxes = df.cat([x.boxes for x in parts], 1)
+    exists = df.cat([is_filled(x.counts, x.boxes.shape[1]) for x in parts], 1)
     # Padding is moved off every object, so that it is no object's best match.
     iou = df.where(exists[:, None], overlaps(objects, boxes), -df.tensor(float("inf")))
     matches = df.where(exists, match(iou, matching), IGNORED)
@@ -51,7 +56,8 @@ def sample_proposals(
     chosen = picked(boxes, positions)
     is_positive = is_filled(positives, positions.shape[1])
     numbers = df.where(is_positive, picked(matches, positions), -1)
-    targets = encode_boxes(picked(truth, numbers), chosen, weights)
+    found = picked(truth, numbers)
+    targets = found if weights is None else encode_boxes(found, chosen, weights)
     return ProposalSample(
         Rows(chosen, counts),
         Rows(chosen[:, : sampling.most_positives], positives),

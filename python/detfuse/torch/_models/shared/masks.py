@@ -12,6 +12,7 @@ import detfuse as df
 
 from ...._tracing import apply
 from ...._types import Operand
+from ....errors import BoundsError
 from .box_head import of_class
 from .padding import Layout, avoids_waits
 from .rows import lookup, table_on, wide
@@ -53,6 +54,14 @@ def mask_chances(logits: Operand, layout: Layout, labels: Operand, dtype: Any) -
     """[B, slots, 1, M, M], from a head's [R, C, M, M]."""
     own = of_class(wide(layout.by_image(logits)), layout.fitted(labels))
     return own.sigmoid().to(dtype)[:, :, None]
+
+
+def require_masks_for(labels: Tensor, classes: int) -> None:
+    """It waits, which only a model with too few masks for its classes has to."""
+    if labels.numel() > 0 and (label := int(labels.max())) >= classes:
+        raise BoundsError(
+            f"a detection has the label {label}, but the mask predictor has {classes} classes"
+        )
 
 
 def _paste_rows(

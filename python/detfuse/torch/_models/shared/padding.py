@@ -82,10 +82,12 @@ def too_many(slots: int, pooled_size: Sequence[int]) -> str | None:
     return None
 
 
-def boxes_to_pool(rows: Rows) -> Operand:
-    """Inside a fused function: [B, L, 4], whose padding pools zeros."""
+@df.fuse
+def pool_rows(features: Sequence[Operand], rows: Rows, *settings: Any) -> Operand:
+    """`multiscale_roi_align`, which gives zeros for the padding."""
     filled = is_filled(rows.counts, rows.boxes.shape[1])
-    return df.where(filled[:, :, None], rows.boxes, _OFF_THE_MAP)
+    boxes = df.where(filled[:, :, None], rows.boxes, _OFF_THE_MAP)
+    return df.ops.multiscale_roi_align(features, boxes, *settings)
 
 
 class Layout(NamedTuple):
@@ -101,9 +103,9 @@ class Layout(NamedTuple):
         return cls(rows.counts, rows.boxes.shape[1], True)
 
     @classmethod
-    def exact(cls, rows: Rows) -> tuple[Layout, list[Tensor]]:
-        """With each image's own boxes. It waits for the GPU."""
-        counts = read_counts(rows.counts, rows.boxes.shape[1])
+    def exact(cls, rows: Rows, counts: list[int] | None = None) -> tuple[Layout, list[Tensor]]:
+        """With each image's own boxes. Unless the host has their `counts`, it waits for the GPU."""
+        counts = counts or read_counts(rows.counts, rows.boxes.shape[1])
         slots = max(counts) if all(type(n) is int for n in counts) else rows.boxes.shape[1]
         return cls(rows.counts, slots, False), to_list(rows.boxes, counts)
 

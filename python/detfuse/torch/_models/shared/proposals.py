@@ -10,7 +10,7 @@ import detfuse as df
 from ...._tracing import apply
 from ...._types import Operand
 from .anchors import by_anchor, encode_boxes
-from .matching import BACKGROUND, Matching, Objects, match, overlaps
+from .matching import BACKGROUND, IGNORED, Matching, Objects, match, overlaps
 from .rows import Rows, is_filled, picked, wide
 from .sampling import Sample, Sampling, sample
 
@@ -47,7 +47,7 @@ def propose(
 class AnchorSample(NamedTuple):
     chosen: Sample
     targets: Operand
-    """[B, S, 4]: the deltas that the positives are to give."""
+    """[B, S, 4]: the deltas that the positives are to give, or with no weights, their objects."""
 
 
 @df.fuse
@@ -57,14 +57,18 @@ def sample_anchors(
     keys: Operand,
     matching: Matching,
     sampling: Sampling,
-    weights: Sequence[float],
+    weights: Sequence[float] | None,
+    allowed: Operand | None = None,
 ) -> AnchorSample:
-    """`anchors` is [1, N, 4] or [B, N, 4]."""
+    """`anchors` is [1, N, 4] or [B, N, 4]. Only those that are `allowed` [B, N] are drawn."""
     anchors = anchors.expand(objects.boxes.shape[0], -1, -1)
     matches = match(overlaps(objects, anchors), matching)
+    if allowed is not None:
+        matches = df.where(allowed, matches, IGNORED)
     chosen = sample(matches >= 0, matches == BACKGROUND, keys, sampling)
     found = picked(objects.boxes.to(anchors.dtype), picked(matches, chosen.positions, -1))
-    targets = encode_boxes(found, picked(anchors, chosen.positions), weights)
+    origins = picked(anchors, chosen.positions)
+    targets = found if weights is None else encode_boxes(found, origins, weights)
     is_positive = is_filled(chosen.positives, targets.shape[1])
     return AnchorSample(chosen, df.where(is_positive[:, :, None], targets, 0))
 
@@ -78,13 +82,21 @@ def proposal_losses(
     divisor: float | None = None,
 ) -> tuple[Operand, Operand]:
     """The losses of objectness and of the boxes, over `divisor` or else over the sample's size."""
-    positions, positives, counts = anchors.chosen
-    is_positive = is_filled(positives, positions.shape[1])
-    scores = wide(picked(by_anchor(logits, 1), positions))[:, :, 0]
-    each = df.binary_cross_entropy_with_logits(
-        scores, is_positive.to(scores.dtype), reduction="none"
-    )
-    moves = wide(picked(by_anchor(deltas, 4), df.where(is_positive, positions, -1)))
+    moves = positive_deltas(deltas, anchors.chosen)
     box_loss = df.smooth_l1_loss(moves, anchors.targets, reduction="sum", beta=beta)
-    total = counts.sum() if divisor is None else divisor
-    return df.where(positions >= 0, each, 0).sum() / total, box_loss / total
+    total = anchors.chosen.counts.sum() if divisor is None else divisor
+    return objectness_loss(logits, anchors.chosen) / total, box_loss / total
+
+
+def objectness_loss(logits: Sequence[Operand], chosen: Sample) -> Operand:
+    """Inside a fused function: its sum over the sample."""
+    scores = wide(picked(by_anchor(logits, 1), chosen.positions))[:, :, 0]
+    wanted = is_filled(chosen.positives, scores.shape[1]).to(scores.dtype)
+    each = df.binary_cross_entropy_with_logits(scores, wanted, reduction="none")
+    return df.where(chosen.positions >= 0, each, 0).sum()
+
+
+def positive_deltas(deltas: Sequence[Operand], chosen: Sample) -> Operand:
+    """Inside a fused function: [B, S, 4], with zeros for all but the positives."""
+    is_positive = is_filled(chosen.positives, chosen.positions.shape[1])
+    return wide(picked(by_anchor(deltas, 4), df.where(is_positive, chosen.positions, -1)))

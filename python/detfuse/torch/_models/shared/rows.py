@@ -22,6 +22,14 @@ class Rows(NamedTuple):
     """[B]: how many of its L slots each image fills."""
 
 
+class Found(NamedTuple):
+    """What a detector finds, before its one wait."""
+
+    fields: dict[str, Tensor]
+    """Each is [B, L, ...], under its library's name for it. Masks are not yet pasted."""
+    counts: Tensor
+
+
 # These are for use inside fused functions.
 
 
@@ -67,6 +75,11 @@ def stacked(items: Sequence[Operand], *shape: int) -> Operand:
 def lengths(items: Sequence[Operand]) -> Operand:
     """int32 [B]."""
     return df.compute((df.length(items),), lambda i: df.item_size(items, i, 0), "lengths").int()
+
+
+def scaled(boxes: Operand, ratios: Operand | None) -> Operand:
+    """[B, L, 4], times each image's `ratios` of x and y."""
+    return boxes if ratios is None else boxes * df.cat([ratios, ratios], 1)[:, None]
 
 
 # These run on the host.

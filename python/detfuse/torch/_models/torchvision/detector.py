@@ -8,20 +8,19 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from ..graphs import Replayable
 from ..layers import features_in_any_layout
-from .parts import Part, Size, Target, why_called
+from ..shared.parts import Model
+from .parts import Part, Size, Target
 from .results import Found, to_dicts
 from .targets import Truth, are_plain
 from .transform import Batch, InputTransform
 
 
-class Detector(Part, Replayable):
-    """A model that goes from photos to results, or to losses, with one wait at its end."""
+class Detector(Model):
+    """A subclass says what lies between the transform and the wait."""
 
     skips = ("forward", "eager_outputs")
     stages: ClassVar[dict[str, type[Part]]] = {"transform": InputTransform}
-    """The modules that it does not call, since their arguments and results stay padded."""
 
     def find(self, batch: Batch, image_shapes: list[Size]) -> Found:
         """Inference, up to the wait. Boxes and keypoints are scaled to the photos.
@@ -39,20 +38,6 @@ class Detector(Part, Replayable):
 
     def takes_targets(self, targets: Any, photos: list[Tensor]) -> bool:
         return are_plain(targets, len(photos), photos[0].device)
-
-    def unsupported_whole(self) -> str | None:
-        for name, cls in self.stages.items():
-            module = self._modules.get(name)
-            if reason := why_called(module, cls):
-                return f"its {name} {reason}"
-            if module.training != self.training:
-                return f"its {name} is in another mode"
-        return None
-
-    @staticmethod
-    def limits(module: Any) -> dict[str, str]:
-        reason = module.why_no_graph()
-        return Part.limits(module) or ({"": f"it uses no CUDA graph: {reason}"} if reason else {})
 
     def forward(self, images: list[Tensor], targets: list[Target] | None = None) -> Any:
         if not isinstance(images, list | tuple | Tensor) or self.whole_obstacle():

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
 import detfuse as df
 
-from ...._types import Operand
 from ..replacement import is_pyramid
-from ..shared.padding import boxes_to_pool
+from ..shared.padding import pool_rows
 from ..shared.rows import Rows
 from ..stock import is_stock
 from .parts import Part, Size, is_count
@@ -20,11 +18,6 @@ from .parts import Part, Size, is_count
 def _used_scales(pooler: Any) -> list[float]:
     """Maps past the last level get no box, as does the second of MobileNet's two at stride 32."""
     return list(pooler.scales[: pooler.map_levels.k_max - pooler.map_levels.k_min + 1])
-
-
-@df.fuse
-def _pool_rows(features: Sequence[Operand], rows: Rows, *settings: Any) -> Operand:
-    return df.ops.multiscale_roi_align(features, boxes_to_pool(rows), *settings)
 
 
 class Pooler(Part):
@@ -59,7 +52,7 @@ class Pooler(Part):
         features = self._levels(x, image_shapes)
         if not (features and features[0].shape[0] == rows.boxes.shape[0]):
             return None
-        return _pool_rows(features, rows, *self._settings()).to(features[0].dtype)
+        return pool_rows(features, rows, *self._settings()).to(features[0].dtype)
 
     def _levels(self, x: dict[str, Tensor], image_shapes: list[Size]) -> list[Tensor] | None:
         """The maps that boxes can read, or None if they are not to be fused."""

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from torch import Tensor
 
 from ...._tracing import apply
 from ...._types import Operand
 from ..shared.masks import Pasting
-from ..shared.rows import read_counts, to_list
+from ..shared.rows import Found, read_counts, to_list
 from .parts import Size
+
+__all__ = ["Found", "to_dicts"]
 
 
 def _paste(masks: Operand, boxes: Operand, size: Size) -> Operand:
@@ -19,14 +20,6 @@ def _paste(masks: Operand, boxes: Operand, size: Size) -> Operand:
 
 
 PASTE = Pasting(_paste)
-
-
-class Found(NamedTuple):
-    """What a detector finds, before its one wait."""
-
-    fields: dict[str, Tensor]
-    """Each is [B, L, ...], under torchvision's name for it. Masks are not yet pasted."""
-    counts: Tensor
 
 
 def to_dicts(found: Found, photo_sizes: Sequence[Size] | None = None) -> list[dict[str, Tensor]]:

@@ -11,17 +11,17 @@ from torch import Tensor
 import detfuse as df
 
 from ...._types import Operand
-from ....errors import BoundsError
 from ..shared import box_head, keypoints, masks, padding
 from ..shared.padding import Layout
-from ..shared.rows import Rows, from_lists, table_on, to_lists
+from ..shared.parts import why_exact
+from ..shared.rows import Rows, from_lists, scaled, table_on, to_lists
 from ..shared.sampling import random_keys
 from ..stock import is_stock
 from . import parts
 from .parts import Part, Size, Target, floats, is_count
 from .pooler import Pooler
 from .results import Found, to_dicts
-from .targets import Truth, are_plain, is_on, scaled
+from .targets import Truth, are_plain, is_on
 
 _HEADS = {
     "box": ("box_roi_pool", "box_head", "box_predictor"),
@@ -116,17 +116,7 @@ class RoiHeads(Part):
 
     def leak(self, kind: str, slots: int) -> tuple[str, str] | None:
         """The module that keeps the head of this kind from padded rows, and the reason."""
-        pooler, *layers = _HEADS[kind]
-        if reason := parts.why_called(self._modules.get(pooler), Pooler):
-            return pooler, f"it {reason}"
-        if reason := padding.too_many(slots, self._modules[pooler].output_size):
-            return layers[0], reason
-        for name in layers:
-            if name not in self._modules:
-                return name, "it is not a module"
-            if reason := padding.leak_through(self._modules[name], _ROW_WISE):
-                return name, reason
-        return None
+        return why_exact(self, _HEADS[kind], Pooler, slots, _ROW_WISE)
 
     def forward(
         self,
@@ -182,7 +172,7 @@ class RoiHeads(Part):
         if "mask" in kinds:
             planes, layout = self._run_head("mask", scene, rows)
             if planes.shape[1] < logits.shape[1]:
-                _require_masks_for(labels, planes.shape[1])
+                masks.require_masks_for(labels, planes.shape[1])
             is_cast = torch.is_autocast_enabled(planes.device.type)
             dtype = scores.dtype if is_cast else planes.dtype
             fields["masks"] = masks.mask_chances(planes, layout, labels, dtype)
@@ -228,7 +218,7 @@ class RoiHeads(Part):
     def _run_head(self, kind: str, scene: Scene, rows: Rows) -> tuple[Any, Layout]:
         pooler, head, predictor = (getattr(self, name) for name in _HEADS[kind])
         pooled, layout = None, Layout.padded(rows)
-        if padding.avoids_waits(rows.boxes) and self.leak(kind, _known(layout.slots)) is None:
+        if padding.avoids_waits(rows.boxes) and self.leak(kind, layout.slots) is None:
             pooled = pooler.pool_padded(scene.features, rows, scene.image_shapes)
         if pooled is None:
             layout, boxes = Layout.exact(rows)
@@ -257,21 +247,8 @@ class RoiHeads(Part):
         return box_head.Selection(*thresholds, int(self.detections_per_img), weights, _LEAST_SIDE)
 
 
-def _known(slots: int) -> int:
-    """A size that is being traced must not be compared."""
-    return slots if type(slots) is int else 0
-
-
 def _has_one_each(planes: Any, boxes: Tensor) -> bool:
     return is_on(planes, boxes.device) and planes.ndim == 3 and planes.shape[0] == boxes.shape[0]
-
-
-def _require_masks_for(labels: Tensor, classes: int) -> None:
-    """It waits, which only a model with too few masks for its classes has to."""
-    if labels.numel() > 0 and (label := int(labels.max())) >= classes:
-        raise BoundsError(
-            f"a detection has the label {label}, but the mask predictor has {classes} classes"
-        )
 
 
 def _require_heatmaps_for(points: Tensor, planes: Tensor) -> None:

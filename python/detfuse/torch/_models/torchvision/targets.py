@@ -14,7 +14,7 @@ from ...._types import Operand
 from ....errors import BoundsError
 from ..replacement import takes
 from ..shared.matching import Objects
-from ..shared.rows import is_filled, lengths, longest, stacked, wide
+from ..shared.rows import is_filled, lengths, longest, scaled, stacked, wide
 from .parts import Target
 
 
@@ -38,11 +38,6 @@ def are_plain(targets: Any, images: int, device: torch.device, with_labels: bool
 def is_on(tensor: Any, device: torch.device) -> bool:
     """A target that needs a gradient is left to torchvision."""
     return takes(tensor) and tensor.device == device and not tensor.requires_grad
-
-
-def scaled(boxes: Operand, ratios: Operand | None) -> Operand:
-    """Inside a fused function: [B, L, 4], times each image's `ratios` of x and y."""
-    return boxes if ratios is None else boxes * df.cat([ratios, ratios], 1)[:, None]
 
 
 @df.fuse
