@@ -167,9 +167,12 @@ void Call::borrow(std::span<const Array> arrays) {
 std::optional<std::vector<Array>> Call::run(const CallOptions& options) {
   const std::vector<size_t>& known = executable_.schedule.known_counts;
   const size_t counts = executable_.capacities.size();
-  if (counts > 0)
+  // The default stream cannot be captured, so the driver need not be asked.
+  const bool may_be_captured = stream_ != Stream();
+  if (counts > 0 && may_be_captured)
     backend_.refuse_capture(stream_, "wait for a size from data, which a padded call avoids");
-  const bool captured = counts == 0 && makes_checks() && backend_.is_capturing(stream_);
+  const bool captured =
+      may_be_captured && counts == 0 && makes_checks() && backend_.is_capturing(stream_);
   if (!captured && (counts > 0 || makes_checks()))
     mailbox_ = backend_.mailbox(executable_.report_words, stream_);
   for (size_t phase = 0; phase < known.size(); ++phase) {

@@ -1,7 +1,9 @@
 #include "runtime/pipeline.h"
 
+#include <llvm/ADT/Hashing.h>
 #include <llvm/ADT/StringRef.h>
 
+#include <array>
 #include <atomic>
 #include <list>
 #include <mutex>
@@ -13,6 +15,7 @@
 #include "ir/stack.h"
 #include "ir/verifier.h"
 #include "runtime/call.h"
+#include "runtime/call_key.h"
 #include "runtime/explain.h"
 #include "runtime/threads.h"
 
@@ -140,6 +143,25 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
     return choose(arguments, target, Counts::Read);
   }
 
+  /// What `choose` gives a plain or a padded call. A tape is most of a warm call's work on the
+  /// host, and sizes often repeat, so recent answers are kept.
+  Choice recall(Arguments arguments, Device device, bool padded) {
+    runtime::CallKey key = runtime::key_of(arguments);
+    key.append({device.is_cuda(), device.index, padded});
+    auto& slot = recent_[llvm::hash_combine_range(key.begin(), key.end()) % recent_.size()];
+    std::unique_lock lock(memo_mutex());
+    std::shared_ptr<const Recent> recent = slot;
+    lock.unlock();
+    if (recent && recent->key == key) return recent->choice;
+
+    const Target& target = runtime::backend_for(device).target();
+    Choice choice = padded ? choose(arguments, target, Counts::Padded) : choose(arguments, target);
+    recent = std::make_shared<const Recent>(Recent{std::move(key), choice});
+    lock.lock();
+    slot.swap(recent);
+    return choice;
+  }
+
   runtime::Loaded load(const Executable& executable, Device device, Stream stream) {
     runtime::Backend& backend = runtime::backend_for(device);
     const auto compile = [&] {
@@ -170,12 +192,19 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
     bool operator==(const Key&) const = default;
   };
 
+  struct Recent {
+    runtime::CallKey key;
+    Choice choice;
+  };
+
   const ir::Program program_;
   const std::vector<scheduler::Record> records_;
   const bool can_keep_;
   const bool can_pad_;
   Memo<Key, Executable> executables_;
   Memo<std::pair<const Executable*, runtime::Backend*>, runtime::Backend::Loaded> loaded_;
+  /// By the hash of the key.
+  std::array<std::shared_ptr<const Recent>, 32> recent_;
 };
 
 Pipeline::Pipeline(const ir::Program& program) {
@@ -201,7 +230,7 @@ std::vector<Array> Pipeline::run(Arguments arguments, const CallOptions& options
   const Device device = state_->check(arguments, options);
   const Target& target = runtime::backend_for(device).target();
   ++calls;
-  for (State::Choice choice = state_->choose(arguments, target); true;
+  for (State::Choice choice = state_->recall(arguments, device, /*padded=*/false); true;
        choice = state_->choose(arguments, target, Counts::Read, IndexWidth::Wide)) {
     const runtime::Loaded loaded = state_->load(*choice.executable, device, options.stream);
     runtime::Call call(loaded, arguments, std::move(choice.values), options.stream,
@@ -213,8 +242,7 @@ std::vector<Array> Pipeline::run(Arguments arguments, const CallOptions& options
 
 Padded Pipeline::run_padded(Arguments arguments, const CallOptions& options) const {
   const Device device = state_->check(arguments, options);
-  State::Choice choice =
-      state_->choose(arguments, runtime::backend_for(device).target(), Counts::Padded);
+  State::Choice choice = state_->recall(arguments, device, /*padded=*/true);
   const runtime::Loaded loaded = state_->load(*choice.executable, device, options.stream);
   ++calls;
   return runtime::Call(loaded, arguments, std::move(choice.values), options.stream,

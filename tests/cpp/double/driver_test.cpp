@@ -203,6 +203,23 @@ TEST_F(Streams, AMissingWaitGivesWrongDataAndAnEventPutsItRight) {
   EXPECT_EQ(counters().host_waits, 3);
 }
 
+TEST_F(Streams, PollingOneRunsItsWorkPieceByPieceAndCountsAsOneWait) {
+  const CUstream stream = make_stream(CU_STREAM_NON_BLOCKING);
+  const CUdeviceptr address = allocate(4);
+  void* pinned = nullptr;
+  MUST(CUDOUBLE(cuMemHostAlloc)(&pinned, 4, 0));
+  MUST(fill(address, stream));
+  MUST(CUDOUBLE(cuMemcpyDtoHAsync)(pinned, address, 4, stream));
+  MUST(fill(address, stream));
+  for (const bool copied : {false, true}) {
+    EXPECT_EQ(CUDOUBLE(cuStreamQuery)(stream), CUDA_ERROR_NOT_READY);
+    EXPECT_EQ(*static_cast<int*>(pinned) == kFilled, copied);
+  }
+  MUST(CUDOUBLE(cuStreamSynchronize)(stream));
+  EXPECT_EQ(counters().host_waits, 1);
+  MUST(CUDOUBLE(cuStreamQuery)(stream));
+}
+
 TEST_F(Streams, BlockingStreamsAndTheLegacyStreamFollowEachOther) {
   const CUstream blocking = make_stream(CU_STREAM_DEFAULT);
   const CUdeviceptr address = allocate(8);
@@ -290,6 +307,7 @@ TEST_F(Capture, IsInvalidatedByWaitsTheLegacyStreamAndOtherThreadsAllocations) {
     MUST(CUDOUBLE(cuEventRecord)(event, stream));
     CUDOUBLE(cuEventQuery)(event);
   }));
+  EXPECT_FALSE(survives([&] { CUDOUBLE(cuStreamQuery)(stream); }));
   EXPECT_FALSE(survives([&] { fill(address, nullptr); }));
   EXPECT_FALSE(survives([&] { allocate_elsewhere(CU_STREAM_CAPTURE_MODE_GLOBAL); }));
   EXPECT_TRUE(survives([&] { allocate_elsewhere(CU_STREAM_CAPTURE_MODE_RELAXED); }));

@@ -165,6 +165,10 @@ TEST_F(Kernels, UpdateAtomicallyWithinBoundsAndAfterABarrier) {
   expect_fault(CUDA_ERROR_ILLEGAL_ADDRESS, "an atomic of 4 bytes at offset 12");
   MUST(launch(update, 8, 40, {wide, narrow, 0}));
   expect_fault(CUDA_ERROR_LAUNCH_FAILED, "a barrier is missing");
+  void* pinned = nullptr;
+  MUST(CUDOUBLE(cuMemHostAlloc)(&pinned, 24, 0));
+  MUST(launch(update, 1, 1, {reinterpret_cast<CUdeviceptr>(pinned), narrow, 1}));
+  expect_fault(CUDA_ERROR_INVALID_ADDRESS_SPACE, "an atomic of 8 bytes in host memory");
 }
 
 TEST_F(Faults, ASpinMayWaitOnlyForAnEarlierTicket) {

@@ -159,6 +159,25 @@ TEST_F(Deferred, EachReplayIsCheckedAndItsFirstFailureStays) {
   std::thread([&] { EXPECT_ERROR(any_call(), BoundsError, "is 88"); }).join();
 }
 
+TEST_F(Deferred, AReplayRaisesTheFirstOfItsCallsChecksThatFail) {
+  Graph graph("two_look_ups");
+  const Value table = graph.input("table", DType::Float32, {kAny});
+  const Value first = table(graph.input("first", DType::Int64, {kAny}));
+  const Value second = table(graph.input("second", DType::Int64, {kAny}));
+  const Pipeline both = graph.compile({first, second});
+  const std::vector<Argument> given = at(2);
+  const Array other = longs({1}, {0}).to(device(), stream);
+  const std::vector<Argument> all{given[0], given[1], other};
+  both(all, on_stream);
+  const CudaGraph captured(stream, [&] { both(all, on_stream); });
+  const int64_t bad = 77;
+  runtime::backend_for(device()).upload(other.data(), &bad, sizeof bad, stream);
+  for (const auto& [index, text] : {std::pair(1, "is 77"), std::pair(99, "is 99")}) {
+    replay(captured, given, index);
+    EXPECT_ERROR(synchronize(device(), stream), BoundsError, text);
+  }
+}
+
 TEST_F(Deferred, AScopeMayEndInsideACapture) {
   const std::vector<Argument> given = at(88);
   CheckScope scope;
@@ -212,6 +231,33 @@ TEST_F(DeferredOnTheDouble, AReportCostsNoCopyAndNoLaunch) {
       EXPECT_EQ(counts.copies + counts.pinned_allocations, 0);
     }
   }
+}
+
+TEST_F(DeferredOnTheDouble, ACallMayReturnBeforeItsLastKernelsHaveRun) {
+  const std::vector<Argument> given = at(2);
+  const Pipeline sized = positives();
+  sized(given, on_stream);
+  for (const bool early : {false, true}) {
+    CUDOUBLE(cudouble_reset_counters)();
+    const Array values = sized(given, {.stream = stream, .return_early = early})[1];
+    const uint64_t emulated = cudouble::counters().emulation_nanoseconds;
+    EXPECT_TRUE(holds(host(values), {2}, {10, 20}));
+    EXPECT_EQ(cudouble::counters().emulation_nanoseconds > emulated, early);
+  }
+}
+
+TEST_F(DeferredOnTheDouble, AFurtherLaunchIsOneDriverCall) {
+  const std::vector<Argument> given = at(2);
+  const auto others_of = [&](const Pipeline& each) {
+    const Prepared prepared = each.prepare(given, on_stream);
+    std::vector<Array> outputs;
+    for (const auto& [dtype, shape] : prepared.outputs())
+      outputs.push_back(Array::empty(dtype, shape, device(), stream));
+    const Array room = Array::empty(DType::UInt8, {prepared.workspace_bytes()}, device(), stream);
+    const auto counts = counters_of([&] { prepared.run(given, outputs, room, stream); });
+    return counts.driver_calls - counts.launches;
+  };
+  EXPECT_EQ(others_of(positives()), others_of(pipeline));
 }
 
 TEST_F(DeferredOnTheDouble, AFaultEndsAWaitForTheReport) {

@@ -90,6 +90,22 @@ TEST_P(Serving, APreparedPipelineRefusesMemoryThatDoesNotFitBeforeAnyLaunch) {
   EXPECT_EQ(stats().launches, launches);
 }
 
+TEST_P(Serving, ACallNeverTakesTheSizesOrStridesOfAnEarlierOne) {
+  const Pipeline pipeline = look_up();
+  const Array table = kTable.to(device());
+  const Array indices = longs({4}, {3, 2, 1, 0}).to(device());
+  for (int round = 0; round < 2; ++round) {
+    for (const int64_t stride : {0, 1, 2, 3}) {
+      for (const int64_t size : {1, 2}) {
+        const Array at(indices.data(), DType::Int64, {size}, {stride}, device());
+        std::vector<double> expected{-3, values_of(kTable)[3 - stride]};
+        expected.resize(size);
+        EXPECT_TRUE(holds(host(pipeline({table, at})[0]), {size}, expected));
+      }
+    }
+  }
+}
+
 using ServingOnTheCpu = Fixture;
 
 TEST_F(ServingOnTheCpu, ChecksAreNeverDeferred) {
