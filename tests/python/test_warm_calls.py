@@ -67,7 +67,7 @@ def test_a_step_makes_no_op_of_pytorch_s_for_memory_or_for_what_it_does_not_read
     with Ops() as ops:
         found = torch.autograd.grad(df.ops.roi_align(features, boxes, 2), features, grad)
     assert_matches(found, expected)
-    assert ops.names <= {"detach"}
+    assert ops.names <= {"detach", "as_strided"}  # Older versions export a view to DLPack.
 
 
 def test_deterministic_mode_fills_no_buffer(where):

@@ -66,7 +66,7 @@ def _whole_backward(
 ) -> _Backward:
     """From all the outputs that are floats."""
     try:
-        return pipeline.backwards[parameters]  # type: ignore[no-any-return]
+        return pipeline.backwards[parameters]
     except (AttributeError, KeyError):
         floats = tuple(i for i, result in enumerate(results) if result.is_floating_point())
     found = _known(pipeline)[parameters] = _backward(pipeline, floats, parameters)
@@ -274,6 +274,9 @@ class Detfuse(torch.autograd.Function):  # type: ignore[misc]
         return None, *map(dict(zip(parameters, results, strict=True)).get, inputs)
 
 
+# The engine calls this method of a node, which would look up `backward` in two more Python frames.
+Detfuse._backward_cls.apply = Detfuse.backward
+
 _has_transforms = torch._C._are_functorch_transforms_active
 _apply_at_once = super(torch.autograd.Function, Detfuse).apply
 
@@ -281,4 +284,4 @@ _apply_at_once = super(torch.autograd.Function, Detfuse).apply
 def _attach(job: _Job, inputs: Sequence[Any]) -> tuple[Any, ...]:
     """Some versions' `Function.apply` is Python code, which serves only `torch.func`."""
     apply = Detfuse.apply if _has_transforms() else _apply_at_once
-    return apply(job, *inputs)  # type: ignore[no-any-return]
+    return apply(job, *inputs)
