@@ -9,19 +9,21 @@ from backbones import (
     accelerated,
     assert_same,
     assert_same_model,
+    choose_as_on_a_gpu,
     computing_ops,
     randomised,
     saved_bytes,
     seen_by_hook,
 )
-from detfuse.torch._models.layers import features_in_any_layout, finishing
+from detfuse.torch._models.layers import features_in_any_layout
 
 IMAGES = torch.randn(2, 3, 64, 96, generator=torch.Generator().manual_seed(1))
 
 
 @pytest.fixture(params=[False, True], ids=["as on the CPU", "as on a GPU"])
 def on_gpu(request, monkeypatch):
-    monkeypatch.setattr(finishing, "on_gpu", lambda x: request.param)
+    if request.param:
+        choose_as_on_a_gpu(monkeypatch)
     return request.param
 
 

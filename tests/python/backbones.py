@@ -7,6 +7,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import detfuse.torch
+from detfuse.torch._models.layers import finishing, layouts
+
+
+def choose_as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(finishing, "on_gpu", lambda x: True)
+    monkeypatch.setattr(layouts, "prefers_channels_last", lambda images: True)
 
 
 def randomised(model):

@@ -10,23 +10,25 @@ from torchvision.models.detection.backbone_utils import BackboneWithFPN
 from torchvision.ops import Conv2dNormActivation, FrozenBatchNorm2d
 from torchvision.ops.feature_pyramid_network import LastLevelP6P7
 
+import detfuse as df
 import detfuse.torch
 from backbones import (
     accelerated,
     assert_same,
     assert_same_model,
+    choose_as_on_a_gpu,
     computing_ops,
     randomised,
     results_and_gradients,
     saved_bytes,
     seen_by_hook,
 )
-from detfuse.torch._models.layers import features_in_any_layout, finishing, kernels
+from detfuse.torch._models.layers import features_in_any_layout, kernels
 
 
 @pytest.fixture
 def as_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(finishing, "on_gpu", lambda x: True)
+    choose_as_on_a_gpu(monkeypatch)
 
 
 def block(kind=resnet.Bottleneck, norm=FrozenBatchNorm2d, inputs=8, outputs=16, stride=2):
@@ -190,6 +192,15 @@ def test_autocast_gives_the_same_types(as_on_a_gpu):
         assert_same(fused.body(maps()), stock.body(maps()), 0)
 
 
+def test_gradients_have_the_strides_that_ddp_expects(as_on_a_gpu, monkeypatch):
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    fused = accelerated(backbone())
+    found = features_in_any_layout(fused, maps()).values()
+    assert all(y.is_contiguous() for y in found)  # For the sake of the heads' weights.
+    sum(y.sum() for y in found).backward()
+    assert all(p.grad.stride() == p.stride() for p in fused.parameters())
+
+
 def test_lone_norm_and_classifier():
     norm = randomised(FrozenBatchNorm2d(8))
     fused, x = accelerated(norm), maps(8)
@@ -265,6 +276,35 @@ def test_one_launch_for_a_convolution_and_no_check(channels_last):
         plan = str(function.explain(*arguments, target="sm_90"))
         assert launches in plan.splitlines()[0]
         assert "no run-time bounds check" in plan
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_cuda_kernels(cuda, channels_last):
+    norm, x = randomised(FrozenBatchNorm2d(8)), maps(8)[..., :9, :12]
+    buffers = norm.weight, norm.bias, norm.running_mean, norm.running_var
+    fields = (*(df.asarray(values, device=cuda) for values in buffers), norm.eps)
+    order, back = ((0, 2, 3, 1), (0, 3, 1, 2)) if channels_last else ((0, 1, 2, 3),) * 2
+
+    @df.fuse
+    def both(x, fields):
+        x, options = x.permute(back), ("relu", df.float32, channels_last)
+        summed = kernels.finish(x, fields, x, None, None, *options, True)
+        return summed, kernels.finish_and_pool(x, fields, *options, (3, 2, 1))
+
+    found = both(df.asarray(x.permute(order).contiguous(), device=cuda), fields)
+    expected = (norm(x) + x).relu(), torch.max_pool2d(norm(x).relu(), 3, 2, 1)
+    for ours, theirs in zip(found, expected, strict=True):
+        torch.testing.assert_close(torch.from_numpy(ours.numpy()), theirs.permute(order))
+
+
+@torch.no_grad()
+def test_channels_last_only_for_tensor_cores(gpu):
+    fused, x = accelerated(backbone().to(gpu)), maps().to(gpu)
+    for allow_tf32 in (False, True):
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=allow_tf32):
+            expected = allow_tf32 and torch.cuda.get_device_capability() >= (8, 0)
+            assert features_in_any_layout(fused, x)["0"].is_contiguous() != expected
+            assert fused(x)["0"].is_contiguous()
 
 
 @pytest.mark.parametrize("autocast", [False, True])

@@ -3,8 +3,14 @@
 import pytest
 import torch
 
-from backbones import accelerated, assert_same, assert_same_model, computing_ops, randomised
-from detfuse.torch._models.layers import finishing
+from backbones import (
+    accelerated,
+    assert_same,
+    assert_same_model,
+    choose_as_on_a_gpu,
+    computing_ops,
+    randomised,
+)
 
 transformers = pytest.importorskip("transformers")
 
@@ -45,7 +51,7 @@ def test_rt_detr_backbone(layer_type):
 
 
 def test_rt_detr_encoder_layer(monkeypatch):
-    monkeypatch.setattr(finishing, "on_gpu", lambda x: True)
+    choose_as_on_a_gpu(monkeypatch)
     config = transformers.RTDetrConfig(encoder_hidden_dim=4)
     stock = transformers.models.rt_detr.modeling_rt_detr.RTDetrCSPRepLayer(config)
     check(stock, torch.randn(2, 8, 9, 11), {"add"})

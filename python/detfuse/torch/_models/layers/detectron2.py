@@ -99,8 +99,8 @@ class FPN(Backbone):
         maps = self.bottom_up(x) if body is None else body.run(x)
         levels = [maps[name] for name in self.in_features]
         if body is None and not all(map(is_map, levels)):
-            rest = copy.copy(self)  # `bottom_up` must not run twice.
-            vars(rest)["bottom_up"] = lambda _: maps
+            rest: Any = copy.copy(self)  # `bottom_up` must not run twice.
+            rest.__dict__["bottom_up"] = lambda _: maps
             return self.library_class.forward(rest, x)  # type: ignore[attr-defined]
         results = pyramid.run(levels, row_major)
         top = child(self, "top_block")

@@ -55,7 +55,7 @@ def finish(
     return _as_map(kernels.finish(x, norm, other, other_norm, *options), channels_last)
 
 
-def finish_as_row_major(x: Tensor, bias: Norm) -> Tensor:
+def finish_as_row_major(x: Tensor, bias: Norm | None) -> Tensor:
     """Adds a bias, and leaves channels-last in the same pass. There must be no gradient."""
     return kernels.finish(x, bias, None, None, None, None, x.dtype, False, on_gpu(x))
 
@@ -75,7 +75,10 @@ def _folded(norm: Norm | None) -> Norm | None:
 
     `DistributedDataParallel` writes every buffer at each call.
     """
-    return norm if norm is None or norm[3] is None else (*kernels.folded(norm), None, None, 0.0)
+    if norm is None or norm[3] is None:
+        return norm
+    scale, shift = kernels.folded(norm)
+    return scale, shift, None, None, 0.0
 
 
 def _keeping_inputs(

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import finishing
+from . import finishing, layouts
 from .finishing import finish
 from .kernels import Norm, Window
 
@@ -25,10 +25,6 @@ class UnfusableError(Exception):
 
 def promoted(first: torch.dtype, second: torch.dtype) -> torch.dtype:
     return first if first is second else torch.promote_types(first, second)
-
-
-def is_autocast(x: Tensor) -> bool:
-    return bool(torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu"))
 
 
 @dataclasses.dataclass(slots=True)
@@ -74,10 +70,10 @@ class Layer:
         """The convolution's result, and the norm or the bias that it still lacks."""
         if self.norm is None and self.takes_bias_out(x):
             return self.convolve(x, self.weight, None), (None, self.bias, None, None, 0.0)
-        return self.convolve(x, self.weight, self.bias), self.norm
+        return self.convolve(x, layouts.with_row_major_gradient(self.weight), self.bias), self.norm
 
     def result_type(self, y: Tensor, hidden: bool) -> torch.dtype:
-        if not self.promotes or self.norm is None or (hidden and is_autocast(y)):
+        if not self.promotes or self.norm is None or (hidden and layouts.is_autocast(y)):
             return y.dtype
         return promoted(y.dtype, self.norm[0].dtype)
 
@@ -161,14 +157,9 @@ class Body:
     """Each with the name of its result, or None if that is not wanted."""
 
     def changes_layout(self, images: Tensor) -> bool:
-        """Whether `run` gives channels-last maps where the library gives row-major ones.
-
-        cuDNN's TF32 and half kernels are channels-last, and transpose any other map both ways.
-        """
+        """Whether `run` gives channels-last maps where the library gives row-major ones."""
         row_major = images.is_contiguous() and self.stem.layer.weight.is_contiguous()
-        if not (row_major and finishing.on_gpu(images)):
-            return False
-        return bool(images.dtype != torch.float64)
+        return bool(row_major and layouts.prefers_channels_last(images))
 
     def run(self, images: Tensor) -> dict[Any, Tensor]:
         if self.changes_layout(images):

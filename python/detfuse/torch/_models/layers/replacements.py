@@ -12,7 +12,7 @@ from torch.nn.modules import module as _all_modules
 
 from ..replacement import Replacement, takes
 from ..stock import first_overridden, has_hooks
-from . import finishing
+from . import finishing, layouts
 from .parts import Body, Layer, Pyramid, UnfusableError, promoted
 from .reading import AT_A_CALL, IN_PRINCIPLE, TRAINING_ON_THE_CPU, Reader, functions_are_stock
 
@@ -35,7 +35,7 @@ class Layers(Replacement):
         raise NotImplementedError
 
     @classmethod
-    def applies_to(cls, module: Any) -> bool:  # type: ignore[override]
+    def applies_to(cls, module: Any) -> bool:
         try:
             cls.read(IN_PRINCIPLE, module)
         except (UnfusableError, AttributeError, KeyError):  # A subclass may have other members.
@@ -127,7 +127,7 @@ class ResidualBlock(Layers):
 class Backbone(Layers):
     """An FPN with what it is built on. `read` gives a `Body`, if it is one, and a `Pyramid`."""
 
-    summary = "the whole backbone, which on a GPU runs in channels-last"
+    summary = "the whole backbone, in channels-last where cuDNN prefers it"
 
     def run(self, body: Body | None, pyramid: Pyramid, x: Tensor, row_major: bool) -> Any:
         raise NotImplementedError
@@ -156,5 +156,7 @@ def features_in_any_layout(backbone: Any, images: Tensor) -> Any:
         and backbone._compiled_call_impl is None
         and not has_hooks(backbone)
     )
-    maps = backbone.fused(images, any_layout=True) if is_plain else None
+    maps = (
+        backbone.fused(images, any_layout=not layouts.may_share_gradients()) if is_plain else None
+    )
     return backbone(images) if maps is None else maps
