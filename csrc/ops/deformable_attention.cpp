@@ -2,6 +2,7 @@
 #include "csrc/detail/sampling.h"
 #include "csrc/ops/sampling.h"
 #include "csrc/ops/views.h"
+#include "ir/rewrite.h"
 
 namespace detfuse {
 namespace {
@@ -12,6 +13,16 @@ using detail::Exprs;
 using detail::Indices;
 using detail::Source;
 using ir::Combiner;
+
+/// Models have a few levels and points, and sums that are known to be short cost less.
+constexpr int64_t kFew = 64;
+
+/// An element of `table` as int64, if the host knows it, as in a `tensor` of sizes. Otherwise null.
+Expr known(const Source& table, Indices at) {
+  if (table.tensor->kind != ir::Tensor::Kind::Map) return {};
+  const Expr element = ir::substitute(table.tensor->body, table.tensor->axes, at);
+  return element->uniform && element->counts == 0 ? cast(element, DType::Int64) : Expr();
+}
 
 /// Where each level lies among the keys. It checks that they all lie within them.
 class Levels {
@@ -28,6 +39,7 @@ class Levels {
               "spatial_shapes must be [L, 2] and level_start_index [L], got ", shapes_.shape,
               " and ", starts_.shape);
     b.require(le(keys, INT32_MAX), "value must have fewer than 2^31 keys, got ", keys);
+    if (fit_by_sizes(b, keys)) return;
 
     const auto check = [&](Exprs axes, Expr value, Expr ok, Expr size, const char* subject,
                            const char* subject_end, const char* target, const char* unit) {
@@ -64,6 +76,22 @@ class Levels {
   Expr start(Expr level) const { return cast(starts_(level), DType::Int32); }
 
  private:
+  /// Whether the host can tell that the levels lie within the keys, so that no kernel has to.
+  bool fit_by_sizes(Builder& b, Expr keys) const {
+    Expr fit = b.context().boolean(true);
+    for (int64_t level = 0; !count().equals(level); ++level) {
+      if (level == kFew || !count().is(ir::Op::Const)) return false;
+      const Expr at = b.integer(level);
+      const Expr first = known(starts_, {at});
+      const Expr rows = known(shapes_, {at, b.integer(0)});
+      const Expr columns = known(shapes_, {at, b.integer(1)});
+      if (!first || !rows || !columns) return false;
+      for (const Expr number : {first, rows, columns}) fit = fit & in_range(number, keys + 1);
+      fit = fit & le(first + rows * columns, keys);
+    }
+    return b.adopt(fit);
+  }
+
   Source shapes_;
   Source starts_;
 };
@@ -104,8 +132,6 @@ Value deformable_attention(const Value& value, const Value& spatial_shapes,
   b.require(has_shape(weights, Indices(points).drop_back()), "attention_weights must be ",
             Indices(points).drop_back(), ", got ", weights.shape);
 
-  // Models have a few of each, and sums that are known to be short cost less.
-  constexpr int64_t kFew = 64;
   b.adopt(le(levels.count(), kFew) & le(points[4], kFew));
 
   const DType summed = compute_type(maps.type());

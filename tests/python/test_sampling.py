@@ -106,6 +106,20 @@ def test_deformable_attentions_gradients_agree_with_grid_samples(device):
     )
 
 
+def test_levels_that_the_host_knows_need_no_run_time_check(device):
+    @df.fuse
+    def attend(value, locations, weights, shapes, starts):
+        tables = df.tensor(shapes), df.tensor(starts)
+        return df.ops.deformable_attention(value, *tables, locations, weights)
+
+    value, shapes, starts, *points = arguments = attention_inputs(4)
+    tensors, tables = put(device, (value, *points)), (shapes.tolist(), starts.tolist())
+    assert not attend.explain(*tensors, *tables).checks
+    assert_matches(attend(*tensors, *tables), peers_sampling.deformable_attention(*arguments), 1e-5)
+    with pytest.raises(df.BoundsError, match="last key of level 2 is 84"):
+        attend(*tensors, [[7, 9], [4, 5], [1, 2]], tables[1])
+
+
 def test_a_value_that_is_not_finite_reaches_only_the_points_that_touch_it():
     value, *tables, locations, weights = attention_inputs(4)
     locations = 0.5 + locations * torch.tensor([2.0, 0.5])
