@@ -21,6 +21,9 @@ def name_of(cls: type) -> str:
 def library_class(item: object) -> type:
     """Its class, or if it is accelerated, the class that it had."""
     cls = type(item)
+    # If a model holds a module twice, torch.export puts a proxy's class in front of each one's.
+    if torch.compiler.is_compiling() and not torch.compiler.is_dynamo_compiling():
+        cls = cls.__bases__[-1] if any(x.__name__ == "AttrProxy" for x in cls.__bases__) else cls
     return cls.__dict__.get("library_class", cls)
 
 
