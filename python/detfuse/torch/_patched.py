@@ -26,6 +26,7 @@ from .._fuse import Fused
 from .._tensor import StandIn
 from .._tracing import ACTIVE
 from ._models.replacement import takes
+from ._models.ultralytics.nms import non_max_suppression
 
 
 def _real(number: Any) -> Any:
@@ -142,6 +143,7 @@ _FUSED: dict[str, Callable[..., Tensor | None]] = {
         _batched_nms, ops.batched_nms_rotated
     ),
     "detectron2.layers.rotated_boxes.pairwise_iou_rotated": _box_iou_rotated,
+    "ultralytics.utils.nms.non_max_suppression": non_max_suppression,
 }
 
 
@@ -225,9 +227,9 @@ _PATCHES = _Patches()
 def patched() -> Iterator[None]:
     """Inside it, torchvision's ROI ops but `ps_roi_pool`, its NMS, IoUs and losses run detfuse's.
 
-    So do detectron2's NMS and IoU of rotated boxes, if it has been imported. That holds under any
-    name that they were imported by, and in every thread of the process. It nests, and is a
-    decorator too.
+    So do detectron2's NMS and IoU of rotated boxes, and ultralytics' `non_max_suppression`, if they
+    have been imported. That holds under any name that they were imported by, and in every thread of
+    the process. It nests, and is a decorator too.
 
     On a GPU the ROI ops do not wait for their checks. A failure is raised by a later call, or at
     the latest by the end of the block, which waits for them.
@@ -245,4 +247,4 @@ def patched() -> Iterator[None]:
 def patched_for_stand_ins() -> contextlib.AbstractContextManager[None]:
     """The same for the calls that a traced function makes, of the ops that are not tensor code."""
     paths = (path for path in _FUSED if "_box_iou" not in path and not path.endswith(".box_iou"))
-    return _PATCHES.of(paths, everywhere=False)
+    return _PATCHES.of((x for x in paths if not x.startswith("ultralytics.")), everywhere=False)
