@@ -48,15 +48,21 @@ class Detector(abc.ABC):
         self._scale_weights()
 
     def detect(self) -> Detections:
-        self.model.eval()
+        if self.model.training:  # It takes a millisecond.
+            self.model.eval()
         with torch.no_grad():
             return self._detect()
+
+    def losses(self) -> Any:
+        if not self.model.training:
+            self.model.train()
+        return self._losses()
 
     def train_step(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The losses and the gradients of their sum. Each step draws the same samples."""
         torch.manual_seed(0)
-        self.model.train().zero_grad()
-        losses = self._losses()
+        self.model.zero_grad()
+        losses = self.losses()
         torch.stack(list(losses.values())).sum().backward()
         parameters = self.model.named_parameters()
         return losses, {name: p.grad for name, p in parameters if p.requires_grad}

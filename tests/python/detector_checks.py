@@ -49,12 +49,7 @@ def assert_same_training(result, expected):
 
 def forward_counts(detector):
     """Those of inference, and of a training step's forward pass."""
-
-    def forward():
-        detector.model.train()
-        return detector._losses()
-
-    return count(detector.detect), count(forward)
+    return count(detector.detect), count(detector.losses)
 
 
 def without_objects(detector, images):
