@@ -16,7 +16,7 @@ Sizes = list[tuple[int, int]]
 Detections = list[dict[str, Tensor]]
 """For each image: its boxes, scores, labels and masks."""
 
-_SPREADS = {"cls_score": 1.5, "bbox_pred": 0.3, "anchor_deltas": 0.3}
+_SPREADS = {"cls_score": 1.5, "bbox_pred": 0.3, "anchor_deltas": 0.3, "bbox_reg": 0.3}
 """The deviation of the outputs of the layers with these names. It is 1 for all others."""
 
 

@@ -48,7 +48,8 @@ def _objects_of(
     filled = is_filled(counts, slots)
     classes = filled.long() if labels is None else stacked(labels, slots)
     is_flat = (corners[:, :, 2:] <= corners[:, :, :2]).any(2) & filled
-    return Objects(corners, classes, counts), df.stack([is_flat.any().long(), classes.amax()])
+    faults = is_flat.any().long(), classes.amax(), classes.amin()
+    return Objects(corners, classes, counts), df.stack(faults)
 
 
 class Truth:
@@ -62,16 +63,19 @@ class Truth:
         boxes = [target["boxes"] for target in targets]
         labels = [target["labels"] for target in targets] if with_labels else None
         self.objects, self._faults = _objects_of(boxes, labels, longest(boxes), ratios)
-        self._classes: list[tuple[int, str]] = []
+        self._classes: list[tuple[int, str, int | None, int | None]] = []
 
-    def require_classes(self, classes: int, head: str) -> None:
-        self._classes.append((classes, head))
+    def require_classes(
+        self, classes: int, head: str, least: int | None = None, ignored: int | None = None
+    ) -> None:
+        """With `least`, a lower label is an error too, unless it is the `ignored` one."""
+        self._classes.append((classes, head, least, ignored))
 
     def check(self, boxes_too: bool = True) -> None:
         """Waits for the GPU. Raises for a box with no area, or a label past a head's classes."""
         if torch.compiler.is_compiling():
             return self._check_in_graph(boxes_too)
-        has_flat_box, greatest_label = self._faults.tolist()
+        has_flat_box, greatest_label, least_label = self._faults.tolist()
         if boxes_too and has_flat_box:
             boxes, counts = self.objects.boxes, self.objects.counts.tolist()
             for number, (rows, count) in enumerate(zip(boxes.tolist(), counts, strict=True)):
@@ -81,17 +85,24 @@ class Truth:
                             "All bounding boxes should have positive height and width. "
                             f"Found invalid box {box} for target at index {number}."
                         )
-        for classes, head in self._classes:
-            if greatest_label >= classes:
-                number = int(self.objects.labels.amax(1).argmax())
-                raise BoundsError(
-                    f"targets[{number}]['labels'] holds {greatest_label}, but {head} has "
-                    f"{classes} classes (valid: 0..{classes - 1})"
-                )
+        for classes, head, least, ignored in self._classes:
+            valid = range(least_label if least is None else least, classes)
+            if least_label in valid and greatest_label in valid:
+                continue
+            for number, labels in enumerate(self.objects.labels.tolist()):
+                for label in labels:
+                    if label not in valid and label != ignored:
+                        raise BoundsError(
+                            f"targets[{number}]['labels'] holds {label}, but {head} has "
+                            f"{classes} classes (valid: 0..{classes - 1})"
+                        )
 
     def _check_in_graph(self, boxes_too: bool) -> None:
-        has_flat_box, greatest_label = self._faults.tolist()
+        has_flat_box, greatest_label, least_label = self._faults.tolist()
         if boxes_too:
             torch._check(has_flat_box == 0, lambda: "a target's box has no height or no width")
-        for classes, _ in self._classes:
+        for classes, _, least, ignored in self._classes:
             torch._check(greatest_label < classes, lambda: "a label is past the model's classes")
+            if least is not None:
+                is_valid = (least_label >= least) | (least_label == (ignored or least))
+                torch._check(is_valid, lambda: "a label is negative")
