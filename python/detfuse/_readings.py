@@ -15,7 +15,7 @@ from ._origin import place_of, users_line
 from ._parts import Look, Parts
 from ._progress import OtherWay, Progress
 from ._tracing import ACTIVE, Tracer, lift
-from .errors import SourceLine
+from .errors import DeferredBoundsError, SourceLine
 
 MAX_LOOKS = 64
 """Each runs all that came before it, so a loop that data steers is refused before long."""
@@ -130,6 +130,9 @@ class Reader:
                 parts.run(exchange, self._parameters(), self._progress, is_traced_call=True)
         except _Found as found:
             return found.args[0]
+        except DeferredBoundsError as failure:
+            active.earlier_failure = failure
+            raise
         finally:
             ACTIVE.reset(token)
             active.journal.steps.pop()

@@ -26,7 +26,7 @@ from ._stand_ins import NeedItems, TracedList
 from ._tracing import ACTIVE, Dialect, Tracer, lift
 from ._types import CPU
 from ._watch import Watch
-from .errors import ArgumentError, DeferredBoundsError, Error
+from .errors import ArgumentError, Error
 
 _WANTS_INTEGERS = ("but got _Integer", "to contain only concrete integers", "type int is not JSON")
 """What errors say where compiled code takes no traced integer."""
@@ -91,8 +91,6 @@ def trace(
             pass
         except _NeedTensors:
             dialect = _torch_dialect()
-        except DeferredBoundsError:
-            raise  # It is an earlier call's, and another attempt would lose it.
         except Exception as error:
             if tables and TracedList.__name__ in str(error):
                 # Compiled code takes only a real list, as `torch.cat` does in older versions.
@@ -111,8 +109,10 @@ def trace(
             else:
                 raise
         finally:
-            watch = tracer.watch
+            watch, failure = tracer.watch, tracer.earlier_failure
             tracer.release()
+            if failure is not None:
+                raise failure
         if watch is not None:
             watch.effects.rewind()
 

@@ -42,10 +42,18 @@ def test_the_first_call_that_sees_a_failure_raises_it(cuda):
 
 
 def test_a_trace_that_looks_at_data_does_not_swallow_a_failure(cuda):
+    def forgiving(x):
+        try:
+            return x + 1 if torch.sum(x) > 0 else -x
+        except IndexError:
+            return x * 0
+
+    fused = df.fuse(forgiving)
     take(*put(cuda, (X, BAD)))
     let_finish()
     with pytest.raises(df.DeferredBoundsError):
-        df.fuse(lambda x: x if torch.sum(x) > 0 else -x)(X)
+        fused(X)
+    assert torch.equal(fused(X), X + 1)
 
 
 @pytest.mark.parametrize("run", [lambda action: action(), in_a_thread], ids=["own", "worker"])

@@ -68,7 +68,7 @@ def _pooled(
         return None
     plain, deferring = twins
     # A graph that is saved will run outside the block, and keeps the op under its own name.
-    is_saved = torch.jit.is_tracing() or _is_exporting()  # type: ignore[attr-defined,no-untyped-call]
+    is_saved = torch.jit.is_tracing() or _is_exporting()
     op = deferring if isinstance(input, Tensor) and input.is_cuda and not is_saved else plain
     return op(input, boxes, output_size, _real(spatial_scale), *args, **kwargs)
 
