@@ -9,10 +9,13 @@ from unittest import mock
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves, tree_map_only
 
+import detfuse as df
 from benchmarks.counting import count
 from detfuse.torch import accelerate, restore
 from mask_rcnn import fused_calls
+from oracle import put, to_torch
 
 transformers = pytest.importorskip("transformers")
 
@@ -279,6 +282,45 @@ def test_the_attention_of_kindred_models_is_the_same(thorough, model, prefix, co
         "spatial_shapes_list": sizes,
     }
     assert fused_calls(lambda: torch.testing.assert_close(fused(**inputs), stock(**inputs))) == 1
+
+
+@pytest.mark.parametrize("name", ["rt_detr", "d_fine", "two_stages"])
+def test_each_fused_call_gives_the_same_on_cuda(thorough, cuda, name):
+    calls, run = {}, df.Fused.__call__
+
+    def record(function, *args, **kwargs):
+        if function.__module__.startswith("detfuse.torch._models.transformers"):
+            calls[function] = args
+        return run(function, *args, **kwargs)
+
+    _, fused = pair(name)
+    fused.detect(), fused.train_step()  # From here on, no call is traced inside another.
+    with mock.patch.object(df.Fused, "__call__", record):
+        fused.detect(), fused.train_step()
+    assert len(calls) >= 4
+    for function, args in calls.items():
+        args = tree_map_only(torch.Tensor, torch.detach, args)
+        found = function(*tree_map_only(torch.Tensor, lambda x: put(cuda, x), args))
+        found = [to_torch(x) for x in tree_leaves(found)]
+        torch.testing.assert_close(found, tree_leaves(function(*args)), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", MAIN)
+def test_float64_agrees_closely(thorough, name):
+    detectors = pair(name)
+    for each in detectors:
+        each.model.double().eval()
+        each.inputs["pixel_values"] = each.inputs["pixel_values"].double()
+        each.objects = [{**x, "boxes": x["boxes"].double()} for x in each.objects]
+    expected, found = (dict(x.model(**x.inputs, labels=x.objects)) for x in detectors)
+    torch.testing.assert_close(found, expected, rtol=1e-9, atol=1e-9)
+
+
+def test_gradient_checkpointing_gives_the_same_step(thorough):
+    stock, fused = pair("deformable_detr")
+    for detector in (stock, fused):
+        detector.model.gradient_checkpointing_enable()
+    assert_same_step(stock, fused)
 
 
 @pytest.fixture

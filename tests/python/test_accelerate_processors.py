@@ -101,6 +101,19 @@ def test_a_subclass_with_its_own_post_processing_is_left():
     assert "not code that detfuse knows" in accelerate(Own()).left[""]
 
 
+class OfAnotherVersion(transformers.RTDetrImageProcessor):
+    pass
+
+
+def test_a_pickle_runs_the_library_s_code_where_that_has_other_parameters(monkeypatch):
+    saved = pickle.dumps(accelerated_copy(OfAnotherVersion()))
+    name, method = "post_process_object_detection", lambda self, outputs, *, top=3: top
+    monkeypatch.setitem(
+        globals(), "OfAnotherVersion", type("Later", (OfAnotherVersion,), {name: method})
+    )
+    assert pickle.loads(saved).post_process_object_detection(None, top=5) == 5
+
+
 @pytest.mark.parametrize("sizes", [SIZES, torch.tensor(SIZES)], ids=["list", "tensor"])
 def test_on_a_gpu_the_detections_are_the_same(gpu, stock, sizes):
     check(stock, predictions(gpu), 0.5, sizes)

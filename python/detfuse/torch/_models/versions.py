@@ -100,6 +100,11 @@ def can_skip(module: torch.nn.Module, forward: str) -> bool:
     return not (has_hooks(module) or first_unknown_method(module, {"forward": forward}))
 
 
+def _parameters(method: Any) -> list[tuple[str, Any]]:
+    parameters = inspect.signature(method).parameters
+    return [(name, x.default) for name, x in parameters.items() if name != "self"]
+
+
 class OfKnownCode(Methods):
     """`Methods` that stand in only for the versions of the library's code that they list."""
 
@@ -107,6 +112,16 @@ class OfKnownCode(Methods):
     """The digests of the methods whose work is done here."""
     functions: ClassVar[Mapping[str, str]] = {}
     """The same for the functions that the target's file names."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # A pickle may be loaded beside any version. A fused method could not even pass a call on to
+        # one that has other parameters.
+        if original := vars(cls).get("library_class"):
+            for name in cls.methods:
+                ours, theirs = getattr(cls, name, None), getattr(original, name, None)
+                if callable(theirs) and _parameters(ours) != _parameters(theirs):
+                    setattr(cls, name, inspect.getattr_static(original, name))
 
     @classmethod
     def home(cls) -> Any:

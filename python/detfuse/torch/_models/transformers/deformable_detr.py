@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -95,7 +95,7 @@ def cell_proposals(cells: Operand, masks: Sequence[Operand]) -> tuple[Operand, O
     """`cells`, and a box for each as logits. They are zeros and infinite where there is no box."""
     boxes = []
     for level, mask in enumerate(masks):
-        centres = cell_centres(*mask.shape[1:], cells) / _covered(mask)[:, None]
+        centres = cell_centres(mask.shape[1], mask.shape[2], cells) / _covered(mask)[:, None]
         boxes.append(df.cat([centres, df.full_like(centres, 0.05) * 2.0**level], -1))
     box = df.cat(boxes, 1)
     in_image = df.cat([mask.flatten(1) for mask in masks], 1)[..., None]
@@ -215,7 +215,7 @@ class Model(Part):
 
 class Detector(WithFusedLoss, Refinement):
     summary = "inverse_sigmoid; matching costs and losses of all layers, with one wait"
-    fused_loss = deformable_detr_loss
+    fused_loss: ClassVar[Any] = deformable_detr_loss
 
 
 REPLACEMENTS = (

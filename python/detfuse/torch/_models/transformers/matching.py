@@ -19,7 +19,7 @@ import detfuse as df
 from ...._types import Operand
 from ..geometry import to_corners
 from ..replacement import takes
-from ..shared.rows import is_filled, lengths, picked, stacked
+from ..shared.rows import is_filled, lengths, longest, picked, stacked
 from ..transfers import uploaded
 from .targets import NO_OBJECT, Objects
 
@@ -87,7 +87,7 @@ def _padded(
 
 
 def padded(objects: Objects, classes: int) -> Padded:
-    return _padded(objects.labels, objects.boxes, max(1, *objects.counts), classes)
+    return Padded(*_padded(objects.labels, objects.boxes, longest(objects.labels), classes))
 
 
 def _is_box(corners: Operand) -> Operand:

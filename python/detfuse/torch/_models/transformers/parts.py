@@ -89,7 +89,8 @@ class WithFusedFunctions(Part):
 
     @classmethod
     def obstacle(cls, module: Any) -> str | None:
-        written_in = getattr(inspect.unwrap(library_class(module).forward), "__globals__", None)
+        original: Any = library_class(module)
+        written_in = getattr(inspect.unwrap(original.forward), "__globals__", None)
         if written_in is not vars(cls.home()) or "forward" in vars(module):
             return "it overrides forward"
         return super().obstacle(module)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -154,7 +154,7 @@ class Denoising(WithFusedFunctions):
 
 class Detector(WithFusedLoss):
     summary = "matching costs and losses of all layers, with one wait"
-    fused_loss = rt_detr_loss
+    fused_loss: ClassVar[Any] = rt_detr_loss
 
 
 REPLACEMENTS = (

@@ -85,7 +85,8 @@ class Head(OfKnownCode, Replacement):
         return self._decoded(x, None) if self._takes(x) else super()._get_decode_boxes(x)
 
     def _takes(self, x: dict[str, Any]) -> bool:
-        return isinstance(x["feats"], list) and self.fuses(x["boxes"], x["feats"][0], self.stride)
+        is_usual = isinstance(x, dict) and isinstance(x.get("feats"), list)
+        return is_usual and self.fuses(x["boxes"], x["feats"][0], self.stride)
 
     def _decoded(self, x: dict[str, Any], logits: Tensor | None) -> Tensor:
         first = x["feats"][0]
