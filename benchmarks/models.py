@@ -26,6 +26,11 @@ MODELS = {
     "mask_rcnn": "detectors.Torchvision",
     "faster_rcnn": "detectors.FasterRcnn",
     "keypoint_rcnn": "detectors.KeypointRcnn",
+    "retinanet": "one_stage_models.RetinaNet",
+    "retinanet_v2": "one_stage_models.RetinaNetV2",
+    "fcos": "one_stage_models.Fcos",
+    "ssd": "one_stage_models.Ssd",
+    "ssdlite": "one_stage_models.SsdLite",
     "detectron2": "detectors.Detectron2",
 }
 """Each one's class, in this package. detectron2 needs `./dev peers`."""

@@ -7,9 +7,11 @@ import io
 import pytest
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves, tree_map_only
 from torchvision.models.detection import _utils, fcos, image_list, retinanet
 from torchvision.ops import box_area
 
+import detfuse as df
 from benchmarks.one_stage_models import Fcos, RetinaNet, RetinaNetV2, Ssd, SsdLite
 from detector_checks import (
     assert_same_results,
@@ -19,9 +21,11 @@ from detector_checks import (
     with_twin,
     without_objects,
 )
+from detfuse._tracing import ACTIVE
 from detfuse.torch import accelerate, restore
 from detfuse.torch._models.shared import padding
 from detfuse.torch._models.torchvision.one_stage.default_boxes import default_boxes_of
+from recorded_graphs import real_graphs, recorded_graphs
 
 SIZES = ((200, 310), (260, 190))
 MODELS = [RetinaNet, RetinaNetV2, Fcos, Ssd, SsdLite]
@@ -168,10 +172,12 @@ def test_ssd_mines_as_many_of_equal_negatives():
 @pytest.mark.parametrize("model", [Ssd, SsdLite])
 @pytest.mark.parametrize("canvas", [(300, 300), (131, 517)])
 def test_default_boxes_have_torchvision_s_bits(model, canvas):
-    generator = built(model, SIZES, "cpu").model.anchor_generator
+    generator = copy.deepcopy(built(model, SIZES, "cpu").model.anchor_generator)
     images = image_list.ImageList(torch.empty(1, 3, *canvas), [canvas])
     maps = [torch.empty(1, 8, *grid) for grid in ((38, 37), (10, 19), (1, 3))]
-    assert torch.equal(default_boxes_of(generator, images, maps)[0], generator(images, maps)[0])
+    for _ in range(2):
+        assert torch.equal(default_boxes_of(generator, images, maps)[0], generator(images, maps)[0])
+        generator._wh_pairs[1] *= 1.3
 
 
 @pytest.mark.parametrize(("model", "label"), [(RetinaNet, -2), (Fcos, -2), (Ssd, -100)])
@@ -375,8 +381,7 @@ def assert_autocast_rounds_only_the_layers(model, device, dtype):
     with torch.autocast(device[:4], dtype):
         found = fused.detect()
         torch.manual_seed(0)
-        fused.model.train()
-        losses = fused._losses()
+        losses = fused.losses()
     sum(losses.values()).backward()
     expected, gradients = stock.train_step()
     torch.testing.assert_close(losses, expected, rtol=1e-5, atol=0)
@@ -430,7 +435,7 @@ def test_detections_have_the_same_gradients(thorough, model):
 
 
 @every_kind
-def test_an_exported_model_is_right_at_other_image_sizes(thorough, model):
+def test_an_exported_model_is_right_at_other_image_sizes(model):
     stock, fused = twins(model)
     free = {1: torch.export.Dim.DYNAMIC, 2: torch.export.Dim.DYNAMIC}
     program = torch.export.export(fused.model.eval(), (fused.images,), dynamic_shapes=([free] * 2,))
@@ -438,6 +443,49 @@ def test_an_exported_model_is_right_at_other_image_sizes(thorough, model):
     for images in [wide, tall], [tall[:, :231, :133], wide[:, :150]], [wide, wide[:, :99, :300]]:
         with torch.no_grad():
             assert_same_results(program.module()(images), stock.model.eval()(images))
+
+
+@every_kind
+@pytest.mark.parametrize("place", ["stand_in", "gpu"])
+def test_one_graph_serves_other_photos_and_a_new_setting_is_never_missed(request, model, place):
+    device = request.getfixturevalue("gpu") if place == "gpu" else "cpu"
+    plain, replayed = (twins(model, device=device)[1] for _ in range(2))
+    assert accelerate(replayed.model.eval(), graphs=True).limited == {}
+
+    def assert_alike():
+        torch.testing.assert_close(replayed.detect(), plain.detect(), rtol=0, atol=0)
+
+    with real_graphs() if place == "gpu" else recorded_graphs() as log:
+        assert_alike(), assert_alike()
+        for detector in plain, replayed:
+            wide, tall = detector.images
+            detector.images = [tall[:, :255].flip(1), wide[:, :190, :300].flip(2)]
+        assert_alike()
+        assert (log.captures, log.replays) == (1, 1)
+        plain.model.topk_candidates = replayed.model.topk_candidates = 3
+        assert_alike()
+
+
+@every_kind
+def test_cuda_s_kernels_give_what_the_cpu_s_do(thorough, cuda, monkeypatch, model):
+    calls, call = [], df.Fused.__call__
+
+    def recorded(fused, *given):
+        if ACTIVE.get() is None and ".one_stage." in fused.__module__:
+            calls.append((fused, tree_map_only(torch.Tensor, torch.detach, given)))
+        return call(fused, *given)
+
+    _, detector = twins(model)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            df.Fused, "__call__", lambda f, *x, **y: (call if y else recorded)(f, *x, **y)
+        )
+        detector.detect(), detector.losses()
+    assert len(calls) >= 3
+    for fused, given in calls:
+        found = fused(*tree_map_only(torch.Tensor, lambda x: df.asarray(x, device=cuda), given))
+        for own, wanted in zip(tree_leaves(found), tree_leaves(fused(*given)), strict=True):
+            torch.testing.assert_close(torch.from_dlpack(df.asarray(own, device="cpu")), wanted)
 
 
 @pytest.fixture

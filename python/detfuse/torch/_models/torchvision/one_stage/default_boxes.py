@@ -2,25 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 import detfuse as df
 
 from ....._types import DType, Operand
+from ...shared.rows import wide
 from ...stock import is_stock
 from ..anchors import anchors_of
 from ..parts import Size
 
 _GENERATOR = "torchvision.models.detection.anchor_utils.DefaultBoxGenerator"
-
-_COPIES = WeakIdKeyDictionary()
-"""For a generator's tensor: its version and its copy, by device. The generator's own code needs
-that tensor on the CPU, and a copy at each call would wait for the GPU."""
 
 
 def makes_default_boxes(generator: Any) -> bool:
@@ -29,20 +26,21 @@ def makes_default_boxes(generator: Any) -> bool:
 
 @df.fuse
 def _default_boxes(
-    shapes: Sequence[Operand],
+    like: Operand,
+    shapes: Sequence[Any],
     grids: Sequence[Size],
     spans: Sequence[Sequence[float]],
     canvas: Size,
     clips: bool,
-    dtype: Any,
 ) -> Operand:
     """A level has its `shapes` [A, 2], as shares of the canvas, which `spans` of its cells cover.
 
-    The arithmetic is torchvision's to the bit, since many anchors tie for an object.
+    The arithmetic is torchvision's to the bit, since many anchors tie for an object. The result is
+    on the device of `like`, and of its type unless that is a half one.
     """
-    column = df.arange(4)
-    is_x, levels = column % 2 == 0, []
+    is_x, dtype, levels = df.arange(4) % 2 == 0, wide(like).dtype, []
     for sides, (rows, columns), (down, across) in zip(shapes, grids, spans, strict=True):
+        sides = df.tensor(sides, dtype=dtype) if isinstance(sides, tuple) else sides
         df.require(sides.shape[1] == 2, "a default box has a width and a height")
         y = (df.arange(rows).to(DType.FLOAT32) + 0.5) / down
         x = (df.arange(columns).to(DType.FLOAT32) + 0.5) / across
@@ -52,14 +50,16 @@ def _default_boxes(
     return (df.cat(levels) * df.where(is_x, canvas[1], canvas[0]))[None]
 
 
-def _on(device: torch.device, tensor: Tensor) -> Tensor:
-    if tensor.device == device or torch.compiler.is_compiling():
-        return tensor.to(device)
-    version = 0 if tensor.is_inference() else tensor._version
-    copies = _COPIES.setdefault(tensor, {})
-    if device not in copies or copies[device][0] != version:
-        copies[device] = version, tensor.to(device)
-    return copies[device][1]
+@functools.lru_cache(maxsize=256)
+def _numbers_in(pairs: Tensor, version: int) -> tuple[tuple[float, ...], ...]:
+    return tuple(map(tuple, pairs.tolist()))
+
+
+def _shapes_in(pairs: Tensor, device: torch.device) -> Any:
+    """The generator keeps them on the CPU, and a copy to a GPU would wait. Numbers do not."""
+    if torch.compiler.is_compiling():
+        return pairs.to(device)
+    return _numbers_in(pairs, 0 if pairs.is_inference() else pairs._version)
 
 
 def default_boxes_of(generator: Any, images: Any, features: Sequence[Tensor]) -> Tensor:
@@ -70,6 +70,6 @@ def default_boxes_of(generator: Any, images: Any, features: Sequence[Tensor]) ->
     grids = [(level.shape[-2], level.shape[-1]) for level in features]
     steps = generator.steps
     spans = grids if steps is None else [(height / step, width / step) for step in steps]
-    shapes = [_on(features[0].device, pairs) for pairs in generator._wh_pairs]
-    dtype = torch.float64 if features[0].dtype == torch.float64 else torch.float32
-    return _default_boxes(shapes, grids, spans, (height, width), bool(generator.clip), dtype)
+    shapes = [_shapes_in(pairs, features[0].device) for pairs in generator._wh_pairs]
+    like = features[0].detach()
+    return _default_boxes(like, shapes, grids, spans, (height, width), bool(generator.clip))

@@ -16,7 +16,7 @@ from ...stock import first_overridden, first_replaced, has_hooks, library_class,
 from .. import parts
 from ..anchors import anchors_of, is_stock_generator
 from ..detector import Detector, image_list
-from ..parts import Part, Size, floats, is_count
+from ..parts import Size, floats, is_count
 from ..results import Found, to_dicts
 from ..targets import Truth, are_plain
 from ..transform import Batch
@@ -123,7 +123,8 @@ class OneStage(Detector):
 
     @staticmethod
     def limits(module: Any) -> dict[str, str]:
-        if found := Part.limits(module):
+        found = Detector.limits(module)
+        if module.whole_obstacle():
             return found
         if reason := module._head_obstacle():
             found["head"] = f"it permutes and joins its own outputs, since {reason}"
