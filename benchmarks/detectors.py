@@ -189,11 +189,14 @@ class KeypointRcnn(Torchvision):
 
 class Detectron2(Detector):
     pixel_scale = 255
+    config_file: ClassVar[str] = "COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_1x.yaml"
+    options: ClassVar[dict[str, Any]] = {}
+    """Changes to that file, such as `{"MODEL.MASK_ON": False}`."""
 
     def _build(self, small: bool) -> Any:
         from detectron2 import model_zoo, modeling
 
-        config = model_zoo.get_config("COCO-InstanceSegmentation/mask_rcnn_R_50_FPN_1x.yaml")
+        config = model_zoo.get_config(self.config_file)
         model = config.MODEL
         model.DEVICE = "cpu"
         if small:
@@ -202,6 +205,7 @@ class Detectron2(Detector):
             model.RPN.update(POST_NMS_TOPK_TRAIN=100, POST_NMS_TOPK_TEST=100)
             model.ROI_HEADS.update(NUM_CLASSES=5, BATCH_SIZE_PER_IMAGE=64)
             config.TEST.DETECTIONS_PER_IMAGE = 40
+        config.merge_from_list([x for pair in self.options.items() for x in pair])
         return modeling.build_model(config)
 
     def _detect(self) -> Detections:

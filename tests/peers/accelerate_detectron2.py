@@ -1,4 +1,4 @@
-"""`accelerate` and `patched` on detectron2's Mask R-CNN. This runs in detectron2's environment."""
+"""`accelerate` and `patched` on parts of detectron2's Mask R-CNN. It runs in that environment."""
 
 import copy
 import pickle
@@ -32,9 +32,10 @@ def stock():
 
 @pytest.fixture(scope="module")
 def fused(stock):
+    """Its steps stay detectron2's, so it draws the same samples."""
     detector = copy.deepcopy(stock)
-    report = accelerate(detector.model)
-    assert {"backbone", "roi_heads.box_pooler", "roi_heads.mask_pooler"} <= set(report.changed)
+    for name in "backbone", "roi_heads.box_pooler", "roi_heads.mask_pooler":
+        assert "" in accelerate(detector.model.get_submodule(name)).changed
     return detector
 
 

@@ -1,5 +1,8 @@
-"""Replacements for the parts of detectron2's detectors."""
+"""Replacements for detectron2's R-CNN and its parts."""
 
 from .poolers import Pooler, RoiAlignRotated
+from .rcnn import Rcnn
+from .roi_heads import RoiHeads
+from .rpn import ProposalNetwork
 
-REPLACEMENTS = (Pooler, RoiAlignRotated)
+REPLACEMENTS = (Pooler, ProposalNetwork, Rcnn, RoiAlignRotated, RoiHeads)

@@ -7,13 +7,16 @@ from typing import Any
 from torch import Tensor
 
 from .... import ops
-from ..replacement import Replacement, is_pyramid
+from ..replacement import Replacement, is_pyramid, takes
+from ..shared.padding import pool_rows
+from ..shared.parts import Part
+from ..shared.rows import Rows
 from ..stock import is_stock, name_of
 
 _ROI_ALIGN = "detectron2.layers.roi_align.ROIAlign"
 
 
-class Pooler(Replacement):
+class Pooler(Part):
     target = "detectron2.modeling.poolers.ROIPooler"
     skips = ("forward",)
     summary = "ROIAlign of all levels at once"
@@ -36,25 +39,29 @@ class Pooler(Replacement):
             return "canonical_level is not an integer"
         return None
 
+    def fuses(self, *tensors: Any) -> bool:
+        """Unlike other parts, it is recorded by `torch.jit.trace`."""
+        return Replacement.fuses(self, *tensors)
+
+    def takes_maps(self, maps: list[Tensor], images: int) -> bool:
+        is_whole = len(maps) == len(self.level_poolers) and self.fuses(*maps)
+        return is_whole and bool(maps[0].shape[0] == images > 0)
+
     def forward(self, x: list[Tensor], box_lists: list[Any]) -> Tensor:
         boxes = [item.tensor for item in box_lists]
-        if not (
-            self.fuses(*x, *boxes)
-            and len(x) == len(self.level_poolers)
-            and x[0].shape[0] == len(boxes) > 0
-        ):
+        if not (takes(*boxes) and self.takes_maps(x, len(boxes))):
             return super().forward(x, box_lists)
-        first = self.level_poolers[0]
-        return ops.multiscale_roi_align(
-            x,
-            boxes,
-            first.output_size,
-            [level.spatial_scale for level in self.level_poolers],
-            first.sampling_ratio,
-            bool(first.aligned),
-            self.canonical_box_size,
-            self.canonical_level,
-        )
+        return ops.multiscale_roi_align(x, boxes, *self._settings())
+
+    def pool_padded(self, maps: list[Tensor], rows: Rows) -> Tensor:
+        """[B L, C, h, w], with zeros for the padding."""
+        return pool_rows(maps, rows, *self._settings())
+
+    def _settings(self) -> tuple[Any, ...]:
+        """The arguments of `multiscale_roi_align` that follow the boxes."""
+        first, scales = self.level_poolers[0], [x.spatial_scale for x in self.level_poolers]
+        canonical = self.canonical_box_size, self.canonical_level
+        return first.output_size, scales, first.sampling_ratio, bool(first.aligned), *canonical
 
 
 class RoiAlignRotated(Replacement):
