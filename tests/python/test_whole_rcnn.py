@@ -11,10 +11,12 @@ from torchvision.models.detection import roi_heads
 import detfuse as df
 from benchmarks.detectors import FasterRcnn, KeypointRcnn, Torchvision
 from detector_checks import (
+    assert_cuda_agrees,
     assert_same_results,
     assert_same_training,
     both_paths,
     forward_counts,
+    real_waits,
     with_twin,
     without_objects,
 )
@@ -28,12 +30,12 @@ with_heads = pytest.mark.parametrize("model", [Torchvision, KeypointRcnn])
 
 
 @functools.cache
-def built(model, sizes):
-    return model(list(sizes), small=True)
+def built(model, sizes, device):
+    return model(list(sizes), small=True, device=device)
 
 
-def twins(model=Torchvision, sizes=SIZES, samples_all=True):
-    pair = with_twin(built(model, sizes))
+def twins(model=Torchvision, sizes=SIZES, samples_all=True, device="cpu"):
+    pair = with_twin(built(model, sizes, device))
     for detector in pair if samples_all else ():
         detector.model.rpn.fg_bg_sampler.batch_size_per_image = 10**6
         detector.model.roi_heads.fg_bg_sampler.batch_size_per_image = 500
@@ -269,3 +271,19 @@ def test_an_exported_model_is_right_at_other_image_sizes(model):
     for images in [wide, tall], [tall[:, :231, :133], wide[:, :150]], [wide, wide[:, :99, :300]]:
         with torch.no_grad():
             assert_same_results(program.module()(images), stock.model.eval()(images))
+
+
+@with_heads
+@pytest.mark.parametrize("step", ["detect", "losses"])
+def test_each_fused_step_gives_the_same_on_cuda(model, step, cuda, thorough):
+    _, fused = twins(model, samples_all=False)
+    assert_cuda_agrees(getattr(fused, step), cuda)
+
+
+@every_model
+def test_on_a_gpu_results_and_gradients_are_torchvision_s_with_one_wait(model, gpu):
+    stock, fused = twins(model, device=gpu)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        assert_same_results(fused.detect(), stock.detect())
+        assert_same_training(fused.train_step(), stock.train_step())
+    assert (real_waits(fused.detect), real_waits(fused.train_step)) == (1, 1)

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 import torchvision
 
+import ddp_detector
 import ddp_training
 import detfuse as df
 from oracle import randint
@@ -116,3 +117,15 @@ def test_two_ranks_share_a_kernel_cache_and_end_with_the_weights_of_one_process(
     assert (first["in_turn"], second["in_turn"]) == (1, 0)
     assert first["compilations"] + second["compilations"] > 1
     assert single["compilations"] == 0
+
+
+def test_two_ranks_of_an_accelerated_detector_get_the_mean_of_torchvision_s_gradients(tmp_path):
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, ddp_detector.__file__, tmp_path]
+    ranks = [subprocess.Popen([*command, rank], env=environment) for rank in "01"]
+    own = [ddp_detector.detector_of(rank).train_step()[1].values() for rank in (0, 1)]
+    assert [rank.wait(300) for rank in ranks] == [0, 0]
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    for found, one, other in zip(first, *own, strict=True):
+        assert (found - (one + other) / 2).abs().max() <= 1e-4 * one.abs().max()

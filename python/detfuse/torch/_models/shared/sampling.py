@@ -55,4 +55,4 @@ def sample(is_positive: Operand, is_negative: Operand, keys: Operand, how: Sampl
         return df.where(slot < counts[image], lookup(order, (image, is_late.long(), place)), -1)
 
     positions = df.compute((keys.shape[0], slots), position, "sample")
-    return Sample(positions, positives.int(), counts.int())
+    return Sample(positions, positives, counts)
