@@ -57,17 +57,23 @@ class Detr(abc.ABC):
         self._scale_weights()
 
     def detect(self) -> Detections:
-        self.model.eval()
+        if self.model.training:
+            self.model.eval()
         with torch.no_grad():
             outputs = self.model(**self.inputs)
         post_process = self.processor.post_process_object_detection
         return list(post_process(outputs, self.threshold, self.sizes))
 
+    def losses(self) -> Any:
+        if not self.model.training:
+            self.model.train()
+        return self.model(**self.inputs, labels=self.objects)
+
     def train_step(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """The losses and the gradients of their total. Each step draws the same noise."""
         torch.manual_seed(0)
-        self.model.train().zero_grad()
-        outputs = self.model(**self.inputs, labels=self.objects)
+        self.model.zero_grad()
+        outputs = self.losses()
         outputs.loss.backward()
         parameters = self.model.named_parameters()
         gradients = {name: p.grad for name, p in parameters if p.grad is not None}

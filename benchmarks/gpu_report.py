@@ -1,4 +1,4 @@
-"""Runs the GPU tests, compute-sanitizer and the benchmark in a fixed time, into one folder.
+"""Runs the GPU tests, compute-sanitizer and the benchmarks in a fixed time, into one folder.
 
 The exit status is 0 if all passed, 1 if something failed, and 3 if something did not finish.
 """
@@ -80,10 +80,10 @@ def _parts(suites: Sequence[Path], has_gpu: bool, processes: int, folder: Path) 
     toolkit = os.path.join(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "bin")
     sanitizer = shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
     if has_gpu and sanitizer:
-        sanitize = Part("compute-sanitizer", 0.15, sanitizer_jobs(sanitizer, suites))
+        sanitize = Part("compute-sanitizer", 0.1, sanitizer_jobs(sanitizer, suites))
     else:
         reason = f"it is not on PATH or in {toolkit}" if has_gpu else "there is no GPU"
-        sanitize = Part("compute-sanitizer", 0.15, [], reason)
+        sanitize = Part("compute-sanitizer", 0.1, [], reason)
 
     # Tests share the cores, so their idle threads must not spin, nor each take all the cores.
     def sharing(jobs: Sequence[Job]) -> list[Job]:
@@ -91,11 +91,18 @@ def _parts(suites: Sequence[Path], has_gpu: bool, processes: int, folder: Path) 
         return [dataclasses.replace(job, environment=job.environment | threads) for job in jobs]
 
     bench = [sys.executable, "-m", "benchmarks", "--seconds", "1", "--out", str(folder)]
+    models = [sys.executable, "-m", "benchmarks.models", "--seconds", "1"]
+    models += [] if has_gpu else ["--small", "--no-compile"]
+    calls = [sys.executable, "-m", "benchmarks.call_cost", "--seconds", "1"]
+    # Timings take turns, a part for each. torch.compile's minutes come last.
     return [
-        Part("C++ tests", 0.17, sharing(_cpp_tests(suites, processes))),
-        Part("Python tests", 0.26, sharing(_python_tests(has_gpu, processes))),
+        Part("C++ tests", 0.1, sharing(_cpp_tests(suites, processes))),
+        Part("Python tests", 0.2, sharing(_python_tests(has_gpu, processes))),
         sanitize,
-        Part("benchmark", 0.42, [Job("bench", bench)]),
+        Part("cost of a call", 0.03, [Job("call_cost", calls)]),
+        Part("models", 0.17, [Job("models", [*models, "all", "--no-compile"])]),
+        Part("benchmark", 0.25, [Job("bench", bench)]),
+        Part("beside torch.compile", 0.15, [Job("compiled", [*models, "--only", "inference"])]),
     ]
 
 
@@ -156,6 +163,10 @@ def main() -> int:
         for path in folder.glob("bench-*.json"):
             print((run := Run.load(path)).machine)
             print_report(run)
+        for name in ("call_cost", "models", "compiled"):
+            log = folder / f"{name}.log"
+            lines = log.read_text().splitlines() if log.exists() else []
+            print(*(line for line in lines if line.startswith("|")), "", sep="\n")
     print(f"{summary.read_text()}The report, with a log of each job, is in {folder}")
     return status
 

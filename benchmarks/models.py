@@ -31,6 +31,8 @@ MODELS = {
     "fcos": "one_stage_models.Fcos",
     "ssd": "one_stage_models.Ssd",
     "ssdlite": "one_stage_models.SsdLite",
+    "rt_detr": "detr_models.RtDetr",
+    "deformable_detr": "detr_models.DeformableDetr",
     "detectron2": "detectors.Detectron2",
 }
 """Each one's class, in this package. detectron2 needs `./dev peers`."""

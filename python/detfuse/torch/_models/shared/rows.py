@@ -92,7 +92,7 @@ def _rows_of(boxes: Sequence[Operand], slots: int) -> Rows:
 
 def from_lists(boxes: Sequence[Tensor]) -> Rows:
     """From one [Ni, 4] for each image."""
-    return _rows_of(list(boxes), longest(boxes))
+    return Rows(*_rows_of(list(boxes), longest(boxes)))
 
 
 def longest(items: Sequence[Tensor]) -> int:

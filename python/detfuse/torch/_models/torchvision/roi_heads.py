@@ -242,7 +242,7 @@ class RoiHeads(Part):
         )
 
     def _selection(self) -> box_head.Selection:
-        thresholds = floats((self.score_thresh, self.nms_thresh))
+        thresholds = float(self.score_thresh), float(self.nms_thresh)
         weights = floats(self.box_coder.weights)
         return box_head.Selection(*thresholds, int(self.detections_per_img), weights, _LEAST_SIDE)
 

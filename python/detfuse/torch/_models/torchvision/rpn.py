@@ -74,7 +74,7 @@ class ProposalNetwork(Part):
         weights = floats(self.box_coder.weights)
         growth = float(self.box_coder.bbox_xform_clip)
         with torch.no_grad():
-            rows = propose(logits, deltas, anchors, sizes, weights, growth, self._filter())
+            rows = Rows(*propose(logits, deltas, anchors, sizes, weights, growth, self._filter()))
         if truth is None:
             return rows, {}
         keys = random_keys(anchors, maps[0].shape[0], anchors.shape[1])
