@@ -7,7 +7,7 @@ from unittest import mock
 
 import pytest
 import torch
-from detectron2.modeling import postprocessing
+from detectron2.modeling import poolers, postprocessing
 from detectron2.modeling.meta_arch import rcnn
 from detectron2.modeling.proposal_generator import rpn
 from detectron2.modeling.roi_heads import fast_rcnn, mask_head, roi_heads
@@ -268,6 +268,7 @@ def test_a_hook_on_a_stage_gets_detectron2_s_results(path, name):
         (rpn, "find_top_rpn_proposals", False),
         (fast_rcnn, "fast_rcnn_inference_single_image", False),
         (fast_rcnn.FastRCNNOutputLayers, "predict_probs", False),
+        (poolers, "assign_boxes_to_levels", False),
         (mask_head, "mask_rcnn_inference", False),
         (rpn.RPN, "label_and_sample_anchors", True),
         (rpn, "subsample_labels", True),
@@ -394,8 +395,9 @@ def test_one_graph_serves_other_images_and_sizes_until_a_setting_changes(options
 
 def test_a_compiled_model_gives_the_same():
     stock, fused = twins()
-    fused.model = torch.compile(fused.model, backend="eager")
+    fused.model.compile(backend="eager")
     assert_detects_alike(fused, stock)
+    assert_trains_alike(fused, stock)
 
 
 def test_a_pickled_model_stays_accelerated_and_restore_undoes_it():

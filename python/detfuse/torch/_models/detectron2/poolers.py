@@ -19,6 +19,7 @@ _ROI_ALIGN = "detectron2.layers.roi_align.ROIAlign"
 class Pooler(Part):
     target = "detectron2.modeling.poolers.ROIPooler"
     skips = ("forward",)
+    skips_functions = ("assign_boxes_to_levels",)
     summary = "ROIAlign of all levels at once"
 
     @staticmethod
