@@ -112,7 +112,8 @@ class RoiHeads(Part):
         (logits, deltas), layout = self._run_head("box", features, proposals)
         predictor, is_agnostic = self.box_predictor, _is_agnostic(logits, deltas)
         how = box_head.Selection(
-            *floats((predictor.test_score_thresh, predictor.test_nms_thresh)),
+            float(predictor.test_score_thresh),
+            float(predictor.test_nms_thresh),
             int(predictor.test_topk_per_image),
             floats(predictor.box2box_transform.weights),
             -math.inf,  # Empty boxes are dropped only at the very end.

@@ -100,13 +100,13 @@ class ProposalNetwork(Part):
             )
         ):
             return super().forward(images, features, gt_instances)
-        sizes, losses = table_on(maps[0], [tuple(map(int, shape)) for shape in shapes]), {}
+        sizes = table_on(maps[0], [tuple(map(int, shape)) for shape in shapes])
         if self.training:
             truth, ledger = Truth(gt_instances or (), maps[0].device, None), Ledger(len(shapes))
             proposals, losses = self.train_whole(features, sizes, truth, ledger)
             ledger.settle()
         else:
-            proposals = self.find(features, sizes)
+            proposals, losses = self.find(features, sizes), {}
         fields = {"proposal_boxes": proposals.rows.boxes, "objectness_logits": proposals.logits}
         return to_instances(Found(fields, proposals.rows.counts), shapes), losses
 
@@ -155,7 +155,8 @@ class ProposalNetwork(Part):
         self, logits: Sequence[Tensor], deltas: Sequence[Tensor], anchors: Tensor, sizes: Tensor
     ) -> Proposals:
         limits = int(self.pre_nms_topk[self.training]), int(self.post_nms_topk[self.training])
-        transform, thresholds = self.box2box_transform, floats((self.nms_thresh, self.min_box_size))
+        thresholds = float(self.nms_thresh), float(self.min_box_size)
+        transform = self.box2box_transform
         how = Filter(*limits, *thresholds, floats(transform.weights), float(transform.scale_clamp))
         with torch.no_grad():
             return propose(logits, deltas, anchors, sizes, how, self.training)

@@ -42,7 +42,7 @@ def are_plain(targets: Any, with_classes: bool = True, with_masks: bool = False)
         fields = target.get_fields() if is_instances(target) else {}
         if not is_boxes(fields.get("gt_boxes")):
             return False
-        classes = fields.get("gt_classes")
+        classes: Any = fields.get("gt_classes")
         if with_classes and not (
             takes(classes) and classes.dtype == torch.int64 and classes.ndim == 1
         ):
