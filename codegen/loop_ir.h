@@ -132,6 +132,7 @@ struct Parameter {
   Type type;
   bool written = false;
 
+  bool operator==(const Parameter&) const = default;
   /// The words in each row of the table, if this is the address of one; else 0.
   int64_t table_columns() const {
     return tensor && tensor->is_list() ? ir::ItemColumn::count(tensor->rank() - 1) : 0;

@@ -24,6 +24,7 @@ struct Lowered {
 /// What `Function::short_list_items` can be beside its parameters.
 int64_t short_list_items(const Function& function, const Target& target);
 
+/// With its riders.
 Lowered lower(const scheduler::Kernel& kernel, const Target& target, IndexWidth width);
 
 }  // namespace detfuse::codegen

@@ -171,8 +171,7 @@ DType Lowering::index_type(Expr var) const {
 const Values& Lowering::results(Expr loop) {
   if (find_known(loop) == nullptr) {
     const Depth depth = depth_of(loop);
-    const bool spread =
-        kernel_.spread.lanes > 1 && loop.is(Op::Reduce) && depth <= statement_depth_;
+    const bool spread = kernel_.spread.shares() && loop.is(Op::Reduce) && depth <= statement_depth_;
     b_.at(depth, [&] {
       const Depth outer = std::exchange(statement_depth_, std::min(statement_depth_, depth));
       remember(loop, loop.is(Op::Fold) ? fold(loop) : spread ? reduce_spread(loop) : reduce(loop));

@@ -1,6 +1,7 @@
 #include "codegen/kernel_name.h"
 #include "codegen/lowering.h"
 #include "codegen/printers.h"
+#include "codegen/side_by_side.h"
 #include "codegen/sink.h"
 #include "ir/builder.h"
 #include "ir/magnitude.h"
@@ -20,6 +21,19 @@ constexpr int64_t kShortListItems = 16;
 /// The first architecture that can index a parameter where it lies.
 constexpr int kGridConstantSm = 70;
 
+/// Each part is lowered alone, so that none of its work moves out to the blocks of another.
+Lowered lower_with_riders(const scheduler::Kernel& kernel, const Target& target, IndexWidth width) {
+  std::vector<LaunchPart> parts;
+  std::vector<Expr> peaks;
+  for (const scheduler::Kernel* part : parts_of(kernel)) {
+    auto [function, peak] = Lowering(*part, target, width).run();
+    parts.push_back({std::move(function), running_blocks(*part)});
+    peaks.push_back(select(gt(parts.back().blocks, 0), peak, literal(peak, 0)));
+  }
+  return {side_by_side(kernel_name(kernel), kernel.threads(), parts),
+          largest(*kernel.block->context, std::move(peaks))};
+}
+
 }  // namespace
 
 int64_t short_list_items(const Function& function, const Target& target) {
@@ -31,7 +45,8 @@ int64_t short_list_items(const Function& function, const Target& target) {
 }
 
 Lowered lower(const scheduler::Kernel& kernel, const Target& target, IndexWidth width) {
-  Lowered lowered = Lowering(kernel, target, width).run();
+  Lowered lowered = kernel.riders.empty() ? Lowering(kernel, target, width).run()
+                                          : lower_with_riders(kernel, target, width);
   lowered.function.short_list_items = short_list_items(lowered.function, target);
   return lowered;
 }

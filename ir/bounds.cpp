@@ -17,6 +17,41 @@ bool implies(Prover prover, Expr premise, Expr conclusion) {
   return prover.proves(conclusion);
 }
 
+/// `facts`, and what holds wherever `load` reads.
+Prover where_it_reads(Expr load, const Prover& facts) {
+  Prover prover = inside(facts, load->vars);
+  prover.assume(Access(load).mask);
+  return prover;
+}
+
+/// Uniforms between which `size` lies, whichever item of a list it is of. Empty if there are none.
+Exprs extremes_of(Expr size) {
+  if (size.is(Op::Item)) return {size[1], size[2]};
+  Exprs options;
+  for (; !size->uniform; size = size[2]) {
+    if (!size.is(Op::Select) || !size[1]->uniform) return {};
+    options.push_back(size[1]);
+  }
+  options.push_back(size);
+  return options;
+}
+
+/// A uniform condition without which `need`, a test of `index` against `size`, is sure to hold.
+Expr may_fail(Expr need, Expr index, Expr size, const Prover& facts) {
+  const Expr always = need->context->boolean(true);
+  const bool is_loop = index.is(Op::Var) && index[1]->uniform;
+  Expr long_enough = always;
+  Expr exact_as_real = always;
+  for (const Expr extreme : extremes_of(size)) {
+    long_enough = long_enough & (is_loop ? le(index[1], extreme) : gt(extreme, 0));
+    exact_as_real = exact_as_real & le(extreme, kExactInFloat32);
+  }
+  for (const Expr enough : {long_enough, long_enough & exact_as_real}) {
+    if (!enough.equals(1) && implies(facts, enough, need)) return ~enough;
+  }
+  return always;
+}
+
 /// The conditions that a Load needs and that cannot be proved, each with its axis.
 llvm::SmallVector<std::pair<size_t, Expr>, 2> unproved(Expr load, const Prover& facts) {
   const Access access(load);
@@ -25,10 +60,7 @@ llvm::SmallVector<std::pair<size_t, Expr>, 2> unproved(Expr load, const Prover& 
   for (size_t axis = 0; axis < access.indices.size(); ++axis) {
     Expr need = load->context->boolean(true);
     for (const Expr part : conjuncts(in_range(access.indices[axis], extent_for(load, axis)))) {
-      if (!prover) {
-        prover = inside(facts, load->vars);
-        prover->assume(access.mask);
-      }
+      if (!prover) prover = where_it_reads(load, facts);
       if (!prover->proves(part)) need = need & part;
     }
     if (need.equals(1)) continue;
@@ -109,7 +141,7 @@ class FailureFinder {
 };
 
 void add_load_checks(const Program& program, const Tensor& map, const Prover& facts,
-                     std::vector<Check>& checks) {
+                     std::vector<OpenCheck>& checks) {
   const Prover domain = inside(facts, map.axes);
   const llvm::ArrayRef<Expr> checked =
       map.expressions().drop_front(map.kind == Tensor::Kind::Suppress ? 1 : 0);
@@ -121,7 +153,9 @@ void add_load_checks(const Program& program, const Tensor& map, const Prover& fa
           FailureFinder(load, {Access(load).mask & ~need, load[axis], extent_for(load, axis)})
               .in(checked);
       if (!made.insert(failure.happened).second) continue;
-      Check& check = checks.emplace_back();
+      OpenCheck& check = checks.emplace_back();
+      check.may_fail =
+          may_fail(need, load[axis], extent_for(load, axis), where_it_reads(load, domain));
       check.axes = map.axes;
       if (map.kind == Tensor::Kind::Suppress) check.axes.erase(check.axes.end() - 2);
       check.ok = ~failure.happened;
@@ -155,11 +189,13 @@ Prover inside(Prover facts, llvm::ArrayRef<Expr> vars) {
   return facts;
 }
 
-std::vector<Check> open_checks(const Program& program) {
+std::vector<OpenCheck> open_checks(const Program& program) {
   const Prover facts = facts_of(program);
-  std::vector<Check> checks;
+  std::vector<OpenCheck> checks;
   for (const Check& check : program.checks) {
-    if (!inside(facts, check.axes).proves(check.ok)) checks.push_back(check);
+    const Prover domain = inside(facts, check.axes);
+    if (!domain.proves(check.ok))
+      checks.push_back({check, may_fail(check.ok, check.value, check.size, domain)});
   }
   for (uint32_t id = 0; id < program.context->tensor_count(); ++id) {
     const Tensor& tensor = *program.context->tensor(id);
@@ -190,13 +226,6 @@ Exprs guard_loads(llvm::ArrayRef<Expr> exprs, const Prover& facts) {
     return e;
   });
   return guard(exprs);
-}
-
-Expr may_fail(const Check& check, const Prover& facts) {
-  const Expr occupied = gt(check.size, 0);
-  return occupied->uniform && implies(inside(facts, check.axes), occupied, check.ok)
-             ? ~occupied
-             : occupied->context->boolean(true);
 }
 
 CheckStatus status_of(const Check& check) {

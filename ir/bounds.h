@@ -16,13 +16,17 @@ Prover facts_of(const Program& program);
 /// `facts`, and that the loops over `vars` run.
 Prover inside(Prover facts, llvm::ArrayRef<Expr> vars);
 
+struct OpenCheck : Check {
+  /// A uniform condition without which it is sure to pass, so that a call can skip it. An index
+  /// that is clamped to its axis can only fail if the axis is empty, or if the clamp is of a real,
+  /// longer than float32 can count. A loop's index can only fail if the loop is longer than the
+  /// axis.
+  Expr may_fail;
+};
+
 /// The tests that a call must make, in program order: each of the program's checks that cannot be
 /// proved, and one for each index of a Load that cannot be proved in range under its mask.
-std::vector<Check> open_checks(const Program& program);
-
-/// A uniform condition without which `check` is sure to pass, so that a call can skip it. An index
-/// that is clamped to its axis can only fail if the axis is empty.
-Expr may_fail(const Check& check, const Prover& facts);
+std::vector<OpenCheck> open_checks(const Program& program);
 
 /// `exprs` with every index that cannot be proved in range tested by its Load's mask, and with the
 /// comparisons that can be proved dropped.

@@ -1,5 +1,7 @@
 #include "ir/prover.h"
 
+#include <cmath>
+
 #include "ir/builder.h"
 #include "ir/rewrite.h"
 
@@ -50,6 +52,16 @@ bool can_multiply(const Polynomial& a, const Polynomial& b) {
 
 bool compares_integers(Expr e) {
   return (e.is(Op::Lt) || e.is(Op::Le) || e.is(Op::Eq) || e.is(Op::Ne)) && is_integer(e[0]->type);
+}
+
+/// The real that `e` makes an integer of, if it does; else null.
+Expr real_behind(Expr e) {
+  if (e.is(Op::Cast) && e[0].is(Op::Cast) && is_integer(e[0]->type)) e = e[0];
+  return e.is(Op::Cast) && is_float(e[0]->type) ? e[0] : Expr();
+}
+
+bool rounds(Expr e) {
+  return e.is(Op::Floor) || e.is(Op::Ceil) || e.is(Op::Round) || e.is(Op::Trunc);
 }
 
 }  // namespace
@@ -154,7 +166,8 @@ class Prover::Search {
     if (e.is(Op::Add) || e.is(Op::Sub) || e.is(Op::Mul) || e.is(Op::Neg)) {
       const bool tame_factor =
           !e.is(Op::Mul) || !e[1].is(Op::Const) || e[1]->range.within({INT32_MIN, INT32_MAX});
-      return tame_factor && (e->bounded() || arithmetic_range(*e.get())) ? e : Expr();
+      const bool exact = e->bounded() || arithmetic_range(*e.get()) || steps_from_clamp(e);
+      return tame_factor && exact ? e : Expr();
     }
     if (e.is(Op::Load)) return value_of(e);
     if (!e.is(Op::Cast) || !is_integer(e[0]->type)) return {};
@@ -167,6 +180,14 @@ class Prover::Search {
     if (inner.is(Op::Select)) return select(inner[0], wide(inner[1]), wide(inner[2]));
     const Expr value = inner.is(Op::Load) ? value_of(inner) : Expr();
     return value ? wide(value) : Expr();
+  }
+
+  /// Whether `e` adds a small number to the whole part of a clamped real, which cannot wrap.
+  bool steps_from_clamp(Expr e) {
+    if (!e.is(Op::Add) || e->type != DType::Int64 || !e[1]->range.within({INT32_MIN, INT32_MAX}))
+      return false;
+    const Expr real = real_behind(e[0]);
+    return real && never_negative(real) && ceiling_of(real);
   }
 
   /// The body of a Map at a Load's indices, if the load is sure to read it.
@@ -278,8 +299,46 @@ class Prover::Search {
       const Expr var = atom[0][0];
       found.push_back(expand(lower ? var[0] : max(var[0], var[1] - 1)));
     }
+    // NaN becomes 0, so no bound may leave that out.
+    if (const Expr real = real_behind(atom)) {
+      if (lower && never_negative(real)) found.emplace_back(0);
+      if (const Expr most = lower ? Expr() : ceiling_of(real))
+        found.push_back(expand(max(0, most)));
+    }
     found.emplace_back(lower ? atom->range.min : atom->range.max);
     return found;
+  }
+
+  /// Whether a real is sure to be NaN or at least 0.
+  bool never_negative(Expr real) {
+    if (effort_-- <= 0) return false;
+    if (real.is(Op::Const)) return Number{real->imm}.real() >= 0;
+    if (real.is(Op::Max)) return never_negative(real[0]) || never_negative(real[1]);
+    if (real.is(Op::Min)) return never_negative(real[0]) && never_negative(real[1]);
+    if (rounds(real)) return never_negative(real[0]);
+    return real.is(Op::Cast) && is_integer(real[0]->type) && nonnegative(expand(real[0]));
+  }
+
+  /// An int64 that a real is no greater than, unless the real is NaN or at most 0; or null.
+  /// It is at most kExactInFloat32.
+  Expr ceiling_of(Expr real) {
+    if (effort_-- <= 0) return {};
+    if (real.is(Op::Const)) {
+      const double most = std::ceil(Number{real->imm}.real());
+      if (!(most <= kExactInFloat32)) return {};
+      return real->context->integer(static_cast<int64_t>(std::max(most, 0.0)));
+    }
+    if (real.is(Op::Min) || real.is(Op::Max)) {
+      const Expr a = ceiling_of(real[0]);
+      const Expr b = ceiling_of(real[1]);
+      if (a && b) return binary(real->op, a, b);
+      return real.is(Op::Max) ? Expr() : a ? a : b;
+    }
+    if (rounds(real)) return ceiling_of(real[0]);
+    if (!real.is(Op::Cast) || !is_integer(real[0]->type) || size_of(real->type) < 4) return {};
+    // A larger integer may round up on its way to float32.
+    const Expr whole = cast(real[0], DType::Int64);
+    return nonnegative(Polynomial(kExactInFloat32) - expand(whole)) ? whole : Expr();
   }
 
   Prover known_;

@@ -7,6 +7,9 @@
 
 namespace detfuse::ir {
 
+/// float32 holds every integer up to this one.
+inline constexpr int64_t kExactInFloat32 = int64_t{1} << 24;
+
 /// Symbolic range analysis: proves integer comparisons from the bounds of Vars, from clamps,
 /// quotients and remainders, and from assumed facts. It looks through unmasked Loads of Maps.
 /// Effort is capped, so `false` only means "not proved". Copy a prover to assume more for a while.

@@ -108,7 +108,8 @@ void Executable::add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>
   dump.write("4_scheduled", steps.size(), kernel, ".txt",
              [&] { return scheduler::to_string(kernel); });
   step.kernel = &kernel;
-  const ir::Expr blocks = select(kernel.when, kernel.blocks(), program.context->integer(0));
+  ir::Expr blocks = program.context->integer(0);
+  for (const scheduler::Kernel* part : parts_of(kernel)) blocks = blocks + running_blocks(*part);
   step.blocks = tape.add(blocks);
   step.work = tape.add(kernel.work);
   std::vector<Parameter> parameters;

@@ -1,5 +1,6 @@
 #include "runtime/explain.h"
 
+#include <llvm/ADT/MapVector.h>
 #include <llvm/ADT/PointerIntPair.h>
 #include <llvm/ADT/SetVector.h>
 #include <llvm/ADT/StringMap.h>
@@ -26,9 +27,14 @@ int64_t bytes_of(llvm::ArrayRef<int64_t> shape, DType type) {
 
 void add_bytes(int64_t& total, int64_t bytes) { total += std::min(bytes, INT64_MAX - total); }
 
-void add_ops(const scheduler::Kernel& kernel, Plan::Kernel& described) {
+/// The kernels that one launch runs in a call.
+using Parts = llvm::ArrayRef<const scheduler::Kernel*>;
+
+void add_ops(Parts parts, Plan::Kernel& described) {
+  std::vector<const Tensor*> stages;
+  for (const scheduler::Kernel* part : parts) llvm::append_range(stages, part->stages);
   std::set<std::tuple<std::string, int, std::string>> lines;
-  for (const Tensor* stage : kernel.stages) {
+  for (const Tensor* stage : stages) {
     if (!llvm::is_contained(described.ops, stage->name)) described.ops.push_back(stage->name);
     if (!stage->origin) continue;
     const SourceLine& innermost = stage->origin->back();
@@ -73,12 +79,23 @@ class Explainer {
     Plan::Kernel described;
     described.name = executable_.name_of(step);
     if (!kernel.radix_sort) described.source = executable_.sources[step.source].text;
-    add_ops(kernel, described);
-    described.reason = kernel.reason;
-    described.schedule = kernel.description;
+    const std::vector<const scheduler::Kernel*> all = parts_of(kernel);
+    std::vector<const scheduler::Kernel*> parts;
+    int64_t check_blocks = 0;
+    for (const scheduler::Kernel* part : llvm::reverse(all)) {
+      const int64_t blocks = values_of(running_blocks(*part))[0];
+      if (blocks == 0) continue;
+      parts.push_back(part);
+      if (part != &kernel) check_blocks += blocks;
+    }
+    add_ops(parts, described);
+    described.reason = parts[0]->reason;
+    described.schedule = parts[0]->description;
+    if (parts[0] == &kernel && check_blocks > 0)
+      described.schedule += "; blocks that make checks: " + std::to_string(check_blocks);
     described.blocks = values_[step.blocks].bits;
     described.threads = kernel.threads();
-    add_accesses(kernel, described);
+    add_accesses(parts, described);
     for (const Tensor* local : kernel.locals) {
       described.local_bytes += bytes_of(local->shape[0]->imm, local->type);
     }
@@ -95,8 +112,7 @@ class Explainer {
   /// Each tensor outside the block that a kernel reads in this call, and whether under a guard.
   using Reads = llvm::SetVector<llvm::PointerIntPair<const Tensor*, 1, bool>>;
 
-  Reads reads_of(const scheduler::Kernel& kernel) const {
-    Reads reads;
+  void add_reads(const scheduler::Kernel& kernel, Reads& reads) const {
     if (kernel.radix_sort) {
       for (const Tensor* word : kernel.radix_sort->words) reads.insert({word, false});
     }
@@ -110,23 +126,26 @@ class Explainer {
       if (e->tensor->kind != Tensor::Kind::Choice) reads.insert({e->tensor, guarded});
       for (const Tensor* item : e->tensor->items) reads.insert({item, guarded});
     }
-    return reads;
   }
 
   /// A kernel reads its own results only to update them, which counts as part of the write.
-  void add_accesses(const scheduler::Kernel& kernel, Plan::Kernel& described) {
-    const std::vector<const Tensor*> results = results_of(kernel);
+  void add_accesses(Parts parts, Plan::Kernel& described) {
+    Reads reads;
+    llvm::MapVector<const Tensor*, bool> results;
+    for (const scheduler::Kernel* part : parts) {
+      add_reads(*part, reads);
+      for (const Tensor* result : results_of(*part)) results[result] = part->guards_stores;
+    }
     llvm::DenseSet<const Tensor*> counted;
-    for (const auto read : reads_of(kernel)) {
-      if (llvm::is_contained(results, read.getPointer())) continue;
+    for (const auto read : reads) {
+      if (results.count(read.getPointer()) != 0) continue;
       const Plan::Buffer& buffer = buffer_for(read.getPointer());
       described.accesses.push_back({buffer.name, false, read.getInt()});
       if (counted.insert(read.getPointer()).second) add_bytes(described.input_bytes, buffer.bytes);
     }
-    for (const Tensor* result : results) {
-      if (!counted.insert(result).second) continue;
+    for (const auto& [result, guarded] : results) {
       const Plan::Buffer& buffer = buffer_for(result);
-      described.accesses.push_back({buffer.name, true, kernel.guards_stores});
+      described.accesses.push_back({buffer.name, true, guarded});
       add_bytes(described.output_bytes, buffer.bytes);
     }
   }

@@ -39,6 +39,8 @@ struct Life {
   size_t first = 0;
   size_t last = 0;
   Running used;
+  /// A check's partial results are few and live long, so they would waste a large tensor's slot.
+  bool apart = false;
 };
 
 struct Slot {
@@ -57,14 +59,17 @@ BufferPlan plan_buffers(Context& context, llvm::ArrayRef<Kernel> kernels, size_t
   const Expr zero = context.integer(0);
   llvm::MapVector<const Tensor*, Life> lives;
   for (size_t i = 0; i < kernels.size(); ++i) {
-    for (const Tensor* tensor : tensors_of(kernels[i])) {
-      if (tensor->parameter >= 0 || llvm::is_contained(kept, tensor) ||
-          llvm::is_contained(kernels[i].locals, tensor)) {
-        continue;
+    for (const Kernel* part : parts_of(kernels[i])) {
+      for (const Tensor* tensor : tensors_of(*part)) {
+        if (tensor->parameter >= 0 || llvm::is_contained(kept, tensor) ||
+            llvm::is_contained(part->locals, tensor)) {
+          continue;
+        }
+        Life& life = lives.insert({tensor, {i, i, {Op::Or, context.boolean(false)}}}).first->second;
+        life.last = i;
+        life.apart |= part->role == Kernel::Role::Check && life.first == i;
+        life.used.add(part->when);
       }
-      Life& life = lives.insert({tensor, {i, i, {Op::Or, context.boolean(false)}}}).first->second;
-      life.last = i;
-      life.used.add(kernels[i].when);
     }
   }
 
@@ -74,7 +79,7 @@ BufferPlan plan_buffers(Context& context, llvm::ArrayRef<Kernel> kernels, size_t
     const Expr size = layouts.capacity(context, entry.first) * size_of(entry.first->type);
     const size_t phase = kernels[life.first].phase;
     const auto is_free = [&](const Slot& slot) {
-      return slot.last < life.first && slot.phase == phase;
+      return !life.apart && slot.last < life.first && slot.phase == phase;
     };
     auto slot = llvm::find_if(
         slots, [&](const Slot& s) { return is_free(s) && llvm::is_contained(s.sizes, size); });
@@ -82,7 +87,7 @@ BufferPlan plan_buffers(Context& context, llvm::ArrayRef<Kernel> kernels, size_t
     if (slot == slots.end()) slot = slots.insert(slot, {{}, {Op::Max, zero}, 0, phase, {}});
     if (!llvm::is_contained(slot->sizes, size)) slot->sizes.push_back(size);
     slot->bytes.add(select(life.used.value(), size, zero));
-    slot->last = life.last;
+    slot->last = life.apart ? kernels.size() : life.last;
     slot->tenants.push_back(entry.first);
   }
 

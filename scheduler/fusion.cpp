@@ -55,7 +55,11 @@ class Fuser {
       : context_(context),
         placements_(place(context, roots)),
         levels_(placements_.size()),
-        counts_(placements_.size()) {}
+        counts_(placements_.size()) {
+    for (const Root& root : roots) {
+      if (root.seldom) seldom_.insert(root.tensor);
+    }
+  }
 
   std::vector<Group> run() {
     for (uint32_t id = 0; id < placements_.size(); ++id) {
@@ -110,7 +114,8 @@ class Fuser {
       const auto shared = [&](uint32_t id) { return other.sources.contains(id); };
       const auto excludes = [map](const Tensor* stage) { return share_items(*stage, *map); };
       const bool alike = map->body && other.maps[0]->body && other.maps[0]->shape == map->shape &&
-                         other.loops == own.loops && llvm::any_of(own.sources, shared);
+                         other.loops == own.loops && llvm::any_of(own.sources, shared) &&
+                         seldom_.contains(other.maps[0]) == seldom_.contains(map);
       if ((alike || llvm::all_of(other.maps, excludes)) && other.maps.size() < kMaxOutputs &&
           other.counts == own.counts) {
         other.maps.push_back(map);
@@ -163,6 +168,7 @@ class Fuser {
   /// For each stored Map, the length of the longest chain of kernels that ends in its own.
   std::vector<int> levels_;
   std::vector<size_t> counts_;
+  llvm::DenseSet<const Tensor*> seldom_;
   std::map<int, std::vector<Siblings>> by_level_;
 };
 

@@ -81,6 +81,17 @@ struct Editor {
 
 }  // namespace
 
+std::vector<const Kernel*> parts_of(const Kernel& kernel) {
+  std::vector<const Kernel*> parts;
+  for (const Kernel& rider : kernel.riders) parts.push_back(&rider);
+  if (parts.empty() || !kernel.body.empty()) parts.push_back(&kernel);
+  return parts;
+}
+
+Expr running_blocks(const Kernel& kernel) {
+  return select(kernel.when, max(kernel.blocks(), 0), literal(kernel.blocks(), 0));
+}
+
 void rewrite_all(Statements& statements, llvm::function_ref<Expr(Expr)> rewrite) {
   Editor{rewrite}.edit(statements);
 }

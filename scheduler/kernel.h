@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "ir/tensor.h"
+#include "scheduler/group.h"
 
 /// A scheduled kernel: statements that say which thread and lane computes which element. Their
 /// expressions reach memory through Reads only, which are safe wherever their Vars are in range.
@@ -130,6 +131,8 @@ struct Spread {
   int lanes = 1;
   /// Uniform; null for one thread.
   ir::Expr log2_threads;
+
+  bool shares() const { return lanes > 1 || log2_threads; }
 };
 
 /// What `runtime/cpu/sort.h` does in place of generated code.
@@ -165,9 +168,25 @@ struct Kernel {
   /// How many times the host has read counts when it launches this.
   size_t phase = 0;
 
+  /// Whether it only makes checks, and if so whether every call does, or those with unusual sizes.
+  enum class Role : uint8_t { Work, Check, SeldomCheck };
+  Role role = Role::Work;
+  /// CUDA: if `rows_kernel` made it, from what. It can be made again for a smaller block.
+  std::optional<Group> rows;
+  /// CUDA: kernels with no locals whose blocks come before its own in its launch. Each runs by its
+  /// own `when`, even if this one does not. None reads what the same launch writes.
+  std::vector<Kernel> riders;
+
   ir::Expr blocks() const { return block[1]; }
   int threads() const { return static_cast<int>(thread[1]->imm); }
 };
+
+/// The riders of a kernel, and then itself unless it is only there to carry them. Functions that
+/// take a kernel leave its riders out, unless they say otherwise.
+std::vector<const Kernel*> parts_of(const Kernel& kernel);
+
+/// Uniform: how many blocks a call runs of this kernel.
+ir::Expr running_blocks(const Kernel& kernel);
 
 /// Every expression that the statements evaluate.
 std::vector<ir::Expr> expressions_of(const Statements& statements);

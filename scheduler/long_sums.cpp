@@ -120,7 +120,7 @@ void steady_long_sums(Kernel& kernel, const Setting& setting) {
     const std::optional<Expr> limit = trip_limit(loop[0]);
     if (limit && setting.facts.proves(le(*limit, kAccurateTerms))) return nullptr;
     const auto is_loop_var = [&](Expr var) { return loop_vars.contains(var); };
-    if (kernel.spread.lanes == 1 || llvm::any_of(loop->vars, is_loop_var))
+    if (!kernel.spread.shares() || llvm::any_of(loop->vars, is_loop_var))
       return is_window(loop[0]) ? nullptr : in_blocks;
     return setting.target.is_cuda() && limit ? nullptr : in_float64;
   };

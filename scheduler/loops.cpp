@@ -176,6 +176,12 @@ bool is_float_sum(const Term& term) {
 
 bool sums_floats(Expr reduction) { return llvm::any_of(terms_of(reduction), is_float_sum); }
 
+bool has_long_terms(Expr reduction) {
+  const llvm::ArrayRef<Expr> values = reduction->operands.drop_front();
+  return llvm::any_of(values, [](Expr e) { return e->has_loop; }) &&
+         llvm::none_of(values, [](Expr e) { return is_float(e->type); });
+}
+
 Exprs tidy_loops(llvm::ArrayRef<Expr> exprs) {
   Context& context = *exprs[0]->context;
   Rewriter unroll(context, [](Expr e, Rewriter& self) {

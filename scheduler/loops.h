@@ -24,6 +24,10 @@ ir::Exprs outer_reductions(llvm::ArrayRef<ir::Expr> exprs, llvm::ArrayRef<ir::Ex
 bool is_float_sum(const ir::Term& term);
 bool sums_floats(ir::Expr reduction);
 
+/// Whether a Reduce's terms are loops themselves, and integers, so that no order changes its
+/// result. One such term is enough work for a GPU's thread.
+bool has_long_terms(ir::Expr reduction);
+
 /// `exprs` with masks turned into the bounds of Reduces, short ones written out, and independent
 /// ones over equal ranges joined, so that they share their loads and arithmetic.
 ir::Exprs tidy_loops(llvm::ArrayRef<ir::Expr> exprs);

@@ -11,6 +11,8 @@ namespace detfuse::scheduler {
 struct Root {
   const ir::Tensor* tensor = nullptr;
   std::string reason;
+  /// Few calls need it, so it shares a group only with others like it.
+  bool seldom = false;
 };
 
 /// Where a Map's elements are computed.

@@ -132,6 +132,8 @@ std::string to_string(const Kernel& kernel) {
   }
   lines.add("for each block ", kernel.block, " and thread ", kernel.thread);
   StatementPrinter{lines}.print(kernel.body);
+  for (const Kernel& rider : kernel.riders)
+    lines.text += "\nin the same launch: " + to_string(rider);
   return std::move(lines.text);
 }
 

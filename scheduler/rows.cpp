@@ -1,5 +1,7 @@
 #include "scheduler/rows.h"
 
+#include <bit>
+
 #include "ir/rewrite.h"
 #include "scheduler/cost.h"
 #include "scheduler/loops.h"
@@ -16,7 +18,6 @@ namespace {
 constexpr int kCpuLanes = 16;
 constexpr int kRowRegisters = 4;
 constexpr int kThreadLanes = 4;
-constexpr int kLog2Threads = 8;
 /// A thread takes at least this many terms before the range is shared among more.
 constexpr int64_t kTermsPerThread = 16;
 constexpr double kLeastTrips = 8;
@@ -45,26 +46,29 @@ Expr longest(Context& context, llvm::ArrayRef<Expr> loops) {
 
 /// A team of threads for each value of `rows`. `work` gets a thread's rank in its team, and the
 /// team's size.
-Kernel team_kernel(const Group& group, llvm::ArrayRef<Expr> rows,
+Kernel team_kernel(const Group& group, llvm::ArrayRef<Expr> rows, int threads,
                    llvm::function_ref<Statement(Expr, Expr)> work) {
   Context& context = group.context();
-  const Expr terms = longest(context, outer_reductions(group.values, group.axes));
+  const Exprs loops = outer_reductions(group.values, group.axes);
+  const Expr terms = longest(context, loops);
+  const bool one_each = llvm::any_of(loops, has_long_terms) && llvm::none_of(loops, sums_floats);
   Expr log2_team = context.integer(0);
-  for (int log2 = 1; log2 <= kLog2Threads; ++log2) {
+  for (int log2 = 1; log2 <= std::countr_zero<unsigned>(threads); ++log2) {
     // Up to a warp, a team grows as soon as that lets it read a row in fewer requests.
-    const int64_t enough = (log2 <= 5 ? kThreadLanes : kTermsPerThread) << (log2 - 1);
+    const int64_t each = one_each ? 1 : log2 <= 5 ? kThreadLanes : kTermsPerThread;
+    const int64_t enough = each << (log2 - 1);
     log2_team = select(gt(terms, enough), context.integer(log2), log2_team);
   }
-  const Expr teams = max(1, context.integer(1 << kLog2Threads) >> log2_team);
+  const Expr teams = max(1, context.integer(threads) >> log2_team);
   const Expr count = count_of(context, rows);
-  Kernel kernel = new_kernel(group, ceil_div(count, teams), 1 << kLog2Threads);
-  kernel.spread = {kThreadLanes, log2_team};
+  Kernel kernel = new_kernel(group, ceil_div(count, teams), threads);
+  kernel.spread = {one_each ? 1 : kThreadLanes, log2_team};
 
   // Threads past the last result repeat it, so that all take part in every exchange.
   const Expr team = kernel.thread >> log2_team;
   const Expr position = kernel.block * teams + team;
   kernel.body = bind_axes(rows, max(0, min(position, count - 1)));
-  const Expr size = max(1, min(1 << kLog2Threads, 1 << log2_team));
+  const Expr size = max(1, min(threads, 1 << log2_team));
   kernel.body.emplace_back(
       Branch{lt(position, count), {work(kernel.thread & (size - 1), size)}, {}});
   return kernel;
@@ -130,13 +134,14 @@ bool reduces_rows(const Group& group, const Layouts& layouts) {
   });
 }
 
-Kernel rows_kernel(const Group& group, const Setting& setting) {
+Kernel rows_kernel(const Group& group, const Setting& setting, int threads) {
   const Nest nest = stream_nest(group, setting);
   if (setting.target.is_cuda()) {
-    Kernel kernel = team_kernel(group, nest.axes, [&](Expr rank, Expr) {
+    Kernel kernel = team_kernel(group, nest.axes, threads, [&](Expr rank, Expr) {
       return Branch{eq(rank, 0), nest.statements(), {}};
     });
     kernel.description = "rows: up to a block of threads for each result";
+    kernel.rows = group;
     return kernel;
   }
 
@@ -153,7 +158,7 @@ Kernel whole_rows_kernel(const Group& group, Setting& setting) {
   const auto rows = llvm::ArrayRef<Expr>(nest.axes).drop_back();
   Kernel kernel;
   if (setting.target.is_cuda()) {
-    kernel = team_kernel(group, rows, [&](Expr rank, Expr size) {
+    kernel = team_kernel(group, rows, kRowThreads, [&](Expr rank, Expr size) {
       return Loop{x, rank * kThreadLanes, x[1], size * kThreadLanes, kThreadLanes,
                   0, nest.statements()};
     });

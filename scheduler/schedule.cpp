@@ -5,6 +5,7 @@
 #include "scheduler/long_sums.h"
 #include "scheduler/mapping.h"
 #include "scheduler/nested.h"
+#include "scheduler/riders.h"
 #include "scheduler/row_fusion.h"
 #include "scheduler/rows.h"
 
@@ -55,9 +56,8 @@ const Tensor* original_of(const Tensor* tensor) {
 void find_results(const Program& program, const Target& target, Counts counts, Schedule& schedule) {
   schedule.outputs = program.outputs;
   for (const Count& count : program.counts) schedule.report.push_back(count.tensor);
-  const Prover facts = facts_of(program);
-  for (const Check& check : open_checks(program)) {
-    Expr when = may_fail(check, facts);
+  for (const OpenCheck& check : open_checks(program)) {
+    Expr when = check.may_fail;
     if (counts != Counts::Read && counts_needed(when) > 0) when = literal(when, 1);
     schedule.checks.push_back({check, status_of(check), when});
     schedule.report.push_back(schedule.checks.back().status.tensor);
@@ -87,12 +87,23 @@ void find_results(const Program& program, const Target& target, Counts counts, S
   }
 }
 
+const ScheduledCheck* check_of(const Tensor* status, llvm::ArrayRef<ScheduledCheck> checks) {
+  const auto* check = llvm::find_if(checks, [&](auto& c) { return c.status.tensor == status; });
+  return check == checks.end() ? nullptr : check;
+}
+
+Kernel::Role role_of(const Group& group, llvm::ArrayRef<ScheduledCheck> checks) {
+  if (!llvm::all_of(group.outputs, [&](const Tensor* t) { return check_of(t, checks); }))
+    return Kernel::Role::Work;
+  return check_of(group.outputs[0], checks)->when.equals(1) ? Kernel::Role::Check
+                                                            : Kernel::Role::SeldomCheck;
+}
+
 Expr needed(const Group& group, llvm::ArrayRef<ScheduledCheck> checks) {
   Expr when = group.context().boolean(false);
   for (const Tensor* output : group.outputs) {
-    const auto* check =
-        llvm::find_if(checks, [&](const auto& c) { return c.status.tensor == output; });
-    when = when | (check == checks.end() ? literal(when, 1) : check->when);
+    const ScheduledCheck* check = check_of(output, checks);
+    when = when | (check ? check->when : literal(when, 1));
   }
   return when;
 }
@@ -108,8 +119,10 @@ std::vector<Kernel> map_groups(llvm::ArrayRef<Group> groups, llvm::ArrayRef<cons
   for (size_t i = 0; i < groups.size(); ++i) {
     const RowFusion* fusion = fusion_of[i];
     const Expr when = needed(groups[i], checks);
-    llvm::append_range(kernels,
-                       map_group(groups[i], fusion ? when & ~fusion->pays : when, setting));
+    for (Kernel& kernel : map_group(groups[i], fusion ? when & ~fusion->pays : when, setting)) {
+      kernel.role = role_of(groups[i], checks);
+      kernels.push_back(std::move(kernel));
+    }
     if (fusion && fusion->members[0] == i && !fusion->pays.equals(0)) {
       kernels.emplace_back(whole_rows_kernel(fusion->group, setting)).when =
           when & fusion->pays & gt(count_of(setting.context, groups[i].axes), 0);
@@ -168,14 +181,18 @@ Schedule schedule(const Program& program, llvm::ArrayRef<Layout> layouts, const 
   find_results(program, target, counts, result);
   std::vector<Root> roots;
   for (const Tensor* output : result.outputs) roots.push_back({output, "it is an output"});
-  for (const Tensor* word : result.report)
-    roots.push_back({word, "it is a size or a check that the host reads"});
+  for (const Tensor* word : result.report) {
+    const ScheduledCheck* check = check_of(word, result.checks);
+    roots.push_back(
+        {word, "it is a size or a check that the host reads", check && !check->when.equals(1)});
+  }
   std::vector<const Tensor*> kept = result.outputs;
   llvm::append_range(kept, result.report);
   result.groups = fuse(context, roots);
   result.kernels = map_groups(result.groups, kept, result.checks, setting);
   for (Kernel& kernel : result.kernels) steady_long_sums(kernel, setting);
   assign_phases(result, counts == Counts::Read ? program.counts.size() : 0);
+  if (target.is_cuda()) result.kernels = share_launches(std::move(result.kernels), setting);
 
   result.buffers =
       plan_buffers(context, result.kernels, result.known_counts.size(), kept, setting.layouts);

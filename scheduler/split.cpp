@@ -4,6 +4,7 @@
 #include "scheduler/cost.h"
 #include "scheduler/long_sums.h"
 #include "scheduler/loops.h"
+#include "scheduler/rows.h"
 
 namespace detfuse::scheduler {
 
@@ -30,14 +31,18 @@ constexpr int64_t kMaxParts = 2048;
 class Splitter {
  public:
   Splitter(const Group& group, bool rows, const Target& target)
-      : group_(group), context_(group.context()), rows_(rows), appetite_(appetite(rows, target)) {}
+      : group_(group),
+        context_(group.context()),
+        rows_(rows),
+        cuda_(target.is_cuda()),
+        appetite_(appetite(rows, target)) {}
 
   std::optional<Split> run() {
     split_.pays = context_.boolean(false);
     Rewriter totals(context_);
     for (const Expr loop : outer_reductions(group_.values, group_.axes)) {
       const Expr length = trip_limit(loop[0]).value_or(context_.integer(0));
-      if (length->range.max < 2 * appetite_.terms) continue;
+      if (length->range.max < 2 * least_terms(loop)) continue;
       const Exprs old_results = reduce(loop[0], terms_of(loop));
       const Exprs results = split(totals.rebuild(loop), max(length, 1));
       for (size_t i = 0; i < results.size(); ++i) totals.replace(old_results[i], results[i]);
@@ -51,8 +56,12 @@ class Splitter {
   }
 
  private:
+  int64_t least_terms(Expr loop) const {
+    return cuda_ && rows_ && has_long_terms(loop) ? kRowThreads : appetite_.terms;
+  }
+
   Expr part_length(Expr loop, Expr length, Expr results) const {
-    Expr parts = min(appetite_.results / max(results, 1), length / appetite_.terms);
+    Expr parts = min(appetite_.results / max(results, 1), length / least_terms(loop));
     if (rows_ && sums_floats(loop)) parts = max(parts, length / kAccuratePart);
     return max(1, ceil_div(ceil_div(length, max(min(parts, kMaxParts), 1)), 16)) * 16;
   }
@@ -106,6 +115,7 @@ class Splitter {
   const Group& group_;
   Context& context_;
   bool rows_;
+  bool cuda_;
   Appetite appetite_;
   Split split_;
 };

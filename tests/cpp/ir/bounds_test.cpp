@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <random>
 
 #include "ir/builder.h"
@@ -113,8 +114,56 @@ TEST_F(Bounds, ARequirementIsAFact) {
 TEST_F(Bounds, AClampedIndexCanFailOnlyOnAnEmptyAxis) {
   const Expr clamped = at(clamp(data, context.integer(0), n - 1));
   ASSERT_EQ(checks_for(clamped), 1);
-  EXPECT_EQ(may_fail(open_checks(program)[0], {}), le(n, 0));
+  EXPECT_EQ(open_checks(program)[0].may_fail, le(n, 0));
   EXPECT_EQ(Access(guard_loads(clamped, {})[0]).mask, gt(n, 0));
+}
+
+TEST_F(Bounds, ALoopsIndexCanFailOnlyIfTheLoopIsLongerThanTheAxis) {
+  ASSERT_EQ(checks_for(at(j)), 1);
+  EXPECT_EQ(open_checks(program)[0].may_fail, lt(n, m));
+}
+
+TEST_F(Bounds, AClampedRealCanFailOnlyOnAnAxisThatIsEmptyOrTooLongForFloat32) {
+  const Expr real = cast(data, DType::Float32) * 0.3;
+  const Expr low = cast(min(cast(n - 1, DType::Float32), max(0, real)), DType::Int64);
+  ASSERT_EQ(checks_for(at(low) + at(min(low + 1, n - 1))), 2);
+  for (const OpenCheck& check : open_checks(program))
+    EXPECT_EQ(check.may_fail, ~(gt(n, 0) & le(n, kExactInFloat32)));
+}
+
+TEST_F(Proofs, OfARealsWholePartHoldAtEveryKindOfValue) {
+  const double infinity = std::numeric_limits<double>::infinity();
+  const std::array reals{-infinity, -1e30, -1.5, -0.5,     -0.0,
+                         0.5,       3.7,   1e30, infinity, std::nan("")};
+  const Expr real = at(j);
+  const Expr last = cast(n - 1, DType::Float32);
+  Exprs forms{real, last, literal(real, -2), literal(real, 0), literal(real, 2.5)};
+  std::mt19937 random;
+  int proved = 0;
+  while (forms.size() < 400) {
+    const Expr a = forms[random() % forms.size()];
+    const Expr b = forms[random() % 5];
+    const Expr form =
+        std::array{min(a, b), min(b, a), max(a, b), max(b, a), floor(a), ceil(a)}[random() % 6];
+    forms.push_back(form);
+    const Expr whole = cast(cast(form, random() % 2 ? DType::Int32 : DType::Int64), DType::Int64);
+    // The third size rounds up to float32.
+    for (const int64_t size : {int64_t{0}, int64_t{5}, kExactInFloat32 + 4, kExactInFloat32}) {
+      for (const Expr claim : {ge(whole, 0), gt(whole, 0), lt(whole, n), le(whole, 2), lt(whole, 0),
+                               ge(whole + 1, 1)}) {
+        if (claim.is(Op::Const) || !Prover({ge(n, size), le(n, size)}).proves(claim)) continue;
+        ++proved;
+        for (const double value : reals) {
+          Rewriter given(context);
+          given.replace(n, context.integer(size));
+          given.replace(real, context.real(value, DType::Float32));
+          ASSERT_TRUE(given(claim).equals(1))
+              << to_string(claim) << " at " << value << ", " << size;
+        }
+      }
+    }
+  }
+  EXPECT_GT(proved, 1000);
 }
 
 TEST_F(Bounds, GuardsTestOnlyWhatIsNotProved) {
