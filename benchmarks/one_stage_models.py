@@ -137,3 +137,8 @@ class SsdLite(Ssd):
         anchors = anchor_utils.DefaultBoxGenerator([[2, 3]] * 3, 0.2, 0.95)
         head = ssdlite.SSDLiteHead([8] * 3, [6] * 3, 5, nn.BatchNorm2d)
         return ssd.SSD(_Stages(), anchors, (160, 160), 5, head=head, **_SMALL_LIMITS)
+
+    def _losses(self) -> Any:
+        """A lone image goes in twice: on a map of one place, a batch norm needs two."""
+        times = 2 if len(self.images) == 1 else 1
+        return self.model(self.images * times, self.objects * times)
