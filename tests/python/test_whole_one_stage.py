@@ -446,6 +446,21 @@ def test_an_exported_model_is_right_at_other_image_sizes(model):
 
 
 @every_kind
+def test_torch_compile_takes_all_before_the_wait_as_one_graph(thorough, model):
+    stock, fused = twins(model)
+    convolutions = []
+
+    def backend(graph, _):
+        convolutions.append(sum("conv2d" in str(node.target) for node in graph.graph.nodes))
+        return graph
+
+    torch._dynamo.reset()
+    fused.model.compile(backend=backend)
+    assert_same(fused, stock)
+    assert sum(count > 0 for count in convolutions) == 2
+
+
+@every_kind
 @pytest.mark.parametrize("place", ["stand_in", "gpu"])
 def test_one_graph_serves_other_photos_and_a_new_setting_is_never_missed(request, model, place):
     device = request.getfixturevalue("gpu") if place == "gpu" else "cpu"

@@ -58,6 +58,8 @@ def first_replaced(home: str, functions: Iterable[str]) -> str | None:
 
 def is_libraries(function: Any, library: str, name: str) -> bool:
     """Whether it is the function of that name in the package `library`, and no wrapper of it."""
+    if getattr(function, "__module__", None) == "torch.nn.functional":  # Dynamo hides its globals.
+        return bool(function.__name__ == name) and not hasattr(function, "__wrapped__")
     package = getattr(function, "__globals__", {}).get("__name__", "").partition(".")[0]
     return package in (library, "torch") and function.__name__ == name  # PyTorch may decorate it.
 

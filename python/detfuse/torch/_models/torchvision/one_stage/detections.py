@@ -10,8 +10,7 @@ import detfuse as df
 
 from ....._types import Operand
 from ...shared.box_head import Detections
-from ...shared.rows import Rows, picked
-from ..targets import scaled
+from ...shared.rows import Rows, picked, scaled
 from .outputs import Outputs
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -174,7 +175,8 @@ class Fcos(OneStage):
         num_anchors_per_level: list[int],
     ) -> Any:
         given = targets, head_outputs, anchors
-        losses = self._losses_of(*given, lambda *x: self._match_in(*x, num_anchors_per_level))
+        match = functools.partial(self._match_in, levels=num_anchors_per_level)
+        losses = self._losses_of(*given, match)
         return losses or super().compute_loss(*given, num_anchors_per_level)
 
     def postprocess_detections(

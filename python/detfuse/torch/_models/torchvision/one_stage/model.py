@@ -16,7 +16,7 @@ from ...stock import first_overridden, first_replaced, has_hooks, library_class,
 from .. import parts
 from ..anchors import anchors_of, is_stock_generator
 from ..detector import Detector, image_list
-from ..parts import Size, floats, is_count
+from ..parts import Size, is_count
 from ..results import Found, to_dicts
 from ..targets import Truth, are_plain
 from ..transform import Batch
@@ -167,7 +167,7 @@ class OneStage(Detector):
         return Found({"boxes": rows.boxes, "scores": scores, "labels": labels}, rows.counts)
 
     def _selection(self) -> Selection:
-        thresholds = floats((self.score_thresh, self.nms_thresh))
+        thresholds = float(self.score_thresh), float(self.nms_thresh)
         return Selection(*thresholds, int(self.topk_candidates), int(self.detections_per_img))
 
     # These serve torchvision's `forward`. Each gives None to leave a call to the library.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from torch import Tensor
@@ -23,7 +23,7 @@ from .losses import Regression, focal_losses
 from .model import HOME, OneStage, has_own
 from .outputs import Outputs
 
-_ON_DELTAS = {"l1": df.l1_loss, "smooth_l1": df.smooth_l1_loss}
+_ON_DELTAS: dict[str, Callable[..., Any]] = {"l1": df.l1_loss, "smooth_l1": df.smooth_l1_loss}
 _ON_BOXES = {
     "ciou": df.ops.complete_box_iou_loss,
     "diou": df.ops.distance_box_iou_loss,
