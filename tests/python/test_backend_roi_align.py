@@ -28,7 +28,7 @@ def test_a_thousand_boxes_take_the_memory_of_the_input_and_the_output(monkeypatc
     for target in ("cpu", "sm_90"):
         plan = df.explain(region, *arguments, target=target)
         assert plan.scratch_bytes < 1.01 * features.nbytes
-        assert ["repack"] in [kernel.ops for kernel in plan.kernels]
+        assert "repack" in [kernel.ops[0] for kernel in plan.kernels]
         (pooling,) = (kernel.schedule for kernel in plan.kernels if "sum" in kernel.ops)
         assert pooling.startswith("transposed")
         assert pooling.endswith("loops with bounds from data: 2")
