@@ -380,6 +380,7 @@ def assert_autocast_rounds_only_the_layers(model, device, dtype):
     stock.model.transform = fused.model.transform  # A pixel's last bit could round another way.
     with torch.autocast(device[:4], dtype):
         found = fused.detect()
+    with torch.autocast(device[:4], dtype):  # Anew, as its cached weights may have no gradient.
         torch.manual_seed(0)
         losses = fused.losses()
     sum(losses.values()).backward()
@@ -435,6 +436,7 @@ def test_detections_have_the_same_gradients(thorough, model):
 
 
 @every_kind
+@pytest.mark.skipif(not hasattr(torch.export.Dim, "DYNAMIC"), reason="needs PyTorch 2.6")
 def test_an_exported_model_is_right_at_other_image_sizes(model):
     stock, fused = twins(model)
     free = {1: torch.export.Dim.DYNAMIC, 2: torch.export.Dim.DYNAMIC}
