@@ -2,7 +2,8 @@
 
 #include "codegen/builder.h"
 
-/// The scalar cases of `ir/op.h` that machines disagree on, in instructions that they agree on.
+/// The scalar cases of `ir/support/op.h` that machines disagree on, in instructions that they agree
+/// on.
 namespace detfuse::codegen {
 
 Value logical_not(Builder& b, Value mask);

@@ -2,7 +2,7 @@
 
 #include <llvm/ADT/SmallString.h>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace detfuse::codegen {
 

@@ -4,8 +4,8 @@
 
 #include <cmath>
 
-#include "ir/error.h"
-#include "ir/printer.h"
+#include "ir/core/printer.h"
+#include "ir/support/error.h"
 
 namespace detfuse::codegen {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/tensor.h"
+#include "ir/core/tensor.h"
 
 /// The form that both printers take: structured loops over values with explicit lanes. Every
 /// instruction maps to a few machine operations, and all special cases are already spelt out.

@@ -1,6 +1,6 @@
 #include "codegen/arithmetic.h"
 #include "codegen/lowering.h"
-#include "ir/builder.h"
+#include "ir/core/builder.h"
 
 namespace detfuse::codegen {
 

@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "codegen/lowering.h"
-#include "ir/builder.h"
+#include "ir/core/builder.h"
 #include "scheduler/layout.h"
 
 namespace detfuse::codegen {

@@ -1,6 +1,6 @@
 #include "codegen/lowering.h"
-#include "ir/builder.h"
-#include "ir/rewrite.h"
+#include "ir/core/builder.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/layout.h"
 
 namespace detfuse::codegen {

@@ -3,9 +3,9 @@
 #include "codegen/printers.h"
 #include "codegen/side_by_side.h"
 #include "codegen/sink.h"
-#include "ir/builder.h"
-#include "ir/magnitude.h"
-#include "ir/rewrite.h"
+#include "ir/core/builder.h"
+#include "ir/core/magnitude.h"
+#include "ir/core/rewrite.h"
 
 namespace detfuse::codegen {
 

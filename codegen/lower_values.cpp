@@ -3,11 +3,11 @@
 #include "codegen/arithmetic.h"
 #include "codegen/lowering.h"
 #include "codegen/quotients.h"
-#include "ir/builder.h"
-#include "ir/division.h"
-#include "ir/error.h"
-#include "ir/math.h"
-#include "ir/printer.h"
+#include "ir/core/builder.h"
+#include "ir/core/math.h"
+#include "ir/core/printer.h"
+#include "ir/passes/division.h"
+#include "ir/support/error.h"
 
 namespace detfuse::codegen {
 

@@ -7,7 +7,7 @@
 
 #include "codegen/builder.h"
 #include "codegen/lower.h"
-#include "ir/polynomial.h"
+#include "ir/analysis/polynomial.h"
 
 namespace detfuse::codegen {
 

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "codegen/printers.h"
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace detfuse::codegen {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "codegen/printers.h"
-#include "ir/printer.h"
+#include "ir/core/printer.h"
 
 namespace detfuse::codegen {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 #include <string>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace detfuse {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "csrc/list.h"
 #include "csrc/value.h"
-#include "ir/origin.h"
+#include "ir/support/origin.h"
 #include "runtime/pipeline.h"
 
 namespace detfuse {
@@ -42,8 +42,8 @@ class Graph {
 
   /// The graph so far, as a function that returns one new array for each of `outputs`.
   Pipeline compile(const std::vector<Value>& outputs) const;
-  /// What `compile` hands to the compiler; include ir/program.h to use it. It shares the graph's
-  /// stages, so it is out of date once an op is added.
+  /// What `compile` hands to the compiler; include ir/core/program.h to use it. It shares the
+  /// graph's stages, so it is out of date once an op is added.
   ir::Program program(const std::vector<Value>& outputs) const;
 
  private:

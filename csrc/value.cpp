@@ -1,7 +1,7 @@
 #include "csrc/value.h"
 
 #include "csrc/detail/builder.h"
-#include "csrc/ops/indexing.h"
+#include "csrc/ops/tensor/indexing.h"
 
 namespace detfuse {
 

@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "ir/dtype.h"
+#include "ir/support/dtype.h"
 
 namespace detfuse {
 
@@ -78,7 +78,7 @@ class Value {
   /// The same, for a number of any type.
   std::optional<double> constant_real() const;
 
-  /// Python's `x[a, b, ...]`. See `index` in csrc/ops/indexing.h.
+  /// Python's `x[a, b, ...]`. See `index` in csrc/ops/tensor/indexing.h.
   template <class... Indices>
   Value operator()(const Indices&... indices) const {
     return subscript({Index(indices)...});

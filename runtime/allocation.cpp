@@ -3,7 +3,7 @@
 #include <atomic>
 #include <string>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/backend.h"
 #include "runtime/format.h"
 

@@ -8,7 +8,7 @@
 #include <iterator>
 #include <utility>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/environment.h"
 #include "runtime/format.h"
 

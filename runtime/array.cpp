@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/allocation.h"
 #include "runtime/backend.h"
 #include "runtime/deferred.h"

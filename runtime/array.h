@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "ir/dtype.h"
+#include "ir/support/dtype.h"
 #include "runtime/device.h"
 
 namespace detfuse {

@@ -1,6 +1,6 @@
 #include "runtime/backend.h"
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/cpu/backend.h"
 #include "runtime/cuda/backend.h"
 

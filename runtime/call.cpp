@@ -4,8 +4,8 @@
 
 #include "codegen/arithmetic.h"
 #include "codegen/printers.h"
-#include "ir/error.h"
-#include "ir/stack.h"
+#include "ir/support/error.h"
+#include "ir/support/stack.h"
 #include "runtime/allocation.h"
 #include "runtime/allocator.h"
 #include "runtime/borrowed.h"

@@ -3,7 +3,7 @@
 #include <llvm/ADT/StringExtras.h>
 #include <llvm/Support/Regex.h>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/cuda/nvrtc.h"
 
 namespace detfuse {

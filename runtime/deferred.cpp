@@ -9,7 +9,7 @@
 #include <list>
 #include <utility>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/posted_checks.h"
 #include "runtime/threads.h"
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/device.h"
 
 /// The checks of CUDA calls that did not wait for them. None is lost: a failure is raised by its

@@ -15,7 +15,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/environment.h"
 
 namespace detfuse::runtime {

@@ -6,7 +6,7 @@
 #include <fstream>
 
 #include "codegen/kernel_name.h"
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/environment.h"
 
 namespace detfuse::runtime {

@@ -9,8 +9,8 @@
 
 #include <set>
 
-#include "ir/builder.h"
-#include "ir/rewrite.h"
+#include "ir/core/builder.h"
+#include "ir/core/rewrite.h"
 #include "runtime/check_report.h"
 
 namespace detfuse::runtime {

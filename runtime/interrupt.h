@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "ir/interrupt.h"
+#include "ir/support/interrupt.h"
 
 /// Ending a long call early, as Python's Ctrl-C does. A timer thread makes a check due ten times a
 /// second, which the compiler and the runtime notice in `ir::poll_interrupt`. A CPU kernel has no

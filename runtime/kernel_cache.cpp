@@ -9,7 +9,7 @@
 #include <exception>
 #include <vector>
 
-#include "ir/interrupt.h"
+#include "ir/support/interrupt.h"
 #include "runtime/disk_cache.h"
 
 namespace detfuse::runtime {

@@ -5,7 +5,7 @@
 #include <memory>
 #include <span>
 
-#include "ir/dtype.h"
+#include "ir/support/dtype.h"
 #include "runtime/device.h"
 
 namespace detfuse {

@@ -8,12 +8,12 @@
 #include <list>
 #include <mutex>
 
-#include "ir/backward.h"
-#include "ir/copy.h"
-#include "ir/error.h"
-#include "ir/specialise.h"
-#include "ir/stack.h"
-#include "ir/verifier.h"
+#include "ir/analysis/verifier.h"
+#include "ir/autodiff/backward.h"
+#include "ir/passes/copy.h"
+#include "ir/passes/specialise.h"
+#include "ir/support/error.h"
+#include "ir/support/stack.h"
 #include "runtime/call.h"
 #include "runtime/call_key.h"
 #include "runtime/explain.h"

@@ -117,7 +117,8 @@ class Pipeline {
   /// one of `parameters` is a list whose length is free.
   Backward backward(std::span<const size_t> outputs, std::span<const size_t> parameters) const;
 
-  /// What it was made from; include ir/program.h to use it. Nothing may be added to its context.
+  /// What it was made from; include ir/core/program.h to use it. Nothing may be added to its
+  /// context.
   const ir::Program& program() const;
 
  private:

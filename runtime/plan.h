@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "ir/dtype.h"
-#include "ir/origin.h"
+#include "ir/support/dtype.h"
+#include "ir/support/origin.h"
 
 namespace detfuse {
 

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "ir/error.h"
-#include "ir/printer.h"
+#include "ir/core/printer.h"
+#include "ir/support/error.h"
 
 namespace detfuse::runtime {
 namespace {

@@ -3,8 +3,8 @@
 #include <optional>
 #include <span>
 
-#include "ir/program.h"
-#include "ir/tape.h"
+#include "ir/analysis/tape.h"
+#include "ir/core/program.h"
 #include "runtime/argument.h"
 
 namespace detfuse::runtime {

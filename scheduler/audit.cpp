@@ -3,8 +3,8 @@
 #include <atomic>
 #include <map>
 
-#include "ir/builder.h"
-#include "ir/rewrite.h"
+#include "ir/core/builder.h"
+#include "ir/core/rewrite.h"
 
 namespace detfuse::scheduler {
 

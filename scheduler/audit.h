@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/tensor.h"
+#include "ir/core/tensor.h"
 
 /// A test of range analysis. While it is on, kernels that are scheduled test every index of every
 /// Load, the proved ones too. One that is out of range reads the null address, which ends a CPU

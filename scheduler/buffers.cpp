@@ -2,7 +2,7 @@
 
 #include <llvm/ADT/MapVector.h>
 
-#include "ir/builder.h"
+#include "ir/core/builder.h"
 
 namespace detfuse::scheduler {
 

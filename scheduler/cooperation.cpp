@@ -1,6 +1,6 @@
 #include "scheduler/cooperation.h"
 
-#include "ir/rewrite.h"
+#include "ir/core/rewrite.h"
 
 namespace detfuse::scheduler {
 

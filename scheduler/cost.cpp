@@ -2,8 +2,8 @@
 
 #include <llvm/ADT/MapVector.h>
 
-#include "ir/builder.h"
-#include "ir/rewrite.h"
+#include "ir/core/builder.h"
+#include "ir/core/rewrite.h"
 
 namespace detfuse::scheduler {
 

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include "ir/context.h"
+#include "ir/core/context.h"
 
 /// Prices, in scalar operations. A schedule serves every size, so it never sees a call's sizes:
 /// where it must compare, it takes a symbol to be a few hundred.

@@ -1,6 +1,6 @@
 #include "scheduler/counts.h"
 
-#include "ir/builder.h"
+#include "ir/core/builder.h"
 #include "scheduler/masks.h"
 
 namespace detfuse::scheduler {

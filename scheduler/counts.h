@@ -1,7 +1,7 @@
 #pragma once
 
-#include "ir/program.h"
-#include "ir/relink.h"
+#include "ir/core/program.h"
+#include "ir/passes/relink.h"
 
 namespace detfuse::scheduler {
 

@@ -2,8 +2,8 @@
 
 #include <bit>
 
-#include "ir/rewrite.h"
-#include "ir/search.h"
+#include "ir/analysis/search.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/mapping.h"
 #include "scheduler/masks.h"
 

@@ -3,9 +3,9 @@
 #include <map>
 #include <set>
 
-#include "ir/builder.h"
-#include "ir/program.h"
-#include "ir/rewrite.h"
+#include "ir/core/builder.h"
+#include "ir/core/program.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/loop_scatter.h"
 #include "scheduler/loops.h"
 #include "scheduler/masks.h"

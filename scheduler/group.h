@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/tensor.h"
+#include "ir/core/tensor.h"
 
 namespace detfuse::scheduler {
 

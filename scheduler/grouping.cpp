@@ -1,7 +1,7 @@
 #include "scheduler/grouping.h"
 
-#include "ir/builder.h"
-#include "ir/search.h"
+#include "ir/analysis/search.h"
+#include "ir/core/builder.h"
 #include "scheduler/nest.h"
 
 namespace detfuse::scheduler {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/relink.h"
+#include "ir/passes/relink.h"
 #include "scheduler/target.h"
 
 namespace detfuse::scheduler {

@@ -2,9 +2,9 @@
 
 #include <llvm/ADT/SetVector.h>
 
-#include "ir/builder.h"
-#include "ir/error.h"
-#include "ir/rewrite.h"
+#include "ir/core/builder.h"
+#include "ir/core/rewrite.h"
+#include "ir/support/error.h"
 
 namespace detfuse::scheduler {
 

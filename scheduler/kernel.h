@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-#include "ir/tensor.h"
+#include "ir/core/tensor.h"
 #include "scheduler/group.h"
 
 /// A scheduled kernel: statements that say which thread and lane computes which element. Their

@@ -1,8 +1,8 @@
 #include "scheduler/layout.h"
 
-#include "ir/bounds.h"
-#include "ir/builder.h"
-#include "ir/rewrite.h"
+#include "ir/core/builder.h"
+#include "ir/core/rewrite.h"
+#include "ir/passes/bounds.h"
 #include "scheduler/audit.h"
 
 namespace detfuse::scheduler {

@@ -4,8 +4,8 @@
 
 #include <optional>
 
-#include "ir/polynomial.h"
-#include "ir/prover.h"
+#include "ir/analysis/polynomial.h"
+#include "ir/analysis/prover.h"
 
 namespace detfuse::scheduler {
 

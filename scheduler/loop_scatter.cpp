@@ -1,7 +1,7 @@
 #include "scheduler/loop_scatter.h"
 
-#include "ir/builder.h"
-#include "ir/rewrite.h"
+#include "ir/core/builder.h"
+#include "ir/core/rewrite.h"
 
 namespace detfuse::scheduler {
 

@@ -1,7 +1,7 @@
 #include "scheduler/loops.h"
 
-#include "ir/builder.h"
-#include "ir/rewrite.h"
+#include "ir/core/builder.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/cost.h"
 #include "scheduler/layout.h"
 #include "scheduler/masks.h"

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ir/expr.h"
+#include "ir/core/expr.h"
 
 namespace detfuse::scheduler {
 

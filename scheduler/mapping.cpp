@@ -1,7 +1,7 @@
 #include "scheduler/mapping.h"
 
-#include "ir/error.h"
-#include "ir/rewrite.h"
+#include "ir/core/rewrite.h"
+#include "ir/support/error.h"
 #include "scheduler/cost.h"
 #include "scheduler/loops.h"
 #include "scheduler/repack.h"

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "ir/builder.h"
-#include "ir/rewrite.h"
-#include "ir/search.h"
+#include "ir/analysis/search.h"
+#include "ir/core/builder.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/cost.h"
 
 namespace detfuse::scheduler {

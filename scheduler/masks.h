@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ir/expr.h"
+#include "ir/core/expr.h"
 
 /// Masks that become loop bounds, so that what they rule out is never visited.
 namespace detfuse::scheduler {

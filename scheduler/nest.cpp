@@ -1,6 +1,6 @@
 #include "scheduler/nest.h"
 
-#include "ir/rewrite.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/cost.h"
 
 namespace detfuse::scheduler {

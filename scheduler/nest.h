@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/builder.h"
+#include "ir/core/builder.h"
 #include "scheduler/group.h"
 #include "scheduler/kernel.h"
 #include "scheduler/layout.h"

@@ -1,6 +1,6 @@
 #include "scheduler/nested.h"
 
-#include "ir/builder.h"
+#include "ir/core/builder.h"
 #include "scheduler/cost.h"
 #include "scheduler/layout.h"
 #include "scheduler/loops.h"

@@ -1,6 +1,6 @@
 #include <llvm/ADT/StringExtras.h>
 
-#include "ir/rewrite.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/mapping.h"
 #include "scheduler/repack.h"
 #include "scheduler/stages.h"

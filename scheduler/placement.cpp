@@ -4,9 +4,9 @@
 
 #include <map>
 
-#include "ir/builder.h"
-#include "ir/rewrite.h"
-#include "ir/window.h"
+#include "ir/analysis/window.h"
+#include "ir/core/builder.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/cost.h"
 #include "scheduler/layout.h"
 #include "scheduler/loops.h"

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "ir/context.h"
+#include "ir/core/context.h"
 
 namespace detfuse::scheduler {
 

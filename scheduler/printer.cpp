@@ -2,7 +2,7 @@
 
 #include <llvm/ADT/StringExtras.h>
 
-#include "ir/printer.h"
+#include "ir/core/printer.h"
 
 namespace detfuse::scheduler {
 

@@ -1,6 +1,6 @@
 #include "scheduler/radix.h"
 
-#include "ir/search.h"
+#include "ir/analysis/search.h"
 #include "scheduler/cooperation.h"
 #include "scheduler/stages.h"
 

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "ir/rewrite.h"
-#include "ir/specialise.h"
+#include "ir/core/rewrite.h"
+#include "ir/passes/specialise.h"
 #include "scheduler/fusion.h"
 
 namespace detfuse::scheduler {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/program.h"
+#include "ir/core/program.h"
 
 namespace detfuse::scheduler {
 

@@ -2,7 +2,7 @@
 
 #include <llvm/ADT/MapVector.h>
 
-#include "ir/rewrite.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/cost.h"
 #include "scheduler/transposed.h"
 

@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "ir/rewrite.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/cost.h"
 #include "scheduler/loops.h"
 #include "scheduler/stream.h"

@@ -1,4 +1,4 @@
-#include "ir/rewrite.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/loops.h"
 #include "scheduler/rows.h"
 #include "scheduler/stages.h"

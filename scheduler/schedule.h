@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ir/bounds.h"
+#include "ir/passes/bounds.h"
 #include "scheduler/buffers.h"
 #include "scheduler/counts.h"
 #include "scheduler/group.h"

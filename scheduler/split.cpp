@@ -1,6 +1,6 @@
 #include "scheduler/split.h"
 
-#include "ir/rewrite.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/cost.h"
 #include "scheduler/long_sums.h"
 #include "scheduler/loops.h"

@@ -4,7 +4,7 @@
 
 #include <bit>
 
-#include "ir/rewrite.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/stream.h"
 
 namespace detfuse::scheduler {

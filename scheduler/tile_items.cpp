@@ -1,4 +1,4 @@
-#include "ir/rewrite.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/cooperation.h"
 #include "scheduler/tile_sums.h"
 

@@ -1,7 +1,7 @@
 #include "scheduler/tile_sums.h"
 
-#include "ir/rewrite.h"
-#include "ir/window.h"
+#include "ir/analysis/window.h"
+#include "ir/core/rewrite.h"
 
 namespace detfuse::scheduler {
 

@@ -2,8 +2,8 @@
 
 #include <llvm/ADT/MapVector.h>
 
-#include "ir/rewrite.h"
-#include "ir/window.h"
+#include "ir/analysis/window.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/cost.h"
 #include "scheduler/fusion.h"
 #include "scheduler/stream.h"

@@ -1,6 +1,6 @@
 #include "scheduler/transposed.h"
 
-#include "ir/rewrite.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/cost.h"
 #include "scheduler/write_out.h"
 

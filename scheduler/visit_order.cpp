@@ -1,6 +1,6 @@
 #include "scheduler/visit_order.h"
 
-#include "ir/rewrite.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/stages.h"
 #include "scheduler/write_out.h"
 

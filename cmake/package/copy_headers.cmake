@@ -1,5 +1,5 @@
 # Copies ENTRY, and each header of SOURCE that it leads to, into OUTPUT/detfuse/. Their includes get
-# that prefix too, so that "ir/error.h" cannot meet a program's header of the same name.
+# that prefix too, so that "ir/support/error.h" cannot meet a program's header of the same name.
 
 set(project_include "#include \"([^\"]+)\"")
 # A program that has DLPack's header keeps to its own version. All agree on what detfuse uses.

@@ -2,8 +2,8 @@
 
 #include "csrc/detail/trace.h"
 #include "csrc/graph.h"
-#include "ir/builder.h"
-#include "ir/error.h"
+#include "ir/core/builder.h"
+#include "ir/support/error.h"
 
 namespace detfuse::detail {
 

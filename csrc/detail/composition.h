@@ -1,7 +1,7 @@
 #pragma once
 
 #include "csrc/detail/builder.h"
-#include "csrc/ops/elementwise.h"
+#include "csrc/ops/tensor/elementwise.h"
 
 /// For ops that are composed of other ops. They work in float32 from start to end, so that a half
 /// type is rounded once.

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "csrc/detail/pointwise.h"
-#include "ir/surrogate.h"
+#include "ir/core/surrogate.h"
 
 /// Relatives of the logistic function, in forms that neither overflow nor cancel.
 namespace detfuse::detail {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "csrc/detail/builder.h"
-#include "csrc/ops/elementwise.h"
-#include "csrc/ops/reductions.h"
+#include "csrc/ops/tensor/elementwise.h"
+#include "csrc/ops/tensor/reductions.h"
 
 namespace detfuse::detail {
 

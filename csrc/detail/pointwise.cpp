@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "csrc/detail/promotion.h"
-#include "ir/math.h"
+#include "ir/core/math.h"
 
 namespace detfuse::detail {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "csrc/detail/builder.h"
-#include "ir/surrogate.h"
+#include "ir/core/surrogate.h"
 
 /// The rules for gradients that several ops share. None changes a value, or costs a forward pass
 /// anything.

@@ -1,9 +1,9 @@
 #include "csrc/detail/trace.h"
 
-#include "ir/builder.h"
-#include "ir/error.h"
-#include "ir/printer.h"
-#include "ir/tape.h"
+#include "ir/analysis/tape.h"
+#include "ir/core/builder.h"
+#include "ir/core/printer.h"
+#include "ir/support/error.h"
 
 namespace detfuse::detail {
 

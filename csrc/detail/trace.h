@@ -5,8 +5,8 @@
 #include <optional>
 #include <typeindex>
 
-#include "ir/program.h"
-#include "ir/rewrite.h"
+#include "ir/core/program.h"
+#include "ir/core/rewrite.h"
 
 namespace detfuse::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "csrc/ops/detection.h"
+#include "csrc/ops/detection/detection.h"
 #include "csrc/table/table.h"
 
 namespace detfuse::table {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "csrc/graph.h"
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 /// Every op by name, for callers that learn only at run time which one they need: the Python
 /// package, and readers of saved records. Records store these names and the order of the arguments,

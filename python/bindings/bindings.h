@@ -4,8 +4,8 @@
 
 #include <string_view>
 
-#include "ir/dtype.h"
-#include "ir/origin.h"
+#include "ir/support/dtype.h"
+#include "ir/support/origin.h"
 #include "runtime/device.h"
 
 /// The extension module `detfuse._core`. `_core.pyi` describes it to Python's type checkers.

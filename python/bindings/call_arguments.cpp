@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "python/bindings/call.h"
 #include "python/bindings/torch_memory.h"
 

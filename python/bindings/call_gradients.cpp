@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "python/bindings/call.h"
 #include "runtime/memory.h"
 #include "runtime/signature.h"

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "csrc/dlpack.h"
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "python/bindings/gil.h"
 #include "runtime/borrowed.h"
 

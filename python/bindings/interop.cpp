@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "python/bindings/dlpack.h"
 #include "python/bindings/tensors.h"
 #include "runtime/borrowed.h"

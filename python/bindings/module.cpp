@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "python/bindings/bindings.h"
 #include "runtime/deferred.h"
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "csrc/detail/builder.h"
-#include "ir/printer.h"
+#include "ir/core/printer.h"
 
 namespace detfuse::python {
 namespace {

@@ -1,7 +1,7 @@
 #include "python/bindings/tensors.h"
 
 #include "csrc/dlpack.h"
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "python/bindings/dlpack.h"
 #include "python/bindings/interop.h"
 #include "python/bindings/torch_memory.h"

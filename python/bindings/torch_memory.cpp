@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "python/bindings/gil.h"
 #include "runtime/threads.h"
 

@@ -140,7 +140,7 @@ class Graph:
     ) -> tuple[list[tuple[str, str, list[int], Any]], list[tuple[int, str]], list[list[int]]]:
         """The steps that compute sizes; each requirement and its message; each output's shape.
 
-        The last two give positions of steps. A step is a kind of ir/op.h, a type, the positions of
+        The last two give positions of steps. A step is a kind of ir/support/op.h, a type, the positions of
         its operands, and its value for the examples or None. The operands of a "parameter" are its
         own position and, for a tensor, an axis. That of a "count" is its capacity.
         """

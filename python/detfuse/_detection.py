@@ -1,4 +1,4 @@
-"""Ops on boxes, masks and lanes. csrc/ops/detection.h has the full contracts.
+"""Ops on boxes, masks and lanes. csrc/ops/detection/detection.h has the full contracts.
 
 Suppression is greedy, by falling score, and the lower index goes first among equal scores. A box
 with a NaN score, or a corner that is not finite, is not kept and removes none. Indices and labels

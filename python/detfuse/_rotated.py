@@ -1,4 +1,4 @@
-"""detectron2's ops on rotated boxes. csrc/ops/rotated.h has the full contracts.
+"""detectron2's ops on rotated boxes. csrc/ops/detection/rotated.h has the full contracts.
 
 A box is (centre x, centre y, width, height, angle). The angle is in degrees, anticlockwise on an
 image whose y points down.

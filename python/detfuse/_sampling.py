@@ -1,6 +1,6 @@
 """Ops that read maps and images at places which boxes, points or sizes give.
 
-csrc/ops/sampling.h has the full contracts.
+csrc/ops/detection/sampling.h has the full contracts.
 """
 
 from __future__ import annotations

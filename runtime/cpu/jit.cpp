@@ -15,7 +15,7 @@
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Utils/PromoteMemToReg.h>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/threads.h"
 
 namespace detfuse::runtime::cpu {

@@ -3,7 +3,7 @@
 #include <map>
 #include <mutex>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/allocation.h"
 #include "runtime/allocator.h"
 #include "runtime/cuda/capture.h"

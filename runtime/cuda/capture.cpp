@@ -3,7 +3,7 @@
 #include <cstring>
 #include <utility>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/format.h"
 
 namespace detfuse::runtime::cuda {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace detfuse::runtime::cuda {
 

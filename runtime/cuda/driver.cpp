@@ -6,7 +6,7 @@
 #include <atomic>
 #include <string>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/device.h"
 #include "runtime/threads.h"
 

@@ -4,7 +4,7 @@
 #include <chrono>
 #include <thread>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/allocator.h"
 #include "runtime/cuda/context.h"
 #include "runtime/interrupt.h"

@@ -6,7 +6,7 @@
 #include <chrono>
 #include <utility>
 
-#include "ir/bounds.h"
+#include "ir/passes/bounds.h"
 #include "runtime/cuda/capture.h"
 #include "runtime/format.h"
 

@@ -6,7 +6,7 @@
 #include <limits>
 #include <utility>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/nvrtc.h"
 #include "runtime/format.h"

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <map>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/environment.h"
 #include "runtime/threads.h"
 

@@ -1,9 +1,9 @@
 #include "tests/fuzz/generator.h"
 
-#include "ir/backward.h"
-#include "ir/copy.h"
-#include "ir/error.h"
-#include "ir/printer.h"
+#include "ir/autodiff/backward.h"
+#include "ir/core/printer.h"
+#include "ir/passes/copy.h"
+#include "ir/support/error.h"
 #include "tests/cpp/support/arrays.h"
 #include "tests/cpp/support/interpreter.h"
 #include "tests/fuzz/draft.h"

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ir/program.h"
+#include "ir/core/program.h"
 #include "runtime/argument.h"
 #include "tests/fuzz/purpose.h"
 #include "tests/fuzz/recipe.h"

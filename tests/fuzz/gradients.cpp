@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "ir/error.h"
-#include "ir/verifier.h"
+#include "ir/analysis/verifier.h"
+#include "ir/support/error.h"
 #include "tests/cpp/support/arrays.h"
 #include "tests/cpp/support/interpreter.h"
 #include "tests/fuzz/generator.h"

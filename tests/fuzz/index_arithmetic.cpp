@@ -4,11 +4,11 @@
 #include <map>
 #include <random>
 
-#include "ir/builder.h"
-#include "ir/magnitude.h"
-#include "ir/printer.h"
-#include "ir/prover.h"
-#include "ir/rewrite.h"
+#include "ir/analysis/prover.h"
+#include "ir/core/builder.h"
+#include "ir/core/magnitude.h"
+#include "ir/core/printer.h"
+#include "ir/core/rewrite.h"
 #include "tests/fuzz/subjects.h"
 
 namespace detfuse::fuzz {

@@ -2,8 +2,8 @@
 #include <regex>
 #include <typeinfo>
 
-#include "ir/error.h"
-#include "ir/printer.h"
+#include "ir/core/printer.h"
+#include "ir/support/error.h"
 #include "runtime/pipeline.h"
 #include "scheduler/audit.h"
 #include "tests/cpp/support/arrays.h"

@@ -31,7 +31,7 @@ from ._stand_ins import ANSWERED_DIRECTLY, METHODS
 from ._tree import leaves
 
 _MAX_TABLE = 1024
-"""kMaxTableSize of csrc/ops/creation.h."""
+"""kMaxTableSize of csrc/ops/tensor/creation.h."""
 
 _FUNCTIONS = (
     types.FunctionType, types.BuiltinFunctionType, types.MethodDescriptorType,

@@ -9,7 +9,7 @@ import torch
 from .._types import DType
 
 _MAX_RANK = 12
-"""kMaxRank of ir/tensor.h."""
+"""kMaxRank of ir/core/tensor.h."""
 _DTYPES = {getattr(torch, dtype.value) for dtype in DType}
 
 

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "ir/builder.h"
-#include "ir/printer.h"
+#include "ir/core/builder.h"
+#include "ir/core/printer.h"
 #include "tests/cpp/support/fixture.h"
 #include "tests/cpp/support/interpreter.h"
 

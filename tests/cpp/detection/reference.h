@@ -5,7 +5,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "ir/bounds.h"
+#include "ir/passes/bounds.h"
 #include "tests/cpp/support/fixture.h"
 
 /// Plain loops that say what the detection ops should give. They share nothing with the library.

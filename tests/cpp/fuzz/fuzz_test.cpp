@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "csrc/detfuse.h"
-#include "ir/builder.h"
+#include "ir/core/builder.h"
 #include "scheduler/audit.h"
 #include "tests/cpp/support/arrays.h"
 #include "tests/cpp/support/guard_pages.h"

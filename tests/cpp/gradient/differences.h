@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "ir/program.h"
+#include "ir/core/program.h"
 #include "tests/cpp/support/fixture.h"
 #include "tests/cpp/support/interpreter.h"
 

@@ -1,15 +1,15 @@
-#include "ir/bounds.h"
+#include "ir/passes/bounds.h"
 
 #include <gtest/gtest.h>
 
 #include <cmath>
 #include <random>
 
-#include "ir/builder.h"
-#include "ir/magnitude.h"
-#include "ir/printer.h"
-#include "ir/rewrite.h"
-#include "ir/tape.h"
+#include "ir/analysis/tape.h"
+#include "ir/core/builder.h"
+#include "ir/core/magnitude.h"
+#include "ir/core/printer.h"
+#include "ir/core/rewrite.h"
 
 namespace detfuse::ir {
 namespace {

@@ -3,14 +3,14 @@
 #include <cmath>
 #include <random>
 
-#include "ir/builder.h"
-#include "ir/division.h"
-#include "ir/error.h"
-#include "ir/math.h"
-#include "ir/printer.h"
-#include "ir/rewrite.h"
-#include "ir/tape.h"
-#include "ir/verifier.h"
+#include "ir/analysis/tape.h"
+#include "ir/analysis/verifier.h"
+#include "ir/core/builder.h"
+#include "ir/core/math.h"
+#include "ir/core/printer.h"
+#include "ir/core/rewrite.h"
+#include "ir/passes/division.h"
+#include "ir/support/error.h"
 
 namespace detfuse::ir {
 namespace {

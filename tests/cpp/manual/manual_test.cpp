@@ -3,7 +3,7 @@
 
 #include <cstdlib>
 
-#include "csrc/detail/box.h"
+#include "csrc/detail/detection/box.h"
 #include "tests/cpp/support/fixture.h"
 
 namespace df = detfuse;

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <thread>
 
-#include "ir/program.h"
+#include "ir/core/program.h"
 #include "tests/cpp/support/fixture.h"
 
 namespace detfuse::test {

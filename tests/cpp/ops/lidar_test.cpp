@@ -3,7 +3,7 @@
 #include <cmath>
 #include <map>
 
-#include "ir/bounds.h"
+#include "ir/passes/bounds.h"
 #include "tests/cpp/support/fixture.h"
 #include "tests/double/client.h"
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/program.h"
+#include "ir/core/program.h"
 #include "tests/cpp/support/fixture.h"
 #include "tests/double/client.h"
 

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "ir/program.h"
+#include "ir/core/program.h"
 #include "tests/cpp/support/fixture.h"
 
 namespace detfuse::test {

@@ -1,4 +1,4 @@
-#include "ir/program.h"
+#include "ir/core/program.h"
 #include "tests/cpp/support/fixture.h"
 #include "tests/double/client.h"
 

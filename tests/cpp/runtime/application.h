@@ -4,7 +4,7 @@
 #include <cuda.h>
 #include <gtest/gtest.h>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/memory.h"
 #include "tests/double/client.h"
 

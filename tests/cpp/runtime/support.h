@@ -9,7 +9,7 @@
 #include <optional>
 #include <string>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 #include "runtime/kernel_cache.h"
 
 #define EXPECT_ERROR(statement, Type, words) \

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 #include <pthread.h>
 
-#include "ir/program.h"
+#include "ir/core/program.h"
 #include "tests/cpp/support/fixture.h"
 
 namespace detfuse::test {

@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
-#include "ir/builder.h"
-#include "ir/program.h"
-#include "ir/rewrite.h"
+#include "ir/core/builder.h"
+#include "ir/core/program.h"
+#include "ir/core/rewrite.h"
 #include "tests/cpp/support/fixture.h"
 
 namespace detfuse::test {

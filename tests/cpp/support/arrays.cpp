@@ -5,8 +5,8 @@
 #include <numeric>
 #include <random>
 
-#include "ir/error.h"
-#include "ir/printer.h"
+#include "ir/core/printer.h"
+#include "ir/support/error.h"
 
 namespace detfuse::test {
 namespace {

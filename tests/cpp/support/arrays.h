@@ -5,7 +5,7 @@
 #include <limits>
 #include <vector>
 
-#include "ir/scalar.h"
+#include "ir/core/scalar.h"
 #include "runtime/array.h"
 
 /// Host arrays for tests: making them, reading them and comparing them. They do not use the

@@ -2,8 +2,8 @@
 
 #include <typeinfo>
 
-#include "ir/program.h"
-#include "ir/verifier.h"
+#include "ir/analysis/verifier.h"
+#include "ir/core/program.h"
 #include "tests/cpp/support/guard_pages.h"
 #include "tests/cpp/support/interpreter.h"
 #include "tests/double/client.h"

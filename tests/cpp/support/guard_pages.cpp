@@ -7,7 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "ir/error.h"
+#include "ir/support/error.h"
 
 namespace detfuse::test {
 namespace {

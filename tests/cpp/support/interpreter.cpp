@@ -6,11 +6,11 @@
 #include <numeric>
 #include <optional>
 
-#include "ir/error.h"
-#include "ir/math.h"
-#include "ir/printer.h"
-#include "ir/program.h"
-#include "ir/rewrite.h"
+#include "ir/core/math.h"
+#include "ir/core/printer.h"
+#include "ir/core/program.h"
+#include "ir/core/rewrite.h"
+#include "ir/support/error.h"
 #include "tests/cpp/support/arrays.h"
 #include "tests/cpp/support/rounding.h"
 

@@ -3,7 +3,7 @@
 #include <limits>
 #include <span>
 
-#include "ir/expr.h"
+#include "ir/core/expr.h"
 
 /// How far a correct kernel may be from the interpreter. Every scalar op is defined to the bit, so
 /// the two can only part where terms are combined in an order that is left open. These carry that

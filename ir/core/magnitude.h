@@ -1,0 +1,27 @@
+#pragma once
+
+#include <llvm/ADT/DenseMap.h>
+
+#include "ir/core/context.h"
+
+/// How large index arithmetic can get, as a function of sizes. The host evaluates these bounds at
+/// each call: they decide whether 32 bits are enough, and refuse a call in which 64 are not.
+namespace detfuse::ir {
+
+/// Sets `bounded_below` and `bounded_above` from the node's kind and operands.
+void infer_boundedness(Node& node);
+
+class Magnitudes {
+ public:
+  /// A uniform float64 that is at least |e|, for a `bounded()` e.
+  Expr of(Expr e);
+
+ private:
+  /// At least max(e, 0) if `above`, else at least max(-e, 0).
+  Expr side(Expr e, bool above);
+  Expr compute_side(Expr e, bool above);
+
+  llvm::DenseMap<Expr, Expr> known_[2];
+};
+
+}  // namespace detfuse::ir

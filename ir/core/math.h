@@ -1,0 +1,19 @@
+#pragma once
+
+#include "ir/core/expr.h"
+
+namespace detfuse::ir {
+
+/// Whether this is exp, log, sin, cos, tanh or atan2 in float32. These are written out in plain
+/// arithmetic, so they vectorise and give the same bits on every back end. They are within 2 ulp
+/// everywhere.
+inline bool is_expanded_math(const Node& node) {
+  const auto fn = static_cast<MathFn>(node.imm);
+  return node.op == Op::Math && node.type == DType::Float32 &&
+         (fn <= MathFn::Tanh || fn == MathFn::Atan2);
+}
+
+/// A float32 Math node in other terms: plain arithmetic, or the function in float64.
+Expr expand_math(Expr e);
+
+}  // namespace detfuse::ir
