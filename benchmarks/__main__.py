@@ -10,13 +10,13 @@ from pathlib import Path
 
 import detfuse as df
 
-from . import driver_double, schedule_checks
 from .bench import Bench
+from .cuda_model import driver_double, schedule_checks
 from .first_call import first_call_seconds, print_first_calls
-from .report import milliseconds, print_report
-from .results import Result, Run
-from .sweeps import read_sweep
-from .variants import USUAL, VARIANTS, Variant, cliffs
+from .inputs.sweeps import read_sweep
+from .measure.results import Result, Run
+from .measure.variants import USUAL, VARIANTS, Variant, cliffs
+from .reports.summary import milliseconds, print_report
 from .workloads import WORKLOADS
 
 
@@ -47,7 +47,7 @@ def run_and_report(
 
     print_report(run)
     if importlib.util.find_spec("matplotlib"):
-        from .chart import save_chart
+        from .reports.chart import save_chart
 
         print(f"Saved {path} and {save_chart(path)}")
     else:

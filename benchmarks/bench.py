@@ -21,12 +21,12 @@ import numpy as np
 
 import detfuse as df
 
-from .memory import peak_bytes
-from .results import Result
-from .sweeps import Sweep
-from .targets import CPU_TARGETS, GPU_TARGETS
-from .timing import let_threads_sleep, median_seconds, seconds_of
-from .variants import Variant, thread_count
+from .inputs.sweeps import Sweep
+from .measure.memory import peak_bytes
+from .measure.results import Result
+from .measure.targets import CPU_TARGETS, GPU_TARGETS
+from .measure.timing import let_threads_sleep, median_seconds, seconds_of
+from .measure.variants import Variant, thread_count
 from .workloads import WORKLOADS, map_arrays
 
 SLOW_SECONDS = 0.3
@@ -137,7 +137,8 @@ class Bench:
         return returned[0], seconds
 
     def _beside_peers(self, result: Result, arguments: Any) -> None:
-        from . import lineup, peers
+        from . import peers
+        from .peers import lineup
 
         name = result.workload
         if name in peers.LACKING:

@@ -12,8 +12,8 @@ import torch
 
 import detfuse as df
 
-from .table import print_table
-from .timing import median_seconds
+from .measure.timing import median_seconds
+from .reports.table import print_table
 
 REPEATS = 50
 

@@ -12,10 +12,10 @@ import torchvision
 
 import detfuse as df
 
-from .memory import peak_bytes
-from .scenes import IMAGE_SIZE, random_boxes
-from .table import print_table
-from .timing import median_seconds
+from .inputs.scenes import IMAGE_SIZE, random_boxes
+from .measure.memory import peak_bytes
+from .measure.timing import median_seconds
+from .reports.table import print_table
 
 STRIDE = 4
 SETTINGS = (1 / STRIDE, 7, 7, -1, True)

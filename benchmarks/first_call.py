@@ -12,11 +12,11 @@ from pathlib import Path
 
 import detfuse as df
 
-from . import driver_double
+from .cuda_model import driver_double
+from .measure.targets import EMPTY_CACHE_SECONDS
+from .measure.timing import seconds_of
+from .reports.table import print_table
 from .small_runs import SMALL_SIZES
-from .table import print_table
-from .targets import EMPTY_CACHE_SECONDS
-from .timing import seconds_of
 from .workloads import WORKLOADS, map_arrays
 
 

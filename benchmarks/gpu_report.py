@@ -19,9 +19,9 @@ from pathlib import Path
 import detfuse as df
 
 from .jobs import FAILED, GRACE_SECONDS, PASSED, Job, run_jobs
-from .report import print_report
-from .results import Run
-from .table import print_table
+from .measure.results import Run
+from .reports.summary import print_report
+from .reports.table import print_table
 
 SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck", "initcheck")
 SANITIZED_SUITES = ("test_codegen", "test_detection", "test_gradient")

@@ -16,23 +16,23 @@ import torch
 import detfuse as df
 from detfuse.torch import accelerate
 
-from .counting import count
 from .detectors import Detections
-from .scenes import IMAGE_SIZE
-from .table import print_table
-from .timing import median_seconds
+from .inputs.scenes import IMAGE_SIZE
+from .measure.counting import count
+from .measure.timing import median_seconds
+from .reports.table import print_table
 
 MODELS = {
     "mask_rcnn": "detectors.Torchvision",
     "faster_rcnn": "detectors.FasterRcnn",
     "keypoint_rcnn": "detectors.KeypointRcnn",
-    "retinanet": "one_stage_models.RetinaNet",
-    "retinanet_v2": "one_stage_models.RetinaNetV2",
-    "fcos": "one_stage_models.Fcos",
-    "ssd": "one_stage_models.Ssd",
-    "ssdlite": "one_stage_models.SsdLite",
-    "rt_detr": "detr_models.RtDetr",
-    "deformable_detr": "detr_models.DeformableDetr",
+    "retinanet": "detectors.one_stage.RetinaNet",
+    "retinanet_v2": "detectors.one_stage.RetinaNetV2",
+    "fcos": "detectors.one_stage.Fcos",
+    "ssd": "detectors.one_stage.Ssd",
+    "ssdlite": "detectors.one_stage.SsdLite",
+    "rt_detr": "detectors.detr.RtDetr",
+    "deformable_detr": "detectors.detr.DeformableDetr",
     "detectron2": "detectors.Detectron2",
 }
 """Each one's class, in this package. detectron2 needs `./dev peers`."""
@@ -53,7 +53,7 @@ def shared_detections(first: Detections, second: Detections) -> int:
 
 
 def _build(name: str, options: argparse.Namespace) -> Any:
-    module, _, cls = MODELS[name].partition(".")
+    module, _, cls = MODELS[name].rpartition(".")
     build = getattr(importlib.import_module(f"{__package__}.{module}"), cls)
     return build([IMAGE_SIZE] * options.batch, options.small, options.device)
 

@@ -12,10 +12,10 @@ import torch
 
 import detfuse as df
 
-from .report import milliseconds
-from .table import print_table
-from .timing import median_seconds
-from .user_code import JOBS
+from .measure.timing import median_seconds
+from .reports.summary import milliseconds
+from .reports.table import print_table
+from .workloads.user_code import JOBS
 
 WAYS: dict[str, Callable[[Any], Any]] = {
     "eager": lambda function: function,

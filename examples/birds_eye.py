@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
 import detfuse as df
-from benchmarks.sweeps import read_sweep, synthetic_sweep
+from benchmarks.inputs.sweeps import read_sweep, synthetic_sweep
 from pictures import on_device, parser_for, save
 
 CELL, REACH, LOWEST, HIGHEST = 0.25, 50.0, -5.0, 3.0

@@ -31,7 +31,7 @@ print(metadata.version("detfuse") == detfuse.__version__)
 
 
 def test_a_user_s_program_type_checks_without_pytorch_or_jax(environment, checkout):
-    program = checkout / "tests/python/typed_program.py"
+    program = checkout / "tests/python/support/programs/typed_program.py"
     mypy = [sys.executable, "-m", "mypy", "--strict", "--python-executable", environment.python]
     subprocess.run([*mypy, program], cwd=environment.folder, check=True)
 

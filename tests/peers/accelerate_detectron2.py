@@ -12,9 +12,9 @@ from detectron2.structures import Boxes, RotatedBoxes, pairwise_iou_rotated
 
 import detfuse as df
 from benchmarks.detectors import Detectron2, Torchvision
-from benchmarks.rotated import rotated_nms_inputs
+from benchmarks.workloads.rotated import rotated_nms_inputs
 from detfuse.torch import accelerate, patched
-from mask_rcnn import (
+from support.mask_rcnn import (
     accelerated_copy,
     assert_same_detections,
     assert_same_step,

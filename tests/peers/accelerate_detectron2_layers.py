@@ -5,7 +5,8 @@ import torch
 from detectron2.layers import Conv2d, FrozenBatchNorm2d
 from detectron2.modeling.backbone import fpn, resnet
 
-from backbones import (
+from detfuse.torch._models.layers import features_in_any_layout
+from support.backbones import (
     accelerated,
     assert_same,
     assert_same_model,
@@ -15,7 +16,6 @@ from backbones import (
     saved_bytes,
     seen_by_hook,
 )
-from detfuse.torch._models.layers import features_in_any_layout
 
 IMAGES = torch.randn(2, 3, 64, 96, generator=torch.Generator().manual_seed(1))
 

@@ -14,8 +14,7 @@ from detectron2.modeling.roi_heads import fast_rcnn, mask_head, roi_heads
 from detectron2.structures import Boxes, Instances
 
 import detfuse as df
-from benchmarks.counting import count
-from detector_checks import both_paths, forward_counts, with_twin, without_objects
+from benchmarks.measure.counting import count
 from detectron2_models import (
     AGNOSTIC,
     FASTER,
@@ -29,8 +28,9 @@ from detectron2_models import (
 )
 from detfuse.torch import accelerate, restore
 from detfuse.torch._models.shared import padding
-from mask_rcnn import fused_calls
-from recorded_graphs import recorded_graphs
+from support.detector_checks import both_paths, forward_counts, with_twin, without_objects
+from support.mask_rcnn import fused_calls
+from support.recorded_graphs import recorded_graphs
 
 
 def change(pair, path, value):

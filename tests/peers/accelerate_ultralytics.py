@@ -12,9 +12,9 @@ from ultralytics import YOLO
 from ultralytics.nn.modules import head
 from ultralytics.utils import nms
 
-from benchmarks.counting import count
+from benchmarks.measure.counting import count
 from detfuse.torch import accelerate, patched
-from mask_rcnn import accelerated_copy, fused_calls
+from support.mask_rcnn import accelerated_copy, fused_calls
 
 MODELS = ["yolov8n", "yolo11n", "yolov10n", "yolo26n", "yolo11n-seg", "yolo11n-pose"]
 

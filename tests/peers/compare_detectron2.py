@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import detfuse as df
-import migration
-from benchmarks.peer_process import PeerProcess
-from benchmarks.rotated import rotated_boxes, rotated_nms_inputs
-from benchmarks.scenes import IMAGE_SIZE, random_boxes
+from benchmarks.inputs.scenes import IMAGE_SIZE, random_boxes
+from benchmarks.peers.process import PeerProcess
 from benchmarks.workloads import STRIDES
+from benchmarks.workloads.rotated import rotated_boxes, rotated_nms_inputs
+from support import migration
 
 # How far a sample of a mask may be from detectron2's, whose grid_sample rounds in another order.
 MASK_TOLERANCE = 1e-5

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import detfuse as df
-import migration
-from benchmarks.peer_process import PeerProcess
-from benchmarks.rotated import rotated_boxes, rotated_nms_inputs
-from benchmarks.sampling import deformable_attention_inputs
-from benchmarks.sweeps import shifted_copies
+from benchmarks.inputs.sweeps import shifted_copies
+from benchmarks.peers.process import PeerProcess
 from benchmarks.workloads import nms_inputs
+from benchmarks.workloads.rotated import rotated_boxes, rotated_nms_inputs
+from benchmarks.workloads.sampling import deformable_attention_inputs
+from support import migration
 
 # voxel_size, point_cloud_range, max_num_points and max_voxels. The first five are detectors'.
 SET_UPS = {

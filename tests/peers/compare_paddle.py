@@ -10,8 +10,8 @@ import paddle
 import pytest
 
 import detfuse as df
-import migration
 from benchmarks import workloads
+from support import migration
 
 STRIDE = 16
 

@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 
 import detfuse as df
-from benchmarks import driver_double, sweeps, workloads
+from benchmarks import workloads
+from benchmarks.cuda_model import driver_double
+from benchmarks.inputs import sweeps
 
 
 def pytest_addoption(parser):

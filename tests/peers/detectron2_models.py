@@ -9,7 +9,7 @@ from detectron2.structures import BitMasks, Boxes, Instances, Keypoints, Polygon
 from detectron2.utils.events import EventStorage
 
 from benchmarks.detectors import Detectron2
-from detector_checks import assert_same_training, with_twin
+from support.detector_checks import assert_same_training, with_twin
 
 SIZES = ((200, 310), (260, 190))
 FASTER = {"MODEL.MASK_ON": False}

@@ -4,9 +4,15 @@ import os
 import pytest
 
 import detfuse as df
-from benchmarks import driver_double
+from benchmarks.cuda_model import driver_double
 
-pytest.register_assert_rewrite("compiled", "mask_rcnn", "migration", "oracle", "gradient_oracle")
+pytest.register_assert_rewrite(
+    "support.compiled",
+    "support.gradient_oracle",
+    "support.mask_rcnn",
+    "support.migration",
+    "support.oracle",
+)
 
 
 def pytest_addoption(parser):

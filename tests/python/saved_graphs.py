@@ -16,9 +16,9 @@ from torch.utils._pytree import tree_leaves
 
 import detfuse as df
 from detfuse._tracing import apply
-from lane_head import FusedLaneHead, LaneHead, frame
-from op_samples import samples
-from oracle import distinct, randint
+from support.lane_head import FusedLaneHead, LaneHead, frame
+from support.op_samples import samples
+from support.oracle import distinct, randint
 
 FOLDER = Path(__file__).parent / "saved"
 HEADS = {"lane_head": LaneHead, "fused_lane_head": FusedLaneHead}

@@ -1,4 +1,4 @@
-// Ending work that has no end of its own. tests/python/test_interrupts.py has whole calls.
+// Ending work that has no end of its own. tests/python/runtime/test_interrupts.py has whole calls.
 
 #include "runtime/interrupt.h"
 

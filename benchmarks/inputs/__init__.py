@@ -1,0 +1,1 @@
+"""Seeded boxes, images and LiDAR sweeps."""

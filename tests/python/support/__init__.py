@@ -1,0 +1,1 @@
+"""What the tests share, here and in tests/peers: oracles, samples and stand-ins."""
