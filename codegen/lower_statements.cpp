@@ -139,13 +139,15 @@ void Lowering::lower(const scheduler::Loop& loop) {
   const Exprs guards = lanes > 1 && loop.tail_lanes != 0 ? guards_on_lanes(loop) : Exprs();
   const auto body = [&] {
     lower(loop.body);
-    if (!loop.until) return;
+    if (!loop.until()) return;
     const Depth outer = std::exchange(statement_depth_, b_.depth());
-    b_.effect(Break, {}, {value(loop.until)});
+    b_.effect(Break, {}, {value(loop.until())});
     statement_depth_ = outer;
   };
   const auto run = [&](Value first) {
-    for_lanes(loop.var, first, end, {lanes, tail_lanes, lanes > 1 ? loop.spacing : 0, loop.halves},
+    for_lanes(loop.var, first, end,
+              {lanes, tail_lanes, lanes > 1 ? loop.spacing() : 0,
+               std::holds_alternative<scheduler::Loop::HalvedTail>(loop.kind)},
               multiple, ragged, body, guards);
   };
   if (loop.step) return b_.loop(begin, end, value(loop.step, type), run);

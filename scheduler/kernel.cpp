@@ -25,7 +25,7 @@ struct Contents {
 
   void operator()(const Let& let) { add(let.value); }
   void operator()(const Loop& loop) {
-    add({loop.begin, loop.end, loop.step, loop.until});
+    add({loop.begin, loop.end, loop.step, loop.until()});
     add(loop.body);
   }
   void operator()(const Store& store) {
@@ -68,7 +68,11 @@ struct Editor {
   void each(auto&... parts) const { (edit(parts), ...); }
 
   void operator()(Let& s) const { each(s.var, s.value); }
-  void operator()(Loop& s) const { each(s.var, s.begin, s.end, s.step, s.until, s.body); }
+  void operator()(Loop& s) const {
+    each(s.var, s.begin, s.end, s.step);
+    if (auto* until = std::get_if<Loop::Until>(&s.kind)) each(until->condition);
+    each(s.body);
+  }
   void operator()(Store& s) const { each(s.offset, s.values, s.count, s.streams); }
   void operator()(Branch& s) const { each(s.condition, s.then, s.otherwise); }
   void operator()(Barrier&) const {}

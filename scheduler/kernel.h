@@ -29,6 +29,21 @@ struct Let {
 /// With several lanes, each run also covers the values that follow, as far as `end`. Loops with
 /// several lanes do not nest.
 struct Loop {
+  /// The lanes are consecutive values, and the loop runs to its end.
+  struct Plain {};
+  /// CPU, with `tail_lanes`: a run that does not fill its lanes first tries half as many.
+  struct HalvedTail {};
+  /// CUDA: the lanes are groups of kGroupLanes that start `spacing` apart, so that threads can take
+  /// turns in memory. `step` is null.
+  struct Spaced {
+    int spacing = 0;
+  };
+  /// CUDA: the loop ends after a run that leaves `condition` true. There is one lane.
+  struct Until {
+    ir::Expr condition;
+  };
+  using Kind = std::variant<Plain, HalvedTail, Spaced, Until>;
+
   ir::Expr var;
   ir::Expr begin;
   ir::Expr end;
@@ -38,13 +53,18 @@ struct Loop {
   /// always one. A run then counts as full only if it passes its Reads' tests `var < size` too.
   int tail_lanes = 0;
   Statements body;
-  /// CUDA, if not 0: the lanes are groups of kGroupLanes that start this far apart, so that threads
-  /// can take turns in memory. `step` is null.
-  int spacing = 0;
-  /// CUDA, if set: the loop ends after a run that leaves this true. There is one lane.
-  ir::Expr until;
-  /// CPU, with `tail_lanes`: a run that does not fill its lanes first tries half as many.
-  bool halves = false;
+  Kind kind = Plain{};
+
+  /// The spacing of a Spaced loop; 0 for any other.
+  int spacing() const {
+    const auto* spaced = std::get_if<Spaced>(&kind);
+    return spaced ? spaced->spacing : 0;
+  }
+  /// The condition of an Until loop; null for any other.
+  ir::Expr until() const {
+    const auto* until = std::get_if<Until>(&kind);
+    return until ? until->condition : ir::Expr();
+  }
 };
 inline constexpr int kGroupLanes = 4;
 

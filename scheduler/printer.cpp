@@ -65,9 +65,9 @@ struct StatementPrinter {
     lines.add(
         "for ", loop.var, " from ", loop.begin, " below ", loop.end,
         lines.optional(" by ", loop.step), ", lanes: ", loop.lanes,
-        loop.spacing > 0 ? ", in groups this far apart: " + std::to_string(loop.spacing) : "");
+        loop.spacing() > 0 ? ", in groups this far apart: " + std::to_string(loop.spacing()) : "");
     print(loop.body);
-    if (loop.until) lines.indented([&] { lines.add("leave if ", loop.until); });
+    if (loop.until()) lines.indented([&] { lines.add("leave if ", loop.until()); });
   }
   void operator()(const Store& store) {
     lines.add(store.tensor, "[", store.offset, "] = ", store.values,

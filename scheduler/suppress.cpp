@@ -204,7 +204,7 @@ class Suppressor {
                 {}},
          Barrier{}, Let{from, read(seen, zero_) & UINT32_MAX}, Let{now, read(seen, zero_ + 1)},
          Let{count, now & UINT32_MAX}, Barrier{}, batches});
-    rounds.until = ge(now >> 32, tiles_.piece);
+    rounds.kind = Loop::Until{ge(now >> 32, tiles_.piece)};
     return rounds;
   }
 
@@ -240,7 +240,7 @@ class Suppressor {
                                          {}},
                                   Barrier{}});
     Loop passes = serial_loop(context_.axis(thread[1]), zero_, thread[1], 1, std::move(pass));
-    passes.until = eq(changes, 0);
+    passes.kind = Loop::Until{eq(changes, 0)};
 
     const Expr own = ne((read(kept, warp()) >> cast(rank(), DType::Int32)) & 1, 0);
     place = place + number;

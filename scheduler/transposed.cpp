@@ -144,7 +144,7 @@ class Transposer {
     if (setting_.target.vector_bytes == 64) return in_steps_of(16, 4);
     if (!shares_loops()) return in_steps_of(8, 4);
     Loop loop = in_steps_of(16, 4);
-    loop.halves = true;
+    loop.kind = Loop::HalvedTail{};
     return loop;
   }
 
@@ -207,7 +207,7 @@ class Transposer {
     lanes.step = {};
     if (grouped()) {
       lanes.lanes = thread_lanes_;
-      lanes.spacing = kGroupedColumns * kGroupLanes;
+      lanes.kind = Loop::Spaced{kGroupedColumns * kGroupLanes};
     }
     if (nest_.values()[0]->has_loop) lanes.tail_lanes = 1;
     fill.emplace_back(lanes);
