@@ -108,13 +108,6 @@ Value floor_divide(Builder& b, Value x, Value y, ir::Interval dividend, ir::Inte
   return b.select(special, b.op(Mul, {x, y}), b.op(Sub, {quotient, b.convert(rounded_up, type)}));
 }
 
-Magic magic_for(int64_t divisor) {
-  if (divisor <= 0 || divisor > INT32_MAX) return {0, 31};
-  const auto d = static_cast<uint64_t>(divisor);
-  const auto shift = static_cast<uint32_t>(std::bit_width(d - 1));
-  return {static_cast<uint32_t>((((uint64_t{1} << shift) - d) << 32) / d + 1), shift};
-}
-
 Value divide_by_magic(Builder& b, Value x, ir::Interval dividend, Value multiplier, Value shift) {
   return with_sign_flipped(b, x, dividend, [&](Value n) {
     return b.op(UShr, {b.op(Add, {b.op(MulHigh, {n, multiplier}), n}), shift});

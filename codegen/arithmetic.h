@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/builder.h"
+#include "codegen/loop_ir/builder.h"
 
 /// The scalar cases of `ir/support/op.h` that machines disagree on, in instructions that they agree
 /// on.
@@ -13,13 +13,6 @@ Value extreme(Builder& b, bool least, Value x, Value y);
 
 /// Op::Div on integers. `dividend` and `divisor` are the ranges of `x` and `y`.
 Value floor_divide(Builder& b, Value x, Value y, ir::Interval dividend, ir::Interval divisor);
-
-/// x / d is (high(x * multiplier) + x) >> shift, for x in [0, 2^31) and any d >= 0.
-struct Magic {
-  uint32_t multiplier = 0;
-  uint32_t shift = 0;
-};
-Magic magic_for(int64_t divisor);
 
 /// Op::Div of an int32 by a positive size, or of one that is not negative by any size.
 Value divide_by_magic(Builder& b, Value x, ir::Interval dividend, Value multiplier, Value shift);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/loop_ir.h"
+#include "codegen/loop_ir/function.h"
 #include "scheduler/kernel.h"
 #include "scheduler/target.h"
 
@@ -20,9 +20,6 @@ struct Lowered {
   /// A uniform float64: no index that the kernel takes not to wrap is larger in magnitude.
   ir::Expr peak;
 };
-
-/// What `Function::short_list_items` can be beside its parameters.
-int64_t short_list_items(const Function& function, const Target& target);
 
 /// With its riders.
 Lowered lower(const scheduler::Kernel& kernel, const Target& target, IndexWidth width);

@@ -1,8 +1,8 @@
+#include "codegen/cuda/horizontal_fusion.h"
+#include "codegen/cuda/parameters.h"
 #include "codegen/kernel_name.h"
 #include "codegen/lowering.h"
-#include "codegen/printers.h"
-#include "codegen/side_by_side.h"
-#include "codegen/sink.h"
+#include "codegen/passes/sink.h"
 #include "ir/core/builder.h"
 #include "ir/core/magnitude.h"
 #include "ir/core/rewrite.h"
@@ -16,10 +16,6 @@ using scheduler::kGroupLanes;
 namespace {
 
 constexpr int64_t kAnyMultiple = 256;
-/// Each launch copies room for this many items, whatever a list's length.
-constexpr int64_t kShortListItems = 16;
-/// The first architecture that can index a parameter where it lies.
-constexpr int kGridConstantSm = 70;
 
 /// Each part is lowered alone, so that none of its work moves out to the blocks of another.
 Lowered lower_with_riders(const scheduler::Kernel& kernel, const Target& target, IndexWidth width) {
@@ -35,14 +31,6 @@ Lowered lower_with_riders(const scheduler::Kernel& kernel, const Target& target,
 }
 
 }  // namespace
-
-int64_t short_list_items(const Function& function, const Target& target) {
-  int64_t columns = 0;
-  for (const Parameter& parameter : function.parameters) columns += parameter.table_columns();
-  const int64_t room = static_cast<int64_t>(kMaxCudaParameters) - std::ssize(function.parameters);
-  if (target.sm < kGridConstantSm || columns == 0) return 0;
-  return std::clamp<int64_t>(room / columns, 0, kShortListItems);
-}
 
 Lowered lower(const scheduler::Kernel& kernel, const Target& target, IndexWidth width) {
   Lowered lowered = kernel.riders.empty() ? Lowering(kernel, target, width).run()

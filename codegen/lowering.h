@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "codegen/builder.h"
+#include "codegen/loop_ir/builder.h"
 #include "codegen/lower.h"
 #include "ir/analysis/polynomial.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/builder.h"
+#include "codegen/loop_ir/builder.h"
 
 /// Ways around a float32 division that give the same bits.
 namespace detfuse::codegen {

@@ -2,8 +2,8 @@
 
 #include <atomic>
 
-#include "codegen/arithmetic.h"
-#include "codegen/printers.h"
+#include "codegen/cuda/parameters.h"
+#include "codegen/loop_ir/magic.h"
 #include "ir/support/error.h"
 #include "ir/support/stack.h"
 #include "runtime/allocation.h"

@@ -1,6 +1,9 @@
 #include "runtime/executable.h"
 
-#include "codegen/printers.h"
+#include "codegen/cpu/printer.h"
+#include "codegen/cuda/parameters.h"
+#include "codegen/cuda/printer.h"
+#include "codegen/loop_ir/printer.h"
 #include "ir/core/builder.h"
 #include "ir/core/printer.h"
 #include "ir/passes/specialise.h"

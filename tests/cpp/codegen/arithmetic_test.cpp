@@ -1,4 +1,4 @@
-#include "codegen/arithmetic.h"
+#include "codegen/loop_ir/magic.h"
 
 #include <cmath>
 

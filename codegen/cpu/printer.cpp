@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "codegen/printers.h"
+#include "codegen/cpu/printer.h"
 #include "ir/support/error.h"
 
 namespace detfuse::codegen {

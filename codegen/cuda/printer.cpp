@@ -4,9 +4,10 @@
 
 #include <optional>
 
-#include "codegen/cuda_expressions.h"
-#include "codegen/cuda_prelude.h"
-#include "codegen/printers.h"
+#include "codegen/cuda/expressions.h"
+#include "codegen/cuda/parameters.h"
+#include "codegen/cuda/prelude.h"
+#include "codegen/cuda/printer.h"
 
 namespace detfuse::codegen {
 namespace {

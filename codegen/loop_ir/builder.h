@@ -3,7 +3,7 @@
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/StringMap.h>
 
-#include "codegen/loop_ir.h"
+#include "codegen/loop_ir/function.h"
 
 namespace detfuse::codegen {
 

@@ -1,4 +1,4 @@
-#include "codegen/loop_ir.h"
+#include "codegen/loop_ir/function.h"
 
 namespace detfuse::codegen {
 namespace {

@@ -1,4 +1,4 @@
-#include "codegen/sink.h"
+#include "codegen/passes/sink.h"
 
 #include <llvm/ADT/DenseMap.h>
 #include <llvm/ADT/STLExtras.h>

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "codegen/printers.h"
+#include "codegen/loop_ir/printer.h"
 #include "ir/core/printer.h"
 
 namespace detfuse::codegen {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "codegen/loop_ir.h"
+#include "codegen/loop_ir/function.h"
 
 /// How one lane of one instruction is spelt in CUDA C++.
 namespace detfuse::codegen {

@@ -1,4 +1,4 @@
-#include "codegen/side_by_side.h"
+#include "codegen/cuda/horizontal_fusion.h"
 
 #include <llvm/ADT/STLExtras.h>
 

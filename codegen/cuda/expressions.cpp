@@ -1,4 +1,4 @@
-#include "codegen/cuda_expressions.h"
+#include "codegen/cuda/expressions.h"
 
 #include <llvm/ADT/StringExtras.h>
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/loop_ir.h"
+#include "codegen/loop_ir/function.h"
 
 namespace detfuse::codegen {
 

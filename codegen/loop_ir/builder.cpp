@@ -1,4 +1,4 @@
-#include "codegen/builder.h"
+#include "codegen/loop_ir/builder.h"
 
 #include <llvm/ADT/SmallString.h>
 

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "codegen/loop_ir/function.h"
+#include "scheduler/target.h"
+
+namespace detfuse::codegen {
+
+/// CUDA takes 4 KiB of parameters. A kernel with more than this many takes only the address of a
+/// table of them, 8 bytes each.
+inline constexpr size_t kMaxCudaParameters = 480;
+
+/// What `Function::short_list_items` can be, given the room that the other parameters leave.
+int64_t short_list_items(const Function& function, const Target& target);
+
+}  // namespace detfuse::codegen
