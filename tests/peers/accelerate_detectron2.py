@@ -14,10 +14,10 @@ import detfuse as df
 from benchmarks.detectors import Detectron2, Torchvision
 from benchmarks.workloads.rotated import rotated_nms_inputs
 from detfuse.torch import accelerate, patched
-from support.mask_rcnn import (
+from support.detector_checks import (
     accelerated_copy,
-    assert_same_detections,
-    assert_same_step,
+    assert_same_dense_training,
+    assert_same_varied_results,
     rig_roi_align_to_raise,
 )
 
@@ -46,16 +46,16 @@ def pyramid(batch, scales=SCALES):
 
 def test_mask_r_cnn_gives_the_same_detections(stock, fused):
     before = df.stats().calls
-    assert_same_detections(fused.detect(), stock.detect())
+    assert_same_varied_results(fused.detect(), stock.detect())
     # Two poolers, the stem, three layers in each of 16 blocks, and three sums of the FPN.
     assert df.stats().calls - before == 2 + 1 + 48 + 3
     with patched():
         found = fused.detect()
-    assert_same_detections(found, stock.detect())
+    assert_same_varied_results(found, stock.detect())
 
 
 def test_mask_r_cnn_gives_the_same_losses_and_gradients(stock, fused):
-    assert_same_step(fused.train_step(), stock.train_step())
+    assert_same_dense_training(fused.train_step(), stock.train_step())
 
 
 def test_patched_a_training_step_never_reaches_torchvision_s_roi_align(stock, fused):
@@ -64,7 +64,7 @@ def test_patched_a_training_step_never_reaches_torchvision_s_roi_align(stock, fu
         with pytest.raises(RuntimeError, match="rigged"):
             fused.train_step()
         with patched():
-            assert_same_step(fused.train_step(), expected)
+            assert_same_dense_training(fused.train_step(), expected)
 
 
 def test_checkpoints_load_both_ways_and_the_model_pickles(stock, fused):

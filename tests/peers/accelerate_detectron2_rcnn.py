@@ -28,8 +28,13 @@ from detectron2_models import (
 )
 from detfuse.torch import accelerate, restore
 from detfuse.torch._models.shared import padding
-from support.detector_checks import both_paths, forward_counts, with_twin, without_objects
-from support.mask_rcnn import fused_calls
+from support.detector_checks import (
+    both_paths,
+    forward_counts,
+    fused_calls,
+    with_twin,
+    without_objects,
+)
 from support.recorded_graphs import recorded_graphs
 
 

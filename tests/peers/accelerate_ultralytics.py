@@ -14,7 +14,7 @@ from ultralytics.utils import nms
 
 from benchmarks.measure.counting import count
 from detfuse.torch import accelerate, patched
-from support.mask_rcnn import accelerated_copy, fused_calls
+from support.detector_checks import accelerated_copy, fused_calls
 
 MODELS = ["yolov8n", "yolo11n", "yolov10n", "yolo26n", "yolo11n-seg", "yolo11n-pose"]
 

@@ -8,8 +8,8 @@ from benchmarks.cuda_model import driver_double
 
 pytest.register_assert_rewrite(
     "support.compiled",
+    "support.detector_checks",
     "support.gradient_oracle",
-    "support.mask_rcnn",
     "support.migration",
     "support.oracle",
 )

@@ -13,7 +13,7 @@ from torchvision.ops import MultiScaleRoIAlign
 
 from benchmarks.detectors import Torchvision
 from detfuse.torch import accelerate, restore
-from support.mask_rcnn import accelerated_copy, assert_same_detections, fused_calls
+from support.detector_checks import accelerated_copy, assert_same_varied_results, fused_calls
 from support.oracle import randint, randn, run_python
 
 PARTS = [
@@ -71,7 +71,7 @@ def test_an_exported_model_is_right_on_another_image(stock, fused):
         detector.model.roi_heads.mask_roi_pool = None  # torchvision cannot export its mask pasting.
     image = stock.images[0]
     exported = torch.export.export(fused.model.eval(), ([image],)).module()
-    assert_same_detections(exported([image.flip(2)]), stock.model.eval()([image.flip(2)]))
+    assert_same_varied_results(exported([image.flip(2)]), stock.model.eval()([image.flip(2)]))
 
 
 def test_the_report_names_what_changed_and_a_second_call_changes_nothing(stock):
@@ -122,7 +122,7 @@ def test_settings_changed_afterwards_take_effect(stock, fused):
         model.roi_heads.box_coder.weights = (8, 8, 4, 4)
         model.rpn.nms_thresh, model.rpn._pre_nms_top_n["testing"] = 0.5, 50
         model.transform.min_size, model.transform.image_std = (240,), [0.2, 0.3, 0.25]
-    assert_same_detections(fused.detect(), stock.detect())
+    assert_same_varied_results(fused.detect(), stock.detect())
     assert len(usual[0]["boxes"]) == 40 and len(fused.detect()[0]["boxes"]) == 30
 
 
@@ -214,7 +214,7 @@ def test_an_unsupported_setting_keeps_torchvision_s_result(stock, fused, name, v
         setattr(detector.model.roi_heads, name, value)
         detector.model.roi_heads.mask_roi_pool = None
     expected = stock.detect()
-    assert_same_detections(fused.detect(), expected)
+    assert_same_varied_results(fused.detect(), expected)
     assert reason in accelerate(stock.model).left["roi_heads"]
 
 

@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import detfuse as df
 from benchmarks.measure.counting import count
 from detfuse.torch import accelerate, restore
-from support.mask_rcnn import fused_calls
+from support.detector_checks import fused_calls
 from support.oracle import put, to_torch
 
 transformers = pytest.importorskip("transformers")
@@ -321,12 +321,6 @@ def test_gradient_checkpointing_gives_the_same_step(thorough):
     for detector in (stock, fused):
         detector.model.gradient_checkpointing_enable()
     assert_same_step(stock, fused)
-
-
-@pytest.fixture
-def exact_gpu(gpu):
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        yield gpu
 
 
 @pytest.mark.parametrize("name", [*MAIN, "two_stages"])

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from detfuse.torch import accelerate, restore
-from support.mask_rcnn import accelerated_copy, fused_calls
+from support.detector_checks import accelerated_copy, fused_calls
 
 transformers = pytest.importorskip("transformers")
 

@@ -1,7 +1,6 @@
 """`accelerate(model, graphs=True)`: with CUDA's graphs on a GPU, and a stand-in on the CPU."""
 
 import copy
-import functools
 import gc
 import pickle
 import threading
@@ -16,6 +15,7 @@ import detfuse as df
 from benchmarks.detectors import KeypointRcnn, Torchvision
 from detfuse.torch import accelerate, restore
 from detfuse.torch._models.graphs import cache
+from support.detector_checks import small_detector
 from support.recorded_graphs import real_graphs, recorded_graphs
 
 SIZES = ((200, 310), (260, 190))
@@ -30,14 +30,9 @@ def place(request):
         yield device, log
 
 
-@functools.cache
-def built(model, device):
-    return model(list(SIZES), small=True, device=device)
-
-
 def twins(device, model=Torchvision, prepare=lambda model: None):
     """Accelerated without graphs, and with them."""
-    plain, replayed = (copy.deepcopy(built(model, device)) for _ in range(2))
+    plain, replayed = (copy.deepcopy(small_detector(model, SIZES, device)) for _ in range(2))
     for detector in plain, replayed:
         prepare(detector.model)
         detector.model.to(device).eval()

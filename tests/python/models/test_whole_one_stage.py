@@ -18,10 +18,12 @@ from detfuse.torch import accelerate, restore
 from detfuse.torch._models.shared import padding
 from detfuse.torch._models.torchvision.one_stage.default_boxes import default_boxes_of
 from support.detector_checks import (
+    assert_exports_for_any_image_size,
     assert_same_results,
     assert_same_training,
     both_paths,
     forward_counts,
+    small_detector,
     with_twin,
     without_objects,
 )
@@ -33,13 +35,8 @@ every_model = pytest.mark.parametrize("model", MODELS)
 every_kind = pytest.mark.parametrize("model", [RetinaNet, Fcos, Ssd])
 
 
-@functools.cache
-def built(model, sizes, device):
-    return model(list(sizes), small=True, device=device)
-
-
 def twins(model=RetinaNet, sizes=SIZES, device="cpu", **settings):
-    pair = with_twin(built(model, sizes, device))
+    pair = with_twin(small_detector(model, sizes, device))
     for detector in pair:
         for name, value in settings.items():
             setattr(detector.model, name, value)
@@ -172,7 +169,7 @@ def test_ssd_mines_as_many_of_equal_negatives():
 @pytest.mark.parametrize("model", [Ssd, SsdLite])
 @pytest.mark.parametrize("canvas", [(300, 300), (131, 517)])
 def test_default_boxes_have_torchvision_s_bits(model, canvas):
-    generator = copy.deepcopy(built(model, SIZES, "cpu").model.anchor_generator)
+    generator = copy.deepcopy(small_detector(model, SIZES, "cpu").model.anchor_generator)
     images = image_list.ImageList(torch.empty(1, 3, *canvas), [canvas])
     maps = [torch.empty(1, 8, *grid) for grid in ((38, 37), (10, 19), (1, 3))]
     for _ in range(2):
@@ -311,7 +308,7 @@ class FewDetections(retinanet.RetinaNet):
 
 
 def test_a_subclass_s_method_runs_and_limits_only_its_own_mode():
-    stock = copy.deepcopy(built(RetinaNet, SIZES, "cpu"))
+    stock = copy.deepcopy(small_detector(RetinaNet, SIZES, "cpu"))
     stock.model.__class__ = FewDetections
     stock, fused = with_twin(stock)
     assert "overrides postprocess_detections" in limits_of(fused, False)[""]
@@ -438,13 +435,7 @@ def test_detections_have_the_same_gradients(thorough, model):
 @every_kind
 @pytest.mark.skipif(not hasattr(torch.export.Dim, "DYNAMIC"), reason="needs PyTorch 2.6")
 def test_an_exported_model_is_right_at_other_image_sizes(model):
-    stock, fused = twins(model)
-    free = {1: torch.export.Dim.DYNAMIC, 2: torch.export.Dim.DYNAMIC}
-    program = torch.export.export(fused.model.eval(), (fused.images,), dynamic_shapes=([free] * 2,))
-    wide, tall = stock.images
-    for images in [wide, tall], [tall[:, :231, :133], wide[:, :150]], [wide, wide[:, :99, :300]]:
-        with torch.no_grad():
-            assert_same_results(program.module()(images), stock.model.eval()(images))
+    assert_exports_for_any_image_size(*twins(model))
 
 
 @every_kind
@@ -503,12 +494,6 @@ def test_cuda_s_kernels_give_what_the_cpu_s_do(thorough, cuda, monkeypatch, mode
         found = fused(*tree_map_only(torch.Tensor, lambda x: df.asarray(x, device=cuda), given))
         for own, wanted in zip(tree_leaves(found), tree_leaves(fused(*given)), strict=True):
             torch.testing.assert_close(torch.from_dlpack(df.asarray(own, device="cpu")), wanted)
-
-
-@pytest.fixture
-def exact_gpu(gpu, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    return gpu
 
 
 @every_model

@@ -15,11 +15,13 @@ from detfuse.torch._models.shared import padding
 from detfuse.torch._models.shared.sampling import Sampling, random_keys, sample
 from support.detector_checks import (
     assert_cuda_agrees,
+    assert_exports_for_any_image_size,
     assert_same_results,
     assert_same_training,
     both_paths,
     forward_counts,
     real_waits,
+    small_detector,
     with_twin,
     without_objects,
 )
@@ -29,13 +31,8 @@ every_model = pytest.mark.parametrize("model", [FasterRcnn, Torchvision, Keypoin
 with_heads = pytest.mark.parametrize("model", [Torchvision, KeypointRcnn])
 
 
-@functools.cache
-def built(model, sizes, device):
-    return model(list(sizes), small=True, device=device)
-
-
 def twins(model=Torchvision, sizes=SIZES, samples_all=True, device="cpu"):
-    pair = with_twin(built(model, sizes, device))
+    pair = with_twin(small_detector(model, sizes, device))
     for detector in pair if samples_all else ():
         detector.model.rpn.fg_bg_sampler.batch_size_per_image = 10**6
         detector.model.roi_heads.fg_bg_sampler.batch_size_per_image = 500
@@ -264,13 +261,7 @@ def test_under_autocast_a_step_is_near_the_float32_one(model, path):
 
 @with_heads
 def test_an_exported_model_is_right_at_other_image_sizes(model):
-    stock, fused = twins(model)
-    free = {1: torch.export.Dim.DYNAMIC, 2: torch.export.Dim.DYNAMIC}
-    program = torch.export.export(fused.model.eval(), (fused.images,), dynamic_shapes=([free] * 2,))
-    wide, tall = stock.images
-    for images in [wide, tall], [tall[:, :231, :133], wide[:, :150]], [wide, wide[:, :99, :300]]:
-        with torch.no_grad():
-            assert_same_results(program.module()(images), stock.model.eval()(images))
+    assert_exports_for_any_image_size(*twins(model))
 
 
 @with_heads

@@ -12,7 +12,7 @@ import detfuse as df
 from benchmarks.detectors import Torchvision
 from benchmarks.workloads import nms_inputs
 from detfuse.torch import accelerate, patched
-from support.mask_rcnn import assert_same_step, fused_calls, rig_roi_align_to_raise
+from support.detector_checks import assert_same_dense_training, fused_calls, rig_roi_align_to_raise
 from support.oracle import randint, randn
 
 BOXES, SCORES = map(torch.from_numpy, nms_inputs(60, 6))
@@ -114,4 +114,4 @@ def test_a_training_step_never_reaches_torchvision_s_roi_align(accelerated):
         with pytest.raises(RuntimeError, match="rigged"):
             detector.train_step()
         with patched():
-            assert_same_step(detector.train_step(), expected)
+            assert_same_dense_training(detector.train_step(), expected)

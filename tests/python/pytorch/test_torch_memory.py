@@ -17,7 +17,6 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 import detfuse as df
 from benchmarks.cuda_model import driver_double
-from detfuse import _core
 from support.oracle import run_python
 
 
@@ -38,13 +37,6 @@ def listed(results):
 
 
 EXPECTED = [[2, 3], [-1, 2, 3, -4]]
-
-
-@pytest.fixture(params=["cpu", "gpu"])
-def where(request):
-    _core.use_torch_memory_on_cpu(request.param == "cpu")
-    yield "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")
-    _core.use_torch_memory_on_cpu(False)
 
 
 @pytest.fixture

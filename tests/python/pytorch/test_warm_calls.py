@@ -9,16 +9,8 @@ import torchvision
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import detfuse as df
-from detfuse import _core, _torch_memory
+from detfuse import _torch_memory
 from support.oracle import assert_matches, randn, run_python
-
-
-@pytest.fixture(params=["cpu", "gpu"])
-def where(request):
-    """A device on which calls take PyTorch's memory."""
-    _core.use_torch_memory_on_cpu(request.param == "cpu")
-    yield "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")
-    _core.use_torch_memory_on_cpu(False)
 
 
 @df.fuse

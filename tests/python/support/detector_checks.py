@@ -1,7 +1,8 @@
-"""What the tests of whole accelerated detectors share, here and in tests/peers."""
+"""What the tests of accelerated detectors and their parts share, here and in tests/peers."""
 
 import contextlib
 import copy
+import functools
 import warnings
 from unittest import mock
 
@@ -25,6 +26,18 @@ both_paths = pytest.mark.parametrize(
 """`with path():` takes the CPU's exact sizes, or a GPU's padded ones."""
 
 
+@functools.cache
+def small_detector(model, sizes, device):
+    """One of `benchmarks.detectors`. Tests share it, so they must change only a copy."""
+    return model(list(sizes), small=True, device=device)
+
+
+def accelerated_copy(module):
+    module = copy.deepcopy(module)
+    assert accelerate(module).changed
+    return module
+
+
 def with_twin(detector, **options):
     """A copy of it as it is, and an accelerated one."""
     stock, fused = copy.deepcopy(detector), copy.deepcopy(detector)
@@ -42,15 +55,40 @@ def assert_same_results(results, expected):
             torch.testing.assert_close(found[name], tensor, rtol=0, atol=TOLERANCES[name])
 
 
-def assert_same_training(result, expected):
+def assert_same_varied_results(results, expected):
+    """The library must also find many different objects, or agreement would show little."""
+    for wanted in expected:
+        assert len(wanted["boxes"].round().unique(dim=0)) >= 24
+        assert len(wanted["scores"].unique()) >= 24 and len(wanted["labels"].unique()) > 1
+    assert_same_results(results, expected)
+
+
+def assert_same_training(result, expected, noise=1e-7):
     """A gradient is compared in proportion to its largest entry. One that is 0 holds only noise."""
     assert list(result[0]) == list(expected[0])
-    torch.testing.assert_close(result[0], expected[0], rtol=1e-5, atol=1e-7, equal_nan=True)
+    torch.testing.assert_close(result[0], expected[0], rtol=1e-5, atol=noise, equal_nan=True)
     assert result[1].keys() == expected[1].keys()
     for name, wanted in expected[1].items():
         assert (result[1][name] is None) == (wanted is None), name
         if wanted is not None:
-            assert (result[1][name] - wanted).abs().max() <= 1e-4 * wanted.abs().max() + 2e-7, name
+            error = (result[1][name] - wanted).abs().max()
+            assert error <= 1e-4 * wanted.abs().max() + 2 * noise, name
+
+
+def assert_same_dense_training(result, expected):
+    """Every parameter must also have a gradient that is not 0, so none holds only noise."""
+    for name, wanted in expected[1].items():
+        assert wanted.abs().max() > 0, name
+    assert_same_training(result, expected, noise=0)
+
+
+def assert_exports_for_any_image_size(stock, fused):
+    free = {1: torch.export.Dim.DYNAMIC, 2: torch.export.Dim.DYNAMIC}
+    program = torch.export.export(fused.model.eval(), (fused.images,), dynamic_shapes=([free] * 2,))
+    wide, tall = stock.images
+    for images in [wide, tall], [tall[:, :231, :133], wide[:, :150]], [wide, wide[:, :99, :300]]:
+        with torch.no_grad():
+            assert_same_results(program.module()(images), stock.model.eval()(images))
 
 
 def forward_counts(detector):
@@ -61,6 +99,21 @@ def forward_counts(detector):
 def without_objects(detector, images):
     for number in images:
         detector.objects[number] = {key: x[:0] for key, x in detector.objects[number].items()}
+
+
+@contextlib.contextmanager
+def rig_roi_align_to_raise():
+    """torchvision reaches its ROIAlign kernels, forward and backward, by these two names alone."""
+    rigged = mock.Mock(side_effect=RuntimeError("torchvision's ROIAlign is rigged"))
+    with mock.patch.multiple(torch.ops.torchvision, roi_align=rigged, _roi_align_backward=rigged):
+        yield
+
+
+def fused_calls(call):
+    """How many calls of fused functions `call` makes."""
+    before = df.stats().calls
+    call()
+    return df.stats().calls - before
 
 
 def fused_calls_of(call):
