@@ -3,8 +3,8 @@
 // The whole public C++ API.
 
 // IWYU pragma: begin_exports
+#include "csrc/core/graph.h"
 #include "csrc/dlpack.h"
-#include "csrc/graph.h"
 #include "csrc/ops/detection/detection.h"
 #include "csrc/ops/detection/instances.h"
 #include "csrc/ops/detection/iou.h"
@@ -33,7 +33,7 @@
 #include "csrc/ops/tensor/views.h"
 #include "csrc/table/table.h"
 #include "ir/support/error.h"
-#include "runtime/borrowed.h"
+#include "runtime/cuda/borrowed.h"
 #include "runtime/deferred.h"
 #include "runtime/memory.h"
 // IWYU pragma: end_exports

@@ -2,7 +2,7 @@
 
 #include <dlpack/dlpack.h>
 
-#include "runtime/array.h"
+#include "runtime/device/array.h"
 
 namespace detfuse {
 

@@ -9,7 +9,7 @@ file(STRINGS ${DETFUSE_DLPACK_INCLUDE_DIR}/dlpack/dlpack.h exchange_api LIMIT_CO
 detfuse_require(exchange_api "DLPack 1.2 or newer for its Python module"
                 "pip install apache-tvm-ffi, then pass -DDETFUSE_DLPACK_INCLUDE_DIR=SITE_PACKAGES/tvm_ffi/include")
 
-file(GLOB sources CONFIGURE_DEPENDS bindings/*.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_DOMAIN detfuse NB_SUPPRESS_WARNINGS NOMINSIZE STABLE_ABI ${sources})
 target_link_libraries(_core PRIVATE detfuse_csrc)
 target_compile_definitions(_core PRIVATE DETFUSE_VERSION="${PROJECT_VERSION}")

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "ir/support/error.h"
-#include "runtime/backend.h"
-#include "runtime/format.h"
+#include "runtime/device/backend.h"
+#include "runtime/support/format.h"
 
 namespace detfuse {
 namespace {

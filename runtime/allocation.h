@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/array.h"
+#include "runtime/device/array.h"
 #include "runtime/memory.h"
 
 /// Memory from a caller's allocator or, where that is null, from the device's own cache.

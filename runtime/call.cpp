@@ -7,13 +7,13 @@
 #include "ir/support/error.h"
 #include "ir/support/stack.h"
 #include "runtime/allocation.h"
-#include "runtime/allocator.h"
-#include "runtime/borrowed.h"
-#include "runtime/check_report.h"
+#include "runtime/compile/check_report.h"
 #include "runtime/cpu/sort.h"
+#include "runtime/cuda/borrowed.h"
 #include "runtime/deferred.h"
-#include "runtime/format.h"
+#include "runtime/memory/caching_allocator.h"
 #include "runtime/posted_checks.h"
+#include "runtime/support/format.h"
 
 namespace detfuse::runtime {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "runtime/executable.h"
-#include "runtime/nvtx.h"
+#include "runtime/compile/executable.h"
 #include "runtime/pipeline.h"
+#include "runtime/support/nvtx.h"
 
 namespace detfuse::runtime {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/signature.h"
+#include "runtime/compile/signature.h"
 
 namespace detfuse::runtime {
 

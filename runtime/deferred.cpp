@@ -11,7 +11,7 @@
 
 #include "ir/support/error.h"
 #include "runtime/posted_checks.h"
-#include "runtime/threads.h"
+#include "runtime/support/threads.h"
 
 namespace detfuse {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "ir/support/error.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 /// The checks of CUDA calls that did not wait for them. None is lost: a failure is raised by its
 /// thread's first call that sees it or by its next wait, and is printed to stderr if neither can.

@@ -1,8 +1,8 @@
 #include "runtime/memory.h"
 
-#include "runtime/allocator.h"
-#include "runtime/backend.h"
 #include "runtime/cuda/backend.h"
+#include "runtime/device/backend.h"
+#include "runtime/memory/caching_allocator.h"
 
 namespace detfuse {
 

@@ -6,7 +6,7 @@
 #include <span>
 
 #include "ir/support/dtype.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 namespace detfuse {
 

@@ -16,8 +16,8 @@
 #include "ir/support/stack.h"
 #include "runtime/call.h"
 #include "runtime/call_key.h"
-#include "runtime/explain.h"
-#include "runtime/threads.h"
+#include "runtime/explain/explain.h"
+#include "runtime/support/threads.h"
 
 namespace detfuse {
 

@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/argument.h"
-#include "runtime/plan.h"
+#include "runtime/compile/argument.h"
+#include "runtime/explain/plan.h"
 
 namespace detfuse {
 

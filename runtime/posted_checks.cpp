@@ -1,6 +1,6 @@
 #include "runtime/posted_checks.h"
 
-#include "runtime/check_report.h"
+#include "runtime/compile/check_report.h"
 #include "runtime/deferred.h"
 
 namespace detfuse::runtime {

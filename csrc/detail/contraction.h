@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "csrc/detail/builder.h"
+#include "csrc/core/builder.h"
 
 namespace detfuse::detail {
 

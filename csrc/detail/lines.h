@@ -1,6 +1,6 @@
 #pragma once
 
-#include "csrc/detail/builder.h"
+#include "csrc/core/builder.h"
 
 namespace detfuse::detail {
 

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "csrc/detail/promotion.h"
+#include "csrc/core/promotion.h"
 #include "ir/core/math.h"
 
 namespace detfuse::detail {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "csrc/detail/builder.h"
+#include "csrc/core/builder.h"
 
 /// What the ops that read at real coordinates share.
 namespace detfuse::detail {

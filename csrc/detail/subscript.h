@@ -1,6 +1,6 @@
 #pragma once
 
-#include "csrc/detail/builder.h"
+#include "csrc/core/builder.h"
 
 /// The parts of a subscript that the host resolves.
 namespace detfuse::detail {

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "csrc/graph.h"
+#include "csrc/core/graph.h"
 #include "ir/support/error.h"
 
 /// Every op by name, for callers that learn only at run time which one they need: the Python

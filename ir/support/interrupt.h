@@ -4,7 +4,7 @@
 
 namespace detfuse::ir {
 
-/// What `poll_interrupt` is to call, or null. Only runtime/interrupt.cpp sets it.
+/// What `poll_interrupt` is to call, or null. Only runtime/support/interrupt.cpp sets it.
 inline std::atomic<void (*)()> due_interrupt_check = nullptr;
 
 /// A point at which long work may be ended by an exception, as for Ctrl-C. It costs one load. Any

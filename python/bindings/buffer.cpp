@@ -7,10 +7,10 @@
 #include <new>
 
 #include "python/bindings/dlpack.h"
-#include "python/bindings/gil.h"
 #include "python/bindings/interop.h"
-#include "runtime/backend.h"
-#include "runtime/borrowed.h"
+#include "python/bindings/support/gil.h"
+#include "runtime/cuda/borrowed.h"
+#include "runtime/device/backend.h"
 
 namespace detfuse::python {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/array.h"
+#include "runtime/device/array.h"
 
 namespace detfuse::python {
 

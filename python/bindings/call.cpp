@@ -7,9 +7,9 @@
 
 #include <utility>
 
-#include "python/bindings/gil.h"
+#include "python/bindings/support/gil.h"
 #include "runtime/allocation.h"
-#include "runtime/signature.h"
+#include "runtime/compile/signature.h"
 
 namespace detfuse::python {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "ir/support/error.h"
 #include "python/bindings/call.h"
-#include "python/bindings/torch_memory.h"
+#include "python/bindings/cuda/torch_memory.h"
 
 namespace detfuse::python {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "ir/support/error.h"
 #include "python/bindings/call.h"
+#include "runtime/compile/signature.h"
 #include "runtime/memory.h"
-#include "runtime/signature.h"
 
 namespace detfuse::python {
 namespace {

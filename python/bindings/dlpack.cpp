@@ -5,8 +5,8 @@
 
 #include "csrc/dlpack.h"
 #include "ir/support/error.h"
-#include "python/bindings/gil.h"
-#include "runtime/borrowed.h"
+#include "python/bindings/support/gil.h"
+#include "runtime/cuda/borrowed.h"
 
 namespace detfuse::python {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <dlpack/dlpack.h>
 
-#include "python/bindings/bindings.h"
 #include "python/bindings/buffer.h"
+#include "python/bindings/support/bindings.h"
 
 /// Both directions of DLPack. nanobind's ndarray is of no use here: it ignores streams and
 /// versions, and may convert into a temporary.

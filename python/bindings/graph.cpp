@@ -1,4 +1,4 @@
-#include "csrc/graph.h"
+#include "csrc/core/graph.h"
 
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>

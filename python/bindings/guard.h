@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "python/bindings/bindings.h"
+#include "python/bindings/support/bindings.h"
 
 namespace detfuse::python {
 

@@ -5,7 +5,7 @@
 #include "ir/support/error.h"
 #include "python/bindings/dlpack.h"
 #include "python/bindings/tensors.h"
-#include "runtime/borrowed.h"
+#include "runtime/cuda/borrowed.h"
 
 namespace detfuse::python {
 namespace {

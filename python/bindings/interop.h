@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
-#include "python/bindings/bindings.h"
 #include "python/bindings/buffer.h"
+#include "python/bindings/support/bindings.h"
 
 /// Arrays of other libraries, in and out. The usual cases are handled here, since they are on the
 /// path of every call; the rest go to `detfuse._interop`.
@@ -44,7 +44,7 @@ bool is_local_function(nb::handle object);
 nb::object attributes_of(nb::handle container);
 
 /// A view of an array of that kind. CUDA memory of PyTorch's or CuPy's is on that library's current
-/// stream. All but PyTorch's and our own is `borrowed` (runtime/borrowed.h).
+/// stream. All but PyTorch's and our own is `borrowed` (runtime/cuda/borrowed.h).
 /// Throws `detfuse._interop.Recorded` for a tensor that PyTorch is tracing. For the tensors of a
 /// call, tensors.h has a faster way.
 Buffer import_array(nb::handle object, Kind kind);

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "ir/support/error.h"
-#include "python/bindings/bindings.h"
+#include "python/bindings/support/bindings.h"
 #include "runtime/deferred.h"
 
 namespace detfuse::python {

@@ -3,7 +3,7 @@
 #include <string_view>
 
 #include "csrc/table/table.h"
-#include "python/bindings/bindings.h"
+#include "python/bindings/support/bindings.h"
 
 namespace detfuse::python {
 

@@ -1,10 +1,10 @@
-#include "runtime/plan.h"
+#include "runtime/explain/plan.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "python/bindings/bindings.h"
+#include "python/bindings/support/bindings.h"
 
 namespace detfuse::python {
 namespace {

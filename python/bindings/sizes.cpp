@@ -5,7 +5,7 @@
 
 #include <utility>
 
-#include "csrc/detail/builder.h"
+#include "csrc/core/builder.h"
 #include "ir/core/printer.h"
 
 namespace detfuse::python {

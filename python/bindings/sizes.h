@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "csrc/graph.h"
-#include "python/bindings/bindings.h"
+#include "csrc/core/graph.h"
+#include "python/bindings/support/bindings.h"
 
 /// A graph's arithmetic on sizes, for a tracer that has symbolic sizes of its own.
 namespace detfuse::python {

@@ -4,17 +4,17 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "python/bindings/bindings.h"
-#include "python/bindings/gil.h"
-#include "runtime/backend.h"
+#include "python/bindings/support/bindings.h"
+#include "python/bindings/support/gil.h"
+#include "runtime/cache/disk_cache.h"
 #include "runtime/cuda/backend.h"
-#include "runtime/cuda_compiler.h"
+#include "runtime/cuda/compiler.h"
 #include "runtime/deferred.h"
-#include "runtime/disk_cache.h"
-#include "runtime/format.h"
-#include "runtime/interrupt.h"
+#include "runtime/device/backend.h"
 #include "runtime/memory.h"
 #include "runtime/pipeline.h"
+#include "runtime/support/format.h"
+#include "runtime/support/interrupt.h"
 
 namespace detfuse::python {
 namespace {

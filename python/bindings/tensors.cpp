@@ -2,9 +2,9 @@
 
 #include "csrc/dlpack.h"
 #include "ir/support/error.h"
+#include "python/bindings/cuda/torch_memory.h"
 #include "python/bindings/dlpack.h"
 #include "python/bindings/interop.h"
-#include "python/bindings/torch_memory.h"
 
 namespace detfuse::python {
 namespace {

@@ -3,8 +3,8 @@
 #include <optional>
 #include <utility>
 
-#include "python/bindings/bindings.h"
-#include "runtime/array.h"
+#include "python/bindings/support/bindings.h"
+#include "runtime/device/array.h"
 
 /// PyTorch's tensors, in and out, with no Python frame in the usual cases.
 namespace detfuse::python {

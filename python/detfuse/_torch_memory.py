@@ -1,4 +1,4 @@
-"""Memory from PyTorch's allocator, for python/bindings/torch_memory.cpp.
+"""Memory from PyTorch's allocator, for python/bindings/cuda/torch_memory.cpp.
 
 Inductor's programs make their buffers with compiled functions that skip the dispatcher: no mode
 sees them, and nothing is filled when deterministic algorithms are asked for. Those functions are

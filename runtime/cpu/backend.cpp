@@ -10,12 +10,12 @@
 #include <cstring>
 
 #include "runtime/allocation.h"
-#include "runtime/allocator.h"
+#include "runtime/cache/kernel_cache.h"
 #include "runtime/cpu/compute.h"
 #include "runtime/cpu/jit.h"
-#include "runtime/environment.h"
-#include "runtime/kernel_cache.h"
-#include "runtime/threads.h"
+#include "runtime/memory/caching_allocator.h"
+#include "runtime/support/environment.h"
+#include "runtime/support/threads.h"
 
 namespace detfuse::runtime::cpu {
 namespace {

@@ -8,8 +8,8 @@
 #include <csetjmp>
 #include <exception>
 
-#include "runtime/interrupt.h"
-#include "runtime/threads.h"
+#include "runtime/support/interrupt.h"
+#include "runtime/support/threads.h"
 
 namespace detfuse::runtime::cpu {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
-/// Runs code that only computes, in such a way that an interrupt check (runtime/interrupt.h) can
-/// run in the middle of it, and end it by throwing.
+/// Runs code that only computes, in such a way that an interrupt check
+/// (runtime/support/interrupt.h) can run in the middle of it, and end it by throwing.
 ///
 /// The code may be left at any instruction. So it must not allocate, lock, throw or own anything
 /// with a destructor. It may call these functions in turn.

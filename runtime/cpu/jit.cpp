@@ -16,7 +16,7 @@
 #include <llvm/Transforms/Utils/PromoteMemToReg.h>
 
 #include "ir/support/error.h"
-#include "runtime/threads.h"
+#include "runtime/support/threads.h"
 
 namespace detfuse::runtime::cpu {
 namespace {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/kernel_cache.h"
+#include "runtime/cache/kernel_cache.h"
 #include "scheduler/target.h"
 
 namespace detfuse::runtime::cpu {

@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "runtime/cpu/compute.h"
-#include "runtime/threads.h"
+#include "runtime/support/threads.h"
 
 namespace detfuse::runtime::cpu {
 namespace {

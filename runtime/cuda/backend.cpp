@@ -5,7 +5,7 @@
 
 #include "ir/support/error.h"
 #include "runtime/allocation.h"
-#include "runtime/allocator.h"
+#include "runtime/cache/kernel_cache.h"
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/event.h"
@@ -13,8 +13,8 @@
 #include "runtime/cuda/mailbox.h"
 #include "runtime/cuda/modules.h"
 #include "runtime/cuda/staging.h"
-#include "runtime/interrupt.h"
-#include "runtime/kernel_cache.h"
+#include "runtime/memory/caching_allocator.h"
+#include "runtime/support/interrupt.h"
 
 namespace detfuse::runtime::cuda {
 namespace {

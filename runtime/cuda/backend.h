@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "runtime/backend.h"
+#include "runtime/device/backend.h"
 
 namespace detfuse::runtime::cuda {
 

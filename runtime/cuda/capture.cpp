@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "ir/support/error.h"
-#include "runtime/format.h"
+#include "runtime/support/format.h"
 
 namespace detfuse::runtime::cuda {
 

@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "runtime/cuda/context.h"
-#include "runtime/threads.h"
+#include "runtime/support/threads.h"
 
 namespace detfuse::runtime::cuda {
 

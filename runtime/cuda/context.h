@@ -4,10 +4,10 @@
 #include <string>
 #include <string_view>
 
-#include "runtime/allocator.h"
-#include "runtime/backend.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/device.h"
+#include "runtime/device/backend.h"
+#include "runtime/device/device.h"
+#include "runtime/memory/caching_allocator.h"
 
 namespace detfuse::runtime::cuda {
 

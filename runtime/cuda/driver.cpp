@@ -7,8 +7,8 @@
 #include <string>
 
 #include "ir/support/error.h"
-#include "runtime/device.h"
-#include "runtime/threads.h"
+#include "runtime/device/device.h"
+#include "runtime/support/threads.h"
 
 namespace detfuse {
 namespace runtime::cuda {

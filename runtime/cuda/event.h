@@ -5,9 +5,9 @@
 #include <thread>
 
 #include "ir/support/error.h"
-#include "runtime/allocator.h"
 #include "runtime/cuda/context.h"
-#include "runtime/interrupt.h"
+#include "runtime/memory/caching_allocator.h"
+#include "runtime/support/interrupt.h"
 
 namespace detfuse::runtime::cuda {
 

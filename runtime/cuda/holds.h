@@ -4,10 +4,10 @@
 #include <list>
 #include <memory>
 
-#include "runtime/backend.h"
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/event.h"
-#include "runtime/threads.h"
+#include "runtime/device/backend.h"
+#include "runtime/support/threads.h"
 
 namespace detfuse::runtime::cuda {
 

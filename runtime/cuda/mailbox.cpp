@@ -8,7 +8,7 @@
 
 #include "ir/passes/bounds.h"
 #include "runtime/cuda/capture.h"
-#include "runtime/format.h"
+#include "runtime/support/format.h"
 
 namespace detfuse::runtime::cuda {
 namespace {

@@ -6,10 +6,10 @@
 #include <span>
 #include <vector>
 
-#include "runtime/backend.h"
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/event.h"
-#include "runtime/threads.h"
+#include "runtime/device/backend.h"
+#include "runtime/support/threads.h"
 
 namespace detfuse::runtime::cuda {
 

@@ -9,7 +9,7 @@
 #include "ir/support/error.h"
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/nvrtc.h"
-#include "runtime/format.h"
+#include "runtime/support/format.h"
 
 namespace detfuse::runtime::cuda {
 namespace {

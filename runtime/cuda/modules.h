@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "runtime/cache/kernel_cache.h"
 #include "runtime/cuda/context.h"
-#include "runtime/kernel_cache.h"
-#include "runtime/threads.h"
+#include "runtime/support/threads.h"
 
 namespace detfuse::runtime::cuda {
 

@@ -8,8 +8,8 @@
 #include <map>
 
 #include "ir/support/error.h"
-#include "runtime/environment.h"
-#include "runtime/threads.h"
+#include "runtime/support/environment.h"
+#include "runtime/support/threads.h"
 
 /// The function of that name in `library_`.
 #define DETFUSE_NVRTC(name) reinterpret_cast<decltype(&(name))>(symbol(library_, #name))

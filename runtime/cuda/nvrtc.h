@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/cuda_compiler.h"
+#include "runtime/cuda/compiler.h"
 
 namespace detfuse::runtime::cuda {
 

@@ -1,6 +1,6 @@
 #include "runtime/cuda/staging.h"
 
-#include "runtime/format.h"
+#include "runtime/support/format.h"
 
 #include <llvm/ADT/ScopeExit.h>
 

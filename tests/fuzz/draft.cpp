@@ -4,7 +4,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "csrc/detail/builder.h"
+#include "csrc/core/builder.h"
 
 namespace detfuse::fuzz {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "ir/core/program.h"
-#include "runtime/argument.h"
+#include "runtime/compile/argument.h"
 #include "tests/fuzz/purpose.h"
 #include "tests/fuzz/recipe.h"
 

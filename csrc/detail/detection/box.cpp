@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "csrc/detail/rules.h"
+#include "csrc/detail/gradient_rules.h"
 
 namespace detfuse::detail {
 

@@ -2,8 +2,8 @@
 
 #include <array>
 
+#include "csrc/core/promotion.h"
 #include "csrc/detail/pointwise.h"
-#include "csrc/detail/promotion.h"
 
 /// The geometry of one upright box.
 namespace detfuse::detail {

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "csrc/detail/builder.h"
+#include "csrc/core/builder.h"
 
 /// The geometry of rotated boxes.
 namespace detfuse::detail {

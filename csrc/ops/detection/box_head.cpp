@@ -1,6 +1,6 @@
 #include "csrc/detail/detection/selection.h"
+#include "csrc/detail/gradient_rules.h"
 #include "csrc/detail/join.h"
-#include "csrc/detail/rules.h"
 #include "csrc/ops/detection/detection.h"
 #include "csrc/ops/tensor/reductions.h"
 #include "csrc/ops/tensor/views.h"

@@ -1,4 +1,4 @@
-#include "csrc/detail/promotion.h"
+#include "csrc/core/promotion.h"
 #include "csrc/detail/sampling.h"
 #include "csrc/ops/detection/sampling.h"
 #include "csrc/ops/tensor/views.h"

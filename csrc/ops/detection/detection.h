@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "csrc/list.h"
+#include "csrc/core/list.h"
 #include "csrc/ops/tensor/primitives.h"
 
 /// Detection ops. Boxes are (x1, y1, x2, y2) and sizes (height, width). Coordinates, areas and sums

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "csrc/list.h"
+#include "csrc/core/list.h"
 
 /// What a detector's heads for masks and keypoints need, for all of a batch's objects at once. None
 /// of these has a size from data or a run-time check.

@@ -3,7 +3,7 @@
 #include <numbers>
 
 #include "csrc/detail/detection/selection.h"
-#include "csrc/detail/rules.h"
+#include "csrc/detail/gradient_rules.h"
 #include "csrc/ops/tensor/elementwise.h"
 #include "csrc/ops/tensor/reductions.h"
 

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "csrc/value.h"
+#include "csrc/core/value.h"
 
 /// Intersection over union of upright boxes (x1, y1, x2, y2), its refinements, and their losses.
 /// All follow torchvision, except that a ratio whose denominator is 0 counts as 0, so that an empty

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "csrc/list.h"
+#include "csrc/core/list.h"
 
 /// Ops on point clouds, after mmcv and mmdetection3d. A point is a row that starts with x, y and z.
 /// A row of `coors` is a cell's (z, y, x), or (sample, z, y, x) in a batch. A point whose row has a

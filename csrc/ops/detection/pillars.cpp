@@ -1,7 +1,7 @@
 #include <limits>
 
 #include "csrc/detail/detection/cells.h"
-#include "csrc/detail/rules.h"
+#include "csrc/detail/gradient_rules.h"
 #include "csrc/ops/detection/lidar.h"
 
 namespace detfuse {

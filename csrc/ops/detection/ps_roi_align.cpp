@@ -1,5 +1,5 @@
+#include "csrc/core/promotion.h"
 #include "csrc/detail/detection/regions.h"
-#include "csrc/detail/promotion.h"
 #include "csrc/ops/detection/sampling.h"
 #include "ir/core/surrogate.h"
 

@@ -1,8 +1,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "csrc/core/promotion.h"
 #include "csrc/detail/detection/regions.h"
-#include "csrc/detail/promotion.h"
 #include "csrc/ops/detection/detection.h"
 #include "ir/core/surrogate.h"
 

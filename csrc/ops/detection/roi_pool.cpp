@@ -1,7 +1,7 @@
 #include <limits>
 
+#include "csrc/core/promotion.h"
 #include "csrc/detail/detection/regions.h"
-#include "csrc/detail/promotion.h"
 #include "csrc/ops/detection/sampling.h"
 
 namespace detfuse {

@@ -1,6 +1,6 @@
 #include "csrc/detail/detection/cells.h"
+#include "csrc/detail/gradient_rules.h"
 #include "csrc/detail/join.h"
-#include "csrc/detail/rules.h"
 #include "csrc/ops/detection/lidar.h"
 #include "ir/analysis/search.h"
 

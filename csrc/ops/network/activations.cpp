@@ -2,9 +2,9 @@
 
 #include <numbers>
 
-#include "csrc/detail/composition.h"
+#include "csrc/detail/gradient_rules.h"
 #include "csrc/detail/logistic.h"
-#include "csrc/detail/rules.h"
+#include "csrc/ops/tensor/composition.h"
 
 namespace detfuse {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "csrc/value.h"
+#include "csrc/core/value.h"
 
 /// The activations of torch.nn.functional, for floats, under the rules of
 /// csrc/ops/tensor/elementwise.h.

@@ -1,6 +1,6 @@
-#include "csrc/detail/composition.h"
-#include "csrc/detail/loss.h"
 #include "csrc/ops/network/losses.h"
+#include "csrc/ops/network/reduced_loss.h"
+#include "csrc/ops/tensor/composition.h"
 #include "csrc/ops/tensor/views.h"
 
 namespace detfuse {

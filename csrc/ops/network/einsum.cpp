@@ -2,9 +2,9 @@
 
 #include <map>
 
-#include "csrc/detail/composition.h"
 #include "csrc/detail/contraction.h"
 #include "csrc/ops/network/products.h"
+#include "csrc/ops/tensor/composition.h"
 #include "csrc/ops/tensor/reductions.h"
 
 namespace detfuse {

@@ -1,5 +1,5 @@
-#include "csrc/detail/promotion.h"
-#include "csrc/detail/rules.h"
+#include "csrc/core/promotion.h"
+#include "csrc/detail/gradient_rules.h"
 #include "csrc/detail/sampling.h"
 #include "csrc/ops/network/resample.h"
 

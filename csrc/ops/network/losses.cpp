@@ -1,9 +1,9 @@
 #include "csrc/ops/network/losses.h"
 
-#include "csrc/detail/composition.h"
+#include "csrc/core/promotion.h"
 #include "csrc/detail/logistic.h"
-#include "csrc/detail/loss.h"
-#include "csrc/detail/promotion.h"
+#include "csrc/ops/network/reduced_loss.h"
+#include "csrc/ops/tensor/composition.h"
 #include "csrc/ops/tensor/views.h"
 
 namespace detfuse {

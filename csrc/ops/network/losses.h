@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "csrc/value.h"
+#include "csrc/core/value.h"
 
 /// The losses of torch.nn.functional, for floats. `reduction` is "none", "sum" or "mean". Half
 /// types are computed in float32 and rounded once.

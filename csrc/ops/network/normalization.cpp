@@ -2,9 +2,9 @@
 
 #include <numeric>
 
-#include "csrc/detail/composition.h"
+#include "csrc/core/promotion.h"
 #include "csrc/detail/pointwise.h"
-#include "csrc/detail/promotion.h"
+#include "csrc/ops/tensor/composition.h"
 #include "csrc/ops/tensor/gradient.h"
 #include "csrc/ops/tensor/maths.h"
 #include "csrc/ops/tensor/reductions.h"

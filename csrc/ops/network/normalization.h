@@ -1,6 +1,6 @@
 #pragma once
 
-#include "csrc/value.h"
+#include "csrc/core/value.h"
 
 /// The normalisations of torch.nn.functional, for floats. Half types are computed in float32 and
 /// rounded once, and beside them weights and statistics may be float32.

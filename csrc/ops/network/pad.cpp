@@ -1,4 +1,4 @@
-#include "csrc/detail/builder.h"
+#include "csrc/core/builder.h"
 #include "csrc/ops/network/resample.h"
 
 namespace detfuse {

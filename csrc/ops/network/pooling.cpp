@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "csrc/detail/composition.h"
-#include "csrc/detail/rules.h"
+#include "csrc/detail/gradient_rules.h"
+#include "csrc/ops/tensor/composition.h"
 
 namespace detfuse {
 namespace {

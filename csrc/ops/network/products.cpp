@@ -1,7 +1,7 @@
 #include "csrc/ops/network/products.h"
 
-#include "csrc/detail/composition.h"
 #include "csrc/detail/contraction.h"
+#include "csrc/ops/tensor/composition.h"
 #include "csrc/ops/tensor/join.h"
 #include "csrc/ops/tensor/views.h"
 

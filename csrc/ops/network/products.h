@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "csrc/value.h"
+#include "csrc/core/value.h"
 
 /// Sums of products. Their operands have one type, which is not bool, and half types are summed in
 /// float32. They fuse like any reduction, which suits a short inner axis: a large product is faster

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "csrc/list.h"
+#include "csrc/core/list.h"
 
 /// Padding, resizing and sampling, as in torch.nn.functional. None needs a run-time bounds check.
 namespace detfuse {

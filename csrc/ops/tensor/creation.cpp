@@ -1,7 +1,7 @@
 #include "csrc/ops/tensor/creation.h"
 
+#include "csrc/core/promotion.h"
 #include "csrc/detail/pointwise.h"
-#include "csrc/detail/promotion.h"
 
 namespace detfuse {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "csrc/graph.h"
+#include "csrc/core/graph.h"
 
 /// Tensors made from numbers and sizes. Without a `dtype`, integers give int64 and reals float32.
 namespace detfuse {

@@ -2,9 +2,9 @@
 
 #include <array>
 
+#include "csrc/core/promotion.h"
+#include "csrc/detail/gradient_rules.h"
 #include "csrc/detail/pointwise.h"
-#include "csrc/detail/promotion.h"
-#include "csrc/detail/rules.h"
 
 namespace detfuse {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "csrc/value.h"
+#include "csrc/core/value.h"
 
 /// Arithmetic, comparison and casts, with PyTorch's broadcasting and type promotion. The result is
 /// a tensor if an operand is one, and otherwise a scalar or a literal. Half types compute in

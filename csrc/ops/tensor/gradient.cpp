@@ -1,6 +1,6 @@
 #include "csrc/ops/tensor/gradient.h"
 
-#include "csrc/detail/builder.h"
+#include "csrc/core/builder.h"
 #include "ir/autodiff/gradient.h"
 #include "ir/core/surrogate.h"
 #include "ir/support/stack.h"

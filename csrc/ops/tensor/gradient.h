@@ -1,6 +1,6 @@
 #pragma once
 
-#include "csrc/graph.h"
+#include "csrc/core/graph.h"
 
 /// Gradients within a graph. `Pipeline::backward` gives them as a pipeline of their own.
 namespace detfuse {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "csrc/value.h"
+#include "csrc/core/value.h"
 
 /// Reads at indices that come from data, which are int32 or int64. `out_of_range` says what a bad
 /// one does: "raise" fails the call with BoundsError, "clamp" reads the nearest element, and

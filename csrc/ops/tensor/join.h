@@ -1,6 +1,6 @@
 #pragma once
 
-#include "csrc/list.h"
+#include "csrc/core/list.h"
 
 namespace detfuse {
 

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "csrc/detail/compaction.h"
-#include "csrc/detail/rules.h"
+#include "csrc/detail/gradient_rules.h"
 
 namespace detfuse {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "csrc/value.h"
+#include "csrc/core/value.h"
 
 /// Selections whose size depends on data. Other ops take such a size like any other. Selections by
 /// one mask have the same size, and share the work of finding it.

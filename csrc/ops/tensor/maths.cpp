@@ -5,9 +5,9 @@
 #include <limits>
 #include <numbers>
 
-#include "csrc/detail/composition.h"
 #include "csrc/detail/logistic.h"
 #include "csrc/detail/pointwise.h"
+#include "csrc/ops/tensor/composition.h"
 #include "ir/core/surrogate.h"
 
 namespace detfuse {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "csrc/value.h"
+#include "csrc/core/value.h"
 
 /// Elementwise functions of real numbers, under the rules of csrc/ops/tensor/elementwise.h.
 namespace detfuse {

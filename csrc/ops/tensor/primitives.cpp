@@ -2,8 +2,8 @@
 
 #include <array>
 
+#include "csrc/core/promotion.h"
 #include "csrc/detail/detection/selection.h"
-#include "csrc/detail/promotion.h"
 #include "ir/passes/bounds.h"
 
 namespace detfuse {

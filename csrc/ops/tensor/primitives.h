@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "csrc/graph.h"
+#include "csrc/core/graph.h"
 
 /// What the built-in ops are made of, for writing one's own. Each body is called while the graph is
 /// built, with int64 scalars for the loop indices, and works on scalars and 0-d tensors. A value

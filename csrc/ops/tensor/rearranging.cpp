@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "csrc/detail/composition.h"
+#include "csrc/ops/tensor/composition.h"
 #include "csrc/ops/tensor/gradient.h"
 #include "csrc/ops/tensor/indexing.h"
 #include "csrc/ops/tensor/join.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "csrc/value.h"
+#include "csrc/core/value.h"
 
 /// PyTorch's functions that are short compositions of views, gathers and scatters.
 namespace detfuse {

@@ -1,8 +1,8 @@
 #include "csrc/ops/tensor/reductions.h"
 
+#include "csrc/detail/gradient_rules.h"
 #include "csrc/detail/lines.h"
 #include "csrc/detail/pointwise.h"
-#include "csrc/detail/rules.h"
 
 namespace detfuse {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "csrc/value.h"
+#include "csrc/core/value.h"
 
 /// No `dims` means all axes. Half types accumulate in float32. Results do not depend on the number
 /// of threads.

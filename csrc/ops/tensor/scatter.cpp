@@ -2,8 +2,8 @@
 
 #include <functional>
 
+#include "csrc/detail/gradient_rules.h"
 #include "csrc/detail/indices.h"
-#include "csrc/detail/rules.h"
 
 namespace detfuse {
 namespace {

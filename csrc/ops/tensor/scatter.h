@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "csrc/value.h"
+#include "csrc/core/value.h"
 
 /// Writes at indices that come from data, which are int32 or int64. Each gives a new tensor like
 /// `x`, and the same bits on every call. `out_of_range` says what a bad index does: "raise" fails

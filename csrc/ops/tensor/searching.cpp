@@ -1,5 +1,5 @@
-#include "csrc/detail/composition.h"
-#include "csrc/detail/promotion.h"
+#include "csrc/core/promotion.h"
+#include "csrc/ops/tensor/composition.h"
 #include "csrc/ops/tensor/indexing.h"
 #include "csrc/ops/tensor/sorting.h"
 #include "ir/analysis/search.h"

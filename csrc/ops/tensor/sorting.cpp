@@ -2,8 +2,8 @@
 
 #include "csrc/detail/compaction.h"
 #include "csrc/detail/detection/selection.h"
+#include "csrc/detail/gradient_rules.h"
 #include "csrc/detail/lines.h"
-#include "csrc/detail/rules.h"
 
 namespace detfuse {
 namespace {

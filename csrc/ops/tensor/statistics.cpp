@@ -2,9 +2,9 @@
 
 #include <limits>
 
-#include "csrc/detail/composition.h"
 #include "csrc/detail/lines.h"
 #include "csrc/detail/pointwise.h"
+#include "csrc/ops/tensor/composition.h"
 #include "csrc/ops/tensor/gradient.h"
 #include "csrc/ops/tensor/reductions.h"
 #include "csrc/ops/tensor/views.h"

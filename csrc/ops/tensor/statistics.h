@@ -1,6 +1,6 @@
 #pragma once
 
-#include "csrc/value.h"
+#include "csrc/core/value.h"
 
 /// Reductions that are composed of those in csrc/ops/tensor/reductions.h, and follow their rules.
 namespace detfuse {

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "csrc/value.h"
+#include "csrc/core/value.h"
 
 /// Ops that rearrange elements. They are fused into their users, and copy nothing themselves.
 namespace detfuse {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "runtime/cuda_compiler.h"
+#include "runtime/cuda/compiler.h"
 #include "tests/double/client.h"
 
 #define MUST(call) EXPECT_EQ(call, CUDA_SUCCESS)

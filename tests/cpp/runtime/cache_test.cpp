@@ -7,8 +7,8 @@
 #include <functional>
 #include <vector>
 
-#include "runtime/disk_cache.h"
-#include "runtime/kernel_cache.h"
+#include "runtime/cache/disk_cache.h"
+#include "runtime/cache/kernel_cache.h"
 #include "tests/cpp/runtime/support.h"
 
 namespace detfuse::runtime {

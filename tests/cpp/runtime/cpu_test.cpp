@@ -6,9 +6,9 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/backend.h"
 #include "runtime/cpu/jit.h"
-#include "runtime/threads.h"
+#include "runtime/device/backend.h"
+#include "runtime/support/threads.h"
 #include "tests/cpp/runtime/support.h"
 
 namespace detfuse::runtime {

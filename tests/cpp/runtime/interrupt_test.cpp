@@ -1,6 +1,6 @@
 // Ending work that has no end of its own. tests/python/runtime/test_interrupts.py has whole calls.
 
-#include "runtime/interrupt.h"
+#include "runtime/support/interrupt.h"
 
 #include <gtest/gtest.h>
 
@@ -8,7 +8,7 @@
 
 #include "runtime/cpu/compute.h"
 #include "runtime/deferred.h"
-#include "runtime/threads.h"
+#include "runtime/support/threads.h"
 #include "tests/cpp/runtime/application.h"
 
 namespace detfuse::test {

@@ -5,8 +5,8 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/allocator.h"
-#include "runtime/array.h"
+#include "runtime/device/array.h"
+#include "runtime/memory/caching_allocator.h"
 #include "tests/cpp/runtime/support.h"
 
 namespace detfuse::runtime {

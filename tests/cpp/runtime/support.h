@@ -10,7 +10,7 @@
 #include <string>
 
 #include "ir/support/error.h"
-#include "runtime/kernel_cache.h"
+#include "runtime/cache/kernel_cache.h"
 
 #define EXPECT_ERROR(statement, Type, words) \
   EXPECT_THAT([&] { statement; }, testing::ThrowsMessage<Type>(testing::HasSubstr(words)))

@@ -1,6 +1,6 @@
 // Arguments whose owners a call must hold until its kernels have run.
 
-#include "runtime/borrowed.h"
+#include "runtime/cuda/borrowed.h"
 
 #include "tests/cpp/runtime/application.h"
 #include "tests/cpp/serving/pipelines.h"

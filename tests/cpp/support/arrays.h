@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "ir/core/scalar.h"
-#include "runtime/array.h"
+#include "runtime/device/array.h"
 
 /// Host arrays for tests: making them, reading them and comparing them. They do not use the
 /// library's allocator, so they never show in its statistics.

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/argument.h"
+#include "runtime/compile/argument.h"
 #include "runtime/memory.h"
 
 namespace detfuse::test {

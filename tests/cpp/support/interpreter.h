@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "runtime/argument.h"
+#include "runtime/compile/argument.h"
 
 namespace detfuse::ir {
 struct Program;

@@ -11,7 +11,7 @@ target_link_libraries(detector PRIVATE detfuse::detfuse)
 target_compile_options(detector PRIVATE -Wall -Wextra -Werror)
 
 # Its own headers have the names of some of detfuse's.
-foreach(header csrc/graph.h ir/support/error.h runtime/array.h)
+foreach(header csrc/core/graph.h ir/support/error.h runtime/device/array.h)
   file(WRITE ${PROJECT_BINARY_DIR}/own/${header} "#error detfuse included the program's header\n")
 endforeach()
 target_include_directories(detector PRIVATE ${PROJECT_BINARY_DIR}/own)

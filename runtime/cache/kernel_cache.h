@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <list>
+#include <memory>
+#include <span>
+#include <string>
+#include <unordered_map>
+
+#include "runtime/device/backend.h"
+#include "runtime/support/threads.h"
+
+namespace detfuse::runtime {
+
+/// How a back end turns source into something that it can launch.
+class Toolchain {
+ public:
+  virtual ~Toolchain() = default;
+
+  /// All that decides an image besides its source: compiler version, options and target.
+  virtual std::string identity() = 0;
+  /// Called on several threads at once.
+  virtual std::string compile(const KernelSource& source) = 0;
+  virtual std::shared_ptr<const LoadedKernel> link(const std::string& name,
+                                                   const std::string& image) = 0;
+};
+
+/// Finds kernels in memory, then on disk, and compiles the rest in parallel. It is thread-safe.
+class KernelCache {
+ public:
+  static constexpr size_t kDefaultCapacity = 1024;
+
+  /// Beyond `capacity`, the least recently loaded kernels live only while a caller holds them.
+  explicit KernelCache(Toolchain& toolchain, size_t capacity = kDefaultCapacity)
+      : toolchain_(toolchain), capacity_(capacity) {}
+
+  Backend::Loaded load(std::span<const KernelSource> sources);
+
+ private:
+  using Kernel = std::shared_ptr<const LoadedKernel>;
+  struct Entry {
+    std::string key;
+    Kernel kernel;
+  };
+
+  Kernel find(const std::string& key);
+  /// Returns the kernel now cached for `key`, which is another thread's if that came first.
+  Kernel insert(const std::string& key, const Kernel& kernel);
+
+  Toolchain& toolchain_;
+  const size_t capacity_;
+  ForkSafeMutex mutex_;
+  /// The most recently used first.
+  std::list<Entry> entries_;
+  std::unordered_map<std::string, std::list<Entry>::iterator> by_key_;
+};
+
+}  // namespace detfuse::runtime

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <map>
+
+#include "codegen/lower.h"
+#include "runtime/compile/variant.h"
+#include "runtime/device/backend.h"
+#include "scheduler/schedule.h"
+
+namespace detfuse::runtime {
+
+class Dump;
+
+/// A program, scheduled and printed for one target and variant, with all that the host works out
+/// at a call as one tape. It never changes once it is built.
+class Executable {
+ public:
+  using Slot = ir::Tape::Slot;
+  using Slots = std::vector<Slot>;
+  /// What the tape gives for one call.
+  using Values = llvm::ArrayRef<ir::Number>;
+
+  /// Where one of a kernel's arguments comes from.
+  struct Operand {
+    enum class Source : uint8_t {
+      Input,
+      Table,
+      Output,
+      Report,
+      Mailbox,
+      Tag,
+      Scratch,
+      Scalar,
+      Multiplier,
+      Shift
+    };
+    Source source = Source::Scalar;
+    DType type = DType::Int64;
+    /// Of the argument, the output or the report's word; else a slot of the tape.
+    uint32_t index = 0;
+    /// Scratch: whose workspace.
+    uint32_t phase = 0;
+  };
+  struct Step {
+    const scheduler::Kernel* kernel = nullptr;
+    size_t source = 0;
+    Slot blocks = 0;
+    Slot work = 0;
+    /// For a radix sort: its words, order, scratch, segments, count and limit.
+    std::vector<Operand> operands;
+    /// As for a codegen::Function.
+    size_t short_list_items = 0;
+  };
+  struct Output {
+    DType type = DType::Float32;
+    /// What is allocated, in which phase; and the real shape.
+    Slots capacity;
+    size_t phase = 0;
+    Slots shape;
+  };
+  struct Test {
+    const ir::Check* check = nullptr;
+    Slot when = 0;
+    Slots extents;
+    size_t word = 0;
+  };
+
+  Executable(const ir::Program& original, const Variant& variant, const Target& target,
+             codegen::IndexWidth width, scheduler::Counts counts);
+  /// Steps and tests point into `schedule`, so it may be moved but not copied.
+  Executable(Executable&&) = default;
+
+  /// Whether a call's indices fit the width that this was built for.
+  bool fits(Values values) const { return values[peak].real() < codegen::peak_limit(width); }
+  const char* name_of(const Step& step) const;
+  /// Scratch and outputs up to the end of a phase, saturating.
+  int64_t scratch_bytes(Values values, size_t last_phase = SIZE_MAX) const;
+  int64_t output_bytes(Values values, size_t last_phase = SIZE_MAX) const;
+
+  ir::Program program;
+  Target target;
+  codegen::IndexWidth width;
+  scheduler::Counts counts;
+  scheduler::Schedule schedule;
+  /// Without repeats.
+  std::vector<KernelSource> sources;
+  /// Which of them is `cuda::latch_source`, if a captured call needs that.
+  size_t latch = 0;
+
+  ir::Tape tape;
+  std::vector<Step> steps;
+  std::vector<Output> outputs;
+  /// In the order of their words.
+  std::vector<Test> tests;
+  /// Each list that a kernel reads, and the most items that it may have with no table to upload.
+  std::map<size_t, size_t> short_lists;
+  /// For each count, and for each phase.
+  Slots capacities;
+  Slots workspace_bytes;
+  /// For Counts::Padded only. No call with smaller arguments needs more scratch.
+  Slot most_scratch_bytes = 0;
+  Slot peak = 0;
+  size_t report_words = 0;
+  /// The word of the report at which the counts start.
+  size_t first_count = 0;
+
+ private:
+  void lay_out_report();
+  void add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>& peaks, const Dump& dump);
+  bool posts_report() const { return target.is_cuda() && counts != scheduler::Counts::Padded; }
+  void add_mailboxes(codegen::Function& function) const;
+  Operand operand_for(const codegen::Parameter& parameter);
+  Slots add_all(llvm::ArrayRef<ir::Expr> exprs);
+
+  llvm::DenseMap<const ir::Tensor*, size_t> words_;
+};
+
+std::vector<int64_t> sizes_at(Executable::Values values, const Executable::Slots& slots);
+
+}  // namespace detfuse::runtime
