@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "scheduler/kernel.h"
+#include "scheduler/kernel/kernel.h"
 
 namespace detfuse::codegen {
 

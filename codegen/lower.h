@@ -1,8 +1,8 @@
 #pragma once
 
 #include "codegen/loop_ir/function.h"
-#include "scheduler/kernel.h"
-#include "scheduler/target.h"
+#include "scheduler/kernel/kernel.h"
+#include "scheduler/target/target.h"
 
 namespace detfuse::codegen {
 

@@ -1,7 +1,7 @@
 #include "codegen/lowering.h"
 #include "ir/core/builder.h"
 #include "ir/core/rewrite.h"
-#include "scheduler/layout.h"
+#include "scheduler/analysis/layout.h"
 
 namespace detfuse::codegen {
 

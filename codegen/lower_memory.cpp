@@ -4,7 +4,7 @@
 
 #include "codegen/lowering.h"
 #include "ir/core/builder.h"
-#include "scheduler/layout.h"
+#include "scheduler/analysis/layout.h"
 
 namespace detfuse::codegen {
 
@@ -282,9 +282,10 @@ void Lowering::lower(const scheduler::Store& store) {
       return i % fields * lanes + i / fields;
     });
     const int bytes = total * size_of(store.tensor->type);
-    if (store.streams && !store.streams.equals(0) && !valid && bytes % target_.vector_bytes == 0) {
+    if (store.nontemporal && !store.nontemporal.equals(0) && !valid &&
+        bytes % target_.vector_bytes == 0) {
       streams_ = true;
-      b_.effect(StreamingStore, {}, {address.pointer, woven, value(store.streams)},
+      b_.effect(StreamingStore, {}, {address.pointer, woven, value(store.nontemporal)},
                 target_.vector_bytes);
       return;
     }

@@ -33,8 +33,8 @@ Lowered lower_with_riders(const scheduler::Kernel& kernel, const Target& target,
 }  // namespace
 
 Lowered lower(const scheduler::Kernel& kernel, const Target& target, IndexWidth width) {
-  Lowered lowered = kernel.riders.empty() ? Lowering(kernel, target, width).run()
-                                          : lower_with_riders(kernel, target, width);
+  Lowered lowered = kernel.fused_checks.empty() ? Lowering(kernel, target, width).run()
+                                                : lower_with_riders(kernel, target, width);
   lowered.function.short_list_items = short_list_items(lowered.function, target);
   return lowered;
 }

@@ -1,13 +1,13 @@
 #include "scheduler/schedule.h"
 
-#include "scheduler/fusion.h"
-#include "scheduler/grouping.h"
-#include "scheduler/long_sums.h"
-#include "scheduler/mapping.h"
-#include "scheduler/nested.h"
-#include "scheduler/riders.h"
-#include "scheduler/row_fusion.h"
-#include "scheduler/rows.h"
+#include "scheduler/common/backend.h"
+#include "scheduler/cuda/horizontal_fusion.h"
+#include "scheduler/cuda/rows.h"
+#include "scheduler/fusion/fusion.h"
+#include "scheduler/fusion/row_fusion.h"
+#include "scheduler/kernel/long_sums.h"
+#include "scheduler/passes/inner_reductions.h"
+#include "scheduler/passes/sort_scatters.h"
 
 namespace detfuse::scheduler {
 
@@ -17,7 +17,7 @@ namespace {
 
 /// The int64 vector that a padded call leaves in place of raising: whether anything failed, and
 /// then each output size that comes from data.
-const Tensor* summarise(const Program& program, Schedule& schedule) {
+const Tensor* summarise(const Program& program, ScheduledProgram& schedule) {
   Context& context = *program.context;
   Expr failed = context.boolean(false);
   for (const Requirement& requirement : program.requirements) {
@@ -53,7 +53,8 @@ const Tensor* original_of(const Tensor* tensor) {
 }
 
 /// Fills in what must end up in memory: the outputs and the report.
-void find_results(const Program& program, const Target& target, Counts counts, Schedule& schedule) {
+void find_results(const Program& program, const Target& target, Counts counts,
+                  ScheduledProgram& schedule) {
   schedule.outputs = program.outputs;
   for (const Count& count : program.counts) schedule.report.push_back(count.tensor);
   for (const OpenCheck& check : open_checks(program)) {
@@ -133,7 +134,7 @@ std::vector<Kernel> map_groups(llvm::ArrayRef<Group> groups, llvm::ArrayRef<cons
 
 /// Puts each kernel in the first phase that has what it reads, and the counts that it uses. The
 /// host reads counts in the program's order, as many at a time as are ready.
-void assign_phases(Schedule& schedule, size_t counts) {
+void assign_phases(ScheduledProgram& schedule, size_t counts) {
   llvm::DenseMap<const Tensor*, size_t> ready;
   const auto phase_knowing = [&](size_t needed) {
     size_t phase = 0;
@@ -165,8 +166,8 @@ void assign_phases(Schedule& schedule, size_t counts) {
 
 }  // namespace
 
-Schedule schedule(const Program& program, llvm::ArrayRef<Layout> layouts, const Target& target,
-                  Counts counts) {
+ScheduledProgram schedule(const Program& program, llvm::ArrayRef<Layout> layouts,
+                          const Target& target, Counts counts) {
   Context& context = *program.context;
   // Kernels may run before a requirement on a count is tested, so they must not rely on one.
   Program certain = program;
@@ -177,7 +178,7 @@ Schedule schedule(const Program& program, llvm::ArrayRef<Layout> layouts, const 
     if (const Tensor* input = program.parameters[i].tensor) setting.layouts.set(input, layouts[i]);
   }
 
-  Schedule result;
+  ScheduledProgram result;
   find_results(program, target, counts, result);
   std::vector<Root> roots;
   for (const Tensor* output : result.outputs) roots.push_back({output, "it is an output"});

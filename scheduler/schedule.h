@@ -1,10 +1,10 @@
 #pragma once
 
 #include "ir/passes/bounds.h"
-#include "scheduler/buffers.h"
-#include "scheduler/counts.h"
-#include "scheduler/group.h"
-#include "scheduler/target.h"
+#include "scheduler/fusion/group.h"
+#include "scheduler/kernel/buffers.h"
+#include "scheduler/passes/counts.h"
+#include "scheduler/target/target.h"
 
 namespace detfuse::scheduler {
 
@@ -18,7 +18,7 @@ struct ScheduledCheck {
 
 /// How to run a program on one target, for every size. Where the best way depends on sizes it
 /// holds each, and their `when` conditions pick one.
-struct Schedule {
+struct ScheduledProgram {
   /// What fusion made of the program.
   std::vector<Group> groups;
   /// In the order of launch, and so by rising phase.
@@ -39,7 +39,7 @@ struct Schedule {
 
 /// `layouts` has one for each parameter; those of scalars are ignored. The program `supports`
 /// `counts`. This adds to its context, which the result points into.
-Schedule schedule(const ir::Program& program, llvm::ArrayRef<Layout> layouts, const Target& target,
-                  Counts counts);
+ScheduledProgram schedule(const ir::Program& program, llvm::ArrayRef<Layout> layouts,
+                          const Target& target, Counts counts);
 
 }  // namespace detfuse::scheduler

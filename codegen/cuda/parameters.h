@@ -1,7 +1,7 @@
 #pragma once
 
 #include "codegen/loop_ir/function.h"
-#include "scheduler/target.h"
+#include "scheduler/target/target.h"
 
 namespace detfuse::codegen {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "scheduler/kernel.h"
+#include "scheduler/kernel/kernel.h"
 
 namespace detfuse::runtime {
 

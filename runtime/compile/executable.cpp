@@ -10,8 +10,8 @@
 #include "ir/support/error.h"
 #include "runtime/compile/dump.h"
 #include "runtime/cuda/mailbox.h"
-#include "scheduler/audit.h"
-#include "scheduler/printer.h"
+#include "scheduler/analysis/audit.h"
+#include "scheduler/kernel/printer.h"
 
 namespace detfuse::runtime {
 namespace {

@@ -81,7 +81,7 @@ class Executable {
   Target target;
   codegen::IndexWidth width;
   scheduler::Counts counts;
-  scheduler::Schedule schedule;
+  scheduler::ScheduledProgram schedule;
   /// Without repeats.
   std::vector<KernelSource> sources;
   /// Which of them is `cuda::latch_source`, if a captured call needs that.

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "runtime/compile/signature.h"
-#include "scheduler/layout.h"
-#include "scheduler/records.h"
+#include "scheduler/analysis/layout.h"
+#include "scheduler/short_axes.h"
 
 namespace detfuse::runtime {
 

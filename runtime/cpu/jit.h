@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "runtime/cache/kernel_cache.h"
-#include "scheduler/target.h"
+#include "scheduler/target/target.h"
 
 namespace detfuse::runtime::cpu {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "runtime/device/device.h"
-#include "scheduler/target.h"
+#include "scheduler/target/target.h"
 
 namespace detfuse::runtime {
 

@@ -172,7 +172,7 @@ class Explainer {
 
   Plan::Buffer stored(const Tensor& tensor) {
     const std::vector<int64_t> shape = values_of(tensor.shape);
-    const scheduler::Schedule& schedule = executable_.schedule;
+    const scheduler::ScheduledProgram& schedule = executable_.schedule;
     std::string name = tensor.name;
     Kind kind = llvm::is_contained(schedule.report, &tensor) ? Kind::Report : Kind::Scratch;
     if (const auto output = llvm::find(schedule.outputs, &tensor);

@@ -26,7 +26,7 @@ struct Case {
   /// The steps that made it, for people.
   std::vector<std::string> steps;
   bool padded = false;
-  /// Whether to compile it under scheduler/audit.h.
+  /// Whether to compile it under scheduler/analysis/audit.h.
   bool audited = false;
   /// Set if it is a backward pass, which leaves all checks to this. It takes the first arguments.
   std::optional<ir::Program> forward;

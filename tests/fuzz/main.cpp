@@ -5,6 +5,7 @@
 #include <iostream>
 #include <optional>
 
+#include "ir/support/verification.h"
 #include "tests/double/client.h"
 #include "tests/fuzz/subjects.h"
 
@@ -85,6 +86,7 @@ int main(int argc, char** argv) {
   // Random kernels would push the user's own out of the cache, and few of them recur.
   setenv("DETFUSE_CACHE_DIR", DETFUSE_FUZZ_CACHE_DIR, /*replace=*/0);
   setenv("DETFUSE_CACHE_MB", "16", /*replace=*/0);
+  detfuse::ir::verify_passes(true);
   try {
     return detfuse::fuzz::run(argc, argv);
   } catch (const std::invalid_argument& error) {

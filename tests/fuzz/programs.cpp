@@ -5,7 +5,7 @@
 #include "ir/core/printer.h"
 #include "ir/support/error.h"
 #include "runtime/pipeline.h"
-#include "scheduler/audit.h"
+#include "scheduler/analysis/audit.h"
 #include "tests/cpp/support/arrays.h"
 #include "tests/cpp/support/guard_pages.h"
 #include "tests/cpp/support/interpreter.h"

@@ -9,7 +9,7 @@
 
 #include "csrc/detfuse.h"
 #include "ir/core/builder.h"
-#include "scheduler/audit.h"
+#include "scheduler/analysis/audit.h"
 #include "tests/cpp/support/arrays.h"
 #include "tests/cpp/support/guard_pages.h"
 #include "tests/cpp/support/interpreter.h"

@@ -22,7 +22,7 @@ DETFUSE_ON_EACH_DEVICE(Mapping);
 
 TEST_P(Mapping, StreamsRowsOfAnyLengthAndAlignment) {
   const Value y = pad(input(random({3, 9})), {1, 1}, "constant", 7) * 2;
-  EXPECT_THAT(plan_of(y), HasSubstr("stream"));
+  EXPECT_THAT(plan_of(y), HasSubstr("elementwise"));
   for (const int64_t width : {0, 1, 2, 13, 14, 15, 62, 8191, 8300}) run_on(random({3, width}), y);
   run_on(relaid(random({5, 30}), Layout::OffsetByOne), y);
 }
@@ -43,7 +43,7 @@ TEST_P(Mapping, StreamsInterleavedFieldsInAndOut) {
 TEST_P(Mapping, ReadsSomeFieldsOfRecordsOfAnyLength) {
   const Value x = input(random({700, 5}));
   const Value y = stack({select(x, 1, 1) * select(x, 1, 3), select(x, 1, 2), select(x, 1, 1)}, 1);
-  EXPECT_EQ(plan_of(y).find("records staged") != std::string::npos, device().is_cuda());
+  EXPECT_EQ(plan_of(y).find("records coalesced") != std::string::npos, device().is_cuda());
   for (const auto& [count, fields] : {std::pair{700, 5}, {513, 8}, {130, 9}, {20, 5}})
     run_on(random({count, fields}), y);
   run_on(relaid(random({600, 5}), Layout::Reversed), y);

@@ -2,7 +2,8 @@
 
 #include <cstdlib>
 
-#include "scheduler/audit.h"
+#include "ir/support/verification.h"
+#include "scheduler/analysis/audit.h"
 #include "tests/double/client.h"
 
 int main(int argc, char** argv) {
@@ -10,6 +11,7 @@ int main(int argc, char** argv) {
   if (std::getenv("CUDOUBLE_DISABLE") == nullptr) cudouble::load_unless_gpu();
   // Tests keep out of the user's kernel cache, unless asked to use one.
   setenv("DETFUSE_CACHE_DIR", DETFUSE_TEST_CACHE_DIR, /*replace=*/0);
+  detfuse::ir::verify_passes(true);
   detfuse::scheduler::audit_proofs(std::getenv("DETFUSE_AUDIT_PROOFS") != nullptr);
   testing::InitGoogleTest(&argc, argv);
   return RUN_ALL_TESTS();

@@ -1,0 +1,178 @@
+#include "scheduler/common/repack.h"
+
+#include <llvm/ADT/MapVector.h>
+
+#include "ir/core/rewrite.h"
+#include "scheduler/analysis/cost.h"
+#include "scheduler/common/transposed.h"
+
+namespace detfuse::scheduler {
+
+using namespace ir;
+
+namespace {
+
+/// An axis of a source, along which lanes are `stride` apart. Unless that is 1, a copy has it as
+/// two: the quotient by the stride, which goes innermost, and the remainder.
+struct Passage {
+  size_t axis;
+  int64_t stride;
+
+  /// The operands of a Load from the copy, for those of one from the source.
+  Exprs in_copy(llvm::ArrayRef<Expr> operands, Expr lane) const;
+};
+using Sources = llvm::MapVector<const Tensor*, Passage>;
+
+/// `index` less its multiple of `lane`.
+Expr rest_of(Expr index, Expr lane) {
+  return address_polynomial(index).split(lane).second.to_expr(*lane->context);
+}
+
+/// The constant by which `lane` moves `index`, if that is 1 or if all else moves it less.
+std::optional<int64_t> lane_stride(Expr index, Expr lane) {
+  const std::optional<Polynomial> step = stride_along(address_polynomial(index), lane);
+  const int64_t stride = step ? step->as_constant().value_or(0) : 0;
+  if (stride == 1 || (stride > 1 && rest_of(index, lane)->range.within({0, stride - 1})))
+    return stride;
+  return std::nullopt;
+}
+
+Exprs Passage::in_copy(llvm::ArrayRef<Expr> operands, Expr lane) const {
+  Exprs result(operands.begin(), operands.end());
+  if (stride == 1) return result;
+  const Expr index = operands[axis];
+  const bool passes = lane_stride(index, lane) == stride;
+  result[axis] = passes ? lane : index / stride;
+  result.insert(result.begin() + axis + 1, passes ? rest_of(index, lane) : index % stride);
+  return result;
+}
+
+/// A table that is worked out from sizes alone is as regular as arithmetic is.
+bool holds_data(const Tensor* tensor) {
+  return !tensor->body ||
+         llvm::any_of(nodes_of(tensor->body), [](Expr e) { return e.is(Op::Load); });
+}
+
+bool is_picked_by_data(Expr index, Expr along) {
+  return llvm::any_of(nodes_of(index), [&](Expr e) {
+    return e.is(Op::Load) && holds_data(e->tensor) &&
+           (e.uses(along) || !stride_along(address_polynomial(index), along));
+  });
+}
+
+/// The axis of its tensor that a Load walks along as `lane` does, if nothing else in it moves.
+std::optional<Passage> passed_through(Expr load, Expr lane) {
+  const auto indices = Access(load).indices;
+  const auto moves = [lane](Expr index) { return index.uses(lane); };
+  const size_t axis = llvm::find_if(indices, moves) - indices.begin();
+  if (llvm::count_if(indices, moves) != 1 || (axis == 0 && load->tensor->is_list()))
+    return std::nullopt;
+  const std::optional<int64_t> stride = lane_stride(indices[axis], lane);
+  return stride ? std::optional(Passage{axis, *stride}) : std::nullopt;
+}
+
+Sources sources_to_copy(const Group& group, Expr lane, Expr x, const Layouts& layouts) {
+  Sources sources;
+  for (const Expr e : nodes_of(group.values)) {
+    if (!e.is(Op::Load) || !e.uses(lane) || !e.uses(x) || layouts.step(e, lane) == 1) continue;
+    const std::optional<Passage> passage = passed_through(e, lane);
+    const auto gathers = [x](Expr index) { return index.uses(x) && is_picked_by_data(index, x); };
+    if (passage && e->tensor->kind != Tensor::Kind::InputList &&
+        llvm::any_of(Access(e).indices, gathers)) {
+      sources.insert({e->tensor, *passage});
+    }
+  }
+  return sources;
+}
+
+Group copy_of(const Tensor* source, size_t axis, int64_t stride, Setting& setting) {
+  Context& context = setting.context;
+  Exprs shape = source->shape;
+  shape[axis] = ceil_div(shape[axis], stride);
+  if (stride > 1) shape.insert(shape.begin() + axis + 1, context.integer(stride));
+  const Exprs at = new_axes(shape);
+  Exprs from = at;
+  Expr exists;
+  if (stride > 1) {
+    from[axis] = at[axis] * stride + at[axis + 1];
+    from.erase(from.begin() + axis + 1);
+    exists = lt(from[axis], source->shape[axis]);
+  }
+  return packed_copy(at, load(context, source, from, exists), axis, setting);
+}
+
+Repack build(const Group& group, Expr lane, const Sources& sources, Setting& setting) {
+  Context& context = setting.context;
+  Repack repack{{}, group, lane, {}};
+  llvm::DenseMap<const Tensor*, const Tensor*> packed;
+  Expr copied = context.integer(0);
+  for (const auto& [source, passage] : sources) {
+    const bool list = source->is_list();
+    std::vector<Group>& copies = repack.copies.emplace_back();
+    llvm::SmallVector<const Tensor*, 4> buffers;
+    for (const Tensor* item : list ? llvm::ArrayRef<const Tensor*>(source->items) : source) {
+      copies.push_back(copy_of(item, passage.axis - (list ? 1 : 0), passage.stride, setting));
+      buffers.push_back(copies.back().outputs[0]);
+      copied = copied + product(context, item->shape);
+    }
+    packed[source] = list ? context.choice(source->name, buffers) : buffers[0];
+  }
+  Rewriter redirect(context, [&](Expr e, Rewriter& self) {
+    const Tensor* copy = e.is(Op::Load) ? packed.lookup(e->tensor) : nullptr;
+    if (copy == nullptr) return Expr();
+    const Passage passage = sources.find(e->tensor)->second;
+    return context.make(Op::Load, e->type, passage.in_copy(self(e->operands), lane), 0, copy);
+  });
+  repack.consumer.values = redirect(group.values);
+  const Expr reads = total_cost(group.values, group.axes, [&](Expr e) {
+    return e.is(Op::Load) && packed.count(e->tensor) != 0 ? 1 : 0;
+  });
+  repack.pays = ge(lane[1], kMinTransposedLanes) & ge(reads, cast(copied, DType::Float64));
+  return repack;
+}
+
+}  // namespace
+
+Group packed_copy(llvm::ArrayRef<Expr> axes, Expr value, size_t innermost, Setting& setting) {
+  Layout layout = Layout::row_major(axes.size());
+  std::rotate(&layout.order[innermost], &layout.order[innermost] + 1, layout.order.end());
+  layout.unit_axis = static_cast<int>(innermost);
+  layout.padding = 4;
+
+  Group copy;
+  copy.indices.assign(axes.begin(), axes.end());
+  for (const size_t axis : layout.order) copy.axes.push_back(axes[axis]);
+  copy.outputs = {setting.context.buffer("repack", value->type, shape_of(axes))};
+  copy.values = {value};
+  copy.stages = copy.outputs;
+  copy.reason = "a gather reads its copy in contiguous runs";
+  setting.layouts.set(copy.outputs[0], std::move(layout));
+  return copy;
+}
+
+std::optional<Repack> plan_repack(const Group& group, Setting& setting) {
+  // An axis along which most is contiguous already beats any that a copy could make so.
+  const Expr ready = contiguous_outer_axis(group, setting.layouts);
+  // Short axes count too: a gather along them repeats for each lane all the same.
+  const auto* const first = group.axes.begin();
+  for (const Expr* x = group.axes.end(); x != first;) {
+    for (const Expr* lane = --x; lane != first;) {
+      if ((*--lane)[1]->range.max < kMinTransposedLanes || (ready && *lane != ready)) continue;
+      const Sources sources = sources_to_copy(group, *lane, *x, setting.layouts);
+      if (!sources.empty()) return build(group, *lane, sources, setting);
+    }
+    if (!is_short(*x)) break;
+  }
+  // The innermost axis may be the one that passes through. A loop would gather it at every step.
+  if (ready || group.axes.empty() || group.axes.back()[1]->range.max < kMinTransposedLanes ||
+      llvm::none_of(group.values, [](Expr e) { return e->has_loop; })) {
+    return std::nullopt;
+  }
+  for (const Expr x : llvm::ArrayRef<Expr>(group.axes).drop_back()) {
+    const Sources sources = sources_to_copy(group, group.axes.back(), x, setting.layouts);
+    if (!sources.empty()) return build(group, group.axes.back(), sources, setting);
+  }
+  return std::nullopt;
+}
+
+}  // namespace detfuse::scheduler

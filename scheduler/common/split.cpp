@@ -1,0 +1,129 @@
+#include "scheduler/common/split.h"
+
+#include "ir/core/rewrite.h"
+#include "scheduler/analysis/cost.h"
+#include "scheduler/cuda/rows.h"
+#include "scheduler/kernel/long_sums.h"
+#include "scheduler/passes/simplify_reductions.h"
+
+namespace detfuse::scheduler {
+
+using namespace ir;
+
+namespace {
+
+/// How many results fill a machine, and the fewest terms that are worth a part.
+struct Appetite {
+  int64_t results;
+  int64_t terms;
+};
+
+Appetite appetite(bool rows, const Target& target) {
+  if (target.is_cuda()) return rows ? Appetite{1024, 8192} : Appetite{1 << 17, 32};
+  return rows ? Appetite{64, 16384} : Appetite{4096, 512};
+}
+
+/// A float sum that is shared out is also split into parts of about this length, which a CUDA
+/// block has 1024 accumulators for.
+constexpr int64_t kAccuratePart = kAccurateTerms * 1024;
+constexpr int64_t kMaxParts = 2048;
+
+class Splitter {
+ public:
+  Splitter(const Group& group, bool rows, const Target& target)
+      : group_(group),
+        context_(group.context()),
+        rows_(rows),
+        cuda_(target.is_cuda()),
+        appetite_(appetite(rows, target)) {}
+
+  std::optional<Split> run() {
+    split_.pays = context_.boolean(false);
+    Rewriter totals(context_);
+    for (const Expr loop : outer_reductions(group_.values, group_.axes)) {
+      const Expr length = trip_limit(loop[0]).value_or(context_.integer(0));
+      if (length->range.max < 2 * least_terms(loop)) continue;
+      const Exprs old_results = reduce(loop[0], terms_of(loop));
+      const Exprs results = split(totals.rebuild(loop), max(length, 1));
+      for (size_t i = 0; i < results.size(); ++i) totals.replace(old_results[i], results[i]);
+    }
+    if (split_.partials.empty()) return std::nullopt;
+    split_.total = group_;
+    split_.most_results = appetite_.results;
+    split_.total.values = totals(group_.values);
+    split_.total.tiles.clear();
+    return std::move(split_);
+  }
+
+ private:
+  int64_t least_terms(Expr loop) const {
+    return cuda_ && rows_ && has_long_terms(loop) ? kRowThreads : appetite_.terms;
+  }
+
+  Expr part_length(Expr loop, Expr length, Expr results) const {
+    Expr parts = min(appetite_.results / max(results, 1), length / least_terms(loop));
+    if (rows_ && sums_floats(loop)) parts = max(parts, length / kAccuratePart);
+    return max(1, ceil_div(ceil_div(length, max(min(parts, kMaxParts), 1)), 16)) * 16;
+  }
+
+  Exprs split(Expr loop, Expr length) {
+    Group partial;
+    partial.stages = group_.stages;
+    partial.reason = "a long reduction is split into parts";
+    partial.axes = used_by(loop, group_.axes);
+    partial.indices = partial.axes;
+    const Expr width = part_length(loop, length, count_of(context_, partial.axes));
+    const Expr part = context_.axis(ceil_div(length, width));
+    partial.indices.push_back(part);
+    partial.axes.insert(rows_ ? partial.axes.end() : partial.axes.begin(), part);
+    split_.pays = split_.pays | gt(part[1], 1);
+
+    const Expr start = loop[0][0] + part * width;
+    const Expr step = context_.axis(min(width, loop[0][1] - start));
+    const Expr other_part = context_.axis(part[1]);
+    const Exprs shape = shape_of(partial.indices);
+    const auto stored = [&](Expr value, Expr which) {
+      const size_t at = llvm::find(partial.values, value) - partial.values.begin();
+      if (at == partial.values.size()) {
+        partial.values.push_back(value);
+        partial.outputs.push_back(context_.buffer("parts", value->type, shape));
+      }
+      Exprs indices = partial.indices;
+      indices.back() = which;
+      return load(context_, partial.outputs[at], indices);
+    };
+
+    // An Arg term leaves both its best value and where that is.
+    Exprs results;
+    for (const Term& term : terms_of(loop)) {
+      const Expr value = substitute(term.value, loop[0], start + step);
+      if (!is_arg(term.combiner)) {
+        results.push_back(reduce(term.combiner, other_part,
+                                 stored(reduce(term.combiner, step, value), other_part)));
+        continue;
+      }
+      const Combiner extreme = term.combiner == Combiner::ArgMin ? Combiner::Min : Combiner::Max;
+      const Expr best =
+          reduce(term.combiner, other_part, stored(reduce(extreme, step, value), other_part));
+      results.push_back(stored(start + reduce(term.combiner, step, value), best));
+    }
+    partial.values = tidy_loops(partial.values);
+    split_.partials.push_back(std::move(partial));
+    return tidy_loops(results);
+  }
+
+  const Group& group_;
+  Context& context_;
+  bool rows_;
+  bool cuda_;
+  Appetite appetite_;
+  Split split_;
+};
+
+}  // namespace
+
+std::optional<Split> plan_split(const Group& group, bool rows, const Target& target) {
+  return Splitter(group, rows, target).run();
+}
+
+}  // namespace detfuse::scheduler

@@ -1,0 +1,38 @@
+#pragma once
+
+#include "scheduler/kernel/loop_nest.h"
+
+/// How a CPU block moves its results from local memory to a tensor. It writes whole cache lines
+/// where it can, which a large tensor then takes without first reading them.
+namespace detfuse::scheduler {
+
+/// Uniform: whether so little of `tensor` would stay in the cache that stores had better pass it
+/// by.
+ir::Expr outgrows_cache(const ir::Tensor* tensor, ir::Context& context);
+
+/// Copies `count` elements from `local[from]` on to `out[offset]` on, past the cache if `streams`.
+Statements copy_out(const ir::Tensor* local, ir::Expr from, const ir::Tensor* out, ir::Expr offset,
+                    ir::Expr count, ir::Expr streams);
+
+/// Rows of a local buffer, whose columns are runs of a tensor.
+struct TransposedTile {
+  /// Element (row, column) is at `start + row * pitch + column`. It has room for `most_rows` rows,
+  /// a power of two, and for columns up to the next multiple of that or of a register.
+  const ir::Tensor* local = nullptr;
+  ir::Expr start;
+  int64_t pitch = 0;
+  int64_t most_rows = 0;
+  ir::Expr rows;
+  ir::Expr columns;
+  /// The element goes to `offset + column * stride + row`.
+  const ir::Tensor* out = nullptr;
+  ir::Expr offset;
+  ir::Expr stride;
+};
+
+/// Transposes squares of it in registers. It adds a local buffer to `kernel`, or uses `stage` if
+/// that is set, and sets it.
+Statement transpose_out(const TransposedTile& tile, const ir::Tensor*& stage, Kernel& kernel,
+                        Setting& setting);
+
+}  // namespace detfuse::scheduler

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+
+#include "scheduler/kernel/loop_nest.h"
+
+/// Radix sort and radix select on CUDA, by one integer key. All passes share a launch, in which
+/// blocks take tickets and wait only for earlier ones.
+namespace detfuse::scheduler {
+
+/// The elements of each segment. Both functions take an element's number, and may hold Loads.
+struct RadixInput {
+  ir::Exprs segments;
+  /// Uniform and below 2^31: how many elements a segment has, and how many to make room for.
+  ir::Expr count;
+  ir::Expr capacity;
+  /// An int32 or an int64, ordered as if unsigned. Only its low `bits` may be set.
+  std::function<ir::Expr(ir::Expr)> key;
+  int bits = 0;
+  /// What stands for the element in the result: an int64 in [0, 2^31).
+  std::function<ir::Expr(ir::Expr)> position;
+};
+
+/// Writes the positions to `order` by rising key, as many as it holds. The sort is stable.
+std::vector<Kernel> radix_sort_kernels(const Group& group, const RadixInput& input,
+                                       const ir::Tensor* order, Setting& setting);
+
+/// Writes the same positions as that does, but only those of equal keys are in order.
+std::vector<Kernel> radix_select_kernels(const Group& group, const RadixInput& input,
+                                         const ir::Tensor* order, Setting& setting);
+
+}  // namespace detfuse::scheduler
