@@ -9,6 +9,7 @@ import torch
 
 from ._models import REPLACEMENTS
 from ._models.graphs import Replayable
+from ._models.layers.replacements import Layers
 from ._models.replacement import Methods
 from ._models.stock import name_of
 from ._report import Report
@@ -63,9 +64,14 @@ def accelerate(model: object, *, graphs: bool | None = None) -> Report:
     """
     report = Report({}, {})
     parts = _named_parts("accelerate", model)
+    # Quantizable models find the layers that they join by their exact classes.
+    owners = [module for _, module in parts if hasattr(type(module), "fuse_model")]
+    quantizable = {id(inner) for module in owners for inner in module.modules()}
     for name, module in parts:
         replacement = _replacement_for(type(module))
         if replacement is None or not replacement.applies_to(module):
+            continue
+        if id(module) in quantizable and issubclass(replacement, Layers):
             continue
         if obstacle := replacement.obstacle(module):
             report.left[name] = obstacle

@@ -58,7 +58,8 @@ def test_a_conv_net_trains_as_in_eager(layout):
 
 
 @pytest.mark.parametrize(
-    ("layout", "schedule"), [(torch.contiguous_format, "rows"), (torch.channels_last, "elementwise")]
+    ("layout", "schedule"),
+    [(torch.contiguous_format, "rows"), (torch.channels_last, "elementwise")],
 )
 def test_a_sum_for_each_channel_runs_along_memory_in_many_blocks(layout, schedule):
     log = check(lambda x: (x * x).mean((0, 2, 3)), reals(4, 32, 40, 40).to(memory_format=layout))

@@ -353,3 +353,12 @@ def test_on_a_gpu_rt_detr_trains_in_deterministic_mode(gpu, monkeypatch):
     finally:
         torch.use_deterministic_algorithms(False)
     torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+def test_rt_detr_trains_after_a_call_under_inference_mode():
+    """The library caches its anchors by size, so this size is the test's own."""
+    detector = RtDetr([(160, 96)], small=True)
+    accelerate(detector.model)
+    with torch.inference_mode():
+        detector.model.eval()(**detector.inputs)
+    assert all(gradient.isfinite().all() for gradient in detector.train_step()[1].values())

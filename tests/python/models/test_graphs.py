@@ -14,7 +14,7 @@ from torch import nn
 import detfuse as df
 from benchmarks.detectors import KeypointRcnn, Torchvision
 from detfuse.torch import accelerate, restore
-from detfuse.torch._models.graphs import cache
+from detfuse.torch._models.graphs import cache, rehearsal
 from support.detector_checks import small_detector
 from support.recorded_graphs import real_graphs, recorded_graphs
 
@@ -110,6 +110,7 @@ CHANGES = {
     "a user's attribute": lambda m, _: setattr(m.backbone.body["0"][1], "gain", 1.2),
     "a user's global": lambda _, patch: patch.setitem(SETTINGS, "gain", 1.2),
     "a class's forward": lambda _, patch: patch.setattr(nn.ReLU, "forward", lambda _, x: x.abs()),
+    "a function": lambda _, patch: patch.setattr(nn.functional, "linear", lambda x, w, b: x @ w.T),
     "a hook": lambda m, _: first_layer(m).register_forward_hook(lambda _, __, y: y * 1.1),
     "a hook on a fused layer": lambda m, _: m.backbone.fpn.inner_blocks[0][0].register_forward_hook(
         lambda _, __, y: y * 1.1
@@ -215,6 +216,27 @@ def test_code_that_a_graph_cannot_hold_runs_plainly_with_one_warning(place, kind
     (message,) = [str(x.message) for x in given if "CUDA graph" in str(x.message)]
     assert kind.rpartition(".")[2] in message
     assert message.endswith(accelerate(replayed.model).limited[""].partition(": ")[2])
+
+
+@pytest.mark.parametrize("kind", [None, "reads a value"])
+def test_inference_mode_replays_and_refuses_the_same(place, kind):
+    def prepare(model):
+        model.backbone.body["0"] = nn.Sequential(model.backbone.body["0"], Odd(kind))
+
+    device, log = place
+    plain, replayed = twins(device, prepare=prepare)
+    with torch.inference_mode():
+        assert_alike(plain, replayed, calls=3)
+    assert log.replays == (kind is None)
+
+
+def test_a_capture_that_fails_leaves_the_stream_and_the_generator_working(gpu, monkeypatch):
+    monkeypatch.setattr(rehearsal, "why_it_waits", lambda *_: None)
+    plain, replayed = twins(gpu, prepare=lambda m: m.rpn.head.conv.append(Odd("reads a value")))
+    with pytest.warns(UserWarning, match="the capture failed"):
+        assert_alike(plain, replayed, calls=4)
+    assert torch.cuda.current_stream() == torch.cuda.default_stream()
+    assert torch.rand(9, device=gpu).std() > 0
 
 
 def test_the_number_of_graphs_is_capped(place, monkeypatch):

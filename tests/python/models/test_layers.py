@@ -325,3 +325,9 @@ def test_on_a_gpu(gpu, norm, autocast):
             x.neg_()
             graph.replay()
             assert_same(replayed, stock(x), 0.01 if autocast else 1e-4)
+
+
+def test_a_quantizable_model_keeps_the_classes_by_which_it_joins_its_layers():
+    from torchvision.models.quantization import mobilenet_v2
+
+    assert detfuse.torch.accelerate(mobilenet_v2(width_mult=0.1).eval()).changed == {}

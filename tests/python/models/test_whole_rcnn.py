@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torchvision import tv_tensors
 from torchvision.models.detection import roi_heads
+from torchvision.ops import poolers
 
 import detfuse as df
 from benchmarks.detectors import FasterRcnn, KeypointRcnn, Torchvision
@@ -278,3 +279,37 @@ def test_on_a_gpu_results_and_gradients_are_torchvision_s_with_one_wait(model, g
         assert_same_results(fused.detect(), stock.detect())
         assert_same_training(fused.train_step(), stock.train_step())
     assert (real_waits(fused.detect), real_waits(fused.train_step)) == (1, 1)
+
+
+def test_a_model_that_has_never_run_exports_with_free_sizes():
+    stock, fused = twins(FasterRcnn)
+    fused.model.roi_heads.box_roi_pool.scales = None
+    free = {1: torch.export.Dim.DYNAMIC, 2: torch.export.Dim.DYNAMIC}
+    wide, tall = stock.images
+    program = torch.export.export(fused.model.eval(), ([wide],), dynamic_shapes=([free],))
+    with torch.no_grad():
+        assert_same_results(program.module()([tall]), stock.model.eval()([tall]))
+
+
+def test_targets_may_be_written_before_the_backward_pass():
+    _, fused = twins(KeypointRcnn)
+    expected = {name: x.clone() for name, x in fused.train_step()[1].items()}
+    torch.manual_seed(0)
+    fused.model.zero_grad()
+    losses = fused.losses()
+    for tensor in (x for objects in fused.objects for x in objects.values()):
+        tensor.zero_()
+    sum(losses.values()).backward()
+    torch.testing.assert_close({n: p.grad for n, p in fused.model.named_parameters()}, expected)
+
+
+def test_a_box_that_holds_nan_spoils_the_loss_as_in_torchvision():
+    for detector in twins(FasterRcnn):
+        detector.objects[0]["boxes"][0, 2] = torch.nan
+        assert sum(detector.losses().values()).isnan()
+
+
+def test_a_roi_align_that_was_assigned_to_the_library_is_the_one_that_runs(monkeypatch):
+    stock, fused = twins(FasterRcnn)
+    monkeypatch.setattr(poolers, "roi_align", functools.partial(poolers.roi_align, aligned=True))
+    assert_same_results(fused.detect(), stock.detect())

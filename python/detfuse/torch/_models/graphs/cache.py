@@ -25,6 +25,9 @@ _MOST_KEYS = 4096
 _ATTRIBUTE = "_detfuse_graphs"
 """In a model's `__dict__`, if it is to use graphs. Pickles hold it as True."""
 
+_CAPTURING = threading.Lock()
+"""A capture starts by waiting for the whole device, which would break another thread's."""
+
 _Result = TypeVar("_Result")
 
 
@@ -46,6 +49,7 @@ class _Graphs:
         self.graphs: collections.OrderedDict[Hashable, _Graph] = collections.OrderedDict()
         self.refusal: str | None = None
         """Why the last rehearsal was not followed by a capture."""
+        self._refusals = 0
         self._pool: cuda.Pool | None = None
         self._plain_calls: collections.Counter[Hashable] = collections.Counter()
         self._patience = 1
@@ -77,14 +81,17 @@ class _Graphs:
                 self._plain_calls.clear()
             self._plain_calls[key] += 1
             return run(*inputs)
-        if why_not_tried(model):
+        if why_not_tried(model) or not _CAPTURING.acquire(blocking=False):
             return run(*inputs)
-        del self._plain_calls[key]
-        results, conditions = rehearse(model, lambda: run(*inputs), inputs[0].device)
-        if isinstance(conditions, str):
-            self._refuse(conditions)
-        else:
-            self._capture(run, inputs, key, conditions)
+        try:
+            del self._plain_calls[key]
+            results, conditions = rehearse(model, lambda: run(*inputs), inputs[0].device)
+            if isinstance(conditions, str):
+                self._refuse(conditions)
+            else:
+                self._capture(run, inputs, key, conditions)
+        finally:
+            _CAPTURING.release()
         return results
 
     def _replay(self, graph: _Graph, inputs: Sequence[Tensor]) -> bool:
@@ -109,6 +116,7 @@ class _Graphs:
             self.graphs[key] = _Graph(own, *pool.capture(lambda: run(*own)), conditions)
         except (RuntimeError, MemoryError) as error:  # The call has its results already.
             self.clear()
+            self._refusals, self._patience = 1, _MOST_PATIENCE
             return self._refuse(f"the capture failed: {error}")
         self._pool, self.refusal = pool, None
         if len(self.graphs) > MOST_GRAPHS:
@@ -120,7 +128,8 @@ class _Graphs:
 
     def _refuse(self, reason: str) -> None:
         # One rehearsal may have met a cache being filled. A second is likely to be typical.
-        if self.refusal == reason and self._patience == 2:
+        self._refusals += 1
+        if self._refusals == 2:
             warnings.warn(f"detfuse runs this model with no CUDA graph: {reason}", stacklevel=2)
         self.refusal = reason
         self._learn(False)

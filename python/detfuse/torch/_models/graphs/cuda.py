@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import gc
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -18,30 +22,29 @@ class Pool:
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._handle = device, torch.cuda.graph_pool_handle()
-        self._capturing = torch.cuda.Stream(device)
         self._last_used = torch.cuda.current_stream(device)
 
     def capture(self, run: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
-        """What replays `run`, and the results that each replay writes."""
-        graph, had_cache = torch.cuda.CUDAGraph(), torch.is_autocast_cache_enabled()
-        # A weight that autocast has cached would not follow its parameter.
-        torch.set_autocast_cache_enabled(False)
-        try:
-            with (
-                torch.cuda.device(self._device),
-                torch.cuda.graph(graph, self._handle, self._capturing, capture_error_mode=_MODE),
-            ):
+        """What replays `run`, and the results that each replay writes. One runs at a time."""
+        graph, lane = torch.cuda.CUDAGraph(), _lane_of(self._device)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.cuda.device(self._device))
+            # Some versions of PyTorch stay on the capturing stream if the capture fails.
+            stack.callback(torch.cuda.set_stream, torch.cuda.current_stream())
+            # A weight that autocast has cached would not follow its parameter.
+            stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
+            torch.set_autocast_cache_enabled(False)
+            # Another graph that was collected meanwhile would break the capture.
+            if gc.isenabled():
+                stack.callback(gc.enable)
+                gc.disable()
+            with torch.cuda.graph(graph, self._handle, lane.warm(), capture_error_mode=_MODE):
                 results = run()
-        finally:
-            torch.set_autocast_cache_enabled(had_cache)
-        return graph.replay, results
+        return functools.partial(lane.replay, graph), results
 
     def take_turn(self) -> None:
         """Puts the current stream behind the one that last used the graphs' memory."""
-        stream = torch.cuda.current_stream(self._device)
-        if stream != self._last_used:
-            stream.wait_stream(self._last_used)
-            self._last_used = stream
+        self._last_used = _behind(self._last_used)
 
     def drain(self) -> None:
         """Before any of that memory is given back."""
@@ -50,6 +53,42 @@ class Pool:
 
 _MODE = "thread_local"
 """Other threads, such as a data loader's, may go on using CUDA during a capture."""
+
+
+class _Lane:
+    """The stream on which a device's graphs are captured.
+
+    PyTorch keeps cuBLAS's scratch memory for each stream, for ever. So there is just one, and all
+    graphs share that memory, and must take turns.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        # Its priority keeps it apart from the streams that programs usually take from PyTorch.
+        self._device, self._stream = device, torch.cuda.Stream(device, priority=-1)
+        self._lock, self._last_used = threading.Lock(), torch.cuda.current_stream(device)
+
+    def warm(self) -> Any:
+        """The stream, with that memory allocated outside any graph's pool."""
+        with torch.cuda.stream(self._stream):
+            square = torch.zeros(8, 8, device=self._device)
+            torch.addmm(square[0], square, square @ square)
+        return self._stream
+
+    def replay(self, graph: Any) -> None:
+        with self._lock:
+            self._last_used = _behind(self._last_used)
+            graph.replay()
+
+
+_lane_of = functools.cache(_Lane)
+
+
+def _behind(earlier: Any) -> Any:
+    """The current stream of its device, which now waits for it."""
+    stream = torch.cuda.current_stream(earlier.device)
+    if stream != earlier:
+        stream.wait_stream(earlier)
+    return stream
 
 
 def settings(device: str) -> tuple[Any, ...]:

@@ -22,7 +22,6 @@ from ...._guard import GuardBuilder
 from ...._origin import is_library
 from ...._watch import Watch
 from ..._waits import why_it_waits
-from ..layers.reading import functions_are_stock
 from ..stock import has_hooks
 
 _MOST_STEPS = 500_000
@@ -30,6 +29,7 @@ _MOST_STEPS = 500_000
 _MOST_HOST_ELEMENTS = 4096
 _KNOWN_OPS = ("aten", "prim", "prims", "profiler", "torchvision")
 """These launch on the current stream. Another's kernel might miss the graph, in silence."""
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _READS = {"tolist", "numpy", "item"}
 
 
@@ -87,7 +87,7 @@ def rehearse(
                 effects.note(f"it has {guard.names[step]} on another device")
             else:
                 guard.add_fact(step, Tensor.tolist, tensor.tolist())
-    guard.add_setting("the functions of torch.nn.functional", functions_are_stock)
+    guard.add_setting("torch.nn.functional", lambda: tuple(vars(torch.nn.functional).values()))
     return results, effects.cause or Conditions(guard.build(), tensors)
 
 
@@ -130,6 +130,10 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        # Under `inference_mode`, an op arrives whole where it would have become others.
+        if torch.is_inference_mode_enabled() and _is_composite(op):
+            with self:
+                return op._op_dk(_COMPOSITE, *args, **kwargs)
         results = op(*args, **kwargs)
         if reason := self._why_not_captured(op, args, kwargs, results):
             self._effects.note(f"{op.overloadpacket.__name__} {reason}")
@@ -147,6 +151,13 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
         if any(x.device != self._device for x in _tensors_in(results)) and not op.is_view:
             return "runs on the host"
         return why_it_waits(op, args, kwargs)
+
+
+def _is_composite(op: Any) -> bool:
+    name = op.name()
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(
+        name, _COMPOSITE
+    )
 
 
 def _tensors_in(item: Any) -> list[Tensor]:

@@ -13,22 +13,22 @@ from .rows import picked, stacked, wide
 
 
 @df.fuse
-def keypoint_loss(
-    logits: Operand,
-    layout: Layout,
+def keypoint_targets(
+    keypoints: Sequence[Operand],
+    shape: tuple[int, int],
     boxes: Operand,
     objects: Operand,
-    keypoints: Sequence[Operand],
-    slots: int,
+    layout: Layout,
+    side: int,
     ratios: Operand | None,
 ) -> Operand:
-    """For a head's [R, P, M, M], and each image's `keypoints` [Gi, P, 3] with `slots` >= Gi.
+    """[B, slots, P]: each one's cell in a heatmap of that `side`, or -1 if it is not seen there.
 
-    `ratios` [B, 2] scales their x and y. The loss is 0 if none is visible inside its box.
+    Each image's `keypoints` are [Gi, P, 3], and `shape` is the most Gi, and P. `ratios` [B, 2]
+    scales their x and y.
     """
     df.require(boxes.shape[2] == 4, "boxes must be [B, L, 4]")
-    side = logits.shape[3]
-    points = picked(stacked(keypoints, slots, logits.shape[1], 3), layout.fitted(objects))
+    points = picked(stacked(keypoints, *shape, 3), layout.fitted(objects))
     places = points[..., :2] if ratios is None else points[..., :2] * ratios[:, None, None]
     corners = layout.fitted(boxes)[:, :, None]
     low, high = corners[..., :2], corners[..., 2:]
@@ -36,11 +36,15 @@ def keypoint_loss(
     cells = ((places - low) * ((high - low).reciprocal() * side)).floor()
     cells = df.where(places == high, side - 1, cells)
     counts = ((cells >= 0) & (cells < side)).all(3) & (points[..., 2] > 0)
-    target = df.where(counts, cells[..., 1].long() * side + cells[..., 0].long(), -1)
+    return df.where(counts, cells[..., 1].long() * side + cells[..., 0].long(), -1)
 
+
+@df.fuse
+def keypoint_loss(logits: Operand, layout: Layout, targets: Operand) -> Operand:
+    """For a head's [R, P, M, M]. It is 0 if no keypoint is seen."""
     chances = wide(layout.by_image(logits)).flatten(3).log_softmax(3)
-    total = df.where(df.arange(side * side) == target[..., None], chances, 0).sum()
-    return (0 - total) / counts.sum().clamp(min=1)
+    total = df.where(df.arange(chances.shape[3]) == targets[..., None], chances, 0).sum()
+    return (0 - total) / (targets >= 0).sum().clamp(min=1)
 
 
 @df.fuse

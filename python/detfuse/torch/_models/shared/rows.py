@@ -103,16 +103,24 @@ def longest(items: Sequence[Tensor]) -> int:
     return most
 
 
-def rounded_up(side: int, step: int) -> int:
-    """A side of a batch's canvas. Under `torch.export`, it is a symbol of its own.
+def rounded_up(side: int, step: int, as_symbol: bool = True) -> int:
+    """A side of a batch's canvas. Under `torch.export`, `as_symbol` makes it a symbol of its own.
 
     Or else each layer's size would hold the whole formula, and PyTorch would take minutes over it.
     """
     steps = (side + step - 1) // step
-    if isinstance(steps, torch.SymInt):
+    if as_symbol and isinstance(steps, torch.SymInt):
         steps = torch.full((), steps, device="cpu").item()
         torch._check(steps >= 1)
     return steps * step
+
+
+def on_a_large_canvas(size: int) -> int:
+    """What a size that follows from the symbols of `rounded_up` is, if they stand for 64 steps."""
+    if not isinstance(size, torch.SymInt):
+        return size
+    formula = size.node.expr
+    return int(formula.subs(dict.fromkeys(formula.free_symbols, 64)))
 
 
 def read_counts(counts: Tensor, slots: int) -> list[int]:

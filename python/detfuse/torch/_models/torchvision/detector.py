@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -60,8 +61,9 @@ class Detector(Model):
             )
         truth = Truth(targets or (), batch.to_image)
         losses = self.losses(batch, image_shapes, truth)
-        truth.check()
-        return losses
+        has_nan = truth.check()
+        # In torchvision such a box spoils some loss, by which training loops notice it.
+        return {name: loss * math.nan for name, loss in losses.items()} if has_nan else losses
 
     def features_of(self, batch: Batch) -> Mapping[str, Tensor]:
         if self.hides_features():

@@ -23,6 +23,7 @@ def _used_scales(pooler: Any) -> list[float]:
 class Pooler(Part):
     target = "torchvision.ops.poolers.MultiScaleRoIAlign"
     skips = ("forward",)
+    skips_functions = ("roi_align", "_multiscale_roi_align", "_convert_to_roi_format")
     summary = "ROIAlign of all levels at once"
 
     scales: Any
@@ -54,14 +55,19 @@ class Pooler(Part):
             return None
         return pool_rows(features, rows, *self._settings()).to(features[0].dtype)
 
-    def _levels(self, x: dict[str, Tensor], image_shapes: list[Size]) -> list[Tensor] | None:
-        """The maps that boxes can read, or None if they are not to be fused."""
-        features = [level for name, level in x.items() if name in self.featmap_names]
+    def set_up(self, x: dict[str, Tensor], image_shapes: list[Size]) -> None:
+        """Infers the scales, as torchvision does at the first call, from the maps' shapes alone."""
         if self.scales is None or self.map_levels is None:
             from torchvision.ops.poolers import _setup_scales
 
+            features = [level for name, level in x.items() if name in self.featmap_names]
             canonical = self.canonical_scale, self.canonical_level
             self.scales, self.map_levels = _setup_scales(features, image_shapes, *canonical)
+
+    def _levels(self, x: dict[str, Tensor], image_shapes: list[Size]) -> list[Tensor] | None:
+        """The maps that boxes can read, or None if they are not to be fused."""
+        self.set_up(x, image_shapes)
+        features = [level for name, level in x.items() if name in self.featmap_names]
         if not (self.fuses(*features) and len(features) == len(self.scales)):
             return None
         return features[: len(_used_scales(self))]

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import types
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from ..shared.padding import leak_through
-from ..shared.rows import Rows
+from ..shared.rows import Rows, on_a_large_canvas
 from .anchors import is_stock_generator
 from .detector import Detector, image_list
 from .parts import Part, Size, why_called
@@ -62,6 +63,19 @@ class Rcnn(Detector):
         self, batch: Batch, image_shapes: list[Size], truth: Truth | None
     ) -> tuple[Scene, Rows, dict[str, Tensor]]:
         features: Any = self.features_of(batch)
+        if any(isinstance(side, torch.SymInt) for side in batch.pixels.shape[2:]):
+            self._set_up_poolers(features, batch.pixels)
         images, maps = image_list(batch, image_shapes), list(features.values())
         proposals, losses = self.rpn.run_whole(images, maps, batch.sizes, truth)
         return Scene(features, image_shapes, batch.sizes), proposals, losses
+
+    def _set_up_poolers(self, features: dict[str, Tensor], pixels: Tensor) -> None:
+        """A model that is exported before its first call cannot infer scales from free sizes."""
+
+        def sides(x: Tensor) -> Size:
+            return on_a_large_canvas(x.shape[2]), on_a_large_canvas(x.shape[3])
+
+        maps = {name: types.SimpleNamespace(shape=sides(x)) for name, x in features.items()}
+        for pooler in self.roi_heads.poolers():
+            if isinstance(pooler, Pooler):
+                pooler.set_up(maps, [sides(pixels)])

@@ -210,9 +210,11 @@ class RoiHeads(Part):
             planes, layout = self._run_head("keypoint", scene, positives)
             given = [target["keypoints"] for target in truth.targets]
             _require_heatmaps_for(given[0], planes)
-            losses["loss_keypoint"] = keypoints.keypoint_loss(
-                planes, layout, rows.boxes, numbers, given, slots, truth.ratios
+            shape, side = (slots, planes.shape[1]), planes.shape[3]
+            wanted = keypoints.keypoint_targets(
+                given, shape, rows.boxes, numbers, layout, side, truth.ratios
             )
+            losses["loss_keypoint"] = keypoints.keypoint_loss(planes, layout, wanted)
         return losses
 
     def _run_head(self, kind: str, scene: Scene, rows: Rows) -> tuple[Any, Layout]:

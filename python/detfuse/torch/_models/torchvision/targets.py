@@ -48,7 +48,7 @@ def _objects_of(
     filled = is_filled(counts, slots)
     classes = filled.long() if labels is None else stacked(labels, slots)
     is_flat = (corners[:, :, 2:] <= corners[:, :, :2]).any(2) & filled
-    faults = is_flat.any().long(), classes.amax(), classes.amin()
+    faults = is_flat.any().long(), corners.isnan().any().long(), classes.amax(), classes.amin()
     return Objects(corners, classes, counts), df.stack(faults)
 
 
@@ -71,11 +71,15 @@ class Truth:
         """With `least`, a lower label is an error too, unless it is the `ignored` one."""
         self._classes.append((classes, head, least, ignored))
 
-    def check(self, boxes_too: bool = True) -> None:
-        """Waits for the GPU. Raises for a box with no area, or a label past a head's classes."""
+    def check(self, boxes_too: bool = True) -> bool:
+        """Waits for the GPU. Raises for a box with no area, or a label past a head's classes.
+
+        It returns whether a box holds NaN, which a traced graph does not find out.
+        """
         if torch.compiler.is_compiling():
-            return self._check_in_graph(boxes_too)
-        has_flat_box, greatest_label, least_label = self._faults.tolist()
+            self._check_in_graph(boxes_too)
+            return False
+        has_flat_box, has_nan, greatest_label, least_label = self._faults.tolist()
         if boxes_too and has_flat_box:
             boxes, counts = self.objects.boxes, self.objects.counts.tolist()
             for number, (rows, count) in enumerate(zip(boxes.tolist(), counts, strict=True)):
@@ -96,9 +100,10 @@ class Truth:
                             f"targets[{number}]['labels'] holds {label}, but {head} has "
                             f"{classes} classes (valid: 0..{classes - 1})"
                         )
+        return bool(has_nan)
 
     def _check_in_graph(self, boxes_too: bool) -> None:
-        has_flat_box, greatest_label, least_label = self._faults.tolist()
+        has_flat_box, _, greatest_label, least_label = self._faults.tolist()
         if boxes_too:
             torch._check(has_flat_box == 0, lambda: "a target's box has no height or no width")
         for classes, _, least, ignored in self._classes:

@@ -85,10 +85,12 @@ class InputTransform(Part):
 
         images = list(images)
         masks = [target["masks"] for target in targets or () if "masks" in target]
-        if not (self.takes_photos(images) and self.fuses(*masks)):
+        if not (
+            self.takes_photos(images) and self.fuses(*masks) and all(x.ndim == 3 for x in masks)
+        ):
             return super().forward(images, targets)
         factors = self.draw_factors(images)
-        batch, sizes = self.make_batch(images, factors)
+        batch, sizes = self.make_batch(images, factors, is_own=False)
         if targets is not None:
             targets = [dict(target) for target in targets]
             for number, (image, factor) in enumerate(zip(images, factors, strict=True)):
@@ -117,14 +119,15 @@ class InputTransform(Part):
         return [choices[int(x)] for x in (draws.tolist() if len(choices) > 1 else [0] * count)]
 
     def make_batch(
-        self, photos: list[Tensor], factors: Sequence[float | None]
+        self, photos: list[Tensor], factors: Sequence[float | None], is_own: bool = True
     ) -> tuple[Batch, list[Size]]:
-        """With the sizes on the host too."""
+        """With the sizes on the host too. `is_own` unless torchvision's code is to take it."""
         sizes = [self._size_of(x, factor) for x, factor in zip(photos, factors, strict=True)]
         height, width = sizes[0]
         for size in sizes[1:]:
             height, width = torch.sym_max(height, size[0]), torch.sym_max(width, size[1])
-        canvas = rounded_up(height, self.size_divisible), rounded_up(width, self.size_divisible)
+        step = int(self.size_divisible)
+        canvas = rounded_up(height, step, is_own), rounded_up(width, step, is_own)
         rows = [(*size, x.shape[1], x.shape[2]) for size, x in zip(sizes, photos, strict=True)]
         statistics = floats(self.image_mean), floats(self.image_std)
         return _batch_of(photos, table_on(photos[0], rows), canvas, *statistics), sizes

@@ -113,7 +113,10 @@ class Model(Part):
     def _anchors_for(self, sizes: list[tuple[int, int]], like: Tensor) -> Any:
         """The library keeps them from call to call."""
         if self.training or self.config.anchor_image_size is None:
-            return self.generate_anchors(tuple(sizes), device=like.device, dtype=like.dtype)
+            kept = self.generate_anchors(tuple(sizes), device=like.device, dtype=like.dtype)
+            # A backward pass cannot keep those that a call under `inference_mode` has made.
+            is_kept = torch.is_grad_enabled() and not torch.compiler.is_compiling()
+            return [x.clone() if is_kept and x.is_inference() else x for x in kept]
         return self.anchors.to(like), self.valid_mask.to(like)
 
     def _denoising_queries(self, labels: Any) -> Any:

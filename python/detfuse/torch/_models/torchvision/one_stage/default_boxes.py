@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -50,16 +50,11 @@ def _default_boxes(
     return (df.cat(levels) * df.where(is_x, canvas[1], canvas[0]))[None]
 
 
-@functools.lru_cache(maxsize=256)
-def _numbers_in(pairs: Tensor, version: int) -> tuple[tuple[float, ...], ...]:
-    return tuple(map(tuple, pairs.tolist()))
-
-
 def _shapes_in(pairs: Tensor, device: torch.device) -> Any:
     """The generator keeps them on the CPU, and a copy to a GPU would wait. Numbers do not."""
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or not pairs.is_cpu:
         return pairs.to(device)
-    return _numbers_in(pairs, 0 if pairs.is_inference() else pairs._version)
+    return tuple(map(tuple, np.from_dlpack(pairs).tolist()))
 
 
 def default_boxes_of(generator: Any, images: Any, features: Sequence[Tensor]) -> Tensor:
