@@ -39,10 +39,25 @@ DType type_of(DLDataType given) {
   throw DTypeError(spell(given) + " is not supported: use one of " + supported);
 }
 
+/// DLPack's kinds of memory, and the devices that work on them. The first entries are in the order
+/// of Device::Kind, and are what results are described as.
+struct MemoryKind {
+  DLDeviceType type;
+  Device::Kind device;
+  /// Whether DLPack's number says which device. The CPU is one device, whatever the number.
+  bool is_numbered;
+};
+constexpr std::array<MemoryKind, 4> kMemoryKinds{{
+    {kDLCPU, Device::Kind::Cpu, false},
+    {kDLCUDA, Device::Kind::Cuda, true},
+    {kDLCUDAHost, Device::Kind::Cpu, false},
+    {kDLCUDAManaged, Device::Kind::Cuda, true},
+}};
+
 Device device_of(DLDevice given) {
-  if (given.device_type == kDLCPU || given.device_type == kDLCUDAHost) return Device::cpu();
-  if (given.device_type == kDLCUDA || given.device_type == kDLCUDAManaged) {
-    return Device::cuda(given.device_id);
+  for (const MemoryKind& kind : kMemoryKinds) {
+    if (kind.type == given.device_type)
+      return {kind.device, kind.is_numbered ? given.device_id : 0};
   }
   throw ArgumentError("from_dlpack: arrays must be on the CPU or on CUDA, got device type " +
                       std::to_string(given.device_type));
@@ -68,7 +83,7 @@ Array from_dlpack(const DLTensor& tensor, std::shared_ptr<void> owner, Stream st
 DLTensor to_dlpack(const Array& array) {
   return {
       .data = array.data(),
-      .device = {array.device().is_cuda() ? kDLCUDA : kDLCPU, array.device().index},
+      .device = {kMemoryKinds[static_cast<size_t>(array.device().kind)].type, array.device().index},
       .ndim = static_cast<int>(array.rank()),
       .dtype = describe(array.dtype()),
       .shape = const_cast<int64_t*>(array.shape().data()),

@@ -1,16 +1,16 @@
 #include "runtime/allocation.h"
 
-#include <atomic>
 #include <string>
+#include <utility>
 
 #include "ir/support/error.h"
-#include "runtime/device/backend.h"
+#include "runtime/backends.h"
+#include "runtime/deferred.h"
+#include "runtime/device/array_size.h"
 #include "runtime/support/format.h"
 
 namespace detfuse {
 namespace {
-
-std::atomic<OutOfMemoryHandler> out_of_memory_handler = nullptr;
 
 std::shared_ptr<void> ask(Allocator& allocator, size_t bytes, Device device, Stream stream,
                           const Allocator::Contents* result) {
@@ -35,8 +35,12 @@ std::shared_ptr<void> ask(Allocator& allocator, size_t bytes, Device device, Str
 
 }  // namespace
 
-OutOfMemoryHandler set_out_of_memory_handler(OutOfMemoryHandler handler) {
-  return out_of_memory_handler.exchange(handler);
+Array Array::empty(DType dtype, std::vector<int64_t> shape, Device device, Stream stream) {
+  return runtime::empty_array(dtype, std::move(shape), device, stream, nullptr);
+}
+
+Array Array::to(Device device, Stream stream) const {
+  return runtime::array_on(*this, device, stream, nullptr);
 }
 
 namespace runtime {
@@ -57,8 +61,43 @@ std::shared_ptr<void> allocate(size_t bytes, Device device, Stream stream, Alloc
   return ask(*allocator, bytes, device, stream, result);
 }
 
-void call_out_of_memory_handler(Device device) {
-  if (const OutOfMemoryHandler handler = out_of_memory_handler) handler(device);
+Array empty_array(DType dtype, std::vector<int64_t> shape, Device device, Stream stream,
+                  Allocator* allocator) {
+  if (!has_representable_size(dtype, shape)) {
+    throw OutOfMemoryError("out of memory on " + device.name() + ": the size of a " +
+                           std::string(name_of(dtype)) + " array of shape " + format_list(shape) +
+                           " overflows");
+  }
+  size_t bytes = size_of(dtype);
+  for (const int64_t size : shape) bytes *= size;
+  const Allocator::Contents contents{dtype, shape};
+  std::shared_ptr<void> memory = allocate(bytes, device, stream, allocator, &contents);
+  void* const data = memory.get();
+  return {data, dtype, std::move(shape), {}, device, std::move(memory), stream};
+}
+
+Array array_on(const Array& array, Device device, Stream stream, Allocator* allocator) {
+  if (device == array.device()) return array;
+  // Copies `source` into new memory on `device` with `transfer(to, from, bytes)`.
+  const auto copy_of = [&](const Array& source, Stream ready_on, auto transfer) {
+    const auto [begin, end] = byte_offsets_of(source);
+    const size_t bytes = static_cast<size_t>(end) - begin;
+    std::shared_ptr<void> memory = allocate(bytes, device, ready_on, allocator);
+    transfer(memory.get(), static_cast<const char*>(source.data()) + begin, bytes);
+    void* const data = static_cast<char*>(memory.get()) - begin;
+    return Array(data, source.dtype(), source.shape(), source.strides(), device, std::move(memory),
+                 ready_on);
+  };
+  if (device.is_cuda()) {
+    // An array on another GPU goes by way of the host.
+    return copy_of(array.to(Device::cpu()), stream, [&](void* to, const void* from, size_t bytes) {
+      backend_for(device).upload(to, from, bytes, stream);
+    });
+  }
+  return copy_of(array, Stream(), [&](void* to, const void* from, size_t bytes) {
+    backend_for(array.device()).download(to, from, bytes, array.stream());
+    raise_deferred();
+  });
 }
 
 }  // namespace runtime

@@ -2,14 +2,11 @@
 
 #include <atomic>
 
-#include "codegen/cuda/parameters.h"
 #include "codegen/loop_ir/magic.h"
 #include "ir/support/error.h"
-#include "ir/support/stack.h"
 #include "runtime/allocation.h"
 #include "runtime/compile/check_report.h"
 #include "runtime/cpu/sort.h"
-#include "runtime/cuda/borrowed.h"
 #include "runtime/deferred.h"
 #include "runtime/memory/caching_allocator.h"
 #include "runtime/posted_checks.h"
@@ -21,8 +18,6 @@ namespace {
 constexpr size_t kAlignment = scheduler::BufferPlan::kAlignment;
 /// A result may hold on to this many bytes besides twice its own.
 constexpr int64_t kSpareBytes = 4096;
-
-constexpr size_t kStackBesidesTiles = 64 << 10;
 
 std::atomic<uint64_t> launch_count{0};
 
@@ -56,7 +51,7 @@ bool append_short_table(std::span<const Array> items, size_t rows,
 size_t aligned_words(size_t words) { return llvm::alignTo(words * sizeof(uint64_t), kAlignment); }
 
 bool passes_table(const Executable& executable, const Executable::Step& step) {
-  return executable.target.is_cuda() && step.operands.size() > codegen::kMaxCudaParameters;
+  return step.operands.size() > executable.platform.max_parameters;
 }
 
 /// What a call takes for its report and its tables.
@@ -93,7 +88,7 @@ Backend::Part counts_part(const Executable& executable, size_t known) {
 /// it makes. As a rule they lie side by side.
 ReportParts written_parts(const Executable& executable, Executable::Values values) {
   ReportParts parts{counts_part(executable, executable.capacities.size())};
-  for (const Executable::Test& test : executable.tests) {
+  for (const Executable::Check& test : executable.checks) {
     if (values[test.when].bits == 0) continue;
     const size_t start = test.word * sizeof(int64_t);
     if (parts.back().start + parts.back().bytes != start) parts.push_back({start, 0});
@@ -102,7 +97,7 @@ ReportParts written_parts(const Executable& executable, Executable::Values value
   return parts;
 }
 
-std::vector<int64_t> download_report(const Loaded& loaded, const void* report,
+std::vector<int64_t> download_report(const LoadedExecutable& loaded, const void* report,
                                      llvm::ArrayRef<Backend::Part> parts, Stream stream) {
   const NvtxRange range("read sizes and checks");
   std::vector<int64_t> words(loaded.executable->report_words);
@@ -127,7 +122,7 @@ std::vector<Argument> without_owners(Arguments arguments) {
 
 uint64_t Call::launches() { return launch_count; }
 
-Call::Call(const Loaded& loaded, Arguments arguments, TapeValues values, Stream stream,
+Call::Call(const LoadedExecutable& loaded, Arguments arguments, TapeValues values, Stream stream,
            Allocator* allocator)
     : range_(loaded.executable->program.name.c_str()),
       loaded_(loaded),
@@ -150,14 +145,14 @@ Call::~Call() {
   if (mailbox_) held.push_back(std::move(mailbox_));
   for (const Array* array : borrowed_) {
     backend_.record_use(array->data(), stream_);
-    if (needs_holding(*array, stream_)) held.push_back(array->owner());
+    if (backend_.needs_holding(*array, stream_)) held.push_back(array->owner());
   }
   if (!held.empty()) backend_.hold(std::move(held), stream_);
 }
 
 void Call::borrow(std::span<const Array> arrays) {
   for (const Array& array : arrays) {
-    if (array.stream() == stream_ && !needs_holding(array, stream_)) continue;
+    if (array.stream() == stream_ && !backend_.needs_holding(array, stream_)) continue;
     const auto is_ordered = [&](const Array* other) { return other->stream() == array.stream(); };
     if (llvm::none_of(borrowed_, is_ordered)) backend_.order(array.stream(), stream_);
     borrowed_.push_back(&array);
@@ -323,18 +318,11 @@ void Call::launch(const Executable::Step& step, const Backend::Launcher& launche
   ++launch_count;
   if (step.kernel->radix_sort) return radix_sort(step.operands, words);
   if (passes_table(executable_, step)) words = {upload(words)};
-  const auto run = [&] {
-    launcher(*loaded_.kernels[step.source], {values_[step.blocks].bits,
-                                             step.kernel->threads(),
-                                             {words.data(), words.size()},
-                                             values_[step.work].real()});
-  };
-  // A CPU kernel's tiles lie on the stack.
-  if (executable_.target.is_cuda() || step.kernel->locals.empty()) return run();
-  size_t bytes = kStackBesidesTiles;
-  for (const ir::Tensor* tile : step.kernel->locals)
-    bytes += tile->shape[0]->imm * size_of(tile->type);
-  ir::run_with_stack(bytes, run);
+  launcher(*loaded_.kernels[step.source], {.blocks = values_[step.blocks].bits,
+                                           .threads = step.kernel->threads(),
+                                           .arguments = {words.data(), words.size()},
+                                           .work = values_[step.work].real(),
+                                           .local_bytes = step.local_bytes});
 }
 
 uint64_t Call::upload(llvm::ArrayRef<uint64_t> words) {
@@ -369,8 +357,9 @@ uint64_t Call::word_for(Operand operand) {
 /// Null for a check that this call skips: nothing waits for its words, so they could come after the
 /// mailbox has gone to another call. Until the last phase, that may not be known.
 uint64_t Call::mailbox_for(size_t word) const {
-  const auto test = std::ranges::lower_bound(executable_.tests, word, {}, &Executable::Test::word);
-  const bool is_skipped = test != executable_.tests.end() && test->word == word &&
+  const auto test =
+      std::ranges::lower_bound(executable_.checks, word, {}, &Executable::Check::word);
+  const bool is_skipped = test != executable_.checks.end() && test->word == word &&
                           values_[test->when].bits == 0 &&
                           scratch_.size() == executable_.workspace_bytes.size();
   return mailbox_ && !is_skipped ? mailbox_->address(word) : 0;
@@ -401,8 +390,8 @@ std::vector<int64_t> Call::read_report(size_t known, const ReportParts& parts, b
 }
 
 bool Call::makes_checks() const {
-  return llvm::any_of(executable_.tests,
-                      [&](const Executable::Test& test) { return values_[test.when].bits != 0; });
+  return llvm::any_of(executable_.checks,
+                      [&](const Executable::Check& test) { return values_[test.when].bits != 0; });
 }
 
 void Call::defer_checks() {

@@ -1,31 +1,16 @@
 #pragma once
 
-#include "runtime/compile/executable.h"
+#include "runtime/compile/loaded_executable.h"
 #include "runtime/pipeline.h"
 #include "runtime/support/nvtx.h"
 
 namespace detfuse::runtime {
 
-/// An executable that is loaded on one device.
-struct Loaded {
-  /// Keeps the rest alive.
-  std::shared_ptr<const void> owner;
-  const Signature* signature = nullptr;
-  const Executable* executable = nullptr;
-  Device device;
-  Backend* backend = nullptr;
-  /// One for each of the executable's sources.
-  std::span<const std::shared_ptr<const LoadedKernel>> kernels;
-};
-
-/// Runs of bytes in a call's report.
-using ReportParts = llvm::SmallVector<Backend::Part, 2>;
-
 /// The memory of one call, and its launches. Its arguments have passed the signature.
 class Call {
  public:
   /// `values` are the tape's, with no count known.
-  Call(const Loaded& loaded, Arguments arguments, TapeValues values, Stream stream,
+  Call(const LoadedExecutable& loaded, Arguments arguments, TapeValues values, Stream stream,
        Allocator* allocator = nullptr);
   ~Call();
 
@@ -64,7 +49,7 @@ class Call {
   Array trimmed(size_t output) const;
 
   const NvtxRange range_;
-  const Loaded& loaded_;
+  const LoadedExecutable& loaded_;
   const Executable& executable_;
   Backend& backend_;
   Arguments arguments_;
@@ -82,7 +67,7 @@ class Call {
   llvm::SmallVector<std::shared_ptr<void>, 1> scratch_;
   char* next_table_ = nullptr;
   /// Where kernels post the report, while they may still do so.
-  std::shared_ptr<cuda::Mailbox> mailbox_;
+  std::shared_ptr<Mailbox> mailbox_;
   llvm::SmallDenseMap<uint32_t, uint64_t> tables_;
 };
 

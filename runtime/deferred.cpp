@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "ir/support/error.h"
+#include "runtime/backends.h"
 #include "runtime/posted_checks.h"
 #include "runtime/support/threads.h"
 

@@ -1,7 +1,6 @@
 #include "runtime/memory.h"
 
-#include "runtime/cuda/backend.h"
-#include "runtime/device/backend.h"
+#include "runtime/backends.h"
 #include "runtime/memory/caching_allocator.h"
 
 namespace detfuse {
@@ -15,8 +14,7 @@ void set_cache_limit(size_t bytes, Device device) {
 }
 
 void empty_cache() {
-  runtime::backend_for(Device::cpu()).trim();
-  for (runtime::Backend* backend : runtime::cuda::backends_in_use()) backend->trim();
+  for (runtime::Backend* backend : runtime::backends_in_use()) backend->trim();
 }
 
 }  // namespace detfuse

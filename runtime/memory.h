@@ -1,65 +1,13 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
-#include <memory>
-#include <span>
 
-#include "ir/support/dtype.h"
 #include "runtime/device/device.h"
+#include "runtime/memory/allocator.h"
+#include "runtime/memory/stats.h"
 
+/// The public controls of each device's caching allocator.
 namespace detfuse {
-
-/// An application's own source of device memory, for `CallOptions::allocator`.
-class Allocator {
- public:
-  static constexpr size_t kAlignment = 64;
-
-  virtual ~Allocator() = default;
-
-  /// At least one byte, for use on `stream`. It is called on the thread that makes the call, with
-  /// that thread's own CUDA context. If there is no room, it returns null or throws
-  /// OutOfMemoryError; outside a capture, caches are then emptied and it is asked once more.
-  ///
-  /// The last reference may go on any thread, and while work that uses the memory is still queued,
-  /// so the memory may be reused only in the order of `stream`. What is allocated while `stream` is
-  /// being captured must stay valid for the graph's replays.
-  virtual std::shared_ptr<void> allocate(size_t bytes, Device device, Stream stream) = 0;
-
-  /// What the memory of a result is to hold, in row-major order.
-  struct Contents {
-    DType dtype;
-    std::span<const int64_t> shape;
-  };
-  /// `allocate` for a result, for an application whose own arrays are made with their memory. With
-  /// a size from data, the result may be a view of the start of it.
-  virtual std::shared_ptr<void> allocate_result(size_t bytes, Device device, Stream stream,
-                                                const Contents& /*contents*/) {
-    return allocate(bytes, device, stream);
-  }
-};
-
-/// Frees what the application can spare on a device. It runs on the thread that ran out of memory,
-/// after detfuse has emptied its own cache and before it tries once more, and may use detfuse.
-using OutOfMemoryHandler = void (*)(Device device);
-/// Returns the one that it replaces. Null is none.
-OutOfMemoryHandler set_out_of_memory_handler(OutOfMemoryHandler handler);
-
-/// The state of one device's caching allocator.
-struct MemoryStats {
-  /// Held by live arrays and running calls.
-  size_t bytes_in_use = 0;
-  /// The most that `bytes_in_use` has been since `reset_peak_memory`.
-  size_t peak_bytes_in_use = 0;
-  /// Free, and kept for reuse.
-  size_t bytes_cached = 0;
-  /// The most that `bytes_cached` may be. Giving memory back to CUDA needs a wait for the device,
-  /// so there an excess stays until the next allocation that misses the cache.
-  size_t cache_limit = 0;
-  uint64_t allocations = 0;
-  /// The allocations that the cache served.
-  uint64_t cache_hits = 0;
-};
 
 MemoryStats memory_stats(Device device = {});
 void reset_peak_memory(Device device = {});
@@ -67,9 +15,5 @@ void set_cache_limit(size_t bytes, Device device = {});
 
 /// Gives the cached memory of every device in use back to the system.
 void empty_cache();
-
-/// For tests: fills each new buffer with 0xFF bytes, which are NaN as floats and -1 as integers.
-/// Sizes are then not rounded up, so a memory checker sees an overrun of one byte.
-void poison_new_memory(bool enabled);
 
 }  // namespace detfuse

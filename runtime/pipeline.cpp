@@ -1,7 +1,6 @@
 #include "runtime/pipeline.h"
 
 #include <llvm/ADT/Hashing.h>
-#include <llvm/ADT/StringRef.h>
 
 #include <array>
 #include <atomic>
@@ -14,6 +13,7 @@
 #include "ir/passes/specialise.h"
 #include "ir/support/error.h"
 #include "ir/support/stack.h"
+#include "runtime/backends.h"
 #include "runtime/call.h"
 #include "runtime/call_key.h"
 #include "runtime/explain/explain.h"
@@ -23,7 +23,9 @@ namespace detfuse {
 
 using codegen::IndexWidth;
 using runtime::Arguments;
+using runtime::Backend;
 using runtime::Executable;
+using runtime::Machine;
 using scheduler::Counts;
 
 namespace {
@@ -33,17 +35,6 @@ std::atomic<uint64_t> calls{0};
 /// Counts stay on the device while what that takes is within this plus this many times the inputs.
 constexpr int64_t kAffordableBytes = 64 << 20;
 constexpr int64_t kAffordableFactor = 4;
-
-Target named_target(std::string_view name) {
-  if (name == "cpu") return runtime::backend_for(Device::cpu()).target();
-  llvm::StringRef digits(name.data(), name.size());
-  Target target;
-  if (!digits.consume_front("sm_") || digits.getAsInteger(10, target.sm) || target.sm <= 0) {
-    throw ArgumentError("explain: target must be 'cpu' or like 'sm_90', got '" + std::string(name) +
-                        "'");
-  }
-  return target;
-}
 
 runtime::ForkSafeMutex& memo_mutex() {
   static auto* const mutex = new runtime::ForkSafeMutex;
@@ -102,19 +93,21 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
     return signature.device_of(arguments).value_or(options.device.value_or(Device()));
   }
 
-  Choice choose(Arguments arguments, const Target& target, Counts counts,
+  Choice choose(Arguments arguments, const Machine& machine, Counts counts,
                 IndexWidth least = IndexWidth::Narrow) {
     if (counts == Counts::Padded && !can_pad_) {
       throw ArgumentError(program_.name +
                           ": a padded call needs a capacity for each size, so sizes that come from "
                           "data may only be added, subtracted, multiplied, divided and compared");
     }
-    Key key{variant_of(arguments), target, least, counts};
+    Key key{variant_of(arguments), machine.target, least, counts};
     for (; true; key.width = IndexWidth::Wide) {
       const Executable& executable = executables_.get(key, [&] {
         const runtime::NvtxRange range("schedule");
-        return ir::with_deep_stack(
-            [&] { return Executable(program_, key.variant, target, key.width, counts); });
+        return ir::with_deep_stack([&] {
+          return Executable(program_, key.variant, machine.platform, machine.target, key.width,
+                            counts);
+        });
       });
       Choice choice{&executable, runtime::evaluate(executable.tape, arguments)};
       if (executable.fits(choice.values)) return choice;
@@ -123,8 +116,9 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
   }
 
   /// A read costs the CPU nothing. A GPU keeps its counts if it can afford their capacities.
-  Choice choose(Arguments arguments, const Target& target) {
-    if (!can_keep_ || !target.is_cuda()) return choose(arguments, target, Counts::Read);
+  Choice choose(Arguments arguments, const Machine& machine) {
+    if (!can_keep_ || !machine.platform.reading_waits)
+      return choose(arguments, machine, Counts::Read);
     double affordable = kAffordableBytes;
     for (const Argument& argument : arguments) {
       for (const Array& array : runtime::arrays_of(argument)) {
@@ -133,41 +127,42 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
       }
     }
     try {
-      Choice kept = choose(arguments, target, Counts::Kept);
+      Choice kept = choose(arguments, machine, Counts::Kept);
       const auto bytes = static_cast<double>(kept.executable->scratch_bytes(kept.values)) +
                          static_cast<double>(kept.executable->output_bytes(kept.values));
       if (bytes <= affordable) return kept;
     } catch (const ShapeError&) {
       // The capacities overflow, which the real sizes need not.
     }
-    return choose(arguments, target, Counts::Read);
+    return choose(arguments, machine, Counts::Read);
   }
 
   /// What `choose` gives a plain or a padded call. A tape is most of a warm call's work on the
   /// host, and sizes often repeat, so recent answers are kept.
-  Choice recall(Arguments arguments, Device device, bool padded) {
+  Choice recall(Arguments arguments, const Backend& backend, bool padded) {
     runtime::CallKey key = runtime::key_of(arguments);
-    key.append({device.is_cuda(), device.index, padded});
+    key.append({reinterpret_cast<intptr_t>(&backend), padded});
     auto& slot = recent_[llvm::hash_combine_range(key.begin(), key.end()) % recent_.size()];
     std::unique_lock lock(memo_mutex());
     std::shared_ptr<const Recent> recent = slot;
     lock.unlock();
     if (recent && recent->key == key) return recent->choice;
 
-    const Target& target = runtime::backend_for(device).target();
-    Choice choice = padded ? choose(arguments, target, Counts::Padded) : choose(arguments, target);
+    const Machine machine = machine_of(backend);
+    Choice choice =
+        padded ? choose(arguments, machine, Counts::Padded) : choose(arguments, machine);
     recent = std::make_shared<const Recent>(Recent{std::move(key), choice});
     lock.lock();
     slot.swap(recent);
     return choice;
   }
 
-  runtime::Loaded load(const Executable& executable, Device device, Stream stream) {
-    runtime::Backend& backend = runtime::backend_for(device);
+  runtime::LoadedExecutable load(const Executable& executable, Device device, Backend& backend,
+                                 Stream stream) {
     const auto compile = [&] {
       backend.refuse_capture(stream, "load kernels, which a first call outside the capture does");
       const runtime::NvtxRange range("compile and load");
-      runtime::Backend::Loaded loaded = backend.load(executable.sources);
+      Backend::LoadedKernels loaded = backend.load(executable.sources);
       if (loaded.compiled) ++compilations;
       return loaded;
     };
@@ -202,7 +197,7 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
   const bool can_keep_;
   const bool can_pad_;
   Memo<Key, Executable> executables_;
-  Memo<std::pair<const Executable*, runtime::Backend*>, runtime::Backend::Loaded> loaded_;
+  Memo<std::pair<const Executable*, Backend*>, Backend::LoadedKernels> loaded_;
   /// By the hash of the key.
   std::array<std::shared_ptr<const Recent>, 32> recent_;
 };
@@ -228,11 +223,12 @@ Backward Pipeline::backward(std::span<const size_t> outputs,
 
 std::vector<Array> Pipeline::run(Arguments arguments, const CallOptions& options) const {
   const Device device = state_->check(arguments, options);
-  const Target& target = runtime::backend_for(device).target();
+  Backend& backend = runtime::backend_for(device);
   ++calls;
-  for (State::Choice choice = state_->recall(arguments, device, /*padded=*/false); true;
-       choice = state_->choose(arguments, target, Counts::Read, IndexWidth::Wide)) {
-    const runtime::Loaded loaded = state_->load(*choice.executable, device, options.stream);
+  for (State::Choice choice = state_->recall(arguments, backend, /*padded=*/false); true;
+       choice = state_->choose(arguments, machine_of(backend), Counts::Read, IndexWidth::Wide)) {
+    const runtime::LoadedExecutable loaded =
+        state_->load(*choice.executable, device, backend, options.stream);
     runtime::Call call(loaded, arguments, std::move(choice.values), options.stream,
                        options.allocator);
     if (auto outputs = call.run(options)) return std::move(*outputs);
@@ -242,8 +238,10 @@ std::vector<Array> Pipeline::run(Arguments arguments, const CallOptions& options
 
 Padded Pipeline::run_padded(Arguments arguments, const CallOptions& options) const {
   const Device device = state_->check(arguments, options);
-  State::Choice choice = state_->recall(arguments, device, /*padded=*/true);
-  const runtime::Loaded loaded = state_->load(*choice.executable, device, options.stream);
+  Backend& backend = runtime::backend_for(device);
+  State::Choice choice = state_->recall(arguments, backend, /*padded=*/true);
+  const runtime::LoadedExecutable loaded =
+      state_->load(*choice.executable, device, backend, options.stream);
   ++calls;
   return runtime::Call(loaded, arguments, std::move(choice.values), options.stream,
                        options.allocator)
@@ -254,15 +252,15 @@ bool Pipeline::accepts(Arguments arguments) const { return state_->signature.acc
 
 Plan Pipeline::explain(Arguments arguments, std::string_view target, bool padded) const {
   const Device device = state_->check(arguments, {});
-  const Target chosen =
-      target.empty() ? runtime::backend_for(device).target() : named_target(target);
+  const Machine chosen =
+      target.empty() ? machine_of(runtime::backend_for(device)) : runtime::machine_named(target);
   const State::Choice choice = padded ? state_->choose(arguments, chosen, Counts::Padded)
                                       : state_->choose(arguments, chosen);
   return runtime::plan_of(*choice.executable, arguments);
 }
 
 struct Prepared::State {
-  runtime::Loaded loaded;
+  runtime::LoadedExecutable loaded;
   runtime::Variant variant;
   std::vector<Output> outputs;
   int64_t workspace_bytes = 0;
@@ -270,9 +268,9 @@ struct Prepared::State {
 
 Prepared Pipeline::prepare(Arguments largest, const CallOptions& options) const {
   const Device device = state_->check(largest, options);
-  const auto [executable, values] =
-      state_->choose(largest, runtime::backend_for(device).target(), Counts::Padded);
-  Prepared::State state{state_->load(*executable, device, options.stream),
+  Backend& backend = runtime::backend_for(device);
+  const auto [executable, values] = state_->choose(largest, machine_of(backend), Counts::Padded);
+  Prepared::State state{state_->load(*executable, device, backend, options.stream),
                         state_->variant_of(largest),
                         {},
                         runtime::Call::workspace_bytes(*executable, largest, values)};
@@ -290,7 +288,7 @@ int64_t Prepared::workspace_bytes() const { return state_->workspace_bytes; }
 
 Padded Prepared::run(Arguments arguments, std::span<const Array> outputs, const Array& workspace,
                      Stream stream) const {
-  const runtime::Loaded& loaded = state_->loaded;
+  const runtime::LoadedExecutable& loaded = state_->loaded;
   const auto require = [&](bool condition, const char* what) {
     if (!condition) throw ArgumentError(loaded.executable->program.name + ": " + what);
   };

@@ -3,17 +3,17 @@
 #include <exception>
 #include <optional>
 
-#include "runtime/call.h"
-#include "runtime/cuda/mailbox.h"
+#include "runtime/compile/loaded_executable.h"
+#include "runtime/device/mailbox.h"
 
 namespace detfuse::runtime {
 
 /// The checks of one call, whose outcome will be posted to a mailbox. It holds no device memory.
 struct PostedChecks {
-  Loaded loaded;
+  LoadedExecutable loaded;
   std::vector<ir::Number> values;
   ReportParts parts;
-  std::shared_ptr<cuda::Mailbox> mailbox;
+  std::shared_ptr<Mailbox> mailbox;
   /// For a captured call, which posts only failures, and may do so until this expires.
   std::optional<std::weak_ptr<void>> graph = {};
 

@@ -1,7 +1,6 @@
 #include "csrc/core/value.h"
 
 #include "csrc/core/builder.h"
-#include "csrc/ops/tensor/indexing.h"
 
 namespace detfuse {
 
@@ -52,7 +51,5 @@ std::optional<double> Value::constant_real() const {
   if (!e.is(ir::Op::Const)) return std::nullopt;
   return ir::convert({e->imm}, dtype_, DType::Float64).real();
 }
-
-Value Value::subscript(const std::vector<Index>& indices) const { return index(*this, indices); }
 
 }  // namespace detfuse

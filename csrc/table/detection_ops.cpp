@@ -1,4 +1,9 @@
-#include "csrc/detfuse.h"
+#include "csrc/ops/detection/detection.h"
+#include "csrc/ops/detection/instances.h"
+#include "csrc/ops/detection/iou.h"
+#include "csrc/ops/detection/lidar.h"
+#include "csrc/ops/detection/rotated.h"
+#include "csrc/ops/detection/sampling.h"
 #include "csrc/table/entries.h"
 
 namespace detfuse::table {

@@ -1,4 +1,10 @@
-#include "csrc/detfuse.h"
+#include "csrc/ops/network/activations.h"
+#include "csrc/ops/network/losses.h"
+#include "csrc/ops/network/normalization.h"
+#include "csrc/ops/network/pooling.h"
+#include "csrc/ops/network/products.h"
+#include "csrc/ops/network/resample.h"
+#include "csrc/ops/tensor/rearranging.h"
 #include "csrc/table/entries.h"
 
 namespace detfuse::table {

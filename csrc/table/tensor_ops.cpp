@@ -1,4 +1,17 @@
-#include "csrc/detfuse.h"
+#include "csrc/ops/tensor/creation.h"
+#include "csrc/ops/tensor/elementwise.h"
+#include "csrc/ops/tensor/gradient.h"
+#include "csrc/ops/tensor/indexing.h"
+#include "csrc/ops/tensor/join.h"
+#include "csrc/ops/tensor/masks.h"
+#include "csrc/ops/tensor/maths.h"
+#include "csrc/ops/tensor/primitives.h"
+#include "csrc/ops/tensor/rearranging.h"
+#include "csrc/ops/tensor/reductions.h"
+#include "csrc/ops/tensor/scatter.h"
+#include "csrc/ops/tensor/sorting.h"
+#include "csrc/ops/tensor/statistics.h"
+#include "csrc/ops/tensor/views.h"
 #include "csrc/table/entries.h"
 
 namespace detfuse::table {

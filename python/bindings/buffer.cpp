@@ -9,8 +9,8 @@
 #include "python/bindings/dlpack.h"
 #include "python/bindings/interop.h"
 #include "python/bindings/support/gil.h"
+#include "runtime/backends.h"
 #include "runtime/cuda/borrowed.h"
-#include "runtime/device/backend.h"
 
 namespace detfuse::python {
 namespace {
@@ -76,11 +76,12 @@ const PyType_Slot kSlots[] = {
     {0, nullptr},
 };
 
-/// `consumer` is the handle of the CUDA stream that is to wait for the data, if one is.
+/// `consumer` is the handle of the CUDA stream that is to wait for the data, if one is. The CPU's
+/// back end ignores it.
 nb::object capsule(const Buffer& buffer, std::optional<uintptr_t> consumer, bool versioned,
                    bool is_copy) {
   const Array& array = buffer.array;
-  if (consumer && array.device().is_cuda()) {
+  if (consumer) {
     const Stream stream{reinterpret_cast<void*>(*consumer)};
     if (stream != array.stream()) {
       runtime::Backend& backend = runtime::backend_for(array.device());

@@ -7,8 +7,8 @@
 
 #include <utility>
 
+#include "python/bindings/cuda/upload.h"
 #include "python/bindings/support/gil.h"
-#include "runtime/allocation.h"
 #include "runtime/compile/signature.h"
 
 namespace detfuse::python {
@@ -134,10 +134,7 @@ bool Call::bind(const Pipeline& pipeline, const nb::tuple& lengths, const nb::tu
   for (Argument& argument : std::span(all).subspan(first)) {
     auto* const array = std::get_if<Array>(&argument);
     if (array == nullptr) continue;
-    if (device.is_cuda() && !array->device().is_cuda()) {
-      *array = runtime::array_on(*array, device, options_.stream, options_.allocator);
-      next->is_foreign = true;
-    }
+    if (upload_if_on_host(*array, device, options_)) next->is_foreign = true;
     ++next;
   }
   return pipeline.accepts(all);

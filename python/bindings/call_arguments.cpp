@@ -42,10 +42,11 @@ void Call::remember(nb::handle object, Kind kind) {
   arrays_.push_back({nb::borrow(object), is_tensor && tensors_.needs_gradient(object), !is_tensor});
 }
 
-/// The call runs on the stream of the array that its results take after.
+/// The call runs on the stream of the array that its results take after. PyTorch's allocator needs
+/// PyTorch's stream, so a tensor that it serves overrides an earlier one.
 Array Call::take(nb::handle object, Kind kind) {
   Array array = kind == Kind::Torch ? tensors_.view(object) : import_array(object, kind).array;
-  if (kind > result_kind_ || (kind == Kind::Torch && array.device().is_cuda())) {
+  if (kind > result_kind_ || (kind == Kind::Torch && torch_allocator(array.device()) != nullptr)) {
     result_kind_ = kind;
     options_.stream = array.stream();
     if (kind == Kind::Torch) options_.allocator = torch_allocator(array.device());

@@ -6,11 +6,11 @@
 
 #include "python/bindings/support/bindings.h"
 #include "python/bindings/support/gil.h"
+#include "runtime/backends.h"
 #include "runtime/cache/disk_cache.h"
 #include "runtime/cuda/backend.h"
 #include "runtime/cuda/compiler.h"
 #include "runtime/deferred.h"
-#include "runtime/device/backend.h"
 #include "runtime/memory.h"
 #include "runtime/pipeline.h"
 #include "runtime/support/format.h"

@@ -87,25 +87,12 @@ std::optional<Array> TensorReader::plain_view(nb::handle tensor) {
     PyErr_Clear();  // The closer look says why, and with no C++ backtrace.
     return std::nullopt;
   }
-  const auto [kind, gpu] = description.device;
   try {
-    return from_dlpack(description, nullptr, kind == kDLCUDA ? stream_on(gpu) : Stream());
+    return from_dlpack(description, nullptr,
+                       stream_.on(description.device, t.api, t.current_stream));
   } catch (const ArgumentError&) {
     return std::nullopt;  // Such as a tensor of zeros that has no memory.
   }
-}
-
-Stream TensorReader::stream_on(int gpu) {
-  if (stream_ && stream_->first == gpu) return stream_->second;
-  const Torch& t = torch();
-  Stream stream;
-  if (t.api == nullptr) {
-    stream.handle = reinterpret_cast<void*>(nb::cast<uintptr_t>(t.current_stream(gpu)));
-  } else if (t.api->current_work_stream(kDLCUDA, gpu, &stream.handle) != 0) {
-    throw nb::python_error();
-  }
-  stream_.emplace(gpu, stream);
-  return stream;
 }
 
 bool TensorReader::needs_gradient(nb::handle tensor) {

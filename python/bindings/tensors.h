@@ -1,8 +1,8 @@
 #pragma once
 
 #include <optional>
-#include <utility>
 
+#include "python/bindings/cuda/current_stream.h"
 #include "python/bindings/support/bindings.h"
 #include "runtime/device/array.h"
 
@@ -22,13 +22,11 @@ class TensorReader {
  private:
   /// Nothing if the tensor needs a closer look.
   std::optional<Array> plain_view(nb::handle tensor);
-  Stream stream_on(int gpu);
 
   /// Whether a tracer, a dispatch mode or forward-mode AD is on.
   std::optional<bool> is_watched_;
   std::optional<bool> has_gradients_;
-  /// The GPU last asked about, and PyTorch's current stream there.
-  std::optional<std::pair<int, Stream>> stream_;
+  CurrentStream stream_;
 };
 
 nb::object export_tensor(Array array);

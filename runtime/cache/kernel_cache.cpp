@@ -66,7 +66,7 @@ bool fetch_images(Toolchain& toolchain, std::vector<Miss>& misses) {
 
 }  // namespace
 
-Backend::Loaded KernelCache::load(std::span<const KernelSource> sources) {
+Backend::LoadedKernels KernelCache::load(std::span<const KernelSource> sources) {
   const std::string identity = toolchain_.identity();
   std::vector<std::string> keys;
   llvm::StringMap<Kernel> kernels;
@@ -77,7 +77,7 @@ Backend::Loaded KernelCache::load(std::span<const KernelSource> sources) {
     if (is_first && !entry->second) misses.push_back({&source, key, {}, {}});
   }
 
-  Backend::Loaded loaded;
+  Backend::LoadedKernels loaded;
   loaded.compiled = !misses.empty() && fetch_images(toolchain_, misses);
   for (const Miss& miss : misses) {
     kernels[miss.key] = insert(miss.key, toolchain_.link(miss.source->name, miss.image));

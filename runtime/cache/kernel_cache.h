@@ -34,7 +34,7 @@ class KernelCache {
   explicit KernelCache(Toolchain& toolchain, size_t capacity = kDefaultCapacity)
       : toolchain_(toolchain), capacity_(capacity) {}
 
-  Backend::Loaded load(std::span<const KernelSource> sources);
+  Backend::LoadedKernels load(std::span<const KernelSource> sources);
 
  private:
   using Kernel = std::shared_ptr<const LoadedKernel>;

@@ -34,9 +34,9 @@ std::string describe(const ir::Check& check) {
 
 void raise_first_failure(const Executable& executable, Executable::Values values,
                          llvm::ArrayRef<int64_t> report) {
-  const Executable::Test* first = nullptr;
+  const Executable::Check* first = nullptr;
   std::vector<int64_t> first_position;
-  for (const Executable::Test& test : executable.tests) {
+  for (const Executable::Check& test : executable.checks) {
     int64_t flat = report[test.word];
     if (values[test.when].bits == 0 || flat == ir::CheckStatus::kNoFailure) continue;
     std::vector<int64_t> position = sizes_at(values, test.extents);

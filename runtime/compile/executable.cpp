@@ -1,15 +1,12 @@
 #include "runtime/compile/executable.h"
 
-#include "codegen/cpu/printer.h"
 #include "codegen/cuda/parameters.h"
-#include "codegen/cuda/printer.h"
 #include "codegen/loop_ir/printer.h"
 #include "ir/core/builder.h"
 #include "ir/core/printer.h"
 #include "ir/passes/specialise.h"
 #include "ir/support/error.h"
 #include "runtime/compile/dump.h"
-#include "runtime/cuda/mailbox.h"
 #include "scheduler/analysis/audit.h"
 #include "scheduler/kernel/printer.h"
 
@@ -47,9 +44,11 @@ std::vector<int64_t> sizes_at(Executable::Values values, const Executable::Slots
   return sizes;
 }
 
-Executable::Executable(const ir::Program& original, const Variant& variant, const Target& target,
-                       codegen::IndexWidth width, scheduler::Counts counts)
+Executable::Executable(const ir::Program& original, const Variant& variant,
+                       const Platform& platform, const Target& target, codegen::IndexWidth width,
+                       scheduler::Counts counts)
     : program(ir::specialise(original, variant.constants)),
+      platform(platform),
       target(target),
       width(width),
       counts(counts) {
@@ -75,13 +74,13 @@ Executable::Executable(const ir::Program& original, const Variant& variant, cons
         {output->type, add_all(output->shape), phase, add_all(program.outputs[i]->shape)});
   }
   for (const auto& check : schedule.checks) {
-    tests.push_back({&check.check, tape.add(check.when), add_all(check.status.extents),
-                     words_[check.status.tensor]});
+    checks.push_back({&check.check, tape.add(check.when), add_all(check.status.extents),
+                      words_[check.status.tensor]});
   }
-  llvm::stable_sort(tests, [](const Test& a, const Test& b) { return a.word < b.word; });
-  if (posts_report() && !tests.empty() && program.counts.empty()) {
+  llvm::stable_sort(checks, [](const Check& a, const Check& b) { return a.word < b.word; });
+  if (posts_report() && !checks.empty() && program.counts.empty()) {
     latch = sources.size();
-    sources.push_back(cuda::latch_source());
+    sources.push_back(platform.latch_source());
   }
 }
 
@@ -115,6 +114,8 @@ void Executable::add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>
   for (const scheduler::Kernel* part : parts_of(kernel)) blocks = blocks + running_blocks(*part);
   step.blocks = tape.add(blocks);
   step.work = tape.add(kernel.work);
+  for (const ir::Tensor* local : kernel.locals)
+    step.local_bytes += local->shape[0]->imm * size_of(local->type);
   std::vector<Parameter> parameters;
   if (kernel.radix_sort) {
     parameters = parameters_of(*kernel.radix_sort);
@@ -124,9 +125,8 @@ void Executable::add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>
     const auto& [function, own_peak] = lowered;
     dump.write("5_lowered", steps.size(), kernel, ".txt",
                [&] { return print_loops(lowered.function); });
-    const std::string text = target.is_cuda() ? print_cuda(function) : print_llvm(function, target);
-    dump.write("6_source", steps.size(), kernel, target.is_cuda() ? ".cu" : ".ll",
-               [&] { return text; });
+    const std::string text = platform.print(function, target);
+    dump.write("6_source", steps.size(), kernel, platform.source_extension, [&] { return text; });
     step.source = llvm::find_if(sources, [&](const KernelSource& s) { return s.text == text; }) -
                   sources.begin();
     if (step.source == sources.size()) sources.push_back({function.name, text});

@@ -4,7 +4,7 @@
 
 #include "codegen/lower.h"
 #include "runtime/compile/variant.h"
-#include "runtime/device/backend.h"
+#include "runtime/device/platform.h"
 #include "scheduler/schedule.h"
 
 namespace detfuse::runtime {
@@ -50,6 +50,8 @@ class Executable {
     std::vector<Operand> operands;
     /// As for a codegen::Function.
     size_t short_list_items = 0;
+    /// As for a Launch.
+    size_t local_bytes = 0;
   };
   struct Output {
     DType type = DType::Float32;
@@ -58,15 +60,15 @@ class Executable {
     size_t phase = 0;
     Slots shape;
   };
-  struct Test {
+  struct Check {
     const ir::Check* check = nullptr;
     Slot when = 0;
     Slots extents;
     size_t word = 0;
   };
 
-  Executable(const ir::Program& original, const Variant& variant, const Target& target,
-             codegen::IndexWidth width, scheduler::Counts counts);
+  Executable(const ir::Program& original, const Variant& variant, const Platform& platform,
+             const Target& target, codegen::IndexWidth width, scheduler::Counts counts);
   /// Steps and tests point into `schedule`, so it may be moved but not copied.
   Executable(Executable&&) = default;
 
@@ -78,20 +80,21 @@ class Executable {
   int64_t output_bytes(Values values, size_t last_phase = SIZE_MAX) const;
 
   ir::Program program;
+  const Platform& platform;
   Target target;
   codegen::IndexWidth width;
   scheduler::Counts counts;
   scheduler::ScheduledProgram schedule;
   /// Without repeats.
   std::vector<KernelSource> sources;
-  /// Which of them is `cuda::latch_source`, if a captured call needs that.
+  /// Which of them is `Platform::latch_source`, if a captured call needs that.
   size_t latch = 0;
 
   ir::Tape tape;
   std::vector<Step> steps;
   std::vector<Output> outputs;
   /// In the order of their words.
-  std::vector<Test> tests;
+  std::vector<Check> checks;
   /// Each list that a kernel reads, and the most items that it may have with no table to upload.
   std::map<size_t, size_t> short_lists;
   /// For each count, and for each phase.
@@ -107,7 +110,9 @@ class Executable {
  private:
   void lay_out_report();
   void add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>& peaks, const Dump& dump);
-  bool posts_report() const { return target.is_cuda() && counts != scheduler::Counts::Padded; }
+  bool posts_report() const {
+    return platform.latch_source != nullptr && counts != scheduler::Counts::Padded;
+  }
   void add_mailboxes(codegen::Function& function) const;
   Operand operand_for(const codegen::Parameter& parameter);
   Slots add_all(llvm::ArrayRef<ir::Expr> exprs);

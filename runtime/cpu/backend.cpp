@@ -9,10 +9,12 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "runtime/allocation.h"
+#include "ir/support/stack.h"
 #include "runtime/cache/kernel_cache.h"
 #include "runtime/cpu/compute.h"
 #include "runtime/cpu/jit.h"
+#include "runtime/cpu/platform.h"
+#include "runtime/memory/allocator.h"
 #include "runtime/memory/caching_allocator.h"
 #include "runtime/support/environment.h"
 #include "runtime/support/threads.h"
@@ -22,6 +24,7 @@ namespace {
 
 /// Below this many scalar operations, waking other threads costs more than they save.
 constexpr double kLeastParallelWork = 50'000;
+constexpr size_t kStackBesidesLocals = 64 << 10;
 constexpr size_t kHugePage = size_t{2} << 20;
 
 /// Large blocks are mappings of their own, on huge pages: first touching a fresh output costs more
@@ -34,8 +37,8 @@ class HostMemory final : public MemorySource {
     return posix_memalign(&address, 256, bytes) == 0 ? address : nullptr;
   }
 
-  void release(std::span<const Extent> blocks) override {
-    for (const Extent& block : blocks) {
+  void release(std::span<const MemoryBlock> blocks) override {
+    for (const MemoryBlock& block : blocks) {
       if (block.bytes >= kHugePage) {
         munmap(block.address, block.bytes);
       } else {
@@ -46,7 +49,7 @@ class HostMemory final : public MemorySource {
 
   void reclaim() override { call_out_of_memory_handler(Device::cpu()); }
 
-  void poison(Extent block, Stream) override {
+  void poison(MemoryBlock block, Stream) override {
     compute([&] { std::memset(block.address, 0xFF, block.bytes); });
   }
 
@@ -75,7 +78,7 @@ CachingAllocator::Options allocator_options() {
           .cache_limit = std::min(ram / 8, size_t{2} << 30)};
 }
 
-void run_kernel(const LoadedKernel& kernel, const Launch& launch) {
+void run_blocks(const LoadedKernel& kernel, const Launch& launch) {
   if (launch.blocks <= 0) return;
   const NativeKernel::Entry entry = static_cast<const NativeKernel&>(kernel).entry;
   const uint64_t* const arguments = launch.arguments.data();
@@ -84,20 +87,28 @@ void run_kernel(const LoadedKernel& kernel, const Launch& launch) {
                       [=](int64_t first, int64_t end) { entry(arguments, first, end); });
 }
 
+void run_kernel(const LoadedKernel& kernel, const Launch& launch) {
+  if (launch.local_bytes == 0) return run_blocks(kernel, launch);
+  ir::run_with_stack(kStackBesidesLocals + launch.local_bytes, [&] { run_blocks(kernel, launch); });
+}
+
 class CpuBackend final : public Backend {
  public:
+  const Platform& platform() const override { return kPlatform; }
   const Target& target() const override { return jit_.target(); }
 
   std::shared_ptr<void> allocate(size_t bytes, Stream) override {
     return allocator_.allocate(bytes);
   }
 
-  Loaded load(std::span<const KernelSource> sources) override { return kernels_.load(sources); }
+  LoadedKernels load(std::span<const KernelSource> sources) override {
+    return kernels_.load(sources);
+  }
 
   void launch_many(Stream, const std::function<void(const Launcher&)>& body) override {
     body(run_kernel);
   }
-  std::shared_ptr<cuda::Mailbox> mailbox(size_t, Stream) override { return nullptr; }
+  std::shared_ptr<Mailbox> mailbox(size_t, Stream) override { return nullptr; }
 
   void upload(void* destination, const void* source, size_t bytes, Stream) override {
     const auto move = [&] { std::memcpy(destination, source, bytes); };
@@ -116,6 +127,7 @@ class CpuBackend final : public Backend {
   void synchronize_device() override {}
   void order(Stream, Stream) override {}
   void record_use(const void*, Stream) override {}
+  bool needs_holding(const Array&, Stream) const override { return false; }
   void hold(Owners, Stream) override {}
   void release_finished(Stream) override {}
   void lend(const void*, Stream) override {}

@@ -4,15 +4,17 @@
 #include <mutex>
 
 #include "ir/support/error.h"
-#include "runtime/allocation.h"
 #include "runtime/cache/kernel_cache.h"
+#include "runtime/cuda/borrowed.h"
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/event.h"
 #include "runtime/cuda/holds.h"
 #include "runtime/cuda/mailbox.h"
 #include "runtime/cuda/modules.h"
+#include "runtime/cuda/platform.h"
 #include "runtime/cuda/staging.h"
+#include "runtime/memory/allocator.h"
 #include "runtime/memory/caching_allocator.h"
 #include "runtime/support/interrupt.h"
 
@@ -26,6 +28,7 @@ class CudaBackend final : public Backend, private MemorySource {
  public:
   explicit CudaBackend(int index) : index_(index), context_(index, [this] { reclaim(); }) {}
 
+  const Platform& platform() const override { return kPlatform; }
   const Target& target() const override { return target_; }
 
   std::shared_ptr<void> allocate(size_t bytes, Stream stream) override {
@@ -37,14 +40,16 @@ class CudaBackend final : public Backend, private MemorySource {
     return memory;
   }
 
-  Loaded load(std::span<const KernelSource> sources) override { return kernels_.load(sources); }
+  LoadedKernels load(std::span<const KernelSource> sources) override {
+    return kernels_.load(sources);
+  }
 
   void launch_many(Stream stream, const std::function<void(const Launcher&)>& body) override {
     modules_.launch_many(stream, body);
   }
 
   std::shared_ptr<Mailbox> mailbox(size_t words, Stream stream) override {
-    return std::make_shared<Mailbox>(mailboxes_, words, stream);
+    return std::make_shared<PinnedMailbox>(mailboxes_, words, stream);
   }
 
   void upload(void* destination, const void* source, size_t bytes, Stream stream) override {
@@ -113,6 +118,10 @@ class CudaBackend final : public Backend, private MemorySource {
     allocator_.lend(address, {stream, kGraphQueue});
   }
 
+  bool needs_holding(const Array& array, Stream stream) const override {
+    return cuda::needs_holding(array, stream);
+  }
+
   void hold(Owners owners, Stream stream) override { holds_.hold(std::move(owners), stream); }
 
   void release_finished(Stream stream) override { holds_.release_finished(stream); }
@@ -161,11 +170,11 @@ class CudaBackend final : public Backend, private MemorySource {
     return reinterpret_cast<void*>(address);
   }
 
-  void release(std::span<const Extent> blocks) override {
+  void release(std::span<const MemoryBlock> blocks) override {
     const ContextScope scope = context_.enter();
     synchronize_device();
     // A free fails only if the context is lost, which the next checked call reports.
-    for (const Extent& block : blocks) api().free(device_pointer(block.address));
+    for (const MemoryBlock& block : blocks) api().free(device_pointer(block.address));
   }
 
   void reclaim() override {
@@ -175,7 +184,7 @@ class CudaBackend final : public Backend, private MemorySource {
     call_out_of_memory_handler(Device::cuda(index_));
   }
 
-  void poison(Extent block, Stream stream) override {
+  void poison(MemoryBlock block, Stream stream) override {
     context_.check(api().fill(device_pointer(block.address), 0xFF, block.bytes, native(stream)),
                    "filling memory");
   }

@@ -28,8 +28,7 @@ std::shared_ptr<void> runtime::stream_ordered_owner(void* handle, void (*release
   return {handle, StreamOrdered{release}};
 }
 
-bool runtime::needs_holding(const Array& array, Stream stream) {
-  if (!array.device().is_cuda()) return false;
+bool runtime::cuda::needs_holding(const Array& array, Stream stream) {
   return std::get_deleter<Borrowed>(array.owner()) != nullptr ||
          (array.stream() != stream && std::get_deleter<StreamOrdered>(array.owner()) != nullptr);
 }

@@ -15,8 +15,11 @@ namespace runtime {
 /// a call on another stream holds it.
 std::shared_ptr<void> stream_ordered_owner(void* handle, void (*release)(void*));
 
+namespace cuda {
+
 /// Whether a call on `stream` must hold the array's owner, which is one of those two kinds.
 bool needs_holding(const Array& array, Stream stream);
 
+}  // namespace cuda
 }  // namespace runtime
 }  // namespace detfuse

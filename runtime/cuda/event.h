@@ -13,8 +13,8 @@ namespace detfuse::runtime::cuda {
 
 /// Waits in a way that an interrupt check can end. Like the driver, it spins at first. Its sleeps
 /// then add at most a 64th to the wait.
-template <typename Test>
-void poll_until(Test is_done) {
+template <typename Check>
+void poll_until(Check is_done) {
   using namespace std::chrono;
   for (const auto start = steady_clock::now(); !is_done();) {
     ir::poll_interrupt();

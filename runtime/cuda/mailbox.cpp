@@ -6,7 +6,7 @@
 #include <chrono>
 #include <utility>
 
-#include "ir/passes/bounds.h"
+#include "ir/support/error.h"
 #include "runtime/cuda/capture.h"
 #include "runtime/support/format.h"
 
@@ -29,20 +29,20 @@ uint64_t new_tag() {
 
 }  // namespace
 
-Mailbox::Mailbox(Mailboxes& owner, size_t words, Stream stream)
+PinnedMailbox::PinnedMailbox(Mailboxes& owner, size_t words, Stream stream)
     : owner_(owner),
       slot_(owner.take(std::bit_ceil(std::max(2 * words, kLeastCells)), stream)),
       tag_(new_tag()) {
   std::fill_n(slot_.cells, 2 * words, 0);
 }
 
-Mailbox::~Mailbox() { owner_.give_back(std::move(slot_)); }
+PinnedMailbox::~PinnedMailbox() { owner_.give_back(std::move(slot_)); }
 
-uint64_t Mailbox::cell(size_t index) const {
+uint64_t PinnedMailbox::cell(size_t index) const {
   return __atomic_load_n(slot_.cells + index, __ATOMIC_ACQUIRE);
 }
 
-bool Mailbox::has(Parts parts) const {
+bool PinnedMailbox::has(Parts parts) const {
   for (const auto& [start, bytes] : parts) {
     for (size_t at = start; at < start + bytes; at += kReportBytesPerCell) {
       if ((cell(at / kReportBytesPerCell) & ~kHalfWord) != tag_) return false;
@@ -51,7 +51,7 @@ bool Mailbox::has(Parts parts) const {
   return true;
 }
 
-void Mailbox::read(Parts parts, std::span<int64_t> report) const {
+void PinnedMailbox::read(Parts parts, std::span<int64_t> report) const {
   ensure(has(parts), "a call's kernels did not post its report");
   for (const auto& [start, bytes] : parts) {
     for (size_t word = start / sizeof(int64_t); word < (start + bytes) / sizeof(int64_t); ++word)
@@ -60,13 +60,13 @@ void Mailbox::read(Parts parts, std::span<int64_t> report) const {
 }
 
 // The kernel looks at the first cell, so that goes last.
-void Mailbox::clear(Backend::Part part) {
+void PinnedMailbox::clear(Backend::Part part) {
   uint64_t* const first = slot_.cells + part.start / kReportBytesPerCell;
   for (size_t i = part.bytes / kReportBytesPerCell; i-- > 0;)
     __atomic_store_n(first + i, 0, __ATOMIC_RELEASE);
 }
 
-void Mailbox::await(Parts parts, Stream stream) const {
+void PinnedMailbox::await(Parts parts, Stream stream) const {
   poll_until([&] {
     const auto end = std::chrono::steady_clock::now() + kWatchTime;
     while (!has(parts)) {
@@ -78,18 +78,18 @@ void Mailbox::await(Parts parts, Stream stream) const {
   });
 }
 
-void Mailbox::mark_end(Stream stream) {
+void PinnedMailbox::mark_end(Stream stream) {
   const ContextScope scope = owner_.context_.enter();
   if (!slot_.end) slot_.end = std::make_unique<Event>(owner_.context_, stream);
   slot_.end->record(stream);
 }
 
-void Mailbox::await_end() const {
+void PinnedMailbox::await_end() const {
   const ContextScope scope = owner_.context_.enter();
   slot_.end->wait();
 }
 
-std::weak_ptr<void> Mailbox::life_of_graph(Stream stream) const {
+std::weak_ptr<void> PinnedMailbox::life_of_graph(Stream stream) const {
   const ContextScope scope = owner_.context_.enter();
   const auto life = std::make_shared<char>();
   if (const std::optional<Capture> capture = Capture::of(owner_.context_, stream))
@@ -97,24 +97,7 @@ std::weak_ptr<void> Mailbox::life_of_graph(Stream stream) const {
   return life;
 }
 
-KernelSource latch_source() {
-  static_assert(ir::CheckStatus::kWords == 4 && ir::CheckStatus::kNoFailure == -1);
-  return {"latch_failure", R"(
-extern "C" __global__ void latch_failure(const long long* words, int count,
-                                         volatile unsigned long long* cells,
-                                         unsigned long long tag) {
-  bool failed = false;
-  for (int i = 0; i < count; i += 4) failed |= words[i] != -1;
-  if (!failed || cells[0] != 0) return;
-  for (int i = 0; i < count; ++i) {
-    cells[2 * i] = tag | (unsigned)words[i];
-    cells[2 * i + 1] = tag | (unsigned long long)words[i] >> 32;
-  }
-}
-)"};
-}
-
-Mailbox::Slot Mailboxes::take(size_t cells, Stream stream) {
+PinnedMailbox::Slot Mailboxes::take(size_t cells, Stream stream) {
   std::unique_lock lock(mutex_);
   if (idle_[cells].empty()) {
     lock.unlock();
@@ -135,14 +118,14 @@ Mailbox::Slot Mailboxes::take(size_t cells, Stream stream) {
     for (size_t start = 0; start < total; start += cells)
       idle_[cells].push_back({static_cast<uint64_t*>(slab) + start, cells});
   }
-  std::deque<Mailbox::Slot>& slots = idle_[cells];
-  Mailbox::Slot slot = std::move(slots.front());
+  std::deque<PinnedMailbox::Slot>& slots = idle_[cells];
+  PinnedMailbox::Slot slot = std::move(slots.front());
   slots.pop_front();
   ++in_use_;
   return slot;
 }
 
-void Mailboxes::give_back(Mailbox::Slot slot) {
+void Mailboxes::give_back(PinnedMailbox::Slot slot) {
   const std::lock_guard lock(mutex_);
   idle_[slot.size].push_back(std::move(slot));
   --in_use_;

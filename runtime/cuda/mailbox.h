@@ -8,48 +8,35 @@
 
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/event.h"
-#include "runtime/device/backend.h"
+#include "runtime/device/mailbox.h"
 #include "runtime/support/threads.h"
 
 namespace detfuse::runtime::cuda {
 
 class Mailboxes;
 
-/// Pinned host memory to which a call's kernels post the words of its report, so that the host
-/// reads them with no copy and no driver call. Kernels only ever store to it, once for each word.
+/// A mailbox in pinned host memory, which kernels can store to.
 ///
 /// A word takes two 64-bit cells, each with half of it below the mailbox's tag. Such a store
 /// arrives whole, so a cell shows by itself whether it has been written, and no fence is needed.
-class Mailbox {
+class PinnedMailbox final : public Mailbox {
  public:
-  /// Bytes of the report.
-  using Parts = std::span<const Backend::Part>;
+  PinnedMailbox(Mailboxes& owner, size_t words, Stream stream);
+  ~PinnedMailbox() override;
+  PinnedMailbox(const PinnedMailbox&) = delete;
+  PinnedMailbox& operator=(const PinnedMailbox&) = delete;
 
-  Mailbox(Mailboxes& owner, size_t words, Stream stream);
-  /// No queued kernel may post to it any more. It makes no driver call.
-  ~Mailbox();
-  Mailbox(const Mailbox&) = delete;
-  Mailbox& operator=(const Mailbox&) = delete;
-
-  /// What a kernel needs to post from `word` on.
-  uint64_t address(size_t word) const {
+  uint64_t address(size_t word) const override {
     return reinterpret_cast<uintptr_t>(slot_.cells + 2 * word);
   }
-  uint64_t tag() const { return tag_; }
-
-  bool has(Parts parts) const;
-  /// Copies parts that it has to their places in `report`.
-  void read(Parts parts, std::span<int64_t> report) const;
-  /// Lets `latch_source` write the part again.
-  void clear(Backend::Part part);
-
-  /// Waits until it has the parts, which work on `stream` posts. A fault or an interrupt throws.
-  void await(Parts parts, Stream stream) const;
-  /// For a wait that comes later, when `stream` may be gone or in a capture.
-  void mark_end(Stream stream);
-  void await_end() const;
-  /// Expires when the graph that `stream` is being captured into is gone, and its replays are done.
-  std::weak_ptr<void> life_of_graph(Stream stream) const;
+  uint64_t tag() const override { return tag_; }
+  bool has(Parts parts) const override;
+  void read(Parts parts, std::span<int64_t> report) const override;
+  void clear(Backend::Part part) override;
+  void await(Parts parts, Stream stream) const override;
+  void mark_end(Stream stream) override;
+  void await_end() const override;
+  std::weak_ptr<void> life_of_graph(Stream stream) const override;
 
  private:
   friend class Mailboxes;
@@ -66,11 +53,6 @@ class Mailbox {
   uint64_t tag_;
 };
 
-/// A one-thread kernel for CUDA graphs, whose replays the host does not see. Its parameters are the
-/// address of some checks' words, their number, and a mailbox's address and tag. It posts them only
-/// if one tells of a failure and the mailbox is clear, so the first failure stays until it is read.
-KernelSource latch_source();
-
 /// The memory of one device's mailboxes. It is thread-safe, and must outlive them.
 class Mailboxes {
  public:
@@ -80,16 +62,16 @@ class Mailboxes {
   void trim();
 
  private:
-  friend class Mailbox;
+  friend class PinnedMailbox;
 
-  Mailbox::Slot take(size_t cells, Stream stream);
-  void give_back(Mailbox::Slot slot);
+  PinnedMailbox::Slot take(size_t cells, Stream stream);
+  void give_back(PinnedMailbox::Slot slot);
 
   const Context& context_;
   ForkSafeMutex mutex_;
   std::vector<void*> slabs_;
   /// By size, and the longest unused first.
-  std::map<size_t, std::deque<Mailbox::Slot>> idle_;
+  std::map<size_t, std::deque<PinnedMailbox::Slot>> idle_;
   size_t in_use_ = 0;
 };
 

@@ -8,15 +8,14 @@
 #include <string_view>
 #include <vector>
 
-#include "runtime/device/device.h"
 #include "scheduler/target/target.h"
+#include "runtime/device/array.h"
 
 namespace detfuse::runtime {
 
 class CachingAllocator;
-namespace cuda {
 class Mailbox;
-}
+struct Platform;
 
 /// A self-contained translation unit with one entry point, `name`.
 ///
@@ -44,6 +43,8 @@ struct Launch {
   std::span<const uint64_t> arguments;
   /// A rough count of scalar operations. The CPU runs small launches on the calling thread.
   double work = 0;
+  /// The memory that each block has to itself. On the CPU it lies on the stack.
+  size_t local_bytes = 0;
 };
 
 /// One device: its memory, its compiler and its queue. Any thread may call any member. Operations
@@ -52,6 +53,7 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  virtual const Platform& platform() const = 0;
   virtual const Target& target() const = 0;
 
   /// Memory for use on `stream`, aligned to 256 bytes; null for 0 bytes. Dropping the last
@@ -59,12 +61,12 @@ class Backend {
   /// capture, the graph holds a reference too.
   virtual std::shared_ptr<void> allocate(size_t bytes, Stream stream) = 0;
 
-  struct Loaded {
+  struct LoadedKernels {
     std::vector<std::shared_ptr<const LoadedKernel>> kernels;
     /// Whether any had to be compiled, being in neither the memory cache nor the disk cache.
     bool compiled = false;
   };
-  virtual Loaded load(std::span<const KernelSource> sources) = 0;
+  virtual LoadedKernels load(std::span<const KernelSource> sources) = 0;
 
   using Launcher = std::function<void(const LoadedKernel&, const Launch&)>;
   /// Gives `body` what launches on `stream`. The driver is set up for that only once.
@@ -74,7 +76,7 @@ class Backend {
   }
 
   /// For a report of that many words. Null on the CPU, where the host reads the report itself.
-  virtual std::shared_ptr<cuda::Mailbox> mailbox(size_t words, Stream stream) = 0;
+  virtual std::shared_ptr<Mailbox> mailbox(size_t words, Stream stream) = 0;
 
   /// Copies from the host without waiting for the stream. `source` may be reused on return.
   virtual void upload(void* destination, const void* source, size_t bytes, Stream stream) = 0;
@@ -102,6 +104,9 @@ class Backend {
   /// Says that work already queued on `stream` uses the memory at `address`. If this backend
   /// allocated it for another stream, its next user follows that work. It never throws.
   virtual void record_use(const void* address, Stream stream) = 0;
+  /// Whether work on `stream` that uses the array must `hold` its owner, since the memory could be
+  /// reused before that work has run.
+  virtual bool needs_holding(const Array& array, Stream stream) const = 0;
   using Owners = std::vector<std::shared_ptr<void>>;
   /// Keeps `owners` until the work that `stream` holds now is done, or under capture, while the
   /// graph lives. It never throws or waits.
@@ -124,8 +129,5 @@ class Backend {
   /// Gives back all memory that is kept only for reuse.
   virtual void trim() = 0;
 };
-
-/// Throws DeviceError if there is no such device. The CPU's never touches the CUDA driver.
-Backend& backend_for(Device device);
 
 }  // namespace detfuse::runtime

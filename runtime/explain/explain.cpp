@@ -191,7 +191,7 @@ class Explainer {
   /// An op that reads one tensor several times has several checks with the same words.
   void add_checks() {
     llvm::StringSet<> seen;
-    for (const Executable::Test& test : executable_.tests) {
+    for (const Executable::Check& test : executable_.checks) {
       if (values_[test.when].bits == 0) continue;
       std::string words = describe(*test.check);
       if (seen.insert(words).second) plan_.checks.push_back(std::move(words));

@@ -164,7 +164,7 @@ CachingAllocator::Block* CachingAllocator::take_new(size_t bytes, size_t request
   return add_block({address, bytes}, queue.id);
 }
 
-CachingAllocator::Block* CachingAllocator::add_block(Extent extent, uint64_t owner) {
+CachingAllocator::Block* CachingAllocator::add_block(MemoryBlock extent, uint64_t owner) {
   const std::lock_guard lock(mutex_);
   Block& block = blocks_[extent.address];
   block.extent = extent;
@@ -203,7 +203,7 @@ void CachingAllocator::uncache(const Block& block) {
 
 void CachingAllocator::give_back(Block* block) noexcept {
   std::unique_lock lock(mutex_);
-  const Extent extent = block->extent;
+  const MemoryBlock extent = block->extent;
   const size_t limit = stats_.cache_limit;
   stats_.bytes_in_use -= extent.bytes;
   if (options_.release_on_free && extent.bytes > limit) {
@@ -222,7 +222,7 @@ void CachingAllocator::give_back(Block* block) noexcept {
 }
 
 void CachingAllocator::shrink_cache_to(size_t bytes) {
-  std::vector<Extent> released;
+  std::vector<MemoryBlock> released;
   std::vector<decltype(blocks_)::node_type> records;  // Their fences must outlast the lock.
   {
     const std::lock_guard lock(mutex_);

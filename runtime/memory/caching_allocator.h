@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "runtime/device/device.h"
-#include "runtime/memory.h"
+#include "runtime/memory/stats.h"
 #include "runtime/support/threads.h"
 
 namespace detfuse::runtime {
@@ -26,7 +26,7 @@ struct Queue {
 /// The queue of all CUDA graphs. It is no stream's.
 constexpr uint64_t kGraphQueue = ~uint64_t{0};
 
-struct Extent {
+struct MemoryBlock {
   void* address = nullptr;
   size_t bytes = 0;
 };
@@ -49,10 +49,10 @@ class MemorySource {
   virtual void* acquire(size_t bytes) = 0;
   /// Work that uses the blocks may still be queued. It may throw only without `release_on_free`,
   /// and must then have freed none of them.
-  virtual void release(std::span<const Extent> blocks) = 0;
+  virtual void release(std::span<const MemoryBlock> blocks) = 0;
   /// Frees whatever else can be spared, before the last attempt to acquire.
   virtual void reclaim() {}
-  virtual void poison(Extent block, Stream stream) = 0;
+  virtual void poison(MemoryBlock block, Stream stream) = 0;
   /// The end of the work that `stream` holds now. Only `record_use` and `lend` need it.
   virtual std::unique_ptr<Fence> fence(Stream /*stream*/) { return nullptr; }
 };
@@ -100,7 +100,7 @@ class CachingAllocator {
     std::shared_ptr<Fence> fence;
   };
   struct Block {
-    Extent extent;
+    MemoryBlock extent;
     uint64_t owner = 0;
     std::vector<Use> uses;
     /// The other queues that may use it with no fence to show for it. It is not reused meanwhile.
@@ -118,7 +118,7 @@ class CachingAllocator {
   void settle_loans(Queue queue);
   Block* take_cached(size_t least, size_t most, Queue queue);
   Block* take_new(size_t bytes, size_t requested, Queue queue);
-  Block* add_block(Extent extent, uint64_t owner);
+  Block* add_block(MemoryBlock extent, uint64_t owner);
   std::shared_ptr<void> hand_out(Block* block, Stream stream);
   void count_allocation(const Block& block);
   void cache(Block& block);

@@ -16,4 +16,10 @@ std::string format_bytes(size_t bytes) {
   return text.data();
 }
 
+std::string format_list(const std::vector<int64_t>& values) {
+  std::string text;
+  for (const int64_t value : values) text += (text.empty() ? "" : ", ") + std::to_string(value);
+  return "[" + text + "]";
+}
+
 }  // namespace detfuse::runtime

@@ -1,32 +1,13 @@
 #include "csrc/detail/detection/selection.h"
-#include "ir/analysis/search.h"
 
 #include <limits>
 
+#include "ir/analysis/search.h"
+
 namespace detfuse::detail {
-namespace {
-
-Expr number_kept(Builder& b, const Positions& kept, Indices segment) {
-  const Expr slot = b.context().axis(kept.shape().back());
-  const Expr filled = ge(kept.table(followed_by(segment, slot)), 0);
-  return ir::reduce(ir::Combiner::Sum, slot, cast(filled, DType::Int32));
-}
-
-}  // namespace
 
 Expr not_a_number(Builder& b, DType type) {
   return b.context().real(std::numeric_limits<double>::quiet_NaN(), type);
-}
-
-Expr limit_argument(Builder& b, const Value& limit, std::string_view what) {
-  const Expr e = b.uniform_integer(limit, what);
-  b.require(ge(e, 0), what, " must not be negative, got ", e);
-  return e;
-}
-
-Expr Positions::operator()(Indices at) const {
-  const Expr none = literal(range, -1);
-  return clamp(lookup(table, at, none), none, range - 1);
 }
 
 Candidate clipped_candidate(const Box& whole, const Source& sizes, Expr image, Expr least,
@@ -35,31 +16,6 @@ Candidate clipped_candidate(const Box& whole, const Source& sizes, Expr image, E
       whole.clipped(sizes({image, literal(image, 0)}), sizes({image, literal(image, 1)}));
   return {box, whole.is_finite() & likely & ge(box.width(), least) & ge(box.height(), least),
           cast(label, DType::Int32)};
-}
-
-Positions sorted(Builder& b, Indices shape, llvm::function_ref<Exprs(Indices)> keys, Expr limit) {
-  b.require(le(shape.back(), INT32_MAX), "at most 2^31 - 1 elements can be sorted, got ",
-            shape.back());
-  const Exprs at = b.domain(shape);
-  return {b.source(b.context().sort(b.op(), at, keys(at), limit)), shape.back()};
-}
-
-Positions rank(Builder& b, Indices shape, llvm::function_ref<Expr(Indices)> score, Expr limit) {
-  const auto falling = [&](Indices at) {
-    const Expr x = score(at);
-    return Exprs{is_float(x->type) ? -x : ~x};
-  };
-  return sorted(b, shape, falling, limit);
-}
-
-Positions suppress(Builder& b, Indices shape, llvm::function_ref<Expr(Indices, Indices)> conflict,
-                   const Source& eligible, Expr limit) {
-  const Exprs axes = b.domain(followed_by(shape, shape.back()));
-  const Indices earlier = Indices(axes).drop_back();
-  const Exprs later = with_last(earlier, axes.back());
-  const ir::Tensor* kept =
-      b.context().suppress(b.op(), axes, conflict(earlier, later), eligible(later), limit);
-  return {b.source(kept), shape.back()};
 }
 
 Candidates::Candidates(Builder& b, Indices shape, llvm::function_ref<Candidate(Indices)> candidate,
@@ -124,16 +80,6 @@ Positions Candidates::all(Builder& b) const {
     return select(lookup(eligible_, with_last(at, order(at))), order(at), b.integer(-1));
   });
   return {table, order.range};
-}
-
-Source count_kept(Builder& b, const Positions& kept) {
-  return b.map(Indices(kept.shape()).drop_back(),
-               [&](Indices segment) { return number_kept(b, kept, segment); });
-}
-
-Expr size_kept(Builder& b, const Positions& kept) {
-  return b.trace().program.add_count(b.op(), cast(number_kept(b, kept, {}), DType::Int64),
-                                     kept.shape()[0]);
 }
 
 Groups::Groups(Builder& b, const Source& counts) {

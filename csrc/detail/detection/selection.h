@@ -1,6 +1,7 @@
 #pragma once
 
 #include "csrc/detail/detection/box.h"
+#include "csrc/detail/positions.h"
 
 /// The steps that detectors' selections share: rank, suppress, count and pack. Each works along the
 /// last axis of a shape, and the axes before it tell apart segments, such as images. Sizes stay at
@@ -14,32 +15,6 @@ Expr not_a_number(Builder& b, DType type);
 inline Expr score_if(Builder& b, Expr usable, Expr score) {
   return select(usable, score, not_a_number(b, score->type));
 }
-
-/// A uniform integer that is required not to be negative.
-Expr limit_argument(Builder& b, const Value& limit, std::string_view what);
-
-/// Positions among `range` items.
-struct Positions {
-  Source table;
-  Expr range;
-
-  const Exprs& shape() const { return table.shape; }
-  /// -1 if there is no such entry. Range analysis can see that the result is small.
-  Expr operator()(Indices at) const;
-};
-
-/// The first `limit` items of each segment (all, if it is null), in a stable order of rising
-/// `keys`.
-Positions sorted(Builder& b, Indices shape, llvm::function_ref<Exprs(Indices)> keys,
-                 Expr limit = {});
-
-/// The best `limit` items of each segment (all, if it is null), best first. The lower position goes
-/// first among equal scores, and NaN goes last. `score` is not of a half type.
-Positions rank(Builder& b, Indices shape, llvm::function_ref<Expr(Indices)> score, Expr limit = {});
-
-/// An ir::Tensor::Kind::Suppress over `shape`. `conflict` gets an earlier item and a later one.
-Positions suppress(Builder& b, Indices shape, llvm::function_ref<Expr(Indices, Indices)> conflict,
-                   const Source& eligible, Expr limit);
 
 class KeptRows;
 
@@ -82,11 +57,6 @@ class Candidates {
   Source eligible_;
   std::optional<Source> labels_;
 };
-
-/// How many positions each segment has that are not -1, as int32.
-Source count_kept(Builder& b, const Positions& kept);
-/// For a single segment, that number as a size.
-Expr size_kept(Builder& b, const Positions& kept);
 
 /// Rows that lie end to end, grouped by image.
 struct Groups {

@@ -1,6 +1,6 @@
 #include "csrc/detail/detection/box.h"
 #include "csrc/detail/detection/planes.h"
-#include "csrc/ops/network/resample.h"
+#include "csrc/ops/detection/sampling.h"
 
 namespace detfuse {
 

@@ -29,6 +29,10 @@ Value deformable_attention(const Value& value, const Value& spatial_shapes,
                            const Value& level_start_index, const Value& sampling_locations,
                            const Value& attention_weights);
 
+/// Resizes each of `images`, floats [C, Hi, Wi], to its (height, width) in `sizes` [B, 2], as
+/// bilinear `interpolate` does. They go to the top left of a [B, C, canvas...] of zeros.
+Value resize_images(const List& images, const Value& sizes, const Shape& canvas);
+
 struct LetterboxOptions {
   /// The padding's value in each channel. Its length sets the number of channels.
   std::vector<Value> color = {114, 114, 114};

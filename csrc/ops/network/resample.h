@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "csrc/core/list.h"
+#include "csrc/core/value.h"
 
 /// Padding, resizing and sampling, as in torch.nn.functional. None needs a run-time bounds check.
 namespace detfuse {
@@ -32,9 +32,5 @@ Value interpolate(const Value& x, const InterpolateOptions& options);
 /// is "bilinear", "nearest" or "bicubic"; `padding_mode` is "zeros", "border" or "reflection".
 Value grid_sample(const Value& x, const Value& grid, std::string_view mode = "bilinear",
                   std::string_view padding_mode = "zeros", bool align_corners = false);
-
-/// Resizes each of `images`, floats [C, Hi, Wi], to its (height, width) in `sizes` [B, 2], as
-/// bilinear `interpolate` does. They go to the top left of a [B, C, canvas...] of zeros.
-Value resize_images(const List& images, const Value& sizes, const Shape& canvas);
 
 }  // namespace detfuse

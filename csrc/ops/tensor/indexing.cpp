@@ -139,4 +139,6 @@ Value index(const Value& x, const std::vector<Index>& indices, std::string_view 
   }));
 }
 
+Value Value::subscript(const std::vector<Index>& indices) const { return index(*this, indices); }
+
 }  // namespace detfuse

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "csrc/core/promotion.h"
-#include "csrc/detail/detection/selection.h"
+#include "csrc/detail/positions.h"
 #include "ir/passes/bounds.h"
 
 namespace detfuse {

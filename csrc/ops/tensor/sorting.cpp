@@ -1,9 +1,9 @@
 #include "csrc/ops/tensor/sorting.h"
 
 #include "csrc/detail/compaction.h"
-#include "csrc/detail/detection/selection.h"
 #include "csrc/detail/gradient_rules.h"
 #include "csrc/detail/lines.h"
+#include "csrc/detail/positions.h"
 
 namespace detfuse {
 namespace {

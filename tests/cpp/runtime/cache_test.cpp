@@ -44,7 +44,7 @@ class Cache : public testing::Test {
  protected:
   /// Whether `text` had to be compiled. Either way, the kernel must be the right one.
   static bool compiles(KernelCache& cache, const std::string& text) {
-    const Backend::Loaded loaded = cache.load(std::vector<KernelSource>{{"kernel", text}});
+    const Backend::LoadedKernels loaded = cache.load(std::vector<KernelSource>{{"kernel", text}});
     EXPECT_EQ(static_cast<const ToyKernel&>(*loaded.kernels.at(0)).image, "compiled\n" + text);
     return loaded.compiled;
   }
@@ -69,7 +69,7 @@ class Cache : public testing::Test {
 TEST_F(Cache, CompilesEachDistinctSourceOnceAndKeepsTheOrder) {
   KernelCache cache(toolchain_);
   const std::vector<KernelSource> sources = {{"k", "a"}, {"k", "b"}, {"k", "a"}};
-  const Backend::Loaded loaded = cache.load(sources);
+  const Backend::LoadedKernels loaded = cache.load(sources);
   EXPECT_EQ(toolchain_.compilations, 2);
   EXPECT_EQ(loaded.kernels.at(0), loaded.kernels.at(2));
   EXPECT_EQ(static_cast<const ToyKernel&>(*loaded.kernels[1]).image, "compiled\nb");

@@ -6,8 +6,8 @@
 #include <thread>
 #include <vector>
 
+#include "runtime/backends.h"
 #include "runtime/cpu/jit.h"
-#include "runtime/device/backend.h"
 #include "runtime/support/threads.h"
 #include "tests/cpp/runtime/support.h"
 

@@ -4,10 +4,10 @@
 #include <thread>
 #include <vector>
 
+#include "runtime/backends.h"
 #include "runtime/cuda/compiler.h"
 #include "runtime/cuda/modules.h"
 #include "runtime/device/array.h"
-#include "runtime/device/backend.h"
 #include "runtime/memory.h"
 #include "tests/cpp/runtime/application.h"
 #include "tests/cpp/runtime/support.h"

@@ -23,13 +23,13 @@ struct BudgetedSource final : MemorySource {
     held += bytes;
     return std::malloc(bytes);
   }
-  void release(std::span<const Extent> blocks) override {
-    for (const Extent& block : blocks) {
+  void release(std::span<const MemoryBlock> blocks) override {
+    for (const MemoryBlock& block : blocks) {
       held -= block.bytes;
       std::free(block.address);
     }
   }
-  void poison(Extent block, Stream) override { std::memset(block.address, 0xFF, block.bytes); }
+  void poison(MemoryBlock block, Stream) override { std::memset(block.address, 0xFF, block.bytes); }
 
   size_t budget = 1024 * kKiB;
   std::atomic<size_t> held = 0;

@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "runtime/allocation.h"
+#include "runtime/backends.h"
 #include "runtime/deferred.h"
-#include "runtime/device/backend.h"
 #include "tests/cpp/runtime/application.h"
 #include "tests/cpp/serving/pipelines.h"
 

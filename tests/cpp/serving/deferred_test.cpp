@@ -8,7 +8,7 @@
 
 #include <thread>
 
-#include "runtime/device/backend.h"
+#include "runtime/backends.h"
 #include "tests/cpp/runtime/application.h"
 #include "tests/cpp/serving/pipelines.h"
 

@@ -1,7 +1,7 @@
 // Calls that do not wait: padded ones, prepared pipelines and CUDA graphs.
 
+#include "runtime/backends.h"
 #include "runtime/deferred.h"
-#include "runtime/device/backend.h"
 #include "tests/cpp/runtime/application.h"
 #include "tests/cpp/serving/pipelines.h"
 
