@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 import detfuse as df
-from detfuse._tracing import ACTIVE
+from detfuse._tracing.tracer import ACTIVE
 from detfuse.torch._models.shared import padding
 from detfuse.torch._waits import why_it_waits
 

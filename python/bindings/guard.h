@@ -9,7 +9,8 @@
 namespace detfuse::python {
 
 /// Tests whether the Python objects that a trace read are still as it saw them, and fetches those
-/// that it takes as inputs. It runs at every call, so it is here; `detfuse._guard` builds it.
+/// that it takes as inputs. It runs at every call, so it is here; `detfuse._guards.builder` builds
+/// it.
 ///
 /// Each step reaches one object, most from that of an earlier step, and tests it.
 class Guard {

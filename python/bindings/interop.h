@@ -6,10 +6,10 @@
 #include "python/bindings/support/bindings.h"
 
 /// Arrays of other libraries, in and out. The usual cases are handled here, since they are on the
-/// path of every call; the rest go to `detfuse._interop`.
+/// path of every call; the rest go to `detfuse._arrays.interop`.
 namespace detfuse::python {
 
-/// What an argument is. `detfuse._interop` decides it, once for each type.
+/// What an argument is. `detfuse._arrays.interop` decides it, once for each type.
 enum class Kind : uint8_t {
   Static,
   Int,
@@ -31,7 +31,7 @@ enum class Kind : uint8_t {
 
 constexpr bool is_array(Kind kind) { return kind >= Kind::NumPy; }
 
-/// Must be called, with `detfuse._interop`, before the functions below.
+/// Must be called, with `detfuse._arrays.interop`, before the functions below.
 void set_interop(nb::handle module);
 
 /// Throws for an object that cannot be an argument, such as a masked array.
@@ -45,8 +45,8 @@ nb::object attributes_of(nb::handle container);
 
 /// A view of an array of that kind. CUDA memory of PyTorch's or CuPy's is on that library's current
 /// stream. All but PyTorch's and our own is `borrowed` (runtime/cuda/borrowed.h).
-/// Throws `detfuse._interop.Recorded` for a tensor that PyTorch is tracing. For the tensors of a
-/// call, tensors.h has a faster way.
+/// Throws `detfuse._arrays.interop.Recorded` for a tensor that PyTorch is tracing. For the tensors
+/// of a call, tensors.h has a faster way.
 Buffer import_array(nb::handle object, Kind kind);
 
 /// `array` as an array of that kind. CUDA memory cannot be NumPy's, and comes back as our own.

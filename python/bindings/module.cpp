@@ -16,7 +16,7 @@ void raise(nb::handle errors, const char* name, const Error& error) {
       error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "replace"));
   const nb::object exception = errors.attr(name)(message);
   if (error.origin) {
-    nb::module_::import_("detfuse._origin")
+    nb::module_::import_("detfuse._guards.origin")
         .attr("point_at_origin")(exception, to_python(*error.origin));
   }
   PyErr_SetObject(exception.type().ptr(), exception.ptr());

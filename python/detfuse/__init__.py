@@ -1,8 +1,17 @@
-"""A JIT kernel-fusion compiler for object-detection ops, on CUDA and the CPU."""
+"""A JIT kernel-fusion compiler for object-detection ops, on CUDA and the CPU.
 
-import importlib as _importlib
+Each folder imports only from those listed before it, and its `__init__` says what it holds:
+
+    _arrays     element types, devices, `Tensor` and `Array`, and other libraries' arrays
+    _guards     finds what a Python function reads and changes outside itself
+    _tracing    runs a function on proxies, which build a graph
+    _calls      `fuse`: makes traces, keeps them and runs them
+    _ops        the signature of each op
+    torch       all that needs PyTorch. The others reach it through `_torch_support`
+"""
+
 import types as _module_types
-import typing as _typing_module
+import typing as _typing
 
 try:
     from . import _core as _core
@@ -15,60 +24,27 @@ except ImportError as _error:
         "  sudo apt-get install libgomp1    # or: dnf install libgomp; conda install libgomp"
     ) from _error
 
-from . import cuda as cuda
-from . import ops as ops
-from ._activations import *
-from ._array import Array as Array
-from ._core import Kernel as Kernel
-from ._core import Plan as Plan
+from . import _pickling, _torch_support
+from ._api import *
 from ._core import __version__ as __version__
-from ._creation import *
-from ._elementwise import *
-from ._fuse import *
-from ._gradient import *
-from ._indexing import *
-from ._interop import register_torch_ops as _register_torch_ops
-from ._losses import *
-from ._maths import *
-from ._normalization import *
-from ._pooling import *
-from ._primitives import *
-from ._products import *
-from ._rearranging import *
-from ._reductions import *
-from ._resample import *
-from ._scatter import *
-from ._sorting import *
-from ._statistics import *
-from ._stats import *
-from ._tensor import Tensor as Tensor
-from ._types import DType as DType
-from ._views import *
-from ._when_imported import when_imported as _when_imported
-from .errors import *
-
-bool = DType.BOOL
-uint8 = DType.UINT8
-int8 = DType.INT8
-uint16 = DType.UINT16
-int16 = short = DType.INT16
-int32 = DType.INT32
-int64 = long = DType.INT64
-float16 = half = DType.FLOAT16
-bfloat16 = DType.BFLOAT16
-float32 = DType.FLOAT32
-float64 = double = DType.FLOAT64
 
 
-# A saved graph names our ops, so PyTorch must know them whichever package is imported first.
-_when_imported("torch", _register_torch_ops)
+def _load_torch_support() -> _torch_support.TorchSupport:
+    from .torch._support import SUPPORT
+
+    return SUPPORT
 
 
-if _typing_module.TYPE_CHECKING:
+_pickling.name_classes_and_functions()
+_torch_support.set_loader(_load_torch_support)
+
+if _typing.TYPE_CHECKING:
     from . import torch as torch
 else:
 
     def __getattr__(name: str) -> _module_types.ModuleType:
-        if name == "torch":
-            return _importlib.import_module("detfuse.torch")
-        raise AttributeError(f"module 'detfuse' has no attribute {name!r}")
+        if name != "torch":
+            raise AttributeError(f"module 'detfuse' has no attribute {name!r}")
+        import detfuse.torch
+
+        return detfuse.torch

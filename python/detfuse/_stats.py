@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from . import _core
-from ._types import DeviceLike, device_number
+from ._arrays.dtypes import DeviceLike, device_number
 from .errors import ArgumentError
 
 __all__ = [

@@ -7,7 +7,7 @@ import importlib.util
 import os
 
 from . import _core
-from ._types import DeviceLike, device_number
+from ._arrays.dtypes import DeviceLike, device_number
 
 __all__ = ["CompiledKernel", "compile", "device_count", "nvrtc_version", "synchronize"]
 

@@ -3,8 +3,8 @@
 Coordinates, areas and sums are never computed in a half type. Outputs have the features' type.
 """
 
-from ._detection import *
-from ._iou import *
-from ._lidar import *
-from ._rotated import *
-from ._sampling import *
+from ._ops.detection.boxes import *
+from ._ops.detection.iou import *
+from ._ops.detection.lidar import *
+from ._ops.detection.rotated import *
+from ._ops.detection.sampling import *

@@ -15,7 +15,7 @@ from torch.jit._trace import trace as jit_trace
 from torch.utils._pytree import tree_leaves
 
 import detfuse as df
-from detfuse._tracing import apply
+from detfuse._tracing.tracer import apply
 from support.lane_head import FusedLaneHead, LaneHead, frame
 from support.op_samples import samples
 from support.oracle import distinct, randint

@@ -79,7 +79,7 @@ nb::tuple to_tuple(std::span<const int64_t> sizes) {
   return tuple_of(sizes.size(), [&](size_t i) { return nb::int_(sizes[i]); });
 }
 
-/// It calls the functions of `detfuse._torch_memory`, which as a rule are PyTorch's compiled ones.
+/// It calls the functions of `detfuse.torch._memory`, which as a rule are PyTorch's compiled ones.
 /// No C interface would do: DLPack's tensors own no storage of PyTorch's, and `aoti_torch_*` fills
 /// new memory in deterministic mode and does not say why an allocation failed.
 class TorchAllocator final : public Allocator {
@@ -190,7 +190,7 @@ void free_dropped_storages() { dropped.free_all(); }
 Allocator* torch_allocator(Device device) {
   if (!device.is_cuda() && !serves_the_cpu) return nullptr;
   if (allocator == nullptr) {
-    const nb::module_ module = nb::module_::import_("detfuse._torch_memory");
+    const nb::module_ module = nb::module_::import_("detfuse.torch._memory");
     // Other threads may have run during the import.
     if (allocator == nullptr) allocator = new TorchAllocator(module);
   }

@@ -13,10 +13,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
-from .. import _core
-from .._array import Array
-from .._types import device_numbered
-from ..errors import GradientError
+from detfuse import _core
+from detfuse._arrays.dtypes import device_numbered
+from detfuse.errors import GradientError
+
+from ._tensors import as_tensor
 
 Positions: TypeAlias = tuple[int, ...]
 Differentiate: TypeAlias = Callable[[list[Any], Positions, list[Any], Positions], Sequence[Any]]
@@ -151,13 +152,6 @@ def _without_padding(
             at = outputs.index(output)
             grads[at] = grads[at].narrow(axis, 0, int(length))
     return _of_call(node, saved, outputs, grads)
-
-
-def as_tensor(array: Any) -> Any:
-    """Any library's array as a tensor, which shares its memory where it can."""
-    if isinstance(array, torch.Tensor):
-        return array
-    return torch.from_dlpack(Array(_core.Buffer.of(array)))
 
 
 def tensors_in(arguments: Sequence[Any]) -> list[Any]:

@@ -1,226 +1,17 @@
-"""`patched`: reroutes plain calls of torchvision's ops, and of detectron2's on rotated boxes.
-
-Other modules hold these functions under names of their own, and objects hold them as attributes.
-So no name is bound anew: each function is given other code for a while.
-"""
+"""`patched`: has plain calls of other libraries' detection ops run detfuse's."""
 
 from __future__ import annotations
 
-import collections
 import contextlib
-import functools
 import importlib
-import inspect
-import sys
-import threading
-import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
-import torch
-from torch import Tensor
+from detfuse._core import CheckScope
 
-from .. import ops
-from .._core import CheckScope
-from .._fuse import Fused
-from .._tensor import StandIn
-from .._tracing import ACTIVE
-from ._models.replacement import takes
 from ._models.ultralytics.nms import non_max_suppression
+from ._tracing.rerouting import PATCHES, ROUTES
 
-
-def _real(number: Any) -> Any:
-    return (
-        number if isinstance(number, StandIn) and isinstance(number, int | float) else float(number)
-    )
-
-
-def _with_twin(op: Any) -> tuple[Fused, Fused]:
-    """An op, and the same with its checks deferred: torchvision's does not wait for the GPU."""
-    return op, Fused(op._function, checks="deferred")
-
-
-_ROI_ALIGN = _with_twin(ops.roi_align)
-_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
-
-
-# Each of these has the library's signature, and returns None to leave a call to the library.
-
-
-def _pooled(
-    twins: tuple[Callable[..., Tensor], Callable[..., Tensor]],
-    input: Tensor,
-    boxes: Tensor | Sequence[Tensor],
-    output_size: int | Sequence[int],
-    spatial_scale: float = 1.0,
-    *args: Any,
-    **kwargs: Any,
-) -> Tensor | None:
-    from torchvision.ops._utils import convert_boxes_to_roi_format
-
-    if isinstance(boxes, list | tuple):
-        if not takes(input, *boxes):
-            return None
-        # torchvision takes a list that is shorter than the batch, too.
-        whole = len(boxes) == input.shape[0]
-        boxes = list(boxes) if whole else convert_boxes_to_roi_format(boxes)
-    elif not takes(input, boxes):
-        return None
-    plain, deferring = twins
-    # A graph that is saved will run outside the block, and keeps the op under its own name.
-    is_saved = torch.jit.is_tracing() or _is_exporting()
-    op = deferring if isinstance(input, Tensor) and input.is_cuda and not is_saved else plain
-    return op(input, boxes, output_size, _real(spatial_scale), *args, **kwargs)
-
-
-def _roi_align(
-    input: Tensor,
-    boxes: Tensor | Sequence[Tensor],
-    output_size: int | Sequence[int],
-    spatial_scale: float = 1.0,
-    sampling_ratio: int = -1,
-    aligned: bool = False,
-) -> Tensor | None:
-    options = spatial_scale, sampling_ratio, bool(aligned)
-    return _pooled(_ROI_ALIGN, input, boxes, output_size, *options)
-
-
-def _nms(
-    op: Callable[..., Tensor], boxes: Tensor, scores: Tensor, iou_threshold: float
-) -> Tensor | None:
-    return op(boxes, scores, _real(iou_threshold)) if takes(boxes, scores) else None
-
-
-def _batched_nms(
-    op: Callable[..., Tensor], boxes: Tensor, scores: Tensor, idxs: Tensor, iou_threshold: float
-) -> Tensor | None:
-    if not takes(boxes, scores, idxs) or boxes.ndim != 2:
-        return None
-    return op(boxes, scores, idxs.to(boxes.device), _real(iou_threshold))
-
-
-def _iou(
-    op: Callable[..., Tensor], boxes1: Tensor, boxes2: Tensor, *args: Any, **kwargs: Any
-) -> Tensor | None:
-    if not takes(boxes1, boxes2) or not boxes1.shape[-1:] == boxes2.shape[-1:] == (4,):
-        return None
-    return op(boxes1, boxes2, *args, **kwargs)
-
-
-def _box_iou_rotated(boxes1: Tensor, boxes2: Tensor) -> Tensor | None:
-    if not takes(boxes1, boxes2) or not boxes1.shape[1:] == boxes2.shape[1:] == (5,):
-        return None
-    return ops.box_iou_rotated(boxes1, boxes2).float()
-
-
-def _table(
-    op: Callable[..., Tensor], boxes1: Tensor, boxes2: Tensor, *args: Any, **kwargs: Any
-) -> Tensor | None:
-    is_table = takes(boxes1, boxes2) and min(boxes1.ndim, boxes2.ndim) > 1
-    return _iou(op, boxes1, boxes2, *args, **kwargs) if is_table else None
-
-
-def _box_iou(boxes1: Tensor, boxes2: Tensor, fmt: str = "xyxy") -> Tensor | None:
-    if fmt == "cxcywhr":
-        return _box_iou_rotated(boxes1, boxes2)
-    return _table(ops.box_iou, boxes1, boxes2, fmt) if fmt in ("xyxy", "xywh", "cxcywh") else None
-
-
-_FUSED: dict[str, Callable[..., Tensor | None]] = {
-    "torchvision.ops.roi_align": _roi_align,
-    "torchvision.ops.roi_pool": functools.partial(_pooled, _with_twin(ops.roi_pool)),
-    "torchvision.ops.ps_roi_align": functools.partial(_pooled, _with_twin(ops.ps_roi_align)),
-    "torchvision.ops.nms": functools.partial(_nms, ops.nms),
-    "torchvision.ops.batched_nms": functools.partial(_batched_nms, ops.batched_nms),
-    "torchvision.ops.box_iou": _box_iou,
-    **{
-        f"torchvision.ops.{name}": functools.partial(adapter, getattr(ops, name))
-        for kind in ("generalized", "distance", "complete")
-        for name, adapter in ((f"{kind}_box_iou", _table), (f"{kind}_box_iou_loss", _iou))
-    },
-    "detectron2.layers.nms_rotated": functools.partial(_nms, ops.nms_rotated),
-    "detectron2.layers.batched_nms_rotated": functools.partial(
-        _batched_nms, ops.batched_nms_rotated
-    ),
-    "detectron2.layers.rotated_boxes.pairwise_iou_rotated": _box_iou_rotated,
-    "ultralytics.utils.nms.non_max_suppression": non_max_suppression,
-}
-
-
-def _rerouted(*args: Any, _fused: Any, _original: Any, **kwargs: Any) -> Any:
-    # This code runs among the library's globals, so it may use none.
-    result = _fused(*args, **kwargs)
-    return _original(*args, **kwargs) if result is None else result
-
-
-@contextlib.contextmanager
-def _reroute(function: Any, fused: Callable[..., Tensor | None]) -> Iterator[None]:
-    code, keywords = function.__code__, function.__kwdefaults__
-    original = types.FunctionType(
-        code, function.__globals__, function.__name__, function.__defaults__, function.__closure__
-    )
-    original.__kwdefaults__, original.__annotations__ = keywords, function.__annotations__
-    # In this order, a call from another thread works after every step.
-    function.__kwdefaults__ = {**(keywords or {}), "_fused": fused, "_original": original}
-    function.__wrapped__ = original  # For inspect, and so for TorchScript.
-    try:
-        function.__code__ = _rerouted.__code__
-        yield
-    finally:
-        function.__code__ = code
-        function.__kwdefaults__ = keywords
-        del function.__wrapped__
-
-
-class _Patches:
-    """Each is in place from the first entry to the last exit, in whichever threads those are."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users: collections.Counter[str] = collections.Counter()
-        self._undo: dict[str, contextlib.ExitStack] = {}
-        self.everywhere = 0
-        """How many users want all calls rerouted, and not just those on stand-ins."""
-
-    @contextlib.contextmanager
-    def of(self, paths: Iterable[str], everywhere: bool) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            for path in paths:
-                module, _, name = path.rpartition(".")
-                if function := getattr(sys.modules.get(module), name, None):
-                    self._add(path, function)
-                    stack.callback(self._remove, path)
-            self._count(everywhere)
-            stack.callback(self._count, -everywhere)
-            yield
-
-    def _count(self, change: int) -> None:
-        with self._lock:
-            self.everywhere += change
-
-    def _add(self, path: str, function: Any) -> None:
-        with self._lock:
-            if self._users[path] == 0:
-                self._undo[path] = contextlib.ExitStack()
-                # A decorator's closure could not take other code.
-                rerouted = _reroute(
-                    inspect.unwrap(function), functools.partial(_if_wanted, _FUSED[path])
-                )
-                self._undo[path].enter_context(rerouted)
-            self._users[path] += 1
-
-    def _remove(self, path: str) -> None:
-        with self._lock:
-            self._users[path] -= 1
-            if self._users[path] == 0:
-                self._undo.pop(path).close()
-
-
-def _if_wanted(fused: Callable[..., Tensor | None], /, *args: Any, **kwargs: Any) -> Tensor | None:
-    return fused(*args, **kwargs) if _PATCHES.everywhere or ACTIVE.get() is not None else None
-
-
-_PATCHES = _Patches()
+_ROUTES = ROUTES | {"ultralytics.utils.nms.non_max_suppression": non_max_suppression}
 
 
 @contextlib.contextmanager
@@ -237,14 +28,8 @@ def patched() -> Iterator[None]:
     importlib.import_module("torchvision.ops")
     checks = CheckScope()
     try:
-        with _PATCHES.of(_FUSED, everywhere=True):
+        with PATCHES.of(_ROUTES, everywhere=True):
             yield
         checks.finish()
     finally:
         checks.abandon()
-
-
-def patched_for_stand_ins() -> contextlib.AbstractContextManager[None]:
-    """The same for the calls that a traced function makes, of the ops that are not tensor code."""
-    paths = (path for path in _FUSED if "_box_iou" not in path and not path.endswith(".box_iou"))
-    return _PATCHES.of((x for x in paths if not x.startswith("ultralytics.")), everywhere=False)

@@ -1,4 +1,4 @@
-"""Which of PyTorch's tensors detfuse can take."""
+"""Which of PyTorch's tensors detfuse can take, and how it takes them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,11 @@ from typing import Any
 
 import torch
 
-from .._types import DType
+from detfuse import _core
+from detfuse._arrays.array import Array
+from detfuse._arrays.dtypes import DType, dtype_name
+from detfuse._arrays.interop import Recorded
+from detfuse.errors import ArgumentError, GradientError
 
 _MAX_RANK = 12
 """kMaxRank of ir/core/tensor.h."""
@@ -22,3 +26,71 @@ def tensor_fault(tensor: Any) -> str | None:
     if tensor.device.type not in ("cpu", "cuda") or (tensor.is_cuda and torch.version.hip):
         return f"the device {tensor.device} is not supported"
     return f"a tensor has more than {_MAX_RANK} axes" if tensor.ndim > _MAX_RANK else None
+
+
+def takes(*tensors: Any) -> bool:
+    """Whether detfuse's ops take these, which they do not if one is on MPS or quantized.
+
+    Nor do they under the transforms of `torch.func`, or forward-mode gradients.
+    """
+    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+        return False
+    return all(isinstance(x, torch.Tensor) and tensor_fault(x) is None for x in tensors)
+
+
+def as_tensor(array: Any) -> Any:
+    """Any library's array as a tensor, which shares its memory where it can."""
+    if isinstance(array, torch.Tensor):
+        return array
+    return torch.from_dlpack(Array(_core.Buffer.of(array)))
+
+
+def is_recorded(tensor: Any) -> bool:
+    """Whether PyTorch must see what is done with a tensor or a symbolic number, as an op."""
+    if not isinstance(tensor, torch.Tensor):
+        return True
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        # Unless the subclass has had its turn, and has passed itself on to the op's kernel.
+        return not torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python)
+    modes = torch._C._TorchDispatchModeKey
+    return bool(
+        tensor.is_meta
+        or torch._C._is_tracing()
+        or any(map(torch._C._get_dispatch_mode, (modes.FAKE, modes.PROXY, modes.FUNCTIONAL)))
+    )
+
+
+def refuse_transformed(tensor: Any) -> None:
+    """Neither DLPack nor a registered op would carry a tangent or a batch axis."""
+    functorch = torch._C._functorch
+    if functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(tensor):
+        raise ArgumentError(
+            "detfuse does not work under vmap or the other transforms of torch.func: "
+            "write the batch axis into the function, and use torch.autograd"
+        )
+    if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
+        raise GradientError("detfuse has no forward-mode gradients: use reverse mode")
+
+
+def capsule(tensor: Any) -> tuple[object, int]:
+    """A DLPack capsule, and the handle of the CUDA stream that has the data."""
+    with torch._C.DisableTorchFunction():
+        return _dense_capsule(tensor)
+
+
+def _dense_capsule(tensor: Any) -> tuple[object, int]:
+    if is_recorded(tensor):
+        raise Recorded(
+            "a tensor that PyTorch is tracing has no data: only ops and fused functions can take it"
+        )
+    refuse_transformed(tensor)
+    if tensor.layout != torch.strided or tensor.device.type not in ("cpu", "cuda"):
+        raise ArgumentError(
+            f"tensors must be dense and on the CPU or CUDA, got {tensor.layout} on {tensor.device}"
+        )
+    dtype_name(tensor.dtype)
+    stream = torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else 0
+    if tensor._is_zerotensor():
+        tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    # Unlike __dlpack__, this takes a tensor on a device that is not the current one.
+    return torch.to_dlpack(tensor.detach().resolve_neg()), stream

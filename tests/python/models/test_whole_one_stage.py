@@ -13,7 +13,7 @@ from torchvision.ops import box_area
 
 import detfuse as df
 from benchmarks.detectors.one_stage import Fcos, RetinaNet, RetinaNetV2, Ssd, SsdLite
-from detfuse._tracing import ACTIVE
+from detfuse._tracing.tracer import ACTIVE
 from detfuse.torch import accelerate, restore
 from detfuse.torch._models.shared import padding
 from detfuse.torch._models.torchvision.one_stage.default_boxes import default_boxes_of

@@ -9,7 +9,7 @@ from torchvision import ops as tv
 from torchvision.models.detection import roi_heads
 
 import detfuse as df
-from detfuse._tracing import apply
+from detfuse._tracing.tracer import apply
 from support.oracle import assert_matches, distinct, put, randint, randn, to_torch
 
 

@@ -42,7 +42,7 @@ EXPECTED = [[2, 3], [-1, 2, 3, -4]]
 @pytest.fixture
 def storages(monkeypatch):
     """Watches the storages that detfuse asks for. It raises those in `failures` first."""
-    from detfuse import _torch_memory
+    from detfuse.torch import _memory
 
     watch = types.SimpleNamespace(made=[], failures=[])
     watch.live = lambda: sum(not storage.expired() for storage in watch.made)
@@ -55,8 +55,8 @@ def storages(monkeypatch):
         return tensor
 
     for name in ("empty_on_cpu", "empty_on_current_gpu"):
-        watched = functools.partial(make, getattr(_torch_memory, name))
-        monkeypatch.setattr(_torch_memory, name, watched)
+        watched = functools.partial(make, getattr(_memory, name))
+        monkeypatch.setattr(_memory, name, watched)
     return watch
 
 

@@ -9,7 +9,7 @@ import torchvision
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import detfuse as df
-from detfuse import _torch_memory
+from detfuse.torch import _memory
 from support.oracle import assert_matches, randn, run_python
 
 
@@ -47,8 +47,8 @@ def test_no_python_runs_for_a_buffer_an_argument_or_the_search_for_a_trace(
     fused = df.fuse(split_by_sign, padded=padded)
     x = randn(5).to(where).requires_grad_(requires_grad)
     files = python_files_run_by(lambda: fused(x))
-    assert "_fuse.py" in files
-    assert not files & {"_torch_memory.py", "_interop.py", "_trace_cache.py"}
+    assert "fused.py" in files
+    assert not files & {"_memory.py", "_tensors.py", "interop.py", "trace_cache.py"}
 
 
 def test_a_step_makes_no_op_of_pytorch_s_for_memory_or_for_what_it_does_not_read(where):
@@ -82,12 +82,12 @@ def test_whole_trimmed_and_empty_results_own_their_storage(
     if not has_compiled_functions:
         with monkeypatch.context() as patch:
             patch.delattr(torch._C._dynamo.guards, "_reinterpret_tensor")
-            twins = _torch_memory.fastest_functions()
+            twins = _memory.fastest_functions()
         for name, twin in zip(
             ("empty_on_cpu", "empty_on_current_gpu", "part_of"), twins, strict=True
         ):
-            assert twin is not getattr(_torch_memory, name)
-            monkeypatch.setattr(_torch_memory, name, twin)
+            assert twin is not getattr(_memory, name)
+            monkeypatch.setattr(_memory, name, twin)
     x = randn(2, 5).to(where)
     for result, expected in zip(split_by_sign(x), split_by_sign.__wrapped__(x), strict=True):
         torch.testing.assert_close(result, expected, check_stride=True)
@@ -99,8 +99,8 @@ def test_whole_trimmed_and_empty_results_own_their_storage(
 
 def test_a_gpu_that_is_not_the_current_one_gets_its_own_memory(gpu, monkeypatch):
     x = randn(5).to(gpu)
-    monkeypatch.setattr(_torch_memory, "current_gpu", lambda: x.device.index + 1)
-    monkeypatch.setattr(_torch_memory, "empty_on_current_gpu", None)
+    monkeypatch.setattr(_memory, "current_gpu", lambda: x.device.index + 1)
+    monkeypatch.setattr(_memory, "empty_on_current_gpu", None)
     assert_matches(split_by_sign(x), split_by_sign.__wrapped__(x))
 
 
@@ -178,7 +178,7 @@ def test_a_pytorch_with_no_dlpack_table_takes_the_same_short_way():
         except df.ArgumentError:
             print("refused")
         square(x)
-        df._interop.torch_capsule = None
+        df._arrays.interop.torch_capsule = None
         print(torch.autograd.grad(square(x).sum(), x)[0].tolist())
     """
     assert run_python(script).splitlines() == ["True", "refused", "[[2.0, 8.0], [4.0, 10.0]]"]

@@ -11,7 +11,7 @@ import torch
 
 import detfuse as df
 from benchmarks.cuda_model import driver_double
-from detfuse import _interop
+from detfuse._arrays import interop
 from support.foreign_cuda import (
     LEGACY,
     Address,
@@ -33,7 +33,7 @@ TWOS = [2] * 64
 @pytest.fixture
 def cupy(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", stand_in_for_cupy())
-    monkeypatch.setattr(_interop, "_cupy_streams", {})
+    monkeypatch.setattr(interop, "_cupy_streams", {})
     return sys.modules["cupy"]
 
 
@@ -185,7 +185,7 @@ def test_pytorch_s_current_device_counts_before_it_has_a_context(monkeypatch):
 def test_comparing_devices_leaves_the_driver_closed():
     script = """
         import detfuse as df
-        from detfuse._types import Device
+        from detfuse._arrays.dtypes import Device
         print(df.asarray([1.0]).device == "cuda", Device("cuda:0") == "cuda")
         print("libcuda" in open("/proc/self/maps").read())
     """

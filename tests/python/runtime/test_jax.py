@@ -7,7 +7,7 @@ import torchvision
 
 import detfuse as df
 from benchmarks.cuda_model import driver_double
-from detfuse import _interop
+from detfuse._arrays import interop
 
 
 @pytest.fixture
@@ -127,4 +127,4 @@ def test_jax_gets_a_cuda_result_without_a_wait(jax, cuda, monkeypatch):
     """JAX cannot use the driver double, so the array is handed over by itself."""
     monkeypatch.setattr(jax.dlpack, "from_dlpack", lambda array: array)
     result = df.neg(df.asarray([1.0, 2.0], device=cuda))
-    assert driver_double.count(lambda: _interop.jax_array(result)).host_waits == 0
+    assert driver_double.count(lambda: interop.jax_array(result)).host_waits == 0

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 import detfuse as df
 from benchmarks.measure.counting import count
-from detfuse._tracing import ACTIVE
+from detfuse._tracing.tracer import ACTIVE
 from detfuse.torch import accelerate
 from detfuse.torch._models.shared import padding
 from support.oracle import put, to_torch

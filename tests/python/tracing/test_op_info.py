@@ -12,9 +12,9 @@ from torch._subclasses import FakeTensorMode
 
 import detfuse as df
 from detfuse import _core
-from detfuse._stand_ins import TracedList
-from detfuse.torch import _functions
-from detfuse.torch._tree import leaves
+from detfuse._tracing.proxies import TracedList
+from detfuse.torch._tracing import lowerings
+from detfuse.torch._tracing.tree import leaves
 
 pytest.importorskip("expecttest", reason="PyTorch's op samples need expecttest")
 
@@ -196,9 +196,9 @@ def test_no_op_that_pytorch_has_is_left_out():
 
     homes = torch, F, torch.Tensor, torch.linalg, torch.special
     ours = {name for name in _core.op_names() if any(hasattr(home, name) for home in homes)}
-    ours |= {x.name for x in map(_functions.lowering_of, _functions._NAMES) if x}
+    ours |= {x.name for x in map(lowerings.lowering_of, lowerings._NAMES) if x}
     functions = [x for info in LOWERED.values() for x in cases.functions_of(info)]
-    covered = {x.name for x in map(_functions.lowering_of, functions) if x}
+    covered = {x.name for x in map(lowerings.lowering_of, functions) if x}
     covered |= {*" ".join(UNLISTED).split(), *differences.WITHOUT_SAMPLES}
     left = {plain(name) for name in ours if not name.startswith("__")} - set(map(plain, covered))
     assert not left

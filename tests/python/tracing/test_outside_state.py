@@ -410,7 +410,7 @@ def test_a_function_that_keeps_compiling_says_why_once():
 
 
 def test_a_function_that_is_traced_at_each_call_says_why(monkeypatch):
-    monkeypatch.setattr("detfuse._trace_cache.WARN_AT_TRACES", 3)
+    monkeypatch.setattr("detfuse._calls.trace_cache.WARN_AT_TRACES", 3)
     fused = df.fuse(lambda x: x * random.random())
     with pytest.warns(df.RecompileWarning, match=r"keeps being traced.*random\(\)"):
         for _ in range(3):

@@ -252,7 +252,7 @@ def test_a_trace_does_not_keep_its_arguments_alive():
 
 
 def test_old_traces_are_dropped_at_the_limit(monkeypatch):
-    monkeypatch.setattr("detfuse._trace_cache.MAX_KEYS", 2)
+    monkeypatch.setattr("detfuse._calls.trace_cache.MAX_KEYS", 2)
     f = df.fuse(lambda x, label: x)
     for label in "abcbca":
         f(np.ones(1), label)

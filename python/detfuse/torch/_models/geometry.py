@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-import detfuse as df
-
-from ..._types import Operand
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
 Sizes: TypeAlias = Sequence[Sequence[int]]
 """The (height, width) of each level of a pyramid."""

@@ -7,7 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from ... import ops
+from detfuse import ops
+
 from .replacement import Replacement
 
 

@@ -7,10 +7,11 @@ from typing import Any
 
 from torch import Tensor
 
-from ... import ops
-from ..._fuse import fuse
-from ..._types import Operand
-from ..._views import cat
+from detfuse import ops
+from detfuse._arrays.dtypes import Operand
+from detfuse._calls.fused import fuse
+from detfuse._ops.tensor.views import cat
+
 from . import mmcv
 from .replacement import Replacement, takes
 from .stock import is_stock

@@ -12,18 +12,9 @@ from typing import Any, ClassVar, NoReturn
 
 import torch
 
-from .._tensors import tensor_fault
+from detfuse.torch._tensors import takes as takes
+
 from .stock import first_overridden, first_replaced
-
-
-def takes(*tensors: Any) -> bool:
-    """Whether detfuse's ops take these, which they do not if one is on MPS or quantized.
-
-    Nor do they under the transforms of `torch.func`, or forward-mode gradients.
-    """
-    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
-        return False
-    return all(isinstance(x, torch.Tensor) and tensor_fault(x) is None for x in tensors)
 
 
 def is_pyramid(scales: Sequence[float], first_level: int, last_level: int) -> bool:

@@ -14,7 +14,9 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.exc import TorchDynamoException
 from torch.fx import GraphModule
 
-from ...errors import ArgumentError
+from detfuse._pickling import claim
+from detfuse.errors import ArgumentError
+
 from ._decompositions import decompositions
 from ._log import FusionLog, GraphRecord, RegionRecord
 from ._resizing import resizes_kept_whole
@@ -22,6 +24,8 @@ from ._rewrite import record_failure, rewrite
 from ._saving import split_passes
 
 __all__ = ["FusionLog", "GraphRecord", "RegionRecord", "compile_graph"]
+
+claim(__name__, [FusionLog, GraphRecord, RegionRecord])
 
 
 def compile_graph(

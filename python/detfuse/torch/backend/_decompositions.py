@@ -10,7 +10,7 @@ import torch
 from torch._decomp import get_decompositions
 from torch.utils._pytree import tree_leaves
 
-from .._tensors import tensor_fault
+from detfuse.torch._tensors import tensor_fault
 
 _EVERYWHERE = """
     _batch_norm_no_update _batch_norm_with_update_functional _fused_rms_norm

@@ -6,7 +6,7 @@ import collections
 import dataclasses
 from collections.abc import Iterable
 
-from ..._core import Plan
+from detfuse._core import Plan
 
 
 @dataclasses.dataclass

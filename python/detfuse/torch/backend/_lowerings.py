@@ -12,9 +12,9 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ..._types import Operand
 from . import _reductions
 from ._resampling import PADS, POOLS, RESAMPLINGS
 

@@ -8,9 +8,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import detfuse as df
-
-from ..._types import DTypeLike, Operand
+from detfuse import _api as df
+from detfuse._arrays.dtypes import DTypeLike, Operand
 
 _Dims: TypeAlias = Sequence[int] | None
 """None and an empty list both stand for all axes."""

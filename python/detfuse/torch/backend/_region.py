@@ -10,7 +10,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
-import detfuse as df
+from detfuse import _api as df
 
 from ._log import FusionLog, RegionRecord
 from ._reductions import inverse, permuted

@@ -9,9 +9,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import detfuse as df
-
-from ..._types import Operand
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
 
 def _gradients(

@@ -12,7 +12,7 @@ import torch
 from torch.fx import Graph, Proxy
 from torch.fx.proxy import GraphAppendingTracer
 
-import detfuse as df
+from detfuse import _api as df
 
 from ._support import example
 

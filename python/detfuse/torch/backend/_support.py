@@ -14,7 +14,8 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
 
-from .._tensors import tensor_fault
+from detfuse.torch._tensors import tensor_fault
+
 from ._lowerings import CHECKED, LOWERINGS, SOURCES, VIEWS, Lowering
 from ._resizing import NAMESPACE
 

@@ -12,8 +12,8 @@ import hypothesis
 import torch
 from torch.utils._pytree import tree_leaves
 
-from detfuse.torch._functions import lowering_of
-from detfuse.torch._tree import leaves, mapped
+from detfuse.torch._tracing.lowerings import lowering_of
+from detfuse.torch._tracing.tree import leaves, mapped
 
 # This import would otherwise change settings of PyTorch and Hypothesis for all other tests.
 hypothesis.settings.register_profile("ours", hypothesis.settings.default)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 import detfuse as df
-from detfuse.torch._tree import leaves, mapped
+from detfuse.torch._tracing.tree import leaves, mapped
 
 
 class Fault(NamedTuple):

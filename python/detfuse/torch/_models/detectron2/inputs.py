@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ...._types import Operand
 from ..replacement import takes
 from ..shared.parts import Size, is_count
 from ..shared.rows import rounded_up, stacked, table_on

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ...._types import Operand
 from ..shared.anchors import encode_boxes
 from ..shared.box_head import ProposalSample, of_class
 from ..shared.masks import mask_loss, mask_targets

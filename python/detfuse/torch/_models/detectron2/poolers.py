@@ -6,7 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from .... import ops
+from detfuse import ops
+
 from ..replacement import Replacement, is_pyramid, takes
 from ..shared.padding import pool_rows
 from ..shared.parts import Part

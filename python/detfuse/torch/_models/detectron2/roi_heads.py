@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
 
 from ..shared import box_head, masks, padding
 from ..shared.padding import Layout

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ...._types import Operand
 from ..shared.anchors import grid_anchors
 from ..shared.padding import leak_through
 from ..shared.parts import Part, floats, is_count

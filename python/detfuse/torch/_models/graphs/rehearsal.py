@@ -15,13 +15,14 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from ...._core import Call, Guard
-from ...._effects import Effects
-from ...._fuse import Fused
-from ...._guard import GuardBuilder
-from ...._origin import is_library
-from ...._watch import Watch
-from ..._waits import why_it_waits
+from detfuse._calls.fused import Fused
+from detfuse._core import Call, Guard
+from detfuse._guards.builder import GuardBuilder
+from detfuse._guards.effects import Effects
+from detfuse._guards.origin import is_library
+from detfuse._guards.watch import Watch
+from detfuse.torch._waits import why_it_waits
+
 from ..stock import has_hooks
 
 _MOST_STEPS = 500_000

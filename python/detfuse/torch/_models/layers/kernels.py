@@ -11,12 +11,12 @@ import itertools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from ...._activations import hardswish, relu6, silu
-from ...._elementwise import maximum, relu, where
-from ...._fuse import fuse
-from ...._primitives import compute
-from ...._resample import interpolate
-from ...._types import dtype_name
+from detfuse._arrays.dtypes import dtype_name
+from detfuse._calls.fused import fuse
+from detfuse._ops.tensor.activations import hardswish, relu6, silu
+from detfuse._ops.tensor.elementwise import maximum, relu, where
+from detfuse._ops.tensor.primitives import compute
+from detfuse._ops.tensor.resample import interpolate
 
 Norm: TypeAlias = tuple[Any, Any, Any, Any, float]
 """A weight, a bias, a mean and a variance, each [C] or None, and epsilon."""

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import detfuse as df
-
-from ...._types import Operand
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
 
 @df.fuse

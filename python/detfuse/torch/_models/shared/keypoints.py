@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
+from detfuse._tracing.tracer import apply
 
-from ...._tracing import apply
-from ...._types import Operand
 from .padding import Layout
 from .rows import picked, stacked, wide
 

@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
+from detfuse._tracing.tracer import apply
+from detfuse.errors import BoundsError
 
-from ...._tracing import apply
-from ...._types import Operand
-from ....errors import BoundsError
 from .box_head import of_class
 from .padding import Layout, avoids_waits
 from .rows import lookup, table_on, wide

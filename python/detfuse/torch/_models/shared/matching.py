@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ...._types import Operand
 from .rows import is_filled
 
 BACKGROUND = -1

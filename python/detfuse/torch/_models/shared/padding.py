@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ...._types import Operand
 from ..stock import first_overridden, has_hooks, library_class, name_of
 from .rows import Rows, is_filled, lookup, read_counts, to_list
 

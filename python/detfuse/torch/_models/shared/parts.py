@@ -8,7 +8,8 @@ from typing import Any, ClassVar, TypeAlias
 
 import torch
 
-from ...._tracing import ACTIVE
+from detfuse._tracing.tracer import ACTIVE
+
 from ..graphs import Replayable
 from ..replacement import Replacement
 from ..stock import first_overridden, first_replaced, has_hooks

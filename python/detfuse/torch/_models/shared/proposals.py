@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
+from detfuse._tracing.tracer import apply
 
-from ...._tracing import apply
-from ...._types import Operand
 from .anchors import by_anchor, encode_boxes
 from .matching import BACKGROUND, IGNORED, Matching, Objects, match, overlaps
 from .rows import Rows, is_filled, picked, wide

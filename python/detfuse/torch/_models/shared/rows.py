@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-import detfuse as df
-
-from ...._types import DType, Operand
+from detfuse import _api as df
+from detfuse._arrays.dtypes import DType, Operand
 
 
 class Rows(NamedTuple):

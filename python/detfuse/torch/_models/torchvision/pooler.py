@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
 
 from ..replacement import is_pyramid
 from ..shared.padding import pool_rows

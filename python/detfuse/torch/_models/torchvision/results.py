@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from ...._tracing import apply
-from ...._types import Operand
+from detfuse._arrays.dtypes import Operand
+from detfuse._tracing.tracer import apply
+
 from ..shared.masks import Pasting
 from ..shared.rows import Found, read_counts, to_list
 from .parts import Size

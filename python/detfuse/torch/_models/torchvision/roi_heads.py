@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ...._types import Operand
 from ..shared import box_head, keypoints, masks, padding
 from ..shared.padding import Layout
 from ..shared.parts import why_exact

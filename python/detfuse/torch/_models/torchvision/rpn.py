@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
 
 from ..shared.proposals import Filter, proposal_losses, propose, sample_anchors
 from ..shared.rows import Rows, read_counts, table_on, to_list, to_lists

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
+from detfuse.errors import BoundsError
 
-from ...._types import Operand
-from ....errors import BoundsError
 from ..replacement import takes
 from ..shared.matching import Objects
 from ..shared.rows import is_filled, lengths, longest, scaled, stacked, wide

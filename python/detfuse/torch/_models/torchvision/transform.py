@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import DType, Operand
+from detfuse._tracing.tracer import apply
 
-from ...._tracing import apply
-from ...._types import DType, Operand
 from ..shared.rows import rounded_up, table_on, wide
 from ..stock import first_overridden
 from .parts import Part, Size, Target, floats

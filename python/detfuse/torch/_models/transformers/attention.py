@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ...._types import Operand
 from ..geometry import Sizes, level_starts
 from ..shared.rows import wide
 from ..versions import can_skip, first_unknown

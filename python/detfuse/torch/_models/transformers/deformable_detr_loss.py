@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ...._types import Operand
 from ..versions import digest_of, first_unknown
 from .matching import (
     BOX_DIGESTS,

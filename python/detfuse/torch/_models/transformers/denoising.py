@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ...._types import Operand
 from ..geometry import to_centres, to_corners
 from ..shared.rows import lengths, picked, stacked
 from .layers import INVERSE_SIGMOID, logits_of

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import dropout
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ...._types import Operand
 from ..replacement import takes
 from .parts import Part, WithFusedFunctions, for_models
 

@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ...._types import Operand
 from ..geometry import to_corners
 from ..replacement import takes
 from ..shared.rows import is_filled, lengths, longest, picked, stacked

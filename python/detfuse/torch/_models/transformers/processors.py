@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ...._types import Operand
 from ..geometry import to_corners
 from ..shared.rows import picked, read_counts, to_list
 from ..transfers import uploaded

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ...._types import Operand
 from ..geometry import Sizes, cell_centres, to_centres
 from ..replacement import Replacement
 from ..shared.rows import wide

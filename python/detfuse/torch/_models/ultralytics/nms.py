@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ...._types import Operand
 from ..geometry import to_corners
 from ..replacement import takes
 from ..shared.rows import lookup, picked, read_counts, to_list, wide

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import DType, Operand
 
-from ....._types import DType, Operand
 from ...shared.rows import wide
 from ...stock import is_stock
 from ..anchors import anchors_of

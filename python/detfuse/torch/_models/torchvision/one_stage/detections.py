@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ....._types import Operand
 from ...shared.box_head import Detections
 from ...shared.rows import Rows, picked, scaled
 from .outputs import Outputs

@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ....._types import Operand
 from ...shared.box_head import Detections
 from ...shared.matching import BACKGROUND, Objects
 from ...shared.rows import picked

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ....._types import Operand
 from ...shared.matching import IGNORED, Objects
 from ...shared.rows import picked
 from .outputs import Outputs

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ....._types import Operand
 from ...shared.anchors import by_anchor
 from ...shared.rows import wide
 

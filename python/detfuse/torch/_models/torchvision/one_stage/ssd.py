@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-import detfuse as df
+from detfuse import _api as df
+from detfuse._arrays.dtypes import Operand
 
-from ....._types import Operand
 from ...shared.anchors import encode_boxes
 from ...shared.box_head import Detections
 from ...shared.matching import Matching, Objects, match, overlaps
