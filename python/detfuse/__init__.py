@@ -10,6 +10,7 @@ Each folder imports only from those listed before it, and its `__init__` says wh
     torch       all that needs PyTorch. The others reach it through `_torch_support`
 """
 
+import importlib as _importlib
 import types as _module_types
 import typing as _typing
 
@@ -45,6 +46,4 @@ else:
     def __getattr__(name: str) -> _module_types.ModuleType:
         if name != "torch":
             raise AttributeError(f"module 'detfuse' has no attribute {name!r}")
-        import detfuse.torch
-
-        return detfuse.torch
+        return _importlib.import_module("detfuse.torch")

@@ -13,7 +13,7 @@ from detfuse import _core
 from detfuse.errors import ArgumentError, DTypeError
 
 Operand: TypeAlias = Any
-"""A traced tensor, a number or any library's array, in code that is not public. See _typing.py."""
+"""A traced tensor, a number or any library's array, in code that is not public."""
 
 DTypeLike: TypeAlias = Any
 """A DType, its name, or NumPy's or PyTorch's type."""

@@ -22,7 +22,7 @@ from detfuse.errors import ArgumentError, DTypeError
 from .array import Array
 from .containers import attributes_of as attributes_of
 from .dtypes import DType, dtype_name
-from .tensor import StandIn
+from .tensor import Proxy
 
 _DLPACK_VERSION = (1, 0)
 _DLPACK_CUDA_DEVICES = (2, 13)  # Device memory and managed memory.
@@ -45,7 +45,7 @@ class Recorded(ArgumentError):
 
 
 def _classify(cls: type) -> Kind:
-    if issubclass(cls, StandIn):
+    if issubclass(cls, Proxy):
         raise ArgumentError("a traced value was used outside the fused function that made it")
     torch = sys.modules.get("torch")
     if torch is not None and issubclass(cls, torch.Tensor | torch.SymInt | torch.SymFloat):

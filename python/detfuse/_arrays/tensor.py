@@ -21,13 +21,13 @@ _Tensor = TypeVar("_Tensor", bound="Tensor")
 _Sizes: TypeAlias = int | Sequence[int]
 
 
-class StandIn:
+class Proxy:
     """The base of all that a function sees in place of a real value while it is traced."""
 
     __slots__ = ()
     _tracer: Any
 
-    def _lowered(self) -> Any:
+    def _unwrapped(self) -> Any:
         """What the graph has for it."""
         raise NotImplementedError
 
@@ -36,7 +36,7 @@ class StandIn:
         return None
 
     def _is_result(
-        self, op: str, arguments: Sequence[Any], lowered: list[Any], item: int | None
+        self, op: str, arguments: Sequence[Any], unwrapped: list[Any], item: int | None
     ) -> Any:
         """Tells it which call of an op made it, and which of several results it is.
 
@@ -104,7 +104,7 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[builtins.int, ...]:
-        """While a function is traced, a size is a stand-in that works as an int does."""
+        """While a function is traced, a size is a proxy that works as an int does."""
         raise NotImplementedError
 
     @property

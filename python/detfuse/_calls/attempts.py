@@ -22,7 +22,7 @@ from detfuse._guards.identity import Identities
 from detfuse._torch_support import torch_support
 from detfuse._tracing import proxies
 from detfuse._tracing.proxies import NeedItems, TracedList
-from detfuse._tracing.tracer import Dialect, Tracer
+from detfuse._tracing.tracer import ProxyTypes, Tracer
 from detfuse.errors import ArgumentError, Error
 
 _WANTS_INTEGERS = ("but got _Integer", "to contain only concrete integers", "type int is not JSON")
@@ -45,7 +45,7 @@ class Attempts:
         self.lengths = [0] * len(self._leaves)
         """For each leaf of the call: its length if it is a list that Python looks into, or 0."""
         self.identities = Identities()
-        self._dialect = proxies.PLAIN if is_built_in else _like_the_callers_arrays(call)
+        self._proxy_types = proxies.PLAIN if is_built_in else _like_the_callers_arrays(call)
         self._pins_integers = False
 
     def start(self) -> Tracer:
@@ -53,7 +53,7 @@ class Attempts:
         device = self._call.device()
         # Without a device, the call's tensors are all captured, and unknown until it is bound.
         on_tensors = self._call.gives_tensors and device is not None
-        tracer = Tracer(self._name, device, self._dialect, on_tensors)
+        tracer = Tracer(self._name, device, self._proxy_types, on_tensors)
         tracer.pins_integers = self._pins_integers
         tracer.before_effects = functools.partial(self._restart_before_effects, tracer)
         self.identities.start()
@@ -76,7 +76,7 @@ class Attempts:
         if isinstance(error, NeedItems):
             self._open_list(error.leaf)
         elif isinstance(error, _NeedTensors):
-            self._dialect = torch_support().proxy_types
+            self._proxy_types = torch_support().proxy_types
         elif not isinstance(error, _NeedIdentities):
             return isinstance(error, Exception) and self._learn_from_failure(error, tracer)
         return True
@@ -91,7 +91,7 @@ class Attempts:
         elif _can_restart(tracer) and self.identities.has_learnt(tracer.watch):
             pass
         elif _uses_pytorch_on_other_proxies(tracer):
-            self._dialect = torch_support().proxy_types
+            self._proxy_types = torch_support().proxy_types
         elif isinstance(error, Error) or tracer.watch is None or self._pins_integers:
             return False
         elif _can_restart(tracer):
@@ -122,7 +122,7 @@ class Attempts:
         self.lengths[leaf] = len(self._leaves[leaf])
 
 
-def _like_the_callers_arrays(call: Call) -> Dialect:
+def _like_the_callers_arrays(call: Call) -> ProxyTypes:
     if call.device() is None:
         return proxies.PLAIN
     if call.result_kind is Kind.TORCH:
@@ -139,9 +139,9 @@ def _can_restart(tracer: Tracer) -> bool:
 def _uses_pytorch_on_other_proxies(tracer: Tracer) -> bool:
     """Whether the code uses PyTorch, and can start again with PyTorch's proxies."""
     uses_it = tracer.watch is not None and (tracer.calls_pytorch or tracer.watch.reads.has_torch)
-    return uses_it and _can_restart(tracer) and not tracer.dialect.is_pytorchs
+    return uses_it and _can_restart(tracer) and not tracer.proxy_types.is_pytorchs
 
 
 def _should_have_had_tensors(tracer: Tracer) -> bool:
     """Code tells NumPy's arrays from tensors on purpose. Other arrays stand for tensors."""
-    return tracer.dialect is not proxies.NUMPY and _uses_pytorch_on_other_proxies(tracer)
+    return tracer.proxy_types is not proxies.NUMPY and _uses_pytorch_on_other_proxies(tracer)

@@ -13,13 +13,13 @@ from typing import Any
 from detfuse import _core
 from detfuse._guards.origin import place_of, users_line
 from detfuse._torch_support import torch_support
-from detfuse._tracing.tracer import ACTIVE, Tracer, lift
+from detfuse._tracing.tracer import ACTIVE, Tracer, wrap
 from detfuse.errors import DeferredBoundsError, SourceLine
 
-from .parts import FusePart, Look, Parts
-from .progress import OtherWay, Progress
+from .parts import DataRead, FusePart, Parts
+from .progress import BranchMismatch, Progress
 
-MAX_LOOKS = 64
+MAX_DATA_READS = 64
 """Each runs all that came before it, so a loop that data steers is refused before long."""
 
 
@@ -27,7 +27,7 @@ class _Found(Exception):
     pass
 
 
-class _Probe(Look):
+class _Probe(DataRead):
     """Ends the run with the tensor."""
 
     op = "probe"
@@ -36,30 +36,30 @@ class _Probe(Look):
         raise _Found(exchange.for_pytorch(values[0]).detach().clone())
 
 
-class _Branch(Look):
+class _Branch(DataRead):
     op = "branch"
 
-    def __init__(self, origin: Sequence[SourceLine], ways: tuple[bool, ...]) -> None:
+    def __init__(self, origin: Sequence[SourceLine], branches: tuple[bool, ...]) -> None:
         super().__init__(origin, [])
-        self.ways = ways
+        self.branches = branches
 
     def __repr__(self) -> str:
-        return f"branch{self.ways}"
+        return f"branch{self.branches}"
 
     def run(self, values: Sequence[Any], exchange: Any) -> list[Any]:
-        if bool(exchange.for_pytorch(values[0])) != self.ways[-1]:
-            raise OtherWay(self.ways)
+        if bool(exchange.for_pytorch(values[0])) != self.branches[-1]:
+            raise BranchMismatch(self.branches)
         return []
 
 
-class _Item(Look):
+class _Item(DataRead):
     op = "item"
 
     def run(self, values: Sequence[Any], exchange: Any) -> list[Any]:
         return [exchange.for_pytorch(values[0]).item()]
 
 
-class Reader:
+class DataReader:
     def __init__(
         self,
         active: Tracer,
@@ -73,7 +73,7 @@ class Reader:
         self._active, self._parameters, self._progress = active, parameters, progress
         self._fuse_part = fuse_part
         self._modes = torch.is_inference_mode_enabled(), torch.is_grad_enabled()
-        self._ways: tuple[bool, ...] = ()
+        self._branches: tuple[bool, ...] = ()
         self._items: dict[int, Any] = {}
         """By the id of a tensor's value, which the journal keeps alive."""
         self._item_positions: set[int] = set()
@@ -82,9 +82,9 @@ class Reader:
 
     def truth_of(self, value: _core.Value) -> bool:
         value, journal = self._as_tensor(value), self._active.journal
-        self._ways += (bool(self._active.call_own(self._read, value)),)
-        journal.note("library", _Branch(journal.origin, self._ways), [value], [])
-        return self._ways[-1]
+        self._branches += (bool(self._active.call_own(self._read, value)),)
+        journal.note("library", _Branch(journal.origin, self._branches), [value], [])
+        return self._branches[-1]
 
     def item_of(self, value: _core.Value) -> Any:
         """A traced number, which is like a number argument to all that follows."""
@@ -98,7 +98,7 @@ class Reader:
             name = f"item{len(active.parameters)}"
             number = active.declare(name, make(name, seen))
             active.journal.note("library", _Item(active.journal.origin, [seen]), [tensor], [number])
-            self._items[id(value)] = lift(number)
+            self._items[id(value)] = wrap(number)
         return self._items[id(value)]
 
     def depends_on_item(self, value: _core.Value) -> bool:
@@ -123,8 +123,10 @@ class Reader:
 
         active = self._active
         self._count += 1
-        if self._count > MAX_LOOKS:
-            active.refuse(f"Python looks at data over {MAX_LOOKS} times in one call. Use where")
+        if self._count > MAX_DATA_READS:
+            active.refuse(
+                f"Python looks at data over {MAX_DATA_READS} times in one call. Use where"
+            )
         active.journal.note("library", _Probe(active.journal.origin, None), [value], [])
         token = ACTIVE.set(None)
         try:

@@ -1,7 +1,7 @@
 """A trace in which PyTorch runs some ops: fused parts, with those library calls between them.
 
 The function is traced as one graph, in which each library call's results are new inputs. Its
-journal is then cut up by `_cutting`, and each part is replayed as a fused function of its own:
+journal is then cut up by `partition`, and each part is replayed as a fused function of its own:
 
     y = x.relu(); z = conv2d(y, w); return z + y        y = part0(x)
                                                         z = conv2d(y, w)
@@ -22,24 +22,24 @@ from detfuse._arrays.op_table import OPS
 from detfuse._guards.origin import place_of
 from detfuse._torch_support import torch_support
 from detfuse._tracing.journal import Journal
-from detfuse._tracing.partition import Cut, Output, cut
+from detfuse._tracing.partition import Output, Part, partition
 from detfuse._tracing.proxies import Traced
 from detfuse._tracing.replay import Replay
-from detfuse._tracing.tracer import Tracer, lift, lower, tracer
+from detfuse._tracing.tracer import Tracer, tracer, unwrap, wrap
 from detfuse.errors import DTypeError, ShapeError, SourceLine
 
-from .progress import OtherWay, Progress
+from .progress import BranchMismatch, Progress
 
 _MAX_OUTCOMES = 1024
-_STAND_IN_SIZE = 12
+_EXAMPLE_SIZE = 12
 """In a plan, for a size from data that passes from one part to the next."""
 
 
-class Look:
-    """Takes the place of a library call where Python looks at data. `_readings.py` makes them."""
+class DataRead:
+    """Takes the place of a library call where Python looks at data. data_reads.py makes them."""
 
     op, reason, gives_views = "", "Python looks at data", False
-    ways: tuple[bool, ...] = ()
+    branches: tuple[bool, ...] = ()
     """For a branch: how each went, up to this one."""
 
     def __init__(self, origin: Sequence[SourceLine], seen: list[Any] | None) -> None:
@@ -70,7 +70,7 @@ class _PartReplay(Replay):
 class PartProgram:
     """A part's steps as a function to fuse. Equal ones share their traces."""
 
-    def __init__(self, name: str, checks: str, part: Cut, origins: dict[int, Any]) -> None:
+    def __init__(self, name: str, checks: str, part: Part, origins: dict[int, Any]) -> None:
         self._part, self.name = part, name
         self._origins = {id(step): origins[id(step)] for step in part.steps_and_nested()}
         self._identity = hashlib.sha256(
@@ -89,7 +89,7 @@ class PartProgram:
         for (number, _, rank, constant_axes), argument in zip(
             self._part.inputs, arguments.values(), strict=False
         ):
-            value = lower(argument)
+            value = unwrap(argument)
             if isinstance(value, _core.Value) and value.rank != rank:
                 raise ShapeError(f"{self.name}: the rank of a result of PyTorch's depends on data")
             for axis in constant_axes:
@@ -109,7 +109,7 @@ def _exported(value: _core.Value, output: Output) -> Any:
     """An integer leaves as the shape of an empty tensor, which the host reads with no wait."""
     if not output.is_number:
         return Traced(value)
-    number = lift(value)
+    number = wrap(value)
     if value.dtype != "int64":
         return number
     return OPS.zeros(OPS.maximum(number, 0), OPS.maximum(-number, 0), 0)
@@ -132,18 +132,18 @@ class Parts:
         self._calls = [step for step in journal.steps if step[0] == "library"]
         results = {x["value"] for step in self._calls for x in step[3]}
         self._parameters = [number for number, _ in own if number not in results]
-        entry, *self._cuts = cut(journal, dict(own), self._parameters, self._outputs)
+        entry, *self._parts = partition(journal, dict(own), self._parameters, self._outputs)
         self._entry, *self._fused = (
             fuse_part(PartProgram(self._name, checks, part, journal.origins))
-            for part in (entry, *self._cuts)
+            for part in (entry, *self._parts)
         )
         self._entry_names = [name for _, name, _, _ in entry.inputs]
         values = journal.values()
-        passed = results | {x.number for part in self._cuts for x in part.outputs}
+        passed = results | {x.number for part in self._parts for x in part.outputs}
         self._examples = {number: _example(values[number]) for number in passed}
         self._last_uses = self._find_last_uses()
-        self._looks = [call for _, call, *_ in self._calls if isinstance(call, Look)]
-        self.ways = max((look.ways for look in self._looks), key=len, default=())
+        self._data_reads = [call for _, call, *_ in self._calls if isinstance(call, DataRead)]
+        self.branches = max((read.branches for read in self._data_reads), key=len, default=())
         """How its branches on data go."""
         self._outcomes: dict[Any, bool] = {}
         """By the sizes of a call: whether the trace holds for what PyTorch's ops make of those."""
@@ -154,10 +154,10 @@ class Parts:
 
     def _find_last_uses(self) -> list[list[int]]:
         """For each part: the values that are dead once it and the call after it have run."""
-        last = {number: i for i, part in enumerate(self._cuts) for number, *_ in part.inputs}
+        last = {number: i for i, part in enumerate(self._parts) for number, *_ in part.inputs}
         for i, call in enumerate(self._calls):
             last |= {x["value"]: max(i, last.get(x["value"], i)) for x in (*call[2], *call[3])}
-        dead: list[list[int]] = [[] for _ in self._cuts]
+        dead: list[list[int]] = [[] for _ in self._parts]
         for number in last.keys() - self._outputs:
             dead[last[number]].append(number)
         return dead
@@ -179,18 +179,18 @@ class Parts:
         sizes = _sizes_of(parameters)
         if len(self._outcomes) > _MAX_OUTCOMES:
             self._outcomes.clear()
-        is_sure = is_traced_call or (sizes in self._outcomes and not self._looks)
+        is_sure = is_traced_call or (sizes in self._outcomes and not self._data_reads)
         try:
             kept = None if is_sure and not progress.made else progress
             outputs = self.run(exchange, parameters, kept, is_traced_call)
-        except OtherWay as other:
-            progress.wrong_ways.append(other.args[0])
+        except BranchMismatch as other:
+            progress.wrong_branches.append(other.args[0])
             return None
         except (ShapeError, DTypeError):
             if is_sure:
                 raise
             progress.refused.append(self)
-            self._outcomes[sizes] = bool(self._looks)
+            self._outcomes[sizes] = bool(self._data_reads)
             return None
         self._outcomes[sizes] = True
         return [exchange.as_result(output, call) for output in outputs]
@@ -205,14 +205,14 @@ class Parts:
         numbers = itertools.count()
 
         def results_of(call: Any, inputs: list[Any]) -> Any:
-            if isinstance(call, Look) and is_traced_call and call.seen is not None:
+            if isinstance(call, DataRead) and is_traced_call and call.seen is not None:
                 return call.seen
-            if progress is None or isinstance(call, Look):
+            if progress is None or isinstance(call, DataRead):
                 return call.run(inputs, exchange)
             return progress.run(next(numbers), call, inputs, exchange)
 
         values = dict(zip(self._parameters, map(exchange.take, parameters), strict=True))
-        for position, (part, fused) in enumerate(zip(self._cuts, self._fused, strict=True)):
+        for position, (part, fused) in enumerate(zip(self._parts, self._fused, strict=True)):
             if part.steps or part.outputs:
                 results = fused(**self._arguments(part, values, exchange))
                 for output, result in zip(part.outputs, results, strict=False):
@@ -225,13 +225,13 @@ class Parts:
                 del results
             for number in self._last_uses[position]:
                 values.pop(number, None)
-        last = self._cuts[-1].outputs
+        last = self._parts[-1].outputs
         made = {x.position: values[x.key] for x in last}
         return [
             made[i] if i in made else values[n].contiguous() for i, n in enumerate(self._outputs)
         ]
 
-    def _arguments(self, part: Cut, values: dict[Any, Any], exchange: Any) -> dict[str, Any]:
+    def _arguments(self, part: Part, values: dict[Any, Any], exchange: Any) -> dict[str, Any]:
         arguments = {name: values[number] for number, name, _, _ in part.inputs}
         if all(isinstance(x, int | float) for x in arguments.values()):
             # Results take their library and their device from an argument.
@@ -247,7 +247,7 @@ class Parts:
             if number not in values:
                 values[number] = exchange.empty(*example) if isinstance(example, tuple) else example
         plans: list[Any] = []
-        for position, (part, fused) in enumerate(zip(self._cuts, self._fused, strict=True)):
+        for position, (part, fused) in enumerate(zip(self._parts, self._fused, strict=True)):
             inner = _core.Call((), self._arguments(part, values, exchange))
             plans.append(inner.explain(fused._trace_for(inner).trace.pipeline, target or "", False))
             plans += [
@@ -259,9 +259,9 @@ class Parts:
 def _example(value: _core.Value) -> Any:
     """A number, or a tensor's shape and type."""
     if value.is_weak:
-        return value.example(_STAND_IN_SIZE)
+        return value.example(_EXAMPLE_SIZE)
     sizes: Any = _core.apply("shape", [value])
-    return [size.example(_STAND_IN_SIZE) for size in sizes], value.dtype
+    return [size.example(_EXAMPLE_SIZE) for size in sizes], value.dtype
 
 
 def _sizes_of(parameter: Any) -> Any:

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from typing import Any
 
 
-class OtherWay(Exception):
+class BranchMismatch(Exception):
     """A call leaves its trace. The argument is how the trace's branches go, up to that one."""
 
 
 class Progress:
     def __init__(self) -> None:
-        self.wrong_ways: list[tuple[bool, ...]] = []
+        self.wrong_branches: list[tuple[bool, ...]] = []
         """No trace fits whose branches on data start as one of these does."""
         self.refused: list[Any] = []
         """The `Parts` that do not fit for another reason."""
@@ -24,7 +24,9 @@ class Progress:
         """By number and op: the results of the library calls that must not be made twice."""
 
     def rules_out(self, parts: Any) -> bool:
-        return parts in self.refused or any(parts.ways[: len(x)] == x for x in self.wrong_ways)
+        return parts in self.refused or any(
+            parts.branches[: len(x)] == x for x in self.wrong_branches
+        )
 
     def run(self, number: int, call: Any, inputs: Sequence[Any], exchange: Any) -> Any:
         """A library call, in a run that may not be the last."""

@@ -9,7 +9,7 @@ and in base64, so it has a checksum, and users' text cannot break out of code th
     name         of the function
     checks       as for `fuse`
     parameters   [name, kind, rank, value] for each; see `Parameter`
-    steps        see `_journal.py`
+    steps        see _tracing/journal.py
     outputs      [value, rank] for each
 
 Replaying makes the same calls of ops on a new graph, so broadcasting and the like are decided anew.
@@ -30,7 +30,7 @@ from typing import Any, Literal, NamedTuple
 from detfuse import _core
 from detfuse._tracing.proxies import Traced
 from detfuse._tracing.replay import Replay
-from detfuse._tracing.tracer import lower
+from detfuse._tracing.tracer import unwrap
 from detfuse.errors import ArgumentError, Error, InternalError, ShapeError
 
 from .fused import Fused
@@ -113,7 +113,7 @@ class Record:
     def _replay(self, arguments: dict[str, Traced]) -> tuple[Traced, ...]:
         replay = Replay(self.name)
         for name, _, rank, value in self.parameters:
-            replay.bind(value, self._of_rank(lower(arguments[name]), rank, name))
+            replay.bind(value, self._of_rank(unwrap(arguments[name]), rank, name))
         replay.run(self._steps)
         return tuple(
             Traced(self._of_rank(replay.decode(value), rank, "a result"))

@@ -21,10 +21,10 @@ from detfuse._torch_support import torch_support
 from detfuse._tracing.arguments import Assembler, assembler, positional_names, rebuild
 from detfuse._tracing.number_proxy import Number, concrete, is_known
 from detfuse._tracing.proxies import TracedList
-from detfuse._tracing.tracer import ACTIVE, Tracer, lift
+from detfuse._tracing.tracer import ACTIVE, Tracer, wrap
 
 from .attempts import Attempts
-from .data_reads import Reader
+from .data_reads import DataReader
 from .parts import FusePart, Parts, has_library_calls
 from .progress import Progress
 
@@ -99,8 +99,8 @@ def _attempt(
     def parameters() -> list[Any]:
         return _parameters_of(call, lengths, [item for item, _ in tracer.captured.values()])
 
-    if options.read_numbers and tracer.dialect.is_pytorchs:
-        tracer.reader = Reader(tracer, parameters, progress, options.fuse_part)
+    if options.read_numbers and tracer.proxy_types.is_pytorchs:
+        tracer.reader = DataReader(tracer, parameters, progress, options.fuse_part)
     declare = _Leaves(tracer, call, attempts).declare
     outputs, assemble = run(tracer, function, call.key(), declare, options.read_numbers)
     attempts.finish(tracer)
@@ -180,7 +180,7 @@ def _run_watched(
     try:
         with _intercepting(tracer, watch):
             result = tracer.run(function, args, kwargs)
-        if any(tensor._lowered() is not value for tensor, value in tracer.shown):
+        if any(tensor._unwrapped() is not value for tensor, value in tracer.shown):
             tracer.refuse("it writes to a tensor that has a NumPy view: take that of a clone()")
         watch.settle(_real, _is_of_sizes)
     except BaseException:
@@ -195,21 +195,21 @@ def _intercepting(tracer: Tracer, watch: Watch) -> contextlib.AbstractContextMan
     return torch_support().intercepting(tracer, watch)
 
 
-def _real(stand_in: Any) -> Any:
-    """What a stand-in stands for; None if that takes the data of an argument."""
+def _real(proxy: Any) -> Any:
+    """What a proxy stands for; None if that takes the data of an argument."""
     active = ACTIVE.get()
-    if active is None or stand_in._tracer is not active or isinstance(stand_in, TracedList):
+    if active is None or proxy._tracer is not active or isinstance(proxy, TracedList):
         return None
-    if isinstance(stand_in, Number):
-        return concrete(stand_in) if is_known(stand_in) or active.can_read_data() else None
-    recipe = active.recipes.get(id(stand_in._lowered()))
+    if isinstance(proxy, Number):
+        return concrete(proxy) if is_known(proxy) or active.can_read_data() else None
+    recipe = active.recipes.get(id(proxy._unwrapped()))
     return None if recipe is None else recipe()
 
 
-def _is_of_sizes(stand_in: Any) -> bool:
-    if isinstance(stand_in, Number | TracedList):
-        return isinstance(stand_in, Number) and is_known(stand_in)
-    return id(stand_in._lowered()) in stand_in._tracer.of_sizes
+def _is_of_sizes(proxy: Any) -> bool:
+    if isinstance(proxy, Number | TracedList):
+        return isinstance(proxy, Number) and is_known(proxy)
+    return id(proxy._unwrapped()) in proxy._tracer.of_sizes
 
 
 class _Leaves:
@@ -248,21 +248,21 @@ class _Leaves:
         if type(given) is not type(number):
             step = tracer.guard.add(path, Test.HAS_TYPE, type(given))
             path = tracer.guard.child(step, Reach.RESULT, type(number))
-        stand_in = lift(tracer.declare(path.name, make(path.name, number), path))
+        proxy = wrap(tracer.declare(path.name, make(path.name, number), path))
         if not isinstance(given, np.number):
-            return stand_in
-        if not isinstance(stand_in, Number):
+            return proxy
+        if not isinstance(proxy, Number):
             return given
-        stand_in._numpy_type = type(given)
-        return stand_in
+        proxy._numpy_type = type(given)
+        return proxy
 
     def _array(self, path: Path, buffer: _core.Buffer, given: Any) -> Any:
         value = self._tracer.declare(path.name, self._tracer.graph.input(path.name, buffer), path)
-        return self._identities.received(path, given, lambda: self._stand_in(path, value, given))
+        return self._identities.received(path, given, lambda: self._proxy(path, value, given))
 
-    def _stand_in(self, path: Path, value: _core.Value, given: Any) -> Any:
-        stand_in = lift(value)
-        stand_in._is_input(f"its argument {path.name}", given, path)
+    def _proxy(self, path: Path, value: _core.Value, given: Any) -> Any:
+        proxy = wrap(value)
+        proxy._is_input(f"its argument {path.name}", given, path)
         if KINDS[type(given)] is Kind.TORCH:
             self._tracer.given.append((path, given))
-        return stand_in
+        return proxy

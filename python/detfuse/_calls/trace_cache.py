@@ -64,7 +64,7 @@ class TraceCache:
                 return Found(known, captured, False)
 
         cause = None
-        if progress.wrong_ways:
+        if progress.wrong_branches:
             cause = "a branch on data goes another way"
         elif tried:
             cause = _why_not(function, call, tried[0])

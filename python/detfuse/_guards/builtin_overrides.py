@@ -1,4 +1,4 @@
-"""Forms of `type` and `len` that know stand-ins, since Python gives those two no usable hook.
+"""Forms of `type` and `len` that know proxies, since Python gives those two no usable hook.
 
 While a function is traced, they are lent to the globals of each module whose code names them. On
 anything else they do what the real ones do, so other threads may use them too.
@@ -12,20 +12,20 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from detfuse._arrays.tensor import StandIn, Tensor
+from detfuse._arrays.tensor import Proxy, Tensor
 
 
-class _TypeOfStandIns(type):
+class _TypeOfProxies(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        is_stand_in = len(args) == 1 and isinstance(args[0], StandIn | tuple)
-        found = args[0].__class__ if is_stand_in else type(*args, **kwargs)
+        is_proxy = len(args) == 1 and isinstance(args[0], Proxy | tuple)
+        found = args[0].__class__ if is_proxy else type(*args, **kwargs)
         return cls if found is type else found
 
     def __instancecheck__(cls, item: Any) -> bool:
         return isinstance(item, type)
 
 
-class _Type(metaclass=_TypeOfStandIns):
+class _Type(metaclass=_TypeOfProxies):
     """Makes `type(size) is int` hold."""
 
 

@@ -23,7 +23,7 @@ import numpy as np
 from detfuse.errors import SourceLine
 
 from .bytecode import SUBSCRIPT, Names
-from .snapshots import MISSING, Kept, has_stand_in, realised, stand_ins_in
+from .snapshots import MISSING, Snapshot, has_proxy, proxies_in, realised
 
 _IMPURE = {"print", "open", "input", "eval", "exec", "globals", "breakpoint"}
 _IMPURE_MODULES = {"time", "posix", "_io", "io", "_socket"}
@@ -61,8 +61,8 @@ class Effects:
         """By id: the containers whose methods may have changed them, and the line that did so."""
         self.cause: str | None = None
         """Why the trace serves only one call, if it does."""
-        self._kept: list[Kept] = []
-        self._arguments: list[Kept] = []
+        self._kept: list[Snapshot] = []
+        self._arguments: list[Snapshot] = []
         self._arrays: list[tuple[Any, bytes, str]] = []
         self._generators: list[tuple[Any, bytes, str]] = []
         self.python_generators: dict[random.Random, Any] = {}
@@ -87,15 +87,15 @@ class Effects:
     def keep(self, holder: Any, name: str, attributes: bool = False) -> None:
         if not isinstance(holder, tuple):
             self.holders.add(id(holder))
-            self._kept.append(Kept(holder, name, attributes or isinstance(holder, type)))
+            self._kept.append(Snapshot(holder, name, attributes or isinstance(holder, type)))
 
     def keep_entry(self, members: Any, key: str, name: str) -> None:
-        self._kept.append(Kept(members, name, False, [key]))
+        self._kept.append(Snapshot(members, name, False, [key]))
 
     def keep_argument(self, container: Any, name: str) -> None:
         """The function has a copy of it, so the caller would not see a change."""
         self.holders.add(id(container))
-        self._arguments.append(Kept(container, name, False))
+        self._arguments.append(Snapshot(container, name, False))
 
     def keep_array(self, array: Any, name: str) -> bytes:
         self._arrays.append((array, array.tobytes(), name))
@@ -116,10 +116,10 @@ class Effects:
         self.opaque.add(id(item))
 
     def clean_up(self) -> None:
-        """After a trace that failed: takes back its stand-ins, and its writes to arrays."""
+        """After a trace that failed: takes back its proxies, and its writes to arrays."""
         for kept in reversed(self._kept):
             changes = kept.changes().items()
-            kept.undo(key for key, new in changes if has_stand_in([key, new]))
+            kept.undo(key for key, new in changes if has_proxy([key, new]))
         for array, before, _ in self._arrays:
             if array.tobytes() != before:
                 array[...] = np.frombuffer(before, array.dtype).reshape(array.shape)
@@ -137,7 +137,7 @@ class Effects:
             else:
                 generator.set_state(pickle.loads(before))
 
-    def _may_have_changed(self, kept: Kept, key: Any) -> bool:
+    def _may_have_changed(self, kept: Snapshot, key: Any) -> bool:
         if id(kept.holder) in self.touched or SUBSCRIPT in self._written or self._writes_any:
             return True
         return key in self._written if kept.has_attributes else bool(self._written)
@@ -145,8 +145,8 @@ class Effects:
     def settle(self, realise: Callable[[Any], Any], is_of_sizes: Callable[[Any], bool]) -> None:
         """After the function has run.
 
-        `realise` gives what a stand-in stands for, or else None. `is_of_sizes` says whether a
-        stand-in depends on nothing but sizes and numbers.
+        `realise` gives what a proxy stands for, or else None. `is_of_sizes` says whether a
+        proxy depends on nothing but sizes and numbers.
         """
         for kept in self._arguments:
             for key in kept.changes():
@@ -176,7 +176,7 @@ class Effects:
                     self.note(f"it changes {kept.name_of(key)}", may_repeat=True)
                 kept.replace(key, value, real_key, real)
         for cached in self._caches:
-            if not all(map(is_of_sizes, _cached_stand_ins(cached))):
+            if not all(map(is_of_sizes, _cached_proxies(cached))):
                 raise Refused(
                     f"it keeps a tensor in the cache of {cached.__name__}, but a traced tensor has "
                     "no data: fill the cache before the call",
@@ -204,12 +204,12 @@ class Effects:
     def _clear_caches(self) -> None:
         """`functools.lru_cache` has no way to replace a result. The next call computes it anew."""
         for cached in self._caches:
-            if any(True for _ in _cached_stand_ins(cached)):
+            if any(True for _ in _cached_proxies(cached)):
                 cached.cache_clear()
 
 
-def _cached_stand_ins(cached: Any) -> Iterator[Any]:
-    return stand_ins_in([part for part in gc.get_referents(cached) if not callable(part)])
+def _cached_proxies(cached: Any) -> Iterator[Any]:
+    return proxies_in([part for part in gc.get_referents(cached) if not callable(part)])
 
 
 def _is_same(new: Any, old: Any) -> bool:

@@ -1,6 +1,6 @@
 """Makes `is` on arrays, and their use as keys, come out as in eager mode.
 
-Each argument has a stand-in of its own, so that a trace serves calls whose arrays coincide and
+Each argument has a proxy of its own, so that a trace serves calls whose arrays coincide and
 calls whose arrays do not. Only code that can tell the two apart is traced for one of them.
 """
 
@@ -21,23 +21,23 @@ class Identities:
 
     def __init__(self) -> None:
         self._shared: set[int] = set()
-        """The ids of the arrays that have one stand-in, however often they are passed."""
+        """The ids of the arrays that have one proxy, however often they are passed."""
         self._outside: set[int] = set()
         """Of those that the function also finds outside. It receives them as they are."""
         self._arguments: list[tuple[Path, Any]] = []
-        self._stand_ins: dict[int, Any] = {}
+        self._proxies: dict[int, Any] = {}
 
     def start(self) -> None:
-        self._arguments, self._stand_ins = [], {}
+        self._arguments, self._proxies = [], {}
 
-    def received(self, path: Path, array: Any, make_stand_in: Callable[[], Any]) -> Any:
+    def received(self, path: Path, array: Any, make_proxy: Callable[[], Any]) -> Any:
         """What the function gets for an array argument."""
         self._arguments.append((path, array))
         if id(array) in self._outside:
             return array
-        if id(array) not in self._shared or id(array) not in self._stand_ins:
-            self._stand_ins[id(array)] = make_stand_in()
-        return self._stand_ins[id(array)]
+        if id(array) not in self._shared or id(array) not in self._proxies:
+            self._proxies[id(array)] = make_proxy()
+        return self._proxies[id(array)]
 
     def has_learnt(self, watch: Watch | None, at_once: bool = False) -> bool:
         """Whether the attempt may have told an array from itself. The next one will not.

@@ -1,4 +1,4 @@
-"""The attributes of objects from outside, of which `_reads` follows those that code mentions."""
+"""The attributes of objects from outside, of which reads.py follows those that code mentions."""
 
 from __future__ import annotations
 

@@ -77,13 +77,13 @@ def point_at_origin(error: Error, origin: tuple[SourceLine, ...]) -> None:
 def _frame(call: SourceLine) -> types.FrameType:
     """A frame that has only a place. That of a generator holds no caller alive."""
 
-    def stand_in() -> Generator[None, None, None]:
+    def generator() -> Generator[None, None, None]:
         yield
 
-    stand_in.__code__ = stand_in.__code__.replace(
+    generator.__code__ = generator.__code__.replace(
         co_filename=call.file, co_name=call.function, co_firstlineno=call.line
     )
-    frame: types.FrameType = stand_in().gi_frame  # type: ignore[attr-defined]
+    frame: types.FrameType = generator().gi_frame  # type: ignore[attr-defined]
     return frame
 
 

@@ -30,7 +30,7 @@ from typing import Any
 
 import numpy as np
 
-from detfuse._arrays.tensor import StandIn
+from detfuse._arrays.tensor import Proxy
 from detfuse._core import Reach, Test
 
 from .builder import GuardBuilder, Path, constant
@@ -69,7 +69,7 @@ _WRAPPERS = {
     slice: ("start", "stop", "step"),
 }
 _WITHOUT_STATE = (io.IOBase, type(threading.Lock()), type(threading.RLock()), types.CodeType)
-"""These show nothing but through their methods, whose calls `_watch` sees."""
+"""These show nothing but through their methods, whose calls `Watch` sees."""
 _ONLY_WHEN_RUN = ("__init__", "__new__", "__post_init__", "__repr__")
 """Other special methods are called without being named, so they are always followed."""
 
@@ -163,7 +163,7 @@ class Reads:
                 self._effects.note(f"it reads over {self._max_steps:,} objects from outside")
                 self._pending.clear()
             elif item is logging.Logger.manager.loggerDict:
-                continue  # Any import adds to it. `_watch` adds each logger that is asked for.
+                continue  # Any import adds to it. `Watch` adds each logger that is asked for.
             elif is_value(item):
                 self.has_numbers |= type(item) in (int, float)
                 step = self._guard.add(path, Test.EQUALS, item)
@@ -212,7 +212,7 @@ class Reads:
 
     def _visit(self, path: Path, item: Any) -> None:
         cls, torch = type(item), sys.modules.get("torch")
-        if issubclass(cls, StandIn):
+        if issubclass(cls, Proxy):
             self._guard.add(path, Test.IS, item)
         elif torch is not None and issubclass(cls, torch.Tensor):
             self.has_tensors = True

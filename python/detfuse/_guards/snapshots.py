@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from detfuse._arrays.tensor import StandIn
+from detfuse._arrays.tensor import Proxy
 
 MISSING: Any = object()
 _MAX_DEPTH = 8
@@ -59,7 +59,7 @@ def _put(holder: Any, key: Any, value: Any) -> None:
     cls.__delitem__(holder, key) if value is MISSING else cls.__setitem__(holder, key, value)
 
 
-class Kept:
+class Snapshot:
     """A mutable object from outside, and what it held. `keys` limits that to some entries."""
 
     def __init__(self, holder: Any, name: str, attributes: bool, keys: Any = None) -> None:
@@ -113,7 +113,7 @@ def _holders_in(item: Any) -> list[Any]:
     return [getattr(item, "__dict__", {}), Slots(item)]
 
 
-def stand_ins_in(item: Any, depth: int = _MAX_DEPTH) -> Iterator[Any]:
+def proxies_in(item: Any, depth: int = _MAX_DEPTH) -> Iterator[Any]:
     seen: dict[int, Any] = {}
     level = [item]
     for _ in range(depth + 1):
@@ -121,7 +121,7 @@ def stand_ins_in(item: Any, depth: int = _MAX_DEPTH) -> Iterator[Any]:
         seen |= found
         level = []
         for part in found.values():
-            if isinstance(part, StandIn):
+            if isinstance(part, Proxy):
                 yield part
                 continue
             for holder in _holders_in(part):
@@ -129,22 +129,22 @@ def stand_ins_in(item: Any, depth: int = _MAX_DEPTH) -> Iterator[Any]:
 
 
 def realised(item: Any, realise: Callable[[Any], Any], depth: int = _MAX_DEPTH) -> Any:
-    """`item` with no stand-in in it, changed in place where it can be. Else LookupError."""
-    if isinstance(item, StandIn):
+    """`item` with no proxy in it, changed in place where it can be. Else LookupError."""
+    if isinstance(item, Proxy):
         if (real := realise(item)) is None:
             raise LookupError
         return real
-    if not has_stand_in(item, depth):
+    if not has_proxy(item, depth):
         return item
     if isinstance(item, tuple):
         make = getattr(item, "_make", item.__class__)
         return make(realised(part, realise, depth - 1) for part in item)
     for holder in _holders_in(item):
-        kept = Kept(holder, "", False)
+        kept = Snapshot(holder, "", False)
         for key, part in kept.before.items():
             kept.replace(key, part, *(realised(x, realise, depth - 1) for x in (key, part)))
     return item
 
 
-def has_stand_in(item: Any, depth: int = _MAX_DEPTH) -> bool:
-    return any(True for _ in stand_ins_in(item, depth))
+def has_proxy(item: Any, depth: int = _MAX_DEPTH) -> bool:
+    return any(True for _ in proxies_in(item, depth))

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from detfuse._arrays import array
-from detfuse._arrays.tensor import StandIn
+from detfuse._arrays.tensor import Proxy
 from detfuse._core import Reach
 from detfuse.errors import ArgumentError, SourceLine
 
@@ -38,7 +38,7 @@ _STATEFUL = {"logging", "os", "torch.nn.modules.module"}
 _MODULE_LOOKUPS = {"__getattr__", "__setattr__"}
 """`Reads` knows how these of `torch.nn.Module` work."""
 _RAISE_AS_EAGER = {"__getattr__", "number_operator", "_size_item"}
-"""The errors of these functions of stand-ins are those of eager mode, and are guarded."""
+"""The errors of these functions of proxies are those of eager mode, and are guarded."""
 
 
 @contextlib.contextmanager
@@ -83,7 +83,7 @@ class Watch:
         self._cleanup = contextlib.ExitStack()
 
     def add_argument(self, argument: Any, name: str) -> None:
-        if isinstance(argument, StandIn):
+        if isinstance(argument, Proxy):
             return
         if isinstance(argument, list | dict):
             self.effects.keep_argument(argument, name)

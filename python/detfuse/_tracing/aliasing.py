@@ -8,7 +8,7 @@ runs those ops backwards up to the base, and a view whose parent has changed run
     b *= 2              b = mul(b, 2)
     return xy           xy = index(b, ...)
 
-Whether `reshape` or `contiguous` gave a view depends on strides. `_strides` is asked only once a
+Whether `reshape` or `contiguous` gave a view depends on strides. strides.py is asked only once a
 write makes that matter. If it cannot tell, the tensors that the write may have changed are lost,
 and reading one raises.
 """
@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 from detfuse import _core
 from detfuse.errors import ShapeError
 
-from .tracer import Tracer, lift, lower
+from .tracer import Tracer, unwrap, wrap
 
 
 class Sharing(enum.Enum):
@@ -71,7 +71,7 @@ class Cell:
         self.input_name: str | None = None
         """Set for an argument or a captured array, which may not be written."""
         self.made_by: Any = None
-        """For `_strides`, as is the next."""
+        """For strides.py, as is the next."""
         self.layout: Any = ...
         self.in_doubt = False
         """Whether it may or may not have a gradient in eager mode."""
@@ -208,7 +208,7 @@ def _with_gradient_of(tracer: Tracer, value: _core.Value, old: _core.Value) -> _
 
 
 def shape_of(tracer: Tracer, value: _core.Value) -> tuple[Any, ...]:
-    return lift(tracer.apply("shape", [value]))
+    return wrap(tracer.apply("shape", [value]))
 
 
 def require_shape(tracer: Tracer, value: _core.Value, like: _core.Value) -> None:
@@ -228,14 +228,14 @@ def subscript_of(tracer: Tracer, view: View) -> list[Any]:
     if view.op in ("select", "unbind"):
         entry = view.arguments[1] if view.op == "select" else view.item
     elif view.op == "narrow":
-        start, length = (lift(x) if isinstance(x, _core.Value) else x for x in view.arguments[1:])
+        start, length = (wrap(x) if isinstance(x, _core.Value) else x for x in view.arguments[1:])
         start = start + (start < 0) * shape_of(tracer, view.parent.value)[dim]
-        entry = slice(lower(start), lower(start + length))
+        entry = slice(unwrap(start), unwrap(start + length))
     else:
         assert view.item is not None
         pieces = tracer.apply(view.op, [view.parent.value, *view.arguments])[: view.item + 1]
         lengths = [shape_of(tracer, piece)[dim] for piece in pieces]
-        entry = slice(lower(sum(lengths[:-1])), lower(sum(lengths)))
+        entry = slice(unwrap(sum(lengths[:-1])), unwrap(sum(lengths)))
     return [*[slice(None)] * dim, entry]
 
 

@@ -18,13 +18,13 @@ from detfuse._arrays.containers import (
     with_attributes,
 )
 from detfuse._arrays.interop import KINDS, is_array, refuse_object
-from detfuse._arrays.tensor import StandIn
+from detfuse._arrays.tensor import Proxy
 from detfuse._core import Kind
 from detfuse._torch_support import torch_support
 
 from .number_proxy import Number, concrete
-from .proxies import TracedList, as_stand_in
-from .tracer import lower, tracer
+from .proxies import TracedList, as_proxy
+from .tracer import tracer, unwrap
 
 Assembler: TypeAlias = Callable[[Sequence[Any]], Any]
 """Makes what a function returns from its graph's outputs. Dynamo must be able to trace it."""
@@ -32,11 +32,11 @@ Assembler: TypeAlias = Callable[[Sequence[Any]], Any]
 
 def with_arrays_traced(argument: Any) -> Any:
     """What a fused function receives when a function that is being traced calls it."""
-    if isinstance(argument, StandIn):
+    if isinstance(argument, Proxy):
         return argument
     kind = KINDS[type(argument)]
     if is_array(kind):
-        return as_stand_in(argument)
+        return as_proxy(argument)
     if kind not in (Kind.DICT, Kind.LIST, Kind.SEQUENCE):
         return int(argument) if kind is Kind.INT else argument
     items = list(argument.values() if kind is Kind.DICT else argument)
@@ -101,12 +101,12 @@ def _take(tokens: Iterator[Any], leaf: Callable[[str], Any], name: str) -> Any:
 def assembler(result: Any, outputs: list[_core.Value], read_numbers: bool) -> Assembler:
     """Appends the tensors in `result` to `outputs`, and returns the way back."""
     cls = result.__class__ if isinstance(result, TracedList | tuple) else type(result)
-    if issubclass(cls, StandIn) or is_array(KINDS[cls]):
-        position, value = len(outputs), lower(result)
+    if issubclass(cls, Proxy) or is_array(KINDS[cls]):
+        position, value = len(outputs), unwrap(result)
         outputs.append(tracer().apply("to", [value, value.dtype]) if value.is_weak else value)
         if value.is_weak and read_numbers:
             return lambda arrays: arrays[position].item()
-        if not isinstance(result, TracedList) and (subclass := as_stand_in(result)._subclass()):
+        if not isinstance(result, TracedList) and (subclass := as_proxy(result)._subclass()):
             attributes = assembler(subclass[1], outputs, read_numbers)
             return _subclass_assembler(subclass[0], position, value.rank, attributes)
         return _output(position)
@@ -167,7 +167,7 @@ def _plain_key(key: Any) -> Any:
     """The trace already holds for one value of a number, which Python has hashed."""
     if isinstance(key, Number):
         return concrete(key)
-    if isinstance(key, StandIn):
+    if isinstance(key, Proxy):
         tracer().refuse("it returns a dict with a traced tensor as a key")
     return make_sequence(key.__class__, [*map(_plain_key, key)]) if isinstance(key, tuple) else key
 

@@ -1,4 +1,4 @@
-"""What one run of a function did to its graph, as plain data. `_record.py` stores and replays it.
+"""What one run of a function did to its graph, as plain data. A saved graph stores this.
 
 Each step is a list:
 

@@ -1,4 +1,4 @@
-"""The stand-in for a size or a number argument, which behaves as Python's numbers do."""
+"""The proxy for a size or a number argument, which behaves as Python's numbers do."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ import numpy as np
 
 from detfuse import _core
 from detfuse._arrays.interop import KINDS
-from detfuse._arrays.tensor import StandIn
+from detfuse._arrays.tensor import Proxy
 from detfuse._guards import builtin_overrides
 from detfuse._guards.origin import is_library
 
-from .tracer import ACTIVE, apply, lower, tracer
+from .tracer import ACTIVE, apply, tracer, unwrap
 
 _SAFE = 2**62
 """Integers wrap in the graph, so Python itself works out any result that may be this large."""
@@ -61,10 +61,10 @@ def _traced(name: str, number: Number, other: Any, reflected: bool) -> Any:
     operands = (other, number) if reflected else (number, other)
     if isinstance(other, Number) or type(other) in (bool, int, float):
         return number._tracer.call_own(_between_numbers, name, *operands)
-    if isinstance(other, int | float) and not isinstance(other, StandIn):
+    if isinstance(other, int | float) and not isinstance(other, Proxy):
         return _IN_PYTHON[name](*map(concrete, operands))
     # A traced tensor takes the call, and Python does what it would for `[x] * n`.
-    is_array = not isinstance(other, StandIn) and hasattr(other, "__dlpack__")
+    is_array = not isinstance(other, Proxy) and hasattr(other, "__dlpack__")
     if is_array and KINDS[type(other)] is not _core.Kind.TORCH:
         return _apply(name, *operands)
     return NotImplemented
@@ -91,7 +91,7 @@ def _pinned(number: Any) -> Any:
         return number
     cls = number._numpy_type or number.__class__
     return cls(
-        number._tracer.pinned_number(lower(number)) if is_known(number) else concrete(number)
+        number._tracer.pinned_number(unwrap(number)) if is_known(number) else concrete(number)
     )
 
 
@@ -157,12 +157,12 @@ def concrete(number: Any) -> Any:
     active = number._tracer
     if not is_known(number) and active.can_read_data():
         if isinstance(number, bool):
-            return active.reader.truth_of(lower(number))
-        return active.reader.data_of(lower(number)).item()
+            return active.reader.truth_of(unwrap(number))
+        return active.reader.data_of(unwrap(number)).item()
     return active.number(number._seen())
 
 
-class Number(StandIn):
+class Number(Proxy):
     """Arithmetic on it stays in the graph. Whatever needs its value is guarded."""
 
     _numpy_type: type | None = None
@@ -182,11 +182,11 @@ class Number(StandIn):
                 return self._numpy_type
         return {"bool": bool, "int64": int}.get(self._value.dtype, float)
 
-    def _lowered(self) -> _core.Value:
+    def _unwrapped(self) -> _core.Value:
         return self._value
 
     def _seen(self) -> _core.Value:
-        value: _core.Value = lower(self)
+        value: _core.Value = unwrap(self)
         if not is_known(self):
             self._tracer.refuse(
                 "Python cannot branch on, loop over, or take the len or int of a size that comes "

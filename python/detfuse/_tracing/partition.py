@@ -1,4 +1,4 @@
-"""Cuts a journal into the parts between its library calls. `_parts` runs them.
+"""Cuts a journal into the parts between its library calls. `Parts` runs them.
 
 An op goes into the first part that needs its result, and later parts receive that. Views, tensors
 made from numbers, and arithmetic on sizes cost nothing, so each part repeats those that it needs.
@@ -46,7 +46,7 @@ class Output(NamedTuple):
 
 
 @dataclasses.dataclass
-class Cut:
+class Part:
     inputs: list[Input]
     steps: list[Step]
     outputs: list[Output]
@@ -70,7 +70,7 @@ def _numbers_in(item: Any) -> Iterator[int]:
             yield from _numbers_in(part)
 
 
-class Flow:
+class DataFlow:
     """Which step of a journal makes each value, and which values each step reads."""
 
     def __init__(self, journal: Journal) -> None:
@@ -114,15 +114,15 @@ class Flow:
         )
 
 
-def cut(
+def partition(
     journal: Journal, names: dict[int, str], parameters: Sequence[int], outputs: Sequence[int]
-) -> list[Cut]:
+) -> list[Part]:
     """First a part that has all the tests of the `parameters` alone, and then those that run."""
-    return _Cutter(Flow(journal), names).cut(parameters, outputs)
+    return _Partitioner(DataFlow(journal), names).partition(parameters, outputs)
 
 
-class _Cutter:
-    def __init__(self, flow: Flow, names: dict[int, str]) -> None:
+class _Partitioner:
+    def __init__(self, flow: DataFlow, names: dict[int, str]) -> None:
         self._flow, self._names = flow, names
         self._calls = [i for i, step in enumerate(flow.steps) if step[0] == "library"]
         self._levels: list[int] = []
@@ -138,7 +138,7 @@ class _Cutter:
         self._inputs: list[dict[int, None]] = [{} for _ in range(count)]
         self._outputs: list[dict[Any, Output]] = [{} for _ in range(count)]
 
-    def cut(self, parameters: Sequence[int], outputs: Sequence[int]) -> list[Cut]:
+    def partition(self, parameters: Sequence[int], outputs: Sequence[int]) -> list[Part]:
         steps = self._flow.steps
         tests: list[list[int]] = [[] for _ in self._steps]
         for position, step in enumerate(steps):
@@ -158,9 +158,9 @@ class _Cutter:
         )
 
         first = [i for i, level in enumerate(self._levels) if level == 0]
-        entry = Cut([self._input(n, False) for n in parameters], [steps[i] for i in first], [])
+        entry = Part([self._input(n, False) for n in parameters], [steps[i] for i in first], [])
         return [entry] + [
-            Cut(
+            Part(
                 [self._input(n, n not in self._names) for n in inputs],
                 [steps[i] for i in sorted(own)],
                 list(made.values()),

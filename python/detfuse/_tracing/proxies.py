@@ -15,7 +15,7 @@ from detfuse._arrays.array import Array
 from detfuse._arrays.dtypes import CPU, Device, DType, device_numbered
 from detfuse._arrays.interop import KINDS, is_array
 from detfuse._arrays.op_table import OPS
-from detfuse._arrays.tensor import StandIn, Tensor
+from detfuse._arrays.tensor import Proxy, Tensor
 from detfuse._guards.builder import Path
 from detfuse._torch_support import torch_support
 from detfuse.errors import DTypeError
@@ -23,7 +23,7 @@ from detfuse.errors import DTypeError
 from . import aliasing, strides
 from .aliasing import VIEWS, Cell, Sharing, View
 from .number_proxy import Number
-from .tracer import ACTIVE, Dialect, apply, lift, lower, tracer
+from .tracer import ACTIVE, ProxyTypes, apply, tracer, unwrap, wrap
 
 
 def _kind(dtype: str) -> int:
@@ -38,7 +38,7 @@ def _augmented(name: str) -> Callable[[Traced, Any], Any]:
     return method
 
 
-class Traced(Tensor, StandIn):
+class Traced(Tensor, Proxy):
     """A tensor, an element or a loop index, while its function is traced."""
 
     _pretends_to_be: type | None = None
@@ -67,7 +67,7 @@ class Traced(Tensor, StandIn):
     def _shares(self, cell: Cell) -> bool | None:
         return strides.shares(self._tracer, cell, cell.view)
 
-    def _lowered(self) -> _core.Value:
+    def _unwrapped(self) -> _core.Value:
         aliasing.read(self._tracer, self._cell, self._shares)
         if self._cell.in_doubt and not self._tracer.modes.drops_gradients:
             aliasing.settle_doubt(self._tracer, self._cell, self._shares)
@@ -78,28 +78,28 @@ class Traced(Tensor, StandIn):
         self._tracer.inputs.append(self._cell.made_by)
 
     def _is_result(
-        self, op: str, arguments: Sequence[Any], lowered: list[Any], item: int | None
+        self, op: str, arguments: Sequence[Any], unwrapped: list[Any], item: int | None
     ) -> Any:
         if not self._value.is_tensor:
             return self
         operands = list(_cells_in(arguments))
-        if op in ("to", "flatten") and operands and self._changes_nothing(op, lowered[0]):
-            return as_stand_in(arguments[0])
+        if op in ("to", "flatten") and operands and self._changes_nothing(op, unwrapped[0]):
+            return as_proxy(arguments[0])
         parent = (
             operands[item or 0 if op == "meshgrid" else 0] if op in VIEWS and operands else None
         )
-        if parent is None or not self._is_view(op, parent, operands, lowered):
+        if parent is None or not self._is_view(op, parent, operands, unwrapped):
             self._cell.made_by = strides.Computed(op, operands, type(self) is _TracedNumPy)
             return self
         detaches = op == "detach" or self._tracer.modes.drops_gradients
-        return self._link(View(parent, VIEWS[op], op, lowered[1:], item, detaches))
+        return self._link(View(parent, VIEWS[op], op, unwrapped[1:], item, detaches))
 
     def _changes_nothing(self, op: str, before: _core.Value) -> bool:
         return (before.rank, before.dtype) == (self._value.rank, self._value.dtype)
 
-    def _is_view(self, op: str, parent: Cell, operands: list[Any], lowered: list[Any]) -> bool:
+    def _is_view(self, op: str, parent: Cell, operands: list[Any], unwrapped: list[Any]) -> bool:
         if op == "index":
-            indices = [x for x in lowered[1] if isinstance(x, _core.Value) and x.is_tensor]
+            indices = [x for x in unwrapped[1] if isinstance(x, _core.Value) and x.is_tensor]
             return all(x.rank == 0 and x.dtype not in ("bool", "uint8") for x in indices)
         return op != "einsum" or len(operands) == 1
 
@@ -110,7 +110,7 @@ class Traced(Tensor, StandIn):
 
     def _alias(self, sharing: Sharing, order: Sequence[int] | None = None) -> Any:
         """What is either this very tensor in eager mode, or a copy. See `View` for `order`."""
-        alias = type(self)(lower(self))._link(View(self._cell, sharing, order=order))
+        alias = type(self)(unwrap(self))._link(View(self._cell, sharing, order=order))
         watch = self._tracer.watch
         # The answer guards layouts, so it is worked out only for code that may ask with `is`.
         may_ask = watch is not None and watch.tests_identity
@@ -123,7 +123,7 @@ class Traced(Tensor, StandIn):
 
     def _may_keep_gradient(self) -> bool:
         """Whether gradients are off, but this tensor may have one."""
-        return self._tracer.modes.is_dropping(lower(self)) or self._cell.in_doubt
+        return self._tracer.modes.is_dropping(unwrap(self)) or self._cell.in_doubt
 
     def _is_immutable(self) -> bool:
         """Whether `+=` binds the name anew, as it does for a number."""
@@ -134,7 +134,7 @@ class Traced(Tensor, StandIn):
         if self._tracer.open_bodies > 0:
             self._tracer.refuse("the body of a loop cannot write to a tensor: return the element")
         self._tracer.writes += 1
-        own, value = self._value, lower(result)
+        own, value = self._value, unwrap(result)
         if value.dtype != own.dtype:
             if _kind(value.dtype) > _kind(own.dtype):
                 raise DTypeError(f"a result of type {value.dtype} cannot be written to {own.dtype}")
@@ -172,7 +172,7 @@ class Traced(Tensor, StandIn):
     @property
     def shape(self) -> tuple[Any, ...]:
         if self._tracer is not tracer():
-            lower(self)
+            unwrap(self)
         return aliasing.shape_of(self._tracer, self._value)
 
     @property
@@ -251,7 +251,7 @@ class Traced(Tensor, StandIn):
 
     def _data(self) -> Any:
         """The real array, for Python to read."""
-        value = lower(self)
+        value = unwrap(self)
         if id(value) in self._tracer.recipes:
             return self._tracer.recipes[id(value)]()
         if value.is_uniform and value.example() is not None:
@@ -263,8 +263,8 @@ class Traced(Tensor, StandIn):
             "index here. Use where, or detfuse's reduce or fold"
         )
 
-    def _needs_a_look(self) -> bool:
-        value, active = lower(self), self._tracer
+    def _needs_data(self) -> bool:
+        value, active = unwrap(self), self._tracer
         is_known = id(value) in active.recipes or (value.is_uniform and value.example() is not None)
         return not is_known and active.can_read_data()
 
@@ -272,13 +272,13 @@ class Traced(Tensor, StandIn):
         """`array` is a copy, where eager mode's shares the tensor's memory: neither may change."""
         if self._tracer.watch is not None:
             self._tracer.watch.effects.keep_array(array, "a NumPy view of a tensor")
-            self._tracer.shown.append((self, lower(self)))
+            self._tracer.shown.append((self, unwrap(self)))
         return array
 
     def item(self) -> Any:
         """The Python number. Only PyTorch code can take one that depends on data."""
-        if self._needs_a_look():
-            return self._tracer.reader.item_of(lower(self))
+        if self._needs_data():
+            return self._tracer.reader.item_of(unwrap(self))
         return self._data().item()
 
     def tolist(self) -> Any:
@@ -288,8 +288,8 @@ class Traced(Tensor, StandIn):
         return self._data().tolist()
 
     def __bool__(self) -> bool:
-        if self._needs_a_look():
-            return bool(self._tracer.reader.truth_of(lower(self)))
+        if self._needs_data():
+            return bool(self._tracer.reader.truth_of(unwrap(self)))
         return bool(self._data())
 
     def __int__(self) -> int:
@@ -327,7 +327,7 @@ class Traced(Tensor, StandIn):
         return other // self, other % self
 
     def __copy__(self) -> Any:
-        return type(self)(lower(self))._link(View(self._cell, Sharing.UNKNOWN))
+        return type(self)(unwrap(self))._link(View(self._cell, Sharing.UNKNOWN))
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self.detach().clone()
@@ -345,7 +345,7 @@ class Traced(Tensor, StandIn):
         return f"<traced {self._value.dtype} tensor of rank {self._value.rank}>"
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        if id(lower(self)) in self._tracer.recipes or self._tracer.can_read_data():
+        if id(unwrap(self)) in self._tracer.recipes or self._tracer.can_read_data():
             return self._as_numpy(np.asarray(self._data(), dtype))
         raise TypeError(
             "NumPy cannot work on a traced value. Use detfuse's functions, and index a captured "
@@ -386,7 +386,7 @@ def _cells_in(arguments: Sequence[Any]) -> Iterator[Cell | None]:
             yield None
         elif isinstance(argument, list | tuple):
             yield from _cells_in(argument)
-        elif not isinstance(argument, StandIn) and hasattr(argument, "__dlpack__"):
+        elif not isinstance(argument, Proxy) and hasattr(argument, "__dlpack__"):
             yield tracer().capture(argument)._cell
 
 
@@ -437,11 +437,11 @@ class _TracedNumPy(_TracedLikeNumPy):
     def size(self) -> Any:
         return _Count(self._value, super().size)
 
-    def _is_view(self, op: str, parent: Cell, operands: list[Any], lowered: list[Any]) -> bool:
+    def _is_view(self, op: str, parent: Cell, operands: list[Any], unwrapped: list[Any]) -> bool:
         is_element = op in ("index", "select", "unbind") and self._value.rank == 0
         is_of_scalar = parent.value.rank == 0 and isinstance(parent.made_by, strides.Computed)
         return not (op == "flatten" or is_element or is_of_scalar) and super()._is_view(
-            op, parent, operands, lowered
+            op, parent, operands, unwrapped
         )
 
     def _changes_nothing(self, op: str, before: _core.Value) -> bool:
@@ -458,7 +458,7 @@ class _TracedArray(Traced):
     _pretends_to_be = Array
 
 
-PLAIN = Dialect(Traced, Number, Number, Traced, Number)
+PLAIN = ProxyTypes(Traced, Number, Number, Traced, Number)
 NUMPY = PLAIN._replace(tensor=_TracedNumPy)
 LIKE_NUMPY = PLAIN._replace(tensor=_TracedLikeNumPy)
 OWN = PLAIN._replace(tensor=_TracedArray)
@@ -474,7 +474,7 @@ class NeedItems(BaseException):
         self.leaf = leaf
 
 
-class TracedList(Sequence[Any], StandIn):
+class TracedList(Sequence[Any], Proxy):
     """A list argument whose arrays have one rank and type, while its function is traced.
 
     Passed whole to an op, it is a table that kernels read at run time, so its length is free.
@@ -489,7 +489,7 @@ class TracedList(Sequence[Any], StandIn):
     def __class__(self) -> type:
         return list
 
-    def _lowered(self) -> _core.List:
+    def _unwrapped(self) -> _core.List:
         return self.handle
 
     def __bool__(self) -> bool:
@@ -499,7 +499,7 @@ class TracedList(Sequence[Any], StandIn):
         return int(apply("length", self))
 
     def _need_items(self, *_: Any) -> NoReturn:
-        lower(self)
+        unwrap(self)
         raise NeedItems(self._leaf)
 
     @classmethod
@@ -513,8 +513,8 @@ class TracedList(Sequence[Any], StandIn):
     __hash__ = object.__hash__
 
 
-def as_stand_in(array: Any) -> Any:
-    """An array of any library as a traced tensor, and a number or a stand-in as it is."""
-    if isinstance(array, StandIn):
+def as_proxy(array: Any) -> Any:
+    """An array of any library as a traced tensor, and a number or a proxy as it is."""
+    if isinstance(array, Proxy):
         return array
-    return tracer().capture(array) if is_array(KINDS[type(array)]) else lift(lower(array))
+    return tracer().capture(array) if is_array(KINDS[type(array)]) else wrap(unwrap(array))

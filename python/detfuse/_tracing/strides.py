@@ -19,7 +19,7 @@ from detfuse._guards.builder import Path
 from detfuse.errors import ArgumentError
 
 from .aliasing import RESHAPES, Cell, Sharing, View, axis_order, shape_of, subscript_of
-from .tracer import Tracer, lift
+from .tracer import Tracer, wrap
 
 _POINTWISE = frozenset(
     """abs acos add addcdiv addcmul asin atan atan2 bitwise_and bitwise_not bitwise_or bitwise_xor
@@ -91,7 +91,7 @@ class Asked(NamedTuple):
 
 
 def shares(tracer: Tracer, cell: Cell, view: View | None) -> bool | None:
-    """See `_aliasing.Shares`. `view` made the cell."""
+    """See `aliasing.Shares`. `view` made the cell."""
     assert view is not None
     if view.sharing in (Sharing.ALWAYS, Sharing.UNKNOWN):
         return view.sharing is Sharing.ALWAYS or None
@@ -246,5 +246,5 @@ def _axes_picked(entries: list[Any], rank: int) -> list[tuple[int | None, Any]]:
         axis = None if entry is None else next(axes)
         if entry is None or isinstance(entry, slice):
             step = getattr(entry, "step", None) or 1
-            picked.append((axis, lift(step) if isinstance(step, _core.Value) else step))
+            picked.append((axis, wrap(step) if isinstance(step, _core.Value) else step))
     return picked

@@ -11,7 +11,7 @@ import numpy as np
 from detfuse import _core
 from detfuse._arrays.dtypes import CPU, DeviceLike, current_gpu, device_number, device_numbered
 from detfuse._arrays.interop import KINDS, is_array, refuse_object
-from detfuse._arrays.tensor import StandIn
+from detfuse._arrays.tensor import Proxy
 from detfuse._core import Kind, Reach, Test
 from detfuse._guards.builder import GuardBuilder, Path, constant
 from detfuse._guards.origin import calls_since, end_at_users_line, place_of, users_line
@@ -30,8 +30,8 @@ MAX_NUMBER_INPUTS = 64
 _INTEGER_OPERANDS = frozenset("add sub mul div eq ne lt le gt ge minimum maximum clamp".split())  # noqa: SIM905
 
 
-class Dialect(NamedTuple):
-    """The classes of stand-in that suit one library's code."""
+class ProxyTypes(NamedTuple):
+    """The classes of proxy that suit one library's code."""
 
     tensor: Callable[[_core.Value], Any]
     integer: Callable[[_core.Value], Any]
@@ -43,17 +43,19 @@ class Dialect(NamedTuple):
 
 
 class Tracer:
-    """One run of a function over stand-ins.
+    """One run of a function over proxies.
 
     All that the function does to the graph, or learns from it, passes through here to the journal.
     """
 
-    def __init__(self, name: str, device: int | None, dialect: Dialect, on_tensors: bool) -> None:
+    def __init__(
+        self, name: str, device: int | None, proxy_types: ProxyTypes, on_tensors: bool
+    ) -> None:
         self.name = name
         self.graph = _core.Graph(name)
         self.journal = Journal()
         self.guard = GuardBuilder()
-        self.dialect = dialect
+        self.proxy_types = proxy_types
         self.on_tensors = on_tensors
         """Whether the call's arguments and results are PyTorch's."""
         self.modes = Modes(self.guard, may_autocast=on_tensors)
@@ -65,7 +67,7 @@ class Tracer:
         """The graph's: each one's name and value, and for an argument the guard's way to it."""
         self.captured: dict[int, tuple[Any, Any]] = {}
         """By id, in order of use: the arrays and numbers that the function used without receiving
-        them, each with its stand-in."""
+        them, each with its proxy."""
         self.varying: tuple[type, ...] | None = None
         """The types of Python number that are likely to differ in the next trace, and so become
         inputs rather than constants. None if none may."""
@@ -80,7 +82,7 @@ class Tracer:
         self.takes_arrays = device is not None
         self.calls_pytorch = False
         self.inputs: list[Any] = []
-        """A `_strides.Input` for each array that is an argument or captured."""
+        """A `strides.Input` for each array that is an argument or captured."""
         self.open_bodies = 0
         self.writes = 0
         self.refusals = 0
@@ -93,7 +95,7 @@ class Tracer:
         self.shown: list[tuple[Any, _core.Value]] = []
         """The tensors that NumPy has seen, each with the value that it had then."""
         self.reader: Any = None
-        """A `_readings.Reader`, while Python may look at data."""
+        """A `DataReader`, while Python may look at data."""
         self.before_effects: Callable[[], None] | None = None
         """While the trace may start again: see `Effects`."""
         self._copies: dict[int, tuple[Any, Any, Any]] = {}
@@ -131,7 +133,7 @@ class Tracer:
             self.on_tensors = self.modes.may_autocast = True
 
     def release(self) -> None:
-        """Lets go of the caller's arrays. Stand-ins and their tracer are a cycle, which lingers."""
+        """Lets go of the caller's arrays. Proxies and their tracer are a cycle, which lingers."""
         for source in self.inputs:
             source.array = None
         self.watch = self.before_effects = self.reader = None
@@ -164,7 +166,7 @@ class Tracer:
         return value
 
     def capture(self, array: Any) -> Any:
-        """The stand-in for an array that the function did not receive."""
+        """The proxy for an array that the function did not receive."""
         step = None if self.watch is None else self.watch.reads.step_of(array)
         if self.watch is not None and step is None:
             array = self._as_it_is_now(array)
@@ -173,15 +175,15 @@ class Tracer:
             self.modes.guard_inference_mode()
         if id(array) not in self.captured:
             name = f"captured{len(self.captured)}"
-            stand_in = self.dialect.tensor(self.declare_captured(name, array))
+            proxy = self.proxy_types.tensor(self.declare_captured(name, array))
             shown = "a captured array" if step is None else self.guard.names[step]
             path = None if step is None else self.guard.child(step, Reach.PARENT, None)
-            stand_in._is_input(shown, array, path, has_layout=self.varying is not None)
-            self.captured[id(array)] = array, stand_in
+            proxy._is_input(shown, array, path, has_layout=self.varying is not None)
+            self.captured[id(array)] = array, proxy
         return self.captured[id(array)][1]
 
     def as_captured(self, array: Any) -> tuple[Any, Any]:
-        """The array, or the latest copy that `capture` made of it, and its stand-in if any."""
+        """The array, or the latest copy that `capture` made of it, and its proxy if any."""
         _, _, array = self._copies.get(id(array), (None, None, array))
         return self.captured.get(id(array), (array, None))
 
@@ -327,21 +329,21 @@ def tracer() -> Tracer:
     return active
 
 
-def lower(argument: Any) -> Any:
+def unwrap(argument: Any) -> Any:
     """`argument` as `_core.apply` takes it. An array becomes an input of the graph."""
-    if isinstance(argument, StandIn):
+    if isinstance(argument, Proxy):
         if argument._tracer is not ACTIVE.get():
             raise ArgumentError("a traced value was used outside the fused function that made it")
-        return argument._lowered()
+        return argument._unwrapped()
     if isinstance(argument, _core.Graph):
         return argument
     kind = KINDS[type(argument)]
     if is_array(kind):
-        return tracer().capture(argument)._lowered()
+        return tracer().capture(argument)._unwrapped()
     if kind in (Kind.LIST, Kind.SEQUENCE) or isinstance(argument, range):
-        return [lower(item) for item in argument]
+        return [unwrap(item) for item in argument]
     if kind is Kind.SLICE:
-        return slice(lower(argument.start), lower(argument.stop), lower(argument.step))
+        return slice(unwrap(argument.start), unwrap(argument.stop), unwrap(argument.step))
     if kind is Kind.OBJECT:
         refuse_object(argument)
     if kind is Kind.INT:
@@ -349,13 +351,13 @@ def lower(argument: Any) -> Any:
     return argument.item() if isinstance(argument, np.generic) else argument
 
 
-def lift(result: _core.Value | list[_core.Value]) -> Any:
+def wrap(result: _core.Value | list[_core.Value]) -> Any:
     """A result of `_core.apply`, as the traced function sees it. Constants are Python's numbers."""
     if isinstance(result, list):
-        return tuple(lift(item) for item in result)
+        return tuple(wrap(item) for item in result)
     active = tracer()
     if not result.is_weak:
-        return active.dialect.tensor(result)
+        return active.proxy_types.tensor(result)
     is_real = "float" in result.dtype
     number = result.constant_real() if is_real else result.constant_integer()
     if number is not None:
@@ -363,23 +365,23 @@ def lift(result: _core.Value | list[_core.Value]) -> Any:
         active.journal.note("number", result, number)
         return number
     if not result.is_uniform:
-        return active.dialect.scalar(result)
+        return active.proxy_types.scalar(result)
     if result.dtype == "bool":
-        return active.dialect.truth(result)
+        return active.proxy_types.truth(result)
     if active.pins_integers and not is_real and result.example() is not None:
         return active.number(result)
-    return active.dialect.real(result) if is_real else active.dialect.integer(result)
+    return active.proxy_types.real(result) if is_real else active.proxy_types.integer(result)
 
 
 def apply(op: str, *arguments: Any) -> Any:
     """Adds the op of that name in csrc/table/table.h to the graph, as the current modes have it."""
-    active, lowered = tracer(), [lower(argument) for argument in arguments]
-    active.free_numbers(op, lowered)
-    results = lift(active.modes.apply(active.apply, op, lowered, active.device))
+    active, unwrapped = tracer(), [unwrap(argument) for argument in arguments]
+    active.free_numbers(op, unwrapped)
+    results = wrap(active.modes.apply(active.apply, op, unwrapped, active.device))
 
     def told(result: Any, item: int | None = None) -> Any:
-        is_traced = isinstance(result, StandIn)
-        return result._is_result(op, arguments, lowered, item) if is_traced else result
+        is_traced = isinstance(result, Proxy)
+        return result._is_result(op, arguments, unwrapped, item) if is_traced else result
 
     return (
         tuple(map(told, results, range(len(results)))) if type(results) is tuple else told(results)
@@ -393,7 +395,7 @@ def loop_body(body: Callable[..., Any]) -> Callable[..., Any]:
         active = tracer()
         active.open_bodies += 1
         try:
-            result = lower(active.call(body, [lift(value) for value in values], {}))
+            result = unwrap(active.call(body, [wrap(value) for value in values], {}))
         finally:
             active.open_bodies -= 1
         # What the op adds after its body is not on the body's last line.
@@ -405,6 +407,6 @@ def loop_body(body: Callable[..., Any]) -> Callable[..., Any]:
 
 def numbers(name: str, argument: Any) -> Any:
     """`argument`, which is to be a few numbers that the host knows, and so cannot be an array."""
-    if isinstance(argument, StandIn) and getattr(argument, "ndim", 0) > 0:
+    if isinstance(argument, Proxy) and getattr(argument, "ndim", 0) > 0:
         raise TypeError(f"{name} must be a list or a tuple of numbers: pass the array's .tolist()")
     return argument

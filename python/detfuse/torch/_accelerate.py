@@ -12,7 +12,7 @@ from ._models.graphs import Replayable
 from ._models.layers.replacements import Layers
 from ._models.replacement import Methods
 from ._models.stock import name_of
-from ._report import Report
+from ._report import Report as Report  # Pickles name it here.
 
 _REPLACEMENTS = {replacement.target: replacement for replacement in REPLACEMENTS}
 

@@ -21,6 +21,9 @@ class Report:
     limited: dict[str, str] = dataclasses.field(default_factory=dict)
     """The reason, for each part of a changed module that costs a wait or a CUDA graph."""
 
+    def __setstate__(self, state: dict[str, dict[str, str]]) -> None:
+        vars(self).update({"limited": {}, **state})  # The first release's pickles lack it.
+
     def __repr__(self) -> str:
         tables = {"changed": self.changed, "left": self.left, "limited": self.limited}
         rows = [(verb, *row) for verb, table in tables.items() for row in _rows(table)]

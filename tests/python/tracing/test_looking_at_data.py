@@ -190,7 +190,7 @@ def test_a_loop_that_data_steers_is_refused_at_its_limit(monkeypatch):
             x = x / 2
         return x
 
-    monkeypatch.setattr("detfuse._calls.data_reads.MAX_LOOKS", 4)
+    monkeypatch.setattr("detfuse._calls.data_reads.MAX_DATA_READS", 4)
     assert df.fuse(halved)(torch.tensor([6.0])).tolist() == [0.75]
     with pytest.raises(df.ArgumentError, match=r"over 4 times.*test_looking_at_data\.py, line"):
         df.fuse(halved)(torch.tensor([99.0]))

@@ -1,4 +1,6 @@
-"""Intersection over union, its refinements and their losses. csrc/ops/detection/iou.h has the contracts.
+"""Intersection over union, its refinements and their losses.
+
+csrc/ops/detection/iou.h has the contracts.
 
 All follow torchvision, except that a ratio whose denominator is 0 counts as 0, so that an empty box
 gives no NaN. Results are float32, or float64 if a box is.

@@ -1,4 +1,6 @@
-"""Ops on point clouds, after mmcv and mmdetection3d. csrc/ops/detection/lidar.h has the full contracts.
+"""Ops on point clouds, after mmcv and mmdetection3d.
+
+csrc/ops/detection/lidar.h has the full contracts.
 
 A point is a row that starts with x, y and z. A row of `coors` is a cell's (z, y, x), or (sample, z,
 y, x) in a batch, and one with a negative entry is in no voxel. `voxel_size` is (x, y, z), and

@@ -16,9 +16,9 @@ from detfuse._arrays.array import Array
 from detfuse._arrays.dtypes import DeviceLike, DType, DTypeLike, Operand, device_number, dtype_name
 from detfuse._arrays.interop import KINDS, is_array, needs_gradient, refuse_object
 from detfuse._arrays.signatures import ArrayLike, ArrayT
-from detfuse._arrays.tensor import StandIn, sizes_of
+from detfuse._arrays.tensor import Proxy, sizes_of
 from detfuse._calls.fused import op, uncached_op
-from detfuse._tracing.proxies import as_stand_in
+from detfuse._tracing.proxies import as_proxy
 from detfuse._tracing.tracer import ACTIVE, apply, tracer
 from detfuse.errors import ArgumentError, ShapeError
 
@@ -121,7 +121,7 @@ def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> 
     `obj` is any DLPack array, a number, or nested lists of numbers. Inside a fused function the
     result is a traced tensor.
     """
-    if not isinstance(obj, StandIn) and not is_array(KINDS[type(obj)]):
+    if not isinstance(obj, Proxy) and not is_array(KINDS[type(obj)]):
         if KINDS[type(obj)] is _core.Kind.OBJECT:
             refuse_object(obj)
         has_type, obj = isinstance(obj, np.generic) or dtype is not None, np.asarray(obj)
@@ -137,4 +137,4 @@ def asarray(obj: Any, *, dtype: DTypeLike = None, device: DeviceLike = None) -> 
         result = Array(buffer if device is None else buffer.to(device_number(device)))
         return result if dtype is None or result.dtype == dtype else to(result, dtype)
     tracer().place(device)
-    return as_stand_in(obj) if dtype is None else to(obj, dtype)
+    return as_proxy(obj) if dtype is None else to(obj, dtype)

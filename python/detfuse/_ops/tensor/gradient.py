@@ -9,8 +9,8 @@ from detfuse._arrays.dtypes import Operand
 from detfuse._arrays.signatures import ArrayLike, ArrayT
 from detfuse._arrays.tensor import Tensor
 from detfuse._calls.fused import op
-from detfuse._tracing.partition import Flow, Step
-from detfuse._tracing.tracer import ACTIVE, apply, lower, tracer
+from detfuse._tracing.partition import DataFlow, Step
+from detfuse._tracing.tracer import ACTIVE, apply, tracer, unwrap
 from detfuse.errors import ArgumentError, GradientError
 
 __all__ = ["detach", "grad", "with_gradient"]
@@ -45,7 +45,7 @@ def grad(
     given = [] if grad_outputs is None else _listed(grad_outputs)
     seeds = [1.0 if seed is None else seed for seed in given]
     gradients = tuple(apply("grad", _listed(outputs), _listed(inputs), seeds))
-    _refuse_lost_gradients(lower(_listed(outputs)), lower(_listed(inputs)))
+    _refuse_lost_gradients(unwrap(_listed(outputs)), unwrap(_listed(inputs)))
     return gradients
 
 
@@ -58,7 +58,7 @@ def _refuse_lost_gradients(outputs: list[Any], inputs: list[Any]) -> None:
         if x[0] in ("apply", "library")
     ):
         return
-    flow = Flow(journal)
+    flow = DataFlow(journal)
     ends, starts = (
         [journal.encode(x)["value"] for x in values if not isinstance(x, int | float)]
         for values in (outputs, inputs)

@@ -1,4 +1,4 @@
-"""More elementwise functions, under the rules of `_elementwise.py`."""
+"""More elementwise functions, under the rules of elementwise.py."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 """What the built-in ops are made of, for writing one's own.
 
-A body is called while the function is traced, with stand-ins for the loop indices. It works on
+A body is called while the function is traced, with proxies for the loop indices. It works on
 single elements, such as `x[i, j]`, with the usual functions and operators.
 """
 
@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeAlias
 
 from detfuse._arrays.signatures import AnyArray, ArrayLike, ArrayT, NamedTuple
-from detfuse._arrays.tensor import StandIn, Tensor
+from detfuse._arrays.tensor import Proxy, Tensor
 from detfuse._calls.fused import op, uncached_op
-from detfuse._tracing.tracer import apply, loop_body, lower, tracer
+from detfuse._tracing.tracer import apply, loop_body, tracer, unwrap
 from detfuse.errors import ShapeError
 
 __all__ = [
@@ -125,7 +125,7 @@ def item_size(tensors: Sequence[AnyArray], item: Index, dim: int) -> Tensor:
 
 def require(condition: bool | Tensor, message: str) -> None:
     """Fails the call with ShapeError, before any launch, unless a condition on sizes holds."""
-    if isinstance(condition, StandIn):
-        tracer().require(lower(condition), message)
+    if isinstance(condition, Proxy):
+        tracer().require(unwrap(condition), message)
     elif not condition:
         raise ShapeError(message)

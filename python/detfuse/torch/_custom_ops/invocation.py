@@ -102,8 +102,8 @@ def _named_template(
 ) -> list[Any] | None:
     """The arguments of `op`, if its schema can take those of the call."""
     kinds = {s: p.kind for s, p in zip(recording.sources, recording.declared, strict=True)}
-    stand_ins = (_Slot(source) if source in kinds else leaf for source, leaf in enumerate(leaves))
-    args, kwargs = rebuild(op.function._function, key, lambda _: next(stand_ins))
+    proxies = (_Slot(source) if source in kinds else leaf for source, leaf in enumerate(leaves))
+    args, kwargs = rebuild(op.function._function, key, lambda _: next(proxies))
     bound = inspect.signature(op.function._function).bind(*args, **kwargs)
     bound.apply_defaults()
 

@@ -18,7 +18,7 @@ from detfuse._calls.trace import is_built_in, run, why_once
 from detfuse._core import Kind
 from detfuse._guards.origin import is_library
 from detfuse._tracing.proxies import PLAIN
-from detfuse._tracing.tracer import Tracer, lift
+from detfuse._tracing.tracer import Tracer, wrap
 from detfuse.errors import ArgumentError
 from detfuse.torch._tensors import as_tensor, refuse_transformed
 from detfuse.torch._tracing.proxies import TORCH
@@ -170,13 +170,13 @@ class Recording(Tracer):
         if KINDS[type(leaf)] in (Kind.STATIC, Kind.OBJECT):
             return leaf
         value = self._declare(name, leaf, source)
-        stand_in = lift(value)
+        proxy = wrap(value)
         if self.declared[-1].kind == "tensor":
             self._meet(name, leaf)
-            stand_in._is_input(f"its argument {name}", leaf, None, has_layout=False)
-            if self.dialect is TORCH:  # PyTorch's own tracers take the two as one, too.
-                return self._by_identity.setdefault(id(leaf), stand_in)
-        return stand_in
+            proxy._is_input(f"its argument {name}", leaf, None, has_layout=False)
+            if self.proxy_types is TORCH:  # PyTorch's own tracers take the two as one, too.
+                return self._by_identity.setdefault(id(leaf), proxy)
+        return proxy
 
     def captured_arguments(self) -> list[Any]:
         pairs = zip(self.sources, self.arguments, strict=True)

@@ -1,4 +1,4 @@
-"""The attributes of stand-ins, and of real tensors from outside, while a function is traced."""
+"""The attributes of proxies, and of real tensors from outside, while a function is traced."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from detfuse._arrays.tensor import StandIn
-from detfuse._tracing.proxies import Traced, as_stand_in
+from detfuse._arrays.tensor import Proxy
+from detfuse._tracing.proxies import Traced, as_proxy
 from detfuse._tracing.strides import Input
 from detfuse._tracing.tracer import Tracer
 from detfuse.torch._tensors import tensor_fault
@@ -20,7 +20,7 @@ _FIXED = frozenset(
     """is_meta is_mkldnn is_mps is_mtia is_nested is_quantized is_sparse is_sparse_csr is_xla is_xpu
     itemsize layout""".split()  # noqa: SIM905
 )
-"""A stand-in's own answer to these is right."""
+"""A proxy's own answer to these is right."""
 _OF_STAND_INS = {
     "T": lambda x: x.T,
     "mT": lambda x: x.mT,
@@ -39,7 +39,7 @@ _CONVERSIONS = frozenset("bfloat16 cpu cuda double float half to type".split()) 
 
 
 def access(active: Tracer, accessor: Any, name: str, args: tuple[Any, ...]) -> Any:
-    tensor, is_traced = args[0], isinstance(args[0], StandIn)
+    tensor, is_traced = args[0], isinstance(args[0], Proxy)
     if accessor.__name__ == "__set__":
         if name == "data" and args[1] is tensor:
             return None
@@ -99,8 +99,8 @@ def answer(active: Tracer, name: str, args: tuple[Any, ...], kwargs: dict[str, A
 
 def real_if_unconverted(active: Tracer, name: str, tensor: Any, result: Any) -> Any:
     """A conversion that changes nothing gives the very tensor, which `Module.to` puts back."""
-    _, stand_in = active.as_captured(tensor)
-    is_same = name in _CONVERSIONS and stand_in is not None and result is stand_in
+    _, proxy = active.as_captured(tensor)
+    is_same = name in _CONVERSIONS and proxy is not None and result is proxy
     return tensor if is_same and tensor.device == result.device else result
 
 
@@ -144,11 +144,11 @@ def about_types(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             "__hash__",
             "__repr__",
         ):
-            traced = as_stand_in(item)
+            traced = as_proxy(item)
             return torch.empty(
                 [1] * traced.ndim, dtype=getattr(torch, traced._tracer.dtype(traced._value))
             )
-        return item.__class__() if isinstance(item, StandIn) else item
+        return item.__class__() if isinstance(item, Proxy) else item
 
     args, kwargs = mapped(example, (args, kwargs))
     return function(*args, **kwargs)

@@ -12,25 +12,25 @@ from typing import Any, NoReturn
 
 import torch
 
-from detfuse._arrays.tensor import StandIn
+from detfuse._arrays.tensor import Proxy
 from detfuse._guards.origin import place_of, point_at_origin
 from detfuse._tracing.tracer import Tracer
 from detfuse.errors import ArgumentError
 
 from .attributes import _requires_grad
-from .dry_run import Trial
+from .dry_run import DryRun
 from .library_call import LibraryCall
 from .shape_inference import Outcome
 from .tree import leaves
 
 
-class FunctionCall(LibraryCall):
+class AutogradFunctionCall(LibraryCall):
     is_users_code = True
 
     def __init__(self, active: Tracer, cls: Any, *args: Any) -> None:
         super().__init__(active, cls.apply, *args)
         self._cls = cls
-        self._trials: list[Trial] = []
+        self._dry_runs: list[DryRun] = []
         self._followed: Sequence[int] = ()
         """The slots whose tensors require grad in a trial."""
 
@@ -41,15 +41,15 @@ class FunctionCall(LibraryCall):
             isinstance(argument, list | dict)
             and active.watch is not None
             and active.watch.reads.step_of(argument) is not None
-            and not any(isinstance(x, StandIn) for x in leaves(argument))
+            and not any(isinstance(x, Proxy) for x in leaves(argument))
         )
 
     def try_out(self, inputs: Sequence[Any], device: Any) -> Any:
         for slot in self._followed:
             inputs[slot].requires_grad_()
-        trial = Trial(self._cls, inputs)
-        self._trials.append(trial)
-        return self.invoke(inputs, device, functools.partial(trial.run, self._function))
+        dry_run = DryRun(self._cls, inputs)
+        self._dry_runs.append(dry_run)
+        return self.invoke(inputs, device, functools.partial(dry_run.run, self._function))
 
     def infer(self, active: Tracer, operands: list[Any], device: Any) -> Outcome:
         """A result that is None may be so only since `ctx.needs_input_grad` is False."""
@@ -69,11 +69,11 @@ class FunctionCall(LibraryCall):
 
     def check_order(self, active: Tracer) -> None:
         """Once the fused function's Python has run."""
-        trials, self._trials = self._trials, []
-        for trial in trials:
-            if change := trial.later_change():
+        dry_runs, self._dry_runs = self._dry_runs, []
+        for dry_run in dry_runs:
+            if change := dry_run.later_change():
                 self._refuse(active, f"after the call, {change}, which forward can read")
-            if change := trial.change_within_reach(active):
+            if change := dry_run.change_within_reach(active):
                 self._refuse(active, f"in forward, {change}, which that code can read")
 
     def _refuse(self, active: Tracer, conflict: str) -> NoReturn:

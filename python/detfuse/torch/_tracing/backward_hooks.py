@@ -12,7 +12,7 @@ from torch.utils.hooks import BackwardHook
 
 from detfuse._tracing.tracer import Tracer
 
-from .library_call import record_call
+from .library_call import add_library_call
 
 
 def intercept(active: Tracer, traced: Any) -> None:
@@ -35,7 +35,7 @@ def _record(active: Tracer, traced: Any, running: _Running, method: str, given: 
     arguments = tensors, traced.module, traced.user_hooks, traced.user_pre_hooks
     reason = "a module has backward hooks"
     with torch._C.DisableTorchFunction():
-        made = record_call(getattr(running, method), "backward_hook", reason, arguments, {})
+        made = add_library_call(getattr(running, method), "backward_hook", reason, arguments, {})
     new = [old if x is None else x for old, x in zip(items, made, strict=True)]
     if not isinstance(given, tuple):
         return new[0]

@@ -1,6 +1,6 @@
 """Takes each call of PyTorch's functions while a fused function is traced.
 
-A call goes to the detfuse function that `_functions` has for it. If there is none, or that does not
+A call goes to the detfuse function that lowerings.py has for it. If there is none, or that does not
 take these arguments, it becomes a call for PyTorch to make between the fused parts.
 """
 
@@ -15,15 +15,15 @@ from typing import Any
 import torch
 
 from detfuse._arrays.dtypes import CPU
-from detfuse._arrays.tensor import StandIn
+from detfuse._arrays.tensor import Proxy
 from detfuse._tracing.number_proxy import is_known
-from detfuse._tracing.proxies import Traced, TracedList, as_stand_in
-from detfuse._tracing.tracer import ACTIVE, Tracer, lower
+from detfuse._tracing.proxies import Traced, TracedList, as_proxy
+from detfuse._tracing.tracer import ACTIVE, Tracer, unwrap
 from detfuse.errors import Error, GradientError, InternalError
 from detfuse.torch._tensors import tensor_fault
 
 from . import attributes, recipes, subclasses
-from .library_call import OPS, has_torch_on, record_call
+from .library_call import OPS, add_library_call, has_torch_on
 from .lowerings import (
     CHOOSES_ITS_TYPE,
     ON_NUMBERS,
@@ -69,12 +69,12 @@ def _enter(active: Tracer | None, function: Any, args: Any, kwargs: dict[str, An
     cls = active and subclasses.subclass_among(active, function, name, items)
     with torch._C.DisableTorchFunction():
         for item in items:
-            if isinstance(item, StandIn) and item._tracer is not active:
-                lower(item)  # It says what is wrong.
-        has_tensors = any(isinstance(item, StandIn | torch.Tensor) for item in items)
+            if isinstance(item, Proxy) and item._tracer is not active:
+                unwrap(item)  # It says what is wrong.
+        has_tensors = any(isinstance(item, Proxy | torch.Tensor) for item in items)
         if active is None or not (has_tensors or _is_factory(function, name)):
             return function(*args, **kwargs)
-        dialect, active.dialect = active.dialect, TORCH
+        proxy_types, active.proxy_types = active.proxy_types, TORCH
         active.note_call_of_pytorch()
         try:
             result = _dispatch(active, function, name, args, kwargs)
@@ -84,7 +84,7 @@ def _enter(active: Tracer | None, function: Any, args: Any, kwargs: dict[str, An
                 return subclasses.wrapped(active, cls, function, args, kwargs, result)
             return result
         finally:
-            active.dialect = dialect
+            active.proxy_types = proxy_types
 
 
 def _is_factory(function: Any, name: str) -> bool:
@@ -100,9 +100,7 @@ def _dispatch(
         return attributes.access(active, function, name, args)
     if (answer := attributes.answer(active, name, args, kwargs)) is not None:
         return answer
-    if name in _ABOUT_TYPES or (
-        name in ("__repr__", "__str__") and not isinstance(args[0], StandIn)
-    ):
+    if name in _ABOUT_TYPES or (name in ("__repr__", "__str__") and not isinstance(args[0], Proxy)):
         return attributes.about_types(function, args, kwargs)
     # An op's schema, as a custom op's, may give any meaning to these names.
     if not isinstance(function, OPS):
@@ -112,7 +110,7 @@ def _dispatch(
             if key != "_stacklevel" and not any(value is x for x in _WITHOUT_EFFECT.get(key, ()))
         }
         if kwargs.pop("inplace", False):
-            return as_stand_in(args[0])._assign(_dispatch(active, function, name, args, kwargs))
+            return as_proxy(args[0])._assign(_dispatch(active, function, name, args, kwargs))
         if (out := kwargs.pop("out", None)) is not None:
             with _without_autocast(active):
                 return _written(out, _dispatch(active, function, name, args, kwargs))
@@ -164,7 +162,7 @@ def _with_numbers_as_bounds(subscript: Any) -> Any:
     if not isinstance(subscript, slice):
         return subscript
     bounds = subscript.start, subscript.stop, subscript.step
-    return slice(*(x.item() if isinstance(x, Traced) and x._needs_a_look() else x for x in bounds))
+    return slice(*(x.item() if isinstance(x, Traced) and x._needs_data() else x for x in bounds))
 
 
 def _is_constant(tensor: Any) -> bool:
@@ -175,7 +173,7 @@ def _is_constant(tensor: Any) -> bool:
 
 
 def _is_real_tensor(item: Any) -> bool:
-    return isinstance(item, torch.Tensor) and not isinstance(item, StandIn)
+    return isinstance(item, torch.Tensor) and not isinstance(item, Proxy)
 
 
 def _traced(
@@ -183,13 +181,13 @@ def _traced(
 ) -> Any:
     lowering = lowering_of(function)
     if lowering is None:
-        return record_call(function, name, "detfuse has no lowering for it", args, kwargs)
+        return add_library_call(function, name, "detfuse has no lowering for it", args, kwargs)
     before = active.writes, active.refusals
     try:
         renamed = {_NUMPY_NAMES.get(key, key): value for key, value in kwargs.items()}
         return _lowered(active, lowering, args, renamed)
     except Declined as declined:
-        return record_call(function, name, str(declined), args, kwargs)
+        return add_library_call(function, name, str(declined), args, kwargs)
     except (Error, TypeError) as error:
         is_final = isinstance(error, InternalError) or (active.writes, active.refusals) != before
         if is_final or active.open_bodies:
@@ -197,7 +195,7 @@ def _traced(
         ours = error
     try:
         reason = f"detfuse's op does not take these arguments ({ours})"
-        return record_call(function, name, reason, args, kwargs)
+        return add_library_call(function, name, reason, args, kwargs)
     except Exception:
         # Both refuse the arguments. Our message has the sizes, and PyTorch's may be of fake ones.
         if isinstance(ours, Error) and (active.writes, active.refusals) == before:
@@ -282,8 +280,8 @@ def _terms_of_einsum(equation: str, operands: list[Any]) -> Any:
 def _holds(active: Tracer, size: Any, limit: Any) -> bool:
     """Whether `size <= limit`. A saved graph is right either way, so it gets no guard."""
     test = size <= limit
-    if isinstance(test, StandIn) and (active.varying is None or not is_known(test)):
-        return bool(test._lowered().example(1 << 10))
+    if isinstance(test, Proxy) and (active.varying is None or not is_known(test)):
+        return bool(test._unwrapped().example(1 << 10))
     return bool(test)
 
 
@@ -295,7 +293,7 @@ def _written(out: Any, result: Any) -> Any:
             if hasattr(result, "_make")
             else tuple(map(_written, out, result))
         )
-    target = as_stand_in(out)
+    target = as_proxy(out)
     if any(type(size) is int and size == 0 for size in target.shape):
         return target._rearranged(lambda _: result.to(target.dtype, copy=True))
     return target._assign(result)

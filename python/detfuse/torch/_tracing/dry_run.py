@@ -19,7 +19,7 @@ def _change(effects: Effects) -> str | None:
     """In words, a change to something that `effects` has kept."""
     effects.cause = None
     try:
-        effects.settle(lambda stand_in: stand_in, lambda _: True)
+        effects.settle(lambda proxy: proxy, lambda _: True)
     except Refused as refused:
         return refused.message.partition(",")[0]
     return effects.cause
@@ -93,7 +93,7 @@ class _KeptTensor:
         return is_moved or is_changed or self._writes() != self._version
 
 
-class Trial:
+class DryRun:
     """One run. It finds outside objects as a trace does, and so misses what a trace would."""
 
     def __init__(self, owner: Any, inputs: Sequence[Any]) -> None:

@@ -15,18 +15,18 @@ from torch.utils._device import DeviceContext, _device_constructors
 from torch.utils.hooks import BackwardHook
 
 from detfuse._arrays.dtypes import CPU, device_numbered
-from detfuse._calls.parts import Look
+from detfuse._calls.parts import DataRead
 from detfuse._guards.origin import is_library, place_of, users_line
 from detfuse._guards.watch import Watch
 from detfuse._tracing.aliasing import Sharing
 from detfuse._tracing.tracer import ACTIVE, Tracer
 
-from .autograd_function import FunctionCall
+from .autograd_function import AutogradFunctionCall
 from .backward_hooks import intercept
 from .dispatch import dispatch
-from .library_call import record_call
+from .library_call import add_library_call
 from .proxies import TORCH
-from .rerouting import patched_for_stand_ins
+from .rerouting import patched_for_proxies
 from .tree import mapped
 
 _GETTERS = ("is_", "get_", "_is_", "_get_", "_cuda_get", "_are_")
@@ -63,12 +63,12 @@ def intercepting(active: Tracer, watch: Watch) -> Iterator[None]:
     watch.observers.append(observer.see)
     had_gradients = torch.is_grad_enabled()
     try:
-        with _Interceptor(), patched_for_stand_ins():
+        with _Interceptor(), patched_for_proxies():
             yield
         if torch.is_grad_enabled() != had_gradients:
             active.refuse("it leaves PyTorch's gradient mode changed: set it in a `with` block")
         for kind, call, *_ in active.journal.steps:
-            if kind == "library" and isinstance(call, FunctionCall):
+            if kind == "library" and isinstance(call, AutogradFunctionCall):
                 call.check_order(active)
     finally:
         watch.observers.clear()
@@ -127,7 +127,7 @@ class _Observer:
 
     def _may_have_drawn(self, generator: Any) -> bool:
         calls = [step[1] for step in self._active.journal.steps if step[0] == "library"]
-        calls = [call for call in calls if not isinstance(call, Look)]
+        calls = [call for call in calls if not isinstance(call, DataRead)]
         defaults = (torch.default_generator, *torch.cuda.default_generators)
         return any(generator is x for call in calls for x in (*defaults, *call.generators()))
 
@@ -157,18 +157,18 @@ class _Observer:
                 return forward(*args, **kwargs)
             self.stop_intercepting()
             active = self._active
-            dialect, active.dialect = active.dialect, TORCH
+            proxy_types, active.proxy_types = active.proxy_types, TORCH
             try:
                 with torch._C.DisableTorchFunction(), torch.set_grad_enabled(has_gradients):
                     reason = "it has a backward pass of its own"
-                    made = record_call(
-                        cls, cls.__name__, reason, args[has_context:], kwargs, FunctionCall
+                    made = add_library_call(
+                        cls, cls.__name__, reason, args[has_context:], kwargs, AutogradFunctionCall
                     )
                     # `apply` would detach an argument that came back, as one written in place does.
                     given = {id(x) for x in args if x is not None}
                     return mapped(lambda x: x._alias(Sharing.ALWAYS) if id(x) in given else x, made)
             finally:
-                active.dialect = dialect
+                active.proxy_types = proxy_types
 
         has_gradients = torch.is_grad_enabled()
         own = inspect.getattr_static(cls, "forward") if "forward" in vars(cls) else None

@@ -1,4 +1,4 @@
-"""A call that PyTorch makes between the fused parts of a function. `_parts.py` runs those."""
+"""A call that PyTorch makes between the fused parts of a function. `Parts` runs those."""
 
 from __future__ import annotations
 
@@ -19,8 +19,8 @@ from detfuse._guards.origin import place_of
 from detfuse._guards.reads import is_value
 from detfuse._tracing.aliasing import Sharing, View
 from detfuse._tracing.number_proxy import Number
-from detfuse._tracing.proxies import Traced, as_stand_in
-from detfuse._tracing.tracer import Tracer, lift, lower, tracer
+from detfuse._tracing.proxies import Traced, as_proxy
+from detfuse._tracing.tracer import Tracer, tracer, unwrap, wrap
 from detfuse.errors import GradientError, ShapeError
 from detfuse.torch._tensors import as_tensor
 
@@ -144,7 +144,7 @@ class LibraryCall:
         return False
 
     def infer(self, active: Tracer, operands: list[Any], device: Any) -> Outcome:
-        return infer(active, self, list(map(lower, operands)), device)
+        return infer(active, self, list(map(unwrap, operands)), device)
 
     def try_out(self, inputs: Sequence[Any], device: Any) -> Any:
         """`invoke`, on tensors that a trace has made up."""
@@ -220,7 +220,7 @@ def _default_dtype(dtype: Any) -> Iterator[None]:
         torch.set_default_dtype(before)
 
 
-def record_call(
+def add_library_call(
     function: Any,
     op: str,
     reason: str,
@@ -228,7 +228,7 @@ def record_call(
     kwargs: dict[str, Any],
     kind: type[LibraryCall] = LibraryCall,
 ) -> Any:
-    """Adds a call of `function` to the trace, and gives its results as stand-ins."""
+    """Adds a call of `function` to the trace, and gives its results as proxies."""
     active = tracer()
     if op in _NOT_FOR_COPIES or _updates_statistics(op, args, kwargs):
         active.refuse(f"{op} needs the memory or the history of a tensor, which a traced one lacks")
@@ -243,7 +243,7 @@ def record_call(
         functools.partial(_leaf, active, op, slots), with_lists_opened((args, kwargs))
     )
     operands = list(slots.values())
-    values = [lower(operand) for operand in operands]
+    values = [unwrap(operand) for operand in operands]
     active.locate()
     active.guard.add_setting("PyTorch's default dtype", torch.get_default_dtype)
     call = kind(active, function, op, reason, template)
@@ -260,7 +260,7 @@ def record_call(
     made = [*(outcome.results[i] for i in call.kept), *outcome.written.values()]
     results = [_declared(active, op, x) for x in made]
     active.journal.note("library", call, values, results)
-    fresh = iter(map(lift, results))
+    fresh = iter(map(wrap, results))
     new = {position: next(fresh) for position in call.kept}
     for position, written in zip(call.written, fresh, strict=True):
         operands[position]._assign(written)
@@ -293,7 +293,7 @@ def _updates_statistics(op: str, args: Any, kwargs: dict[str, Any]) -> bool:
 
 def _leaf(active: Tracer, op: str, slots: dict[int, Any], item: Any) -> Any:
     if isinstance(item, torch.Tensor | Traced | Number):
-        item = as_stand_in(item)
+        item = as_proxy(item)
         slots.setdefault(id(item), item)
         return _Slot(list(slots).index(id(item)))
     if isinstance(item, np.ndarray):

@@ -1,6 +1,6 @@
 """PyTorch's functions and methods as detfuse's, which have their names and signatures.
 
-Only those that differ in form are spelled out, here and in `_spellings`. No op is defined here.
+Only those that differ in form are spelled out, here and in spellings.py. No op is defined here.
 """
 
 from __future__ import annotations
@@ -20,7 +20,7 @@ from detfuse import _api as df
 from detfuse import _stats
 from detfuse._arrays.dtypes import Operand
 from detfuse._arrays.layouts import CHANNELS_LAST
-from detfuse._arrays.tensor import StandIn, sizes_of
+from detfuse._arrays.tensor import Proxy, sizes_of
 from detfuse._calls import fused
 from detfuse._ops.tensor import creation, gradient, primitives
 from detfuse._tracing.aliasing import Sharing
@@ -118,7 +118,7 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> Operand:
     if isinstance(data, np.ndarray):
         return df.asarray(data, dtype=dtype, device=device)
     items = leaves(data)
-    if any(isinstance(item, StandIn) for item in items):
+    if any(isinstance(item, Proxy) for item in items):
         return df.detach(
             df.tensor(
                 data, dtype=_type_for(dtype, *items) if _all_weak(items) else dtype, device=device

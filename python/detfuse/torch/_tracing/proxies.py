@@ -1,7 +1,7 @@
-"""The stand-ins for code that is written for PyTorch.
+"""The proxies for code that is written for PyTorch.
 
 Each is of a subclass of PyTorch's own type, so that its functions accept it and hand the call to
-`_dispatch`. A tensor has no memory, and its real shape means nothing.
+`dispatch`. A tensor has no memory, and its real shape means nothing.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from detfuse._tracing.aliasing import Sharing, View
 from detfuse._tracing.number_proxy import Number, concrete
 from detfuse._tracing.proxies import Traced
 from detfuse._tracing.strides import Input, is_contiguous
-from detfuse._tracing.tracer import Dialect, lower, tracer
+from detfuse._tracing.tracer import ProxyTypes, tracer, unwrap
 
 
 class Size(tuple[Any, ...]):
@@ -128,8 +128,8 @@ class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
     def as_subclass(self, cls: Any) -> Any:
         if cls.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
             self._tracer.refuse(f"a trace would skip the __torch_dispatch__ of {cls.__name__}")
-        base: Any = Traced.detach(self) if self._tracer.modes.is_dropping(lower(self)) else self
-        view = TracedTensor(lower(base))._link(View(base._cell, Sharing.ALWAYS))
+        base: Any = Traced.detach(self) if self._tracer.modes.is_dropping(unwrap(self)) else self
+        view = TracedTensor(unwrap(base))._link(View(base._cell, Sharing.ALWAYS))
         view._pretend("the result of as_subclass", cls)
         return view
 
@@ -204,7 +204,7 @@ class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
     def __bool__(self) -> bool:
         """An `assert` on data needs no branch: PyTorch tests it at each call."""
         frame = sys._getframe(1)
-        if id(lower(self)) in self._tracer.recipes or not is_asserting(frame):
+        if id(unwrap(self)) in self._tracer.recipes or not is_asserting(frame):
             return super().__bool__()
         message = f"an assertion failed{place_of(users_line(frame))}"
         Traced.__torch_function__(torch._assert, (), (self, message))
@@ -217,7 +217,7 @@ class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
         if function is torch.ops.aten.detach.default:
             with torch._C.DisableTorchFunction():
                 detached = Traced.detach(args[0])
-                return _Variable(lower(detached))._link(View(detached._cell, Sharing.ALWAYS))
+                return _Variable(unwrap(detached))._link(View(detached._cell, Sharing.ALWAYS))
         tracer().refuse(
             f"{function} was called from compiled code, such as TorchScript's or an extension's, "
             "which a traced tensor cannot follow. Wrap that in a torch.autograd.Function"
@@ -227,13 +227,13 @@ class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
 class _Variable(TracedTensor):
     """What `torch.autograd.Variable(x)` gives. Its C++ goes on to set `requires_grad`, unseen."""
 
-    def _lowered(self) -> _core.Value:
+    def _unwrapped(self) -> _core.Value:
         with torch._C.DisableTorchFunction():
             if self.requires_grad:
                 self._tracer.refuse(
                     "a traced tensor cannot be made to require grad: use detfuse.grad"
                 )
-        return super()._lowered()
+        return super()._unwrapped()
 
 
 def _through_dispatch(name: str) -> Callable[..., Any]:
@@ -266,4 +266,4 @@ METHODS = [
 for _name in METHODS:
     setattr(TracedTensor, _name, _through_dispatch(_name))
 
-TORCH = Dialect(TracedTensor, _Integer, _Real, Traced, Number, is_pytorchs=True)
+TORCH = ProxyTypes(TracedTensor, _Integer, _Real, Traced, Number, is_pytorchs=True)

@@ -16,10 +16,10 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
-from detfuse._arrays.tensor import StandIn
+from detfuse._arrays.tensor import Proxy
 from detfuse._tracing.number_proxy import Number, concrete, is_known
 from detfuse._tracing.proxies import Traced
-from detfuse._tracing.tracer import Tracer, lower
+from detfuse._tracing.tracer import Tracer, unwrap
 
 from .tree import leaves, mapped
 
@@ -51,13 +51,13 @@ def unobserved(keeps_modes: bool = False) -> Iterator[None]:
 
 
 def captured(active: Tracer, tensor: Any) -> Any:
-    """The stand-in for a real tensor."""
-    stand_in = active.capture(tensor)
+    """The proxy for a real tensor."""
+    proxy = active.capture(tensor)
     now, _ = active.as_captured(tensor)
-    active.recipes.setdefault(id(stand_in._value), functools.partial(_read, active, now))
+    active.recipes.setdefault(id(proxy._value), functools.partial(_read, active, now))
     if active.watch is not None and active.watch.reads.step_of(tensor) is None:
-        active.of_sizes.add(id(stand_in._value))
-    return stand_in
+        active.of_sizes.add(id(proxy._value))
+    return proxy
 
 
 def as_borrowed(active: Tracer, tensor: Any) -> Any:
@@ -117,9 +117,9 @@ def for_call(
     for item in leaves((args, kwargs)):
         if isinstance(item, Number) and is_known(item):
             recipes[id(item)] = functools.partial(concrete, item)
-        elif isinstance(item, Traced) and id(lower(item)) in active.recipes:
-            recipes[id(item)] = active.recipes[id(lower(item))]
-        elif isinstance(item, StandIn):
+        elif isinstance(item, Traced) and id(unwrap(item)) in active.recipes:
+            recipes[id(item)] = active.recipes[id(unwrap(item))]
+        elif isinstance(item, Proxy):
             return None
         elif isinstance(item, torch.Tensor):
             recipes[id(item)] = functools.partial(_read, active, item)

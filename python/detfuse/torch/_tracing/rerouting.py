@@ -21,7 +21,7 @@ import torch
 from torch import Tensor
 
 from detfuse import ops
-from detfuse._arrays.tensor import StandIn
+from detfuse._arrays.tensor import Proxy
 from detfuse._calls.fused import Fused
 from detfuse._tracing.tracer import ACTIVE
 from detfuse.torch._tensors import takes
@@ -32,7 +32,7 @@ Route: TypeAlias = Callable[..., Any]
 
 def _real(number: Any) -> Any:
     return (
-        number if isinstance(number, StandIn) and isinstance(number, int | float) else float(number)
+        number if isinstance(number, Proxy) and isinstance(number, int | float) else float(number)
     )
 
 
@@ -178,7 +178,7 @@ class _Patches:
         self._users: collections.Counter[str] = collections.Counter()
         self._undo: dict[str, contextlib.ExitStack] = {}
         self.everywhere = 0
-        """How many users want all calls rerouted, and not just those on stand-ins."""
+        """How many users want all calls rerouted, and not just those on proxies."""
 
     @contextlib.contextmanager
     def of(self, routes: Mapping[str, Route], everywhere: bool) -> Iterator[None]:
@@ -219,7 +219,7 @@ def _if_wanted(fused: Callable[..., Tensor | None], /, *args: Any, **kwargs: Any
 PATCHES = _Patches()
 
 
-def patched_for_stand_ins() -> contextlib.AbstractContextManager[None]:
+def patched_for_proxies() -> contextlib.AbstractContextManager[None]:
     """Reroutes the calls that a traced function makes, of the ops that are not tensor code."""
     is_tensor_code = re.compile(r".*(_box_iou.*|\.box_iou)").fullmatch
     routes = {path: fused for path, fused in ROUTES.items() if not is_tensor_code(path)}
