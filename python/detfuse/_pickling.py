@@ -6,6 +6,7 @@ module that exports it, and the private modules that older pickles name can stil
 
 from __future__ import annotations
 
+import inspect
 import sys
 import types
 import typing
@@ -38,12 +39,14 @@ def claim(module: str, members: Iterable[Any]) -> None:
     """Has pickles and tracebacks name `module` for those `members` that have a private one."""
     for member in members:
         home = getattr(member, "__module__", "")
-        if callable(member) and home.startswith("detfuse.") and "._" in home:
-            if home == "detfuse._core":  # The extension module cannot move.
-                continue
-            if isinstance(member, type) and (hints := typing.get_type_hints(member)):
+        is_private = home.startswith("detfuse.") and "._" in home
+        if not (callable(member) and is_private) or home == "detfuse._core":  # That cannot move.
+            continue
+        if isinstance(member, type):
+            claim(module, filter(inspect.isfunction, vars(member).values()))
+            if hints := typing.get_type_hints(member):
                 member.__annotations__ = hints  # As text, they need the module that they are from.
-            member.__module__ = module
+        member.__module__ = module
 
 
 def name_classes_and_functions() -> None:
