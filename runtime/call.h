@@ -4,6 +4,9 @@
 #include "runtime/pipeline.h"
 #include "runtime/support/nvtx.h"
 
+/// Runs a loaded executable once. For each phase it allocates the results and the scratch memory,
+/// and launches the kernels. It then reads the report, if there is one, and raises any failed
+/// check. runtime/compile/executable.h defines those terms.
 namespace detfuse::runtime {
 
 /// The memory of one call, and its launches. Its arguments have passed the signature.
@@ -28,6 +31,7 @@ class Call {
  private:
   using Operand = Executable::Operand;
 
+  /// Orders this call after the arrays' own streams, and notes those that it must keep alive.
   void borrow(std::span<const Array> arrays);
   void run_phase(size_t phase);
   /// A need that the device could never meet is refused before any of it is allocated.
@@ -59,7 +63,7 @@ class Call {
   /// The arrays that became ready on other streams, or whose memory is another library's.
   std::vector<const Array*> borrowed_;
 
-  /// The caller's.
+  /// The caller's scratch memory, in a prepared call.
   const Array* workspace_ = nullptr;
   std::vector<Array> outputs_;
   std::shared_ptr<void> report_;

@@ -10,6 +10,9 @@
 #include "runtime/compile/argument.h"
 #include "runtime/explain/plan.h"
 
+/// The top of the runtime. A call checks its arguments (compile/signature.h), finds or builds the
+/// executable for their variant (compile/executable.h), loads its kernels (cache/kernel_cache.h)
+/// and runs them (call.h).
 namespace detfuse {
 
 namespace ir {

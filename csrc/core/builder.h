@@ -5,6 +5,14 @@
 #include "ir/core/builder.h"
 #include "ir/support/error.h"
 
+/// What an op is written with. An op has no kernel of its own: it checks its arguments, and adds
+/// stages of IR to the graph. A whole op reads:
+///
+///     Value doubled(const Value& x) {
+///       Builder b("doubled", x);
+///       const Source input = b.tensor(x);
+///       return b.map_value(input.shape, [&](Indices at) { return input(at) * 2; });
+///     }
 namespace detfuse::detail {
 
 using ir::Expr;

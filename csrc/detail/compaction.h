@@ -2,6 +2,8 @@
 
 #include "csrc/core/builder.h"
 
+/// Stream compaction, for `nonzero` and indexing by a mask. For the mask [0, 1, 0, 1] the count is
+/// 2, and the places are 1 and 3.
 namespace detfuse::detail {
 
 /// The elements of a tensor that are not zero, numbered in row-major order.

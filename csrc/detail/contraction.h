@@ -4,6 +4,7 @@
 
 #include "csrc/core/builder.h"
 
+/// A sum of products over shared axes, which `matmul` and `einsum` both come down to.
 namespace detfuse::detail {
 
 /// The products of `left` and `right`, which broadcast, summed over their last `summed` axes. Both

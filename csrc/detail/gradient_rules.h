@@ -3,8 +3,8 @@
 #include "csrc/core/builder.h"
 #include "ir/core/surrogate.h"
 
-/// The rules for gradients that several ops share. None changes a value, or costs a forward pass
-/// anything.
+/// The custom gradients that several ops share, such as what `maximum` does at a tie. Each is
+/// written as a surrogate (ir/core/surrogate.h), so none changes a value or slows a forward pass.
 namespace detfuse::detail {
 
 /// `value`, whose gradient goes to `x` where `open` holds. Elsewhere `x` gets 0, even for a NaN.

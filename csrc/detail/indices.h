@@ -2,7 +2,9 @@
 
 #include "csrc/detail/subscript.h"
 
-/// Indices that come from data, for the ops that read at them and those that write.
+/// Indexing by tensors, as in `x[index]`, for both the ops that read and those that write. It works
+/// out which element each index names, and what happens to an index that is out of range.
+/// subscript.h handles integers and slices.
 namespace detfuse::detail {
 
 /// An element of a tensor, where `mask` holds.
@@ -56,7 +58,7 @@ struct Ranges {
     size_t axis;
     /// The axis of the selection that runs along it.
     size_t place;
-    Stride stride;
+    ResolvedSlice stride;
   };
   std::vector<Range> slices;
   /// By axis of the tensor: its plain integer, or null.

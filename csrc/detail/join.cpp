@@ -67,7 +67,7 @@ void require_alike(Builder& b, const ir::Tensor* list, size_t first) {
             list->name, " range from ", list->least, " to ", list->most);
 }
 
-Rows join_argument(Builder& b, const ir::Tensor* list) {
+JoinedRows join_argument(Builder& b, const ir::Tensor* list) {
   require_alike(b, list, 1);
   const Source owner = b.map(list->rows, [&](Indices at) { return item_of_row(list, at[0]); });
   const Source joined = b.map(with(list->least, 0, list->rows), [&](Indices at) {
@@ -81,7 +81,7 @@ Rows join_argument(Builder& b, const ir::Tensor* list) {
   return {joined, owner};
 }
 
-Rows join_rows(Builder& b, const List& list) {
+JoinedRows join_rows(Builder& b, const List& list) {
   if (const ir::Tensor* argument = b.list_argument(list)) return join_argument(b, argument);
   const std::vector<Source> parts = b.items(list);
   require_alike(b, parts, 0);

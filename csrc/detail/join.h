@@ -6,15 +6,15 @@
 namespace detfuse::detail {
 
 /// The items of a list, end to end along their first axis.
-struct Rows {
+struct JoinedRows {
   Source joined;
   /// For each row, the number of the item that it came from.
   Source owner;
 };
 /// The items must have an axis. Their other sizes are required to agree.
-Rows join_rows(Builder& b, const List& list);
+JoinedRows join_rows(Builder& b, const List& list);
 /// The same for the InputList behind a list argument.
-Rows join_argument(Builder& b, const ir::Tensor* list);
+JoinedRows join_argument(Builder& b, const ir::Tensor* list);
 
 /// `parts` end to end along `axis`. Their other sizes must already be required to agree.
 Source concatenate(Builder& b, llvm::ArrayRef<Source> parts, size_t axis);

@@ -2,6 +2,8 @@
 
 #include "csrc/core/builder.h"
 
+/// For ops that work along one axis, such as `sort` and `cumsum`. With `dim` 0, a tensor [A, B, C]
+/// is seen as [B, C, A]: B * C independent lines of length A.
 namespace detfuse::detail {
 
 /// A tensor as lines along one axis, which comes last as a Sort or a Scan needs it. A 0-d tensor is

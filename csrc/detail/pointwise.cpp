@@ -30,28 +30,28 @@ Value pointwise(Builder& b, llvm::ArrayRef<Value> operands, bool weak, Formula f
   });
 }
 
-Value arithmetic(std::string_view op, llvm::ArrayRef<Value> operands, Domain domain,
+Value arithmetic(std::string_view op, llvm::ArrayRef<Value> operands, OperandTypes types,
                  Formula formula) {
   Builder b(op, operands);
   const bool weak = all_weak(operands);
   DType type = result_type(operands);
-  if (domain == Domain::Floats && !operands[0].is_weak() && !is_float(operands[0].dtype())) {
+  if (types == OperandTypes::Floats && !operands[0].is_weak() && !is_float(operands[0].dtype())) {
     b.fail<DTypeError>("input must be floating point, got ", operands[0].dtype());
   }
-  if ((domain == Domain::Reals || domain == Domain::Floats) && !is_float(type)) {
+  if ((types == OperandTypes::Reals || types == OperandTypes::Floats) && !is_float(type)) {
     type = weak ? DType::Float64 : DType::Float32;
   }
   // In Python, True + True is 2.
-  if (weak && type == DType::Bool && domain != Domain::Bits) type = DType::Int64;
-  if ((domain == Domain::Bits || domain == Domain::Integers) && is_float(type)) {
+  if (weak && type == DType::Bool && types != OperandTypes::Bits) type = DType::Int64;
+  if ((types == OperandTypes::Bits || types == OperandTypes::Integers) && is_float(type)) {
     b.fail<DTypeError>("operands must be integers, got ", type);
   }
-  if ((domain == Domain::Numbers || domain == Domain::Integers) && type == DType::Bool) {
+  if ((types == OperandTypes::Numbers || types == OperandTypes::Integers) && type == DType::Bool) {
     b.fail<DTypeError>("operands must be numbers, got bool");
   }
 
   const DType working =
-      type == DType::Bool && domain == Domain::Any ? DType::UInt8 : compute_type(type);
+      type == DType::Bool && types == OperandTypes::Any ? DType::UInt8 : compute_type(type);
   return pointwise(b, operands, weak, [&](llvm::ArrayRef<Expr> elements) {
     Exprs promoted;
     for (size_t i = 0; i < elements.size(); ++i) {

@@ -2,6 +2,8 @@
 
 #include "csrc/core/builder.h"
 
+/// Makes an elementwise op from a formula for one element. It takes care of broadcasting, type
+/// promotion and scalar operands, so that addition needs only `x[0] + x[1]`.
 namespace detfuse::detail {
 
 using Formula = llvm::function_ref<Expr(llvm::ArrayRef<Expr>)>;
@@ -11,7 +13,7 @@ using Formula = llvm::function_ref<Expr(llvm::ArrayRef<Expr>)>;
 Value pointwise(Builder& b, llvm::ArrayRef<Value> operands, bool weak, Formula formula);
 
 /// The types that an op takes.
-enum class Domain : uint8_t {
+enum class OperandTypes : uint8_t {
   Any,      ///< Bools compute as 0 and 1, and any result but 0 is true.
   Numbers,  ///< All but bool.
   Reals,    ///< Integers and bools become the default float type.
@@ -22,7 +24,7 @@ enum class Domain : uint8_t {
 
 /// `pointwise` under PyTorch's promotion: `formula` gets operands of one type that is not a half
 /// type. A result of that type is rounded to the promoted type.
-Value arithmetic(std::string_view op, llvm::ArrayRef<Value> operands, Domain domain,
+Value arithmetic(std::string_view op, llvm::ArrayRef<Value> operands, OperandTypes types,
                  Formula formula);
 
 /// ir::math, which also folds the float32 functions that the host does not evaluate.

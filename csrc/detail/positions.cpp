@@ -29,7 +29,8 @@ Positions sorted(Builder& b, Indices shape, llvm::function_ref<Exprs(Indices)> k
   return {b.source(b.context().sort(b.op(), at, keys(at), limit)), shape.back()};
 }
 
-Positions rank(Builder& b, Indices shape, llvm::function_ref<Expr(Indices)> score, Expr limit) {
+Positions sorted_by_score(Builder& b, Indices shape, llvm::function_ref<Expr(Indices)> score,
+                          Expr limit) {
   const auto falling = [&](Indices at) {
     const Expr x = score(at);
     return Exprs{is_float(x->type) ? -x : ~x};

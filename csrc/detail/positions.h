@@ -27,7 +27,8 @@ Positions sorted(Builder& b, Indices shape, llvm::function_ref<Exprs(Indices)> k
 
 /// The best `limit` items of each segment (all, if it is null), best first. The lower position goes
 /// first among equal scores, and NaN goes last. `score` is not of a half type.
-Positions rank(Builder& b, Indices shape, llvm::function_ref<Expr(Indices)> score, Expr limit = {});
+Positions sorted_by_score(Builder& b, Indices shape, llvm::function_ref<Expr(Indices)> score,
+                          Expr limit = {});
 
 /// An ir::Tensor::Kind::Suppress over `shape`. `conflict` gets an earlier item and a later one.
 Positions suppress(Builder& b, Indices shape, llvm::function_ref<Expr(Indices, Indices)> conflict,

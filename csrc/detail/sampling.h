@@ -4,7 +4,9 @@
 
 #include "csrc/core/builder.h"
 
-/// What the ops that read at real coordinates share.
+/// Interpolation, for the ops that read a tensor at real coordinates. A sample is a weighted sum of
+/// "taps". Linear interpolation at 2.25 has two: element 2 with weight 0.75, and element 3 with
+/// 0.25.
 namespace detfuse::detail {
 
 /// A coordinate's whole part, clamped to [lo, hi]; NaN counts as 0. Going through int32 keeps the

@@ -2,7 +2,7 @@
 
 namespace detfuse::detail {
 
-Stride resolve_slice(Builder& b, const Slice& range, Expr size) {
+ResolvedSlice resolve_slice(Builder& b, const Slice& range, Expr size) {
   const Expr step = b.uniform_integer(range.step, "a slice's step");
   b.require(gt(step, 0), "a slice's step must be positive (flip reverses an axis), got ", step);
   // The largest integer is a common way to say "no bound", and must not overflow below.

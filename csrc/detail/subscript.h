@@ -2,11 +2,12 @@
 
 #include "csrc/core/builder.h"
 
-/// The parts of a subscript that the host resolves.
+/// The integers and slices of a subscript, which depend on sizes only. On an axis of 10 elements,
+/// `-4::2` resolves to start 6, step 2 and count 2.
 namespace detfuse::detail {
 
 /// Element i of a slice is element start + i * step of its axis.
-struct Stride {
+struct ResolvedSlice {
   Expr start;
   Expr step;
   Expr count;
@@ -19,7 +20,7 @@ struct Stride {
 };
 
 /// Python's rules, for an axis of `size` elements. No bound is guarded.
-Stride resolve_slice(Builder& b, const Slice& range, Expr size);
+ResolvedSlice resolve_slice(Builder& b, const Slice& range, Expr size);
 
 /// `index`, counted from the end if it is in [-size, 0).
 inline Expr wrapped(Expr index, Expr size) {

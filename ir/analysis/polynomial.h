@@ -7,6 +7,11 @@
 
 #include "ir/core/context.h"
 
+/// A normal form for index arithmetic, in which expressions can be compared, and the coefficient of
+/// a loop index read off:
+///
+///     before: (i + 1) * W + j - W
+///     after:  i * W + j, whose coefficient of i is W
 namespace detfuse::ir {
 
 /// An int64 expression as a sum of products of atoms, in one canonical order. An atom is whatever

@@ -5,6 +5,12 @@
 
 #include "ir/analysis/polynomial.h"
 
+/// Proves that indices are in range, so that their bounds checks and masks can be dropped. For i in
+/// [0, N):
+///
+///     i / 2 < N              is proved
+///     min(i + 1, N - 1) < N  is proved
+///     i + 1 < N              is not
 namespace detfuse::ir {
 
 /// float32 holds every integer up to this one.

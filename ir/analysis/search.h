@@ -2,6 +2,10 @@
 
 #include "ir/core/expr.h"
 
+/// Builds a binary search as an IR expression, for kernels that look for a place in sorted data:
+///
+///     the question: how many p in [0, n) have a[p] <= v, where a is sorted?
+///     the result:   a Fold of about log2(n) steps, each of which decides one bit of the answer
 namespace detfuse::ir {
 
 /// How many bits `n` takes, which is a size.

@@ -8,6 +8,11 @@
 
 #include "ir/core/tensor.h"
 
+/// The arithmetic on sizes that the host does at each call, for shapes, buffer offsets and grids. A
+/// tape is a straight-line program over numbered slots. It has nothing to do with gradients.
+///
+///     before: H * W and H * W + 255
+///     after:  s0 = H;  s1 = W;  s2 = s0 * s1;  s3 = 255;  s4 = s2 + s3
 namespace detfuse::ir {
 
 /// Uniform expressions, flattened for the host to evaluate at each call. Running a tape needs no

@@ -4,6 +4,11 @@
 
 #include "ir/core/tensor.h"
 
+/// Finds which elements of a producer a range of its consumer reads. The scheduler uses it to
+/// compute a producer one tile at a time, and gradients use it to find the readers of an element.
+///
+///     the consumer: out[y, x] = image[y, x / 2], for x from 64 to 127
+///     the window:   along axis 1 of image, from 64 / 2 to 127 / 2
 namespace detfuse::ir {
 
 /// The part of a tensor that a Load reads while one axis of its consumer runs over a range: a run

@@ -2,6 +2,10 @@
 
 #include "ir/core/program.h"
 
+/// Makes a backward pass that can be compiled and called apart from its forward pass:
+///
+///     forward:  (x, w) -> y
+///     backward: (x, w, dy) -> (dx, dw)
 namespace detfuse::ir {
 
 /// A backward pass as a program of its own. `Backward` in runtime/pipeline.h describes the fields.

@@ -53,14 +53,14 @@ Expr math_partial(Expr e, size_t which, Expr g) {
   return {};
 }
 
-/// The part of `flow` that goes from `e` to its float operand number `which`; null for none.
-Flow partial(Expr e, size_t which, Flow flow) {
-  const Expr g = flow.value;
-  const auto scaled = [&](Expr value) { return Flow{flow.mask, value}; };
-  const auto where = [&](Expr condition) { return Flow{flow.mask & condition, g}; };
+/// The part of `adjoint` that goes from `e` to its float operand number `which`; null for none.
+Adjoint partial(Expr e, size_t which, Adjoint adjoint) {
+  const Expr g = adjoint.value;
+  const auto scaled = [&](Expr value) { return Adjoint{adjoint.mask, value}; };
+  const auto where = [&](Expr condition) { return Adjoint{adjoint.mask & condition, g}; };
   const auto chosen = [&](Expr first_wins) { return where(which == 0 ? first_wins : ~first_wins); };
   switch (e->op) {
-    case Op::Add: return flow;
+    case Op::Add: return adjoint;
     case Op::Sub: return scaled(which == 0 ? g : -g);
     case Op::Mul: return scaled(g * released(e[1 - which]));
     case Op::Div: return scaled(which == 0 ? g / e[1] : -g * (e / e[1]));
@@ -104,14 +104,14 @@ Flow partial(Expr e, size_t which, Flow flow) {
 }
 
 /// The conditions that both have stay a mask, where they can still bound a loop.
-Flow both(const Flow& a, const Flow& b) {
+Adjoint both(const Adjoint& a, const Adjoint& b) {
   const Exprs theirs = conjuncts(b.mask);
   Expr common = literal(a.mask, 1);
   for (const Expr test : conjuncts(a.mask)) {
     if (llvm::is_contained(theirs, test)) common = common & test;
   }
-  const auto alone = [&](const Flow& flow) {
-    return flow.mask == common ? flow.value : flow.or_zero();
+  const auto alone = [&](const Adjoint& adjoint) {
+    return adjoint.mask == common ? adjoint.value : adjoint.or_zero();
   };
   return {common, alone(a) + alone(b)};
 }
@@ -121,14 +121,14 @@ class Propagator {
   Propagator(std::string_view op, llvm::function_ref<bool(const Tensor*)> wanted)
       : op_(op), wanted_(wanted) {}
 
-  llvm::SmallVector<Tap> run(Expr e, Flow flow) {
-    propagate(e, flow);
-    return std::move(taps_);
+  llvm::SmallVector<LoadAdjoint> run(Expr e, Adjoint adjoint) {
+    propagate(e, adjoint);
+    return std::move(reads_);
   }
 
  private:
   /// Nodes that await their turn, by id. Users come before operands if the last is taken first.
-  using Pending = std::map<uint32_t, std::pair<Expr, Flow>>;
+  using Pending = std::map<uint32_t, std::pair<Expr, Adjoint>>;
 
   bool is_wanted(const Tensor* tensor) const {
     return wanted_(tensor) || llvm::any_of(tensor->items, wanted_);
@@ -142,38 +142,38 @@ class Propagator {
     return varies_[e] = result;
   }
 
-  void send(Pending& pending, Expr e, const Flow& flow) {
-    if (!flow.value || flow.mask.equals(0) || !varies(e)) return;
-    const auto [entry, added] = pending.try_emplace(e->id, e, flow);
-    if (!added) entry->second.second = both(entry->second.second, flow);
+  void send(Pending& pending, Expr e, const Adjoint& adjoint) {
+    if (!adjoint.value || adjoint.mask.equals(0) || !varies(e)) return;
+    const auto [entry, added] = pending.try_emplace(e->id, e, adjoint);
+    if (!added) entry->second.second = both(entry->second.second, adjoint);
   }
 
   /// Works within the innermost of `loops_`, and gives what reaches nodes that lie outside it.
-  Pending propagate(Expr root, const Flow& seed) {
+  Pending propagate(Expr root, const Adjoint& seed) {
     Pending pending;
     Pending outside;
     send(pending, root, seed);
     while (!pending.empty()) {
-      const auto [e, flow] = pending.extract(std::prev(pending.end())).mapped();
+      const auto [e, adjoint] = pending.extract(std::prev(pending.end())).mapped();
       if (!loops_.empty() && !e.uses(loops_.back())) {
-        send(outside, e, flow);
+        send(outside, e, adjoint);
       } else if (has_surrogate(*e.get())) {
-        send(pending, e[2], flow);
+        send(pending, e[2], adjoint);
       } else if (e.is(Op::Result)) {
-        enter_loop(e, flow, pending);
+        enter_loop(e, adjoint, pending);
       } else {
         if (e.is(Op::Load) && is_wanted(e->tensor)) {
-          taps_.push_back({e, {flow.mask & Access(e).mask, flow.value}, loops_});
+          reads_.push_back({e, {adjoint.mask & Access(e).mask, adjoint.value}, loops_});
         }
         for (size_t i = 0; i < e->operands.size(); ++i) {
-          if (varies(e[i])) send(pending, e[i], partial(e, i, flow));
+          if (varies(e[i])) send(pending, e[i], partial(e, i, adjoint));
         }
       }
     }
     return outside;
   }
 
-  void enter_loop(Expr result, Flow flow, Pending& pending) {
+  void enter_loop(Expr result, Adjoint adjoint, Pending& pending) {
     if (result[0].is(Op::Fold)) {
       throw GradientError(
           std::string(op_) +
@@ -189,13 +189,15 @@ class Propagator {
     if (combiner != Combiner::Sum) {
       const Expr other = fresh();
       const Combiner first_best = combiner == Combiner::Min ? Combiner::ArgMin : Combiner::ArgMax;
-      flow.mask = flow.mask & eq(var, reduce(first_best, other, substitute(term, bound, other)));
+      adjoint.mask =
+          adjoint.mask & eq(var, reduce(first_best, other, substitute(term, bound, other)));
     }
     loops_.push_back(var);
-    const Pending outside = propagate(substitute(term, bound, var), flow);
+    const Pending outside = propagate(substitute(term, bound, var), adjoint);
     loops_.pop_back();
     for (const auto& entry : outside) {
-      send(pending, entry.second.first, {literal(flow.mask, 1), summed(var, entry.second.second)});
+      send(pending, entry.second.first,
+           {literal(adjoint.mask, 1), summed(var, entry.second.second)});
     }
   }
 
@@ -203,15 +205,15 @@ class Propagator {
   llvm::function_ref<bool(const Tensor*)> wanted_;
   llvm::DenseMap<Expr, bool> varies_;
   Exprs loops_;
-  /// By bounds and depth. Loops that run side by side get one Var, so that their taps can be
+  /// By bounds and depth. Loops that run side by side get one Var, so that their reads can be
   /// joined.
   llvm::DenseMap<std::tuple<Expr, Expr, unsigned>, Expr> steps_;
-  llvm::SmallVector<Tap> taps_;
+  llvm::SmallVector<LoadAdjoint> reads_;
 };
 
 }  // namespace
 
-Expr Flow::or_zero() const { return select(mask, value, literal(value, 0)); }
+Expr Adjoint::or_zero() const { return select(mask, value, literal(value, 0)); }
 
 llvm::SmallVector<const Tensor*> differentiable_sources(Expr e) {
   llvm::SetVector<const Tensor*> sources;
@@ -228,22 +230,22 @@ llvm::SmallVector<const Tensor*> differentiable_sources(Expr e) {
   return {sources.begin(), sources.end()};
 }
 
-llvm::SmallVector<Tap> back_propagate(std::string_view op, Expr e, Flow flow,
-                                      llvm::function_ref<bool(const Tensor*)> wanted) {
-  return Propagator(op, wanted).run(e, flow);
+llvm::SmallVector<LoadAdjoint> back_propagate(std::string_view op, Expr e, Adjoint adjoint,
+                                              llvm::function_ref<bool(const Tensor*)> wanted) {
+  return Propagator(op, wanted).run(e, adjoint);
 }
 
-Expr summed(llvm::ArrayRef<Expr> loops, Flow flow) {
-  if (loops.empty()) return flow.or_zero();
+Expr summed(llvm::ArrayRef<Expr> loops, Adjoint adjoint) {
+  if (loops.empty()) return adjoint.or_zero();
   // Each test goes into the outermost loop that allows it, whose bounds it may then become.
   const auto inner = loops.drop_front();
-  Expr here = literal(flow.mask, 1);
+  Expr here = literal(adjoint.mask, 1);
   Expr later = here;
-  for (const Expr test : conjuncts(flow.mask)) {
+  for (const Expr test : conjuncts(adjoint.mask)) {
     Expr& part = llvm::any_of(inner, [test](Expr var) { return test.uses(var); }) ? later : here;
     part = part & test;
   }
-  const Expr term = Flow{here, summed(inner, {later, flow.value})}.or_zero();
+  const Expr term = Adjoint{here, summed(inner, {later, adjoint.value})}.or_zero();
   const Expr var = term->context->var(loops[0][0], loops[0][1]);
   return reduce(Combiner::Sum, var, substitute(term, loops[0], var));
 }

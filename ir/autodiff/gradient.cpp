@@ -95,14 +95,15 @@ class Differentiator {
       return;
     }
     const auto wanted = [this](const Tensor* tensor) { return paths_(tensor); };
-    const auto [root, flow] = seed(stage, gradient);
-    const llvm::SmallVector<Tap> taps = back_propagate(stage.name, root, flow, wanted);
-    for (const auto [target, part] : transpose(program_, name_for(stage), stage.axes, taps, wanted))
+    const auto [root, adjoint] = seed(stage, gradient);
+    const llvm::SmallVector<LoadAdjoint> reads = back_propagate(stage.name, root, adjoint, wanted);
+    for (const auto [target, part] :
+         transpose(program_, name_for(stage), stage.axes, reads, wanted))
       add(target, part);
   }
 
   /// An expression of the stage's axes, and the gradient that it gets.
-  std::pair<Expr, Flow> seed(const Tensor& stage, const Tensor* gradient) const {
+  std::pair<Expr, Adjoint> seed(const Tensor& stage, const Tensor* gradient) const {
     const Expr always = context_.boolean(true);
     if (stage.kind == Tensor::Kind::Map) {
       return {stage.body, {always, load(context_, gradient, stage.axes)}};

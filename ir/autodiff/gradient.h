@@ -2,8 +2,15 @@
 
 #include "ir/core/program.h"
 
-/// Reverse-mode gradients, as more stages of the same program. They keep nothing of the forward
-/// pass: what they need of it they load, and the scheduler places that like any other producer.
+/// Reverse-mode differentiation, which adds the backward pass to a program as more stages:
+///
+///     forward:  y[i] = x[i] * x[i]
+///     backward: dx[i] = dy[i] * x[i] + dy[i] * x[i]
+///
+/// It visits the stages from last to first. In each, derivative.h applies the chain rule down to
+/// the Loads, and transpose.h turns each Load into a stage of the loaded tensor's gradient. Nothing
+/// is saved from the forward pass: the new stages load what they need of it, and the scheduler
+/// places that like any other producer.
 ///
 /// A stage with a surrogate (Program::surrogates) hands its gradient to that, and not to what it
 /// reads itself. That is how an op states its own rule, in the same primitives.

@@ -34,13 +34,13 @@ struct Affine {
 class Inverter::System {
  public:
   System(Inverter& inverter, llvm::ArrayRef<Expr> axes, llvm::ArrayRef<Expr> loops,
-         llvm::ArrayRef<Expr> indices, Flow flow)
+         llvm::ArrayRef<Expr> indices, Adjoint adjoint)
       : inverter_(inverter),
-        context_(*flow.value->context),
+        context_(*adjoint.value->context),
         axes_(axes),
         unknowns_(axes.begin(), axes.end()) {
     llvm::append_range(unknowns_, loops);
-    // Wherever the flow counts, each index is its element, which is the simpler of the two.
+    // Wherever the adjoint counts, each index is its element, which is the simpler of the two.
     Rewriter simpler(context_);
     for (size_t axis = 0; axis < indices.size(); ++axis) {
       equations_.push_back({indices[axis], inverter.elements_[axis]});
@@ -48,7 +48,7 @@ class Inverter::System {
         simpler.replace(indices[axis], inverter.elements_[axis]);
     }
     for (const Expr var : unknowns_) simpler.replace(var, var);
-    flow_ = {simpler(flow.mask), simpler(flow.value)};
+    adjoint_ = {simpler(adjoint.mask), simpler(adjoint.value)};
   }
 
   Expr solve() {
@@ -59,7 +59,7 @@ class Inverter::System {
         return {};
     }
     merge_axes();
-    return summed(unknowns_, flow_);
+    return summed(unknowns_, adjoint_);
   }
 
  private:
@@ -81,14 +81,14 @@ class Inverter::System {
   /// Whether no other unknown bounds `var`.
   bool is_free(Expr var) const { return unknowns_in(var).size() == 1; }
 
-  void require(Expr condition) { flow_.mask = flow_.mask & condition; }
+  void require(Expr condition) { adjoint_.mask = adjoint_.mask & condition; }
 
   void replace(llvm::ArrayRef<Expr> vars, llvm::ArrayRef<Expr> values) {
-    Exprs all{flow_.mask, flow_.value};
+    Exprs all{adjoint_.mask, adjoint_.value};
     for (const Equation& equation : equations_) all.push_back(equation.index);
     llvm::append_range(all, unknowns_);
     all = substitute(all, vars, values);
-    flow_ = {all[0], all[1]};
+    adjoint_ = {all[0], all[1]};
     for (size_t i = 0; i < equations_.size(); ++i) equations_[i].index = all[2 + i];
     unknowns_.assign(all.end() - unknowns_.size(), all.end());
   }
@@ -97,7 +97,7 @@ class Inverter::System {
     const Expr within = ge(value, var[0]) & lt(value, var[1]);
     unknowns_.erase(llvm::find(unknowns_, var));
     // Out of its range, it could make a loop run for any time.
-    const bool loops = flow_.mask->has_loop || flow_.value->has_loop ||
+    const bool loops = adjoint_.mask->has_loop || adjoint_.value->has_loop ||
                        llvm::any_of(unknowns_, [var](Expr other) { return other.uses(var); });
     const bool plain = value.is(Op::Var) && value->operands == var->operands;
     require(within);
@@ -261,7 +261,7 @@ class Inverter::System {
     for (size_t i = axes_.size(); i-- > 0;) {
       Exprs run;
       const auto is_whole = [&](Expr axis) {
-        return llvm::is_contained(unknowns_, axis) && !flow_.mask.uses(axis) &&
+        return llvm::is_contained(unknowns_, axis) && !adjoint_.mask.uses(axis) &&
                llvm::count_if(unknowns_, [axis](Expr var) { return var.uses(axis); }) == 1;
       };
       for (size_t j = i + 1; j-- > 0 && is_whole(axes_[j]);) run.insert(run.begin(), axes_[j]);
@@ -280,12 +280,12 @@ class Inverter::System {
   /// Outermost first.
   Exprs unknowns_;
   llvm::SmallVector<Equation, 4> equations_;
-  Flow flow_;
+  Adjoint adjoint_;
 };
 
 Expr Inverter::gather(llvm::ArrayRef<Expr> axes, llvm::ArrayRef<Expr> loops,
-                      llvm::ArrayRef<Expr> indices, Flow flow) {
-  return System(*this, axes, loops, indices, flow).solve();
+                      llvm::ArrayRef<Expr> indices, Adjoint adjoint) {
+  return System(*this, axes, loops, indices, adjoint).solve();
 }
 
 }  // namespace detfuse::ir

@@ -7,6 +7,10 @@
 #include "ir/autodiff/derivative.h"
 #include "ir/core/tensor.h"
 
+/// Solves a Load's index equations, so that its gradient needs no Scatter. For upsampling:
+///
+///     before: y[i] = x[i / 2]
+///     after:  dx[e] = the sum of dy[i] over those i in [2 * e, 2 * e + 2) that exist
 namespace detfuse::ir {
 
 /// Finds, for each element of a tensor, the steps of a stage that read it, without visiting the
@@ -20,10 +24,10 @@ class Inverter {
   Inverter(std::string name, Exprs elements)
       : name_(std::move(name)), elements_(std::move(elements)) {}
 
-  /// As an expression of the elements: the sum of `flow` over the values of `axes` and `loops` at
-  /// which `indices` are those. Null if they cannot be solved.
+  /// As an expression of the elements: the sum of `adjoint` over the values of `axes` and `loops`
+  /// at which `indices` are those. Null if they cannot be solved.
   Expr gather(llvm::ArrayRef<Expr> axes, llvm::ArrayRef<Expr> loops, llvm::ArrayRef<Expr> indices,
-              Flow flow);
+              Adjoint adjoint);
 
  private:
   class System;

@@ -31,20 +31,20 @@ Expr most_steps(Expr loop, Expr items) {
   return max(cast(min(most, INT32_MAX), DType::Int64), 0);
 }
 
-/// The values of some taps, and where they go.
+/// The values of some reads, and where they go.
 struct Writes {
   Exprs axes;
   Exprs loops;
-  Flow flow;
+  Adjoint adjoint;
   Exprs indices;
 
   void replace(llvm::ArrayRef<Expr> vars, llvm::ArrayRef<Expr> values) {
-    Exprs all{flow.mask, flow.value};
+    Exprs all{adjoint.mask, adjoint.value};
     llvm::append_range(all, indices);
     llvm::append_range(all, loops);
     all = substitute(all, vars, values);
     const ScatterParts parts(all, indices.size());
-    flow = {all[0], all[1]};
+    adjoint = {all[0], all[1]};
     indices.assign(parts.indices.begin(), parts.indices.end());
     loops.assign(parts.loops.begin(), parts.loops.end());
   }
@@ -74,14 +74,15 @@ class Transposer {
     for (const Expr axis : axes) prepare_.replace(axis, axis);
   }
 
-  llvm::SmallVector<Contribution> run(llvm::ArrayRef<Tap> taps,
+  llvm::SmallVector<Contribution> run(llvm::ArrayRef<LoadAdjoint> reads,
                                       llvm::function_ref<bool(const Tensor*)> wanted) {
     llvm::MapVector<const Tensor*, llvm::SmallVector<Writes, 1>> by_source;
-    for (const Tap& tap : taps) {
-      by_source[tap.load->tensor].push_back({axes_,
-                                             prepare_(tap.loops),
-                                             {prepare_(tap.flow.mask), prepare_(tap.flow.value)},
-                                             prepare_(Access(tap.load).indices)});
+    for (const LoadAdjoint& read : reads) {
+      by_source[read.load->tensor].push_back(
+          {axes_,
+           prepare_(read.loops),
+           {prepare_(read.adjoint.mask), prepare_(read.adjoint.value)},
+           prepare_(Access(read.load).indices)});
     }
     for (const auto& [source, writes] : by_source) {
       if (source->items.empty()) {
@@ -138,7 +139,7 @@ class Transposer {
     std::vector<Expr> gathers;
     llvm::SmallVector<Writes, 1> unsolved;
     for (const Writes& w : all) {
-      if (const Expr sum = inverter.gather(w.axes, w.loops, w.indices, w.flow)) {
+      if (const Expr sum = inverter.gather(w.axes, w.loops, w.indices, w.adjoint)) {
         gathers.push_back(sum);
       } else {
         unsolved.push_back(w);
@@ -147,10 +148,10 @@ class Transposer {
     if (!gathers.empty()) {
       contributions_.push_back({target, context_.map(name_, elements, as_tree(Op::Add, gathers))});
     }
-    for (const Writes& alike : merged(unsolved)) scatter(target, alike, alike.flow.mask);
+    for (const Writes& alike : merged(unsolved)) scatter(target, alike, alike.adjoint.mask);
   }
 
-  /// Joins the taps of one loop whose indices come from the same data, such as the corners of a
+  /// Joins the reads of one loop whose indices come from the same data, such as the corners of a
   /// bilinear sample, by one more loop that picks among them. Each is then ready to scatter.
   llvm::SmallVector<Writes, 1> merged(llvm::ArrayRef<Writes> all) {
     llvm::SmallVector<Writes, 1> result;
@@ -163,18 +164,18 @@ class Transposer {
         return true;
       });
       if (alike.size() > 1) {
-        const Expr tap = context_.axis(context_.integer(std::ssize(alike)));
+        const Expr read = context_.axis(context_.integer(std::ssize(alike)));
         const auto picked = [&](auto part) {
           Exprs options;
           for (const Writes& w : alike) options.push_back(part(w));
-          return pick(tap, options);
+          return pick(read, options);
         };
-        first.flow = {picked([](const Writes& w) { return w.flow.mask; }),
-                      picked([](const Writes& w) { return w.flow.value; })};
+        first.adjoint = {picked([](const Writes& w) { return w.adjoint.mask; }),
+                         picked([](const Writes& w) { return w.adjoint.value; })};
         for (size_t axis = 0; axis < first.indices.size(); ++axis) {
           first.indices[axis] = picked([axis](const Writes& w) { return w.indices[axis]; });
         }
-        first.loops.push_back(tap);
+        first.loops.push_back(read);
       }
       result.push_back(arranged(first, alike.size() > 1));
     }
@@ -182,34 +183,34 @@ class Transposer {
   }
 
   /// Keeps as loops only those along which an index moves by arithmetic, so that what an item
-  /// writes lies close together. The last loop picks among taps if `has_taps`.
-  Writes arranged(Writes w, bool has_taps) {
+  /// writes lies close together. The last loop picks among reads if `has_reads`.
+  Writes arranged(Writes w, bool has_reads) {
     for (Exprs* vars : {&w.loops, &w.axes}) {
       for (size_t i = vars->size(); i-- > 0;) {
         const Expr var = (*vars)[i];
         if (w.steers(var)) continue;
         vars->erase(vars->begin() + i);
-        w.flow = {context_.boolean(true), summed(var, w.flow)};
+        w.adjoint = {context_.boolean(true), summed(var, w.adjoint)};
       }
     }
     const auto jumps = [&](Expr loop) {
       return llvm::any_of(data_in(w.indices), [loop](Expr e) { return e.uses(loop); });
     };
-    while (llvm::any_of(w.loops, jumps) || (has_taps && w.loops.size() == 1)) make_axis(w, 0);
+    while (llvm::any_of(w.loops, jumps) || (has_reads && w.loops.size() == 1)) make_axis(w, 0);
     for (size_t i = w.loops.size(); i-- > 0;) {
       if (w.passes(w.loops[i]) && w.loops[i][0].equals(0) && w.loops[i][1]->uniform)
         make_axis(w, i);
     }
 
     // A mask that differs between channels would have each of them sorted.
-    const Exprs tests = conjuncts(std::exchange(w.flow.mask, context_.boolean(true)));
-    Expr by_channel = w.flow.mask;
+    const Exprs tests = conjuncts(std::exchange(w.adjoint.mask, context_.boolean(true)));
+    Expr by_channel = w.adjoint.mask;
     for (const Expr test : tests) {
       const auto is_channel = [&](Expr axis) { return test.uses(axis) && w.passes(axis); };
-      Expr& part = llvm::any_of(w.axes, is_channel) ? by_channel : w.flow.mask;
+      Expr& part = llvm::any_of(w.axes, is_channel) ? by_channel : w.adjoint.mask;
       part = part & test;
     }
-    w.flow.value = Flow{by_channel, w.flow.value}.or_zero();
+    w.adjoint.value = Adjoint{by_channel, w.adjoint.value}.or_zero();
     return w;
   }
 
@@ -265,8 +266,8 @@ class Transposer {
       shape[axis] = indices[axis][1];
       covered = covered & lt(elements[axis], shape[axis]);
     }
-    const Tensor* sums = context_.scatter(name_, shape, w.axes, Combiner::Sum, w.flow.value, mask,
-                                          indices, Tensor::Items::Any, w.loops);
+    const Tensor* sums = context_.scatter(name_, shape, w.axes, Combiner::Sum, w.adjoint.value,
+                                          mask, indices, Tensor::Items::Any, w.loops);
     contributions_.push_back(
         {target, context_.map(name_, elements, load(context_, sums, elements, covered))});
   }
@@ -274,7 +275,7 @@ class Transposer {
   void scatter_to_items(const Tensor* list, const Writes& w,
                         llvm::function_ref<bool(const Tensor*)> wanted) {
     for (size_t i = 0; i < list->items.size(); ++i) {
-      if (wanted(list->items[i])) scatter(list->items[i], w, w.flow.mask & eq(w.indices[0], i));
+      if (wanted(list->items[i])) scatter(list->items[i], w, w.adjoint.mask & eq(w.indices[0], i));
     }
   }
 
@@ -290,9 +291,10 @@ class Transposer {
 }  // namespace
 
 llvm::SmallVector<Contribution> transpose(Program& program, const std::string& name,
-                                          llvm::ArrayRef<Expr> axes, llvm::ArrayRef<Tap> taps,
+                                          llvm::ArrayRef<Expr> axes,
+                                          llvm::ArrayRef<LoadAdjoint> reads,
                                           llvm::function_ref<bool(const Tensor*)> wanted) {
-  return Transposer(program, name, axes).run(taps, wanted);
+  return Transposer(program, name, axes).run(reads, wanted);
 }
 
 }  // namespace detfuse::ir

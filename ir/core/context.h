@@ -6,6 +6,8 @@
 #include "ir/core/expr.h"
 #include "ir/core/tensor.h"
 
+/// Where nodes are made. Each is simplified and then interned (hash-consed), so equal expressions
+/// are one node, and common subexpressions are shared without a pass.
 namespace detfuse::ir {
 
 /// Owns nodes and tensors. One thread at a time may add to it.

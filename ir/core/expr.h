@@ -10,6 +10,14 @@
 #include "ir/core/scalar.h"
 #include "ir/support/dtype.h"
 
+/// The scalar expressions of the IR. A program (program.h) is a list of tensors (tensor.h), and
+/// each computed tensor gives one expression for its elements. `relu(x + bias)` reads:
+///
+///     out[i, j] = max(0, x[i, j] + bias[j])
+///
+/// Here i and j are Vars, `x[i, j]` is a Load, and the sizes of x are Symbols. ir/support/op.h
+/// lists all kinds of node. An expression is "uniform" if it has one value for a whole call, as a
+/// size does.
 namespace detfuse::ir {
 
 class Context;

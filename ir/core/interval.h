@@ -6,6 +6,8 @@
 
 #include "ir/support/dtype.h"
 
+/// Interval analysis with constant bounds, which every integer node gets as it is made. For a uint8
+/// x, `cast<int64>(x) + 1` has the range [1, 256]. ir/analysis/prover.h handles symbolic bounds.
 namespace detfuse::ir {
 
 struct Node;

@@ -4,8 +4,13 @@
 
 #include "ir/core/context.h"
 
-/// How large index arithmetic can get, as a function of sizes. The host evaluates these bounds at
-/// each call: they decide whether 32 bits are enough, and refuse a call in which 64 are not.
+/// How large index arithmetic can get, as a function of sizes. For i in [0, H) and j in [0, W):
+///
+///     i * W + j   is at most   H * W + W
+///
+/// The host evaluates these bounds at each call. They decide whether 32-bit indices are enough, and
+/// refuse a call in which 64 bits are not. An index that is loaded from a tensor has no such bound
+/// until it is clamped.
 namespace detfuse::ir {
 
 /// Sets `bounded_below` and `bounded_above` from the node's kind and operands.

@@ -2,6 +2,10 @@
 
 #include "ir/core/expr.h"
 
+/// Expands a maths function into operations that every back end has, when a kernel is lowered:
+///
+///     before: exp(x)
+///     after:  a polynomial in the remainder of x / ln 2, times a power of two
 namespace detfuse::ir {
 
 /// Whether this is exp, log, sin, cos, tanh or atan2 in float32. These are written out in plain

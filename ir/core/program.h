@@ -10,6 +10,9 @@
 
 #include "ir/core/context.h"
 
+/// A whole function in the IR: its parameters, stages and outputs, and the conditions on a call.
+/// There are two kinds of condition. A Requirement is on sizes, and the host tests it. A Check is
+/// on the contents of tensors, and a kernel tests it.
 namespace detfuse::ir {
 
 /// Text with numbers that are only known at a call: parts[0] values[0] parts[1] ... parts[n].

@@ -9,6 +9,9 @@
 
 #include "ir/core/context.h"
 
+/// Traversal and rewriting of expressions, from which the passes are built. Nodes are immutable, so
+/// a rewrite gives a new expression. Substituting `2 * k` for i turns `x[i] + 1` into `x[2 * k] +
+/// 1`.
 namespace detfuse::ir {
 
 /// Every node at or below `roots`, once, with operands before their users.

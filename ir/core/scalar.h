@@ -7,6 +7,8 @@
 #include "ir/support/dtype.h"
 #include "ir/support/op.h"
 
+/// The host's evaluation of single operations. Constant folding and the arithmetic on sizes use it,
+/// and it gives the bits that a kernel would.
 namespace detfuse::ir {
 
 /// A scalar on the host. Bools and integers are held as int64, and all float types as a double

@@ -2,6 +2,11 @@
 
 #include "ir/core/context.h"
 
+/// Constant folding and algebraic simplification. It is not a separate pass: the Context applies it
+/// to each node as that is made. For an integer i:
+///
+///     before: i * 1 + (2 - 2)
+///     after:  i
 namespace detfuse::ir {
 
 /// A simpler expression with the same bits as `node`, or null if there is none. `node` has its

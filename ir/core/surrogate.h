@@ -2,7 +2,12 @@
 
 #include "ir/core/builder.h"
 
-/// Rules for the gradients of single elements, where Program::surrogates holds those of stages.
+/// Custom gradients. A "surrogate" is an expression that is differentiated in place of the real
+/// one, and is never computed for its own sake. A straight-through rounding would be:
+///
+///     with_surrogate(round(x), x)   // The value is round(x), and the derivative is 1.
+///
+/// This file has the surrogates of single elements, and Program::surrogates holds those of stages.
 /// Such a node is a Select that always takes its first side, so only gradients need know of it.
 /// The simplifier leaves it alone, and `without_surrogates` (ir/passes/copy.h) removes it.
 namespace detfuse::ir {

@@ -5,6 +5,10 @@
 #include "ir/core/expr.h"
 #include "ir/support/origin.h"
 
+/// The tensors of a program. One is either an argument or a "stage", which computes it from earlier
+/// tensors. Most stages are Maps, with an expression for each element. Scatter, Sort, Scan and
+/// Suppress are the few patterns that such an expression cannot state efficiently. A stage says
+/// what its values are. Whether they are ever stored is for the scheduler to decide.
 namespace detfuse::ir {
 
 /// Tensors have at most this many axes.

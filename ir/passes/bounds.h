@@ -5,9 +5,19 @@
 #include "ir/analysis/prover.h"
 #include "ir/core/program.h"
 
-/// Two separate things keep the promise of no bad access. `open_checks` decides which calls raise,
-/// from the program as it was written, so no fusion can change that. `guard_loads` makes each
-/// kernel safe, from its final expressions alone, so no earlier pass has to be trusted.
+/// The two passes that keep every access in range. For this stage, where x has N elements:
+///
+///     out[i] = x[index[i]]
+///
+/// `open_checks` finds the checks that no proof settles, and so decides which calls raise. It looks
+/// at the program as it was written, so no fusion can change the answer:
+///
+///     check, for each i: 0 <= index[i] < N
+///
+/// `guard_loads` makes each kernel safe even when that check fails. It looks only at the kernel's
+/// final expressions, so no earlier pass has to be trusted:
+///
+///     out[i] = x[index[i]] if 0 <= index[i] < N, else 0
 namespace detfuse::ir {
 
 /// What a program's requirements tell range analysis.

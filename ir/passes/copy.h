@@ -2,6 +2,11 @@
 
 #include "ir/core/program.h"
 
+/// Passes that copy a program into a new context, and may leave parts out. `prune` is dead code
+/// elimination for the stages that cannot fail a call, such as those of a backward pass:
+///
+///     before: a[i] = 2 * g[i];  b[i] = 3 * g[i];  output a
+///     after:  a[i] = 2 * g[i];  output a
 namespace detfuse::ir {
 
 /// `program` in a context of its own, with each of `symbols` replaced by its value. Tensors keep

@@ -2,6 +2,12 @@
 
 #include "ir/core/expr.h"
 
+/// Replaces a slow float division by a multiplication and one correction, where the result provably
+/// has the same bits. Normalising an image is the usual case. For a uint8 pixel p, with x =
+/// float(p):
+///
+///     before: x / 255
+///     after:  q = x * (1 / 255);  fma(fma(-q, 255, x), 1 / 255, q)
 namespace detfuse::ir {
 
 /// A float Div as a multiplication and two Fmas, or null. It applies where each operand can take

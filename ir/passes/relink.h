@@ -2,6 +2,11 @@
 
 #include "ir/core/rewrite.h"
 
+/// The driver for passes that replace whole stages. Tensors are immutable, so replacing one means
+/// making its consumers anew too. If a pass replaces a by a2:
+///
+///     before: a[i] = ...;   b[i] = a[i] + 1
+///     after:  a2[i] = ...;  b2[i] = a2[i] + 1
 namespace detfuse::ir {
 
 /// Replaces stages within their context. Each stage that changes, or reads one that does, is added

@@ -10,6 +10,8 @@
 #include "runtime/device/backend.h"
 #include "runtime/support/threads.h"
 
+/// Spares a program the compilation of a kernel that it, or an earlier process, has compiled
+/// before. The key is a hash of the kernel's source and of the compiler's identity.
 namespace detfuse::runtime {
 
 /// How a back end turns source into something that it can launch.

@@ -2,6 +2,7 @@
 
 #include "runtime/compile/executable.h"
 
+/// Turns the words that a failed bounds check leaves in a call's report into an error message.
 namespace detfuse::runtime {
 
 /// What a check tests, for a plan.

@@ -7,6 +7,13 @@
 #include "runtime/device/platform.h"
 #include "scheduler/schedule.h"
 
+/// The compiler's driver. It specialises a program, schedules it, and lowers and prints each
+/// kernel.
+///
+/// Besides its results, a call's kernels write a "report" for the host. That is an array of int64
+/// words, with the "counts" (sizes that come from data) and the outcome of each bounds check. If
+/// the host must read a count before it can allocate, the call has several "phases", with a read
+/// between each and the next.
 namespace detfuse::runtime {
 
 class Dump;
@@ -41,6 +48,7 @@ class Executable {
     /// Scratch: whose workspace.
     uint32_t phase = 0;
   };
+  /// One launch of a kernel.
   struct Step {
     const scheduler::Kernel* kernel = nullptr;
     size_t source = 0;
@@ -60,6 +68,7 @@ class Executable {
     size_t phase = 0;
     Slots shape;
   };
+  /// A bounds check that a call makes if `when` holds. Its outcome starts at `word` of the report.
   struct Check {
     const ir::Check* check = nullptr;
     Slot when = 0;
@@ -85,7 +94,7 @@ class Executable {
   codegen::IndexWidth width;
   scheduler::Counts counts;
   scheduler::ScheduledProgram schedule;
-  /// Without repeats.
+  /// The source of each distinct kernel.
   std::vector<KernelSource> sources;
   /// Which of them is `Platform::latch_source`, if a captured call needs that.
   size_t latch = 0;
@@ -97,11 +106,13 @@ class Executable {
   std::vector<Check> checks;
   /// Each list that a kernel reads, and the most items that it may have with no table to upload.
   std::map<size_t, size_t> short_lists;
-  /// For each count, and for each phase.
+  /// The most that each count can be.
   Slots capacities;
+  /// The scratch memory of each phase.
   Slots workspace_bytes;
   /// For Counts::Padded only. No call with smaller arguments needs more scratch.
   Slot most_scratch_bytes = 0;
+  /// A bound on the kernels' index arithmetic.
   Slot peak = 0;
   size_t report_words = 0;
   /// The word of the report at which the counts start.

@@ -7,6 +7,7 @@
 #include "ir/core/program.h"
 #include "runtime/compile/argument.h"
 
+/// The first step of a call: testing its arguments' types, ranks and sizes against the program.
 namespace detfuse::runtime {
 
 using Arguments = std::span<const Argument>;

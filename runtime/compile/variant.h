@@ -4,6 +4,8 @@
 #include "scheduler/analysis/layout.h"
 #include "scheduler/short_axes.h"
 
+/// Decides which calls can share compiled kernels. Batches of 2 and of 8 images can. A row-major
+/// batch and a channels-last one cannot, since they are two variants.
 namespace detfuse::runtime {
 
 /// What kernels are specialised for, besides the program and the target. It depends on no size but

@@ -206,7 +206,7 @@ class CudaBackend final : public Backend, private MemorySource {
   Staging staging_{context_};
   CapturedUploads captured_uploads_{context_};
   Mailboxes mailboxes_{context_};
-  Holds holds_{context_};
+  HeldOwners holds_{context_};
   Modules modules_{context_};
   KernelCache kernels_{modules_};
 };

@@ -10,7 +10,7 @@
 
 namespace detfuse::runtime::cuda {
 
-void Holds::hold(Backend::Owners owners, Stream stream) {
+void HeldOwners::hold(Backend::Owners owners, Stream stream) {
   List one;
   Hold& hold = one.emplace_back(Hold{std::move(owners)});
   try {
@@ -33,7 +33,7 @@ void Holds::hold(Backend::Owners owners, Stream stream) {
   put(std::move(one), /*first=*/false);
 }
 
-void Holds::release_finished(Stream stream) {
+void HeldOwners::release_finished(Stream stream) {
   if (!any_.load(std::memory_order_relaxed)) return;
   const ContextScope scope = context_.enter();
   if (context_.is_capturing(stream)) return;
@@ -51,7 +51,7 @@ void Holds::release_finished(Stream stream) {
   }
 }
 
-void Holds::release_all() {
+void HeldOwners::release_all() {
   const ContextScope scope = context_.enter();
   List holds = take();
   if (holds.empty()) return;
@@ -61,13 +61,13 @@ void Holds::release_all() {
   context_.check(status, "waiting for queued work");
 }
 
-Holds::List Holds::take() {
+HeldOwners::List HeldOwners::take() {
   const std::lock_guard lock(mutex_);
   any_ = false;
   return std::exchange(holds_, {});
 }
 
-void Holds::put(List holds, bool first) {
+void HeldOwners::put(List holds, bool first) {
   const std::lock_guard lock(mutex_);
   holds_.splice(first ? holds_.begin() : holds_.end(), holds);
   any_ = !holds_.empty();

@@ -14,9 +14,9 @@ namespace detfuse::runtime::cuda {
 /// The owners of other libraries' memory that queued work reads. An owner's deleter may run any
 /// code, so none is dropped under a lock, on a driver thread or during a capture. It is
 /// thread-safe, and must outlive the CUDA graphs.
-class Holds {
+class HeldOwners {
  public:
-  explicit Holds(const Context& context) : context_(context) {}
+  explicit HeldOwners(const Context& context) : context_(context) {}
 
   /// As Backend's members of these names.
   void hold(Backend::Owners owners, Stream stream);

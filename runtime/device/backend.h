@@ -8,9 +8,10 @@
 #include <string_view>
 #include <vector>
 
-#include "scheduler/target/target.h"
 #include "runtime/device/array.h"
+#include "scheduler/target/target.h"
 
+/// The interface through which calls use a device. runtime/cpu/ and runtime/cuda/ implement it.
 namespace detfuse::runtime {
 
 class CachingAllocator;

@@ -14,6 +14,8 @@
 #include "runtime/memory/stats.h"
 #include "runtime/support/threads.h"
 
+/// The allocator that each device has by default. Asking the system for memory is slow, and freeing
+/// CUDA memory waits for the device, so freed blocks are kept and handed out again.
 namespace detfuse::runtime {
 
 /// A stream and its identity. A handle alone is not enough: a new stream may get that of a

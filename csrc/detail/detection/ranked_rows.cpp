@@ -18,7 +18,7 @@ RankedRows::RankedRows(Builder& b, const Source& boxes, const Value& scores,
   scores_ = one_each(numbers(b, scores, "scores"), "scores");
   if (idxs) labels_ = one_each(b.tensor(*idxs), "idxs");
   if (max_output) limit_ = limit_argument(b, *max_output, "max_output");
-  order_ = rank(b, shape, [&](Indices row) { return element(scores_, row); });
+  order_ = sorted_by_score(b, shape, [&](Indices row) { return element(scores_, row); });
 }
 
 Expr RankedRows::has_score(Indices at) const {

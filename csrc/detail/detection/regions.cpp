@@ -110,7 +110,7 @@ void BoxTable::from_list(Builder& b, const List& list) {
   const Expr length = b.uniform_integer(list.length(), "the length of boxes");
   b.require(eq(length, images_), "boxes must hold one tensor for each of ", images_,
             " images, got ", length);
-  Rows rows = join_rows(b, list);
+  JoinedRows rows = join_rows(b, list);
   rows_ = std::move(rows.joined);
   owner_ = std::move(rows.owner);
 }

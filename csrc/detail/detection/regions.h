@@ -2,7 +2,9 @@
 
 #include "csrc/detail/sampling.h"
 
-/// What the ops that pool regions of feature maps share.
+/// What ROIAlign and the other ops that pool regions of feature maps share. A box (Region) is
+/// divided into a grid of bins, each bin is sampled at several points, and each sample blends four
+/// elements.
 namespace detfuse::detail {
 
 /// The items of `features`: float [N, C, H, W] that agree in N and C.

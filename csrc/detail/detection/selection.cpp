@@ -82,24 +82,24 @@ Positions Candidates::all(Builder& b) const {
   return {table, order.range};
 }
 
-Groups::Groups(Builder& b, const Source& counts) {
+RowGroups::RowGroups(Builder& b, const Source& counts) {
   const Exprs image = b.domain(counts.shape);
   const Expr count = cast(counts(image), DType::Int64);
   ends = b.source(b.context().scan(b.op(), image, ir::Combiner::Sum, count));
 }
 
-Expr Groups::image_of(Expr row) const {
+Expr RowGroups::image_of(Expr row) const {
   const Expr last = max(0, ends.shape[0] - 1);
   return ir::count_leading(last, last, [&](Expr image, Expr) { return le(start(image + 1), row); });
 }
 
-Groups checked_groups(Builder& b, const Source& counts, Expr rows, std::string_view what) {
+RowGroups checked_groups(Builder& b, const Source& counts, Expr rows, std::string_view what) {
   if (!is_integer(counts.type()))
     b.fail<DTypeError>("counts must be integers, got ", counts.type());
   if (counts.rank() != 1) b.fail<ShapeError>("counts must be [B], got ", counts.shape);
   const auto given = [&](Indices image) { return cast(counts(image), DType::Int64); };
   // The cap keeps the running total from wrapping.
-  const Groups groups(b, b.map(counts.shape, [&](Indices image) {
+  const RowGroups groups(b, b.map(counts.shape, [&](Indices image) {
     return clamp(given(image), b.integer(0), rows);
   }));
 
@@ -120,7 +120,7 @@ Groups checked_groups(Builder& b, const Source& counts, Expr rows, std::string_v
 KeptRows::KeptRows(Builder& b, const Positions& kept, Layout layout)
     : counts_(count_kept(b, kept)), batch_(kept.shape()[0]), positions_(kept) {
   if (layout == Layout::Padded) return;
-  const Groups groups(b, counts_);
+  const RowGroups groups(b, counts_);
   const Expr size =
       b.trace().program.add_count(b.op(), groups.start(batch_), batch_ * kept.shape()[1]);
   const Source images = b.map(size, [&](Indices row) { return groups.image_of(row[0]); });

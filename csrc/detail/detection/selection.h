@@ -3,9 +3,9 @@
 #include "csrc/detail/detection/box.h"
 #include "csrc/detail/positions.h"
 
-/// The steps that detectors' selections share: rank, suppress, count and pack. Each works along the
-/// last axis of a shape, and the axes before it tell apart segments, such as images. Sizes stay at
-/// their capacity until the last step, and a position of -1 stands for no item.
+/// The steps by which a detector selects boxes: after ranking (csrc/detail/positions.h), it applies
+/// NMS to the candidates, counts those that are kept and packs them into rows. Sizes stay at their
+/// capacity until the last step, so that only that one has a size which comes from data.
 namespace detfuse::detail {
 
 /// The NaN of a float type. As a score, it keeps an item out of every selection.
@@ -59,9 +59,9 @@ class Candidates {
 };
 
 /// Rows that lie end to end, grouped by image.
-struct Groups {
+struct RowGroups {
   /// From the number of rows that each image has, [B]. None is negative.
-  Groups(Builder& b, const Source& counts);
+  RowGroups(Builder& b, const Source& counts);
 
   /// The first row of an image, or for B, the number of rows. `image` is in 0..B.
   Expr start(Expr image) const { return lookup(ends, image - 1); }
@@ -73,7 +73,7 @@ struct Groups {
 
 /// The groups of `rows` rows that a caller's `counts` describe. The call fails with BoundsError if
 /// one is negative, or they ask for more rows than `what` has.
-Groups checked_groups(Builder& b, const Source& counts, Expr rows, std::string_view what);
+RowGroups checked_groups(Builder& b, const Source& counts, Expr rows, std::string_view what);
 
 /// Where the kept positions of a batch, [B, L], go in an op's results.
 class KeptRows {

@@ -68,7 +68,7 @@ Batch batch_of_counts(Builder& b, const Value& proposals, const Value& counts) {
   Batch batch;
   batch.boxes = box_rows(b, proposals, "proposals");
   const Expr rows = batch.boxes.shape[0];
-  const detail::Groups groups = checked_groups(b, b.tensor(counts), rows, "proposals");
+  const detail::RowGroups groups = checked_groups(b, b.tensor(counts), rows, "proposals");
   const Expr images = groups.ends.shape[0];
   batch.starts = b.map(images, [&](Indices at) { return groups.start(at[0]); });
   batch.lengths = b.map(images, [&](Indices at) { return groups.ends(at) - groups.start(at[0]); });
@@ -151,8 +151,9 @@ Detections postprocess(Builder& b, const Value& class_logits, const Value& box_r
   const auto score = [&](Indices pair) {
     return lookup(chances, {row(pair), label(pair)}, not_a_number(b, score_type));
   };
-  const detail::Positions order = rank(b, {batch.images(), batch.longest * classes}, score,
-                                       batch.longest * most_above(threshold, classes));
+  const detail::Positions order =
+      sorted_by_score(b, {batch.images(), batch.longest * classes}, score,
+                      batch.longest * most_above(threshold, classes));
   const auto pair_at = [&](Indices at) { return Exprs{at[0], order(at)}; };
 
   const detail::Candidates candidates(b, order.shape(), [&](Indices at) {

@@ -50,7 +50,7 @@ Value clip_boxes_to_image(const Value& boxes, const Shape& size) {
 Value boxes_to_rois(const Value& boxes, const Value& counts) {
   Builder b("boxes_to_rois", {boxes, counts});
   const Source rows = box_rows(b, boxes, "boxes");
-  const detail::Groups groups = checked_groups(b, b.tensor(counts), rows.shape[0], "boxes");
+  const detail::RowGroups groups = checked_groups(b, b.tensor(counts), rows.shape[0], "boxes");
   const Source images = b.map(rows.shape[0], [&](Indices at) { return groups.image_of(at[0]); });
   const DType type = detail::coordinate_type(rows.type());
   return b.map_value({rows.shape[0], b.integer(5)}, [&](Indices at) {

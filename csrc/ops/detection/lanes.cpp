@@ -126,7 +126,7 @@ KeptLanes lane_nms(const Value& proposals, const Value& scores, const Value& ove
   const Expr slots = limit_argument(b, top_k, "top_k");
   const Expr distance = b.scalar(overlap, "overlap");
 
-  const Positions order = rank(b, shape, score);
+  const Positions order = sorted_by_score(b, shape, score);
   const Lanes lanes(b, table, order);
   const Source eligible = b.map(shape, [&](Indices at) {
     const Expr own = score(with_last(at, order(at)));

@@ -84,7 +84,7 @@ Detections detect_nms(const Value& boxes, const Value& scores, const Value& scor
     return score(pair) + lookup(spoilers, {pair[0], pair[1] / classes});
   };
   const Positions order =
-      rank(b, pair_scores.shape, merit, limit_argument(b, pre_top_k, "pre_top_k"));
+      sorted_by_score(b, pair_scores.shape, merit, limit_argument(b, pre_top_k, "pre_top_k"));
   const Candidates candidates(b, order.shape(), [&](Indices at) {
     const Expr pair = order(at);
     const Box box = Box::read(rows, {at[0], pair / classes}, type);

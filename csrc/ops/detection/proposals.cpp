@@ -108,7 +108,7 @@ LevelWinners best_of_each_level(Builder& b, const Source& boxes, const Source& l
     const Box box = Box::read(boxes, anchor, detail::coordinate_type(boxes.type()));
     return score_if(b, box.is_finite(), cast(x, compute_type(logits.type())));
   };
-  const Positions best = rank(b, {images, levels, longest}, logit, limit);
+  const Positions best = sorted_by_score(b, {images, levels, longest}, logit, limit);
   const Expr slots = best.shape()[2];
   const Source table = b.map({images, levels * slots}, [&](Indices at) {
     return anchor_at(at[1] / slots, best({at[0], at[1] / slots, at[1] % slots}));
@@ -137,8 +137,8 @@ Proposals generate_proposals(const Value& scores, const Value& bbox_deltas, cons
   const auto merit = [&](Indices at) {
     return score_if(b, grid.decoded(at[0], at[1], inclusive).is_finite(), score(at));
   };
-  const Positions order = rank(b, {grid.images(), grid.count()}, merit,
-                               select(gt(pre_limit, 0), pre_limit, grid.count()));
+  const Positions order = sorted_by_score(b, {grid.images(), grid.count()}, merit,
+                                          select(gt(pre_limit, 0), pre_limit, grid.count()));
   const auto candidate = [&](Indices at) {
     const Exprs anchor{at[0], order(at)};
     const Box whole = grid.decoded(anchor[0], anchor[1], inclusive);
@@ -198,7 +198,8 @@ Proposals filter_proposals(const Value& proposals, const Value& objectness,
     const Expr logit = lookup(logits, {at[0], winners.anchors(at)}, not_a_number(b, logits.type()));
     return 1 / (1 + detail::math(ir::MathFn::Exp, -cast(logit, score_type)));
   });
-  const Positions order = rank(b, chances.shape, [&](Indices at) { return chances(at); });
+  const Positions order =
+      sorted_by_score(b, chances.shape, [&](Indices at) { return chances(at); });
   const Candidates candidates(b, order.shape(), [&](Indices at) {
     const Exprs winner{at[0], order(at)};
     const Box whole = Box::read(rows, {at[0], winners.anchors(winner)}, type);

@@ -35,7 +35,7 @@ class Cloud {
       if (list->item_rank() != 2) {
         b.fail<ShapeError>("each of a list of clouds must be [P, F], got rank ", list->item_rank());
       }
-      detail::Rows rows = join_rows(b, *list);
+      detail::JoinedRows rows = join_rows(b, *list);
       points = std::move(rows.joined);
       owner = std::move(rows.owner);
       cells.shape.push_back(b.uniform_integer(list->length(), "the number of clouds"));
@@ -122,7 +122,7 @@ Kept first_of_each_sample(Builder& b, const Cloud& cloud, const Source& opened, 
   const Expr samples = cloud.samples();
   const auto first = [&](Expr sample) { return before(count_up_to(*cloud.owner, sample - 1)); };
   const Source firsts = b.map(samples + 1, [&](Indices at) { return first(at[0]); });
-  const detail::Groups groups(
+  const detail::RowGroups groups(
       b, b.map(samples, [&](Indices at) { return min(limit, firsts(at[0] + 1) - firsts(at[0])); }));
   const Expr count =
       program.add_count(b.op(), groups.start(samples), min(cloud.cells.most, samples * limit));

@@ -19,7 +19,7 @@ Value activation(std::string_view op, llvm::ArrayRef<Value> operands, detail::Fo
   for (const Value& number : operands.drop_front()) {
     setting(Builder(op, operands), number, "each setting");
   }
-  return arithmetic(op, operands, detail::Domain::Floats, formula);
+  return arithmetic(op, operands, detail::OperandTypes::Floats, formula);
 }
 
 Expr held_between(Expr x, Expr lo, Expr hi) { return detail::at_most(detail::at_least(x, lo), hi); }

@@ -11,8 +11,8 @@ namespace {
 
 using detail::arithmetic;
 using detail::Builder;
-using detail::Domain;
 using detail::Expr;
+using detail::OperandTypes;
 using detail::Source;
 using ir::MathFn;
 using Operands = llvm::ArrayRef<Expr>;
@@ -24,7 +24,7 @@ struct PairLosses {
       : b(op, {x, target}), input(x), type(detail::result_type(std::array{x, target})) {
     const std::array operands{widened(b, x, "input"), widened(b, target, "target"),
                               setting(b, number, "the threshold")};
-    losses = arithmetic(op, operands, Domain::Reals, formula);
+    losses = arithmetic(op, operands, OperandTypes::Reals, formula);
   }
 
   /// Applies `weight`, and gives it as it was applied.
@@ -97,7 +97,7 @@ Value binary_cross_entropy(const Value& x, const Value& target, const std::optio
                             binary_weight(b, weight, x, "weight")};
   check_probabilities(b, operands[0], "input");
   check_probabilities(b, operands[1], "target");
-  const Value losses = arithmetic(b.op(), operands, Domain::Reals,
+  const Value losses = arithmetic(b.op(), operands, OperandTypes::Reals,
                                   [](Operands e) { return binary_entropy(e[0], e[1]) * e[2]; });
   return reduced_loss(b, losses, reduction, x.dtype());
 }
@@ -111,7 +111,7 @@ Value binary_cross_entropy_with_logits(const Value& logits, const Value& target,
                             widened(b, target, "target", logits.dtype(), b.tensor(logits).shape),
                             binary_weight(b, weight, logits, "weight"),
                             binary_weight(b, pos_weight, logits, "pos_weight")};
-  const Value losses = arithmetic(b.op(), operands, Domain::Reals, [&](Operands e) {
+  const Value losses = arithmetic(b.op(), operands, OperandTypes::Reals, [&](Operands e) {
     return binary_entropy_of_logit(e[0], e[1], pos_weight ? e[3] : Expr()) * e[2];
   });
   return reduced_loss(b, losses, reduction, logits.dtype());

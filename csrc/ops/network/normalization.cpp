@@ -73,7 +73,7 @@ Value cosine_similarity(const Value& a, const Value& b, int64_t dim, const Value
   Builder builder("cosine_similarity", {a, b});
   const std::array sides{widened(builder, a, "x1"), widened(builder, b, "x2")};
   const auto direction = [&](size_t side) {
-    const Value whole = arithmetic(builder.op(), sides, detail::Domain::Floats,
+    const Value whole = arithmetic(builder.op(), sides, detail::OperandTypes::Floats,
                                    [side](Indices e) { return e[side]; });
     const Value length = vector_norm(whole, 2, {dim}, true);
     // As in PyTorch, the gradient does not see the floor.

@@ -11,8 +11,8 @@ namespace {
 
 using detail::arithmetic;
 using detail::Builder;
-using detail::Domain;
 using detail::Expr;
+using detail::OperandTypes;
 using ir::Op;
 using Operands = llvm::ArrayRef<Expr>;
 
@@ -22,7 +22,7 @@ Value convert(const Value& x, DType dtype, bool weak) {
   return pointwise(b, x, weak, [&](Operands e) { return cast(e[0], dtype); });
 }
 
-Value binary(std::string_view name, Op op, Domain domain, const Value& a, const Value& b) {
+Value binary(std::string_view name, Op op, OperandTypes domain, const Value& a, const Value& b) {
   return arithmetic(name, {a, b}, domain, [op](Operands e) { return ir::binary(op, e[0], e[1]); });
 }
 
@@ -30,7 +30,7 @@ Value binary(std::string_view name, Op op, Domain domain, const Value& a, const 
 Value compare(std::string_view name, Expr (*test)(Expr, Expr), const Value& a, const Value& b) {
   const std::array operands{a, b};
   const DType type = detail::result_type(operands);
-  return arithmetic(name, operands, Domain::Any, [&](Operands e) {
+  return arithmetic(name, operands, OperandTypes::Any, [&](Operands e) {
     const auto rounded = [&](Expr x) { return is_half(type) ? cast(cast(x, type), x->type) : x; };
     return test(rounded(e[0]), rounded(e[1]));
   });
@@ -113,26 +113,32 @@ Expr shifts_within(Expr count) { return in_range(count, literal(count, 8 * size_
 Value to(const Value& x, DType dtype) { return convert(x, dtype, false); }
 Value to_integer(const Value& x) { return convert(x, DType::Int64, x.is_weak()); }
 
-Value add(const Value& a, const Value& b) { return binary("add", Op::Add, Domain::Any, a, b); }
-Value sub(const Value& a, const Value& b) { return binary("sub", Op::Sub, Domain::Numbers, a, b); }
-Value mul(const Value& a, const Value& b) { return binary("mul", Op::Mul, Domain::Any, a, b); }
+Value add(const Value& a, const Value& b) {
+  return binary("add", Op::Add, OperandTypes::Any, a, b);
+}
+Value sub(const Value& a, const Value& b) {
+  return binary("sub", Op::Sub, OperandTypes::Numbers, a, b);
+}
+Value mul(const Value& a, const Value& b) {
+  return binary("mul", Op::Mul, OperandTypes::Any, a, b);
+}
 
 Value div(const Value& a, const Value& b, std::string_view rounding_mode) {
-  if (rounding_mode.empty()) return binary("div", Op::Div, Domain::Reals, a, b);
+  if (rounding_mode.empty()) return binary("div", Op::Div, OperandTypes::Reals, a, b);
   const bool floors =
       Builder("div", {a, b}).option("rounding_mode", rounding_mode, {"floor", "trunc"}) == 0;
-  return arithmetic("div", {a, b}, Domain::Numbers, [floors](Operands e) {
+  return arithmetic("div", {a, b}, OperandTypes::Numbers, [floors](Operands e) {
     return floors ? floored_quotient(e[0], e[1]) : truncated_quotient(e[0], e[1]);
   });
 }
 
 Value floor_divide(const Value& a, const Value& b) {
-  return arithmetic("floor_divide", {a, b}, Domain::Numbers,
+  return arithmetic("floor_divide", {a, b}, OperandTypes::Numbers,
                     [](Operands e) { return floored_quotient(e[0], e[1]); });
 }
 
 Value remainder(const Value& a, const Value& b) {
-  return arithmetic("remainder", {a, b}, Domain::Numbers, [](Operands e) {
+  return arithmetic("remainder", {a, b}, OperandTypes::Numbers, [](Operands e) {
     if (!is_float(e[0]->type)) return e[0] % e[1];
     const Expr rest = truncated_remainder(e[0], e[1]);
     return select(opposes(rest, e[1]), rest + e[1], rest);
@@ -140,41 +146,41 @@ Value remainder(const Value& a, const Value& b) {
 }
 
 Value fmod(const Value& a, const Value& b) {
-  return arithmetic("fmod", {a, b}, Domain::Numbers,
+  return arithmetic("fmod", {a, b}, OperandTypes::Numbers,
                     [](Operands e) { return truncated_remainder(e[0], e[1]); });
 }
 
 Value fma(const Value& a, const Value& b, const Value& c) {
-  return arithmetic("fma", {a, b, c}, Domain::Numbers, [](Operands e) {
+  return arithmetic("fma", {a, b, c}, OperandTypes::Numbers, [](Operands e) {
     return is_float(e[0]->type) ? fma(e[0], e[1], e[2]) : e[0] * e[1] + e[2];
   });
 }
 
 Value add_scaled(const Value& a, const Value& b, const Value& alpha) {
-  return arithmetic("add", {a, b, factor_for("add", {a, b}, alpha)}, Domain::Any,
+  return arithmetic("add", {a, b, factor_for("add", {a, b}, alpha)}, OperandTypes::Any,
                     [](Operands e) { return e[0] + e[1] * e[2]; });
 }
 
 Value sub_scaled(const Value& a, const Value& b, const Value& alpha) {
-  return arithmetic("sub", {a, b, factor_for("sub", {a, b}, alpha)}, Domain::Numbers,
+  return arithmetic("sub", {a, b, factor_for("sub", {a, b}, alpha)}, OperandTypes::Numbers,
                     [](Operands e) { return e[0] - e[1] * e[2]; });
 }
 
 Value addcmul(const Value& x, const Value& a, const Value& b, const Value& value) {
-  return arithmetic("addcmul", {x, a, b, factor_for("addcmul", {x, a, b}, value)}, Domain::Numbers,
-                    [](Operands e) { return e[0] + e[3] * e[1] * e[2]; });
+  return arithmetic("addcmul", {x, a, b, factor_for("addcmul", {x, a, b}, value)},
+                    OperandTypes::Numbers, [](Operands e) { return e[0] + e[3] * e[1] * e[2]; });
 }
 
 Value addcdiv(const Value& x, const Value& a, const Value& b, const Value& value) {
   if (!is_float(a.dtype()) && !is_float(b.dtype())) {
     Builder("addcdiv", {a, b}).fail<DTypeError>("it divides only floats, got ", a.dtype());
   }
-  return arithmetic("addcdiv", {x, a, b, value}, Domain::Reals,
+  return arithmetic("addcdiv", {x, a, b, value}, OperandTypes::Reals,
                     [](Operands e) { return e[0] + e[3] * e[1] / e[2]; });
 }
 
 Value lerp(const Value& start, const Value& end, const Value& weight) {
-  return arithmetic("lerp", {start, end, weight}, Domain::Floats, [](Operands e) {
+  return arithmetic("lerp", {start, end, weight}, OperandTypes::Floats, [](Operands e) {
     const Expr near_start = lt(abs(e[2]), 0.5);
     return with_surrogate(
         fma(select(near_start, e[2], e[2] - 1), e[1] - e[0], select(near_start, e[0], e[1])),
@@ -183,15 +189,15 @@ Value lerp(const Value& start, const Value& end, const Value& weight) {
 }
 
 Value neg(const Value& x) {
-  return arithmetic("neg", x, Domain::Numbers, [](Operands e) { return -e[0]; });
+  return arithmetic("neg", x, OperandTypes::Numbers, [](Operands e) { return -e[0]; });
 }
 
 Value abs(const Value& x) {
-  return arithmetic("abs", x, Domain::Numbers, [](Operands e) { return abs(e[0]); });
+  return arithmetic("abs", x, OperandTypes::Numbers, [](Operands e) { return abs(e[0]); });
 }
 
 Value sign(const Value& x) {
-  return arithmetic("sign", x, Domain::Any, [](Operands e) {
+  return arithmetic("sign", x, OperandTypes::Any, [](Operands e) {
     const Expr result = cast(gt(e[0], 0), e[0]->type) - cast(lt(e[0], 0), e[0]->type);
     // As for any other step, the gradient is zero rather than absent.
     return is_float(result->type) ? with_surrogate(result, floor(e[0])) : result;
@@ -200,16 +206,17 @@ Value sign(const Value& x) {
 
 Value square(const Value& x) {
   // The weak 1 promotes bools to int64, as PyTorch's exponent does.
-  return arithmetic("square", {x, 1}, Domain::Numbers, [](Operands e) { return e[0] * e[0]; });
+  return arithmetic("square", {x, 1}, OperandTypes::Numbers,
+                    [](Operands e) { return e[0] * e[0]; });
 }
 
 Value minimum(const Value& a, const Value& b) {
-  return arithmetic("minimum", {a, b}, Domain::Any,
+  return arithmetic("minimum", {a, b}, OperandTypes::Any,
                     [](Operands e) { return detail::even_min(e[0], e[1]); });
 }
 
 Value maximum(const Value& a, const Value& b) {
-  return arithmetic("maximum", {a, b}, Domain::Any,
+  return arithmetic("maximum", {a, b}, OperandTypes::Any,
                     [](Operands e) { return detail::even_max(e[0], e[1]); });
 }
 
@@ -220,7 +227,7 @@ Value clamp(const Value& x, const std::optional<Value>& min, const std::optional
   if (max) operands.push_back(*max);
   const DType type = detail::result_type(operands);
   for (Value& operand : operands) operand = saturated(operand, type);
-  return arithmetic("clamp", operands, Domain::Any, [&](Operands e) {
+  return arithmetic("clamp", operands, OperandTypes::Any, [&](Operands e) {
     if (detail::all_weak(llvm::ArrayRef<Value>(operands).drop_front())) {
       const Expr raised = min ? detail::at_least(e[0], e[1]) : e[0];
       return max ? detail::at_most(raised, e.back()) : raised;
@@ -231,7 +238,7 @@ Value clamp(const Value& x, const std::optional<Value>& min, const std::optional
 }
 
 Value relu(const Value& x) {
-  return arithmetic("relu", x, Domain::Numbers,
+  return arithmetic("relu", x, OperandTypes::Numbers,
                     [](Operands e) { return detail::gated(max(0, e[0]), e[0], ~le(e[0], 0)); });
 }
 
@@ -259,29 +266,29 @@ Value logical_xor(const Value& a, const Value& b) { return logical("logical_xor"
 Value logical_not(const Value& x) { return logical("logical_not", Op::Xor, x, true); }
 
 Value bitwise_and(const Value& a, const Value& b) {
-  return binary("bitwise_and", Op::And, Domain::Bits, a, b);
+  return binary("bitwise_and", Op::And, OperandTypes::Bits, a, b);
 }
 
 Value bitwise_or(const Value& a, const Value& b) {
-  return binary("bitwise_or", Op::Or, Domain::Bits, a, b);
+  return binary("bitwise_or", Op::Or, OperandTypes::Bits, a, b);
 }
 
 Value bitwise_xor(const Value& a, const Value& b) {
-  return binary("bitwise_xor", Op::Xor, Domain::Bits, a, b);
+  return binary("bitwise_xor", Op::Xor, OperandTypes::Bits, a, b);
 }
 
 Value bitwise_not(const Value& x) {
-  return arithmetic("bitwise_not", x, Domain::Bits, [](Operands e) { return ~e[0]; });
+  return arithmetic("bitwise_not", x, OperandTypes::Bits, [](Operands e) { return ~e[0]; });
 }
 
 Value bitwise_left_shift(const Value& a, const Value& b) {
-  return arithmetic("bitwise_left_shift", {a, b}, Domain::Integers, [](Operands e) {
+  return arithmetic("bitwise_left_shift", {a, b}, OperandTypes::Integers, [](Operands e) {
     return select(shifts_within(e[1]), e[0] << e[1], literal(e[0], 0));
   });
 }
 
 Value bitwise_right_shift(const Value& a, const Value& b) {
-  return arithmetic("bitwise_right_shift", {a, b}, Domain::Integers, [](Operands e) {
+  return arithmetic("bitwise_right_shift", {a, b}, OperandTypes::Integers, [](Operands e) {
     return select(shifts_within(e[1]), e[0] >> e[1], -cast(lt(e[0], 0), e[0]->type));
   });
 }

@@ -14,19 +14,19 @@ namespace detfuse {
 namespace {
 
 using detail::arithmetic;
-using detail::Domain;
 using detail::Expr;
+using detail::OperandTypes;
 using ir::MathFn;
 using ir::Op;
 using Operands = llvm::ArrayRef<Expr>;
 
 Value to_whole(std::string_view name, Op op, const Value& x) {
-  return arithmetic(name, x, Domain::Numbers,
+  return arithmetic(name, x, OperandTypes::Numbers,
                     [op](Operands e) { return is_float(e[0]->type) ? ir::unary(op, e[0]) : e[0]; });
 }
 
 Value function(std::string_view name, MathFn fn, llvm::ArrayRef<Value> operands) {
-  return arithmetic(name, operands, Domain::Reals,
+  return arithmetic(name, operands, OperandTypes::Reals,
                     [fn](Operands e) { return detail::math(fn, e); });
 }
 
@@ -115,7 +115,7 @@ Expr real_power(Expr base, Expr exponent) {
 }
 
 Value classify(std::string_view name, const Value& x, bool of_integers, Expr (*test)(Expr)) {
-  return arithmetic(name, x, Domain::Any, [&](Operands e) {
+  return arithmetic(name, x, OperandTypes::Any, [&](Operands e) {
     return is_float(e[0]->type) ? test(e[0]) : e[0]->context->boolean(of_integers);
   });
 }
@@ -129,30 +129,30 @@ Value trunc(const Value& x) { return to_whole("trunc", Op::Trunc, x); }
 
 Value round_to(const Value& x, int64_t decimals) {
   const double power = std::pow(10.0, std::abs(static_cast<double>(decimals)));
-  return arithmetic("round", x, Domain::Floats, [&](Operands e) {
+  return arithmetic("round", x, OperandTypes::Floats, [&](Operands e) {
     return decimals < 0 ? round(e[0] / power) * power : round(e[0] * power) / power;
   });
 }
 
 Value frac(const Value& x) {
-  return arithmetic("frac", x, Domain::Floats, [](Operands e) { return e[0] - trunc(e[0]); });
+  return arithmetic("frac", x, OperandTypes::Floats, [](Operands e) { return e[0] - trunc(e[0]); });
 }
 
 Value hypot(const Value& a, const Value& b) {
-  return arithmetic("hypot", {a, b}, Domain::Floats,
+  return arithmetic("hypot", {a, b}, OperandTypes::Floats,
                     [](Operands e) { return hypotenuse(e[0], e[1]); });
 }
 
 Value reciprocal(const Value& x) {
-  return arithmetic("reciprocal", x, Domain::Reals, [](Operands e) { return 1 / e[0]; });
+  return arithmetic("reciprocal", x, OperandTypes::Reals, [](Operands e) { return 1 / e[0]; });
 }
 
 Value sqrt(const Value& x) {
-  return arithmetic("sqrt", x, Domain::Reals, [](Operands e) { return sqrt(e[0]); });
+  return arithmetic("sqrt", x, OperandTypes::Reals, [](Operands e) { return sqrt(e[0]); });
 }
 
 Value rsqrt(const Value& x) {
-  return arithmetic("rsqrt", x, Domain::Reals, [](Operands e) { return 1 / sqrt(e[0]); });
+  return arithmetic("rsqrt", x, OperandTypes::Reals, [](Operands e) { return 1 / sqrt(e[0]); });
 }
 
 Value exp(const Value& x) { return function("exp", MathFn::Exp, x); }
@@ -169,16 +169,18 @@ Value tanh(const Value& x) { return function("tanh", MathFn::Tanh, x); }
 Value erf(const Value& x) { return function("erf", MathFn::Erf, x); }
 
 Value log2(const Value& x) {
-  return arithmetic("log2", x, Domain::Reals, [](Operands e) { return binary_logarithm(e[0]); });
+  return arithmetic("log2", x, OperandTypes::Reals,
+                    [](Operands e) { return binary_logarithm(e[0]); });
 }
 
 Value log10(const Value& x) {
-  return arithmetic("log10", x, Domain::Reals, [](Operands e) { return decimal_logarithm(e[0]); });
+  return arithmetic("log10", x, OperandTypes::Reals,
+                    [](Operands e) { return decimal_logarithm(e[0]); });
 }
 
 Value logit(const Value& x, const std::optional<Value>& eps) {
   const bool clamps = eps && detail::holds(setting(detail::Builder("logit", x), *eps, "eps") >= 0);
-  return arithmetic("logit", {x, clamps ? *eps : 0}, Domain::Reals, [clamps](Operands e) {
+  return arithmetic("logit", {x, clamps ? *eps : 0}, OperandTypes::Reals, [clamps](Operands e) {
     const auto ln = [](Expr y) { return detail::math(MathFn::Log, y); };
     const Expr p = clamps ? select(lt(e[0], e[1]), e[1], min(1 - e[1], e[0])) : e[0];
     const Expr outside = clamps ? e[1] : e[0] * std::numeric_limits<double>::quiet_NaN();
@@ -188,29 +190,29 @@ Value logit(const Value& x, const std::optional<Value>& eps) {
 }
 
 Value asin(const Value& x) {
-  return arithmetic("asin", x, Domain::Reals, [](Operands e) {
+  return arithmetic("asin", x, OperandTypes::Reals, [](Operands e) {
     return detail::math(MathFn::Atan2, {e[0], other_leg(e[0])});
   });
 }
 
 Value acos(const Value& x) {
-  return arithmetic("acos", x, Domain::Reals, [](Operands e) {
+  return arithmetic("acos", x, OperandTypes::Reals, [](Operands e) {
     return detail::math(MathFn::Atan2, {other_leg(e[0]), e[0]});
   });
 }
 
 Value deg2rad(const Value& x) {
-  return arithmetic("deg2rad", x, Domain::Reals,
+  return arithmetic("deg2rad", x, OperandTypes::Reals,
                     [](Operands e) { return e[0] * (std::numbers::pi / 180); });
 }
 
 Value rad2deg(const Value& x) {
-  return arithmetic("rad2deg", x, Domain::Reals,
+  return arithmetic("rad2deg", x, OperandTypes::Reals,
                     [](Operands e) { return e[0] * (180 / std::numbers::pi); });
 }
 
 Value copysign(const Value& magnitude, const Value& sign) {
-  return arithmetic("copysign", {magnitude, sign}, Domain::Reals, [](Operands e) {
+  return arithmetic("copysign", {magnitude, sign}, OperandTypes::Reals, [](Operands e) {
     const DType word = e[1]->type == DType::Float32 ? DType::Int32 : DType::Int64;
     const Expr result = select(lt(bitcast(e[1], word), 0), -abs(e[0]), abs(e[0]));
     // The gradient by the sign is zero rather than absent.
@@ -226,18 +228,19 @@ Value nan_to_num(const Value& x, const std::optional<Value>& nan,
   const std::array operands{x, setting(b, nan.value_or(0), "nan"),
                             setting(b, posinf.value_or(most), "posinf"),
                             setting(b, neginf.value_or(-most), "neginf")};
-  return arithmetic(b.op(), operands, Domain::Floats, [](Operands e) {
+  return arithmetic(b.op(), operands, OperandTypes::Floats, [](Operands e) {
     const Expr stand_in = select(ne(e[0], e[0]), e[1], select(gt(e[0], 0), e[2], e[3]));
     return select(detail::is_finite(e[0]), e[0], stand_in);
   });
 }
 
 Value sigmoid(const Value& x) {
-  return arithmetic("sigmoid", x, Domain::Reals, [](Operands e) { return detail::logistic(e[0]); });
+  return arithmetic("sigmoid", x, OperandTypes::Reals,
+                    [](Operands e) { return detail::logistic(e[0]); });
 }
 
 Value pow(const Value& base, const Value& exponent) {
-  return arithmetic("pow", {base, exponent}, Domain::Numbers, [](Operands e) {
+  return arithmetic("pow", {base, exponent}, OperandTypes::Numbers, [](Operands e) {
     return is_float(e[0]->type) ? real_power(e[0], e[1]) : integer_power(e[0], e[1]);
   });
 }

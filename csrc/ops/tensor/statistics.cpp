@@ -14,11 +14,11 @@ namespace detfuse {
 namespace {
 
 using detail::Builder;
-using detail::Domain;
 using detail::Expr;
 using detail::Exprs;
 using detail::holds;
 using detail::Indices;
+using detail::OperandTypes;
 using detail::Source;
 using ir::MathFn;
 using Operands = llvm::ArrayRef<Expr>;
@@ -73,7 +73,7 @@ Source product_surrogate(Builder& b, Indices shape, llvm::function_ref<Factors(I
 /// x ^ power, with no gradient where `x` is 0.
 Value gated_power(std::string_view op, const Value& x, const Value& power) {
   const bool is_root = power.constant_real() == 0.5;
-  return arithmetic(op, {x, power}, Domain::Floats, [is_root](Operands e) {
+  return arithmetic(op, {x, power}, OperandTypes::Floats, [is_root](Operands e) {
     const Expr result = is_root ? sqrt(e[0]) : detail::math(MathFn::Pow, e);
     return with_surrogate(result, select(eq(e[0], 0), literal(result, 0), result));
   });

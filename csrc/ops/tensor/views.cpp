@@ -132,7 +132,7 @@ Expr missing_size(Builder& b, Indices from, Indices known) {
   return exact ? exact->to_expr(b.context()) : total / max(0, divisor);
 }
 
-Value narrowed(Builder& b, const Source& x, size_t axis, const detail::Stride& stride) {
+Value narrowed(Builder& b, const Source& x, size_t axis, const detail::ResolvedSlice& stride) {
   return b.map_value(with(x.shape, axis, stride.count), [&](Indices at) {
     return x(with(at, axis, stride(at[axis])), stride.mask(at[axis], x.shape[axis]));
   });
