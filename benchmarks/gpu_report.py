@@ -24,7 +24,7 @@ from .reports.summary import print_report
 from .reports.table import print_table
 
 SANITIZER_TOOLS = ("memcheck", "racecheck", "synccheck", "initcheck")
-SANITIZED_SUITES = ("test_codegen", "test_detection", "test_gradient")
+SANITIZED_SUITES = ("test_codegen", "test_detection", "test_autodiff")
 MOST_PROCESSES = 16
 """Each holds a CUDA context, and they take turns on one GPU."""
 
