@@ -88,9 +88,9 @@ Backend::Part counts_part(const Executable& executable, size_t known) {
 /// it makes. As a rule they lie side by side.
 ReportParts written_parts(const Executable& executable, Executable::Values values) {
   ReportParts parts{counts_part(executable, executable.capacities.size())};
-  for (const Executable::Check& test : executable.checks) {
-    if (values[test.when].bits == 0) continue;
-    const size_t start = test.word * sizeof(int64_t);
+  for (const Executable::Check& check : executable.checks) {
+    if (values[check.when].bits == 0) continue;
+    const size_t start = check.word * sizeof(int64_t);
     if (parts.back().start + parts.back().bytes != start) parts.push_back({start, 0});
     parts.back().bytes += ir::CheckStatus::kWords * sizeof(int64_t);
   }
@@ -357,10 +357,10 @@ uint64_t Call::word_for(Operand operand) {
 /// Null for a check that this call skips: nothing waits for its words, so they could come after the
 /// mailbox has gone to another call. Until the last phase, that may not be known.
 uint64_t Call::mailbox_for(size_t word) const {
-  const auto test =
+  const auto check =
       std::ranges::lower_bound(executable_.checks, word, {}, &Executable::Check::word);
-  const bool is_skipped = test != executable_.checks.end() && test->word == word &&
-                          values_[test->when].bits == 0 &&
+  const bool is_skipped = check != executable_.checks.end() && check->word == word &&
+                          values_[check->when].bits == 0 &&
                           scratch_.size() == executable_.workspace_bytes.size();
   return mailbox_ && !is_skipped ? mailbox_->address(word) : 0;
 }
@@ -390,8 +390,9 @@ std::vector<int64_t> Call::read_report(size_t known, const ReportParts& parts, b
 }
 
 bool Call::makes_checks() const {
-  return llvm::any_of(executable_.checks,
-                      [&](const Executable::Check& test) { return values_[test.when].bits != 0; });
+  return llvm::any_of(executable_.checks, [&](const Executable::Check& check) {
+    return values_[check.when].bits != 0;
+  });
 }
 
 void Call::defer_checks() {

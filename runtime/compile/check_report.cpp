@@ -36,22 +36,23 @@ void raise_first_failure(const Executable& executable, Executable::Values values
                          llvm::ArrayRef<int64_t> report) {
   const Executable::Check* first = nullptr;
   std::vector<int64_t> first_position;
-  for (const Executable::Check& test : executable.checks) {
-    int64_t flat = report[test.word];
-    if (values[test.when].bits == 0 || flat == ir::CheckStatus::kNoFailure) continue;
-    std::vector<int64_t> position = sizes_at(values, test.extents);
+  for (const Executable::Check& check : executable.checks) {
+    int64_t flat = report[check.word];
+    if (values[check.when].bits == 0 || flat == ir::CheckStatus::kNoFailure) continue;
+    std::vector<int64_t> position = sizes_at(values, check.extents);
     for (int64_t& index : llvm::reverse(position)) flat /= std::exchange(index, flat % index);
     // Checks lie in one array, so their addresses break a tie in the schedule's order.
-    if (first == nullptr || std::tie(test.check->order, position, test.check) <
-                                std::tie(first->check->order, first_position, first->check)) {
-      first = &test;
+    if (first == nullptr ||
+        std::tie(check.definition->order, position, check.definition) <
+            std::tie(first->definition->order, first_position, first->definition)) {
+      first = &check;
       first_position = std::move(position);
     }
   }
   if (first == nullptr) return;
-  throw BoundsError(describe_failure(*first->check, first_position, {report[first->word + 1]},
+  throw BoundsError(describe_failure(*first->definition, first_position, {report[first->word + 1]},
                                      report[first->word + 2]),
-                    first->check->origin);
+                    first->definition->origin);
 }
 
 }  // namespace detfuse::runtime

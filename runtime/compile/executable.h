@@ -70,7 +70,7 @@ class Executable {
   };
   /// A bounds check that a call makes if `when` holds. Its outcome starts at `word` of the report.
   struct Check {
-    const ir::Check* check = nullptr;
+    const ir::Check* definition = nullptr;
     Slot when = 0;
     Slots extents;
     size_t word = 0;
@@ -78,7 +78,7 @@ class Executable {
 
   Executable(const ir::Program& original, const Variant& variant, const Platform& platform,
              const Target& target, codegen::IndexWidth width, scheduler::Counts counts);
-  /// Steps and tests point into `schedule`, so it may be moved but not copied.
+  /// Steps and checks point into `schedule`, so it may be moved but not copied.
   Executable(Executable&&) = default;
 
   /// Whether a call's indices fit the width that this was built for.

@@ -9,7 +9,7 @@
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/context.h"
 #include "runtime/cuda/event.h"
-#include "runtime/cuda/holds.h"
+#include "runtime/cuda/held_owners.h"
 #include "runtime/cuda/mailbox.h"
 #include "runtime/cuda/modules.h"
 #include "runtime/cuda/platform.h"
@@ -71,7 +71,7 @@ class CudaBackend final : public Backend, private MemorySource {
       context_.check(api().stream_synchronize(native(stream)), "waiting for a stream");
       context_.check(copied, "copying to the host");
     }
-    holds_.release_finished(stream);
+    held_owners_.release_finished(stream);
   }
 
   void copy(void* destination, const void* source, size_t bytes, Stream stream) override {
@@ -87,7 +87,7 @@ class CudaBackend final : public Backend, private MemorySource {
     context_.refuse_capture(stream, "wait");
     poll_until_idle(stream);
     context_.check(api().stream_synchronize(native(stream)), "waiting for a stream");
-    holds_.release_finished(stream);
+    held_owners_.release_finished(stream);
   }
 
   void synchronize_device() override {
@@ -122,9 +122,9 @@ class CudaBackend final : public Backend, private MemorySource {
     return cuda::needs_holding(array, stream);
   }
 
-  void hold(Owners owners, Stream stream) override { holds_.hold(std::move(owners), stream); }
+  void hold(Owners owners, Stream stream) override { held_owners_.hold(std::move(owners), stream); }
 
-  void release_finished(Stream stream) override { holds_.release_finished(stream); }
+  void release_finished(Stream stream) override { held_owners_.release_finished(stream); }
 
   void lend(const void* address, Stream stream) override {
     const ContextScope scope = context_.enter();
@@ -146,7 +146,7 @@ class CudaBackend final : public Backend, private MemorySource {
 
   void trim() override {
     const ContextScope scope = context_.enter();
-    holds_.release_all();
+    held_owners_.release_all();
     allocator_.empty_cache();
     modules_.unload_dropped();
     staging_.trim();
@@ -206,7 +206,7 @@ class CudaBackend final : public Backend, private MemorySource {
   Staging staging_{context_};
   CapturedUploads captured_uploads_{context_};
   Mailboxes mailboxes_{context_};
-  HeldOwners holds_{context_};
+  HeldOwners held_owners_{context_};
   Modules modules_{context_};
   KernelCache kernels_{modules_};
 };

@@ -191,9 +191,9 @@ class Explainer {
   /// An op that reads one tensor several times has several checks with the same words.
   void add_checks() {
     llvm::StringSet<> seen;
-    for (const Executable::Check& test : executable_.checks) {
-      if (values_[test.when].bits == 0) continue;
-      std::string words = describe(*test.check);
+    for (const Executable::Check& check : executable_.checks) {
+      if (values_[check.when].bits == 0) continue;
+      std::string words = describe(*check.definition);
       if (seen.insert(words).second) plan_.checks.push_back(std::move(words));
     }
   }

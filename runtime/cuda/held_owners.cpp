@@ -1,4 +1,4 @@
-#include "runtime/cuda/holds.h"
+#include "runtime/cuda/held_owners.h"
 
 #include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/ScopeExit.h>
