@@ -36,10 +36,10 @@ void bind_parts(nb::handle plan) {
       .def_prop_ro(
           "shape", [](const Plan::Buffer& self) { return nb::tuple(nb::cast(self.shape)); },
           "For a list: its length, and then the largest size of each axis among its items.")
-      .def_ro("bytes", &Plan::Buffer::bytes)
+      .def_ro("bytes", &Plan::Buffer::bytes, "Its whole size.")
       .def("__repr__", [](const Plan::Buffer& self) { return "<Buffer " + self.name + ">"; });
   nb::class_<Plan::LibraryCall>(plan, "LibraryCall", "An op that PyTorch runs between kernels.")
-      .def_ro("op", &Plan::LibraryCall::op)
+      .def_ro("op", &Plan::LibraryCall::op, "PyTorch's name for it.")
       .def_ro("reason", &Plan::LibraryCall::reason, "Why it is not fused.")
       .def_prop_ro(
           "lines", [](const Plan::LibraryCall& self) { return to_python(self.lines); },
@@ -48,7 +48,7 @@ void bind_parts(nb::handle plan) {
       .def("__repr__", [](const Plan::LibraryCall& self) { return "<call of " + self.op + ">"; });
   nb::class_<Plan::Access>(plan, "Access", "A kernel's reads or writes of one buffer.")
       .def_ro("buffer", &Plan::Access::buffer, "The buffer's name.")
-      .def_ro("writes", &Plan::Access::writes)
+      .def_ro("writes", &Plan::Access::writes, "False for reads.")
       .def_ro("guarded", &Plan::Access::guarded,
               "Whether the kernel tests each index. If not, they are proved to be in range.")
       .def("__repr__", [](const Plan::Access& self) {
@@ -99,7 +99,7 @@ void bind_plan(nb::module_& module) {
           "The lines of Python that those ops are on.")
       .def_ro("reason", &Plan::Kernel::reason, "Why it ends where it does.")
       .def_ro("schedule", &Plan::Kernel::schedule, "Its loops, tiles and vector width, in words.")
-      .def_ro("blocks", &Plan::Kernel::blocks)
+      .def_ro("blocks", &Plan::Kernel::blocks, "The size of its grid.")
       .def_ro("threads", &Plan::Kernel::threads, "In each block.")
       .def_ro("accesses", &Plan::Kernel::accesses, "Reads come first.")
       .def_ro("input_bytes", &Plan::Kernel::input_bytes, "Of the buffers that it only reads.")
@@ -110,7 +110,7 @@ void bind_plan(nb::module_& module) {
 
   nb::class_<Plan> plan(module, "Plan", "What a fused function would do for given arguments.");
   bind_parts(plan);
-  plan.def_ro("name", &Plan::name)
+  plan.def_ro("name", &Plan::name, "The function's.")
       .def_ro("target", &Plan::target, "'cpu' or 'sm_NN'.")
       .def_ro("kernels", &Plan::kernels, "One for each launch, in order.")
       .def_ro("library_calls", &Plan::library_calls, "The ops that PyTorch runs, in order.")
@@ -118,7 +118,7 @@ void bind_plan(nb::module_& module) {
       .def_ro("checks", &Plan::checks, "The bounds checks that are made at run time.")
       .def_ro("lengths", &Plan::lengths, "The sizes that come from data, and when each is read.")
       .def_ro("scratch_bytes", &Plan::scratch_bytes, "Needed besides inputs and outputs.")
-      .def_ro("output_bytes", &Plan::output_bytes)
+      .def_ro("output_bytes", &Plan::output_bytes, "What a call allocates for its results.")
       .def_ro("index_bits", &Plan::index_bits, "32 where the sizes prove that enough, else 64.")
       .def("to_dot", &Plan::to_dot, "The kernels and their buffers, in Graphviz's language.")
       .def("to_html", &Plan::to_html, "A table, as a fragment of a page.")

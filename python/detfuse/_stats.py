@@ -52,7 +52,11 @@ def reset_peak_memory(device: DeviceLike = "cpu") -> None:
 
 
 def set_cache_limit(size: int, device: DeviceLike = "cpu") -> None:
-    """Sets how many free bytes that device's allocator may keep for reuse."""
+    """Sets how many free bytes that device's allocator may keep for reuse.
+
+    Over the limit, the blocks that have been unused for longest go first. On CUDA they go at the
+    next allocation that misses the cache, after a wait for the device.
+    """
     if size < 0:
         raise ArgumentError(f"set_cache_limit: the size cannot be negative, got {size}")
     _core.set_cache_limit(size, device_number(device))

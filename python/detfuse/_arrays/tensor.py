@@ -95,7 +95,20 @@ def _cast(dtype: DType) -> Callable[[_Tensor], _Tensor]:
 class Tensor:
     """What a fused function receives for an array, and the base of `Array`.
 
-    Methods and operators follow `torch.Tensor`'s. Only a traced tensor can be changed in place.
+    Methods and operators follow `torch.Tensor`'s, and most functions of `detfuse` are methods too.
+    Only a traced tensor can be changed in place. `isinstance`, `type`, `dtype`, `device` and
+    `shape` answer as the caller's own array would, except that the `dtype` of an array that is not
+    PyTorch's is a `DType`, unless the function uses `torch`.
+
+    Differences from NumPy:
+        - `x.max(1)`, `x.min(1)` and `x.sort()` give values and indices, and `sort` leaves `x` as it
+          is. Use `amax`, `amin` and `sort().values`.
+        - `x.repeat(2, 1)` tiles the whole array. Use `repeat_interleave`.
+        - `x.transpose(0, 1)` swaps two axes. Use `permute`.
+        - `x.nonzero()` gives one array, [N, rank]. Use `nonzero().unbind(1)`.
+        - Integers with `/`, a Python float or a float32 array give float32. Call `double()` first.
+        - For the arrays of NumPy, CuPy and JAX, `x.std()` and `x.var()` raise `ArgumentError`
+          unless the call has `correction` or `unbiased`. NumPy's meaning is `correction=0`.
     """
 
     __slots__ = ()

@@ -229,14 +229,32 @@ def fuse(*, padded: bool, checks: _Checks = ...) -> Callable[[Callable[..., Any]
 def fuse(function: Any = ..., *, padded: bool = False, checks: _Checks = "immediate") -> Any:
     """Compiles a function of arrays and numbers, which may be nested in lists, tuples and dicts.
 
-    The function is traced at its first call, and again only for arguments that differ in type,
-    rank or device, that would take it down another Python branch, or if what it read from outside
-    has changed. Results are arrays of the
-    arguments' library, on their device.
+    The function is traced at its first call, and that trace serves every later call that it fits.
+    Results are new arrays of the arguments' library, on their device. A returned size is a Python
+    number, which costs a wait on CUDA if it comes from data.
 
     With `padded`, a call never waits for the GPU, and returns a `Padded`. With `checks="deferred"`,
-    a call does not wait for its bounds checks alone: a later call or wait raises their failure.
-    Without `function`, the result is a decorator.
+    a call does not wait for its bounds checks alone: a later call or wait raises their failure as a
+    `DeferredBoundsError`. Without `function`, the result is a decorator.
+
+    When a call is traced again:
+        - An array's sizes are free. Its type, rank, device and library are fixed, and so is which
+          of its axes broadcast. If the function tells arrays apart, by `is`, `id` or as keys, it is
+          also fixed which arrays are one and the same.
+        - An `int` or a `float` is a run-time value, unless it shapes the graph, as an axis or an
+          `output_size` does. So is a NumPy scalar, unless it is narrower than 64 bits and meets
+          another number.
+        - A list of arrays of one type and rank may have any length, unless Python indexes it,
+          iterates over it or takes its `len`. Any other list, tuple or dict has a fixed length and
+          keys.
+        - A `bool`, a string, None, an enum, a dtype or a top-level function is a constant.
+        - Any other object, such as a module or a dataclass, has its tensors taken as inputs. What
+          else the function reads of it, or of anything outside, is tested at each call.
+        - A call that would take another Python branch gets a trace of its own.
+
+    For a type checker:
+        A call's arguments are not checked. If the function returns a `Tensor` or a tuple of them,
+        the results have the type of the first argument, as those of an op do.
     """
     if function is ...:
         return functools.partial(fuse, padded=padded, checks=checks)

@@ -56,11 +56,18 @@ def _named_parts(function: str, model: Any) -> list[tuple[str, Any]]:
 def accelerate(model: object, *, graphs: bool | None = None) -> Report:
     """Gives fused methods, in place, to the modules of `model` that detfuse has equivalents for.
 
-    docs/accelerate.md lists them. `model` may also be an image processor of transformers.
-    Parameters, buffers, hooks and settings stay as they are, and so do all other models.
-
+    docs/guide/accelerate.md lists them. `model` may also be an image processor of transformers.
     With `graphs=True`, a detector's inference on a GPU is replayed as a CUDA graph. False turns
     that off again, and by default it stays as it is.
+
+    Each such module gets a new class that derives from the one it had. Its parameters, buffers and
+    hooks stay, and its settings and mode are read at each call. No global is patched, and other
+    models are untouched. A copy or a pickle of the model is accelerated too. A second call changes
+    only the modules that were added since.
+
+    A whole ResNet with its FPN runs in channels-last where cuDNN uses tensor cores, but your hooks
+    and modules see the library's layout. Calls under `torch.func`, on quantized tensors, or on
+    devices other than the CPU and CUDA go to the library's code.
     """
     report = Report({}, {})
     parts = _named_parts("accelerate", model)

@@ -24,6 +24,12 @@ def patched() -> Iterator[None]:
 
     On a GPU the ROI ops do not wait for their checks. A failure is raised by a later call, or at
     the latest by the end of the block, which waits for them.
+
+    It does not cover TorchScript, or direct calls of `torch.ops.torchvision`. What detfuse does not
+    take goes to the library: quantized tensors, other devices, calls under `torch.func`, `box_iou`
+    of rotated boxes that are batched or not in the format "cxcywhr", and ultralytics' rotated or
+    float64 NMS. The fused `non_max_suppression` has no time limit, and drops boxes that are not
+    finite.
     """
     importlib.import_module("torchvision.ops")
     checks = CheckScope()

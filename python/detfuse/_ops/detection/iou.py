@@ -1,9 +1,11 @@
 """Intersection over union, its refinements and their losses.
 
-csrc/ops/detection/iou.h has the contracts.
+All follow torchvision, and their gradients go to both sets of boxes. Results are float32, or
+float64 if a box is. Inside `fuse`, a table of pairs that is only reduced is never stored.
 
-All follow torchvision, except that a ratio whose denominator is 0 counts as 0, so that an empty box
-gives no NaN. Results are float32, or float64 if a box is.
+Unlike in torchvision, a ratio whose denominator is 0 counts as 0, so an empty box gives no NaN.
+Areas and squared lengths that would overflow or underflow are scaled by a power of two, so they
+give the true value.
 """
 
 from __future__ import annotations
@@ -23,6 +25,9 @@ def box_iou(boxes1: ArrayT, boxes2: ArrayLike, fmt: str = "xyxy") -> ArrayT:
     """[..., N, 4] and [..., M, 4] give [..., N, M]. Boxes that do not overlap give 0.
 
     `fmt` is "xyxy", "xywh" or "cxcywh".
+
+    Gradient:
+        It is shared where two edges coincide, and is 0 for a pair that does not overlap.
     """
     return apply("box_iou", boxes1, boxes2, fmt)
 
@@ -32,6 +37,10 @@ def generalized_box_iou(boxes1: ArrayT, boxes2: ArrayLike) -> ArrayT:
     """GIoU: [..., N, 4] and [..., M, 4] give [..., N, M].
 
     It is the IoU, less the share of the enclosing box that neither box covers.
+
+    Gradient:
+        That share passes none where the enclosing box is so long and flat that its slope could
+        overflow.
     """
     return apply("generalized_box_iou", boxes1, boxes2)
 

@@ -86,7 +86,11 @@ def arange(
     dtype: DTypeLike = None,
     device: DeviceLike = None,
 ) -> Any:
-    """`torch.arange`: [ceil((end - start) / step)] values. One argument is the end."""
+    """`torch.arange`: [ceil((end - start) / step)] values. One argument is the end.
+
+    Differences from PyTorch:
+        An `arange` whose end is before its start is empty, and not an error.
+    """
     if end is None:
         start, end = 0, start
     return _create("arange", device, start, end, step, dtype_name(dtype))

@@ -28,7 +28,11 @@ def neg(input: ArrayT) -> ArrayT:
 
 @op
 def abs(input: ArrayT) -> ArrayT:
-    """The absolute value of each element of [...]."""
+    """The absolute value of each element of [...].
+
+    Gradient:
+        It is 0 at 0.
+    """
     return apply("abs", input)
 
 
@@ -46,7 +50,11 @@ def square(input: ArrayT) -> ArrayT:
 
 @op
 def relu(input: ArrayT) -> ArrayT:
-    """[...], with 0 in place of each negative element."""
+    """[...], with 0 in place of each negative element.
+
+    Gradient:
+        It is 0 at 0.
+    """
     return apply("relu", input)
 
 
@@ -202,7 +210,11 @@ def mul(input: ArrayT, other: ArrayLike) -> ArrayT:
 
 @op
 def floor_divide(input: ArrayT, other: ArrayLike) -> ArrayT:
-    """`input // other`. They broadcast to the result [...]."""
+    """`input // other`. They broadcast to the result [...].
+
+    Gradient:
+        It is 0. PyTorch raises an error.
+    """
     return apply("floor_divide", input, other)
 
 
@@ -220,13 +232,21 @@ def fmod(input: ArrayT, other: ArrayLike) -> ArrayT:
 
 @op
 def minimum(input: ArrayT, other: ArrayLike) -> ArrayT:
-    """The smaller of the two, or NaN if one is. They broadcast to the result [...]."""
+    """The smaller of the two, or NaN if one is. They broadcast to the result [...].
+
+    Gradient:
+        At a tie, each gets half.
+    """
     return apply("minimum", input, other)
 
 
 @op
 def maximum(input: ArrayT, other: ArrayLike) -> ArrayT:
-    """The larger of the two, or NaN if one is. They broadcast to the result [...]."""
+    """The larger of the two, or NaN if one is. They broadcast to the result [...].
+
+    Gradient:
+        At a tie, each gets half.
+    """
     return apply("maximum", input, other)
 
 
@@ -350,7 +370,11 @@ def div(input: ArrayT, other: ArrayLike, *, rounding_mode: str | None = None) ->
 
 @op
 def pow(input: ArrayT, exponent: ArrayLike) -> ArrayT:
-    """`input ** exponent`. They broadcast to the result [...]."""
+    """`input ** exponent`. They broadcast to the result [...].
+
+    Differences from PyTorch:
+        An integer to a negative constant power gives the truncated reciprocal, and not an error.
+    """
     return apply("pow", input, exponent)
 
 
@@ -365,7 +389,12 @@ def fma(a: ArrayT, b: ArrayLike, c: ArrayLike) -> ArrayT:
 
 @op
 def clamp(input: ArrayT, min: ArrayLike | None = None, max: ArrayLike | None = None) -> ArrayT:
-    """`torch.clamp`, where NaN propagates. The three broadcast to the result [...]."""
+    """`torch.clamp`, where NaN propagates. The three broadcast to the result [...].
+
+    Gradient:
+        With numbers as bounds, it is 0 at and past a bound, as in PyTorch 2.16. PyTorch 2.10 passes
+        it at the bound. With tensors it is that of `maximum` and `minimum`.
+    """
     return apply("clamp", input, min, max)
 
 
@@ -392,6 +421,13 @@ def where(condition: Operand, input: Operand = None, other: Operand = None) -> O
 
     Both sides are evaluated, so it does not make a bad index safe: `load` with a mask does. With
     `condition` alone, it is `nonzero(condition, as_tuple=True)`.
+
+    Gradient:
+        If the side that is not taken has an infinite derivative, it is NaN, as in PyTorch. Within
+        one body of `compute` or `reduce`, it is 0.
+
+    Differences from PyTorch:
+        A constant that does not fit an integer type raises `ArgumentError`, and does not wrap.
     """
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
@@ -400,7 +436,12 @@ def where(condition: Operand, input: Operand = None, other: Operand = None) -> O
 
 @op
 def masked_fill(input: ArrayT, mask: ArrayLike, value: ArrayLike) -> ArrayT:
-    """`input` [...], with `value` where the bool `mask`, which broadcasts, holds."""
+    """`input` [...], with `value` where the bool `mask`, which broadcasts, holds.
+
+    Differences from PyTorch:
+        The value in `masked_fill` may have axes, and broadcasts. A constant that does not fit an
+        integer type raises `ArgumentError`.
+    """
     return apply("masked_fill", input, mask, value)
 
 

@@ -1,4 +1,4 @@
-"""Gradients within a fused function, and rules of one's own. See docs/gradients.md."""
+"""Gradients within a fused function, and rules of one's own."""
 
 from __future__ import annotations
 
@@ -36,6 +36,18 @@ def grad(
     It works inside a fused function, on its float arguments and on what it computes from them. Each
     of `grad_outputs` broadcasts to its output, and None stands for ones. An input that no gradient
     reaches gets zeros. The results are tensors like any other, so they have gradients too.
+
+    Half types are differentiated in float32 and rounded once. A Python number has no gradient, so
+    pass a 0-d array instead. `GradientError` is raised for:
+
+    - An input or an output that is not a float, or an input that was made after the outputs, as in
+      `grad(y, x[0])`.
+    - A gradient that has to pass through `fold`, or through an op that PyTorch runs.
+    - An input that reaches the outputs only as the boxes of a ROI op, or through
+      `generate_proposals`. `detach` it to get zeros.
+
+    The backward pass computes a table of pairs, such as `box_iou`'s, again. Only a table whose
+    elements are sums may be stored as scratch memory, which `explain` shows.
     """
     if ACTIVE.get() is None:
         raise ArgumentError(
@@ -97,5 +109,8 @@ def with_gradient(value: ArrayT, surrogate: ArrayLike) -> ArrayT:
 
     Only the derivative of `surrogate` matters: `with_gradient(x.round(), x)` rounds, and hands the
     gradient straight through. In the body of `compute` or `reduce`, both are single elements.
+
+    The forward pass computes nothing of `surrogate`. To give `value` a derivative `d` by `x`, use
+    `x * detach(d)`, which is right for first derivatives only.
     """
     return apply("with_gradient", value, surrogate)

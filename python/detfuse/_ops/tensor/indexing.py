@@ -1,7 +1,11 @@
 """Reads at indices that come from data, which are int32 or int64, and through masks.
 
-`out_of_range` says what a bad index does: "raise" fails the call with BoundsError, "clamp" reads
-the nearest element, and "fill" gives `fill`.
+`out_of_range` says what a bad index does: "raise" fails the call with `BoundsError`, "clamp" reads
+the nearest element, and "fill" gives `fill`. The gradient goes to whichever was read, and repeated
+reads add up.
+
+Indices that `nonzero`, a sort or `suppress` gave for a tensor of the same size need no bounds
+check. Subscripts by one mask tensor, such as `boxes[keep]` and `scores[keep]`, share one size.
 """
 
 from __future__ import annotations

@@ -1,6 +1,8 @@
 """The losses of `torch.nn.functional`. `reduction` is "none", or for a 0-d result "sum" or "mean".
 
-Half types are computed in float32 and rounded once.
+Half types are computed in float32 and rounded once. A class that is out of range raises
+`BoundsError`, as does a probability outside 0 to 1 in `binary_cross_entropy`. The deprecated
+`size_average` and `reduce` raise `ArgumentError`.
 """
 
 from __future__ import annotations
@@ -23,7 +25,11 @@ def _refuse_legacy(name: str, size_average: object, reduce: object) -> None:
 
 @op
 def one_hot(tensor: ArrayT, num_classes: int = -1) -> ArrayT:
-    """int64 [...] gives int64 [..., num_classes]. With -1, that size comes from data."""
+    """int64 [...] gives int64 [..., num_classes]. With -1, that size comes from data.
+
+    Give `num_classes` in a padded call, since that axis would otherwise have a capacity of 2^31 -
+    1. A class that is out of range raises `BoundsError`.
+    """
     return apply("one_hot", tensor, num_classes)
 
 

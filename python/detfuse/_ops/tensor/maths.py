@@ -1,4 +1,4 @@
-"""More elementwise functions, under the rules of elementwise.py."""
+"""Elementwise maths functions, with PyTorch's broadcasting and type promotion."""
 
 from __future__ import annotations
 

@@ -62,6 +62,8 @@ def batch_norm(
 ) -> ArrayT:
     """Standardises each channel of [N, C, ...].
 
-    Inputs are never written, so `training` takes no running statistics, and `momentum` is unused.
+    Differences from PyTorch:
+        Inputs are never written, so `batch_norm` in training raises `ArgumentError` if it is given
+        running statistics. `momentum` is unused.
     """
     return apply("batch_norm", input, running_mean, running_var, weight, bias, training, eps)

@@ -55,6 +55,9 @@ def reduce(
 
     The bounds may depend on loop indices and on data. `combiner` is "sum", "min", "max", "argmin"
     or "argmax". An empty range gives 0, the type's highest value, its lowest, or `lo`.
+
+    Gradient:
+        "min" and "max" give all of it to the first best element.
     """
     return apply("reduce", tracer().graph, lo, hi, loop_body(body), combiner)
 
@@ -64,6 +67,9 @@ def fold(lo: Index, hi: Index, init: Any, body: Callable[[Tensor, Any], Any]) ->
     """`state = body(i, state)` for `i` from `lo` up to `hi - 1`, starting from `init`.
 
     The state is one element, of shape [], or a tuple of them.
+
+    Gradient:
+        It has none. Use `reduce`, `detach` what it reads, or give it a rule with `with_gradient`.
     """
     if isinstance(init, tuple | list):
         return apply("fold", tracer().graph, lo, hi, init, loop_body(body))
@@ -82,6 +88,8 @@ def suppress(
     It visits `j = 0 .. n - 1`, and keeps each that the bool `mask` [n] allows, unless
     `conflict(i, j)` holds for an `i` that it has kept. It stops after `limit`. `conflict` may load
     and loop. It may be tried on any pair, so a load in it that is out of range fails nothing.
+
+    Such a load gives its fill, which is 0 for a subscript. The selection takes O(n) memory.
     """
     return apply("suppress", tracer().graph, n, loop_body(conflict), mask, limit)
 

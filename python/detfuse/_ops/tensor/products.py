@@ -1,4 +1,8 @@
-"""Sums of products. They fuse like any reduction, which suits a short inner axis."""
+"""Sums of products. They fuse like any reduction, which suits a short inner axis.
+
+A BLAS library is faster for large matrices. So where traced PyTorch code has a product whose sums
+have over 16 terms, and which reads each operand over 4 times, PyTorch runs it.
+"""
 
 from __future__ import annotations
 
@@ -61,7 +65,11 @@ def cross(input: ArrayT, other: AnyArray, dim: int | None = None) -> ArrayT:
 
 @op
 def einsum(equation: str, *operands: Any) -> Any:
-    """`torch.einsum`: "nk,mk->nm" of [N, K] and [M, K] gives [N, M]."""
+    """`torch.einsum`: "nk,mk->nm" of [N, K] and [M, K] gives [N, M].
+
+    It takes floats or int64. It contracts two operands at a time, starting with the pair that has
+    the fewest subscripts.
+    """
     if len(operands) == 1 and isinstance(operands[0], list | tuple):
         operands = tuple(operands[0])
     return apply("einsum", equation, operands)

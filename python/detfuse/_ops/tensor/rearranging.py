@@ -70,7 +70,11 @@ def embedding(
     scale_grad_by_freq: bool = False,
     sparse: bool = False,
 ) -> ArrayT:
-    """The rows of `weight` [V, D] at `input` [...], as [..., D]."""
+    """The rows of `weight` [V, D] at `input` [...], as [..., D].
+
+    Differences from PyTorch:
+        `max_norm`, `scale_grad_by_freq` and `sparse` raise `ArgumentError`.
+    """
     if max_norm is not None or scale_grad_by_freq or sparse:
         raise ArgumentError("embedding: max_norm, scale_grad_by_freq and sparse are not supported")
     return apply("embedding", input, weight, padding_idx)

@@ -66,13 +66,22 @@ def all(input: ArrayT, dim: Dims = None, keepdim: bool = False) -> ArrayT:
 
 @op
 def amax(input: ArrayT, dim: Dims = None, keepdim: bool = False) -> ArrayT:
-    """`torch.amax`: [A, N, B] along axis 1 gives [A, B], or with `keepdim` [A, 1, B]."""
+    """`torch.amax`: [A, N, B] along axis 1 gives [A, B], or with `keepdim` [A, 1, B].
+
+    Gradient:
+        Ties share it evenly. If the result is NaN, the NaNs share it, where PyTorch gives NaN to
+        all.
+    """
     return apply("amax", input, dim, keepdim)
 
 
 @op
 def amin(input: ArrayT, dim: Dims = None, keepdim: bool = False) -> ArrayT:
-    """`torch.amin`: [A, N, B] along axis 1 gives [A, B], or with `keepdim` [A, 1, B]."""
+    """`torch.amin`: [A, N, B] along axis 1 gives [A, B], or with `keepdim` [A, 1, B].
+
+    Gradient:
+        It is shared as in `amax`.
+    """
     return apply("amin", input, dim, keepdim)
 
 
@@ -118,6 +127,9 @@ def max(
 
     Without `dim` it is 0-d. [A, N, B] along axis 1 gives two of [A, B], or with `keepdim` of
     [A, 1, B].
+
+    Gradient:
+        With `dim`, all of it goes to the first best element. Without, ties share it evenly.
     """
     return _extreme("max", input, dim, keepdim, other)
 
@@ -140,6 +152,9 @@ def min(
 
     Without `dim` it is 0-d. [A, N, B] along axis 1 gives two of [A, B], or with `keepdim` of
     [A, 1, B].
+
+    Gradient:
+        With `dim`, all of it goes to the first best element. Without, ties share it evenly.
     """
     return _extreme("min", input, dim, keepdim, other)
 

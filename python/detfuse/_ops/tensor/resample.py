@@ -19,6 +19,11 @@ def pad(
 
     `pad` holds any number of (before, after) pairs from the last axis backwards; negative amounts
     crop. `mode` is "constant", "reflect", "replicate" or "circular".
+
+    Differences from PyTorch:
+        - Every mode works on any number of axes.
+        - It may crop past the far end of an axis and pad it back, or leave nothing. "circular"
+          refuses to wrap more than is left.
     """
     return apply("pad", input, pad, mode, value)
 
@@ -37,6 +42,12 @@ def interpolate(
 
     With `scale_factor` instead, each of them is scaled and rounded down. `mode` is "nearest",
     "nearest-exact", "linear", "bilinear", "trilinear", "bicubic" or "area".
+
+    Differences from PyTorch:
+        - `interpolate` of uint8 blends in float32 and then rounds, for "bicubic" after each axis.
+          PyTorch's CPU op uses fixed point. int8, int16 and uint16 work in the same way.
+        - With "nearest" and a `scale_factor`, the step is `1 / scale_factor` unless no size
+          changes. PyTorch's CPU op has a step that depends on the result's size.
     """
     options = mode, align_corners, recompute_scale_factor, antialias
     return apply("interpolate", input, size, scale_factor, *options)
@@ -54,6 +65,10 @@ def grid_sample(
 
     It does the same in three dimensions. `mode` is "bilinear", "nearest" or "bicubic", and
     `padding_mode` "zeros", "border" or "reflection".
+
+    Gradient:
+        It goes to `input` and `grid`. A coordinate on or past a "border" or "reflection" edge gets
+        0.
     """
     return apply("grid_sample", input, grid, mode, padding_mode, align_corners)
 
@@ -63,5 +78,8 @@ def affine_grid(theta: ArrayT, size: Sequence[int], align_corners: bool | None =
     """`theta` [N, 2, 3] and `size` (N, C, H, W) give a grid [N, H, W, 2] for `grid_sample`.
 
     It does the same in three dimensions.
+
+    Differences from PyTorch:
+        Under autocast, the result keeps the type of `theta`.
     """
     return apply("affine_grid", theta, size, align_corners)

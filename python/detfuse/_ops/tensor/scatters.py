@@ -1,7 +1,9 @@
 """Writes at indices that come from data. Each gives a new tensor, with the same bits on every call.
 
-`out_of_range` says what a bad index does: "raise" fails the call with BoundsError, "clamp" writes
-to the nearest element, and "drop" writes nothing.
+`out_of_range` says what a bad index does: "raise" fails the call with `BoundsError`, "clamp" writes
+to the nearest element, and "drop" writes nothing. A negative index is out of range, except in
+`index_put`, where it counts from the end. The written values have the type of `input`, or are a
+number. A write that is dropped or overwritten gets no gradient.
 """
 
 from __future__ import annotations
@@ -53,6 +55,17 @@ def scatter_reduce(
     """`torch.scatter_reduce`, for "sum", "mean", "amax" and "amin".
 
     `input` [N, M], `index` [K, M] and `src` [K, M] with `dim` 0 give [N, M], and so for any rank.
+
+    NaN propagates, a mean of integers rounds down, and an element that nothing writes keeps its
+    value. Half types are combined in float32.
+
+    Floats are combined by sorting the indices. Axes along which the index does not change stay out
+    of that sort, so expand an index inside the fused function: one that arrives expanded is sorted
+    whole.
+
+    Gradient:
+        "amax" and "amin" share it evenly among ties, or among the NaNs. Unlike in PyTorch, with
+        `include_self=False` the old element takes no share.
     """
     return apply("scatter_reduce", input, dim, index, src, reduce, include_self, out_of_range)
 

@@ -38,7 +38,10 @@ def argsort(
 def topk(
     input: ArrayT, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> ValuesAndIndices[ArrayT]:
-    """`torch.topk`: [..., N, ...] gives values and indices [..., k, ...], in order."""
+    """`torch.topk`: [..., N, ...] gives values and indices [..., k, ...], in order.
+
+    `k` may change from call to call with no compilation.
+    """
     return ValuesAndIndices(*apply("topk", input, k, dim, largest))
 
 
@@ -64,6 +67,11 @@ def unique(
 
     U comes from data. If asked for, the inverse follows, in the shape of `input` or with `dim` as
     [N], and then the counts [U].
+
+    Each NaN is a value of its own, and slices are in lexicographic order.
+
+    Gradient:
+        It goes to the first of equal elements. PyTorch's op has none.
     """
     values, inverse, counts = apply("unique", input, dim)
     extras = ([inverse] if return_inverse else []) + ([counts] if return_counts else [])

@@ -120,7 +120,11 @@ def norm(
     *,
     dtype: DTypeLike = None,
 ) -> ArrayT:
-    """`vector_norm` of [...], with the parameters of `torch.norm`. "fro" and None mean 2."""
+    """`vector_norm` of [...], with the parameters of `torch.norm`. "fro" and None mean 2.
+
+    Differences from PyTorch:
+        `p="nuc"` raises `ArgumentError`.
+    """
     if isinstance(p, str) and p != "fro":
         raise ArgumentError(f"norm: p must be a number or 'fro', got {p!r}")
     order = 2 if p is None or isinstance(p, str) else p

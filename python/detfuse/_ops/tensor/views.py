@@ -66,7 +66,12 @@ def flip(input: ArrayT, dims: int | Sequence[int]) -> ArrayT:
 
 @op
 def reshape(input: ArrayT, shape: Sequence[int]) -> ArrayT:
-    """`torch.reshape`: the elements in row-major order, as [*shape]. One size may be -1."""
+    """`torch.reshape`: the elements in row-major order, as [*shape]. One size may be -1.
+
+    Differences from PyTorch:
+        `reshape(x, (K, -1))` of [K, ...] works when K is 0: the -1 is the product of the other
+        axes.
+    """
     return apply("reshape", input, shape)
 
 

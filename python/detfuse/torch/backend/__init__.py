@@ -1,4 +1,4 @@
-"""`torch.compile(f, backend="detfuse")`. docs/backend.md is its manual.
+"""`torch.compile(f, backend="detfuse")`. See docs/guide/accelerate.md.
 
 AOTAutograd turns a captured graph into forward and backward graphs of ATen ops. In each of them,
 `_partition` finds the regions to fuse, and `_rewrite` swaps each for one call of a `Region`.
@@ -35,7 +35,41 @@ def compile_graph(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Callable[..., Any]:
-    """The backend that PyTorch finds as "detfuse". Its one option, "log", is a `FusionLog`."""
+    """The backend that PyTorch finds as "detfuse". Its one option, "log", is a `FusionLog`.
+
+    It cuts each graph into regions: connected sets of ATen ops that run as one fused function. If
+    detfuse refuses a region's arguments, that region falls back to PyTorch for good, and the logger
+    `detfuse.torch.backend` warns once. With `dynamic=True`, one set of kernels serves all sizes.
+    PyTorch's min-cut partitioner picks what to save for the backward pass.
+
+    What is fused:
+        - Pointwise ops, creation, views, joins, padding, and writes to slices and masks.
+        - Reductions, softmax, `cumsum`, sorts and `searchsorted`.
+        - Gathers, scatters other than products, `nonzero` and masks.
+        - `interpolate`, `grid_sample` and pools. The backward pass of `grid_sample` is repeatable,
+          and is safe for points that are not finite.
+        - Matrix products in which one factor has a constant size of at most 32 elements.
+        - Norms, the ReLU family, SiLU, hardswish, GLU, and the L1, Huber, MSE and NLL losses. On
+          CUDA, also GELU, ELU, softplus, Mish and binary cross-entropy.
+
+    What is left to PyTorch:
+        - Convolutions, the backward op of max pooling, random ops, custom ops, and the bodies of
+          `torch.cond` and its like. They keep their order, so random numbers are those of eager
+          mode.
+        - Types and devices that detfuse does not have.
+        - A lone op, unless it indexes, resamples or pools and detfuse's kernel is the better one.
+        - Ops whose own kernels are faster: larger products, and on the CPU, pools of channels-last
+          tensors. Sorts, `cumsum`, `prod` and the maths functions that the CPU does not vectorise
+          are fused only if they are small beside the rest of their region.
+
+    Differences from eager mode:
+        Those of detfuse's ops apply. On CUDA a region with a bounds check waits once, except in a
+        CUDA graph. `_unsafe_index` and `_unsafe_index_put` clamp their indices.
+
+        torchvision's tensor-code `_roi_align` compiles to a fast forward pass. With adaptive
+        sampling its backward pass still visits all of [K, C, 7, 7, H, W], so train with `patched()`
+        instead.
+    """
     if mode is not None:
         raise ArgumentError(f"the detfuse backend has no modes, got mode={mode!r}")
     rest = dict(options or {})
