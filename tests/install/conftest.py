@@ -51,7 +51,8 @@ def wheel():
 @pytest.fixture(scope="session")
 def main_job():
     """The README's example, and then a check of its values, with its last line "done"."""
-    example = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1]
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    (example,) = (block for block in blocks if "def crops(" in block)
     return f"""{example}
 photo[:] = 51, 102, 204
 levels = crops(photo, boxes)

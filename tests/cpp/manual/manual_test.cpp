@@ -1,5 +1,5 @@
-// Runs the C++ of the manual. PAGE.inc holds the blocks of docs/PAGE.md, and each test defines the
-// names that its page takes as given.
+// Runs the C++ of the manual. Each .inc file holds the blocks of one section, as CMakeLists.txt
+// lists them, and each test defines the names that its section takes as given.
 
 #include <cstdlib>
 
@@ -13,16 +13,20 @@ namespace {
 
 DETFUSE_DEVICE_SUITE(Manual);
 
-TEST_P(Manual, AssignsAnchorsServesThemAndSumsSegments) {
+TEST_P(Manual, ServesTheAssignmentOfAnchorsOnTheCallersMemory) {
   const Device device = this->device();
   const Stream stream;
   const Array anchor_array = floats({2, 4}, {0, 0, 2, 2, 5, 5, 7, 7}).to(device);
   const Array truth_array = floats({2, 4}, {5, 5, 7, 7, 0, 0, 2, 4}).to(device);
-#include "cpp.inc"
-  for (const std::vector<Array>& assigned : {results, result.outputs}) {
-    EXPECT_TRUE(holds(assigned[0].to(Device::cpu()), {2}, {0.5, 1}));
-    EXPECT_TRUE(holds(assigned[1].to(Device::cpu()), {2}, {1, 0}));
-  }
+  const std::vector<Argument> arguments{anchor_array, truth_array};
+  const std::vector<Argument>& largest = arguments;
+#include "prepared.inc"
+  EXPECT_TRUE(holds(result.outputs[0].to(Device::cpu()), {2}, {0.5, 1}));
+  EXPECT_TRUE(holds(result.outputs[1].to(Device::cpu()), {2}, {1, 0}));
+}
+
+TEST_P(Manual, SumsSegmentsAndChecksTheirEnds) {
+#include "own_op.inc"
   const auto sum_from = [&](const std::vector<int64_t>& offsets) {
     return segment_sums(on_device({iota({5}), longs({3}, offsets)}))[0].to(Device::cpu());
   };
@@ -35,13 +39,13 @@ TEST_P(Manual, GivesOneGradientInAGraphAndByABackwardPass) {
   const Array box_array = floats({1, 4}, {1, 1, 3, 2}).to(device());
   const Array truth_array = floats({1, 4}, {0, 0, 4, 4}).to(device());
   const Array gradient_of_iou = floats({1, 1}, {-1}).to(device());
-#include "gradients.inc"
+#include "gradient.inc"
   for (const Array& gradient : {step({box_array, truth_array})[1], slope}) {
     EXPECT_TRUE(holds(gradient.to(Device::cpu()), {1, 4}, {0.0625, 0.125, -0.0625, -0.125}, 1e-6));
   }
 }
 
-#include "extending.inc"
+#include "new_op.inc"
 
 TEST_P(Manual, AddsAnOpThatChecksItsShapeAndHasAGradient) {
   const Value boxes = input(floats({2, 4}, {1, 1, 3, 2, 0, 0, 4, 5}));
@@ -70,7 +74,7 @@ using ManualOnTheHost = Fixture;
 TEST_F(ManualOnTheHost, TakesResultsFromTheCallersPool) {
   const Pipeline pipeline = graph.compile({input(iota({3})) * 2});
   const Stream stream;
-#include "runtime.inc"
+#include "allocator.inc"
   EXPECT_TRUE(holds(results[0], {3}, {0, 2, 4}));
   EXPECT_EQ(live_blocks, 1);
   results.clear();

@@ -13,7 +13,7 @@ from support.oracle import randn
 
 STEP = 1e-9
 SAMPLES = {name: arguments for name, arguments in samples().items() if "." not in name}
-# As in the peers, and as docs/gradients.md lists.
+# As in the peers, and as their docstrings say.
 NO_GRADIENT = {
     "roi_align": {"boxes"},
     "multiscale_roi_align": {"boxes"},

@@ -1,4 +1,4 @@
-"""The tables of docs/migration.md. `./dev peers` compares those of the other libraries."""
+"""The tables of docs/guide/migration.md. `./dev peers` compares those of the other libraries."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""The 3-D ROIAlign and 3-D NMS of docs/own_ops.md, as that page has them."""
+"""The 3-D ROIAlign and 3-D NMS of docs/guide/own_ops.md, as that page has them."""
 
 import io
 import math
@@ -18,7 +18,7 @@ VOLUMES = randn(2, 3, 6, 9, 11)
 
 @pytest.fixture(scope="module")
 def guide():
-    return manual.run(manual.DOCS / "own_ops.md")
+    return manual.run(manual.DOCS / "guide/own_ops.md")
 
 
 @pytest.fixture(scope="module")

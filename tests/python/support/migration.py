@@ -1,4 +1,4 @@
-"""The pairs of calls in docs/migration.md, and the arrays that they name.
+"""The pairs of calls in docs/guide/migration.md, and the arrays that they name.
 
 Paddle's environment imports this too, so it needs no PyTorch.
 """
@@ -15,7 +15,7 @@ from support import manual
 
 def calls(library):
     """Parameters for a test: the library's expression and detfuse's, for each row of its table."""
-    section = (manual.DOCS / "migration.md").read_text().split(f"\n## {library}\n")[1]
+    section = (manual.DOCS / "guide/migration.md").read_text().split(f"\n## {library}\n")[1]
     rows = re.findall(r"^\| `(.*?)` \| `(.*?)` \|", section.split("\n## ")[0], re.MULTILINE)
     assert rows
     return [pytest.param(*row, id=row[0].split("(")[0]) for row in rows]

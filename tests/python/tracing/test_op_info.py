@@ -206,7 +206,11 @@ def test_no_op_that_pytorch_has_is_left_out():
 
 def test_each_difference_is_in_the_manual():
     docs = pathlib.Path(__file__).parents[3] / "docs"
-    text = "".join((docs / f"{page}.md").read_text() for page in ("ops", "tracing", "gradients"))
+    texts = [
+        (docs / f"{page}.md").read_text() for page in ("reference/differences", "guide/tracing")
+    ]
+    texts += [op.__doc__ for op in vars(df).values() if isinstance(op, df.Fused)]
+    text = " ".join(" ".join(texts).split())
     assert [x.documented for x in differences.DIFFERENCES if x.documented not in text] == []
 
 

@@ -1,4 +1,4 @@
-"""Seeded random functions against eager mode. docs/testing.md describes them."""
+"""Seeded random functions against eager mode."""
 
 import collections
 

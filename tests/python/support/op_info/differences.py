@@ -14,7 +14,7 @@ class Difference(NamedTuple):
     message: str
     """A pattern that is found in the fault's message."""
     documented: str
-    """Words of docs/ops.md, docs/tracing.md or docs/gradients.md."""
+    """Words of the manual, or of the docstring of an op."""
     applies: Callable[[Any], Any] = lambda case: True
 
 

@@ -27,7 +27,7 @@ REFUSALS = (
     "compiled code needs int(n)",
     "may or may not have kept its gradient",
 )
-"""Where eager mode works, a fused call may raise only these, which docs/tracing.md describes."""
+"""Where eager mode works, a fused call may raise only these. See docs/guide/tracing.md."""
 
 
 class Outcome(NamedTuple):
