@@ -24,21 +24,21 @@ const DLPackExchangeAPI* exchange_api(nb::handle type) {
 /// would run after the interpreter has gone.
 struct Torch {
   nb::object module = nb::module_::import_("torch");
-  nb::object compiled = module.attr("_C");
+  nb::object compat = nb::module_::import_("detfuse.torch._compat");
   nb::object tensor_type = module.attr("Tensor");
   nb::object parameter_type = module.attr("nn").attr("Parameter");
   nb::object is_neg = tensor_type.attr("is_neg");
   nb::object requires_grad = interned("requires_grad");
   nb::object is_grad_enabled = module.attr("is_grad_enabled");
-  nb::object is_tracing = compiled.attr("_is_tracing");
-  nb::object dispatch_modes = compiled.attr("_len_torch_dispatch_stack");
-  nb::object forward_ad = nb::module_::import_("torch.autograd.forward_ad");
-  nb::object level = interned("_current_level");
+  nb::object is_tracing = compat.attr("is_jit_tracing");
+  nb::object dispatch_modes = compat.attr("dispatch_mode_count");
+  nb::object forward_ad = compat.attr("forward_ad");
+  nb::object level = compat.attr("FORWARD_AD_LEVEL");
   /// PyTorch's table of DLPack functions. Before 2.10 it is null, and those below serve instead.
   const DLPackExchangeAPI* api = exchange_api(tensor_type);
-  nb::object to_capsule = compiled.attr("_to_dlpack");
-  nb::object from_capsule = compiled.attr("_from_dlpack");
-  nb::object current_stream = nb::getattr(compiled, "_cuda_getCurrentRawStream", nb::none());
+  nb::object to_capsule = compat.attr("to_dlpack");
+  nb::object from_capsule = compat.attr("from_dlpack_capsule");
+  nb::object current_stream = compat.attr("current_raw_stream");
 };
 
 const Torch& torch() {

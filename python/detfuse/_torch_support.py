@@ -9,13 +9,25 @@ from __future__ import annotations
 import dataclasses
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from ._when_imported import when_imported
 
 
+class TorchNames(NamedTuple):
+    """PyTorch's private names that guards look out for."""
+
+    compiled_module: str | None = None
+    fake_tensor_modules: tuple[str, ...] = ()
+    """How the names of the modules that implement fake tensors begin."""
+    module_tables: tuple[str, ...] = ()
+    """Where a `torch.nn.Module` keeps attributes, besides its `__dict__`."""
+
+
 @dataclasses.dataclass(frozen=True)
 class TorchSupport:
+    names: TorchNames
+
     # For arrays.
     capsule: Callable[[Any], tuple[object, int]]
     """Gives a tensor's DLPack capsule, and the handle of its stream."""
@@ -47,8 +59,9 @@ class TorchSupport:
     """What Dynamo traces in place of `Fused.__get__`."""
 
 
+# These two can be used without PyTorch. Loading the support replaces them.
 is_dynamo_compiling: Callable[[], bool] = bool
-"""PyTorch's function of this name, once the support is loaded. Until then it gives False."""
+names = TorchNames()
 
 _load: Callable[[], TorchSupport]
 _loaded: TorchSupport | None = None
@@ -56,9 +69,10 @@ _loaded: TorchSupport | None = None
 
 def torch_support() -> TorchSupport:
     """This imports PyTorch, if nothing has yet."""
-    global _loaded, is_dynamo_compiling
+    global _loaded, is_dynamo_compiling, names
     if _loaded is None:
         _loaded = _load()
+        names = _loaded.names
         is_dynamo_compiling = sys.modules["torch"].compiler.is_dynamo_compiling
     return _loaded
 

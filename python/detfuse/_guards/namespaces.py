@@ -8,14 +8,12 @@ import enum
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+from detfuse import _torch_support
 from detfuse._core import Reach, Test
 
 from .builder import GuardBuilder, Path
 from .bytecode import Names
 from .effects import Effects
-
-MODULE_TABLES = ("_parameters", "_buffers", "_modules")
-"""Where a `torch.nn.Module` keeps attributes, besides its `__dict__`."""
 
 
 class Follows(enum.Enum):
@@ -71,7 +69,7 @@ class Namespaces:
 
     def mention_in_library(self, names: Names, function: str, instance: Any) -> None:
         """A library's method is taken to compute names and list tables only of its `instance`."""
-        shared = names.attributes.difference(MODULE_TABLES)
+        shared = names.attributes.difference(_torch_support.names.module_tables)
         if not (
             shared <= self._names[Follows.MENTIONED] and function in self._names[Follows.EXECUTED]
         ):

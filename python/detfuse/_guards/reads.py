@@ -30,6 +30,7 @@ from typing import Any
 
 import numpy as np
 
+from detfuse import _torch_support
 from detfuse._arrays.tensor import Proxy
 from detfuse._core import Reach, Test
 
@@ -37,7 +38,7 @@ from .builder import GuardBuilder, Path, constant
 from .builtin_overrides import LENT
 from .bytecode import Names
 from .effects import Effects, is_impure
-from .namespaces import MODULE_TABLES, Follows, Namespace, Namespaces
+from .namespaces import Follows, Namespace, Namespaces
 from .origin import is_library
 from .snapshots import Slots
 
@@ -378,7 +379,9 @@ class Reads:
         if cls in (operator.attrgetter, operator.methodcaller):
             self._namespaces.mention_any()
         elif (
-            issubclass(cls, _WITHOUT_STATE) or cls is object or _home(cls) in ("torch._C", "typing")
+            issubclass(cls, _WITHOUT_STATE)
+            or cls is object
+            or _home(cls) in (_torch_support.names.compiled_module, "typing")
         ):
             self._effects.keep_opaque(item)
         elif not callable(item) and not hasattr(cls, "__get__") and not hasattr(cls, "__dlpack__"):
@@ -396,8 +399,9 @@ class Reads:
             self._namespaces.add(item, space)
             if isinstance(item, types.SimpleNamespace):  # Its compiled methods read them all.
                 self._namespaces.follow(space, table)
-            if table is members and all(isinstance(table.get(t), dict) for t in MODULE_TABLES):
-                tables += [(self._guard.child(own, Reach.ITEM, t), table[t]) for t in MODULE_TABLES]
+            names = _torch_support.names.module_tables
+            if table is members and all(isinstance(table.get(t), dict) for t in names):
+                tables += [(self._guard.child(own, Reach.ITEM, t), table[t]) for t in names]
 
     def _add_spare_dict(self, step: int, item: Any) -> None:
         """For an object that seldom has attributes: the guard looks only if code names one."""

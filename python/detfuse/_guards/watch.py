@@ -15,6 +15,7 @@ import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
+from detfuse import _torch_support
 from detfuse._arrays import array
 from detfuse._arrays.tensor import Proxy
 from detfuse._core import Reach
@@ -30,9 +31,10 @@ from .reads import MAX_STEPS, Reads, is_value
 
 _UNWATCHED = {"detfuse", "importlib", "_frozen_importlib", "warnings", "_py_warnings", "typing"}
 """Nothing that these packages run is the user's doing, unless it goes through `Watch.call`."""
-_MODELS, _GRAPHS = "detfuse.torch._models.", "detfuse.torch._models.graphs.rehearsal"
+_READ_MODELS = ("detfuse.torch._models.", "detfuse.torch._compat")
 """An accelerated model's methods are detfuse's own, but read the model and call its modules."""
-_FAKE_TENSORS = ("torch._subclasses.", "torch.fx.experimental.")
+_REHEARSAL = "detfuse.torch._models.graphs.rehearsal"
+"""This one only watches them."""
 _STATEFUL = {"logging", "os", "torch.nn.modules.module"}
 """The modules of libraries whose globals are state that users set."""
 _MODULE_LOOKUPS = {"__getattr__", "__setattr__"}
@@ -179,11 +181,12 @@ class Watch:
         code, module = frame.f_code, str(frame.f_globals.get("__name__"))
         if module == builtin_overrides.__name__:  # They may call the user's code.
             return
-        if module.startswith(_MODELS) and module != _GRAPHS:
+        if module.startswith(_READ_MODELS) and module != _REHEARSAL:
             given = [frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount]]
             self.reads.add_replacement_code(names_in(code), code.co_name, given)
             return
-        if module.partition(".")[0] in _UNWATCHED or module.startswith(_FAKE_TENSORS):
+        is_fake = module.startswith(_torch_support.names.fake_tensor_modules)
+        if is_fake or module.partition(".")[0] in _UNWATCHED:
             if module == array.__name__ and code.co_name not in ("shape", "dtype", "device"):
                 self.effects.note(f"Python reads an Array's elements{place_of(users_line(frame))}")
             self.tests_identity |= code.co_name == "__hash__"

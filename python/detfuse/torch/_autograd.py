@@ -17,6 +17,7 @@ from detfuse import _core
 from detfuse._arrays.dtypes import device_numbered
 from detfuse.errors import GradientError
 
+from . import _compat
 from ._tensors import as_tensor
 
 Positions: TypeAlias = tuple[int, ...]
@@ -268,11 +269,8 @@ class Detfuse(torch.autograd.Function):  # type: ignore[misc]
         return None, *map(dict(zip(parameters, results, strict=True)).get, inputs)
 
 
-# The engine calls this method of a node, which would look up `backward` in two more Python frames.
-Detfuse._backward_cls.apply = Detfuse.backward
-
-_has_transforms = torch._C._are_functorch_transforms_active
-_apply_at_once = super(torch.autograd.Function, Detfuse).apply
+_has_transforms = _compat.has_functorch_transforms
+_apply_at_once = _compat.shorten_calls(Detfuse)
 
 
 def _attach(job: _Job, inputs: Sequence[Any]) -> tuple[Any, ...]:

@@ -7,7 +7,6 @@ private, so each has a slower twin here.
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +15,8 @@ from typing import Any, TypeAlias
 import torch
 
 from detfuse import errors
+
+from . import _compat
 
 Sizes: TypeAlias = tuple[int, ...]
 
@@ -39,14 +40,9 @@ def _part_of(whole: torch.Tensor, shape: Sizes, strides: Sizes, offset: int) -> 
 
 def fastest_functions() -> tuple[Callable[..., torch.Tensor], ...]:
     """`empty` for the CPU and for the current GPU, and `_part_of`."""
-    with contextlib.suppress(AttributeError, TypeError, RuntimeError):
-        compiled = torch._C._dynamo.guards
-        on_cpu, part = compiled._empty_strided_cpu, compiled._reinterpret_tensor
-        trial = part(on_cpu((6,), (1,), torch.int8), (2,), (1,), 3)
-        if (trial.shape, trial.storage_offset(), trial.dtype) == ((2,), 3, torch.int8):
-            return on_cpu, compiled._empty_strided_cuda, part
-    return partial(empty, device="cpu"), partial(empty, device="cuda"), _part_of
+    slower = partial(empty, device="cpu"), partial(empty, device="cuda"), _part_of
+    return _compat.fast_allocators() or slower
 
 
-current_gpu = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+current_gpu = _compat.current_gpu
 empty_on_cpu, empty_on_current_gpu, part_of = fastest_functions()

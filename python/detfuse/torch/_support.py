@@ -8,7 +8,7 @@ from typing import Any
 from detfuse._calls.fused import Fused
 from detfuse._torch_support import TorchSupport
 
-from . import _autograd, _memory, _tensors
+from . import _autograd, _compat, _memory, _tensors
 from ._custom_ops.invocation import call_as_op
 from ._tracing import dispatch, interception, library_call, proxies, recipes
 
@@ -26,6 +26,7 @@ def _bind_in_dynamo(fused: Fused, instance: Any) -> Any:
 
 
 SUPPORT = TorchSupport(
+    names=_compat.NAMES,
     capsule=_tensors.capsule,
     out_of_memory_error=_memory.OutOfMemoryError,
     proxy_types=proxies.TORCH,

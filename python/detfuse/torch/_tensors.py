@@ -12,6 +12,8 @@ from detfuse._arrays.dtypes import DType, dtype_name
 from detfuse._arrays.interop import Recorded
 from detfuse.errors import ArgumentError, GradientError
 
+from . import _compat
+
 _MAX_RANK = 12
 """kMaxRank of ir/core/tensor.h."""
 _DTYPES = {getattr(torch, dtype.value) for dtype in DType}
@@ -33,7 +35,7 @@ def takes(*tensors: Any) -> bool:
 
     Nor do they under the transforms of `torch.func`, or forward-mode gradients.
     """
-    if torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0:
+    if _compat.has_functorch_transforms() or _compat.has_forward_ad():
         return False
     return all(isinstance(x, torch.Tensor) and tensor_fault(x) is None for x in tensors)
 
@@ -51,19 +53,13 @@ def is_recorded(tensor: Any) -> bool:
         return True
     if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
         # Unless the subclass has had its turn, and has passed itself on to the op's kernel.
-        return not torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python)
-    modes = torch._C._TorchDispatchModeKey
-    return bool(
-        tensor.is_meta
-        or torch._C._is_tracing()
-        or any(map(torch._C._get_dispatch_mode, (modes.FAKE, modes.PROXY, modes.FUNCTIONAL)))
-    )
+        return _compat.is_torch_dispatch_enabled()
+    return bool(tensor.is_meta or _compat.is_jit_tracing() or _compat.has_recording_mode())
 
 
 def refuse_transformed(tensor: Any) -> None:
     """Neither DLPack nor a registered op would carry a tangent or a batch axis."""
-    functorch = torch._C._functorch
-    if functorch.is_functorch_wrapped_tensor(tensor) or functorch.is_legacy_batchedtensor(tensor):
+    if _compat.is_transformed(tensor):
         raise ArgumentError(
             "detfuse does not work under vmap or the other transforms of torch.func: "
             "write the batch axis into the function, and use torch.autograd"
@@ -74,7 +70,7 @@ def refuse_transformed(tensor: Any) -> None:
 
 def capsule(tensor: Any) -> tuple[object, int]:
     """A DLPack capsule, and the handle of the CUDA stream that has the data."""
-    with torch._C.DisableTorchFunction():
+    with _compat.no_torch_function():
         return _dense_capsule(tensor)
 
 
@@ -90,7 +86,7 @@ def _dense_capsule(tensor: Any) -> tuple[object, int]:
         )
     dtype_name(tensor.dtype)
     stream = torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else 0
-    if tensor._is_zerotensor():
+    if _compat.is_zero_tensor(tensor):
         tensor = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
     # Unlike __dlpack__, this takes a tensor on a device that is not the current one.
     return torch.to_dlpack(tensor.detach().resolve_neg()), stream

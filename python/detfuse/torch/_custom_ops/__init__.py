@@ -3,11 +3,10 @@
 They record it as one of the custom ops in `torch.ops.detfuse`: a detection op under its own name,
 and any other function as `fused`, whose first argument holds its trace as a string.
 
-    schemas          the ops' signatures, which may never change
-    registration     defines the ops, and their kernels for real, fake and autograd calls
-    recording        traces a function for tensors that may have no data
-    fake             the sizes of its results, in PyTorch's symbols
-    invocation       picks the op for a call, and its arguments. Begin here
-    dynamo           what Dynamo traces in place of the call
-    pending_writes   refuses a recording that has read what Dynamo is yet to write
+    schemas        the ops' signatures, which may never change
+    registration   defines the ops, and their kernels for real, fake and autograd calls
+    recording      traces a function for tensors that may have no data
+    fake           the sizes of its results, in PyTorch's symbols
+    invocation     picks the op for a call, and its arguments. Begin here
+    dynamo         what Dynamo traces in place of the call
 """

@@ -7,6 +7,7 @@ object of the program, so that the captured tensors become inputs of its graph, 
 
 from __future__ import annotations
 
+import functools
 import itertools
 import threading
 import types
@@ -15,22 +16,20 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch._dynamo.comptime import comptime
-from torch._dynamo.guards import GuardBuilder, install_guard
-from torch._dynamo.source import AttrSource
 
 from detfuse import _core
 from detfuse._calls.fused import Fused
 from detfuse._calls.parts import has_library_calls
+from detfuse.torch import _compat
+from detfuse.torch._compat import DynamoFrame, DynamoValue
 from detfuse.torch._tracing.proxies import has_hook
 
 from .invocation import Invocation
-from .pending_writes import refuse_stale
 from .recording import Recording, take_apart
-from .registration import run_natively
 
 _NAMES = (f"recording{number}" for number in itertools.count())
 _latest = threading.local()
+comptime = _compat.load_comptime()
 
 
 def call_function(fused: Fused, /, *args: Any, **kwargs: Any) -> Any:
@@ -82,14 +81,14 @@ def _bound(fused: Fused, instance: Any) -> Fused:
 
 class _Compiled:
     def __init__(
-        self, context: Any, fused: Fused, owner: Any, key: tuple[Any, ...], leaves: list[Any]
+        self, frame: DynamoFrame, fused: Fused, owner: Any, key: tuple[Any, ...], leaves: list[Any]
     ) -> None:
         recording = Recording(fused._function, fused._name, key, leaves, may_autocast=True)
         if recording.effect is not None:
             raise TypeError(recording.effect)
         if has_library_calls(recording.journal):
             raise TypeError("PyTorch runs some of its ops")
-        refuse_stale(context, recording)
+        _refuse_stale(frame, recording)
         self.settings = recording.settings
         self.invocation = Invocation(fused, key, leaves, recording)
         tensors = recording.captured_arguments()
@@ -104,6 +103,21 @@ class _Compiled:
             for (path, _), (item, _) in zip(self.captured, recording.captured.values(), strict=True)
         ]
         self.is_current = _outside_test(recording.test, fused._function, held)
+
+
+def _refuse_stale(frame: DynamoFrame, recording: Recording) -> None:
+    """A recording reads real objects, which do not yet show what the compiled code has written."""
+    if recording.watch is None:
+        return
+    if (pending := frame.pending_writes()) is None:
+        raise TypeError("this PyTorch does not show what the compiled code has changed")
+    if not pending.objects.isdisjoint(recording.watch.effects.holders):
+        raise TypeError("it reads a container or a closure that the compiled code changes")
+    for owner, members, name in pending.attributes:
+        if recording.watch.reads.may_have_read(owner, members, name):
+            raise TypeError(f"it reads {name}, which the compiled code sets before the call")
+    if recording.guard.tests_contents and frame.has_written_input():
+        raise TypeError("its Python code reads an array that the compiled code may have written")
 
 
 def _outside_test(guard: _core.Guard, function: Any, held: list[Any]) -> Callable[..., bool]:
@@ -126,7 +140,7 @@ def _attribute_paths(owner: Any, arrays: Sequence[Any]) -> Iterator[tuple[str, A
         return
     wanted = set(map(id, arrays))
     for prefix, module in owner.named_modules(remove_duplicate=False):
-        homes = module._parameters, module._buffers, vars(module)
+        homes = _compat.own_parameters(module), _compat.own_buffers(module), vars(module)
         for name, value in itertools.chain.from_iterable(home.items() for home in homes):
             if id(value) in wanted:
                 yield f"{prefix}.{name}" if prefix else name, value
@@ -134,70 +148,48 @@ def _attribute_paths(owner: Any, arrays: Sequence[Any]) -> Iterator[tuple[str, A
 
 def _record(context: Any) -> None:
     """Runs while Dynamo traces `_call`, whose locals it reads."""
-
-    def local(name: str) -> Any:
-        return context.get_local(name)._i_will_not_complain_if_bc_breaks_VariableTracker().realize()
-
+    frame = DynamoFrame(context)
     try:
-        if local("fused").source is None:
+        if not frame.local("fused").is_from_outside():
             raise TypeError("it is made inside the compiled code: fuse it once, outside")
-        _guard_recording(local("fused"), local("owner"))
-        fused, instance, owner = (_object(local(name)) for name in ("fused", "instance", "owner"))
-        variables = [variable.realize() for variable in local("leaves").items]
-        leaves = [_leaf(variable) for variable in variables]
-        if not fused._is_built_in and any(has_hook(x.python_type()) for x in variables):
+        # A recording is for one function and instance. Each bound method is a new object.
+        frame.local("fused").guard_identity("_recordings")
+        frame.local("owner").guard_identity()
+        fused, instance, owner = (
+            frame.local(name).real_object() for name in ("fused", "instance", "owner")
+        )
+        values = frame.local("leaves").items()
+        leaves = [_leaf(value) for value in values]
+        if not fused._is_built_in and any(has_hook(x.python_type()) for x in values):
             raise TypeError("an argument is of a subclass of torch.Tensor")
-        key = context.get_local("key").as_python_constant()
-        compiled = _Compiled(context, _bound(fused, instance), owner, key, leaves)
+        key = frame.local("key").constant()
+        compiled = _Compiled(frame, _bound(fused, instance), owner, key, leaves)
     except Exception as error:
         # The call then runs outside the graph, where it raises whatever is wrong with it.
-        context.graph_break(f"detfuse cannot record this call: {type(error).__name__}: {error}")
-    _guard_with(local("fused").source, compiled.is_current, compiled.settings)
+        frame.graph_break(f"detfuse cannot record this call: {type(error).__name__}: {error}")
+    make_test = functools.partial(_with_settings, compiled.is_current, compiled.settings)
+    frame.local("fused").guard_with(make_test, "what a fused function reads from outside")
     _latest.name = next(_NAMES)
     setattr(fused._recordings, _latest.name, compiled)
 
 
-def _guard_recording(fused: Any, owner: Any) -> None:
-    """A recording is for one function and instance. Each bound method is a new object."""
-    _guard_identity(AttrSource(fused.source, "_recordings"))
-    _guard_identity(owner.source)
+def _with_settings(
+    test: Callable[..., bool], settings: list[Callable[[], Any]]
+) -> Callable[..., bool]:
+    """`test`, which now also fails once a setting has changed."""
+    # Guards run where the compiled code starts, outside its `with` blocks, and so does this.
+    at_start = [read() for read in settings]
+    return lambda *_: [read() for read in settings] == at_start and test()
 
 
-def _guard_with(source: Any, test: Callable[..., bool], settings: list[Callable[[], Any]]) -> None:
-    """Has Dynamo compile again when `test` fails, or a setting has changed."""
-
-    def install(builder: Any, guard: Any) -> None:
-        # Guards run where the compiled code starts, outside its `with` blocks, and so does this.
-        at_start = [read() for read in settings]
-
-        def holds(*_: Any) -> bool:
-            return [read() for read in settings] == at_start and test()
-
-        name = next(_NAMES)
-        builder.add_python_lambda_leaf_guard_to_root(
-            [f"{name}()"], ["what a fused function reads from outside"], closure_vars={name: holds}
-        )
-
-    install_guard(source.make_guard(install))
+def _leaf(value: DynamoValue) -> Any:
+    if value.is_constant():
+        if value.python_type() is types.FunctionType:
+            value.guard_identity()  # Dynamo's own guard does not cover its closure.
+        return value.constant()
+    if not issubclass(value.python_type(), torch.Tensor | int | float):
+        raise TypeError(f"an argument is a {value.python_type().__qualname__}")
+    return value.example()
 
 
-def _guard_identity(source: Any) -> None:
-    if source is not None:
-        install_guard(source.make_guard(GuardBuilder.ID_MATCH))
-
-
-def _object(variable: Any) -> Any:
-    return variable.value if hasattr(variable, "value") else variable.as_python_constant()
-
-
-def _leaf(variable: Any) -> Any:
-    if variable.is_python_constant():
-        if variable.python_type() is types.FunctionType:
-            _guard_identity(variable.source)  # Dynamo's own guard does not cover its closure.
-        return variable.as_python_constant()
-    if not issubclass(variable.python_type(), torch.Tensor | int | float):
-        raise TypeError(f"an argument is a {variable.python_type().__qualname__}")
-    return variable.as_proxy().node.meta["example_value"]
-
-
-run_natively(call_method)
+_compat.run_natively(call_method)

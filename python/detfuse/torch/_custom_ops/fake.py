@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
-from torch.utils._sympy.functions import Max, Min
+
+from detfuse.torch import _compat
 
 from .recording import Recording
 
@@ -42,7 +43,7 @@ def fake_outputs(recording: Recording) -> list[Any]:
     sizes = _Sizes(steps, recording.arguments)
     for position, message in requirements:
         if not sizes.is_limit(position) and (holds := sizes.value(position)) is not None:
-            torch._check(holds, lambda message=message: message)
+            _compat.check(holds, lambda message=message: message)
     like = next(x for x in recording.arguments if isinstance(x, torch.Tensor))
     return [
         like.new_empty([*map(sizes.size, shape)], dtype=getattr(torch, output.dtype))
@@ -111,7 +112,7 @@ def _is_bounded_by_data(number: Any) -> bool:
     """PyTorch takes minutes over nested minima and maxima of such sizes, and learns little."""
     if not (isinstance(number, _SYMBOLIC) and free_unbacked_symbols(number)):
         return False
-    return bool(number.node.expr.has(Min, Max))
+    return _compat.has_min_or_max(number)
 
 
 def _specialise(number: Any) -> Any:

@@ -20,6 +20,7 @@ from detfuse._guards.origin import is_library
 from detfuse._tracing.proxies import PLAIN
 from detfuse._tracing.tracer import Tracer, wrap
 from detfuse.errors import ArgumentError
+from detfuse.torch import _compat
 from detfuse.torch._tensors import as_tensor, refuse_transformed
 from detfuse.torch._tracing.proxies import TORCH
 from detfuse.torch._tracing.recipes import unobserved
@@ -74,11 +75,11 @@ def plain(leaf: Any) -> Any:
 
 def is_traced_size(leaf: Any) -> bool:
     """Whether it is a number that `torch.jit.trace` has made a tensor, to follow it from a size."""
-    if not (torch._C._is_tracing() and isinstance(leaf, torch.Tensor)):
+    if not (_compat.is_jit_tracing() and isinstance(leaf, torch.Tensor)):
         return False
     if leaf.dim() > 0 or leaf.requires_grad or leaf.dtype == torch.bool:
         return False
-    pending, seen, found = [torch._C._get_value_trace(leaf)], set(), False
+    pending, seen, found = [_compat.jit_value_of(leaf)], set(), False
     while pending:
         value = pending.pop()
         kind = value.node().kind()
@@ -98,7 +99,7 @@ def _example(number: Any) -> Any:
         return number
     if torch.fx.experimental.symbolic_shapes.free_unbacked_symbols(number):
         return None
-    return (int if isinstance(number, torch.SymInt) else float)(number.node.hint)
+    return (int if isinstance(number, torch.SymInt) else float)(_compat.hint_of(number))
 
 
 class _HasEffect(BaseException):
@@ -126,7 +127,7 @@ class Recording(Tracer):
         self._leaf_count = len(leaves)
         self._by_identity: dict[int, Any] = {}
         declare = functools.partial(self._declare_leaf, enumerate(leaves))
-        read_numbers = not torch._C._is_tracing()
+        read_numbers = not _compat.is_jit_tracing()
         try:
             self.outputs, self.assemble = run(self, function, key, declare, read_numbers)
         except _HasEffect:
@@ -183,7 +184,7 @@ class Recording(Tracer):
         return [argument for source, argument in pairs if source >= self._leaf_count]
 
     def declare_captured(self, name: str, array: Any) -> _core.Value:
-        with torch._C.DisableTorchFunction():
+        with _compat.no_torch_function():
             array = plain(array)
             value = self._declare(name, array, self._leaf_count + len(self.captured))
             if self.declared[-1].kind == "tensor" and not array.is_cpu:

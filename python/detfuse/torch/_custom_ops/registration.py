@@ -11,9 +11,8 @@ import torch
 from detfuse import _core, ops
 from detfuse._calls.fused import Fused
 from detfuse._calls.record import Parameter, decode
-from detfuse._when_imported import when_imported
 from detfuse.errors import ArgumentError, GradientError, ShapeError
-from detfuse.torch import _autograd
+from detfuse.torch import _autograd, _compat
 from detfuse.torch._tensors import is_recorded, refuse_transformed
 
 from . import schemas
@@ -21,20 +20,13 @@ from .recording import Recording, by_kind, by_name, take_apart
 
 _LIBRARY = torch.library.Library("detfuse", "DEF")
 
-# A call may wait for the GPU, which a CUDA graph cannot hold. PyTorch before 2.8 lacks that tag.
-_TAGS = [
-    getattr(torch.Tag, name)
-    for name in ("pt2_compliant_tag", "cudagraph_unsafe")
-    if hasattr(torch.Tag, name)
-]
-
 
 class Op:
     """One overload, and its kernels. Each takes the schema's arguments."""
 
     def __init__(self, schema: str) -> None:
         self.name = schema.partition("(")[0]
-        _LIBRARY.define(schema, tags=_TAGS)
+        _LIBRARY.define(schema, tags=_compat.CUSTOM_OP_TAGS)
         packet, _, overload = self.name.partition(".")
         self.overload = getattr(getattr(torch.ops.detfuse, packet), overload or "default")
         _LIBRARY.impl(self.name, self.real, "CompositeExplicitAutograd")
@@ -54,17 +46,17 @@ class Op:
 
     def autograd(self, *args: Any) -> Any:
         tensors = _autograd.tensors_in(args)
-        if torch.autograd.forward_ad._current_level >= 0:
+        if _compat.has_forward_ad():
             for tensor in tensors:
                 refuse_transformed(tensor)
         if not (torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)):
             return self.below_autograd(*args)
-        if torch._C._len_torch_dispatch_stack() > 0 or any(map(is_recorded, tensors)):
+        if _compat.dispatch_mode_count() > 0 or any(map(is_recorded, tensors)):
             return self.traced(*args)
         return self.real(*args)
 
     def below_autograd(self, *args: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
+        with _compat.below_autograd():
             return self.overload(*args)
 
 
@@ -126,8 +118,8 @@ class NamedOp(ForwardOp):
         super().__init__(schema)
         self.function: Fused = getattr(ops, self.name.partition(".")[0])
         self.implied = schemas.IMPLIED.get(self.name, {})
-        self.parameters = self.overload._schema.arguments
-        self.output_count = len(self.overload._schema.returns)
+        self.parameters = _compat.schema_of(self.overload).arguments
+        self.output_count = len(_compat.schema_of(self.overload).returns)
         self._names = [parameter.name for parameter in self.parameters]
         # The dispatcher leaves out last arguments that have their defaults.
         self._defaults = {p.name: p.default_value for p in self.parameters if p.has_default_value()}
@@ -198,25 +190,10 @@ class _Final(torch.autograd.Function):  # type: ignore[misc]
         raise GradientError("detfuse's second gradients work only outside PyTorch's tracers")
 
 
-def run_natively(*functions: Any) -> None:
-    """Dynamo may inline these, but after a graph break it leaves them and their callees alone."""
-    from torch._dynamo import eval_frame, types
-
-    for function in functions:
-        if hasattr(eval_frame, "set_code_exec_strategy"):
-            skip = types.FrameExecStrategy(types.FrameAction.SKIP, types.FrameAction.SKIP)
-            eval_frame.set_code_exec_strategy(function.__code__, skip)
-        else:  # Before PyTorch 2.7.
-            eval_frame.skip_code(function.__code__)
-
-
 NAMED = [NamedOp(schema) for schema in schemas.NAMED]
 FUSED = _FusedOp(schemas.FUSED)
 _BACKWARD = _BackwardOp(schemas.FUSED_BACKWARD)
-when_imported(
-    "torch._dynamo",
-    lambda: run_natively(
-        Fused.__call__, Fused.__get__, Op.autograd, ForwardOp.real, _BackwardOp.real,
-        _autograd.Detfuse.backward,
-    ),
+_compat.run_natively(
+    Fused.__call__, Fused.__get__, Op.autograd, ForwardOp.real, _BackwardOp.real,
+    _autograd.Detfuse.backward,
 )  # fmt: skip

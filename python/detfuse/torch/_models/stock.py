@@ -11,7 +11,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from torch.nn.modules import module as _all_modules
+
+from detfuse.torch import _compat
 
 
 def name_of(cls: type) -> str:
@@ -21,9 +22,8 @@ def name_of(cls: type) -> str:
 def library_class(item: object) -> type:
     """Its class, or if it is accelerated, the class that it had."""
     cls = type(item)
-    # If a model holds a module twice, torch.export puts a proxy's class in front of each one's.
     if torch.compiler.is_compiling() and not torch.compiler.is_dynamo_compiling():
-        cls = cls.__bases__[-1] if any(x.__name__ == "AttrProxy" for x in cls.__bases__) else cls
+        cls = _compat.class_behind_export_proxy(cls)
     return cls.__dict__.get("library_class", cls)
 
 
@@ -66,16 +66,7 @@ def is_libraries(function: Any, library: str, name: str) -> bool:
 
 def has_hooks(module: torch.nn.Module) -> bool:
     """Whether a call of it runs a hook: its own, or one that is set for all modules."""
-    return bool(
-        module._forward_pre_hooks
-        or module._forward_hooks
-        or module._backward_pre_hooks
-        or module._backward_hooks
-        or _all_modules._global_forward_pre_hooks
-        or _all_modules._global_forward_hooks
-        or _all_modules._global_backward_pre_hooks
-        or _all_modules._global_backward_hooks
-    )
+    return _compat.has_own_hooks(module) or _compat.has_global_hooks()
 
 
 def is_stock(item: object, target: str, *methods: str) -> bool:

@@ -17,6 +17,8 @@ from typing import Any, ClassVar
 
 import torch
 
+from detfuse.torch import _compat
+
 from .replacement import Methods
 from .stock import has_hooks, library_class
 
@@ -60,6 +62,7 @@ def _read_digest(function: Any) -> str:
     return hashlib.sha256(" ".join(_tokens(tree)).encode()).hexdigest()[:10]
 
 
+@_compat.assume_constant_result
 def digest_of(function: Any) -> str:
     """A short name for the code of `function`, inside its own library's decorators."""
     if not inspect.isfunction(function):
@@ -67,10 +70,6 @@ def digest_of(function: Any) -> str:
     if function not in _DIGESTS:
         _DIGESTS[function] = _read_digest(function)
     return _DIGESTS[function]
-
-
-# What `torch.compiler.assume_constant_result` does, without its import of Dynamo.
-digest_of._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def first_unknown(owner: Any, digests: Mapping[str, str]) -> str | None:

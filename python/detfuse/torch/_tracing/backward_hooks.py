@@ -11,6 +11,7 @@ import torch
 from torch.utils.hooks import BackwardHook
 
 from detfuse._tracing.tracer import Tracer
+from detfuse.torch import _compat
 
 from .library_call import add_library_call
 
@@ -34,7 +35,7 @@ def _record(active: Tracer, traced: Any, running: _Running, method: str, given: 
         active.refuse("a module with backward hooks must take a tensor as a positional argument")
     arguments = tensors, traced.module, traced.user_hooks, traced.user_pre_hooks
     reason = "a module has backward hooks"
-    with torch._C.DisableTorchFunction():
+    with _compat.no_torch_function():
         made = add_library_call(getattr(running, method), "backward_hook", reason, arguments, {})
     new = [old if x is None else x for old, x in zip(items, made, strict=True)]
     if not isinstance(given, tuple):

@@ -20,10 +20,11 @@ from detfuse._tracing.number_proxy import is_known
 from detfuse._tracing.proxies import Traced, TracedList, as_proxy
 from detfuse._tracing.tracer import ACTIVE, Tracer, unwrap
 from detfuse.errors import Error, GradientError, InternalError
+from detfuse.torch import _compat
 from detfuse.torch._tensors import tensor_fault
 
 from . import attributes, recipes, subclasses
-from .library_call import OPS, add_library_call, has_torch_on
+from .library_call import add_library_call, has_torch_on
 from .lowerings import (
     CHOOSES_ITS_TYPE,
     ON_NUMBERS,
@@ -67,7 +68,7 @@ def _enter(active: Tracer | None, function: Any, args: Any, kwargs: dict[str, An
     name = name_of(function)
     items = leaves((args, kwargs))
     cls = active and subclasses.subclass_among(active, function, name, items)
-    with torch._C.DisableTorchFunction():
+    with _compat.no_torch_function():
         for item in items:
             if isinstance(item, Proxy) and item._tracer is not active:
                 unwrap(item)  # It says what is wrong.
@@ -90,7 +91,7 @@ def _enter(active: Tracer | None, function: Any, args: Any, kwargs: dict[str, An
 def _is_factory(function: Any, name: str) -> bool:
     if isinstance(function, type) or name.startswith("_"):
         return False
-    return hasattr(torch.ops.aten, name) or name == "asarray" or isinstance(function, OPS)
+    return hasattr(torch.ops.aten, name) or name == "asarray" or isinstance(function, _compat.OPS)
 
 
 def _dispatch(
@@ -103,7 +104,7 @@ def _dispatch(
     if name in _ABOUT_TYPES or (name in ("__repr__", "__str__") and not isinstance(args[0], Proxy)):
         return attributes.about_types(function, args, kwargs)
     # An op's schema, as a custom op's, may give any meaning to these names.
-    if not isinstance(function, OPS):
+    if not isinstance(function, _compat.OPS):
         kwargs = {
             key: value
             for key, value in kwargs.items()

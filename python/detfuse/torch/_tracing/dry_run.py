@@ -11,6 +11,7 @@ from detfuse._guards.builder import GuardBuilder, constant
 from detfuse._guards.effects import Effects, Refused
 from detfuse._guards.watch import Watch
 from detfuse._tracing.tracer import Tracer
+from detfuse.torch import _compat
 
 from .recipes import unobserved
 
@@ -77,10 +78,10 @@ class _KeptTensor:
     def __init__(self, tensor: Any) -> None:
         self.tensor, self._data = tensor, tensor.data
         self._bytes = tensor.new_empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
-        self._before, self._version = self._bytes.clone(), self._writes()
+        self._before, self._writes_before = self._bytes.clone(), self._writes()
 
     def _writes(self) -> int:
-        return 0 if self.tensor.is_inference() else int(self.tensor._version)
+        return 0 if self.tensor.is_inference() else _compat.write_count(self.tensor)
 
     def undo(self) -> bool:
         """Whether it was written."""
@@ -90,7 +91,7 @@ class _KeptTensor:
         is_changed = not torch.equal(self._bytes, self._before)
         if is_changed:
             self._bytes.copy_(self._before)
-        return is_moved or is_changed or self._writes() != self._version
+        return is_moved or is_changed or self._writes() != self._writes_before
 
 
 class DryRun:
@@ -162,7 +163,7 @@ class DryRun:
                 return change
         inputs = [x.array for x in active.inputs if isinstance(x.array, torch.Tensor)]
         with unobserved():
-            is_read = any(torch._C._is_alias_of(x, y) for x in self._written for y in inputs)
+            is_read = any(_compat.shares_memory(x, y) for x in self._written for y in inputs)
         return "it writes to a tensor" if is_read else None
 
 

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.utils._device import DeviceContext, _device_constructors
 from torch.utils.hooks import BackwardHook
 
 from detfuse._arrays.dtypes import CPU, device_numbered
@@ -20,6 +19,7 @@ from detfuse._guards.origin import is_library, place_of, users_line
 from detfuse._guards.watch import Watch
 from detfuse._tracing.aliasing import Sharing
 from detfuse._tracing.tracer import ACTIVE, Tracer
+from detfuse.torch import _compat
 
 from .autograd_function import AutogradFunctionCall
 from .backward_hooks import intercept
@@ -41,20 +41,15 @@ class _Interceptor(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        is_default = function in _device_constructors() and kwargs.get("device") is None
+        is_default = (
+            function in _compat.functions_that_take_the_default_device()
+            and kwargs.get("device") is None
+        )
         if is_default and (active := ACTIVE.get()) is not None:
-            active.guard.add_setting("PyTorch's default device", _default_device)
-            if (device := _default_device()) is not None:
+            active.guard.add_setting("PyTorch's default device", _compat.default_device)
+            if (device := _compat.default_device()) is not None:
                 kwargs = {**kwargs, "device": device}
         return dispatch(function, args, kwargs)
-
-
-def _default_device() -> Any:
-    """That of `with torch.device(...)` or `set_default_device`; None for the CPU."""
-    for position in reversed(range(torch._C._len_torch_function_stack())):
-        if isinstance(mode := torch._C._get_function_stack_at(position), DeviceContext):
-            return None if mode.device.type == "cpu" else mode.device
-    return None
 
 
 @contextlib.contextmanager
@@ -73,7 +68,7 @@ def intercepting(active: Tracer, watch: Watch) -> Iterator[None]:
     finally:
         watch.observers.clear()
         observer.stop_intercepting()
-        torch._C._set_grad_enabled(had_gradients)
+        torch.set_grad_enabled(had_gradients)
     unseen = "TorchScript" if watch.reads.has_torchscript else observer.unseen
     if watch.reads.has_tensors and unseen:
         watch.effects.note(f"it calls {unseen}, compiled code that may read its tensors")
@@ -95,10 +90,10 @@ class _Observer:
             module = str(frame.f_globals.get("__name__"))
             if module == "torch.autograd.grad_mode":
                 self._active.modes.guard_gradient_mode()
-            elif module.startswith("torch.jit._script"):
+            elif module.startswith(_compat.TORCHSCRIPT_MODULE):
                 self.unseen = "a TorchScript module"
             elif module == "torch" and frame.f_code.co_name == "get_default_device":
-                self._active.guard.add_setting("PyTorch's default device", _default_device)
+                self._active.guard.add_setting("PyTorch's default device", _compat.default_device)
             elif frame.f_code is BackwardHook.__init__.__code__:
                 intercept(self._active, frame.f_locals["self"])
         elif event == "c_call":
@@ -159,7 +154,7 @@ class _Observer:
             active = self._active
             proxy_types, active.proxy_types = active.proxy_types, TORCH
             try:
-                with torch._C.DisableTorchFunction(), torch.set_grad_enabled(has_gradients):
+                with _compat.no_torch_function(), torch.set_grad_enabled(has_gradients):
                     reason = "it has a backward pass of its own"
                     made = add_library_call(
                         cls, cls.__name__, reason, args[has_context:], kwargs, AutogradFunctionCall

@@ -22,13 +22,13 @@ from detfuse._tracing.number_proxy import Number
 from detfuse._tracing.proxies import Traced, as_proxy
 from detfuse._tracing.tracer import Tracer, tracer, unwrap, wrap
 from detfuse.errors import GradientError, ShapeError
+from detfuse.torch import _compat
 from detfuse.torch._tensors import as_tensor
 
 from .eager_layouts import EagerLayouts
 from .shape_inference import Outcome, example_of, infer
 from .tree import leaves, mapped, with_lists_opened
 
-OPS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 _ASSERTIONS = ("_assert", "_assert_async")
 _NOT_FOR_COPIES = frozenset(
     """as_strided as_strided_ as_strided_scatter backward data_ptr grad is_set_to register_hook
@@ -113,7 +113,9 @@ class LibraryCall:
         self._autocast = active.modes.autocast_dtype(active.device) if active.on_tensors else None
         self._default_dtype = torch.get_default_dtype()
         is_custom = str(function).partition(".")[0] not in ("aten", "torchvision")
-        self.may_have_effects = self.is_users_code or (is_custom and isinstance(function, OPS))
+        self.may_have_effects = self.is_users_code or (
+            is_custom and isinstance(function, _compat.OPS)
+        )
         self.written: Sequence[int] = ()
         """The slots whose tensors it writes. It gets copies, which come back after its results."""
         self.kept: Sequence[int] = ()

@@ -285,7 +285,7 @@ def lowering_of(function: Any) -> Lowering | None:
 def _names() -> dict[Any, list[tuple[Any, str]]]:
     """Where PyTorch has each function. Many go by other names than their own."""
     names = collections.defaultdict(list)
-    for home in (torch.Tensor, torch._C.TensorBase, F, torch, torch.linalg, torch.special):
+    for home in (torch.Tensor, torch.Tensor.__base__, F, torch, torch.linalg, torch.special):
         for name, member in vars(home).items():
             if isinstance(member, _FUNCTIONS):
                 names[member].append((home, name))

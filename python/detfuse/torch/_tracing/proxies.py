@@ -24,6 +24,7 @@ from detfuse._tracing.number_proxy import Number, concrete
 from detfuse._tracing.proxies import Traced
 from detfuse._tracing.strides import Input, is_contiguous
 from detfuse._tracing.tracer import ProxyTypes, tracer, unwrap
+from detfuse.torch import _compat
 
 
 class Size(tuple[Any, ...]):
@@ -93,7 +94,7 @@ def has_hook(cls: Any) -> bool:
         cls is not torch.Tensor
         and issubclass(cls, torch.Tensor)
         and cls.__torch_dispatch__ is torch.Tensor.__torch_dispatch__
-        and cls.__torch_function__ is not torch._C._disabled_torch_function_impl
+        and not _compat.opts_out_of_torch_function(cls)
     )
 
 
@@ -105,7 +106,7 @@ class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
 
     def __new__(cls, value: _core.Value) -> Any:
         dtype = getattr(torch, value.dtype)
-        return torch.Tensor._make_wrapper_subclass(cls, [2] * value.rank, dtype=dtype, device="cpu")
+        return _compat.make_wrapper_subclass(cls, [2] * value.rank, dtype=dtype, device="cpu")
 
     def _is_input(self, name: str, array: Any, *args: Any, **kwargs: Any) -> None:
         """It passes for the caller's own subclass, such as one of torchvision's `tv_tensors`."""
@@ -172,7 +173,7 @@ class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
 
     @property
     def device(self) -> Any:
-        with torch._C.DisableTorchFunction():
+        with _compat.no_torch_function():
             return torch.device(str(super().device))
 
     @property
@@ -207,7 +208,7 @@ class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
         if id(unwrap(self)) in self._tracer.recipes or not is_asserting(frame):
             return super().__bool__()
         message = f"an assertion failed{place_of(users_line(frame))}"
-        Traced.__torch_function__(torch._assert, (), (self, message))
+        Traced.__torch_function__(_compat.assert_on_data, (), (self, message))
         return True
 
     @classmethod
@@ -215,7 +216,7 @@ class TracedTensor(Traced, torch.Tensor):  # type: ignore[misc]
         cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if function is torch.ops.aten.detach.default:
-            with torch._C.DisableTorchFunction():
+            with _compat.no_torch_function():
                 detached = Traced.detach(args[0])
                 return _Variable(unwrap(detached))._link(View(detached._cell, Sharing.ALWAYS))
         tracer().refuse(
@@ -228,7 +229,7 @@ class _Variable(TracedTensor):
     """What `torch.autograd.Variable(x)` gives. Its C++ goes on to set `requires_grad`, unseen."""
 
     def _unwrapped(self) -> _core.Value:
-        with torch._C.DisableTorchFunction():
+        with _compat.no_torch_function():
             if self.requires_grad:
                 self._tracer.refuse(
                     "a traced tensor cannot be made to require grad: use detfuse.grad"

@@ -14,12 +14,12 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
 from detfuse._arrays.tensor import Proxy
 from detfuse._tracing.number_proxy import Number, concrete, is_known
 from detfuse._tracing.proxies import Traced
 from detfuse._tracing.tracer import Tracer, unwrap
+from detfuse.torch import _compat
 
 from .tree import leaves, mapped
 
@@ -39,14 +39,11 @@ def unobserved(keeps_modes: bool = False) -> Iterator[None]:
     With `keeps_modes`, fake tensors go on working.
     """
     with contextlib.ExitStack() as stack:
-        if torch._C._is_tracing():
-            stack.callback(torch._C._set_tracing_state, torch._C._get_tracing_state())
-            torch._C._set_tracing_state(None)
-        if not keeps_modes and (
-            torch._C._len_torch_dispatch_stack() or torch.compiler.is_compiling()
-        ):
-            stack.enter_context(_disable_current_modes())
-        stack.enter_context(torch._C.DisableTorchFunction())
+        if _compat.is_jit_tracing():
+            stack.enter_context(_compat.no_jit_tracing())
+        if not keeps_modes and (_compat.dispatch_mode_count() or torch.compiler.is_compiling()):
+            stack.enter_context(_compat.no_dispatch_modes())
+        stack.enter_context(_compat.no_torch_function())
         yield
 
 
@@ -105,7 +102,7 @@ def for_call(
     active: Tracer, function: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Recipe | None:
     """The recipe for a call's result, if all of its arguments have one."""
-    is_own = not isinstance(function, torch._ops.OpOverload | torch._ops.OpOverloadPacket)
+    is_own = not isinstance(function, _compat.OPS)
     writes = name == "__setitem__" or name.startswith("__i") or re.search("[^_]_$", name)
     if (
         not is_own

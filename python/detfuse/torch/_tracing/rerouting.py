@@ -24,6 +24,7 @@ from detfuse import ops
 from detfuse._arrays.tensor import Proxy
 from detfuse._calls.fused import Fused
 from detfuse._tracing.tracer import ACTIVE
+from detfuse.torch import _compat
 from detfuse.torch._tensors import takes
 
 Route: TypeAlias = Callable[..., Any]
@@ -42,7 +43,6 @@ def _with_twin(op: Any) -> tuple[Fused, Fused]:
 
 
 _ROI_ALIGN = _with_twin(ops.roi_align)
-_is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
 
 
 def _pooled(
@@ -66,7 +66,7 @@ def _pooled(
         return None
     plain, deferring = twins
     # A graph that is saved will run outside the block, and keeps the op under its own name.
-    is_saved = torch.jit.is_tracing() or _is_exporting()
+    is_saved = torch.jit.is_tracing() or _compat.is_exporting()
     op = deferring if isinstance(input, Tensor) and input.is_cuda and not is_saved else plain
     return op(input, boxes, output_size, _real(spatial_scale), *args, **kwargs)
 

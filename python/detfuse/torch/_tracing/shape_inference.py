@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from detfuse import _core
 from detfuse._guards.watch import profiling
 from detfuse._tracing.tracer import ACTIVE, Tracer
 from detfuse.errors import Error, ShapeError
+from detfuse.torch import _compat
 
 from .recipes import unobserved
 from .tree import leaves, mapped
@@ -99,13 +99,11 @@ def _try(active: Tracer, call: Any, examples: list[Any], device: Any) -> Outcome
     on_fakes: type[Exception] | None = None
     try:
         with apart():
-            from torch._subclasses.fake_tensor import DynamicOutputShapeException
-
             try:
                 found = _on_fakes(call, examples, device)
             except Exception as error:
                 on_fakes = type(error)
-                knows_sizes = not isinstance(error, DynamicOutputShapeException)
+                knows_sizes = not isinstance(error, _compat.DynamicOutputShapeException)
                 with drawing_nothing(call, device):
                     found = _run_for_real(call, examples, device, knows_sizes)
     except Exception as error:
@@ -125,13 +123,7 @@ def _try(active: Tracer, call: Any, examples: list[Any], device: Any) -> Outcome
 
 
 def _on_fakes(call: Any, examples: list[Any], device: Any) -> Outcome | None:
-    from torch._functorch import config
-    from torch._subclasses.fake_tensor import FakeTensorMode
-    from torch.fx.experimental.symbolic_shapes import ShapeEnv
-
-    with config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
-        mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv())
-    with mode:
+    with _compat.new_fake_mode():
         return _run(call, examples, device, True, torch.Tensor.zero_)
 
 
@@ -151,7 +143,7 @@ def drawing_nothing(call: Any, device: Any) -> Iterator[None]:
 def apart() -> Iterator[None]:
     """Nothing that runs in here is a part of the trace, or leaves a message."""
     token = ACTIVE.set(None)
-    logger = logging.getLogger("torch._subclasses.fake_tensor")
+    logger = _compat.FAKE_TENSOR_LOGGER
     was_disabled, logger.disabled = logger.disabled, True
     try:
         with (
@@ -197,7 +189,7 @@ def _run(
         for x in examples
     ]
     tensors = {i: x for i, x in enumerate(inputs) if isinstance(x, torch.Tensor)}
-    before = {i: (x._version, x.shape) for i, x in tensors.items()}
+    before = {i: (_compat.write_count(x), x.shape) for i, x in tensors.items()}
     returned = call.try_out(inputs, device)
     if any(x is not None and not isinstance(x, torch.Tensor) for x in leaves(returned)):
         return None
@@ -205,11 +197,15 @@ def _run(
     def described(result: Any) -> Result:
         sizes = [size if knows_sizes and type(size) is int else None for size in result.shape]
         same = (i for i, x in tensors.items() if x is result)
-        sharing = (i for i, x in tensors.items() if torch._C._is_alias_of(x, result))
+        sharing = (i for i, x in tensors.items() if _compat.shares_memory(x, result))
         kind = result.dtype, result.device, result.layout
         return Result(*kind, sizes, next(same, None), next(sharing, None))
 
-    written = {i: described(x) for i, x in tensors.items() if (x._version, x.shape) != before[i]}
+    written = {
+        i: described(x)
+        for i, x in tensors.items()
+        if (_compat.write_count(x), x.shape) != before[i]
+    }
     skeleton = mapped(lambda _: None, returned)
 
     def rebuild(new: list[Any]) -> Any:

@@ -13,6 +13,7 @@ import torch
 
 from detfuse._guards.origin import is_library
 from detfuse._tracing.tracer import Tracer
+from detfuse.torch import _compat
 
 from .proxies import has_hook
 
@@ -43,7 +44,7 @@ def subclass_among(active: Tracer, function: Any, name: str, items: list[Any]) -
         cls = item.__class__
         if has_hook(cls) and (found is None or issubclass(cls, found)):
             found = cls
-    if found is None or name in _WITHOUT_HOOK or not torch._C._is_torch_function_enabled():
+    if found is None or name in _WITHOUT_HOOK or not _compat.is_torch_function_enabled():
         return None
     if items[0].__class__ is found and function is getattr(torch.Tensor, name, None):
         home = next(base for base in found.__mro__ if name in vars(base))

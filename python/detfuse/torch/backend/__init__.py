@@ -10,12 +10,11 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.exc import TorchDynamoException
 from torch.fx import GraphModule
 
 from detfuse._pickling import claim
 from detfuse.errors import ArgumentError
+from detfuse.torch import _compat
 
 from ._decompositions import decompositions
 from ._log import FusionLog, GraphRecord, RegionRecord
@@ -78,7 +77,7 @@ def compile_graph(
         raise ArgumentError(
             f"the detfuse backend's only option is 'log', a FusionLog; got {options!r}"
         )
-    backend = aot_autograd(
+    backend = _compat.aot_backend(
         fw_compiler=functools.partial(rewrite, "forward", log),
         bw_compiler=functools.partial(rewrite, "backward", log),
         decompositions=decompositions(),
@@ -88,10 +87,9 @@ def compile_graph(
     try:
         with resizes_kept_whole(module):
             compiled = backend(module, example_inputs)
-    except TorchDynamoException:
-        # This is how PyTorch asks itself to capture the frame again, or to skip it.
-        raise
     except Exception as error:
+        if _compat.is_dynamos_error(error):
+            raise  # This is how PyTorch asks itself to capture the frame again, or to skip it.
         record_failure("forward", log, module, error)
         compiled = module.forward
     return compiled

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._decomp import get_decompositions
-from torch.utils._pytree import tree_leaves
 
+from detfuse.torch import _compat
+from detfuse.torch._compat import tree_leaves
 from detfuse.torch._tensors import tensor_fault
 
 _EVERYWHERE = """
@@ -53,12 +53,9 @@ def _if_fusable(decompose: Callable[..., Any], on_cpu: bool) -> Callable[..., An
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    """AOTAutograd's table, by overload. An older PyTorch lacks some of the ops."""
-    aten = torch.ops.aten
+    """AOTAutograd's table, by overload."""
     return {
         op: _if_fusable(decompose, on_cpu)
         for names, on_cpu in ((_EVERYWHERE, True), (_ON_CUDA, False))
-        for op, decompose in get_decompositions(
-            [getattr(aten, name) for name in names if hasattr(aten, name)]
-        ).items()
+        for op, decompose in _compat.decompositions_of(names).items()
     }

@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterable
 
 from torch.fx import Graph, Node
 
+from detfuse.torch import _compat
+
 from ._profit import is_lone, is_never_faster, slow_ops_to_leave
 from ._support import device_of, is_free, is_item, why_not
 
@@ -70,9 +72,8 @@ class Partition:
 
     def _classify(self, graph: Graph) -> None:
         calls = [node for node in graph.nodes if node.op == "call_function"]
-        if any(
-            hasattr(node.target, "_schema") and node.target._schema.is_mutable for node in calls
-        ):
+        schemas = (_compat.schema_of(node.target) for node in calls)
+        if any(schema is not None and schema.is_mutable for schema in schemas):
             self.reasons = dict.fromkeys(calls, "the graph changes a tensor in place")
             return
         for node in calls:

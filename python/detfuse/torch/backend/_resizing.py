@@ -12,9 +12,10 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch._prims_common import suggest_memory_format
-from torch._subclasses import FakeTensor
 from torch.fx import GraphModule
+
+from detfuse.torch import _compat
+from detfuse.torch._compat import FakeTensor, suggest_memory_format
 
 NAMESPACE = "detfuse_backend"
 _MODES = {"nearest", "nearest-exact", "linear", "bilinear", "trilinear", "bicubic"}
@@ -75,7 +76,7 @@ def _interpolate(
     usual = F.interpolate(
         input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias
     )
-    if mode not in _MODES or torch._C._are_functorch_transforms_active():
+    if mode not in _MODES or _compat.has_functorch_transforms():
         return usual
     scales = None
     if scale_factor is not None and not recompute_scale_factor:

@@ -9,6 +9,8 @@ from typing import Any
 
 from torch.fx import Graph, GraphModule, Node
 
+from detfuse.torch import _compat
+
 from ._log import FusionLog, GraphRecord, RegionRecord
 from ._partition import Partition
 from ._region import Region
@@ -37,8 +39,7 @@ def _boxed(forward: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
     def boxed(arguments: list[Any]) -> Any:
         return forward(arguments)
 
-    boxed._boxed_call = True  # type: ignore[attr-defined]
-    return boxed
+    return _compat.mark_boxed(boxed)
 
 
 def _record(graph: GraphRecord, log: FusionLog | None) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch._functorch import config
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Graph, GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
+
+from detfuse.torch import _compat
 
 from ._lowerings import SOURCES, VIEWS
 from ._support import is_among, is_item, tensors_of
@@ -56,6 +56,4 @@ def _keep_equated_values(graph: Graph) -> None:
 def split_passes(joint: GraphModule, *args: Any, **kwargs: Any) -> Any:
     """AOTAutograd's partitioner. It saves the fewest bytes from which cheap ops give the rest."""
     _keep_equated_values(joint.graph)
-    # These two guesses at Inductor's fusions would save a table however large it is.
-    with config.patch(ban_recompute_used_far_apart=False, ban_recompute_long_fusible_chains=False):
-        return min_cut_rematerialization_partition(joint, *args, **kwargs)
+    return _compat.min_cut_partition(joint, *args, **kwargs)

@@ -13,6 +13,7 @@ from torch.fx import Graph, Proxy
 from torch.fx.proxy import GraphAppendingTracer
 
 from detfuse import _api as df
+from detfuse.torch import _compat
 
 from ._support import example
 
@@ -31,7 +32,7 @@ _QUERIES = (torch.ops.aten.sym_size.int, torch.ops.aten.sym_numel.default)
 
 
 def _expression(size: Any) -> Any:
-    return size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size)
+    return _compat.expression_of(size) if isinstance(size, torch.SymInt) else sympy.Integer(size)
 
 
 def compute_sizes_from_numbers(graph: Graph) -> None:

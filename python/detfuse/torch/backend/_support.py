@@ -12,8 +12,9 @@ from typing import Any
 import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
-from torch.utils._pytree import tree_leaves
 
+from detfuse.torch import _compat
+from detfuse.torch._compat import tree_leaves
 from detfuse.torch._tensors import tensor_fault
 
 from ._lowerings import CHECKED, LOWERINGS, SOURCES, VIEWS, Lowering
@@ -48,13 +49,13 @@ def is_item(node: Node) -> bool:
 
 def name_of(node: Node) -> str:
     """That of the op, without its overload. ATen's go without their namespace."""
-    if isinstance(node.target, torch._ops.OpOverload):
+    if isinstance(node.target, _compat.OpOverload):
         return str(node.target.overloadpacket).removeprefix("aten.").removeprefix(f"{NAMESPACE}.")
     return str(getattr(node.target, "__name__", node.target))
 
 
 def _key(node: Node) -> str | None:
-    if not isinstance(node.target, torch._ops.OpOverload):
+    if not isinstance(node.target, _compat.OpOverload):
         return None
     namespace, name, overload = str(node.target).split(".")
     if namespace not in ("aten", NAMESPACE) and not (namespace == "prims" and name in _PRIMS):
@@ -90,15 +91,17 @@ def lowering_of(node: Node) -> tuple[Lowering, dict[str, Any]]:
     return lowering, keywords
 
 
+def _guessed(formula: Any) -> int:
+    return int(formula.subs(dict.fromkeys(formula.free_symbols, _UNKNOWN_SIZE)))
+
+
 def hints(sizes: Sequence[Any]) -> list[int]:
     """Typical values of sizes, strides or both, which adds no guard."""
-    known = [size.node.hint if isinstance(size, torch.SymInt) else size for size in sizes]
+    known = [_compat.hint_of(size) if isinstance(size, torch.SymInt) else size for size in sizes]
     if None not in known:
         return known
     return [
-        int(size.node.expr.subs(dict.fromkeys(size.node.expr.free_symbols, _UNKNOWN_SIZE)))
-        if isinstance(size, torch.SymInt)
-        else size
+        _guessed(_compat.expression_of(size)) if isinstance(size, torch.SymInt) else size
         for size in sizes
     ]
 

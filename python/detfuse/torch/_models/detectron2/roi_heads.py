@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from detfuse import _api as df
+from detfuse.torch import _compat
 
 from ..shared import box_head, masks, padding
 from ..shared.padding import Layout
@@ -85,7 +86,7 @@ class RoiHeads(Part):
         names = _MODULES[kind]
         if found := why_exact(self, names, Pooler, slots, settings.ROW_WISE):
             return found
-        reason = settings.own_function_in(self._modules[names[1]])
+        reason = settings.own_function_in(_compat.children(self)[names[1]])
         return (names[1], reason) if reason else None
 
     def forward(

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from detfuse import _api as df
 from detfuse._arrays.dtypes import Operand
+from detfuse.torch import _compat
 
 from ..shared.anchors import grid_anchors
 from ..shared.padding import leak_through
@@ -146,7 +147,7 @@ class ProposalNetwork(Part):
         generator = self.anchor_generator
         if not (_is_stock_generator(generator) and len(generator.strides) == len(maps)):
             return torch.cat([level.tensor for level in generator(maps)])[None]
-        cells = [x.float() for x in generator.cell_anchors._buffers.values()]
+        cells = [x.float() for x in _compat.own_buffers(generator.cell_anchors).values()]
         grids = [(level.shape[-2], level.shape[-1]) for level in maps]
         strides = [(stride, stride) for stride in generator.strides]
         return grid_anchors(cells, grids, strides, float(generator.offset))

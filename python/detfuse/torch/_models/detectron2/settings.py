@@ -10,6 +10,8 @@ from typing import Any
 
 from torch import nn
 
+from detfuse.torch import _compat
+
 from ..shared.matching import Matching
 from ..shared.parts import floats, is_count
 from ..shared.sampling import Sampling
@@ -47,7 +49,7 @@ def own_function_in(head: nn.Module) -> str | None:
                 function = module.__dict__.get(name)
                 if not (function is None or function in (nn.functional.relu, nn.functional.relu_)):
                     return f"the {name} of a Conv2d is a function that may mix rows"
-        pending += [child for child in module._modules.values() if child is not None]
+        pending += [child for child in _compat.children(module).values() if child is not None]
     return None
 
 

@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from detfuse.torch import _compat
+
 from ..replacement import Replacement
 from . import cuda
 from .rehearsal import Conditions, rehearse, why_not_tried
@@ -182,9 +184,9 @@ class Replayable(Replacement):
             torch.compiler.is_compiling()
             or not cuda.Pool.serves(tensor)
             or torch.is_grad_enabled()
-            or torch._C._len_torch_dispatch_stack() > 0
-            or torch._C._len_torch_function_stack() > 0
-            or self.__dict__.get("_is_replica")
+            or _compat.dispatch_mode_count() > 0
+            or _compat.function_mode_count() > 0
+            or _compat.is_replica(self)
         )
 
     def _drop_graphs(self) -> None:

@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from detfuse.torch import _compat
+
 
 class Pool:
     """Graphs that share their memory. So one's results last only until any of them is replayed."""
@@ -100,9 +102,8 @@ def settings(device: str) -> tuple[Any, ...]:
         torch.get_default_dtype(),
         torch.are_deterministic_algorithms_enabled(),
         (cudnn.enabled, cudnn.benchmark, cudnn.deterministic),
-        # PyTorch 2.9 has new names, and refuses the old ones once those are used.
-        cudnn.conv.fp32_precision if hasattr(cudnn, "conv") else cudnn.allow_tf32,
-        cuda.matmul.fp32_precision if hasattr(cudnn, "conv") else cuda.matmul.allow_tf32,
+        _compat.tf32_setting(cudnn),
+        _compat.tf32_setting(cuda.matmul),
         cuda.matmul.allow_fp16_reduced_precision_reduction,
         cuda.matmul.allow_bf16_reduced_precision_reduction,
         (cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.cudnn_sdp_enabled()),

@@ -12,8 +12,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from detfuse._calls.fused import Fused
 from detfuse._core import Call, Guard
@@ -21,6 +19,8 @@ from detfuse._guards.builder import GuardBuilder
 from detfuse._guards.effects import Effects
 from detfuse._guards.origin import is_library
 from detfuse._guards.watch import Watch
+from detfuse.torch import _compat
+from detfuse.torch._compat import tree_leaves
 from detfuse.torch._waits import why_it_waits
 
 from ..stock import has_hooks
@@ -30,7 +30,6 @@ _MOST_STEPS = 500_000
 _MOST_HOST_ELEMENTS = 4096
 _KNOWN_OPS = ("aten", "prim", "prims", "profiler", "torchvision")
 """These launch on the current stream. Another's kernel might miss the graph, in silence."""
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _READS = {"tolist", "numpy", "item"}
 
 
@@ -41,7 +40,7 @@ def why_not_tried(model: torch.nn.Module) -> str | None:
             return f"{name} has a hook"
         if module.training:
             return f"{name} is in training mode"
-        if name and (module._compiled_call_impl is not None or "_orig_mod" in module._modules):
+        if name and _compat.is_compiled(module):
             return f"{name} is under torch.compile"
     return None
 
@@ -118,28 +117,24 @@ class _Watch(Watch):
         super()._call_compiled(frame, function)
 
 
-class _Ops(TorchDispatchMode):  # type: ignore[misc]
+class _Ops(_compat.DispatchMode):
     def __init__(self, device: torch.device, effects: Effects) -> None:
         super().__init__()
         self._device, self._effects = device, effects
         self.written: set[int] = set()
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """PyTorch would import its compiler, which takes seconds."""
-        return False
-
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         # Under `inference_mode`, an op arrives whole where it would have become others.
-        if torch.is_inference_mode_enabled() and _is_composite(op):
+        if torch.is_inference_mode_enabled() and _compat.is_composite(op):
             with self:
-                return op._op_dk(_COMPOSITE, *args, **kwargs)
+                return _compat.call_composite(op, args, kwargs)
         results = op(*args, **kwargs)
         if reason := self._why_not_captured(op, args, kwargs, results):
             self._effects.note(f"{op.overloadpacket.__name__} {reason}")
-        given = dict(zip((x.name for x in op._schema.arguments), args, strict=False)) | kwargs
-        for parameter in op._schema.arguments:
+        parameters = _compat.schema_of(op).arguments
+        given = dict(zip((x.name for x in parameters), args, strict=False)) | kwargs
+        for parameter in parameters:
             if parameter.alias_info is not None and parameter.alias_info.is_write:
                 self.written.update(map(_address, _tensors_in(given.get(parameter.name))))
         return results
@@ -152,13 +147,6 @@ class _Ops(TorchDispatchMode):  # type: ignore[misc]
         if any(x.device != self._device for x in _tensors_in(results)) and not op.is_view:
             return "runs on the host"
         return why_it_waits(op, args, kwargs)
-
-
-def _is_composite(op: Any) -> bool:
-    name = op.name()
-    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(
-        name, _COMPOSITE
-    )
 
 
 def _tensors_in(item: Any) -> list[Tensor]:

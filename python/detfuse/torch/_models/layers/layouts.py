@@ -7,6 +7,8 @@ import functools
 import torch
 from torch import Tensor
 
+from detfuse.torch import _compat
+
 
 def is_autocast(x: Tensor) -> bool:
     return bool(torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu"))
@@ -18,9 +20,7 @@ def _generation(device: int) -> int:
 
 
 def _allows_tf32() -> bool:
-    cudnn = torch.backends.cudnn
-    # From PyTorch 2.9, the old setting may raise once the new one has been written.
-    return bool(cudnn.conv.fp32_precision == "tf32" if hasattr(cudnn, "conv") else cudnn.allow_tf32)
+    return _compat.tf32_setting(torch.backends.cudnn) in ("tf32", True)
 
 
 def prefers_channels_last(images: Tensor) -> bool:

@@ -13,6 +13,8 @@ from typing import Any
 
 from torch.nn import functional
 
+from detfuse.torch import _compat
+
 from ..stock import name_of
 from .kernels import Norm, Window
 from .parts import Block, Layer, Stem, UnfusableError
@@ -85,7 +87,7 @@ def _look_at(cls: type) -> tuple[str | None, Any, Any]:
 
 def child(module: Any, name: str) -> Any:
     """The attribute, which is usually a submodule, or None."""
-    found = module._modules.get(name)
+    found = _compat.children(module).get(name)
     return module.__dict__.get(name) if found is None else found
 
 
@@ -113,15 +115,7 @@ class Reader:
             name = _look_at(type(module))[0]
         if name is None:
             raise UnfusableError
-        state = module.__dict__
-        if self.strict and (
-            state["_forward_hooks"]
-            or state["_forward_pre_hooks"]
-            or state["_backward_hooks"]
-            or state["_backward_pre_hooks"]
-            or "forward" in state
-            or "_compiled_call_impl" in state
-        ):
+        if self.strict and _compat.has_own_call(module):
             raise UnfusableError
         return name
 
@@ -131,13 +125,13 @@ class Reader:
         return module
 
     def items(self, sequential: Any) -> list[Any]:
-        return list(self.expect(sequential, SEQUENTIAL)._modules.values())
+        return list(_compat.children(self.expect(sequential, SEQUENTIAL)).values())
 
     def norm(self, module: Any, kind: str) -> Norm:
         if kind not in _PROMOTES:
             raise UnfusableError
         state = module.__dict__
-        buffers = state["_buffers"]
+        buffers = _compat.own_buffers(module)
         try:
             mean, variance = _STATISTICS(buffers)
         except KeyError:
@@ -149,7 +143,12 @@ class Reader:
             raise UnfusableError
         if mean is None or variance is None:
             raise UnfusableError
-        return *weight_and_bias(module, state["_parameters"]), mean, variance, state["eps"]
+        return (
+            *weight_and_bias(module, _compat.own_parameters(module)),
+            mean,
+            variance,
+            state["eps"],
+        )
 
     def activation(self, module: Any) -> str | None:
         if module is None:
@@ -167,7 +166,7 @@ class Reader:
     def layer(self, conv: Any, norm: Any, activation: str | None) -> Layer:
         if self.kind(conv) != CONV:
             raise UnfusableError
-        convolve = conv._conv_forward
+        convolve = _compat.convolution_of(conv)
         if getattr(convolve, "__module__", None) != "torch.nn.modules.conv":
             raise UnfusableError
         return self.layer_of(convolve, conv, norm, activation)
@@ -175,7 +174,7 @@ class Reader:
     def layer_of(
         self, convolve: Callable[..., Any], conv: Any, norm: Any, activation: str | None
     ) -> Layer:
-        weight, bias = weight_and_bias(conv, conv._parameters)
+        weight, bias = weight_and_bias(conv, _compat.own_parameters(conv))
         if norm is None:
             return Layer(convolve, weight, bias, None, False, activation)
         kind = self.kind(norm)
@@ -228,7 +227,7 @@ class Reader:
         """Accepts what follows an FPN if no user's code runs in it. Libraries share these names."""
         if module is not None:
             self.expect(module, home + "LastLevelMaxPool", home + "LastLevelP6P7")
-            for conv in module._modules.values():
+            for conv in _compat.children(module).values():
                 self.layer(conv, None, None)
 
     @staticmethod

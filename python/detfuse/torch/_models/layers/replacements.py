@@ -6,9 +6,10 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch._subclasses import FakeTensor
 from torch.nn import BatchNorm2d
-from torch.nn.modules import module as _all_modules
+
+from detfuse.torch import _compat
+from detfuse.torch._compat import FakeTensor
 
 from ..replacement import Replacement, takes
 from ..stock import first_overridden, has_hooks
@@ -51,14 +52,7 @@ class Layers(Replacement):
         """The part that stands in for this module in a call on the map `x`, or None."""
         if torch.jit.is_tracing() or not is_map(x):
             return None
-        if (
-            _all_modules._global_forward_hooks
-            or _all_modules._global_forward_pre_hooks
-            or _all_modules._global_backward_hooks
-            or _all_modules._global_backward_pre_hooks
-            or not functions_are_stock()
-            or self.obstacle(self)
-        ):
+        if _compat.has_global_hooks() or not functions_are_stock() or self.obstacle(self):
             return None
         on_cpu = not finishing.on_gpu(x)
         try:
@@ -109,7 +103,7 @@ class LoneLayer(Layers):
 
     def fused(self, x: Any) -> Any:
         # A MobileNet has many layers so small that even reading them would show.
-        for module in self._modules.values():
+        for module in _compat.children(self).values():
             if type(module) is BatchNorm2d and (module.training or not finishing.on_gpu(x)):
                 return None
         layer = self.part_for(x)
@@ -153,7 +147,7 @@ def features_in_any_layout(backbone: Any, images: Tensor) -> Any:
         not torch.compiler.is_compiling()
         and isinstance(backbone, Backbone)
         and type(backbone).forward is Layers.forward
-        and backbone._compiled_call_impl is None
+        and not _compat.is_compiled(backbone)
         and not has_hooks(backbone)
     )
     maps = (

@@ -7,6 +7,8 @@ from typing import Any
 
 import torch
 
+from detfuse.torch import _compat
+
 from ..stock import first_overridden
 from .parts import Block, Body, Layer, Pyramid, Stem, UnfusableError
 from .reading import SEQUENTIAL, TORCHVISION_NORM, Reader, child
@@ -25,7 +27,7 @@ class ConvNormActivation(LoneLayer):
 
     @classmethod
     def read_layer(cls, reader: Reader, module: Any) -> Layer:
-        return reader.chain(list(module._modules.values()))
+        return reader.chain(list(_compat.children(module).values()))
 
     def forward(self, input: Any) -> Any:
         return super().forward(input)
@@ -37,7 +39,7 @@ class BasicBlock(ResidualBlock):
 
     @classmethod
     def read(cls, reader: Reader, module: Any) -> Block:
-        get = module._modules.get
+        get = _compat.children(module).get
         activation = reader.activation(child(module, "relu"))
         layers = [reader.layer(get(conv), get(norm), activation) for conv, norm in cls.names]
         return reader.downsampled_block(layers, child(module, "downsample"))
@@ -72,7 +74,7 @@ class LayerGetter(LoneStem):
 
     @classmethod
     def read(cls, reader: Reader, module: Any) -> Stem:
-        names, modules = list(module._modules), list(module._modules.values())
+        names, modules = list(_compat.children(module)), list(_compat.children(module).values())
         if len(names) < 4 or any(name in module.return_layers for name in names[:3]):
             raise UnfusableError
         return reader.stem(*modules[:4])
@@ -82,7 +84,7 @@ class LayerGetter(LoneStem):
         if x is None:
             return None
         maps = collections.OrderedDict()
-        for position, (name, module) in enumerate(list(self._modules.items())[3:]):
+        for position, (name, module) in enumerate(list(_compat.children(self).items())[3:]):
             x = module(x) if position else x
             if name in self.return_layers:
                 maps[self.return_layers[name]] = x
@@ -92,7 +94,7 @@ class LayerGetter(LoneStem):
 def _read_body(reader: Reader, getter: Any) -> Body:
     stem = LayerGetter.read(reader, reader.expect(getter, LayerGetter.target))
     stages = []
-    for position, (name, stage) in enumerate(list(getter._modules.items())[3:]):
+    for position, (name, stage) in enumerate(list(_compat.children(getter).items())[3:]):
         blocks = reader.blocks(stage, _BLOCKS) if position else []
         stages.append((getter.return_layers.get(name), blocks))
     return Body(stem, stages)
@@ -110,7 +112,10 @@ class FeaturePyramid(Layers):
     @classmethod
     def read(cls, reader: Reader, module: Any) -> Pyramid:
         laterals, outputs = (
-            [_read_level(reader, level) for level in module._modules[name]._modules.values()]
+            [
+                _read_level(reader, level)
+                for level in _compat.children(_compat.children(module)[name]).values()
+            ]
             for name in ("inner_blocks", "layer_blocks")
         )
         return Pyramid(laterals, outputs, "to fit")
@@ -151,7 +156,7 @@ class BackboneWithFPN(Backbone):
     def run(self, body: Any, pyramid: Pyramid, x: Any, row_major: bool) -> Any:
         maps = body.run(x)
         results = pyramid.run(list(maps.values()), row_major)
-        return _with_extra_levels(self._modules["fpn"], results, maps)
+        return _with_extra_levels(_compat.children(self)["fpn"], results, maps)
 
 
 REPLACEMENTS = (

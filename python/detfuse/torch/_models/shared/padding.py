@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from detfuse import _api as df
 from detfuse._arrays.dtypes import Operand
+from detfuse.torch import _compat
 
 from ..stock import first_overridden, has_hooks, library_class, name_of
 from .rows import Rows, is_filled, lookup, read_counts, to_list
@@ -67,7 +68,7 @@ def leak_through(head: nn.Module, row_wise: frozenset[str]) -> str | None:
             return f"its {cls.__name__} may mix rows"
         if _has_other_forward(module, cls):
             return f"its {cls.__name__} overrides forward"
-        pending += [child for child in module._modules.values() if child is not None]
+        pending += [child for child in _compat.children(module).values() if child is not None]
     return None
 
 

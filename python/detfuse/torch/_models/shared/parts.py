@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 import torch
 
 from detfuse._tracing.tracer import ACTIVE
+from detfuse.torch import _compat
 
 from ..graphs import Replayable
 from ..replacement import Replacement
@@ -57,7 +58,7 @@ class Model(Part, Replayable):
 
     def unsupported_whole(self) -> str | None:
         for name, cls in self.stages.items():
-            module = self._modules.get(name)
+            module: Any = _compat.children(self).get(name)
             if reason := why_called(module, cls):
                 return f"its {name} {reason}"
             if module.training != self.training:
@@ -92,15 +93,15 @@ def why_exact(
     `names` are those of the head's pooler, which is to be a `cls`, and then of its layers.
     """
     pooler, *layers = names
-    if reason := why_called(owner._modules.get(pooler), cls):
+    if reason := why_called(_compat.children(owner).get(pooler), cls):
         return pooler, f"it {reason}"
     known = slots if type(slots) is int else 0  # A size that is being traced must not be compared.
-    if reason := too_many(known, owner._modules[pooler].output_size):
+    if reason := too_many(known, _compat.children(owner)[pooler].output_size):
         return layers[0], reason
     for name in layers:
-        if name not in owner._modules:
+        if name not in _compat.children(owner):
             return name, "it is not a module"
-        if reason := leak_through(owner._modules[name], row_wise):
+        if reason := leak_through(_compat.children(owner)[name], row_wise):
             return name, reason
     return None
 

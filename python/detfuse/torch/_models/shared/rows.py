@@ -10,6 +10,7 @@ from torch import Tensor
 
 from detfuse import _api as df
 from detfuse._arrays.dtypes import DType, Operand
+from detfuse.torch import _compat
 
 
 class Rows(NamedTuple):
@@ -110,7 +111,7 @@ def rounded_up(side: int, step: int, as_symbol: bool = True) -> int:
     steps = (side + step - 1) // step
     if as_symbol and isinstance(steps, torch.SymInt):
         steps = torch.full((), steps, device="cpu").item()
-        torch._check(steps >= 1)
+        _compat.check(steps >= 1)
     return steps * step
 
 
@@ -118,7 +119,7 @@ def on_a_large_canvas(size: int) -> int:
     """What a size that follows from the symbols of `rounded_up` is, if they stand for 64 steps."""
     if not isinstance(size, torch.SymInt):
         return size
-    formula = size.node.expr
+    formula = _compat.expression_of(size)
     return int(formula.subs(dict.fromkeys(formula.free_symbols, 64)))
 
 
@@ -127,8 +128,8 @@ def read_counts(counts: Tensor, slots: int) -> list[int]:
     numbers: list[int] = counts.tolist()
     for number in numbers:
         if not isinstance(number, int) or torch.compiler.is_compiling():
-            torch._check(number >= 0)
-            torch._check(number <= slots)
+            _compat.check(number >= 0)
+            _compat.check(number <= slots)
     return numbers
 
 

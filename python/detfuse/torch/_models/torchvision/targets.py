@@ -11,6 +11,7 @@ from torch import Tensor
 from detfuse import _api as df
 from detfuse._arrays.dtypes import Operand
 from detfuse.errors import BoundsError
+from detfuse.torch import _compat
 
 from ..replacement import takes
 from ..shared.matching import Objects
@@ -105,9 +106,9 @@ class Truth:
     def _check_in_graph(self, boxes_too: bool) -> None:
         has_flat_box, _, greatest_label, least_label = self._faults.tolist()
         if boxes_too:
-            torch._check(has_flat_box == 0, lambda: "a target's box has no height or no width")
+            _compat.check(has_flat_box == 0, lambda: "a target's box has no height or no width")
         for classes, _, least, ignored in self._classes:
-            torch._check(greatest_label < classes, lambda: "a label is past the model's classes")
+            _compat.check(greatest_label < classes, lambda: "a label is past the model's classes")
             if least is not None:
                 is_valid = (least_label >= least) | (least_label == (ignored or least))
-                torch._check(is_valid, lambda: "a label is negative")
+                _compat.check(is_valid, lambda: "a label is negative")
