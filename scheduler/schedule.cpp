@@ -1,13 +1,14 @@
 #include "scheduler/schedule.h"
 
-#include "scheduler/common/backend.h"
-#include "scheduler/cuda/horizontal_fusion.h"
-#include "scheduler/cuda/rows.h"
+#include "scheduler/common/rows.h"
+#include "scheduler/cpu/schedules.h"
+#include "scheduler/cuda/schedules.h"
 #include "scheduler/fusion/fusion.h"
 #include "scheduler/fusion/row_fusion.h"
 #include "scheduler/kernel/long_sums.h"
+#include "scheduler/kernel/phases.h"
 #include "scheduler/passes/inner_reductions.h"
-#include "scheduler/passes/sort_scatters.h"
+#include "scheduler/results.h"
 
 namespace detfuse::scheduler {
 
@@ -15,102 +16,29 @@ using namespace ir;
 
 namespace {
 
-/// The int64 vector that a padded call leaves in place of raising: whether anything failed, and
-/// then each output size that comes from data.
-const Tensor* summarise(const Program& program, ScheduledProgram& schedule) {
-  Context& context = *program.context;
-  Expr failed = context.boolean(false);
-  for (const Requirement& requirement : program.requirements) {
-    if (counts_needed(requirement.condition) > 0) failed = failed | ~requirement.condition;
-  }
-  for (const ScheduledCheck& check : schedule.checks) {
-    const Expr first = load(context, check.status.tensor, context.integer(0), check.when);
-    failed = failed | (check.when & ne(first, CheckStatus::kNoFailure));
-  }
-  Exprs words{cast(failed, DType::Int64)};
-  for (size_t output = 0; output < program.outputs.size(); ++output) {
-    const Exprs& shape = program.outputs[output]->shape;
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
-      if (counts_needed(shape[axis]) == 0) continue;
-      schedule.lengths.emplace_back(output, axis);
-      words.push_back(shape[axis]);
-    }
-  }
-  const Expr word = context.axis(context.integer(std::ssize(words)));
-  return context.map("status", word, pick(word, words));
+/// The scheduler's one choice of back end.
+const Backend& backend_for(const Target& target) {
+  return target.is_cuda() ? cuda::backend() : cpu::backend();
 }
 
-/// The tensor of which `tensor` is a plain copy, at any remove; or itself.
-const Tensor* original_of(const Tensor* tensor) {
-  while (tensor->body && tensor->body.is(Op::Load)) {
-    const Tensor* source = tensor->body->tensor;
-    if (source->shape != tensor->shape ||
-        tensor->body != load(*tensor->body->context, source, tensor->axes))
-      break;
-    tensor = source;
+Setting setting_for(const Program& program, llvm::ArrayRef<Layout> layouts, const Target& target) {
+  // Kernels may run before a requirement on a count is tested, so they must not rely on one.
+  Program certain = program;
+  std::erase_if(certain.requirements,
+                [](const Requirement& r) { return counts_needed(r.condition) > 0; });
+  Setting setting{*program.context, backend_for(target), target, {}, facts_of(certain), {}};
+  for (size_t i = 0; i < program.parameters.size(); ++i) {
+    if (const Tensor* input = program.parameters[i].tensor) setting.layouts.set(input, layouts[i]);
   }
-  return tensor;
+
+  return setting;
 }
 
-/// Fills in what must end up in memory: the outputs and the report.
-void find_results(const Program& program, const Target& target, Counts counts,
-                  ScheduledProgram& schedule) {
-  schedule.outputs = program.outputs;
-  for (const Count& count : program.counts) schedule.report.push_back(count.tensor);
-  for (const OpenCheck& check : open_checks(program)) {
-    Expr when = check.may_fail;
-    if (counts != Counts::Read && counts_needed(when) > 0) when = literal(when, 1);
-    schedule.checks.push_back({check, status_of(check), when});
-    schedule.report.push_back(schedule.checks.back().status.tensor);
-  }
-  if (counts == Counts::Padded) schedule.report.push_back(summarise(program, schedule));
-
-  const auto follow = [&](const auto& replacement) {
-    for (auto* tensors : {&schedule.outputs, &schedule.report}) {
-      for (const Tensor*& tensor : *tensors) tensor = replacement(tensor);
-    }
-    for (ScheduledCheck& check : schedule.checks)
-      check.status.tensor = replacement(check.status.tensor);
-  };
-  if (counts != Counts::Read && !program.counts.empty()) follow(CountKeeper(program));
-  Relinker grouped(*program.context);
-  group_scatters(grouped, target);
-  follow(grouped);
-  Relinker separated(*program.context);
-  separate_inner_reductions(separated);
-  follow(separated);
-
-  // A stage that an output only copies can be written in its place.
-  for (const Tensor*& output : schedule.outputs) {
-    const Tensor* source = original_of(output);
-    if (source->is_stage() && !source->body && !llvm::is_contained(schedule.outputs, source))
-      output = source;
-  }
-}
-
-const ScheduledCheck* check_of(const Tensor* status, llvm::ArrayRef<ScheduledCheck> checks) {
-  const auto* check = llvm::find_if(checks, [&](auto& c) { return c.status.tensor == status; });
-  return check == checks.end() ? nullptr : check;
-}
-
-Kernel::Role role_of(const Group& group, llvm::ArrayRef<ScheduledCheck> checks) {
-  if (!llvm::all_of(group.outputs, [&](const Tensor* t) { return check_of(t, checks); }))
-    return Kernel::Role::Work;
-  return check_of(group.outputs[0], checks)->when.equals(1) ? Kernel::Role::Check
-                                                            : Kernel::Role::SeldomCheck;
-}
-
-Expr needed(const Group& group, llvm::ArrayRef<ScheduledCheck> checks) {
-  Expr when = group.context().boolean(false);
-  for (const Tensor* output : group.outputs) {
-    const ScheduledCheck* check = check_of(output, checks);
-    when = when | (check ? check->when : literal(when, 1));
-  }
-  return when;
-}
-
-std::vector<Kernel> map_groups(llvm::ArrayRef<Group> groups, llvm::ArrayRef<const Tensor*> kept,
-                               llvm::ArrayRef<ScheduledCheck> checks, Setting& setting) {
+/// Gives each group its kernels. Groups whose rows can be fused also get one kernel for them all,
+/// which takes the calls whose rows are short enough.
+std::vector<Kernel> schedule_groups(llvm::ArrayRef<Group> groups,
+                                    llvm::ArrayRef<const Tensor*> kept,
+                                    llvm::ArrayRef<ScheduledCheck> checks, Setting& setting) {
   const std::vector<RowFusion> fusions = fuse_rows(groups, kept, setting.layouts);
   std::vector<const RowFusion*> fusion_of(groups.size());
   for (const RowFusion& fusion : fusions) {
@@ -119,49 +47,21 @@ std::vector<Kernel> map_groups(llvm::ArrayRef<Group> groups, llvm::ArrayRef<cons
   std::vector<Kernel> kernels;
   for (size_t i = 0; i < groups.size(); ++i) {
     const RowFusion* fusion = fusion_of[i];
-    const Expr when = needed(groups[i], checks);
-    for (Kernel& kernel : map_group(groups[i], fusion ? when & ~fusion->pays : when, setting)) {
+    const Expr when = calls_needing(groups[i], checks);
+    for (Kernel& kernel :
+         schedule_group(groups[i], fusion ? when & ~fusion->pays : when, setting)) {
       kernel.role = role_of(groups[i], checks);
+      if (fusion)
+        kernel.declined.insert(kernel.declined.begin(),
+                               {"fused rows", "the rows are too long to stay in the cache"});
       kernels.push_back(std::move(kernel));
     }
     if (fusion && fusion->members[0] == i && !fusion->pays.equals(0)) {
-      kernels.emplace_back(whole_rows_kernel(fusion->group, setting)).when =
+      kernels.emplace_back(fused_rows(fusion->group, setting)).when =
           when & fusion->pays & gt(count_of(setting.context, groups[i].axes), 0);
     }
   }
   return kernels;
-}
-
-/// Puts each kernel in the first phase that has what it reads, and the counts that it uses. The
-/// host reads counts in the program's order, as many at a time as are ready.
-void assign_phases(ScheduledProgram& schedule, size_t counts) {
-  llvm::DenseMap<const Tensor*, size_t> ready;
-  const auto phase_knowing = [&](size_t needed) {
-    size_t phase = 0;
-    for (size_t i = 0; i < needed; ++i)
-      phase = std::max(phase, ready.lookup(schedule.report[i]) + 1);
-    return phase;
-  };
-  // A count's kernel may come after one that needs a later count, so this runs until it settles.
-  for (bool changed = counts > 0; std::exchange(changed, false);) {
-    for (Kernel& kernel : schedule.kernels) {
-      std::vector<Expr> uses = expressions_of(kernel.body);
-      uses.insert(uses.end(), {kernel.when, kernel.blocks()});
-      for (const Tensor* tensor : tensors_of(kernel)) {
-        kernel.phase = std::max(kernel.phase, ready.lookup(tensor));
-        if (!tensor->is_list()) llvm::append_range(uses, tensor->shape);
-      }
-      kernel.phase = std::max(kernel.phase, phase_knowing(counts_needed(uses)));
-      for (const Tensor* tensor : results_of(kernel)) {
-        changed |= std::exchange(ready[tensor], kernel.phase) != kernel.phase;
-      }
-    }
-  }
-  llvm::stable_sort(schedule.kernels,
-                    [](const Kernel& a, const Kernel& b) { return a.phase < b.phase; });
-  schedule.known_counts.resize(phase_knowing(counts) + 1);
-  for (size_t known = 0; known <= counts; ++known)
-    schedule.known_counts[phase_knowing(known)] = known;
 }
 
 }  // namespace
@@ -169,32 +69,36 @@ void assign_phases(ScheduledProgram& schedule, size_t counts) {
 ScheduledProgram schedule(const Program& program, llvm::ArrayRef<Layout> layouts,
                           const Target& target, Counts counts) {
   Context& context = *program.context;
-  // Kernels may run before a requirement on a count is tested, so they must not rely on one.
-  Program certain = program;
-  std::erase_if(certain.requirements,
-                [](const Requirement& r) { return counts_needed(r.condition) > 0; });
-  Setting setting{context, target, {}, facts_of(certain), {}};
-  for (size_t i = 0; i < program.parameters.size(); ++i) {
-    if (const Tensor* input = program.parameters[i].tensor) setting.layouts.set(input, layouts[i]);
-  }
-
+  Setting setting = setting_for(program, layouts, target);
+  const Backend& backend = setting.backend;
   ScheduledProgram result;
-  find_results(program, target, counts, result);
-  std::vector<Root> roots;
-  for (const Tensor* output : result.outputs) roots.push_back({output, "it is an output"});
-  for (const Tensor* word : result.report) {
-    const ScheduledCheck* check = check_of(word, result.checks);
-    roots.push_back(
-        {word, "it is a size or a check that the host reads", check && !check->when.equals(1)});
-  }
+  const auto rewrite_stages = [&](void (*pass)(Relinker&)) {
+    Relinker relink(context);
+    pass(relink);
+    replace_results(result, relink);
+  };
+
+  // Passes over the program.
+  find_results(program, counts, result);
+  if (counts != Counts::Read && !program.counts.empty())
+    replace_results(result, CountKeeper(program));
+  rewrite_stages(backend.rewrite_scatters);
+  rewrite_stages(separate_inner_reductions);
+  skip_output_copies(result);
+
+  // From the program to groups, and from those to kernels.
   std::vector<const Tensor*> kept = result.outputs;
   llvm::append_range(kept, result.report);
-  result.groups = fuse(context, roots);
-  result.kernels = map_groups(result.groups, kept, result.checks, setting);
-  for (Kernel& kernel : result.kernels) steady_long_sums(kernel, setting);
-  assign_phases(result, counts == Counts::Read ? program.counts.size() : 0);
-  if (target.is_cuda()) result.kernels = share_launches(std::move(result.kernels), setting);
+  result.groups = fuse(context, roots_of(result));
+  result.kernels = schedule_groups(result.groups, kept, result.checks, setting);
 
+  // Passes over the kernels.
+  for (Kernel& kernel : result.kernels) compensate_long_sums(kernel, setting.facts);
+  const size_t read_counts = counts == Counts::Read ? program.counts.size() : 0;
+  result.known_counts = assign_phases(
+      result.kernels, llvm::ArrayRef<const Tensor*>(result.report).take_front(read_counts));
+  if (backend.merge_launches)
+    result.kernels = backend.merge_launches(std::move(result.kernels), setting);
   result.buffers =
       plan_buffers(context, result.kernels, result.known_counts.size(), kept, setting.layouts);
   result.buffers.most_bytes = result.buffers.most_bytes + setting.slack_bytes;

@@ -31,7 +31,7 @@ bool is_short(Expr var) {
          length_of(var)->range.within({0, kMaxUnrolled});
 }
 
-Expr stream_axis(llvm::ArrayRef<Expr> axes) {
+Expr inner_axis(llvm::ArrayRef<Expr> axes) {
   for (const Expr axis : llvm::reverse(axes)) {
     if (!is_short(axis)) return axis;
   }

@@ -15,7 +15,7 @@ bool is_short(ir::Expr var);
 
 /// The axis that a streaming kernel over `axes` runs its lanes along: the last that is not short.
 /// Null if all are.
-ir::Expr stream_axis(llvm::ArrayRef<ir::Expr> axes);
+ir::Expr inner_axis(llvm::ArrayRef<ir::Expr> axes);
 
 /// A uniform bound on how many values `var` takes, if its range shows one.
 std::optional<ir::Expr> trip_limit(ir::Expr var);

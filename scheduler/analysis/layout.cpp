@@ -159,4 +159,14 @@ Expr read(const Tensor* tensor, Expr offset, Expr mask) {
                       tensor);
 }
 
+Destination destination_of(Expr mask, llvm::ArrayRef<Expr> indices, llvm::ArrayRef<Expr> shape) {
+  // The position of an item that is dropped is never used, but it must not count as a large index.
+  Exprs clamped;
+  for (size_t axis = 0; axis < indices.size(); ++axis) {
+    mask = mask & in_range(indices[axis], shape[axis]);
+    clamped.push_back(max(0, min(indices[axis], shape[axis])));
+  }
+  return {mask, ravel(*mask->context, clamped, shape)};
+}
+
 }  // namespace detfuse::scheduler

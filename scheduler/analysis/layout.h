@@ -64,4 +64,12 @@ inline ir::Expr item_of(ir::Expr read) { return read->tensor->is_list() ? read[0
 /// A Read of a tensor that is not a list. It is 0 where the mask, if given, fails.
 ir::Expr read(const ir::Tensor* tensor, ir::Expr offset, ir::Expr mask = {});
 
+/// Where an item of a Scatter goes: whether it is stored at all, and if so its row-major position.
+struct Destination {
+  ir::Expr lands;
+  ir::Expr position;
+};
+Destination destination_of(ir::Expr mask, llvm::ArrayRef<ir::Expr> indices,
+                           llvm::ArrayRef<ir::Expr> shape);
+
 }  // namespace detfuse::scheduler

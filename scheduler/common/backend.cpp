@@ -3,16 +3,7 @@
 #include "ir/core/rewrite.h"
 #include "ir/support/error.h"
 #include "scheduler/analysis/cost.h"
-#include "scheduler/common/elementwise.h"
-#include "scheduler/common/repack.h"
-#include "scheduler/common/split.h"
-#include "scheduler/common/stages.h"
-#include "scheduler/common/tiled.h"
-#include "scheduler/common/transposed.h"
-#include "scheduler/cpu/visit_order.h"
-#include "scheduler/cuda/coalesced.h"
-#include "scheduler/cuda/rows.h"
-#include "scheduler/passes/simplify_reductions.h"
+#include "scheduler/analysis/reductions.h"
 
 namespace detfuse::scheduler {
 
@@ -20,26 +11,25 @@ using namespace ir;
 
 namespace {
 
-auto skeleton_for(const Tensor& stage) {
+llvm::ArrayRef<Schedule> schedules_for(const Tensor& stage, const Backend& backend) {
   switch (stage.kind) {
-    case Tensor::Kind::Scatter:
-      return ScatterParts(stage).loops.empty() ? scatter_kernels : owned_tile_kernels;
-    case Tensor::Kind::Sort: return sort_kernels;
-    case Tensor::Kind::Scan: return scan_kernels;
-    case Tensor::Kind::Suppress: return suppress_kernels;
+    case Tensor::Kind::Scatter: return backend.scatters;
+    case Tensor::Kind::Sort: return backend.sorts;
+    case Tensor::Kind::Scan: return backend.scans;
+    case Tensor::Kind::Suppress: return backend.suppressions;
     case Tensor::Kind::Input:
     case Tensor::Kind::InputList:
     case Tensor::Kind::Choice:
     case Tensor::Kind::Map:
     case Tensor::Kind::Buffer: break;
   }
-  internal_error("a tensor has no skeleton");
+  internal_error("a group's stage has no schedules");
 }
 
 /// A reshape of what is not contiguous takes its axis apart as a quotient and a remainder. As two
 /// axes, those show which way the source runs.
 Group unfolded(Group group, const Layouts& layouts) {
-  const Expr x = stream_axis(group.axes);
+  const Expr x = inner_axis(group.axes);
   if (!x || !group.tiles.empty()) return group;
   const bool loops = llvm::any_of(group.values, [](Expr e) { return e->has_loop; });
   for (const Expr e : nodes_of(group.values)) {
@@ -68,132 +58,74 @@ size_t loops_bounded_by_data(const Kernel& kernel) {
   });
 }
 
-class Mapper {
- public:
-  explicit Mapper(Setting& setting) : setting_(setting) {}
-
-  /// `rest` is the uniform condition on which the group is needed at all.
-  void add(const Group& group, Expr rest) {
-    if (count_of(setting_.context, group.axes).equals(0)) return;
-    const bool rows = reduces_rows(group, setting_.layouts);
-    if (const std::optional<Split> split = plan_split(group, rows, setting_.target)) {
-      const Expr when = take(rest, split->pays);
-      for (const Group& partial : split->partials) {
-        // On CUDA each result's parts start on a 16-byte word. With two or more, that at most
-        // doubles them.
-        for (const Tensor* parts : partial.outputs) {
-          Layout layout = Layout::row_major(parts->rank());
-          if (setting_.target.is_cuda() && size_of(parts->type) == 4) layout.padding = 4;
-          setting_.layouts.set(parts, layout);
-        }
-        emit(when, [&] { return plain_kernel(partial, rows); });
-        setting_.slack_bytes += split->most_results * 8 * std::ssize(partial.outputs);
+std::vector<Kernel> try_in_order(llvm::ArrayRef<Schedule> schedules, Request request) {
+  std::vector<Kernel> kernels;
+  std::vector<Declined> declined;
+  for (const Schedule& schedule : schedules) {
+    if (request.calls.equals(0)) break;
+    Outcome outcome = schedule.apply(request);
+    const Expr taken = request.calls & outcome.takes;
+    for (Kernel& kernel : outcome.kernels) {
+      kernel.when = kernel.when && kernel.when != taken ? kernel.when & taken : taken;
+      // A schedule may have had a group of its own scheduled, such as the keys of a sort.
+      if (kernel.schedule.empty()) {
+        kernel.schedule = schedule.name;
+        kernel.declined = declined;
+        const size_t loops = request.group.stage ? 0 : loops_bounded_by_data(kernel);
+        if (loops > 0)
+          kernel.description += "; loops with bounds from data: " + std::to_string(loops);
       }
-      emit(when, [&] { return rows_kernel(split->total, setting_); });
+      kernels.push_back(std::move(kernel));
     }
-    if (!rows) add_transposed(group, rest);
-    for (const auto staged : {record_kernel, short_rows_kernel}) {
-      if (rows || !setting_.target.is_cuda() || !group.tiles.empty()) break;
-      if (const std::optional<Kernel> kernel = staged(group, setting_)) {
-        emit(take(rest, kernel->when), [&] { return *kernel; });
-      }
-    }
-    emit(rest, [&] { return plain_kernel(group, rows); });
+    request.calls = request.calls & ~outcome.takes;
+    declined.push_back({schedule.name, outcome.reason});
   }
-
-  void add_stage(const Group& group) {
-    Expr needed = setting_.context.boolean(false);
-    for (const Tensor* output : group.outputs)
-      needed = needed | gt(product(setting_.context, output->shape), 0);
-    if (needed.equals(0)) return;
-    kernels_ = skeleton_for(*group.stage)(group, setting_);
-    for (Kernel& kernel : kernels_) kernel.when = kernel.when ? kernel.when & needed : needed;
-  }
-
-  std::vector<Kernel> take_kernels() { return std::move(kernels_); }
-
- private:
-  /// The calls among `rest` for which `condition` holds, which then leave `rest`.
-  static Expr take(Expr& rest, Expr condition) {
-    return std::exchange(rest, rest & ~condition) & condition;
-  }
-
-  void emit(Expr when, llvm::function_ref<Kernel()> make) {
-    if (when.equals(0)) return;
-    Kernel& kernel = kernels_.emplace_back(make());
-    kernel.when = when;
-    if (const size_t loops = loops_bounded_by_data(kernel)) {
-      kernel.description += "; loops with bounds from data: " + std::to_string(loops);
-    }
-  }
-
-  Kernel plain_kernel(const Group& group, bool rows) {
-    if (rows) return rows_kernel(group, setting_);
-    std::optional<Kernel> tiled = tiled_kernel(group, setting_);
-    return tiled ? std::move(*tiled) : stream_kernel(group, setting_);
-  }
-
-  void add_transposed(const Group& group, Expr& rest) {
-    if (const std::optional<Repack> repack = plan_repack(group, setting_)) {
-      const Expr when = take(rest, repack->pays);
-      for (const std::vector<Group>& copies : repack->copies) add_copies(copies, when);
-      if (repack->lane_axis == group.axes.back()) {
-        return emit(when, [&] { return stream_kernel(repack->consumer, setting_); });
-      }
-      emit_transposed(when, repack->consumer, repack->lane_axis);
-      // Rows shorter than a register would leave lanes idle, so even a strided axis is better.
-      if (!setting_.target.is_cuda() &&
-          stream_axis(group.axes)[1]->range.max < setting_.cpu_lanes()) {
-        emit(take(rest, literal(rest, 1)),
-             [&] { return transposed_kernel(group, repack->lane_axis, setting_); });
-      }
-    } else if (const Expr axis = contiguous_outer_axis(group, setting_.layouts)) {
-      emit_transposed(take(rest, ge(axis[1], kMinTransposedLanes)), group, axis);
-    }
-  }
-
-  /// For a group whose loads are contiguous along `lane`.
-  void emit_transposed(Expr when, const Group& group, Expr lane) {
-    emit(when, [&] { return transposed_kernel(group, lane, setting_); });
-    if (when.equals(0) || setting_.target.is_cuda()) return;
-    Kernel kernel = std::move(kernels_.back());
-    kernels_.pop_back();
-    llvm::append_range(kernels_, in_order_of_source(std::move(kernel), group, lane, setting_));
-  }
-
-  /// A launch costs a GPU more than a small copy does, so there a list's items share one.
-  void add_copies(llvm::ArrayRef<Group> copies, Expr when) {
-    const size_t first = kernels_.size();
-    for (const Group& copy : copies) {
-      if (count_of(setting_.context, copy.axes).equals(0)) continue;
-      const Expr axis = contiguous_outer_axis(copy, setting_.layouts);
-      emit(when, [&] {
-        return axis ? transposed_kernel(copy, axis, setting_) : stream_kernel(copy, setting_);
-      });
-    }
-    const std::vector<Kernel> parts(kernels_.begin() + static_cast<ptrdiff_t>(first),
-                                    kernels_.end());
-    const auto is_alike = [&](const Kernel& part) { return part.threads() == parts[0].threads(); };
-    if (setting_.target.is_cuda() && parts.size() > 1 && llvm::all_of(parts, is_alike)) {
-      kernels_.resize(first);
-      kernels_.push_back(concatenate(parts));
-    }
-  }
-
-  Setting& setting_;
-  std::vector<Kernel> kernels_;
-};
+  ensure(request.calls.equals(0), "no schedule takes some of a group's calls");
+  return kernels;
+}
 
 }  // namespace
 
-std::vector<Kernel> map_group(const Group& group, Expr needed, Setting& setting) {
-  Mapper mapper(setting);
-  if (group.stage != nullptr) {
-    mapper.add_stage(group);
-  } else {
-    mapper.add(unfolded(group, setting.layouts), needed);
+const Tensor* Setting::add_local(Kernel& kernel, DType type, int64_t size) {
+  auto found = llvm::find_if(locals, [&](const Tensor* local) {
+    return local->type == type && local->shape[0].equals(size) &&
+           !llvm::is_contained(kernel.locals, local);
+  });
+  if (found == locals.end()) {
+    found = locals.insert(found, context.buffer("tile", type, context.integer(size)));
   }
-  return mapper.take_kernels();
+  return kernel.locals.emplace_back(*found);
+}
+
+Outcome Request::decline(const char* reason) const { return {literal(calls, 0), reason, {}}; }
+
+Outcome Request::accept(std::vector<Kernel> kernels) const {
+  return {literal(calls, 1), "", std::move(kernels)};
+}
+
+Outcome Request::accept(Kernel kernel) const {
+  Outcome outcome = accept(std::vector<Kernel>());
+  outcome.kernels.push_back(std::move(kernel));
+  return outcome;
+}
+
+Outcome Request::accept_if(Expr condition, const char* reason,
+                           llvm::function_ref<std::vector<Kernel>(Expr)> build) const {
+  const Expr taken = calls & condition;
+  return taken.equals(0) ? decline(reason) : Outcome{condition, reason, build(taken)};
+}
+
+std::vector<Kernel> schedule_group(const Group& group, Expr needed, Setting& setting) {
+  Context& context = setting.context;
+  if (group.stage == nullptr) {
+    if (count_of(context, group.axes).equals(0)) return {};
+    return try_in_order(setting.backend.maps, {unfolded(group, setting.layouts), needed, setting});
+  }
+  Expr has_elements = context.boolean(false);
+  for (const Tensor* output : group.outputs)
+    has_elements = has_elements | gt(product(context, output->shape), 0);
+  return try_in_order(schedules_for(*group.stage, setting.backend),
+                      {group, needed & has_elements, setting});
 }
 
 }  // namespace detfuse::scheduler

@@ -1,34 +1,39 @@
 #pragma once
 
+#include <optional>
+
+#include "scheduler/common/backend.h"
 #include "scheduler/kernel/loop_nest.h"
 
+/// The elementwise schedule, which suits any group of Maps. Lanes and neighbouring threads take
+/// neighbouring elements of the innermost axis, and each element runs its own loops.
+///
+///     before:  out[y, x] = f(y, x)
+///     after:   for each block or thread (y, run):  out[y, run * 4 + 0..3] = f(y, run * 4 + 0..3)
 namespace detfuse::scheduler {
 
-/// A nest whose values are cheap outside one range of the innermost axis.
+Outcome elementwise(const Request& request);
+
+/// The group with its Loads flattened, its axes merged and its short axes unrolled.
+LoopNest flat_nest(const Group& group, const Setting& setting);
+/// The kernel for a nest that has no axes left.
+Kernel one_thread_kernel(const Group& group, const LoopNest& nest);
+
+/// The range [lo, hi) of an axis in which a mask holds, as in a padded image. Outside that range
+/// the nest computes something cheaper, so a schedule can give each part a loop of its own.
+///
+///     before:  for x < n:  out[x] = x < w ? f(x) : 0
+///     after:   for x < w:  out[x] = f(x);  for x in [w, n):  out[x] = 0
 struct Band {
   ir::Expr lo;
   ir::Expr hi;
-  Nest inside;
-  Nest outside;
+  LoopNest inside;
+  LoopNest outside;
 };
 
-/// The band of a mask on `nest`'s values, if skipping what is outside it pays.
-std::optional<Band> find_band(const Nest& nest);
-
-/// The group with its loads flattened, its axes merged and its short axes written out.
-Nest stream_nest(const Group& group, const Setting& setting);
-
-/// Lanes and neighbouring threads take neighbouring elements of the innermost axis, and each runs
-/// its own loops. It suits any group.
-Kernel stream_kernel(const Group& group, Setting& setting);
-
-/// A CPU kernel whose blocks each take a patch of `nest`. `row` gives the statements for one range
-/// of the innermost axis, which is at most `max_width` long.
-Kernel patch_kernel(const Group& group, const Nest& nest, int64_t max_width,
-                    llvm::function_ref<Statements(ir::Expr begin, ir::Expr end)> row);
-
-/// How many neighbouring elements along `axis` a CUDA thread takes, so that its widest access to
-/// device memory is 16 bytes.
-int cuda_lanes(const Nest& nest, ir::Expr axis);
+/// The band along `axis` that all the nest's values have, if there is one.
+std::optional<Band> band_along(const LoopNest& nest, ir::Expr axis);
+/// The band along the innermost axis, if it saves enough to be worth its own loop.
+std::optional<Band> find_band(const LoopNest& nest);
 
 }  // namespace detfuse::scheduler

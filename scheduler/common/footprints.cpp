@@ -4,7 +4,6 @@
 
 #include "ir/analysis/search.h"
 #include "ir/core/rewrite.h"
-#include "scheduler/common/backend.h"
 #include "scheduler/passes/masks.h"
 
 namespace detfuse::scheduler {
@@ -71,7 +70,7 @@ void Footprints::add_kernels(const Group& like, llvm::ArrayRef<Expr> axes,
   group.stage = outputs[0]->is_stage() ? outputs[0] : nullptr;
   group.stages = like.stages;
   group.reason = "it files a scatter's items by their footprints";
-  llvm::append_range(kernels, map_group(group, setting_.context.boolean(true), setting_));
+  llvm::append_range(kernels, schedule_group(group, setting_.context.boolean(true), setting_));
 }
 
 void Footprints::measure(const Group& group, llvm::ArrayRef<int64_t> extents) {

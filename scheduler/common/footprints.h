@@ -1,7 +1,7 @@
 #pragma once
 
-#include "scheduler/common/loop_scatter.h"
-#include "scheduler/kernel/loop_nest.h"
+#include "scheduler/common/backend.h"
+#include "scheduler/fusion/loop_scatter.h"
 
 /// The items of Scatters with loops, filed by the tiles of the result that they write.
 ///

@@ -14,14 +14,14 @@ namespace {
 
 /// An axis of a source, along which lanes are `stride` apart. Unless that is 1, a copy has it as
 /// two: the quotient by the stride, which goes innermost, and the remainder.
-struct Passage {
+struct LaneAxis {
   size_t axis;
   int64_t stride;
 
   /// The operands of a Load from the copy, for those of one from the source.
   Exprs in_copy(llvm::ArrayRef<Expr> operands, Expr lane) const;
 };
-using Sources = llvm::MapVector<const Tensor*, Passage>;
+using Sources = llvm::MapVector<const Tensor*, LaneAxis>;
 
 /// `index` less its multiple of `lane`.
 Expr rest_of(Expr index, Expr lane) {
@@ -37,7 +37,7 @@ std::optional<int64_t> lane_stride(Expr index, Expr lane) {
   return std::nullopt;
 }
 
-Exprs Passage::in_copy(llvm::ArrayRef<Expr> operands, Expr lane) const {
+Exprs LaneAxis::in_copy(llvm::ArrayRef<Expr> operands, Expr lane) const {
   Exprs result(operands.begin(), operands.end());
   if (stride == 1) return result;
   const Expr index = operands[axis];
@@ -61,25 +61,25 @@ bool is_picked_by_data(Expr index, Expr along) {
 }
 
 /// The axis of its tensor that a Load walks along as `lane` does, if nothing else in it moves.
-std::optional<Passage> passed_through(Expr load, Expr lane) {
+std::optional<LaneAxis> passed_through(Expr load, Expr lane) {
   const auto indices = Access(load).indices;
   const auto moves = [lane](Expr index) { return index.uses(lane); };
   const size_t axis = llvm::find_if(indices, moves) - indices.begin();
   if (llvm::count_if(indices, moves) != 1 || (axis == 0 && load->tensor->is_list()))
     return std::nullopt;
   const std::optional<int64_t> stride = lane_stride(indices[axis], lane);
-  return stride ? std::optional(Passage{axis, *stride}) : std::nullopt;
+  return stride ? std::optional(LaneAxis{axis, *stride}) : std::nullopt;
 }
 
 Sources sources_to_copy(const Group& group, Expr lane, Expr x, const Layouts& layouts) {
   Sources sources;
   for (const Expr e : nodes_of(group.values)) {
     if (!e.is(Op::Load) || !e.uses(lane) || !e.uses(x) || layouts.step(e, lane) == 1) continue;
-    const std::optional<Passage> passage = passed_through(e, lane);
+    const std::optional<LaneAxis> lane_axis = passed_through(e, lane);
     const auto gathers = [x](Expr index) { return index.uses(x) && is_picked_by_data(index, x); };
-    if (passage && e->tensor->kind != Tensor::Kind::InputList &&
+    if (lane_axis && e->tensor->kind != Tensor::Kind::InputList &&
         llvm::any_of(Access(e).indices, gathers)) {
-      sources.insert({e->tensor, *passage});
+      sources.insert({e->tensor, *lane_axis});
     }
   }
   return sources;
@@ -101,17 +101,17 @@ Group copy_of(const Tensor* source, size_t axis, int64_t stride, Setting& settin
   return packed_copy(at, load(context, source, from, exists), axis, setting);
 }
 
-Repack build(const Group& group, Expr lane, const Sources& sources, Setting& setting) {
+Repack plan_repack(const Group& group, Expr lane, const Sources& sources, Setting& setting) {
   Context& context = setting.context;
   Repack repack{{}, group, lane, {}};
   llvm::DenseMap<const Tensor*, const Tensor*> packed;
   Expr copied = context.integer(0);
-  for (const auto& [source, passage] : sources) {
+  for (const auto& [source, lane_axis] : sources) {
     const bool list = source->is_list();
     std::vector<Group>& copies = repack.copies.emplace_back();
     llvm::SmallVector<const Tensor*, 4> buffers;
     for (const Tensor* item : list ? llvm::ArrayRef<const Tensor*>(source->items) : source) {
-      copies.push_back(copy_of(item, passage.axis - (list ? 1 : 0), passage.stride, setting));
+      copies.push_back(copy_of(item, lane_axis.axis - (list ? 1 : 0), lane_axis.stride, setting));
       buffers.push_back(copies.back().outputs[0]);
       copied = copied + product(context, item->shape);
     }
@@ -120,8 +120,8 @@ Repack build(const Group& group, Expr lane, const Sources& sources, Setting& set
   Rewriter redirect(context, [&](Expr e, Rewriter& self) {
     const Tensor* copy = e.is(Op::Load) ? packed.lookup(e->tensor) : nullptr;
     if (copy == nullptr) return Expr();
-    const Passage passage = sources.find(e->tensor)->second;
-    return context.make(Op::Load, e->type, passage.in_copy(self(e->operands), lane), 0, copy);
+    const LaneAxis lane_axis = sources.find(e->tensor)->second;
+    return context.make(Op::Load, e->type, lane_axis.in_copy(self(e->operands), lane), 0, copy);
   });
   repack.consumer.values = redirect(group.values);
   const Expr reads = total_cost(group.values, group.axes, [&](Expr e) {
@@ -129,6 +129,32 @@ Repack build(const Group& group, Expr lane, const Sources& sources, Setting& set
   });
   repack.pays = ge(lane[1], kMinTransposedLanes) & ge(reads, cast(copied, DType::Float64));
   return repack;
+}
+
+/// The lane axis of a repack, and the sources to copy for it. There may be none.
+std::pair<Expr, Sources> find_repack(const Group& group, const Layouts& layouts) {
+  // An axis along which most is contiguous already beats any that a copy could make so.
+  const Expr ready = contiguous_outer_axis(group, layouts);
+  // Short axes count too: a gather along them repeats for each lane all the same.
+  const auto* const first = group.axes.begin();
+  for (const Expr* x = group.axes.end(); x != first;) {
+    for (const Expr* lane = --x; lane != first;) {
+      if ((*--lane)[1]->range.max < kMinTransposedLanes || (ready && *lane != ready)) continue;
+      const Sources sources = sources_to_copy(group, *lane, *x, layouts);
+      if (!sources.empty()) return {*lane, sources};
+    }
+    if (!is_short(*x)) break;
+  }
+  // The innermost axis may be the one that passes through. A loop would gather it at every step.
+  if (ready || group.axes.empty() || group.axes.back()[1]->range.max < kMinTransposedLanes ||
+      llvm::none_of(group.values, [](Expr e) { return e->has_loop; })) {
+    return {};
+  }
+  for (const Expr x : llvm::ArrayRef<Expr>(group.axes).drop_back()) {
+    const Sources sources = sources_to_copy(group, group.axes.back(), x, layouts);
+    if (!sources.empty()) return {group.axes.back(), sources};
+  }
+  return {};
 }
 
 }  // namespace
@@ -150,29 +176,36 @@ Group packed_copy(llvm::ArrayRef<Expr> axes, Expr value, size_t innermost, Setti
   return copy;
 }
 
-std::optional<Repack> plan_repack(const Group& group, Setting& setting) {
-  // An axis along which most is contiguous already beats any that a copy could make so.
-  const Expr ready = contiguous_outer_axis(group, setting.layouts);
-  // Short axes count too: a gather along them repeats for each lane all the same.
-  const auto* const first = group.axes.begin();
-  for (const Expr* x = group.axes.end(); x != first;) {
-    for (const Expr* lane = --x; lane != first;) {
-      if ((*--lane)[1]->range.max < kMinTransposedLanes || (ready && *lane != ready)) continue;
-      const Sources sources = sources_to_copy(group, *lane, *x, setting.layouts);
-      if (!sources.empty()) return build(group, *lane, sources, setting);
-    }
-    if (!is_short(*x)) break;
+Expr repack_axis(const Group& group, const Layouts& layouts) {
+  return find_repack(group, layouts).first;
+}
+
+Outcome repack_sources(const Request& request,
+                       llvm::function_ref<std::vector<Kernel>(const Repack&, Expr)> build) {
+  const auto [lane, sources] = find_repack(request.group, request.setting.layouts);
+  if (!lane)
+    return request.decline("no gather by data has an axis that a copy would make contiguous");
+  const Repack repack = plan_repack(request.group, lane, sources, request.setting);
+  return request.accept_if(repack.pays,
+                           "the gather reads less than a copy would, or its runs would be short",
+                           [&](Expr taken) { return build(repack, taken); });
+}
+
+std::vector<Kernel> copy_kernels(llvm::ArrayRef<Group> copies, Setting& setting) {
+  std::vector<Kernel> kernels;
+  for (const Group& copy : copies) {
+    if (count_of(setting.context, copy.axes).equals(0)) continue;
+    const Expr axis = contiguous_outer_axis(copy, setting.layouts);
+    kernels.push_back(axis ? setting.backend.transposed_kernel(copy, axis, setting)
+                           : setting.backend.elementwise_kernel(copy, setting));
   }
-  // The innermost axis may be the one that passes through. A loop would gather it at every step.
-  if (ready || group.axes.empty() || group.axes.back()[1]->range.max < kMinTransposedLanes ||
-      llvm::none_of(group.values, [](Expr e) { return e->has_loop; })) {
-    return std::nullopt;
-  }
-  for (const Expr x : llvm::ArrayRef<Expr>(group.axes).drop_back()) {
-    const Sources sources = sources_to_copy(group, group.axes.back(), x, setting.layouts);
-    if (!sources.empty()) return build(group, group.axes.back(), sources, setting);
-  }
-  return std::nullopt;
+  return kernels;
+}
+
+Kernel consumer_kernel(const Repack& repack, Setting& setting) {
+  return repack.lane_axis == repack.consumer.axes.back()
+             ? setting.backend.elementwise_kernel(repack.consumer, setting)
+             : setting.backend.transposed_kernel(repack.consumer, repack.lane_axis, setting);
 }
 
 }  // namespace detfuse::scheduler

@@ -1,14 +1,15 @@
 #pragma once
 
-#include <optional>
+#include "scheduler/common/backend.h"
 
-#include "scheduler/kernel/loop_nest.h"
-
+/// The repack schedule, for gathers whose positions come from data. Such a gather cannot be
+/// contiguous along the axes that pick the positions. If another axis, such as the channels, passes
+/// straight through, then a copy of the source with that axis innermost makes each read one run.
+///
+///     before:  out[k, c] = x[c, at[k]]
+///     after:   copy[i, c] = x[c, i];  out[k, c] = copy[at[k], c]
 namespace detfuse::scheduler {
 
-/// A gather whose positions come from data cannot be contiguous along the axes that pick them. If
-/// another axis, such as the channels, passes straight through, a copy of the source with that axis
-/// innermost makes each tap one contiguous run.
 struct Repack {
   /// For each source, the groups that copy it: one for each item of a list.
   std::vector<std::vector<Group>> copies;
@@ -19,12 +20,20 @@ struct Repack {
   ir::Expr pays;
 };
 
+/// The axis along which a repack would make the group's gathers contiguous; null if there is none.
+ir::Expr repack_axis(const Group& group, const Layouts& layouts);
+/// Takes the calls that read enough to pay for the copies. `build` makes the back end's kernels for
+/// the calls that are `taken`, from the two functions below.
+Outcome repack_sources(
+    const Request& request,
+    llvm::function_ref<std::vector<Kernel>(const Repack&, ir::Expr taken)> build);
+/// A kernel for each of one source's copies that is not empty.
+std::vector<Kernel> copy_kernels(llvm::ArrayRef<Group> copies, Setting& setting);
+Kernel consumer_kernel(const Repack& repack, Setting& setting);
+
 /// A group that stores `value`, an expression of `axes`, in a new buffer with the axis at
 /// `innermost` laid out last. Adds that layout to `setting`.
 Group packed_copy(llvm::ArrayRef<ir::Expr> axes, ir::Expr value, size_t innermost,
                   Setting& setting);
-
-/// Adds the layouts of the copies to `setting`.
-std::optional<Repack> plan_repack(const Group& group, Setting& setting);
 
 }  // namespace detfuse::scheduler

@@ -1,45 +1,66 @@
-#include "scheduler/common/stages.h"
+#include "scheduler/common/scatter.h"
 
 namespace detfuse::scheduler {
 
 using namespace ir;
 
-std::vector<Kernel> scatter_kernels(const Group& group, Setting& setting) {
-  const Tensor* out = group.stage;
-  Context& context = setting.context;
-  const auto indices = llvm::ArrayRef<Expr>(group.values).drop_front(2);
-  const auto [lands, position] = destination_of(group.values[1], indices, out->shape);
-  const Exprs parts = setting.flatten({group.values[0], lands, position});
-  const Expr value = parts[0];
-  const Expr offset = parts[2];
+namespace {
 
-  const Expr start = context.constant(identity(out->combiner, out->type), out->type);
-  const bool distinct = out->arrangement == Tensor::Items::Distinct;
-  Statement update = Atomic{out->combiner, out, offset, value};
-  if (distinct || !setting.target.is_cuda()) {
-    update = Store{
-        out, offset, {combine(out->combiner, distinct ? start : read(out, offset), value)}, {}};
+/// How many elements a block fills.
+constexpr int64_t kFilledElements = 4096;
+
+}  // namespace
+
+ItemUpdate::ItemUpdate(const Group& group, const Setting& setting)
+    : out(group.stage), distinct(out->arrangement == Tensor::Items::Distinct) {
+  const auto indices = llvm::ArrayRef<Expr>(group.values).drop_front(2);
+  const Destination destination = destination_of(group.values[1], indices, out->shape);
+  const Exprs parts = setting.flatten({group.values[0], destination.lands, destination.position});
+  value = parts[0];
+  lands = parts[1];
+  offset = parts[2];
+  start = setting.context.constant(identity(out->combiner, out->type), out->type);
+}
+
+Store ItemUpdate::overwrite() const {
+  return {out, offset, {combine(out->combiner, start, value)}, {}};
+}
+
+Kernel ItemUpdate::finish(Kernel kernel, const char* colliding) const {
+  kernel.description = std::string("scatter: ") + (distinct ? "one store an item" : colliding);
+  kernel.guards_stores = !lands.equals(1);
+  return kernel;
+}
+
+Kernel item_kernel(const Group& group, llvm::ArrayRef<Expr> axes, Statements body, int64_t items,
+                   int threads) {
+  Context& context = group.context();
+  const Expr item = context.axis(count_of(context, axes));
+  Statements each = bind_axes(axes, item);
+  llvm::append_range(each, body);
+  const Pieces pieces(item, items == kAllItems ? max(item[1], 1) : context.integer(items));
+  Kernel kernel = new_kernel(group, llvm::ArrayRef<Expr>(pieces.piece), threads);
+  Loop loop = serial_loop(item, pieces.begin, pieces.end, 1, std::move(each));
+  if (threads > 1) {
+    loop.begin = loop.begin + kernel.thread;
+    loop.step = {};
   }
-  // Items that cannot collide may share a register, which spares a branch for each.
-  const bool in_lanes = distinct && setting.target.vector_bytes == 64 && size_of(out->type) >= 4 &&
-                        group.axes.size() == 1 && offset.uses(group.axes[0]) &&
-                        group.axes[0]->range.max > 0;
-  Kernel kernel;
-  if (in_lanes) {
-    const Pieces pieces(group.axes[0], context.integer(kBlockItems));
-    kernel = new_kernel(group, llvm::ArrayRef<Expr>(pieces.piece), 1);
-    std::get<Store>(update).count = cast(parts[1], DType::Int64);
-    kernel.body.emplace_back(
-        serial_loop(group.axes[0], pieces.begin, pieces.end, setting.cpu_lanes(), {update}));
-  } else {
-    kernel =
-        item_kernel(group, group.axes, {Branch{parts[1], {update}, {}}}, setting.target, !distinct);
-  }
-  const char* updates =
-      setting.target.is_cuda() ? "scatter: integer atomics" : "scatter: in item order";
-  kernel.description = distinct ? "scatter: one store an item" : updates;
-  kernel.guards_stores = !parts[1].equals(1);
-  return {fill_kernel(group, out, start, setting), kernel};
+  kernel.body.emplace_back(std::move(loop));
+  return kernel;
+}
+
+Kernel fill_kernel(const Group& group, const Tensor* tensor, Expr value, int threads, int bytes) {
+  Context& context = group.context();
+  const Expr element = context.axis(product(context, tensor->shape));
+  const Pieces pieces(element, context.integer(kFilledElements));
+  Kernel kernel = new_kernel(group, llvm::ArrayRef<Expr>(pieces.piece), threads);
+  kernel.body.emplace_back(block_loop(kernel, element, pieces.begin, pieces.end,
+                                      bytes / size_of(tensor->type),
+                                      {Store{tensor, element, {value}, {}}}));
+  kernel.work = cast(element[1], DType::Float64);
+  kernel.description = "fill";
+  kernel.reason = "every element must have its first value before any item lands";
+  return kernel;
 }
 
 }  // namespace detfuse::scheduler

@@ -2,7 +2,8 @@
 
 #include "ir/core/rewrite.h"
 #include "scheduler/analysis/cost.h"
-#include "scheduler/cuda/rows.h"
+#include "scheduler/analysis/reductions.h"
+#include "scheduler/fusion/row_fusion.h"
 #include "scheduler/kernel/long_sums.h"
 #include "scheduler/passes/simplify_reductions.h"
 
@@ -12,30 +13,24 @@ using namespace ir;
 
 namespace {
 
-/// How many results fill a machine, and the fewest terms that are worth a part.
-struct Appetite {
-  int64_t results;
-  int64_t terms;
-};
-
-Appetite appetite(bool rows, const Target& target) {
-  if (target.is_cuda()) return rows ? Appetite{1024, 8192} : Appetite{1 << 17, 32};
-  return rows ? Appetite{64, 16384} : Appetite{4096, 512};
-}
-
 /// A float sum that is shared out is also split into parts of about this length, which a CUDA
 /// block has 1024 accumulators for.
 constexpr int64_t kAccuratePart = kAccurateTerms * 1024;
 constexpr int64_t kMaxParts = 2048;
 
+struct Split {
+  /// For each reduction, the group that reduces each part of its range.
+  std::vector<Group> partials;
+  /// The group, with each of those reductions running over its parts.
+  Group total;
+  /// Uniform: whether some reduction has more than one part.
+  Expr pays;
+};
+
 class Splitter {
  public:
-  Splitter(const Group& group, bool rows, const Target& target)
-      : group_(group),
-        context_(group.context()),
-        rows_(rows),
-        cuda_(target.is_cuda()),
-        appetite_(appetite(rows, target)) {}
+  Splitter(const Group& group, bool rows, const SplitLimits& limits)
+      : group_(group), context_(group.context()), rows_(rows), limits_(limits) {}
 
   std::optional<Split> run() {
     split_.pays = context_.boolean(false);
@@ -49,7 +44,6 @@ class Splitter {
     }
     if (split_.partials.empty()) return std::nullopt;
     split_.total = group_;
-    split_.most_results = appetite_.results;
     split_.total.values = totals(group_.values);
     split_.total.tiles.clear();
     return std::move(split_);
@@ -57,11 +51,11 @@ class Splitter {
 
  private:
   int64_t least_terms(Expr loop) const {
-    return cuda_ && rows_ && has_long_terms(loop) ? kRowThreads : appetite_.terms;
+    return has_long_terms(loop) ? limits_.long_terms : limits_.terms;
   }
 
   Expr part_length(Expr loop, Expr length, Expr results) const {
-    Expr parts = min(appetite_.results / max(results, 1), length / least_terms(loop));
+    Expr parts = min(limits_.results / max(results, 1), length / least_terms(loop));
     if (rows_ && sums_floats(loop)) parts = max(parts, length / kAccuratePart);
     return max(1, ceil_div(ceil_div(length, max(min(parts, kMaxParts), 1)), 16)) * 16;
   }
@@ -107,23 +101,47 @@ class Splitter {
           reduce(term.combiner, other_part, stored(reduce(extreme, step, value), other_part));
       results.push_back(stored(start + reduce(term.combiner, step, value), best));
     }
-    partial.values = tidy_loops(partial.values);
+    partial.values = simplify_reductions(partial.values);
     split_.partials.push_back(std::move(partial));
-    return tidy_loops(results);
+    return simplify_reductions(results);
   }
 
   const Group& group_;
   Context& context_;
   bool rows_;
-  bool cuda_;
-  Appetite appetite_;
+  SplitLimits limits_;
   Split split_;
 };
 
 }  // namespace
 
-std::optional<Split> plan_split(const Group& group, bool rows, const Target& target) {
-  return Splitter(group, rows, target).run();
+Outcome split_reductions(const Request& request, const SplitLimits& for_rows,
+                         const SplitLimits& for_elementwise) {
+  Setting& setting = request.setting;
+  const Backend& backend = setting.backend;
+  const bool by_rows = reduces_rows(request.group, setting.layouts);
+  const SplitLimits& limits = by_rows ? for_rows : for_elementwise;
+  const std::optional<Split> split = Splitter(request.group, by_rows, limits).run();
+  if (!split) return request.decline("no reduction can be long enough for two parts");
+
+  return request.accept_if(
+      split->pays, "the reductions are short, or have enough results to fill the device",
+      [&](Expr) {
+        std::vector<Kernel> kernels;
+        for (const Group& partial : split->partials) {
+          for (const Tensor* parts : partial.outputs) {
+            Layout layout = Layout::row_major(parts->rank());
+            if (size_of(parts->type) == 4) layout.padding = limits.padding;
+            setting.layouts.set(parts, layout);
+          }
+          kernels.push_back(
+              (by_rows ? backend.rows_kernel : backend.elementwise_kernel)(partial, setting));
+          // A call with fewer results has more parts, but never more than `limits.results` in all.
+          setting.slack_bytes += limits.results * 8 * std::ssize(partial.outputs);
+        }
+        kernels.push_back(backend.rows_kernel(split->total, setting));
+        return kernels;
+      });
 }
 
 }  // namespace detfuse::scheduler

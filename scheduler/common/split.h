@@ -1,26 +1,30 @@
 #pragma once
 
-#include <optional>
+#include "scheduler/common/backend.h"
 
-#include "scheduler/kernel/loop_nest.h"
-
+/// The split schedule, for long reductions with too few results to keep the device busy. One kernel
+/// reduces each part of the range, and a second combines the parts.
+///
+///     before:  out[i] = sum(j < n, x[i, j])
+///     after:   parts[i, p] = sum(j in part p, x[i, j]);  out[i] = sum(p, parts[i, p])
+///
+/// It also takes float sums that are too long to round well in one run. The parts never depend on
+/// the number of threads, and so the result does not either.
 namespace detfuse::scheduler {
 
-/// A group's long reductions, in two stages. The parts depend on sizes and the back end alone, so
-/// the result does not depend on the number of threads.
-struct Split {
-  /// For each reduction, the group that reduces each part of its range.
-  std::vector<Group> partials;
-  /// The group, with each of those reductions running over its parts.
-  Group total;
-  /// Uniform: whether a call has too few results to fill the machine, or sums too long to round
-  /// well in one run.
-  ir::Expr pays;
-  /// Fewer results make more parts, but for no more than this many partial results.
-  int64_t most_results = 0;
+/// How far a back end splits.
+struct SplitLimits {
+  /// This many results keep the device busy, so parts are added until there are as many.
+  int64_t results = 0;
+  /// The fewest terms that are worth a part; and the same where each term is a loop itself.
+  int64_t terms = 0;
+  int64_t long_terms = terms;
+  /// Each result's parts are padded to a multiple of this many, if they take 4 bytes each.
+  int padding = 1;
 };
 
-/// `rows` says how the group is to be mapped, and with it the partials.
-std::optional<Split> plan_split(const Group& group, bool rows, const Target& target);
+/// The first limits are for a group that `reduces_rows`, and the second for any other.
+Outcome split_reductions(const Request& request, const SplitLimits& for_rows,
+                         const SplitLimits& for_elementwise);
 
 }  // namespace detfuse::scheduler

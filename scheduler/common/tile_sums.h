@@ -1,28 +1,45 @@
 #pragma once
 
-#include "scheduler/common/footprints.h"
+#include "scheduler/common/owned_tiles.h"
 
 namespace detfuse::scheduler {
 
-/// The tile of a result that a block owns: its sums in local memory, the threads that add to each,
-/// and the steps of an item's loops that write to it.
+/// Builds the kernel in which a block owns a tile (owned_tiles.h). It clears the tile's sums in
+/// local memory, adds what the items write there, and copies the sums out. A back end says how the
+/// block's threads share out each of those steps.
 class TileSums {
  public:
-  /// CUDA: each warp adds to its own share of the tile's positions.
-  static constexpr int kWarps = 4;
+  virtual ~TileSums() = default;
 
-  /// Starts `kernel`, with a block for each tile and each `span` values of the channel `lane`.
-  TileSums(const Group& group, const LoopScatter& scatter, const Footprints& footprints,
-           llvm::ArrayRef<int64_t> extents, ir::Expr lane, int64_t span, Setting& setting);
+  Kernel run();
 
-  /// The positions that a warp owns, or on the CPU the block: the first, and how many at most.
-  ir::Expr first_position() const;
-  int64_t share() const;
-  Loop own_positions(ir::Expr at, Statements body) const;
-  /// Runs `body` for the thread's channels.
-  Loop own_lanes(Statements body) const;
+ protected:
+  /// A block takes `span` values of the channel, and a row of its sums has `padding` more elements.
+  TileSums(const OwnedTiles& tiles, int64_t span, int64_t padding, Setting& setting);
 
-  /// In `sums`, for the current channel.
+  /// The Vars that tell apart the blocks of one tile: the other channels, and the pieces of
+  /// `lane_`.
+  ir::Exprs channel_grid() const;
+  /// A back end's constructor calls this. It starts `kernel_` with a block for each value of
+  /// `grid`, which owns the tile at `position`.
+  void start(llvm::ArrayRef<ir::Expr> grid, int threads, ir::Expr position);
+
+  /// These run `body` for the thread's channels, and for its positions `at` of the tile.
+  virtual Loop own_lanes(Statements body) const = 0;
+  virtual Loop own_positions(ir::Expr at, Statements body) const = 0;
+  /// Adds what each item writes in the tile, in an order that depends on the data alone.
+  virtual Statement add_items() = 0;
+  /// Makes `store` for each channel, and for each value of `axes` below `ends`.
+  virtual Statements copy(const Store& store, llvm::ArrayRef<ir::Expr> axes,
+                          llvm::ArrayRef<ir::Expr> ends) = 0;
+  /// The same for one axis `x`, which is contiguous in the result while the channel is in the sums.
+  virtual Statements copy_transposed(const Store& store, ir::Expr x, ir::Expr end) = 0;
+
+  /// `body` inside a serial loop over each of `axes`, below its end.
+  static Statements in_loops(llvm::ArrayRef<ir::Expr> axes, llvm::ArrayRef<ir::Expr> ends,
+                             Statements body);
+
+  /// In `sums_`, for the current channel.
   ir::Expr slot(ir::Expr position) const;
   Statement add_if(ir::Expr condition, ir::Expr position, ir::Expr value) const;
 
@@ -38,38 +55,26 @@ class TileSums {
   /// The range of loop number `depth`, without the steps at its ends that are sure to miss.
   std::pair<ir::Expr, ir::Expr> steps_of(size_t depth) const;
 
-  const LoopScatter& scatter;
-  const Footprints& footprints;
-  /// Powers of two.
-  const llvm::ArrayRef<int64_t> extents;
-  Kernel kernel;
-  Footprints::Tile place;
-
-  /// The channel that lanes and threads run along, and the block's part of it.
-  const ir::Expr lane;
-  ir::Expr first_lane;
-  ir::Expr end_lane;
-  const int64_t span;
-  /// `positions` rows of `pitch` elements.
-  const ir::Tensor* sums = nullptr;
-  int64_t positions = 1;
-  int64_t pitch = 1;
-  /// CUDA: the thread's warp, and its place in that.
-  ir::Expr warp;
-  ir::Expr rank;
+  Setting& setting_;
+  ir::Context& context_;
+  const Group& group_;
+  const LoopScatter& scatter_;
+  const Footprints& footprints_;
+  const llvm::ArrayRef<int64_t> extents_;
+  /// The channel that lanes and threads run along, and the block's piece of it.
+  const ir::Expr lane_;
+  const int64_t span_;
+  const Pieces across_;
+  Kernel kernel_;
+  Footprints::Tile place_;
+  /// It has `positions_` rows of `pitch_` elements.
+  const ir::Tensor* sums_ = nullptr;
+  int64_t positions_ = 1;
+  const int64_t pitch_;
 
  private:
-  int thread_lanes() const;
   std::pair<ir::Expr, ir::Expr> skipped_steps(ir::Expr loop, llvm::ArrayRef<ir::Expr> inner) const;
-
-  const Setting& setting_;
-  ir::Context& context_;
-  const bool cuda_;
+  Statements write_out(const ir::Tensor* out);
 };
-
-/// Both add what each item writes in the tile, in one order. The first is for the CPU. In the
-/// second, arithmetic that does not depend on the channel is done once, and in parallel.
-Statement serial_items(const TileSums& tile);
-Statement dealt_items(TileSums& tile, Setting& setting);
 
 }  // namespace detfuse::scheduler

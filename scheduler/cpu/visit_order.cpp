@@ -1,10 +1,9 @@
 #include "scheduler/cpu/visit_order.h"
 
 #include "ir/core/rewrite.h"
-#include "scheduler/common/stages.h"
 #include "scheduler/cpu/write_out.h"
 
-namespace detfuse::scheduler {
+namespace detfuse::scheduler::cpu {
 
 using namespace ir;
 
@@ -47,7 +46,7 @@ Exprs place_of(Expr load, const Group& group, Expr item) {
 
 }  // namespace
 
-std::vector<Kernel> in_order_of_source(Kernel kernel, const Group& group, Expr lane,
+std::vector<Kernel> in_order_of_source(Kernel kernel, Expr calls, const Group& group, Expr lane,
                                        Setting& setting) {
   Context& context = setting.context;
   const Expr item = group.axes[0];
@@ -61,7 +60,7 @@ std::vector<Kernel> in_order_of_source(Kernel kernel, const Group& group, Expr l
   for (const Tensor* part :
        source->is_list() ? llvm::ArrayRef<const Tensor*>(source->items) : source)
     large = large | outgrows_cache(part, context);
-  const Expr sorts = kernel.when & large & ge(item[1], kLeastItems) & le(item[1], INT32_MAX) &
+  const Expr sorts = calls & large & ge(item[1], kLeastItems) & le(item[1], INT32_MAX) &
                      ge(kernel.work, cast(item[1], DType::Float64) * kLeastItemWork);
   if (sorts.equals(0)) return {kernel};
 
@@ -71,8 +70,7 @@ std::vector<Kernel> in_order_of_source(Kernel kernel, const Group& group, Expr l
   sorting.stage = context.sort("visit order", item, sorting.values);
   sorting.stages = sorting.outputs = {sorting.stage};
   sorting.reason = "a gather visits its items in the order of its source";
-  std::vector<Kernel> kernels = sort_kernels(sorting, setting);
-  for (Kernel& step : kernels) step.when = step.when ? step.when & sorts : sorts;
+  std::vector<Kernel> kernels = schedule_group(sorting, sorts, setting);
 
   const Expr sorted = load(context, sorting.stage, let->value, sorts, let->value);
   let->value = setting.flatten(clamp(sorted, item[0], item[1] - 1))[0];
@@ -80,4 +78,4 @@ std::vector<Kernel> in_order_of_source(Kernel kernel, const Group& group, Expr l
   return kernels;
 }
 
-}  // namespace detfuse::scheduler
+}  // namespace detfuse::scheduler::cpu

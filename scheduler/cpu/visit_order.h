@@ -1,14 +1,19 @@
 #pragma once
 
-#include "scheduler/kernel/loop_nest.h"
+#include "scheduler/common/backend.h"
 
-namespace detfuse::scheduler {
+namespace detfuse::scheduler::cpu {
 
-/// CPU: the kernels that do the work of `kernel`, which computes `group` with lanes along `lane`.
+/// If data tells each item of a gather, such as a box, where to read, and the source outgrows the
+/// cache, this has the items sorted by that place first. Neighbours then find each other's rows in
+/// the cache.
 ///
-/// If data tells each of its items, such as boxes, where to read, and the source outgrows the
-/// cache, the items are first sorted by that place. Neighbours then find each other's rows there.
-std::vector<Kernel> in_order_of_source(Kernel kernel, const Group& group, ir::Expr lane,
-                                       Setting& setting);
+///     before:  for k:  out[k] = pool(x, boxes[k])
+///     after:   order = argsort(where box k reads);  for k in order:  out[k] = pool(x, boxes[k])
+///
+/// It gives the sort's kernels, if any, and then `kernel`, which computes `group` in `calls` with
+/// lanes along `lane`.
+std::vector<Kernel> in_order_of_source(Kernel kernel, ir::Expr calls, const Group& group,
+                                       ir::Expr lane, Setting& setting);
 
-}  // namespace detfuse::scheduler
+}  // namespace detfuse::scheduler::cpu

@@ -1,6 +1,6 @@
 #include "scheduler/cpu/write_out.h"
 
-namespace detfuse::scheduler {
+namespace detfuse::scheduler::cpu {
 
 using namespace ir;
 
@@ -24,7 +24,7 @@ Expr outgrows_cache(const Tensor* tensor, Context& context) {
 }
 
 Statements copy_out(const Tensor* local, Expr from, const Tensor* out, Expr offset, Expr count,
-                    Expr streams) {
+                    Expr nontemporal) {
   Context& context = *offset->context;
   const int line = kLineBytes / size_of(out->type);
   const Expr i = context.axis(local->shape[0]);
@@ -32,21 +32,22 @@ Statements copy_out(const Tensor* local, Expr from, const Tensor* out, Expr offs
   Store store{out, offset + i, {read(local, from + i)}, {}};
   Loop first = serial_loop(i, i[0], head, line, {store});
   first.step = {};
-  store.nontemporal = streams;
+  store.nontemporal = nontemporal;
   return {first, serial_loop(i, head, count, line, {store})};
 }
 
-Statement transpose_out(const TransposedTile& tile, const Tensor*& stage, Kernel& kernel,
+Statement transpose_out(const TransposedTile& tile, const Tensor*& columns_buffer, Kernel& kernel,
                         Setting& setting) {
   Context& context = setting.context;
   const Expr zero = context.integer(0);
   const DType type = tile.local->type;
   const int side = static_cast<int>(
       std::min<int64_t>(setting.target.vector_bytes / std::max(size_of(type), 4), tile.most_rows));
-  if (stage == nullptr) stage = setting.add_local(kernel, type, side * tile.most_rows);
+  if (columns_buffer == nullptr)
+    columns_buffer = setting.add_local(kernel, type, side * tile.most_rows);
 
-  // The stage holds `side` columns end to end. The last square overlaps the one before, and what a
-  // lone one writes past a column's end, the next column covers.
+  // That buffer holds `side` columns end to end. The last square overlaps the one before, and what
+  // a lone one writes past a column's end, the next column covers.
   const Expr group = context.axis(context.integer(tile.pitch));
   const Expr step = context.axis(context.integer(tile.most_rows));
   const Expr column = context.axis(context.integer(side));
@@ -55,23 +56,24 @@ Statement transpose_out(const TransposedTile& tile, const Tensor*& stage, Kernel
   for (int i = 0; i < side; ++i) {
     rows.push_back(read(tile.local, tile.start + (top + i) * tile.pitch + group + column));
   }
-  Loop squares = serial_loop(step, zero, tile.rows, 1,
-                             {serial_loop(column, zero, column[1], side,
-                                          {Store{stage, column * tile.rows + top, rows, {}}})});
+  Loop squares =
+      serial_loop(step, zero, tile.rows, 1,
+                  {serial_loop(column, zero, column[1], side,
+                               {Store{columns_buffer, column * tile.rows + top, rows, {}}})});
   squares.step = column[1];
 
   const Expr columns = min(side, tile.columns - group);
   const Expr joined = eq(tile.stride, tile.rows);
   const Expr run = context.axis(column[1]);
-  const Expr streams =
+  const Expr nontemporal =
       outgrows_cache(tile.out, context) | (~joined & exceeds(tile.out, kNearBytes, context));
   const Loop runs = serial_loop(
       run, zero, select(joined, context.integer(1), columns), 1,
-      copy_out(stage, run * tile.rows, tile.out, tile.offset + (group + run) * tile.stride,
-               select(joined, columns * tile.rows, tile.rows), streams));
+      copy_out(columns_buffer, run * tile.rows, tile.out, tile.offset + (group + run) * tile.stride,
+               select(joined, columns * tile.rows, tile.rows), nontemporal));
   Loop groups = serial_loop(group, zero, tile.columns, 1, {squares, runs});
   groups.step = column[1];
   return groups;
 }
 
-}  // namespace detfuse::scheduler
+}  // namespace detfuse::scheduler::cpu

@@ -1,18 +1,19 @@
 #pragma once
 
-#include "scheduler/kernel/loop_nest.h"
+#include "scheduler/common/backend.h"
 
 /// How a CPU block moves its results from local memory to a tensor. It writes whole cache lines
 /// where it can, which a large tensor then takes without first reading them.
-namespace detfuse::scheduler {
+namespace detfuse::scheduler::cpu {
 
 /// Uniform: whether so little of `tensor` would stay in the cache that stores had better pass it
 /// by.
 ir::Expr outgrows_cache(const ir::Tensor* tensor, ir::Context& context);
 
-/// Copies `count` elements from `local[from]` on to `out[offset]` on, past the cache if `streams`.
+/// Copies `count` elements from `local[from]` on to `out[offset]` on, past the cache if
+/// `nontemporal`.
 Statements copy_out(const ir::Tensor* local, ir::Expr from, const ir::Tensor* out, ir::Expr offset,
-                    ir::Expr count, ir::Expr streams);
+                    ir::Expr count, ir::Expr nontemporal);
 
 /// Rows of a local buffer, whose columns are runs of a tensor.
 struct TransposedTile {
@@ -30,9 +31,9 @@ struct TransposedTile {
   ir::Expr stride;
 };
 
-/// Transposes squares of it in registers. It adds a local buffer to `kernel`, or uses `stage` if
-/// that is set, and sets it.
-Statement transpose_out(const TransposedTile& tile, const ir::Tensor*& stage, Kernel& kernel,
-                        Setting& setting);
+/// Transposes squares of it in registers. It adds a local buffer to `kernel`, or uses
+/// `columns_buffer` if that is set, and sets it.
+Statement transpose_out(const TransposedTile& tile, const ir::Tensor*& columns_buffer,
+                        Kernel& kernel, Setting& setting);
 
-}  // namespace detfuse::scheduler
+}  // namespace detfuse::scheduler::cpu

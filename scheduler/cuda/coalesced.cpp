@@ -1,22 +1,21 @@
-#include "scheduler/cuda/coalesced.h"
-
 #include <llvm/ADT/MapVector.h>
 
 #include <bit>
 
 #include "ir/core/rewrite.h"
 #include "scheduler/common/elementwise.h"
+#include "scheduler/cuda/schedules.h"
 
-namespace detfuse::scheduler {
+namespace detfuse::scheduler::cuda {
 
 using namespace ir;
 
 namespace {
 
-constexpr int kStagedThreads = 128;
+constexpr int kCoalescedThreads = 128;
 /// A block's records, and the most fields that one may have.
 constexpr int64_t kRecords = 512;
-constexpr int64_t kMaxStagedFields = 8;
+constexpr int64_t kMaxNarrowFields = 8;
 /// Records of a fixed size may be this wide if most fields are read. A thread then takes just one.
 constexpr int64_t kMaxWideFields = 16;
 constexpr int64_t kShortRow = 32;
@@ -25,7 +24,7 @@ constexpr int64_t kShortRow = 32;
 Statement drain(const Kernel& kernel, const Tensor* tile, const Tensor* tensor, Expr offset,
                 Expr count) {
   const Expr at = offset->context->axis(tile->shape[0]);
-  return shared_loop(at, at[0], count, 16 / size_of(tile->type), kernel.thread,
+  return shared_loop(at, at[0], count, kAccessBytes / size_of(tile->type), kernel.thread,
                      {Store{tensor, offset + at, {read(tile, at)}, {}}});
 }
 
@@ -36,14 +35,14 @@ struct Fields {
   int64_t least = kMaxWideFields;
   int64_t most = 0;
 
-  bool is_wide() const { return stride->range.min > kMaxStagedFields; }
+  bool is_wide() const { return stride->range.min > kMaxNarrowFields; }
   int64_t limit() const {
-    return is_wide() && stride.is(Op::Const) ? kMaxWideFields : kMaxStagedFields;
+    return is_wide() && stride.is(Op::Const) ? kMaxWideFields : kMaxNarrowFields;
   }
 };
 
 /// By the Read of field 0, those that step by a few elements along `x` and leave some out.
-llvm::MapVector<Expr, Fields> partial_records(const Nest& nest, Expr x) {
+llvm::MapVector<Expr, Fields> partial_records(const LoopNest& nest, Expr x) {
   llvm::MapVector<Expr, Fields> found;
   for (const Expr e : nodes_of(nest.values())) {
     if (!e.is(Op::Read) || e->tensor->is_list() || Access(e).mask.uses(x)) continue;
@@ -66,7 +65,7 @@ llvm::MapVector<Expr, Fields> partial_records(const Nest& nest, Expr x) {
   }
   found.remove_if([](const auto& entry) {
     const size_t count = entry.second.numbers.size();
-    return count < (entry.second.is_wide() ? kMaxStagedFields + 1 : 2) ||
+    return count < (entry.second.is_wide() ? kMaxNarrowFields + 1 : 2) ||
            (entry.second.stride.equals(static_cast<int64_t>(count)) && std::has_single_bit(count));
   });
   return found;
@@ -74,24 +73,28 @@ llvm::MapVector<Expr, Fields> partial_records(const Nest& nest, Expr x) {
 
 }  // namespace
 
-std::optional<Kernel> record_kernel(const Group& group, Setting& setting) {
-  Nest nest = stream_nest(group, setting);
+Outcome coalesced_records(const Request& request) {
+  const Group& group = request.group;
+  Setting& setting = request.setting;
+  if (!group.tiles.empty()) return request.decline("it has a Map to tile");
+  LoopNest nest = flat_nest(group, setting);
   if (nest.axes.empty() || llvm::any_of(nest.values(), [](Expr e) { return e->has_loop; }))
-    return std::nullopt;
+    return request.decline("it has loops, or no long axis");
   Context& context = setting.context;
   const Expr x = nest.axes.back();
   const llvm::MapVector<Expr, Fields> sources = partial_records(nest, x);
   const bool wide = llvm::any_of(sources, [](const auto& entry) { return entry.second.is_wide(); });
-  const int64_t records = wide ? kStagedThreads : kRecords;
+  const int64_t records = wide ? kCoalescedThreads : kRecords;
   const Pieces pieces(x, context.integer(records));
   Exprs grid = nest.axes;
   grid.back() = pieces.piece;
-  Kernel kernel = new_kernel(group, grid, kStagedThreads);
-  kernel.when = ge(x[1], kStagedThreads);
+  Kernel kernel = new_kernel(group, grid, kCoalescedThreads);
+  Expr suits = ge(x[1], kCoalescedThreads);
   int64_t bytes = 0;
   const auto add_tile = [&](DType type, int64_t fields) -> const Tensor* {
     bytes += records * fields * size_of(type);
-    return bytes <= kMaxLocalBytes ? setting.add_local(kernel, type, records * fields) : nullptr;
+    return bytes <= tile_bytes(setting.target) ? setting.add_local(kernel, type, records * fields)
+                                               : nullptr;
   };
 
   Rewriter from_tiles(context);
@@ -100,17 +103,17 @@ std::optional<Kernel> record_kernel(const Group& group, Setting& setting) {
     if (tile == nullptr) break;
     const int64_t least = fields.least;
     const int64_t most = fields.most;
-    kernel.when = kernel.when & gt(fields.stride, most - least) & le(fields.stride, fields.limit());
+    suits = suits & gt(fields.stride, most - least) & le(fields.stride, fields.limit());
     // All between the first field that the block reads and the last lies within the array.
     const Expr at = context.axis(tile->shape[0]);
     const Expr source =
         read(first->tensor, substitute(first[0], x, pieces.begin) + at + least, first[1]);
-    kernel.body.emplace_back(
-        shared_loop(at, at[0], (pieces.end - 1 - pieces.begin) * fields.stride + (most - least + 1),
-                    16 / size_of(tile->type), kernel.thread, {Store{tile, at, {source}, {}}}));
+    kernel.body.emplace_back(shared_loop(
+        at, at[0], (pieces.end - 1 - pieces.begin) * fields.stride + (most - least + 1),
+        kAccessBytes / size_of(tile->type), kernel.thread, {Store{tile, at, {source}, {}}}));
     for (const auto& [e, number] : fields.numbers) {
-      const Expr staged = read(tile, (x - pieces.begin) * fields.stride + (number - least));
-      from_tiles.replace(e, select(Access(e).mask, staged, Access(e).fill));
+      const Expr from_tile = read(tile, (x - pieces.begin) * fields.stride + (number - least));
+      from_tiles.replace(e, select(Access(e).mask, from_tile, Access(e).fill));
     }
   }
   if (!kernel.locals.empty()) kernel.body.emplace_back(Barrier{});
@@ -127,21 +130,26 @@ std::optional<Kernel> record_kernel(const Group& group, Setting& setting) {
     store.tensor = tile;
     store.offset = (x - pieces.begin) * fields;
   }
-  if (kernel.locals.empty()) return std::nullopt;
+  if (kernel.locals.empty())
+    return request.decline("it neither reads parts of records nor writes records of an odd size");
   kernel.body.emplace_back(shared_loop(x, pieces.begin, pieces.end,
                                        wide ? 1 : std::min(cuda_lanes(nest, x), 4), kernel.thread,
                                        nest.statements()));
   if (!drains.empty()) kernel.body.emplace_back(Barrier{});
   llvm::append_range(kernel.body, drains);
   kernel.description = "elementwise, with records coalesced in shared memory";
-  return kernel;
+  return request.accept_if(suits, "the records are few, or too wide",
+                           [&](Expr) { return std::vector{kernel}; });
 }
 
-std::optional<Kernel> short_rows_kernel(const Group& group, Setting& setting) {
-  Nest nest = stream_nest(group, setting);
+Outcome coalesced_rows(const Request& request) {
+  const Group& group = request.group;
+  Setting& setting = request.setting;
+  if (!group.tiles.empty()) return request.decline("it has a Map to tile");
+  LoopNest nest = flat_nest(group, setting);
   if (nest.axes.size() < 2 || nest.stores.size() > 1 || nest.values().size() > 1 ||
       nest.values()[0]->has_loop)
-    return std::nullopt;
+    return request.decline("it is not one value without loops over rows");
   Context& context = setting.context;
   const Expr x = nest.axes.back();
   const Store& store = nest.stores[0];
@@ -152,13 +160,12 @@ std::optional<Kernel> short_rows_kernel(const Group& group, Setting& setting) {
   };
   if (llvm::none_of(nodes_of(store.values), gathers_rows) ||
       address_polynomial(store.offset) != address_polynomial(ravel(context, nest.axes, sizes))) {
-    return std::nullopt;
+    return request.decline("it does not gather whole rows into one run");
   }
 
   const Expr element = context.axis(count_of(context, nest.axes));
   const Pieces pieces(element, context.integer(kRecords * 2));
-  Kernel kernel = new_kernel(group, llvm::ArrayRef<Expr>(pieces.piece), kStagedThreads);
-  kernel.when = lt(x[1], kShortRow) & ne(x[1] % 4, 0);
+  Kernel kernel = new_kernel(group, llvm::ArrayRef<Expr>(pieces.piece), kCoalescedThreads);
   const Tensor* tile = setting.add_local(kernel, store.tensor->type, kRecords * 2);
   Statements each = bind_axes(nest.axes, element);
   each.emplace_back(Store{tile, element - pieces.begin, store.values, {}});
@@ -168,7 +175,9 @@ std::optional<Kernel> short_rows_kernel(const Group& group, Setting& setting) {
                  Barrier{},
                  drain(kernel, tile, store.tensor, pieces.begin, pieces.end - pieces.begin)});
   kernel.description = "elementwise, with short rows joined in shared memory";
-  return kernel;
+  return request.accept_if(lt(x[1], kShortRow) & ne(x[1] % kGroupLanes, 0),
+                           "the rows are long, or fill whole groups of lanes",
+                           [&](Expr) { return std::vector{kernel}; });
 }
 
-}  // namespace detfuse::scheduler
+}  // namespace detfuse::scheduler::cuda

@@ -2,7 +2,7 @@
 
 #include "ir/core/rewrite.h"
 
-namespace detfuse::scheduler {
+namespace detfuse::scheduler::cuda {
 
 using namespace ir;
 
@@ -95,7 +95,7 @@ Statements Relay::rebind(llvm::ArrayRef<Expr> vars, const Statements& statements
   return all;
 }
 
-Dealer::Dealer(Kernel& kernel, Setting& setting)
+LoadBalancer::LoadBalancer(Kernel& kernel, Setting& setting)
     : relay(kernel, setting),
       number(setting.context.axis(setting.context.integer(kMaxPieces))),
       kernel_(kernel),
@@ -104,13 +104,13 @@ Dealer::Dealer(Kernel& kernel, Setting& setting)
       first_(setting.context.axis(number[1] * kernel.threads())),
       total_(setting.context.axis(first_[1] + 1)) {}
 
-Statements Dealer::offer(Expr count) const {
+Statements LoadBalancer::offer(Expr count) const {
   Statements statements = relay.stores;
   statements.emplace_back(Store{starts_, kernel_.thread, {count}, {}});
   return statements;
 }
 
-Statement Dealer::with_piece(const Statements& body) const {
+Statement LoadBalancer::with_piece(const Statements& body) const {
   const Expr piece = first_ + kernel_.thread;
   Expr sender = literal(piece, 0);
   for (int step = kernel_.threads() / 2; step > 0; step /= 2)
@@ -121,7 +121,7 @@ Statement Dealer::with_piece(const Statements& body) const {
   return Branch{lt(piece, total_), std::move(statements), {}};
 }
 
-Statements Dealer::deal(const Statements& offers, Statements round) {
+Statements LoadBalancer::run_rounds(const Statements& offers, Statements round) {
   const Expr thread = kernel_.thread;
   const Expr count = word_var(setting_.context);
   const Expr start = word_var(setting_.context);
@@ -140,4 +140,4 @@ Statements Dealer::deal(const Statements& offers, Statements round) {
   return all;
 }
 
-}  // namespace detfuse::scheduler
+}  // namespace detfuse::scheduler::cuda

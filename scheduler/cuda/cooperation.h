@@ -1,9 +1,9 @@
 #pragma once
 
-#include "scheduler/kernel/loop_nest.h"
+#include "scheduler/common/backend.h"
 
 /// Ways for the threads of a CUDA block, and for blocks, to work together.
-namespace detfuse::scheduler {
+namespace detfuse::scheduler::cuda {
 
 /// A Var that a statement may bind to any value of `type`, which is int32 or int64.
 ir::Expr word_var(ir::Context& context, DType type = DType::Int64);
@@ -45,9 +45,9 @@ class Relay {
 
 /// Evens out work, of which each thread of a block has any number of pieces. In each round, the
 /// threads take one piece each, in order.
-class Dealer {
+class LoadBalancer {
  public:
-  Dealer(Kernel& kernel, Setting& setting);
+  LoadBalancer(Kernel& kernel, Setting& setting);
 
   /// Says how many pieces the thread has, at most kMaxPieces, and sends what `relay` has by now.
   Statements offer(ir::Expr count) const;
@@ -55,8 +55,8 @@ class Dealer {
   /// sender bound.
   Statement with_piece(const Statements& body) const;
   /// Runs `offers`, in which each thread makes one or none, and then `round` until all pieces are
-  /// dealt. Every thread must run this, and it ends after a Barrier.
-  Statements deal(const Statements& offers, Statements round);
+  /// shared out. Every thread must run this, and it ends after a Barrier.
+  Statements run_rounds(const Statements& offers, Statements round);
 
   /// No run could get through more, and a block's total fits in an int64.
   static constexpr int64_t kMaxPieces = int64_t{1} << 52;
@@ -73,4 +73,4 @@ class Dealer {
   ir::Expr total_;
 };
 
-}  // namespace detfuse::scheduler
+}  // namespace detfuse::scheduler::cuda

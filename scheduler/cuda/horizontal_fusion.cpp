@@ -3,22 +3,22 @@
 #include <bit>
 
 #include "ir/core/rewrite.h"
-#include "scheduler/cuda/rows.h"
-#include "scheduler/passes/simplify_reductions.h"
+#include "scheduler/analysis/reductions.h"
+#include "scheduler/cuda/schedules.h"
 
-namespace detfuse::scheduler {
+namespace detfuse::scheduler::cuda {
 
 using namespace ir;
 
 namespace {
 
-/// These bound the code that is added: the riders of one launch, and the launches that hold a copy
-/// of one rider, since sizes decide which of them a call makes.
-constexpr size_t kMaxRiders = 8;
-constexpr int kMaxRiderCopies = 4;
-/// All blocks of a launch get the registers of its neediest, so a rider with more operations than
-/// this, or with nested loops, would slow the work that it rides with.
-constexpr int64_t kMaxRiderOperations = 128;
+/// These bound the code that is added: the checks of one launch, and the launches that hold a copy
+/// of one check, since sizes decide which of them a call makes.
+constexpr size_t kMaxFusedChecks = 8;
+constexpr int kMaxCheckCopies = 4;
+/// All blocks of a launch get the registers of its neediest, so a check with more operations than
+/// this, or with nested loops, would slow the work in its launch.
+constexpr int64_t kMaxCheckOperations = 128;
 /// How many cases `without_contradiction` may try.
 constexpr int kMaxCases = 64;
 
@@ -46,16 +46,13 @@ bool is_scatter(const Kernel& kernel) {
   return !kernel.stages.empty() && kernel.stages.back()->kind == Tensor::Kind::Scatter;
 }
 
-bool takes_riders(const Kernel& kernel) {
+bool takes_checks(const Kernel& kernel, const Target& target) {
   // These take the longest to compile, and are the same text in many programs.
   const auto is_shared = [](const Tensor* stage) {
     return stage->kind == Tensor::Kind::Sort || stage->kind == Tensor::Kind::Suppress;
   };
-  int64_t local_bytes = 0;
-  for (const Tensor* local : kernel.locals)
-    local_bytes += local->shape[0]->imm * size_of(local->type);
   return kernel.role == Kernel::Role::Work && llvm::none_of(kernel.stages, is_shared) &&
-         local_bytes <= kMaxLocalBytes && kernel.threads() > kWarp &&
+         local_bytes(kernel) <= tile_bytes(target) && kernel.threads() > kWarp &&
          kernel.threads() <= kRowThreads && std::has_single_bit<unsigned>(kernel.threads());
 }
 
@@ -66,23 +63,23 @@ bool is_light(const Kernel& kernel) {
     return e.is(Op::Reduce) && (has_long_terms(e) || sums_floats(e));
   };
   return llvm::none_of(nodes, forbids) &&
-         llvm::count_if(nodes, [](Expr e) { return !e->uniform; }) <= kMaxRiderOperations;
+         llvm::count_if(nodes, [](Expr e) { return !e->uniform; }) <= kMaxCheckOperations;
 }
 
-bool can_ride(const Kernel& kernel) {
+bool is_fusible(const Kernel& kernel) {
   return kernel.role == Kernel::Role::Check && (kernel.rows || kernel.threads() == 1);
 }
 
-class LaunchSharer {
+class CheckFuser {
  public:
-  LaunchSharer(std::vector<Kernel> kernels, const Setting& setting)
+  CheckFuser(std::vector<Kernel> kernels, const Setting& setting)
       : kernels_(std::move(kernels)), setting_(setting) {
     for (size_t place = 0; place < kernels_.size(); ++place) {
       results_.push_back(results_of(kernels_[place]));
       std::vector<const Tensor*>& inputs = inputs_.emplace_back(tensors_of(kernels_[place]));
       std::erase_if(inputs,
                     [&](const Tensor* t) { return llvm::is_contained(results_[place], t); });
-      if (can_ride(kernels_[place])) add_rider(place);
+      if (is_fusible(kernels_[place])) add_check(place);
     }
   }
 
@@ -90,16 +87,16 @@ class LaunchSharer {
     for (size_t place = 0; place < kernels_.size(); ++place) {
       const Kernel& kernel = kernels_[place];
       if (place > 0 && kernel.phase != kernels_[place - 1].phase) launch_those_before(place);
-      if (can_ride(kernel)) continue;
-      const auto must_precede = [&](const Rider& rider) {
-        return rider.place < place && !rider.pending.equals(0) && reads_result(place, rider.place);
+      if (is_fusible(kernel)) continue;
+      const auto must_precede = [&](const WaitingCheck& check) {
+        return check.place < place && !check.pending.equals(0) && reads_result(place, check.place);
       };
-      if (llvm::any_of(riders_, must_precede)) launch_those_before(place);
+      if (llvm::any_of(checks_, must_precede)) launch_those_before(place);
       Kernel& launch = launches_.emplace_back(kernel);
-      if (!takes_riders(kernel)) continue;
-      board(launch, [&](const Rider& rider) {
-        return rider.light && rider.earliest <= place && rider.copies < kMaxRiderCopies &&
-               kernels_[rider.place].phase == kernel.phase;
+      if (!takes_checks(kernel, setting_.target)) continue;
+      fuse_into(launch, [&](const WaitingCheck& check) {
+        return check.light && check.earliest <= place && check.copies < kMaxCheckCopies &&
+               kernels_[check.place].phase == kernel.phase;
       });
     }
     launch_those_before(kernels_.size());
@@ -107,11 +104,11 @@ class LaunchSharer {
   }
 
  private:
-  struct Rider {
+  struct WaitingCheck {
     /// Where it is in `kernels_`, and the first place after all that it reads but for `sources`.
     size_t place = 0;
     size_t earliest = 0;
-    /// The riders whose results it reads.
+    /// The checks whose results it reads.
     std::vector<size_t> sources;
     /// Uniform: the calls that need it, and have not run it in the launches so far.
     Expr pending;
@@ -125,98 +122,100 @@ class LaunchSharer {
     });
   }
 
-  void add_rider(size_t place) {
-    Rider rider{.place = place,
-                .pending = without_contradiction(kernels_[place].when),
-                .light = is_light(kernels_[place])};
-    for (size_t i = 0; i < riders_.size(); ++i) {
-      if (reads_result(place, riders_[i].place)) rider.sources.push_back(i);
+  void add_check(size_t place) {
+    WaitingCheck check{.place = place,
+                       .pending = without_contradiction(kernels_[place].when),
+                       .light = is_light(kernels_[place])};
+    for (size_t i = 0; i < checks_.size(); ++i) {
+      if (reads_result(place, checks_[i].place)) check.sources.push_back(i);
     }
     for (size_t i = 0; i < place; ++i) {
-      if (!can_ride(kernels_[i]) && reads_result(place, i)) rider.earliest = i + 1;
+      if (!is_fusible(kernels_[i]) && reads_result(place, i)) check.earliest = i + 1;
     }
-    riders_.push_back(std::move(rider));
+    checks_.push_back(std::move(check));
   }
 
-  /// Adds to `launch` the riders that `accepts`, for the calls in which their sources have run.
-  void board(Kernel& launch, llvm::function_ref<bool(const Rider&)> accepts) {
-    std::vector<std::pair<Rider*, Expr>> boarded;
-    for (Rider& rider : riders_) {
-      if (boarded.size() == kMaxRiders || rider.pending.equals(0) || !accepts(rider)) continue;
-      Expr when = rider.pending;
-      for (const size_t source : rider.sources) when = when & ~riders_[source].pending;
+  /// Adds to `launch` the checks that `accepts`, for the calls in which their sources have run.
+  void fuse_into(Kernel& launch, llvm::function_ref<bool(const WaitingCheck&)> accepts) {
+    std::vector<std::pair<WaitingCheck*, Expr>> fused;
+    for (WaitingCheck& check : checks_) {
+      if (fused.size() == kMaxFusedChecks || check.pending.equals(0) || !accepts(check)) continue;
+      Expr when = check.pending;
+      for (const size_t source : check.sources) when = when & ~checks_[source].pending;
       if (without_contradiction(when & launch.when).equals(0)) continue;
-      // The other calls then make this launch for the rider alone, and need no further copy of it.
-      const bool is_last = rider.copies + 1 == kMaxRiderCopies || is_scatter(launch);
-      boarded.emplace_back(&rider, is_last ? when : when & launch.when);
+      // The other calls then make this launch for the check alone, and need no further copy of it.
+      const bool is_last = check.copies + 1 == kMaxCheckCopies || is_scatter(launch);
+      fused.emplace_back(&check, is_last ? when : when & launch.when);
     }
-    for (const auto& [rider, when] : boarded) {
-      launch.fused_checks.push_back(fitted(kernels_[rider->place], launch.threads()));
+    for (const auto& [check, when] : fused) {
+      launch.fused_checks.push_back(fitted(kernels_[check->place], launch.threads()));
       launch.fused_checks.back().when = when;
-      rider->pending = without_contradiction(rider->pending & ~when);
-      ++rider->copies;
+      check->pending = without_contradiction(check->pending & ~when);
+      ++check->copies;
     }
   }
 
-  /// Gives the riders that come before `place` launches of their own, where they still need one.
+  /// Gives the checks that come before `place` launches of their own, where they still need one.
   void launch_those_before(size_t place) {
-    const auto has_run = [&](size_t source) { return riders_[source].pending.equals(0); };
-    const auto is_due = [&](const Rider& rider) {
-      return rider.place < place && !rider.pending.equals(0) &&
-             llvm::all_of(rider.sources, has_run);
+    const auto has_run = [&](size_t source) { return checks_[source].pending.equals(0); };
+    const auto is_due = [&](const WaitingCheck& check) {
+      return check.place < place && !check.pending.equals(0) &&
+             llvm::all_of(check.sources, has_run);
     };
     while (true) {
       std::vector<Kernel> due;
-      std::vector<Rider*> chosen;
-      for (Rider& rider : riders_) {
-        if (chosen.size() < kMaxRiders && is_due(rider)) chosen.push_back(&rider);
+      std::vector<WaitingCheck*> chosen;
+      for (WaitingCheck& check : checks_) {
+        if (chosen.size() < kMaxFusedChecks && is_due(check)) chosen.push_back(&check);
       }
       if (chosen.empty()) return;
-      for (Rider* rider : chosen) {
-        due.push_back(kernels_[rider->place]);
-        due.back().when = std::exchange(rider->pending, literal(rider->pending, 0));
+      for (WaitingCheck* check : chosen) {
+        due.push_back(kernels_[check->place]);
+        due.back().when = std::exchange(check->pending, literal(check->pending, 0));
       }
       launches_.push_back(due.size() == 1 ? std::move(due[0]) : launch_for(std::move(due)));
     }
   }
 
   /// A kernel with no blocks of its own.
-  Kernel launch_for(std::vector<Kernel> riders) const {
+  Kernel launch_for(std::vector<Kernel> checks) const {
     Context& context = setting_.context;
     Kernel launch;
     launch.when = context.boolean(false);
-    for (const Kernel& rider : riders) launch.when = launch.when | rider.when;
-    launch.stages = riders[0].stages;
-    launch.reason = riders[0].reason;
+    for (const Kernel& check : checks) launch.when = launch.when | check.when;
+    launch.stages = checks[0].stages;
+    launch.reason = checks[0].reason;
     launch.work = context.real(0, DType::Float64);
     launch.block = context.axis(context.integer(0));
     launch.thread = context.axis(context.integer(kRowThreads));
-    launch.phase = riders[0].phase;
-    launch.fused_checks = std::move(riders);
+    launch.phase = checks[0].phase;
+    launch.fused_checks = std::move(checks);
     return launch;
   }
 
   /// For a block of `threads`, with one lane in each, which takes the fewest registers.
   Kernel fitted(const Kernel& kernel, int threads) const {
     if (!kernel.rows) return kernel;
-    Kernel rider = rows_kernel(*kernel.rows, setting_, threads);
-    rider.spread.lanes = 1;
-    rider.role = kernel.role;
-    return rider;
+    Kernel check = rows_kernel_for(threads, *kernel.rows, setting_);
+    check.spread.lanes = 1;
+    check.role = kernel.role;
+    check.schedule = kernel.schedule;
+    check.declined = kernel.declined;
+    return check;
   }
 
   const std::vector<Kernel> kernels_;
   const Setting& setting_;
   /// For each of `kernels_`, what it writes, and what it only reads.
   std::vector<std::vector<const Tensor*>> results_, inputs_;
-  std::vector<Rider> riders_;
+  std::vector<WaitingCheck> checks_;
   std::vector<Kernel> launches_;
 };
 
 }  // namespace
 
-std::vector<Kernel> share_launches(std::vector<Kernel> kernels, const Setting& setting) {
-  return LaunchSharer(std::move(kernels), setting).run();
+std::vector<Kernel> fuse_checks(std::vector<Kernel> kernels, const Setting& setting) {
+  return CheckFuser(std::move(kernels), setting).run();
 }
 
-}  // namespace detfuse::scheduler
+}  // namespace detfuse::scheduler::cuda

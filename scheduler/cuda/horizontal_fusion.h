@@ -1,13 +1,18 @@
 #pragma once
 
-#include "scheduler/kernel/loop_nest.h"
+#include "scheduler/common/backend.h"
 
-namespace detfuse::scheduler {
+namespace detfuse::scheduler::cuda {
 
-/// On CUDA a launch costs more than a check does. This makes each kernel of one a few more
-/// blocks of the first launch that a call makes once its inputs are written. It keeps its own
-/// statements, so its results do not depend on what it rides with. Those that find no such launch,
-/// or are too large to ride, share one. `kernels` are in order of launch, and stay in their phases.
-std::vector<Kernel> share_launches(std::vector<Kernel> kernels, const Setting& setting);
+/// A launch costs more than a check does. So this makes each check's kernel a few more blocks of
+/// the first launch that a call makes once the check's inputs are written.
+///
+///     before:  launch check <<<1>>>;  launch gather <<<n>>>
+///     after:   launch <<<1 + n>>>, in which block 0 makes the check and the others gather
+///
+/// A check keeps its own statements, so its results do not depend on the launch that it is in.
+/// Checks that find no such launch, or that would slow one, share a launch with each other.
+/// `kernels` are in order of launch, and stay in their phases.
+std::vector<Kernel> fuse_checks(std::vector<Kernel> kernels, const Setting& setting);
 
-}  // namespace detfuse::scheduler
+}  // namespace detfuse::scheduler::cuda

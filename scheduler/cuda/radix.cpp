@@ -1,10 +1,10 @@
 #include "scheduler/cuda/radix.h"
 
 #include "ir/analysis/search.h"
-#include "scheduler/common/stages.h"
 #include "scheduler/cuda/cooperation.h"
+#include "scheduler/cuda/schedules.h"
 
-namespace detfuse::scheduler {
+namespace detfuse::scheduler::cuda {
 
 using namespace ir;
 
@@ -71,7 +71,7 @@ class Radix {
   using Function = llvm::function_ref<Expr(Expr)>;
 
   Kernel clear() const {
-    Kernel kernel = fill_kernel(group_, control_, zero_, setting_);
+    Kernel kernel = fill_kernel(group_, control_, zero_);
     kernel.reason = "a sort's counters must be 0 before any block adds to them";
     return kernel;
   }
@@ -410,4 +410,4 @@ std::vector<Kernel> radix_select_kernels(const Group& group, const RadixInput& i
   return Radix(group, input, order, setting).select_first();
 }
 
-}  // namespace detfuse::scheduler
+}  // namespace detfuse::scheduler::cuda

@@ -2,11 +2,11 @@
 
 #include <functional>
 
-#include "scheduler/kernel/loop_nest.h"
+#include "scheduler/common/backend.h"
 
 /// Radix sort and radix select on CUDA, by one integer key. All passes share a launch, in which
 /// blocks take tickets and wait only for earlier ones.
-namespace detfuse::scheduler {
+namespace detfuse::scheduler::cuda {
 
 /// The elements of each segment. Both functions take an element's number, and may hold Loads.
 struct RadixInput {
@@ -29,4 +29,4 @@ std::vector<Kernel> radix_sort_kernels(const Group& group, const RadixInput& inp
 std::vector<Kernel> radix_select_kernels(const Group& group, const RadixInput& input,
                                          const ir::Tensor* order, Setting& setting);
 
-}  // namespace detfuse::scheduler
+}  // namespace detfuse::scheduler::cuda

@@ -6,7 +6,7 @@
 #include "ir/core/builder.h"
 #include "ir/core/program.h"
 #include "ir/core/rewrite.h"
-#include "scheduler/common/loop_scatter.h"
+#include "scheduler/fusion/loop_scatter.h"
 #include "scheduler/passes/masks.h"
 #include "scheduler/passes/simplify_reductions.h"
 
@@ -143,7 +143,7 @@ class Fuser {
       for (const Tensor* stage : maps) llvm::append_range(bodies, stage->operands);
       bodies = substitute(bodies, maps[0]->axes, group.axes);
     }
-    group.values = tidy_loops(inline_maps(bodies, [&](auto* t) { return is_fused(t); }));
+    group.values = simplify_reductions(inline_maps(bodies, [&](auto* t) { return is_fused(t); }));
     if (!group.tiles.empty()) keep_tiles(group, bodies);
     return group;
   }
@@ -153,7 +153,7 @@ class Fuser {
     llvm::DenseMap<const Tensor*, const Tensor*> whole;
     for (const Tensor*& tile : group.tiles) {
       const Exprs body = inline_maps(tile->body, [&](auto* t) { return is_fused(t); });
-      tile = whole[tile] = context_.map(tile->name, tile->axes, tidy_loops(body)[0]);
+      tile = whole[tile] = context_.map(tile->name, tile->axes, simplify_reductions(body)[0]);
     }
     Rewriter swap(context_, [&](Expr e, Rewriter& self) {
       const Tensor* tile = e.is(Op::Load) ? whole.lookup(e->tensor) : nullptr;

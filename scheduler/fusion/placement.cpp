@@ -9,7 +9,7 @@
 #include "ir/core/rewrite.h"
 #include "scheduler/analysis/cost.h"
 #include "scheduler/analysis/layout.h"
-#include "scheduler/passes/simplify_reductions.h"
+#include "scheduler/analysis/reductions.h"
 
 namespace detfuse::scheduler {
 
@@ -30,7 +30,7 @@ constexpr size_t kMaxInlinedCopies = 64;
 constexpr size_t kMaxTileRows = 4;
 
 /// What a Map is like if all that it reads is inlined into it.
-struct Nature {
+struct Traits {
   double cost = 1;
   /// What its loads cost more if its elements are picked by data.
   double misses = 0;
@@ -116,16 +116,16 @@ class Placer {
  public:
   explicit Placer(Context& context)
       : context_(context),
-        natures_(context.tensor_count()),
-        uses_(natures_.size()),
-        placements_(natures_.size()) {}
+        traits_(context.tensor_count()),
+        uses_(traits_.size()),
+        placements_(traits_.size()) {}
 
   std::vector<Placement> run(llvm::ArrayRef<Root> roots) {
-    for (uint32_t id = 0; id < natures_.size(); ++id) {
-      if (context_.tensor(id)->body) natures_[id] = nature_of(*context_.tensor(id));
+    for (uint32_t id = 0; id < traits_.size(); ++id) {
+      if (context_.tensor(id)->body) traits_[id] = traits_of(*context_.tensor(id));
     }
     for (const Root& root : roots) require(root.tensor, root.reason);
-    for (auto id = static_cast<uint32_t>(natures_.size()); id-- > 0;) {
+    for (auto id = static_cast<uint32_t>(traits_.size()); id-- > 0;) {
       const Tensor& map = *context_.tensor(id);
       if (placements_[id].kind == Placement::Kind::Unused) continue;
       mark_sources(map);
@@ -139,33 +139,33 @@ class Placer {
   }
 
  private:
-  Nature nature_of(const Tensor& map) const {
+  Traits traits_of(const Tensor& map) const {
     int loads = 0;
     bool reads_as_much = false;
     bool jumps = false;
-    Nature nature;
-    nature.is_ramp = !map.body->has_loop;
+    Traits traits;
+    traits.is_ramp = !map.body->has_loop;
     bool reads_ramp = false;
-    nature.cost = nominal_cost(map.body, map.axes, [&](Expr e) {
+    traits.cost = nominal_cost(map.body, map.axes, [&](Expr e) {
       if (!e.is(Op::Load)) return weight_of(e);
       ++loads;
       jumps |= map.rank() == 1 && come_from_data(Access(e).indices);
-      const Nature& source = natures_[e->tensor->id];
+      const Traits& source = traits_[e->tensor->id];
       const bool spans = llvm::all_of(map.axes, [e](Expr a) { return e.uses(a) || !is_wide(a); });
       reads_as_much |= spans && !source.is_expansion;
-      nature.pads_items |= e->tensor->is_list() && llvm::is_contained(map.axes, e[0]) && spans;
-      nature.is_ramp &= source.is_ramp;
+      traits.pads_items |= e->tensor->is_list() && llvm::is_contained(map.axes, e[0]) && spans;
+      traits.is_ramp &= source.is_ramp;
       reads_ramp |= source.is_ramp;
       // A source that is broadcast is stored, unless it is trivial.
       return spans || source.cost <= kTrivialCost ? source.cost : 1;
     });
     // A test of an index can become a loop's bound, but only if it is not stored.
     const bool tests_index = reads_ramp && (map.body.is(Op::Lt) || map.body.is(Op::Le));
-    nature.cost = tests_index ? 1 : std::min(nature.cost + (jumps ? kMissCost : 0), 1e9);
-    nature.misses = std::max(loads - 1, 0) * kMissCost;
-    nature.is_view = loads == 1 && map.body.is(Op::Load);
-    nature.is_expansion = !reads_as_much && llvm::count_if(map.axes, is_wide) >= 2;
-    return nature;
+    traits.cost = tests_index ? 1 : std::min(traits.cost + (jumps ? kMissCost : 0), 1e9);
+    traits.misses = std::max(loads - 1, 0) * kMissCost;
+    traits.is_view = loads == 1 && map.body.is(Op::Load);
+    traits.is_expansion = !reads_as_much && llvm::count_if(map.axes, is_wide) >= 2;
+    return traits;
   }
 
   void require(const Tensor* tensor, std::string reason) {
@@ -204,32 +204,32 @@ class Placer {
 
   void decide(const Tensor& map) {
     Uses& uses = uses_[map.id];
-    const Nature& nature = natures_[map.id];
+    const Traits& traits = traits_[map.id];
     const auto any_use = [&](auto test) {
       return llvm::any_of(uses, [&](const auto& entry) { return test(entry.second); });
     };
     if (any_use([&](const Use& use) { return use.depth + map.body->depth > kMaxInlinedDepth; }) ||
-        (uses.size() > kMaxInlinedCopies && !nature.is_view)) {
+        (uses.size() > kMaxInlinedCopies && !traits.is_view)) {
       return require(&map, "inlining it would make a kernel too large");
     }
-    if (nature.is_view) return;
+    if (traits.is_view) return;
     // As in x == x.amax(), where two copies of x must agree.
     if (uses.size() > 1 && equated_.contains(&map) && rounds_by_schedule(map)) {
       return require(&map, "it is tested for equality, and two copies of a sum may round apart");
     }
 
     const double count = repeats(uses, map);
-    if (Uses rows = tile_rows(map, (count - 1) * nature.cost);
-        !rows.empty() && (repeats(rows, map) - 1) * nature.cost <= kStoreCost) {
+    if (Uses rows = tile_rows(map, (count - 1) * traits.cost);
+        !rows.empty() && (repeats(rows, map) - 1) * traits.cost <= kStoreCost) {
       placements_[map.id].kind = Placement::Kind::Tile;
       uses = std::move(rows);
       return;
     }
     const bool loops = map.body->has_loop;
-    if (nature.cost <= kTrivialCost || (nature.is_expansion && (!loops || count <= 4))) return;
-    if (nature.pads_items && !loops && count <= 4) return;
+    if (traits.cost <= kTrivialCost || (traits.is_expansion && (!loops || count <= 4))) return;
+    if (traits.pads_items && !loops && count <= 4) return;
     // Under a gather, each of its own loads becomes one.
-    if ((count - 1) * (nature.cost + (any_use(is_gathered) ? nature.misses : 0)) > kStoreCost) {
+    if ((count - 1) * (traits.cost + (any_use(is_gathered) ? traits.misses : 0)) > kStoreCost) {
       return require(&map, "its elements are costly, and each is used more than once");
     }
     // The longest runs of a grouping are also read most often, which would take quadratic time.
@@ -250,7 +250,7 @@ class Placer {
     Expr position;
     bool gathers = false;
     for (const auto& [key, use] : uses) {
-      const Expr along = stream_axis(use.axes);
+      const Expr along = inner_axis(use.axes);
       if (!along || use.in_tile || key.first != uses.front().first.first) return {};
       const std::optional<Window> window = window_of(use.indices, along, use.axes);
       if (!window || (position && position != map.axes[window->axis])) return {};
@@ -316,7 +316,7 @@ class Placer {
   }
 
   Context& context_;
-  std::vector<Nature> natures_;
+  std::vector<Traits> traits_;
   std::vector<Uses> uses_;
   std::vector<Placement> placements_;
   llvm::DenseSet<const Tensor*> equated_;

@@ -4,8 +4,8 @@
 
 #include "ir/core/builder.h"
 #include "ir/core/rewrite.h"
-#include "scheduler/cuda/rows.h"
-#include "scheduler/passes/simplify_reductions.h"
+#include "scheduler/analysis/cost.h"
+#include "scheduler/analysis/reductions.h"
 
 namespace detfuse::scheduler {
 
@@ -15,6 +15,22 @@ namespace {
 
 /// This bounds the size of the kernel.
 constexpr size_t kMaxMembers = 8;
+
+/// A shorter reduction is not worth sharing out.
+constexpr double kLeastTrips = 8;
+
+bool runs_along_memory(Expr loop, Expr x, const Layouts& layouts) {
+  int along = 0;
+  for (const Expr e : nodes_of(loop)) {
+    if (!e.is(Op::Load) || !e.uses(loop[0]) || !e.uses(x)) continue;
+    const auto near = [&](Expr var) {
+      const int64_t step = std::abs(layouts.step(e, var).value_or(0));
+      return step > 0 && step <= 8 ? step : INT64_MAX;
+    };
+    along += near(loop[0]) < near(x) ? 1 : -1;
+  }
+  return along > 0;
+}
 
 Exprs longer_than_one(llvm::ArrayRef<Expr> axes) {
   Exprs some(axes.begin(), axes.end());
@@ -109,6 +125,17 @@ class RowFuser {
 };
 
 }  // namespace
+
+bool reduces_rows(const Group& group, const Layouts& layouts) {
+  const Expr x = inner_axis(group.axes);
+  const Exprs loops = outer_reductions(group.values, group.axes);
+  const Layouts row_major;
+  const Layouts& assumed = llvm::any_of(loops, sums_floats) ? row_major : layouts;
+  return llvm::any_of(loops, [&](Expr loop) {
+    return nominal_trips(loop[0]) >= kLeastTrips &&
+           (!x || !loop.uses(x) || runs_along_memory(loop, x, assumed));
+  });
+}
 
 std::vector<RowFusion> fuse_rows(llvm::ArrayRef<Group> groups, llvm::ArrayRef<const Tensor*> kept,
                                  const Layouts& layouts) {

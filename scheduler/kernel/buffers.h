@@ -25,8 +25,8 @@ struct BufferPlan {
   ir::Expr most_bytes;
 };
 
-/// Plans every tensor that `kernels` and their riders use, but for inputs, `kept` and the kernels'
-/// locals.
+/// Plans every tensor that `kernels` and their fused checks use, but for inputs, `kept` and the
+/// kernels' locals.
 BufferPlan plan_buffers(ir::Context& context, llvm::ArrayRef<Kernel> kernels, size_t phases,
                         llvm::ArrayRef<const ir::Tensor*> kept, const Layouts& layouts);
 

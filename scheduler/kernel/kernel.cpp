@@ -87,7 +87,7 @@ struct Editor {
 
 std::vector<const Kernel*> parts_of(const Kernel& kernel) {
   std::vector<const Kernel*> parts;
-  for (const Kernel& rider : kernel.fused_checks) parts.push_back(&rider);
+  for (const Kernel& check : kernel.fused_checks) parts.push_back(&check);
   if (parts.empty() || !kernel.body.empty()) parts.push_back(&kernel);
   return parts;
 }
@@ -126,6 +126,15 @@ std::vector<const Tensor*> tensors_of(const Kernel& kernel) {
     tensors.insert(e->tensor->items.begin(), e->tensor->items.end());
   }
   return {tensors.begin(), tensors.end()};
+}
+
+int64_t local_bytes(const Kernel& kernel, int64_t alignment) {
+  int64_t bytes = 0;
+  for (const Tensor* local : kernel.locals) {
+    const int64_t own = local->shape[0]->imm * size_of(local->type);
+    bytes += (own + alignment - 1) / alignment * alignment;
+  }
+  return bytes;
 }
 
 Kernel concatenate(std::vector<Kernel> kernels) {

@@ -164,12 +164,22 @@ struct RadixSort {
   ir::Expr segments;
 };
 
+/// A schedule that was tried for a group before the one that made a kernel, and why it left the
+/// kernel's calls to later ones.
+struct Declined {
+  const char* schedule = "";
+  const char* reason = "";
+};
+
 struct Kernel {
   /// The tensors that it computes, fused ones too, in program order. They bear their ops' names.
   std::vector<const ir::Tensor*> stages;
   /// Why its results are stored, and how it is scheduled, in words.
   std::string reason;
   std::string description;
+  /// The name of the schedule that made it, and those before that one in the back end's list.
+  std::string schedule;
+  std::vector<Declined> declined;
   /// Whether its stores go where items say, and are skipped if that is out of range.
   bool guards_stores = false;
 
@@ -193,16 +203,17 @@ struct Kernel {
   Role role = Role::Work;
   /// CUDA: if `rows_kernel` made it, from what. It can be made again for a smaller block.
   std::optional<Group> rows;
-  /// CUDA: kernels with no locals whose blocks come before its own in its launch. Each runs by its
-  /// own `when`, even if this one does not. None reads what the same launch writes.
+  /// CUDA: the checks that horizontal fusion has put in its launch. They have no locals, and their
+  /// blocks come before its own. Each runs by its own `when`, even if this one does not. None reads
+  /// what the same launch writes.
   std::vector<Kernel> fused_checks;
 
   ir::Expr blocks() const { return block[1]; }
   int threads() const { return static_cast<int>(thread[1]->imm); }
 };
 
-/// The riders of a kernel, and then itself unless it is only there to carry them. Functions that
-/// take a kernel leave its riders out, unless they say otherwise.
+/// The fused checks of a kernel, and then itself unless it has no work of its own. Functions that
+/// take a kernel leave its fused checks out, unless they say otherwise.
 std::vector<const Kernel*> parts_of(const Kernel& kernel);
 
 /// Uniform: how many blocks a call runs of this kernel.
@@ -219,6 +230,9 @@ std::vector<const ir::Tensor*> tensors_of(const Kernel& kernel);
 
 /// Those that it writes, but for its locals.
 std::vector<const ir::Tensor*> results_of(const Kernel& kernel);
+
+/// The bytes of its locals, when each is padded to a multiple of `alignment`.
+int64_t local_bytes(const Kernel& kernel, int64_t alignment = 1);
 
 /// One launch that does the work of several independent kernels with the same number of threads.
 Kernel concatenate(std::vector<Kernel> kernels);

@@ -5,7 +5,7 @@
 #include "ir/core/builder.h"
 #include "ir/core/rewrite.h"
 #include "scheduler/analysis/cost.h"
-#include "scheduler/passes/simplify_reductions.h"
+#include "scheduler/analysis/reductions.h"
 
 namespace detfuse::scheduler {
 
@@ -106,7 +106,7 @@ Exprs in_blocks(Expr loop) {
 
 }  // namespace
 
-void steady_long_sums(Kernel& kernel, const Setting& setting) {
+void compensate_long_sums(Kernel& kernel, const Prover& facts) {
   llvm::DenseSet<Expr> loop_vars;
   bool any = false;
   for (const Expr e : nodes_of(expressions_of(kernel.body))) {
@@ -118,14 +118,14 @@ void steady_long_sums(Kernel& kernel, const Setting& setting) {
   using Method = Exprs (*)(Expr);
   const auto method_for = [&](Expr loop) -> Method {
     const std::optional<Expr> limit = trip_limit(loop[0]);
-    if (limit && setting.facts.proves(le(*limit, kAccurateTerms))) return nullptr;
+    if (limit && facts.proves(le(*limit, kAccurateTerms))) return nullptr;
     const auto is_loop_var = [&](Expr var) { return loop_vars.contains(var); };
     if (!kernel.spread.shares() || llvm::any_of(loop->vars, is_loop_var))
       return is_window(loop[0]) ? nullptr : in_blocks;
-    return setting.target.is_cuda() && limit ? nullptr : in_float64;
+    return kernel.spread.log2_threads && limit ? nullptr : in_float64;
   };
   llvm::DenseMap<Expr, Exprs> done;
-  Rewriter steady(*kernel.block->context, [&](Expr e, Rewriter& self) {
+  Rewriter compensate(*kernel.block->context, [&](Expr e, Rewriter& self) {
     if (e.is(Op::Var) && !loop_vars.contains(e)) return e;
     // A sum in a loop's bounds gives the loop a new Var, which all that uses it must get too.
     if (!e->has_loop && llvm::none_of(e->vars, [](Expr var) { return var->has_loop; })) return e;
@@ -138,7 +138,7 @@ void steady_long_sums(Kernel& kernel, const Setting& setting) {
     }
     return done[e[0]][e->imm];
   });
-  rewrite_all(kernel.body, [&](Expr e) { return steady(e); });
+  rewrite_all(kernel.body, [&](Expr e) { return compensate(e); });
 }
 
 }  // namespace detfuse::scheduler

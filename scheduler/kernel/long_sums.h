@@ -1,6 +1,7 @@
 #pragma once
 
-#include "scheduler/kernel/loop_nest.h"
+#include "ir/analysis/prover.h"
+#include "scheduler/kernel/kernel.h"
 
 namespace detfuse::scheduler {
 
@@ -9,11 +10,15 @@ namespace detfuse::scheduler {
 inline constexpr int64_t kAccurateTerms = 64;
 
 /// Rewrites the float sums of a finished kernel so that their error does not grow with their
-/// length. One that lanes share adds in float64. Any other adds blocks of kAccurateTerms, and
-/// carries the rounding error of each block's addition into the next.
+/// length. A sum that lanes share is added in float64. Any other is added in blocks of
+/// kAccurateTerms, with Kahan's compensation between the blocks.
 ///
-/// Three kinds stay as they are: a sum that is plainly short; one over a window around a real
-/// coordinate, as in resampling; and on CUDA, one that `plan_split` and a block's threads cut up.
-void steady_long_sums(Kernel& kernel, const Setting& setting);
+///     before:  sum(j < n, x[j])
+///     after:   kahan_sum(b < ceil(n / 64), sum(j in block b, x[j]))
+///
+/// Three kinds of sum stay as they are: one that `facts` show to be short; one over a window around
+/// a real coordinate, as in resampling; and one of known length that threads share, since they and
+/// the split schedule cut it into short parts.
+void compensate_long_sums(Kernel& kernel, const ir::Prover& facts);
 
 }  // namespace detfuse::scheduler

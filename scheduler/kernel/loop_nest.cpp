@@ -1,5 +1,6 @@
 #include "scheduler/kernel/loop_nest.h"
 
+#include "ir/core/builder.h"
 #include "ir/core/rewrite.h"
 #include "scheduler/analysis/cost.h"
 
@@ -17,18 +18,7 @@ Expr axis_size(Expr axis) { return max(axis[1], 0); }
 
 }  // namespace
 
-const Tensor* Setting::add_local(Kernel& kernel, DType type, int64_t size) {
-  auto found = llvm::find_if(locals, [&](const Tensor* local) {
-    return local->type == type && local->shape[0].equals(size) &&
-           !llvm::is_contained(kernel.locals, local);
-  });
-  if (found == locals.end()) {
-    found = locals.insert(found, context.buffer("tile", type, context.integer(size)));
-  }
-  return kernel.locals.emplace_back(*found);
-}
-
-Nest::Nest(const Group& group, llvm::ArrayRef<Expr> values, const Layouts& layouts)
+LoopNest::LoopNest(const Group& group, llvm::ArrayRef<Expr> values, const Layouts& layouts)
     : axes(group.axes) {
   for (size_t i = 0; i < values.size(); ++i) {
     const Expr offset = layouts.offset(group.outputs[i], group.indices).to_expr(group.context());
@@ -39,20 +29,20 @@ Nest::Nest(const Group& group, llvm::ArrayRef<Expr> values, const Layouts& layou
   }
 }
 
-Exprs Nest::values() const {
+Exprs LoopNest::values() const {
   Exprs all;
   for (const Store& store : stores) llvm::append_range(all, store.values);
   return all;
 }
 
-void Nest::set_values(llvm::ArrayRef<Expr> values) {
+void LoopNest::set_values(llvm::ArrayRef<Expr> values) {
   const Expr* next = values.begin();
   for (Store& store : stores) {
     for (Expr& value : store.values) value = *next++;
   }
 }
 
-void Nest::merge_axes(Expr* followed) {
+void LoopNest::merge_axes(Expr* followed) {
   for (size_t outer = axes.size(); outer-- > 0;) {
     if (outer + 1 == axes.size()) continue;
     const bool follows = followed && (*followed == axes[outer] || *followed == axes[outer + 1]);
@@ -60,7 +50,7 @@ void Nest::merge_axes(Expr* followed) {
   }
 }
 
-bool Nest::try_merge(size_t outer) {
+bool LoopNest::try_merge(size_t outer) {
   const Expr a = axes[outer];
   const Expr b = axes[outer + 1];
   Context& context = *a->context;
@@ -94,7 +84,7 @@ bool Nest::try_merge(size_t outer) {
   return true;
 }
 
-void Nest::unroll_axes() {
+void LoopNest::unroll_axes() {
   for (size_t i = axes.size(); i-- > 0;) {
     if (!is_short(axes[i])) continue;
     const Exprs all = values();
@@ -105,10 +95,10 @@ void Nest::unroll_axes() {
   }
 }
 
-void Nest::unroll(size_t position) {
+void LoopNest::unroll(size_t position) {
   const Expr axis = axes[position];
   axes.erase(axes.begin() + position);
-  std::vector<Nest> copies(axis[1]->imm, *this);
+  std::vector<LoopNest> copies(axis[1]->imm, *this);
   for (size_t i = 0; i < copies.size(); ++i) {
     const Expr value = literal(axis, i);
     copies[i].set_values(substitute(values(), axis, value));
@@ -126,70 +116,6 @@ void Nest::unroll(size_t position) {
     }
   }
   stores = std::move(all);
-}
-
-Pieces::Pieces(Expr axis, Expr width)
-    : piece(axis->context->axis(ceil_div(axis_size(axis), width))),
-      begin(piece * width),
-      end(min(begin + width, axis[1])) {}
-
-Destination destination_of(Expr mask, llvm::ArrayRef<Expr> indices, llvm::ArrayRef<Expr> shape) {
-  // The position of an item that is dropped is never used, but it must not count as a large index.
-  Exprs clamped;
-  for (size_t axis = 0; axis < indices.size(); ++axis) {
-    mask = mask & in_range(indices[axis], shape[axis]);
-    clamped.push_back(max(0, min(indices[axis], shape[axis])));
-  }
-  return {mask, ravel(*mask->context, clamped, shape)};
-}
-
-Expr count_of(Context& context, llvm::ArrayRef<Expr> axes) {
-  Expr count = context.integer(1);
-  for (const Expr axis : axes) count = count * axis_size(axis);
-  return count;
-}
-
-Statements bind_axes(llvm::ArrayRef<Expr> axes, Expr position) {
-  Exprs sizes;
-  for (const Expr axis : axes) sizes.push_back(axis_size(axis));
-  // It is not negative, and saying so spares each division its care for the sign.
-  const Exprs values = unravel(axes.size() > 1 ? max(position, 0) : position, sizes);
-  Statements lets;
-  for (size_t i = 0; i < axes.size(); ++i) lets.emplace_back(Let{axes[i], values[i]});
-  return lets;
-}
-
-Kernel new_kernel(const Group& group, Expr blocks, int threads) {
-  Context& context = group.context();
-  Kernel kernel;
-  kernel.stages = group.stages;
-  kernel.reason = group.reason;
-  kernel.work =
-      total_cost(group.values, group.axes) + cast(count_of(context, group.axes), DType::Float64);
-  kernel.block = context.axis(blocks);
-  kernel.thread = context.axis(context.integer(threads));
-  return kernel;
-}
-
-Kernel new_kernel(const Group& group, llvm::ArrayRef<Expr> grid, int threads) {
-  Kernel kernel = new_kernel(group, count_of(group.context(), grid), threads);
-  kernel.body = bind_axes(grid, kernel.block);
-  return kernel;
-}
-
-Loop serial_loop(Expr var, Expr begin, Expr end, int lanes, Statements body) {
-  return {var, begin, end, literal(var, lanes), lanes, 0, std::move(body)};
-}
-
-Loop wide_loop(Expr var, Expr begin, Expr end, int lanes, int registers, Statements body,
-               int tail) {
-  Loop loop = serial_loop(var, begin, end, registers * lanes, std::move(body));
-  loop.tail_lanes = tail * lanes;
-  return loop;
-}
-
-Loop shared_loop(Expr var, Expr begin, Expr end, int lanes, Expr rank, Statements body) {
-  return {var, begin + rank * lanes, end, rank[1] * lanes, lanes, 0, std::move(body)};
 }
 
 }  // namespace detfuse::scheduler

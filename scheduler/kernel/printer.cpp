@@ -126,14 +126,17 @@ std::string to_string(const Kernel& kernel) {
   Lines lines(roots);
   lines.add(kernel.description);
   lines.add("computes ", labels(kernel.stages));
+  for (const Declined& other : kernel.declined)
+    lines.add("not scheduled as \"", other.schedule, "\", since ", other.reason);
+  if (!kernel.schedule.empty()) lines.add("scheduled as \"", kernel.schedule, "\"");
   lines.add("runs if ", kernel.when);
   for (const Tensor* local : kernel.locals) {
     lines.add("local ", local, ": ", name_of(local->type), "[", local->shape, "]");
   }
   lines.add("for each block ", kernel.block, " and thread ", kernel.thread);
   StatementPrinter{lines}.print(kernel.body);
-  for (const Kernel& rider : kernel.fused_checks)
-    lines.text += "\nin the same launch: " + to_string(rider);
+  for (const Kernel& check : kernel.fused_checks)
+    lines.text += "\nin the same launch: " + to_string(check);
   return std::move(lines.text);
 }
 

@@ -3,7 +3,7 @@
 #include "ir/core/builder.h"
 #include "scheduler/analysis/cost.h"
 #include "scheduler/analysis/layout.h"
-#include "scheduler/passes/simplify_reductions.h"
+#include "scheduler/analysis/reductions.h"
 
 namespace detfuse::scheduler {
 

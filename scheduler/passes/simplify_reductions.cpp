@@ -4,6 +4,7 @@
 #include "ir/core/rewrite.h"
 #include "scheduler/analysis/cost.h"
 #include "scheduler/analysis/layout.h"
+#include "scheduler/analysis/reductions.h"
 #include "scheduler/passes/masks.h"
 
 namespace detfuse::scheduler {
@@ -31,7 +32,7 @@ Expr unrolled(Expr result, Rewriter& rewrite) {
 }
 
 /// Whether some Load in `value` steps evenly with each of `vars`.
-bool streams(Expr value, llvm::ArrayRef<Expr> vars) {
+bool steps_evenly(Expr value, llvm::ArrayRef<Expr> vars) {
   return llvm::any_of(nodes_of(value), [&](Expr e) {
     return e.is(Op::Load) && llvm::all_of(vars, [&](Expr var) {
              return llvm::any_of(Access(e).indices, [&](Expr index) {
@@ -42,8 +43,9 @@ bool streams(Expr value, llvm::ArrayRef<Expr> vars) {
 }
 
 /// A Reduce over several axes runs them as one loop. This gives it a loop for each, if a mask
-/// bounds one of them. One that streams through a tensor is better left whole, for lanes to share.
-Expr nested(Term term, Expr var) {
+/// bounds one of them. One that steps evenly through a tensor is better left whole, for lanes to
+/// share.
+Expr loop_for_each_axis(Term term, Expr var) {
   Exprs vars{var};
   const auto take_apart = [&](Expr e) {
     const bool divides =
@@ -60,7 +62,8 @@ Expr nested(Term term, Expr var) {
   const auto is_bounded = [&](Expr part) {
     return !is_short(part) && has_bounding_mask(term, part);
   };
-  if (vars.size() == 1 || llvm::none_of(vars, is_bounded) || streams(term.value, vars)) return {};
+  if (vars.size() == 1 || llvm::none_of(vars, is_bounded) || steps_evenly(term.value, vars))
+    return {};
   for (const Expr part : llvm::reverse(vars)) term.value = reduce(term.combiner, part, term.value);
   return term.value;
 }
@@ -72,7 +75,7 @@ Expr narrowed(Expr result, Rewriter& rewrite) {
   if (is_arg(term.combiner) || is_short(var)) return {};
   // A lone result must stay one loop of a known length, or it would not be shared out.
   const bool lone = result->vars.empty();
-  if (const Expr loops = lone ? Expr() : nested(term, var)) return rewrite(loops);
+  if (const Expr loops = lone ? Expr() : loop_for_each_axis(term, var)) return rewrite(loops);
   const Expr shorter = reduce_within_masks(term, var);
   if (!shorter || shorter.is(Op::Const)) return shorter;
   if (lone && !trip_limit(shorter[0][0])) return {};
@@ -150,39 +153,7 @@ Exprs with_loops_joined(llvm::ArrayRef<Expr> values, Expr outer) {
 
 }  // namespace
 
-Expr Factors::whole() const { return quotient * remainder[1] + remainder; }
-
-std::optional<Factors> factor(Expr var, Expr divisor) {
-  if (!var[0].equals(0) || !var[1]->uniform || !divisor->uniform) return std::nullopt;
-  const std::optional<Polynomial> rows =
-      address_polynomial(var[1]).divide(address_polynomial(divisor));
-  if (!rows) return std::nullopt;
-  Context& context = *var->context;
-  return Factors{context.axis(rows->to_expr(context)), context.axis(divisor)};
-}
-
-Exprs outer_reductions(llvm::ArrayRef<Expr> exprs, llvm::ArrayRef<Expr> axes) {
-  Exprs found;
-  for (const Expr e : nodes_of(exprs)) {
-    const auto is_axis = [&](Expr var) { return llvm::is_contained(axes, var); };
-    if (e.is(Op::Reduce) && llvm::all_of(e->vars, is_axis)) found.push_back(e);
-  }
-  return found;
-}
-
-bool is_float_sum(const Term& term) {
-  return term.combiner == Combiner::Sum && is_float(term.value->type);
-}
-
-bool sums_floats(Expr reduction) { return llvm::any_of(terms_of(reduction), is_float_sum); }
-
-bool has_long_terms(Expr reduction) {
-  const llvm::ArrayRef<Expr> values = reduction->operands.drop_front();
-  return llvm::any_of(values, [](Expr e) { return e->has_loop; }) &&
-         llvm::none_of(values, [](Expr e) { return is_float(e->type); });
-}
-
-Exprs tidy_loops(llvm::ArrayRef<Expr> exprs) {
+Exprs simplify_reductions(llvm::ArrayRef<Expr> exprs) {
   Context& context = *exprs[0]->context;
   Rewriter unroll(context, [](Expr e, Rewriter& self) {
     if (!e.is(Op::Result) || !e[0].is(Op::Reduce)) return Expr();

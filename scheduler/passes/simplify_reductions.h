@@ -1,35 +1,15 @@
 #pragma once
 
-#include <optional>
-
 #include "ir/core/expr.h"
 
 namespace detfuse::scheduler {
 
-/// Two axes that together run over the range of one.
-struct Factors {
-  ir::Expr quotient;
-  ir::Expr remainder;
-  ir::Expr whole() const;
-};
-
-/// Takes `var` apart, if its range is plainly a multiple of `divisor`.
-std::optional<Factors> factor(ir::Expr var, ir::Expr divisor);
-
-/// The Reduces in `exprs` that use no Var but `axes`, and so run once for each element.
-ir::Exprs outer_reductions(llvm::ArrayRef<ir::Expr> exprs, llvm::ArrayRef<ir::Expr> axes);
-
-/// Whether a term's result depends on the order in which it is combined; and whether a Reduce has
-/// such a term.
-bool is_float_sum(const ir::Term& term);
-bool sums_floats(ir::Expr reduction);
-
-/// Whether a Reduce's terms are loops themselves, and integers, so that no order changes its
-/// result. One such term is enough work for a GPU's thread.
-bool has_long_terms(ir::Expr reduction);
-
-/// `exprs` with masks turned into the bounds of Reduces, short ones written out, and independent
-/// ones over equal ranges joined, so that they share their loads and arithmetic.
-ir::Exprs tidy_loops(llvm::ArrayRef<ir::Expr> exprs);
+/// Makes the Reduces in `exprs` cheaper in three ways. Masks become loop bounds (masks.h). Short
+/// loops are unrolled. Independent loops over equal ranges are joined, so that they share their
+/// loads and arithmetic.
+///
+///     before:  sum(j < n, x[j]) / max(k < n, x[k])
+///     after:   (s, m) = reduce(j < n, sum: x[j], max: x[j]);  s / m
+ir::Exprs simplify_reductions(llvm::ArrayRef<ir::Expr> exprs);
 
 }  // namespace detfuse::scheduler

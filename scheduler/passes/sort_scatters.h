@@ -1,14 +1,53 @@
 #pragma once
 
 #include "ir/passes/relink.h"
-#include "scheduler/target/target.h"
 
+/// Turns a Scatter into a Sort of its items by destination, and Maps that reduce each destination's
+/// run of items in order. The result then has the same bits however many threads compute it.
+///
+///     before:  for i: out[cell[i], c] += x[i, c]
+///     after:   order = argsort(cell);  out[k, c] = sum(p in the run of k, x[order[p], c])
+///
+/// An axis such as `c`, which passes straight through to the result, is called a channel and is not
+/// sorted. Each back end chooses which Scatters to replace: see `Backend::rewrite_scatters`.
 namespace detfuse::scheduler {
 
-/// Replaces each Scatter that could not update its result directly and still repeat its bits, by a
-/// Sort of its items by destination and Maps that reduce each destination's run in item order. An
-/// axis that passes straight through is not sorted, and Scatters with the same destinations share
-/// their Sort. Without such an axis, the CPU is faster taking the items in order.
-void group_scatters(ir::Relinker& relink, const Target& target);
+/// Whether `stage` is a Scatter without loops whose items may collide, and which integer atomics
+/// cannot compute. Its items must be combined in a fixed order.
+bool needs_item_order(const ir::Tensor& stage);
+bool has_channels(const ir::Tensor& scatter);
+
+/// Items in the order of their cells. Those that go nowhere have the cell one past the last.
+struct CellRuns {
+  /// Which item is at each place; null if they were in order already.
+  const ir::Tensor* order = nullptr;
+  const ir::Tensor* cells = nullptr;
+  /// For each cell, the place of its first item. If there are no `ends`, there is one more, and
+  /// each run ends where the next starts.
+  const ir::Tensor* starts = nullptr;
+  /// One past the place of its last item. Of an empty cell, that is not above its start.
+  const ir::Tensor* ends = nullptr;
+  ir::Expr cell_count;
+};
+
+/// Scatters with the same destinations share their Sort, if one of these replaces them all.
+class ScatterSorter {
+ public:
+  /// Adds the stages for `starts`, and perhaps `ends`, once the other members are set.
+  using FindRuns = void (*)(CellRuns& runs, const std::string& name);
+
+  explicit ScatterSorter(FindRuns find_runs) : find_runs_(find_runs) {}
+
+  /// The Map to use in place of `scatter`.
+  const ir::Tensor* replace(const ir::Tensor& scatter);
+
+ private:
+  CellRuns runs_of(const ir::Tensor& scatter, ir::Expr cells, ir::Expr count);
+
+  FindRuns find_runs_;
+  /// One Var for each number of items, so that equal destinations are one expression.
+  llvm::DenseMap<ir::Expr, ir::Expr> items_;
+  llvm::DenseMap<std::pair<ir::Expr, ir::Expr>, CellRuns> runs_;
+};
 
 }  // namespace detfuse::scheduler

@@ -1,4 +1,4 @@
-#include "scheduler/common/loop_scatter.h"
+#include "scheduler/fusion/loop_scatter.h"
 
 #include "ir/core/builder.h"
 #include "ir/core/rewrite.h"

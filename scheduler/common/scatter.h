@@ -1,0 +1,47 @@
+#pragma once
+
+#include "scheduler/common/backend.h"
+
+/// The schedule of a Scatter without loops. One kernel fills the result with the combiner's
+/// identity, and a second updates it for each item.
+///
+///     before:  out = scatter_add(at[i], x[i])
+///     after:   for k: out[k] = 0;  for i: if (at[i] is in range) out[at[i]] += x[i]
+///
+/// Scatters for which that would not repeat its bits have been replaced: see sort_scatters.h.
+namespace detfuse::scheduler {
+
+/// What one item does, in terms of the group's axes and with its Loads flattened.
+struct ItemUpdate {
+  ItemUpdate(const Group& group, const Setting& setting);
+
+  /// For items that never collide: a store that does not read the element first.
+  Store overwrite() const;
+  /// Gives `kernel`, which makes the updates, its description and its guard. `colliding` says how
+  /// the back end updates an element that several items may have.
+  Kernel finish(Kernel kernel, const char* colliding) const;
+
+  const ir::Tensor* out;
+  bool distinct;
+  ir::Expr value;
+  /// Whether the item is stored, and where.
+  ir::Expr lands;
+  ir::Expr offset;
+  /// The combiner's identity.
+  ir::Expr start;
+};
+
+/// Says that one block takes all items, and so in order.
+inline constexpr int64_t kAllItems = 0;
+
+/// A kernel that runs `body` once for each value of `axes`, with no lanes. A block takes `items` of
+/// them. It has one thread for them all, or one for each.
+Kernel item_kernel(const Group& group, llvm::ArrayRef<ir::Expr> axes, Statements body,
+                   int64_t items, int threads);
+
+/// A kernel that sets every element of `tensor` to `value`. Each of a block's `threads` stores
+/// `bytes` at a time.
+Kernel fill_kernel(const Group& group, const ir::Tensor* tensor, ir::Expr value, int threads,
+                   int bytes);
+
+}  // namespace detfuse::scheduler

@@ -1,0 +1,135 @@
+#include <bit>
+
+#include "ir/core/rewrite.h"
+#include "scheduler/analysis/cost.h"
+#include "scheduler/common/elementwise.h"
+#include "scheduler/cpu/schedules.h"
+#include "scheduler/cpu/write_out.h"
+
+namespace detfuse::scheduler::cpu {
+
+using namespace ir;
+
+namespace {
+
+/// A CPU block has about this many operations: enough to hide the cost of finding its place.
+constexpr double kBlockCost = 65536;
+constexpr int64_t kMaxWidth = 8192;
+constexpr int kRowLanes = 64;
+
+/// One register of the widest values that vary along `x`; or several, where a loop reads whole
+/// rows, so that its bounds and addresses are paid for once.
+int lanes_for(const LoopNest& nest, Expr x, const Setting& setting) {
+  int bytes = 1;
+  bool reads_rows = false;
+  bool diverges = false;
+  for (const Store& store : nest.stores) bytes = std::max(bytes, size_of(store.tensor->type));
+  for (const Expr e : nodes_of(nest.values())) {
+    if (!e.uses(x)) continue;
+    bytes = 4;
+    const bool in_loop =
+        llvm::any_of(e->vars, [&](Expr var) { return !llvm::is_contained(nest.axes, var); });
+    if (e.is(Op::Read) && in_loop) (step_of(offset_of(e), x) == 1 ? reads_rows : diverges) = true;
+    diverges |= e.is(Op::Var) && e != x;
+  }
+  return reads_rows && !diverges ? kRowLanes : setting.target.vector_bytes / std::min(bytes, 4);
+}
+
+/// For a nest whose rows are padding outside a band. However short they are, the padding is written
+/// as one run, and only the band's rows are visited.
+std::optional<Kernel> padded_rows_kernel(const Group& group, const LoopNest& nest,
+                                         Setting& setting) {
+  if (nest.axes.size() < 2 || nest.stores.size() > 1 || nest.stores[0].values.size() > 1)
+    return std::nullopt;
+  const Expr x = nest.axes.back();
+  const Expr y = nest.axes.end()[-2];
+  const std::optional<Band> band = band_along(nest, y);
+  if (!band || band->lo.uses(x) || band->hi.uses(x)) return std::nullopt;
+  LoopNest padding = band->outside;
+  padding.axes = {y, x};
+  padding.merge_axes();
+  if (padding.axes.size() > 1 || step_of(nest.stores[0].offset, x) != 1) return std::nullopt;
+
+  // A block has whole rows or part of one, so it is one run too.
+  Context& context = group.context();
+  const Pieces columns(x, context.integer(kMaxWidth));
+  const Pieces rows(y, max(1, kMaxWidth / max(1, x[1])));
+  Exprs grid(nest.axes.begin(), nest.axes.end() - 2);
+  grid.append({rows.piece, columns.piece});
+  Kernel kernel = new_kernel(group, grid, 1);
+  const Expr both = padding.axes[0];
+  const Expr begin = rows.begin * x[1] + columns.begin;
+  const Expr end = (rows.end - 1) * x[1] + columns.end;
+  const Store& out = nest.stores[0];
+  const Tensor* run = setting.add_local(kernel, out.tensor->type, kMaxWidth);
+  kernel.body.emplace_back(serial_loop(both, begin, end, lanes_for(padding, both, setting),
+                                       {Store{run, both - begin, padding.values(), {}}}));
+  const int lanes = lanes_for(band->inside, x, setting);
+  const Loop row = serial_loop(x, columns.begin, columns.end, lanes,
+                               {Store{run, y * x[1] + x - begin, band->inside.values(), {}}});
+  const Expr lo = min(rows.end, max(rows.begin, band->lo));
+  kernel.body.emplace_back(serial_loop(y, lo, max(lo, min(rows.end, band->hi)), 1, {row}));
+  const Expr first = substitute(out.offset, {y, x}, {rows.begin, columns.begin});
+  llvm::append_range(kernel.body, copy_out(run, x[0], out.tensor, first, end - begin,
+                                           outgrows_cache(out.tensor, context)));
+  kernel.description =
+      "elementwise, " + std::to_string(lanes) + " lanes, only in the rows that its mask allows";
+  return kernel;
+}
+
+}  // namespace
+
+Kernel elementwise_kernel(const Group& group, Setting& setting) {
+  const LoopNest nest = flat_nest(group, setting);
+  if (nest.axes.empty()) return one_thread_kernel(group, nest);
+  const Expr x = nest.axes.back();
+  // `last` says whether nothing else will be written to the same cache lines.
+  const auto loop = [&](LoopNest part, Expr begin, Expr end, Expr last) {
+    for (Store& store : part.stores)
+      store.nontemporal = last & outgrows_cache(store.tensor, setting.context);
+    Loop result = serial_loop(x, begin, end, lanes_for(part, x, setting), part.statements());
+    if (part.values()[0]->has_loop && result.lanes > setting.cpu_lanes())
+      result.tail_lanes = result.lanes / 2;
+    return result;
+  };
+  const std::optional<Band> band = find_band(nest);
+  if (!band && !nest.values()[0]->has_loop) {
+    if (std::optional<Kernel> kernel = padded_rows_kernel(group, nest, setting)) return *kernel;
+  }
+  Kernel kernel =
+      patch_kernel(group, band ? band->outside : nest, kMaxWidth, [&](Expr begin, Expr end) {
+        if (!band) return Statements{loop(nest, begin, end, setting.context.boolean(true))};
+        const Expr lo = min(end, max(begin, band->lo));
+        const Expr hi = max(lo, min(end, band->hi));
+        // Writing the whole row first keeps its vectors whole.
+        return Statements{loop(band->outside, begin, end, eq(lo, hi)),
+                          loop(band->inside, lo, hi, setting.context.boolean(false))};
+      });
+  kernel.description = "elementwise, " +
+                       std::to_string(lanes_for(band ? band->inside : nest, x, setting)) + " lanes";
+  if (band) kernel.description += ", computed only where its mask allows";
+  return kernel;
+}
+
+Kernel patch_kernel(const Group& group, const LoopNest& nest, int64_t max_width,
+                    llvm::function_ref<Statements(Expr, Expr)> row) {
+  Context& context = group.context();
+  const Expr x = nest.axes.back();
+  const double cost = nominal_cost(nest.values(), nest.axes) + 1;
+  const auto elements =
+      static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(kBlockCost / cost, 64.0))));
+  const Pieces columns(x, context.integer(std::min(elements, max_width)));
+  Statements body = row(columns.begin, columns.end);
+  Exprs grid(nest.axes.begin(), nest.axes.end() - 1);
+  if (!grid.empty()) {
+    const Pieces rows(grid.back(), max(1, elements / max(1, x[1])));
+    body = {serial_loop(grid.back(), rows.begin, rows.end, 1, std::move(body))};
+    grid.back() = rows.piece;
+  }
+  grid.push_back(columns.piece);
+  Kernel kernel = new_kernel(group, grid, 1);
+  llvm::append_range(kernel.body, body);
+  return kernel;
+}
+
+}  // namespace detfuse::scheduler::cpu

@@ -1,0 +1,56 @@
+#include "scheduler/cpu/schedules.h"
+
+#include "scheduler/common/elementwise.h"
+#include "scheduler/common/rows.h"
+#include "scheduler/common/split.h"
+
+namespace detfuse::scheduler::cpu {
+
+using namespace ir;
+
+namespace {
+
+/// The parts fix the order of float sums, so these limits are the same on every CPU.
+Outcome split(const Request& request) {
+  return split_reductions(request, {.results = 64, .terms = 16384},
+                          {.results = 4096, .terms = 512});
+}
+
+constexpr Schedule kMaps[] = {
+    {"split", split},
+    {"rows", rows},
+    {"repack", repack},
+    {"transposed gather", transposed_gather},
+    {"transposed", transposed},
+    {"tiled", tiled},
+    {"elementwise", elementwise},
+};
+constexpr Schedule kScatters[] = {
+    {"owned tiles", owned_tiles},
+    {"vector scatter", vector_scatter},
+    {"scatter", scatter},
+};
+constexpr Schedule kSorts[] = {{"sort", sort}};
+constexpr Schedule kScans[] = {{"scan", scan}};
+constexpr Schedule kSuppressions[] = {{"suppress", suppress}};
+
+}  // namespace
+
+const Backend& backend() {
+  static const Backend kBackend{
+      .maps = kMaps,
+      .scatters = kScatters,
+      .sorts = kSorts,
+      .scans = kScans,
+      .suppressions = kSuppressions,
+      .elementwise_kernel = elementwise_kernel,
+      .rows_kernel = rows_kernel,
+      .fused_rows_kernel = fused_rows_kernel,
+      .transposed_kernel = transposed_kernel,
+      .rewrite_scatters = rewrite_scatters,
+      .merge_launches = nullptr,
+  };
+  return kBackend;
+}
+
+}  // namespace detfuse::scheduler::cpu

@@ -1,0 +1,72 @@
+#pragma once
+
+#include "scheduler/common/backend.h"
+#include "scheduler/kernel/loop_nest.h"
+
+/// The CPU's schedules. A block is a piece of work for one thread, and lanes are those of a vector
+/// register. schedules.cpp lists them in order of priority. Where common/ has a header of a
+/// schedule's name, that says what it is for; here is what the CPU does its own way.
+namespace detfuse::scheduler::cpu {
+
+const Backend& backend();
+
+/// The most that the tiles of one block may take, so that they stay close to the core.
+inline constexpr int64_t kTileBytes = 40 << 10;
+
+// elementwise.cpp
+
+/// A block takes a patch of rows, a register or a few at a time.
+Kernel elementwise_kernel(const Group& group, Setting& setting);
+/// A kernel whose blocks each take a patch of `nest`. `row` gives the statements for one range of
+/// the innermost axis, which is at most `max_width` long.
+Kernel patch_kernel(const Group& group, const LoopNest& nest, int64_t max_width,
+                    llvm::function_ref<Statements(ir::Expr begin, ir::Expr end)> row);
+
+// rows.cpp
+
+/// A block takes one result, with the same number of lanes on every CPU.
+Kernel rows_kernel(const Group& group, Setting& setting);
+/// It keeps in local memory a costly part that both a reduction and the row's stores need.
+Kernel fused_rows_kernel(const Group& group, Setting& setting);
+
+// tiled.cpp
+
+Outcome tiled(const Request& request);
+
+// transposed.cpp
+
+/// Tiles are transposed in registers, a square at a time (write_out.h).
+Kernel transposed_kernel(const Group& group, ir::Expr lane_axis, Setting& setting);
+/// These two may also sort the items of a gather first (visit_order.h).
+Outcome repack(const Request& request);
+Outcome transposed(const Request& request);
+/// For a gather whose repack does not pay, and whose rows are shorter than a register. They would
+/// leave lanes idle, so even lanes along a strided axis are better.
+///
+///     before:  out[c, k] = x[c, at[k]], with k < 4 and lanes along k
+///     after:   the same, with lanes along c
+Outcome transposed_gather(const Request& request);
+
+// scatter.cpp
+
+/// Sorts the Scatters that have channels, and has other float32 sums made in float64.
+void rewrite_scatters(ir::Relinker& relink);
+/// Items that cannot collide share a register, which spares a branch for each.
+///
+///     before:  for i:  if (lands(i)) out[at[i]] = x[i]
+///     after:   for i in steps of 16:  masked_scatter(out, at[i..], x[i..], lands(i..))
+Outcome vector_scatter(const Request& request);
+/// One thread takes all the items in order, unless they cannot collide.
+Outcome scatter(const Request& request);
+
+// Each of these has a file of its name.
+
+Outcome owned_tiles(const Request& request);
+/// The runtime's radix sort does the sorting, in place of generated code.
+Outcome sort(const Request& request);
+/// A thread runs through its tile in order.
+Outcome scan(const Request& request);
+/// A thread takes a whole segment, and tests a register of candidates at a time.
+Outcome suppress(const Request& request);
+
+}  // namespace detfuse::scheduler::cpu

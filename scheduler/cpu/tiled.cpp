@@ -1,0 +1,66 @@
+#include "scheduler/common/tiled.h"
+#include "ir/core/rewrite.h"
+#include "scheduler/cpu/schedules.h"
+
+namespace detfuse::scheduler::cpu {
+
+using namespace ir;
+
+namespace {
+
+constexpr int kInterleavedRegisters = 2;
+
+class CacheTiler final : public Tiler {
+ public:
+  explicit CacheTiler(const Request& request) : Tiler(request) {}
+
+ private:
+  Kernel build() override {
+    return patch_kernel(group_, nest_, kWidth, [&](Expr begin, Expr end) -> Statements {
+      const std::optional<Padding> padding = padding_of(begin, end);
+      if (!padding) return row(begin, end);
+      const auto& [lo, hi, outside] = *padding;
+      return {untiled_loop(begin, lo, outside), Branch{lt(lo, hi), row(lo, hi), {}},
+              untiled_loop(hi, end, outside)};
+    });
+  }
+
+  /// Lanes must treat all channels alike. The widest registers, and any that hold only pairs, pick
+  /// from a plain row faster than they gather records.
+  bool may_interleave(const Tile& tile) const override {
+    if (size_of(tile.map->type) != 4 || tile.interleave == 2 || setting_.cpu_lanes() > 8)
+      return false;
+    const Expr position = setting_.context.axis(tile.map->shape[tile.axis] * tile.interleave);
+    return llvm::none_of(nodes_of(element_at(tile, 0, position)), [&](Expr e) {
+      return (e.is(Op::Div) || e.is(Op::Mod)) && e[0] == position;
+    });
+  }
+
+  /// The source may end before the Map does, as a list's item can. With tail lanes, the runs that
+  /// lie within it need no mask.
+  Loop fill_loop(const Tile& tile, Expr position, Expr begin, Expr end,
+                 const LoopNest& nest) const override {
+    return wide_loop(position, begin, end, setting_.cpu_lanes(),
+                     tile.interleave > 1 ? kInterleavedRegisters : 1, nest.statements());
+  }
+
+  Loop tiled_loop(Expr begin, Expr end, const LoopNest& nest) const override {
+    // From a plain row, lanes are picked one register at a time.
+    if (llvm::any_of(tiles_, [](const Tile& tile) { return tile.interleave == 1; }))
+      return untiled_loop(begin, end, nest);
+    return wide_loop(x_, begin, end, setting_.cpu_lanes(), kInterleavedRegisters,
+                     nest.statements());
+  }
+
+  Loop untiled_loop(Expr begin, Expr end, const LoopNest& nest) const override {
+    return serial_loop(x_, begin, end, setting_.cpu_lanes(), nest.statements());
+  }
+
+  void synchronise(Statements&) const override {}
+};
+
+}  // namespace
+
+Outcome tiled(const Request& request) { return tile_producers<CacheTiler>(request, kTileBytes); }
+
+}  // namespace detfuse::scheduler::cpu

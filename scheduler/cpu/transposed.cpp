@@ -1,0 +1,127 @@
+#include "scheduler/common/transposed.h"
+#include "scheduler/analysis/cost.h"
+#include "scheduler/common/repack.h"
+#include "scheduler/cpu/schedules.h"
+#include "scheduler/cpu/visit_order.h"
+#include "scheduler/cpu/write_out.h"
+
+namespace detfuse::scheduler::cpu {
+
+using namespace ir;
+
+namespace {
+
+/// A tile spans this much of the lane axis, since long runs let a CPU fetch ahead.
+constexpr int64_t kLongSpan = 256;
+/// Its rows are a cache line further apart, or they would crowd into a few sets.
+constexpr int64_t kPitch = kLongSpan + 16;
+/// It is as deep as lets this many of its lanes fit in kTileBytes.
+constexpr int64_t kCachedLanes = 64;
+
+class RegisterTransposer : Transposer {
+ public:
+  RegisterTransposer(const Group& group, Expr lane_axis, Setting& setting)
+      : Transposer(group, lane_axis, setting) {}
+
+  Kernel run() {
+    fit_tiles(kCachedLanes, kTileBytes);
+    const auto [across, down] = start_kernel(kLongSpan, 1);
+    write(across, down);
+    return std::move(kernel_);
+  }
+
+ private:
+  /// Runs `body` over a piece of the lane axis.
+  Loop lane_loop(const Pieces& across, const Statements& body) const {
+    const auto in_steps_of = [&](int registers, int tail) {
+      return wide_loop(lane_, across.begin, across.end, setting_.cpu_lanes(), registers, body,
+                       tail);
+    };
+    if (gathers()) return in_steps_of(1, 0);
+    if (!nest_.values()[0]->has_loop) return in_steps_of(4, 1);
+    // A loop pays for its bounds, addresses and weights once for all lanes. Its sums may have half
+    // the registers, or all of them where what the lanes share costs more than the spills.
+    if (setting_.target.vector_registers() == 32) return in_steps_of(16, 4);
+    if (!shares_loops()) return in_steps_of(8, 4);
+    Loop loop = in_steps_of(16, 4);
+    loop.kind = Loop::HalvedTail{};
+    return loop;
+  }
+
+  void write(const Pieces& across, const Pieces& down) {
+    const Expr t = context_.axis(depth_);
+    const Exprs sizes = shape_of(inner_);
+    const Expr row = whole() ? ravel(context_, inner_, sizes) : t - down.begin;
+    const Loop lanes =
+        lane_loop(across, fill_tiles(capacity_ * kPitch, row * kPitch + lane_ - across.begin));
+    Statements fill{lanes};
+    if (whole()) {
+      for (const Expr axis : llvm::reverse(inner_)) {
+        fill = {serial_loop(axis, axis[0], axis[1], 1, std::move(fill))};
+      }
+    } else {
+      fill = bind_axes(inner_, t);
+      fill.emplace_back(lanes);
+      fill = {serial_loop(t, down.begin, down.end, 1, std::move(fill))};
+    }
+    llvm::append_range(kernel_.body, fill);
+    for (size_t i = 0; i < nest_.stores.size(); ++i) {
+      const Store& store = nest_.stores[i];
+      const Tensor* columns_buffer = nullptr;
+      kernel_.body.push_back(
+          transpose_out({.local = kernel_.locals[i],
+                         .start = context_.integer(0),
+                         .pitch = kPitch,
+                         .most_rows = capacity_,
+                         .rows = down.end - down.begin,
+                         .columns = across.end - across.begin,
+                         .out = store.tensor,
+                         .offset = output_offset(store, across.begin, down.begin),
+                         .stride = lane_stride(store)},
+                        columns_buffer, kernel_, setting_));
+    }
+  }
+};
+
+}  // namespace
+
+Kernel transposed_kernel(const Group& group, Expr lane_axis, Setting& setting) {
+  return RegisterTransposer(group, lane_axis, setting).run();
+}
+
+Outcome repack(const Request& request) {
+  Setting& setting = request.setting;
+  return repack_sources(request, [&](const Repack& plan, Expr taken) {
+    std::vector<Kernel> kernels;
+    for (const std::vector<Group>& copies : plan.copies)
+      llvm::append_range(kernels, copy_kernels(copies, setting));
+    Kernel consumer = consumer_kernel(plan, setting);
+    if (plan.lane_axis == plan.consumer.axes.back()) {
+      kernels.push_back(std::move(consumer));
+    } else {
+      llvm::append_range(kernels, in_order_of_source(std::move(consumer), taken, plan.consumer,
+                                                     plan.lane_axis, setting));
+    }
+    return kernels;
+  });
+}
+
+Outcome transposed_gather(const Request& request) {
+  const Group& group = request.group;
+  const Expr x = inner_axis(group.axes);
+  if (!x || x[1]->range.max >= request.setting.cpu_lanes())
+    return request.decline("its rows may fill a register");
+  const Expr lane = repack_axis(group, request.setting.layouts);
+  if (!lane || lane == group.axes.back())
+    return request.decline("no outer axis passes through a gather by data");
+  return request.accept(transposed_kernel(group, lane, request.setting));
+}
+
+Outcome transposed(const Request& request) {
+  return transpose_loads(request, [&](Expr lane, Expr taken) {
+    return in_order_of_source(transposed_kernel(request.group, lane, request.setting), taken,
+                              request.group, lane, request.setting);
+  });
+}
+
+}  // namespace detfuse::scheduler::cpu

@@ -1,0 +1,68 @@
+#include "scheduler/common/tiled.h"
+#include "scheduler/cuda/schedules.h"
+
+namespace detfuse::scheduler::cuda {
+
+using namespace ir;
+
+namespace {
+
+constexpr int kTiledThreads = 128;
+
+class SharedTiler final : public Tiler {
+ public:
+  explicit SharedTiler(const Request& request) : Tiler(request) {}
+
+ private:
+  Kernel build() override {
+    // Pieces of even width leave no block nearly idle.
+    const Expr width = max(x_[1], 1);
+    const Pieces columns(x_,
+                         max(1, ceil_div(ceil_div(width, ceil_div(width, kWidth)), kWarp)) * kWarp);
+    Exprs grid = nest_.axes;
+    grid.back() = columns.piece;
+    Kernel kernel = new_kernel(group_, grid, kTiledThreads);
+    thread_ = kernel.thread;
+    llvm::append_range(kernel.body, padded_row(columns.begin, columns.end));
+    return kernel;
+  }
+
+  /// A block that is all padding fills no tiles.
+  Statements padded_row(Expr begin, Expr end) {
+    const std::optional<Padding> padding = padding_of(begin, end);
+    if (!padding) return row(begin, end);
+    return {Branch{
+        lt(padding->lo, padding->hi), row(begin, end), {tiled_loop(begin, end, padding->outside)}}};
+  }
+
+  bool may_interleave(const Tile&) const override { return true; }
+
+  Loop fill_loop(const Tile&, Expr position, Expr begin, Expr end,
+                 const LoopNest& nest) const override {
+    // Only the accesses to device memory decide the lanes.
+    LoopNest sources = nest;
+    for (Store& store : sources.stores) store.offset = setting_.context.integer(0);
+    return shared_loop(position, begin, end, cuda_lanes(sources, position), thread_,
+                       nest.statements());
+  }
+
+  Loop tiled_loop(Expr begin, Expr end, const LoopNest& nest) const override {
+    return shared_loop(x_, begin, end, cuda_lanes(nest, x_), thread_, nest.statements());
+  }
+
+  Loop untiled_loop(Expr begin, Expr end, const LoopNest& nest) const override {
+    return shared_loop(x_, begin, end, 1, thread_, nest.statements());
+  }
+
+  void synchronise(Statements& statements) const override { statements.emplace_back(Barrier{}); }
+
+  Expr thread_;
+};
+
+}  // namespace
+
+Outcome tiled(const Request& request) {
+  return tile_producers<SharedTiler>(request, tile_bytes(request.setting.target));
+}
+
+}  // namespace detfuse::scheduler::cuda
