@@ -1,27 +1,16 @@
 #pragma once
 
-#include "codegen/loop_ir/function.h"
-#include "scheduler/kernel/kernel.h"
-#include "scheduler/target/target.h"
+#include "codegen/translate/translate.h"
 
+/// Lowering turns a scheduled kernel into loop IR that a printer takes. It is a translation, and
+/// then the passes that lower.cpp lists for the target's back end.
 namespace detfuse::codegen {
 
-/// Index arithmetic is int64 in the IR. Narrow kernels do it in 32 bits where sizes bound it.
-enum class IndexWidth : uint8_t { Narrow, Wide };
+/// Is shown the function after each step of lowering, with the name of that step.
+using StepObserver = llvm::function_ref<void(std::string_view step, const Function& function)>;
 
-/// The largest `peak` that a kernel may be launched with. The margin is for the step past a loop's
-/// end.
-constexpr double peak_limit(IndexWidth width) {
-  return width == IndexWidth::Narrow ? 0x1p31 - 0x1p20 : 0x1p62;
-}
-
-struct Lowered {
-  Function function;
-  /// A uniform float64: no index that the kernel takes not to wrap is larger in magnitude.
-  ir::Expr peak;
-};
-
-/// With its riders.
-Lowered lower(const scheduler::Kernel& kernel, const Target& target, IndexWidth width);
+/// Lowers `kernel` and its fused checks into one function.
+Lowered lower(const scheduler::Kernel& kernel, const Target& target, IndexWidth width,
+              StepObserver observe = {});
 
 }  // namespace detfuse::codegen

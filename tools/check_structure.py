@@ -13,7 +13,7 @@ from posixpath import dirname, normpath
 LAYERS = {
     "ir": "support core analysis passes autodiff",
     "scheduler": "target analysis passes fusion kernel common cpu|cuda .",
-    "codegen": ".",
+    "codegen": "loop_ir analysis|passes translate cpu|cuda .",
     "runtime": "support device memory cache cpu|cuda compile explain .",
     "csrc": "core detail ops/tensor ops/network detail/detection ops/detection table .",
     "python/bindings": "support cuda .",

@@ -14,14 +14,19 @@ using std::to_string;
 /// Loads that are masked off as a whole read this instead. It is as long as the longest.
 constexpr int kZeroBytes = 4096;
 
-std::string scalar_text(DType type) {
+const char* scalar_text(DType type) {
   if (type == DType::Float32) return "float";
   if (type == DType::Float64) return "double";
-  return type == DType::Bool ? "i1" : "i" + to_string(8 * size_of(type));
+  if (type == DType::Bool) return "i1";
+  const int size = size_of(type);
+  return size == 1 ? "i8" : size == 2 ? "i16" : size == 4 ? "i32" : "i64";
 }
 
-std::string vector_text(const std::string& element, int lanes) {
-  return lanes == 1 ? element : "<" + to_string(lanes) + " x " + element + ">";
+std::string vector_text(const char* element, int lanes) {
+  if (lanes == 1) return element;
+  std::string text = "<";
+  text.append(to_string(lanes)).append(" x ").append(element).push_back('>');
+  return text;
 }
 
 std::string llvm_type(Type type) {
@@ -47,18 +52,22 @@ std::string literal_text(int64_t storage, DType type) {
 struct Operand {
   Type type;
   std::string name;
-  std::string typed() const { return llvm_type(type) + " " + name; }
+  std::string typed() const {
+    std::string text = llvm_type(type);
+    text.append(" ").append(name);
+    return text;
+  }
 };
 
 Operand constant(Type type, llvm::function_ref<int64_t(int)> storage) {
   if (type.lanes == 1) return {type, literal_text(storage(0), type.element)};
-  const std::string element = scalar_text(type.element) + " ";
+  const std::string element = std::string(scalar_text(type.element)) + " ";
   if (llvm::all_of(llvm::seq(1, type.lanes), [&](int i) { return storage(i) == storage(0); })) {
     if (storage(0) == 0) return {type, "zeroinitializer"};
     // Much shorter, for many lanes: the text is hashed by every process that uses the kernel.
     if (type.lanes > 8) {
-      return {type, "shufflevector (<1 x " + scalar_text(type.element) + "> <" + element +
-                        literal_text(storage(0), type.element) + ">, <1 x " +
+      return {type, "shufflevector (<1 x " + std::string(scalar_text(type.element)) + "> <" +
+                        element + literal_text(storage(0), type.element) + ">, <1 x " +
                         scalar_text(type.element) + "> poison, " +
                         llvm_type({DType::Int32, type.lanes}) + " zeroinitializer)"};
     }
@@ -102,11 +111,11 @@ class LlvmPrinter {
   }
 
   std::string fresh(const char* prefix) { return prefix + to_string(names_++); }
-  void line(const std::string& text) { code_ += "  " + text + "\n"; }
+  void line(const std::string& text) { code_.append("  ").append(text).push_back('\n'); }
   void label(const std::string& name) { code_ += name + ":\n"; }
   Operand emit(Type type, const std::string& text) {
     Operand result{type, fresh("%v")};
-    line(result.name + " = " + text);
+    code_.append("  ").append(result.name).append(" = ").append(text).push_back('\n');
     return result;
   }
 
@@ -206,7 +215,7 @@ class LlvmPrinter {
     if (is_float(from)) return cast(is_unsigned(to) ? "fptoui" : "fptosi", a, type);
     if (is_float(to))
       return cast("sitofp", from < DType::Int32 ? convert(a, type.with(DType::Int32)) : a, type);
-    if (scalar_text(from) == scalar_text(to)) return {type, a.name};
+    if (std::string_view(scalar_text(from)) == scalar_text(to)) return {type, a.name};
     if (to < from) return cast("trunc", a, type);
     return cast(from == DType::Bool || is_unsigned(from) ? "zext" : "sext", a, type);
   }
@@ -252,20 +261,20 @@ class LlvmPrinter {
               {in[1], pointer, constant({DType::Int32}, size), mask}));
   }
 
-  void stream(const std::vector<Operand>& in, int64_t alignment) {
+  void store_nontemporal(const std::vector<Operand>& in, int64_t alignment) {
     const Operand address = cast("ptrtoint", in[0], {DType::Int64});
     const Operand rest = binary("and", address, constant(address.type, alignment - 1));
     const Operand aligned{in[2].type, binary("icmp eq", rest, constant(rest.type, 0)).name};
-    branch(binary("and", in[2], aligned), [&](bool streams) {
-      if (!streams) return store({in[0], in[1]});
+    branch(binary("and", in[2], aligned), [&](bool past_cache) {
+      if (!past_cache) return store({in[0], in[1]});
       line("store " + in[1].typed() + ", " + in[0].typed() + ", align " + to_string(alignment) +
            ", !nontemporal !{i32 1}");
     });
   }
 
-  void loop(Value index, const std::vector<Operand>& in) {
+  void loop(const Instruction& instruction, const std::vector<Operand>& in) {
     const std::string name = fresh("loop");
-    const Operand& own = operands_[index.id] = {in[0].type, "%" + name + ".i"};
+    const Operand& own = operands_[instruction.operands[3].id] = {in[0].type, "%" + name + ".i"};
     const auto continue_if_below = [&](const Operand& value, const std::string& target) {
       line("br i1 " + binary("icmp slt", value, in[1]).name + ", label %" + target + ", label %" +
            name + ".end");
@@ -276,7 +285,7 @@ class LlvmPrinter {
     label(name);
     line(own.name + " = phi " + llvm_type(own.type) + " [" + in[0].name + ", %" + name +
          ".start], [" + own.name + ".next, %" + name + ".latch]");
-    print(function_[index].body);
+    print(instruction.body);
     line("br label %" + name + ".latch");
     label(name + ".latch");
     line(own.name + ".next = add nsw " + own.typed() + ", " + in[2].name);
@@ -301,8 +310,8 @@ class LlvmPrinter {
     return {{.pointer = true}, name};
   }
 
-  void print(const std::vector<Value>& block) {
-    for (const Value value : block) {
+  void print(const Region& region) {
+    for (const Value value : region) {
       std::vector<Operand> in;
       for (const Value used : function_[value].operands) in.push_back(operand(used));
       Operand result = print(value, in);
@@ -351,23 +360,24 @@ class LlvmPrinter {
       case Opcode::Shl: return binary("shl", in[0], in[1]);
       case Opcode::Shr: return either(nullptr, "ashr", "lshr");
       case Opcode::UShr: return binary("lshr", in[0], in[1]);
-      case Opcode::AtLeast:
-      case Opcode::AtMost: {
-        const char* test = instruction.opcode == Opcode::AtLeast ? "fcmp ogt" : "fcmp olt";
+      case Opcode::NativeMax:
+      case Opcode::NativeMin: {
+        const char* test = instruction.opcode == Opcode::NativeMax ? "fcmp ogt" : "fcmp olt";
         return select({type.with(DType::Bool), binary(test, in[0], in[1]).name}, in[0], in[1]);
       }
       case Opcode::Neg: return emit(type, "fneg " + in[0].typed());
       case Opcode::Call: {
         const std::string& name = instruction.name;
-        return emit(type,
-                    call(llvm_type(type),
-                         instruction.imm == 1 ? "llvm." + name + "." + mangled(type) : name, in));
+        return emit(
+            type,
+            call(llvm_type(type),
+                 instruction.imm == kExactCall ? "llvm." + name + "." + mangled(type) : name, in));
       }
       case Opcode::Eq: return either("fcmp oeq", "icmp eq");
       case Opcode::Ne: return either("fcmp une", "icmp ne");
       case Opcode::Lt: return either("fcmp olt", "icmp slt", "icmp ult");
       case Opcode::Le: return either("fcmp ole", "icmp sle", "icmp ule");
-      case Opcode::Below: return either(nullptr, "icmp ult");
+      case Opcode::ULt: return either(nullptr, "icmp ult");
       case Opcode::Select: return select(in[0], in[1], in[2]);
       case Opcode::Convert: return convert(in[0], type);
       case Opcode::Bitcast:
@@ -384,11 +394,11 @@ class LlvmPrinter {
                               emit({}, "bitcast " + in[0].typed() + " to " + bits).name + ", 0");
       }
       case Opcode::Offset:
-        return emit(type, "getelementptr " + scalar_text(type.element) + ", " + in[0].typed() +
-                              ", " + in[1].typed());
+        return emit(type, std::string("getelementptr ") + scalar_text(type.element) + ", " +
+                              in[0].typed() + ", " + in[1].typed());
       case Opcode::Load: return load(instruction, in);
       case Opcode::Store: store(in); return {};
-      case Opcode::StreamingStore: stream(in, instruction.imm); return {};
+      case Opcode::NontemporalStore: store_nontemporal(in, instruction.imm); return {};
       case Opcode::Prefetch:
         // For reading, into the second cache, which can have more lines on their way than the
         // first.
@@ -404,7 +414,7 @@ class LlvmPrinter {
       }
       case Opcode::Get: return emit(type, "load " + llvm_type(type) + ", " + in[0].typed());
       case Opcode::Set: line("store " + in[1].typed() + ", " + in[0].typed()); return {};
-      case Opcode::For: loop(value, in); return {};
+      case Opcode::For: loop(instruction, in); return {};
       case Opcode::If:
         branch(in[0], [&](bool taken) { print(taken ? instruction.body : instruction.otherwise); });
         return {};
@@ -417,7 +427,23 @@ class LlvmPrinter {
       case Opcode::Await:
       case Opcode::Break:
       case Opcode::Vote:
-      case Opcode::Exchange: break;
+      case Opcode::Exchange:
+      case Opcode::LoopIndex:
+      case Opcode::Cast:
+      case Opcode::Min:
+      case Opcode::Max:
+      case Opcode::FloorDiv:
+      case Opcode::MagicDiv:
+      case Opcode::DivByScalar:
+      case Opcode::CompareQuotient:
+      case Opcode::VectorCall:
+      case Opcode::StridedLoad:
+      case Opcode::SpacedLoad:
+      case Opcode::RecordGather:
+      case Opcode::WindowGather:
+      case Opcode::NearbyGather:
+      case Opcode::TransposedStore:
+      case Opcode::PrefetchRange: break;
     }
     internal_error("an instruction has no form on the CPU");
   }

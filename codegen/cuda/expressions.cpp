@@ -11,20 +11,22 @@ namespace detfuse::codegen {
 namespace {
 
 using std::to_string;
-using Binding = CudaText::Binding;
-using enum CudaText::Binding;
+using Precedence = CudaText::Precedence;
+using enum CudaText::Precedence;
 
 std::string cast_to(DType type) { return std::string("(") + cuda_type(type) + ")"; }
 
 /// Operators of one level group from the left. Comparisons and Loose ones get brackets.
-Binding left_of(Binding binding) { return std::min(binding, Sum); }
-Binding right_of(Binding binding) { return binding > Sum ? Sum : binding == Sum ? Product : Tight; }
-
-std::string bracketed(const CudaText& text, Binding most) {
-  return text.binding > most ? "(" + text.code + ")" : text.code;
+Precedence left_of(Precedence precedence) { return std::min(precedence, Sum); }
+Precedence right_of(Precedence precedence) {
+  return precedence > Sum ? Sum : precedence == Sum ? Product : Tight;
 }
 
-std::string as_unsigned(const CudaText& text, DType type, Binding most) {
+std::string bracketed(const CudaText& text, Precedence most) {
+  return text.precedence > most ? "(" + text.code + ")" : text.code;
+}
+
+std::string as_unsigned(const CudaText& text, DType type, Precedence most) {
   if (text.signed_type != nullptr) return bracketed(text, most);
   return (type == DType::Int64 ? "(u64)" : "(u32)") + bracketed(text, Tight);
 }
@@ -61,7 +63,7 @@ CudaText atomic(ir::Combiner combiner, DType type, llvm::ArrayRef<CudaText> in) 
 
 }  // namespace
 
-std::string CudaText::as_operand(Binding most) const {
+std::string CudaText::as_operand(Precedence most) const {
   if (signed_type == nullptr) return bracketed(*this, most);
   return std::string("(") + signed_type + ")" + bracketed(*this, Tight);
 }
@@ -102,15 +104,16 @@ std::string cuda_literal(int64_t storage, DType type) {
 }
 
 CudaText cuda_expression(const Instruction& instruction, DType type, llvm::ArrayRef<CudaText> in) {
-  const auto infix = [&](const char* sign, Binding binding = Loose) -> CudaText {
-    return {in[0].as_operand(left_of(binding)) + sign + in[1].as_operand(right_of(binding)),
-            binding};
+  const auto infix = [&](const char* sign, Precedence precedence = Loose) -> CudaText {
+    return {in[0].as_operand(left_of(precedence)) + sign + in[1].as_operand(right_of(precedence)),
+            precedence};
   };
   // Signed overflow is undefined in C++. An unsigned left side makes the right one so too.
-  const auto wrapping = [&](const char* sign, Binding binding) -> CudaText {
-    if (is_float(type)) return infix(sign, binding);
-    return {as_unsigned(in[0], type, left_of(binding)) + sign + bracketed(in[1], right_of(binding)),
-            binding, cuda_type(type)};
+  const auto wrapping = [&](const char* sign, Precedence precedence) -> CudaText {
+    if (is_float(type)) return infix(sign, precedence);
+    return {as_unsigned(in[0], type, left_of(precedence)) + sign +
+                bracketed(in[1], right_of(precedence)),
+            precedence, cuda_type(type)};
   };
   const auto of_type = [&](const std::string& name) {
     return call(type == DType::Float32 ? name + "f" : name, in);
@@ -136,15 +139,15 @@ CudaText cuda_expression(const Instruction& instruction, DType type, llvm::Array
     case Opcode::UShr:
       return {as_unsigned(in[0], type, Tight) + " >> " + bracketed(in[1], Tight), Loose,
               cuda_type(type)};
-    case Opcode::AtLeast: return of_type(is_float(type) ? "fmax" : "max");
-    case Opcode::AtMost: return of_type(is_float(type) ? "fmin" : "min");
+    case Opcode::NativeMax: return of_type(is_float(type) ? "fmax" : "max");
+    case Opcode::NativeMin: return of_type(is_float(type) ? "fmin" : "min");
     case Opcode::Neg: return {"-" + in[0].as_operand(Tight), Loose};
     case Opcode::Call: return of_type(instruction.name);
     case Opcode::Eq: return infix(" == ", Comparison);
     case Opcode::Ne: return infix(" != ", Comparison);
     case Opcode::Lt: return infix(" < ", Comparison);
     case Opcode::Le: return infix(" <= ", Comparison);
-    case Opcode::Below:
+    case Opcode::ULt:
       return {as_unsigned(in[0], type, Sum) + " < " + as_unsigned(in[1], type, Sum), Loose};
     case Opcode::Select:
       return {in[0].as_operand(Comparison) + " ? " + in[1].as_operand(Sum) + " : " +
@@ -174,10 +177,26 @@ CudaText cuda_expression(const Instruction& instruction, DType type, llvm::Array
     case Opcode::If:
     case Opcode::Break:
     case Opcode::Await:
-    case Opcode::StreamingStore:
+    case Opcode::NontemporalStore:
     case Opcode::Prefetch:
     case Opcode::Fence:
-    case Opcode::Barrier: break;
+    case Opcode::Barrier:
+    case Opcode::LoopIndex:
+    case Opcode::Cast:
+    case Opcode::Min:
+    case Opcode::Max:
+    case Opcode::FloorDiv:
+    case Opcode::MagicDiv:
+    case Opcode::DivByScalar:
+    case Opcode::CompareQuotient:
+    case Opcode::VectorCall:
+    case Opcode::StridedLoad:
+    case Opcode::SpacedLoad:
+    case Opcode::RecordGather:
+    case Opcode::WindowGather:
+    case Opcode::NearbyGather:
+    case Opcode::TransposedStore:
+    case Opcode::PrefetchRange: break;
   }
   internal_error("an instruction has no form in CUDA");
 }

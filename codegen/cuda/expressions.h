@@ -10,15 +10,15 @@ namespace detfuse::codegen {
 /// An expression, with what it takes to make it part of another.
 struct CudaText {
   /// How loosely it binds. Names, literals, casts and calls are Tight.
-  enum class Binding : uint8_t { Tight, Product, Sum, Comparison, Loose };
+  enum class Precedence : uint8_t { Tight, Product, Sum, Comparison, Loose };
 
   std::string code;
-  Binding binding = Binding::Tight;
+  Precedence precedence = Precedence::Tight;
   /// If set, `code` has the unsigned type that goes with this signed one, so that it may wrap.
   const char* signed_type = nullptr;
 
   /// In the value's own type, and in brackets if it binds more loosely than `most`.
-  std::string as_operand(Binding most = Binding::Loose) const;
+  std::string as_operand(Precedence most = Precedence::Loose) const;
   bool operator==(const CudaText&) const = default;
 };
 

@@ -14,10 +14,10 @@ class Joiner {
   /// The part's blocks start at `start`.
   void add(const LaunchPart& part, ir::Expr start) {
     const Value own = start.equals(0) ? block_ : place({Opcode::Sub, kInt, {block_, size(start)}});
-    Value runs = place({Opcode::Below, {}, {own, size(part.blocks)}});
+    Value runs = place({Opcode::ULt, {}, {own, size(part.blocks)}});
     if (part.function.threads < whole_.threads) {
       const Values operands{place({Opcode::Thread, kInt}),
-                            make({Opcode::Constant, kInt, {}, part.function.threads})};
+                            whole_.add({Opcode::Constant, kInt, {}, part.function.threads})};
       runs = place({Opcode::And, {}, {runs, place({Opcode::Lt, {}, operands})}});
     }
     place({.opcode = Opcode::If, .operands = {runs}, .body = copy(part.function, own)});
@@ -26,13 +26,8 @@ class Joiner {
  private:
   static constexpr Type kInt{DType::Int32};
 
-  Value make(Instruction instruction) {
-    whole_.instructions.push_back(std::move(instruction));
-    return {static_cast<int>(whole_.instructions.size()) - 1};
-  }
-
   Value place(Instruction instruction) {
-    return whole_.body.emplace_back(make(std::move(instruction)));
+    return whole_.body.emplace_back(whole_.add(std::move(instruction)));
   }
 
   int64_t index_of(const Parameter& parameter) {
@@ -46,7 +41,7 @@ class Joiner {
   }
 
   /// Gives the body of `part`, with `block` as its block's index.
-  std::vector<Value> copy(const Function& part, Value block) {
+  Region copy(const Function& part, Value block) {
     const auto shifted = [first = static_cast<int>(whole_.instructions.size())](auto values) {
       for (Value& value : values) value.id += first;
       return values;
@@ -56,16 +51,16 @@ class Joiner {
       instruction.body = shifted(instruction.body);
       instruction.otherwise = shifted(instruction.otherwise);
       if (instruction.opcode == Opcode::FirstBlock) instruction = {Opcode::Copy, kInt, {block}};
-      make(std::move(instruction));
+      whole_.add(std::move(instruction));
     }
-    std::vector<Value> body = shifted(part.body);
+    Region body = shifted(part.body);
     renumber_arguments(body, part);
     return body;
   }
 
-  /// An Argument that is in no block is dead, and names no parameter.
-  void renumber_arguments(llvm::ArrayRef<Value> block, const Function& part) {
-    for (const Value value : block) {
+  /// An Argument that is in no region is dead, and names no parameter.
+  void renumber_arguments(const Region& region, const Function& part) {
+    for (const Value value : region) {
       Instruction& instruction = whole_.instructions[value.id];
       if (instruction.opcode == Opcode::Argument)
         instruction.imm = index_of(part.parameters[instruction.imm]);
@@ -80,7 +75,7 @@ class Joiner {
 
 }  // namespace
 
-Function side_by_side(std::string name, int threads, llvm::ArrayRef<LaunchPart> parts) {
+Function fuse_horizontally(std::string name, int threads, llvm::ArrayRef<LaunchPart> parts) {
   Function whole{.name = std::move(name), .threads = threads};
   Joiner joiner(whole);
   ir::Expr start = literal(parts[0].blocks, 0);

@@ -10,8 +10,12 @@ struct LaunchPart {
   ir::Expr blocks;
 };
 
-/// One kernel whose grid is those of `parts`, end to end. No part may read what another writes in
-/// the same launch. One that has fewer than `threads` must have no barrier.
-Function side_by_side(std::string name, int threads, llvm::ArrayRef<LaunchPart> parts);
+/// Makes one kernel whose grid is those of `parts` end to end, which saves their launches. No part
+/// may read what another writes in the same launch. One that has fewer than `threads` must have no
+/// barrier.
+///
+///     f<<<m>>>: a(block)          fg<<<m + n>>>: if block < m: a(block)
+///     g<<<n>>>: b(block)    =>                   if 0 <= block - m < n: b(block - m)
+Function fuse_horizontally(std::string name, int threads, llvm::ArrayRef<LaunchPart> parts);
 
 }  // namespace detfuse::codegen

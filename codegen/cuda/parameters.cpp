@@ -20,4 +20,9 @@ int64_t short_list_items(const Function& function, const Target& target) {
   return std::clamp<int64_t>(room / columns, 0, kShortListItems);
 }
 
+Function reserve_short_lists(const Target& target, Function function) {
+  function.short_list_items = short_list_items(function, target);
+  return function;
+}
+
 }  // namespace detfuse::codegen

@@ -12,4 +12,9 @@ inline constexpr size_t kMaxCudaParameters = 480;
 /// What `Function::short_list_items` can be, given the room that the other parameters leave.
 int64_t short_list_items(const Function& function, const Target& target);
 
+/// Sets that, so that the tables of short lists need no upload. It must know the final parameters.
+///
+///     f(table)    =>    f(table or null, room for 16 rows of it)
+Function reserve_short_lists(const Target& target, Function function);
+
 }  // namespace detfuse::codegen

@@ -13,7 +13,7 @@ namespace detfuse::codegen {
 namespace {
 
 using std::to_string;
-using enum CudaText::Binding;
+using enum CudaText::Precedence;
 
 /// The text of each lane of a value.
 using Lanes = std::vector<CudaText>;
@@ -26,7 +26,7 @@ constexpr int kMaxUnrolledOperations = 64;
 
 std::string text_of(DType type) { return cuda_type(type); }
 
-/// The widest word, of at most 16 bytes, that a run of `bytes` is made of.
+/// The widest word, of at most 16 bytes, that divides `bytes`.
 int word_bytes(int bytes) { return std::min(bytes & -bytes, 16); }
 
 std::string word_text(int bytes) {
@@ -39,7 +39,7 @@ class CudaPrinter {
       : function_(function),
         lanes_(function.instructions.size()),
         uses_(function.instructions.size()),
-        nests_(function.instructions.size()) {
+        inlined_(function.instructions.size()) {
     find_uses(function.body);
   }
 
@@ -106,9 +106,11 @@ class CudaPrinter {
     return {};
   }
 
-  void line(const std::string& text) { code_ += std::string(2 * indent_, ' ') + text + "\n"; }
+  void line(const std::string& text) {
+    code_.append(2 * indent_, ' ').append(text).push_back('\n');
+  }
 
-  void block(const std::string& head, llvm::function_ref<void()> body) {
+  void braced(const std::string& head, llvm::function_ref<void()> body) {
     if (head == "else" && code_.ends_with("}\n")) {
       code_.back() = ' ';
       code_ += "else {\n";
@@ -124,7 +126,7 @@ class CudaPrinter {
   std::string fresh(const char* prefix) { return prefix + to_string(names_++); }
 
   /// Whether an access has one address for several lanes.
-  bool is_run(const Instruction& access) const {
+  bool is_contiguous(const Instruction& access) const {
     const Type data =
         access.opcode == Opcode::Load ? access.type : function_.type_of(access.operands[1]);
     return data.lanes > function_.type_of(access.operands[0]).lanes;
@@ -134,7 +136,7 @@ class CudaPrinter {
   bool takes_once(const Instruction& user, Value operand) const {
     const Opcode opcode = user.opcode;
     if (opcode == Opcode::Load || opcode == Opcode::Store) {
-      return !is_run(user) &&
+      return !is_contiguous(user) &&
              function_.type_of(operand).lanes == function_.type_of(user.operands[0]).lanes;
     }
     if (opcode == Opcode::Set || opcode == Opcode::If) return true;
@@ -142,18 +144,18 @@ class CudaPrinter {
            opcode != Opcode::Await && user.type.lanes == function_.type_of(operand).lanes;
   }
 
-  void find_uses(const std::vector<Value>& block) {
+  void find_uses(const Region& region) {
     llvm::DenseSet<int> own;
-    for (const Value value : block) {
+    for (const Value value : region) {
       const Instruction& user = function_[value];
       for (const Value operand : user.operands)
-        nests_[operand.id] =
+        inlined_[operand.id] =
             uses_[operand.id]++ == 0 && own.contains(operand.id) && takes_once(user, operand);
       // A small integer or a half would be promoted to int.
       const bool promoted =
           !user.type.pointer && user.type.element != DType::Bool && size_of(user.type.element) < 4;
-      if (user.opcode >= Opcode::FirstBlock && user.opcode <= Opcode::Offset && !promoted)
-        own.insert(value.id);
+      const bool builtin = user.opcode == Opcode::FirstBlock || user.opcode == Opcode::Thread;
+      if ((user.is_arithmetic() || builtin) && !promoted) own.insert(value.id);
       find_uses(user.body);
       find_uses(user.otherwise);
     }
@@ -169,7 +171,7 @@ class CudaPrinter {
     return lanes_[value.id][instruction.type.lanes == 1 ? 0 : index];
   }
 
-  std::string lane(Value value, int index, CudaText::Binding most = Loose) const {
+  std::string lane(Value value, int index, CudaText::Precedence most = Loose) const {
     return text(value, index).as_operand(most);
   }
 
@@ -179,13 +181,13 @@ class CudaPrinter {
     const Type type = function_.type_of(value);
     const bool changes = function_[value].opcode == Opcode::Variable;
     Lanes texts;
-    bool nests = nests_[value.id];
+    bool inlined = inlined_[value.id];
     for (int i = 0; i < type.lanes; ++i) {
       const CudaText own = text_in(i);
-      nests = nests && own.code.size() <= kMaxInlineText && !llvm::is_contained(texts, own);
+      inlined = inlined && own.code.size() <= kMaxInlineText && !llvm::is_contained(texts, own);
       texts.push_back(own);
     }
-    if (nests) return texts;
+    if (inlined) return texts;
 
     const std::string name = fresh(changes ? "acc" : type.pointer ? "p" : "v");
     Lanes names;
@@ -222,7 +224,7 @@ class CudaPrinter {
     return pointer;
   }
 
-  /// How a run is accessed in whole words.
+  /// How contiguous lanes are accessed in whole words.
   struct Words {
     std::string type;
     /// Conditions that must hold, or empty: that every lane takes part, and that it is aligned.
@@ -232,7 +234,7 @@ class CudaPrinter {
 
   std::optional<Words> words_of(const Instruction& access, Type type, Value mask) const {
     const int bytes = word_bytes(type.lanes * size_of(type.element));
-    if (!is_run(access) || bytes <= size_of(type.element)) return std::nullopt;
+    if (!is_contiguous(access) || bytes <= size_of(type.element)) return std::nullopt;
     Strings parts;
     for (int i = 0; mask && i < type.lanes; ++i) {
       if (!llvm::is_contained(parts, lane(mask, i))) parts.push_back(lane(mask, i));
@@ -245,8 +247,8 @@ class CudaPrinter {
     return words;
   }
 
-  /// Prints a call of the prelude's `helper` where the run is complete, and else `single` for each
-  /// lane.
+  /// Prints a call of the prelude's `helper` where every lane takes part, and else `single` for
+  /// each lane.
   void access(const Words& words, const std::string& helper, const std::string& arguments,
               int lanes, llvm::function_ref<std::string(int)> single) {
     const std::string call =
@@ -254,8 +256,8 @@ class CudaPrinter {
             ? helper + "_words<" + words.type + ">(" + arguments + ");"
             : helper + "_run<" + words.type + ">(" + arguments + ", " + words.aligned + ");";
     if (words.complete.empty()) return line(call);
-    block("if (" + words.complete + ")", [&] { line(call); });
-    block("else", [&] {
+    braced("if (" + words.complete + ")", [&] { line(call); });
+    braced("else", [&] {
       for (int i = 0; i < lanes; ++i) line(single(i));
     });
   }
@@ -268,7 +270,7 @@ class CudaPrinter {
   Lanes load(Value value, const Instruction& instruction) {
     const Type type = instruction.type;
     const Value pointer = instruction.operands[0];
-    const Value mask = instruction.operands.size() > 1 ? instruction.operands[1] : Value();
+    const Value mask = instruction.optional_operand(1);
     const Instruction& origin = function_.origin_of(pointer);
     const Parameter* parameter =
         origin.opcode == Opcode::Argument ? &function_.parameters[origin.imm] : nullptr;
@@ -300,7 +302,7 @@ class CudaPrinter {
   void store(const Instruction& instruction) {
     const Value pointer = instruction.operands[0];
     const Value data = instruction.operands[1];
-    const Value mask = instruction.operands.size() > 2 ? instruction.operands[2] : Value();
+    const Value mask = instruction.optional_operand(2);
     const Type type = function_.type_of(data);
     Strings values;
     for (int i = 0; i < type.lanes; ++i) values.push_back(lane(data, i));
@@ -355,11 +357,11 @@ class CudaPrinter {
       if (!instruction.body.empty() || instruction.opcode == Opcode::Break) return false;
       if (instruction.opcode != Opcode::Shuffle) operations += instruction.type.lanes;
     }
-    return loop.imm == 0 && operations <= kMaxUnrolledOperations;
+    return loop.imm != kTailLoop && operations <= kMaxUnrolledOperations;
   }
 
-  void print(const std::vector<Value>& values) {
-    for (const Value value : values) print(value, function_[value]);
+  void print(const Region& region) {
+    for (const Value value : region) print(value, function_[value]);
   }
 
   void print(Value value, const Instruction& instruction) {
@@ -391,14 +393,15 @@ class CudaPrinter {
         line(lane(in[0], i) + " = " + lane(in[1], i) + ";");
     } else if (opcode == Opcode::For) {
       const std::string i = fresh("n");
-      result = {{i}};
+      lanes_[in[3].id] = {{i}};
       if (!may_unroll(instruction)) line("#pragma unroll 1");
-      block("for (" + text_of(type.element) + " " + i + " = " + lane(in[0], 0) + "; " + i + " < " +
-                lane(in[1], 0) + "; " + i + " += " + lane(in[2], 0) + ")",
-            [&] { print(instruction.body); });
+      braced("for (" + text_of(function_.type_of(in[3]).element) + " " + i + " = " +
+                 lane(in[0], 0) + "; " + i + " < " + lane(in[1], 0) + "; " + i +
+                 " += " + lane(in[2], 0) + ")",
+             [&] { print(instruction.body); });
     } else if (opcode == Opcode::If) {
-      block("if (" + lane(in[0], 0) + ")", [&] { print(instruction.body); });
-      if (!instruction.otherwise.empty()) block("else", [&] { print(instruction.otherwise); });
+      braced("if (" + lane(in[0], 0) + ")", [&] { print(instruction.body); });
+      if (!instruction.otherwise.empty()) braced("else", [&] { print(instruction.otherwise); });
     } else if (opcode == Opcode::Barrier) {
       line("__syncthreads();");
     } else if (opcode == Opcode::Break) {
@@ -420,7 +423,7 @@ class CudaPrinter {
   std::vector<Lanes> lanes_;
   /// For each value, how many uses it has, and whether it can be written at its only one.
   std::vector<int> uses_;
-  std::vector<bool> nests_;
+  std::vector<bool> inlined_;
   std::string code_;
   size_t indent_ = 1;
   int names_ = 0;

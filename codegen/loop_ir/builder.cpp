@@ -1,66 +1,102 @@
 #include "codegen/loop_ir/builder.h"
 
-#include <llvm/ADT/SmallString.h>
-
 #include "ir/support/error.h"
 
 namespace detfuse::codegen {
+namespace {
 
-Builder::Builder() { open_.push_back({++blocks_, {}}); }
+/// The top bits are clear, since a DenseMap keeps the largest keys for itself.
+uint64_t hash_of(const Instruction& instruction, Builder::RegionId region) {
+  uint64_t hash = 0;
+  const auto mix = [&hash](auto... parts) {
+    ((hash = (hash ^ hash >> 29 ^ static_cast<uint64_t>(parts)) * 0x9E3779B97F4A7C15), ...);
+  };
+  mix(instruction.opcode, instruction.type.element, instruction.type.lanes, instruction.imm,
+      instruction.epoch, region);
+  for (const Value operand : instruction.operands) mix(operand.id);
+  for (const int pick : instruction.picks) mix(pick);
+  return hash >> 2;
+}
+
+bool can_merge(const Instruction& instruction) {
+  const Motion motion = instruction.motion();
+  return motion == Motion::Literal || motion == Motion::Pure ||
+         (motion == Motion::Load && instruction.epoch != kNoEpoch);
+}
+
+}  // namespace
+
+Builder::Builder(std::string name, int threads)
+    : function_{.name = std::move(name), .threads = threads}, regions_(1), open_{kBody} {}
 
 Function Builder::finish() {
-  function_.body = std::move(open_[0].values);
-  remove_dead_code(function_);
+  function_.body = close(kBody);
   return std::move(function_);
 }
 
-Value Builder::add(Instruction instruction, Depth depth) {
-  function_.instructions.push_back(std::move(instruction));
-  depths_.push_back(depth);
-  return {static_cast<int>(depths_.size()) - 1};
+void Builder::reserve(size_t instructions) {
+  function_.instructions.reserve(instructions);
+  depths_.reserve(instructions);
+  made_.reserve(instructions);
 }
 
-Value Builder::pure(Instruction instruction, Depth floor, int epoch) {
-  const Type type = instruction.type;
-  llvm::SmallString<64> key;
-  const auto add_to_key = [&key](auto... parts) {
-    (key.append(llvm::StringRef(reinterpret_cast<const char*>(&parts), sizeof(parts))), ...);
-  };
-  add_to_key(instruction.opcode, type.element, type.lanes, type.pointer, instruction.imm, epoch);
-  for (const Value operand : instruction.operands) {
-    floor = std::max(floor, depth_of(operand));
-    add_to_key(operand.id);
-  }
-  ensure(floor < open_.size(), "a value is used outside its block");
-  add_to_key(-serial(floor));
-  for (const int pick : instruction.picks) add_to_key(pick);
-  key += instruction.name;
-  Value& value = made_[key];
-  if (value) return value;
-  const bool placed = instruction.opcode != Opcode::Constant && instruction.opcode != Opcode::Iota;
-  value = add(std::move(instruction), floor);
-  if (placed) open_[floor].values.push_back(value);
+Value Builder::place(Instruction&& instruction, Depth depth) {
+  const bool listed =
+      instruction.motion() != Motion::Literal && instruction.opcode != Opcode::LoopIndex;
+  const Value value = function_.add(std::move(instruction));
+  depths_.push_back(depth);
+  if (listed) regions_[open_[depth]].values.push_back(value);
   return value;
 }
 
-Value Builder::effect(Opcode opcode, Type type, Values operands, int64_t imm) {
-  const Value value =
-      add({.opcode = opcode, .type = type, .operands = std::move(operands), .imm = imm}, depth());
-  return open_.back().values.emplace_back(value);
+Value Builder::add(Instruction instruction, Depth floor) {
+  // A For names its index, which is deeper than the For itself.
+  if (instruction.opcode == Opcode::For) return place(std::move(instruction), depth());
+  for (const Value operand : instruction.operands) floor = std::max(floor, depth_of(operand));
+  ensure(floor < open_.size(), "a value is used outside its region");
+  if (!can_merge(instruction)) return place(std::move(instruction), floor);
+  const RegionId region = open_[floor];
+  // Instructions that differ but have the same hash take the keys that follow it.
+  for (uint64_t key = hash_of(instruction, region);; ++key) {
+    auto& [value, home] = made_[key];
+    if (!value) {
+      home = region;
+      return value = place(std::move(instruction), floor);
+    }
+    if (home == region && function_[value] == instruction) return value;
+  }
+}
+
+Value Builder::append(Opcode opcode, Type type, Values operands, int64_t imm) {
+  return add({opcode, type, std::move(operands), imm}, depth());
 }
 
 Value Builder::constant(ir::Number value, DType type) {
-  return pure({.type = {type}, .imm = static_cast<int64_t>(ir::to_storage(value, type))});
+  return add({.type = {type}, .imm = static_cast<int64_t>(ir::to_storage(value, type))});
 }
 
-Value Builder::like(Value like, double value) {
-  const DType type = type_of(like).element;
+Value Builder::constant_like(Value model, double value) {
+  const DType type = type_of(model).element;
   return constant(ir::convert(ir::Number::of(value), DType::Float64, type), type);
 }
 
-void Builder::match_lanes(Values& operands) {
+Value Builder::argument(const Parameter& parameter) {
+  const void* subject =
+      parameter.tensor ? static_cast<const void*>(parameter.tensor) : parameter.value.get();
+  Value& value = arguments_[{parameter.kind, subject, parameter.type.element}];
+  if (value) return value;
+  function_.parameters.push_back(parameter);
+  return value = add({Opcode::Argument, parameter.type, {}, std::ssize(function_.parameters) - 1});
+}
+
+int Builder::most_lanes(const Values& operands) const {
   int lanes = 1;
   for (const Value operand : operands) lanes = std::max(lanes, lanes_of(operand));
+  return lanes;
+}
+
+void Builder::match_lanes(Values& operands) {
+  const int lanes = most_lanes(operands);
   for (Value& operand : operands) operand = splat(operand, lanes);
 }
 
@@ -68,55 +104,53 @@ Value Builder::op(Opcode opcode, Values operands) {
   match_lanes(operands);
   Type type = type_of(operands[0]);
   ensure(type == type_of(operands.back()), "operands of an instruction differ in type");
-  if (opcode >= Opcode::Eq && opcode <= Opcode::Below) type.element = DType::Bool;
-  return pure({.opcode = opcode, .type = type, .operands = std::move(operands)});
+  if (opcode >= Opcode::Eq && opcode <= Opcode::ULt) type.element = DType::Bool;
+  return add({opcode, type, std::move(operands)});
 }
 
-Value Builder::call(std::string name, Values operands, bool exact) {
+Value Builder::pseudo(Opcode opcode, DType type, Values operands, int64_t imm) {
+  const int lanes = most_lanes(operands);
+  return add({opcode, {type, lanes}, std::move(operands), imm});
+}
+
+Value Builder::exact_call(std::string name, Values operands) {
   match_lanes(operands);
   const Type type = type_of(operands[0]);
-  if (exact || type.lanes == 1) {
-    return pure({.opcode = Opcode::Call,
-                 .type = type,
-                 .operands = std::move(operands),
-                 .imm = exact,
-                 .name = std::move(name)});
-  }
-  Values results;
-  for (int i = 0; i < type.lanes; ++i) {
-    Values scalars;
-    for (const Value operand : operands) scalars.push_back(lane(operand, i));
-    results.push_back(call(name, scalars, false));
-  }
-  return shuffle(results, type.lanes, [](int i) { return i; });
+  return add({.opcode = Opcode::Call,
+              .type = type,
+              .operands = std::move(operands),
+              .imm = kExactCall,
+              .name = std::move(name)});
+}
+
+Value Builder::library_call(std::string name, Values operands) {
+  match_lanes(operands);
+  const Type type = type_of(operands[0]);
+  return add({.opcode = type.lanes == 1 ? Opcode::Call : Opcode::VectorCall,
+              .type = type,
+              .operands = std::move(operands),
+              .name = std::move(name)});
 }
 
 Value Builder::select(Value condition, Value a, Value b) {
   if (!condition) return a;
-  const int lanes = std::max({lanes_of(condition), lanes_of(a), lanes_of(b)});
+  const int lanes = most_lanes({condition, a, b});
   a = splat(a, lanes);
-  return pure(
-      {.opcode = Opcode::Select, .type = type_of(a), .operands = {condition, a, splat(b, lanes)}});
+  return add({Opcode::Select, type_of(a), {condition, a, splat(b, lanes)}});
 }
 
-Value Builder::convert(Value value, DType type) {
-  if (type_of(value).element == type) return value;
-  return pure({.opcode = Opcode::Convert, .type = type_of(value).with(type), .operands = {value}});
-}
-
-Value Builder::bitcast(Value value, Type type) {
-  return pure(
-      {.opcode = Opcode::Bitcast, .type = type.with_lanes(lanes_of(value)), .operands = {value}});
-}
-
-Value Builder::both(Value a, Value b) {
+Value Builder::and_masks(Value a, Value b) {
   if (!a || !b || a == b) return a ? a : b;
   return op(Opcode::And, {a, b});
 }
 
-Value Builder::offset(Value pointer, Value elements) {
-  const Type type = type_of(pointer).with_lanes(std::max(lanes_of(pointer), lanes_of(elements)));
-  return pure({.opcode = Opcode::Offset, .type = type, .operands = {pointer, elements}});
+Value Builder::convert(Value value, DType type) {
+  if (type_of(value).element == type) return value;
+  return add({Opcode::Convert, type_of(value).with(type), {value}});
+}
+
+Value Builder::bitcast(Value value, Type type) {
+  return add({Opcode::Bitcast, type.with_lanes(lanes_of(value)), {value}});
 }
 
 Value Builder::shuffle(Values sources, std::vector<int> picks) {
@@ -124,13 +158,13 @@ Value Builder::shuffle(Values sources, std::vector<int> picks) {
   if (sources.size() == 1) {
     if (type.lanes == 1 && lanes_of(sources[0]) == 1) return sources[0];
     if (function_[sources[0]].opcode == Opcode::Constant) {
-      return pure({.type = type, .imm = function_[sources[0]].imm});
+      return add({.type = type, .imm = function_[sources[0]].imm});
     }
   }
-  return pure({.opcode = Opcode::Shuffle,
-               .type = type,
-               .operands = std::move(sources),
-               .picks = std::move(picks)});
+  return add({.opcode = Opcode::Shuffle,
+              .type = type,
+              .operands = std::move(sources),
+              .picks = std::move(picks)});
 }
 
 Value Builder::shuffle(Values sources, int lanes, llvm::function_ref<int(int)> pick) {
@@ -139,51 +173,87 @@ Value Builder::shuffle(Values sources, int lanes, llvm::function_ref<int(int)> p
   return shuffle(std::move(sources), std::move(picks));
 }
 
+Value Builder::shuffle_mask(Value mask, int lanes, llvm::function_ref<int(int)> pick) {
+  return mask && lanes_of(mask) > 1 ? shuffle({mask}, lanes, pick) : mask;
+}
+
+Value Builder::concatenate(Values parts) {
+  const int lanes = static_cast<int>(parts.size()) * lanes_of(parts[0]);
+  return shuffle(std::move(parts), lanes, [](int i) { return i; });
+}
+
 Value Builder::splat(Value value, int lanes) {
   if (lanes_of(value) == lanes) return value;
   ensure(lanes_of(value) == 1, "vectors differ in their lanes");
   return shuffle({value}, std::vector<int>(lanes));
 }
 
-void Builder::set(Value variable, Value value) {
-  effect(Opcode::Set, {}, {variable, splat(value, lanes_of(variable))});
+Value Builder::offset(Value pointer, Value elements) {
+  const Type type = type_of(pointer).with_lanes(most_lanes({pointer, elements}));
+  return add({Opcode::Offset, type, {pointer, elements}});
 }
 
-std::vector<Value> Builder::nested(llvm::function_ref<void()> action) {
-  open_.push_back({++blocks_, {}});
-  if (action) action();
-  std::vector<Value> values = std::move(open_.back().values);
-  open_.pop_back();
-  return values;
+Value Builder::load(Opcode opcode, Values operands, int lanes, Value mask, int64_t imm,
+                    LoadPlace place) {
+  const Type type{type_of(operands[0]).element, lanes};
+  if (mask) operands.push_back(mask);
+  return add({opcode, type, std::move(operands), imm, place.epoch}, place.floor);
+}
+
+void Builder::store(Value pointer, Value data, Value mask, int64_t alignment) {
+  Values operands{pointer, data};
+  if (mask) operands.push_back(mask);
+  append(Opcode::Store, {}, std::move(operands), alignment);
+}
+
+void Builder::set(Value variable, Value value) {
+  append(Opcode::Set, {}, {variable, splat(value, lanes_of(variable))});
 }
 
 void Builder::loop(Value begin, Value end, Value step, llvm::function_ref<void(Value)> body,
-                   bool is_tail) {
-  const Value index = add({.opcode = Opcode::For,
-                           .type = type_of(begin),
-                           .operands = {begin, end, step},
-                           .imm = is_tail},
-                          depth() + 1);
-  std::vector<Value> values = nested([&] { body(index); });
-  function_.instructions[index.id].body = std::move(values);
-  open_.back().values.push_back(index);
+                   int64_t imm) {
+  Value index;
+  Region inside = nested([&] { body(index = append(Opcode::LoopIndex, type_of(begin))); });
+  add({.opcode = Opcode::For,
+       .operands = {begin, end, step, index},
+       .imm = imm,
+       .body = std::move(inside)});
 }
 
 void Builder::branch(Value condition, llvm::function_ref<void()> then,
                      llvm::function_ref<void()> otherwise) {
-  std::vector<Value> first = nested(then);
-  std::vector<Value> second = nested(otherwise);
-  Instruction& instruction = function_.instructions[effect(Opcode::If, {}, {condition}).id];
-  instruction.body = std::move(first);
-  instruction.otherwise = std::move(second);
+  add({.opcode = Opcode::If,
+       .operands = {condition},
+       .body = nested(then),
+       .otherwise = nested(otherwise)},
+      depth());
+}
+
+Region Builder::nested(llvm::function_ref<void()> action) {
+  const RegionId region = new_region(open_.back());
+  open_.push_back(region);
+  if (action) action();
+  open_.pop_back();
+  return close(region);
 }
 
 void Builder::at(Depth depth, llvm::function_ref<void()> action) {
-  const auto first = open_.begin() + static_cast<ptrdiff_t>(depth) + 1;
-  std::vector<Block> deeper(std::make_move_iterator(first), std::make_move_iterator(open_.end()));
-  open_.erase(first, open_.end());
+  const RegionId current = open_.back();
+  open_.resize(depth + 1);
   action();
-  std::move(deeper.begin(), deeper.end(), std::back_inserter(open_));
+  move_to(current);
+}
+
+Builder::RegionId Builder::new_region(RegionId parent) {
+  regions_.push_back({parent, regions_[parent].depth + 1});
+  return static_cast<RegionId>(regions_.size()) - 1;
+}
+
+void Builder::move_to(RegionId region) {
+  if (open_.back() == region) return;
+  open_.resize(regions_[region].depth + 1);
+  for (; region != kNoRegion; region = regions_[region].parent)
+    open_[regions_[region].depth] = region;
 }
 
 }  // namespace detfuse::codegen

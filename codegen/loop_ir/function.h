@@ -1,12 +1,15 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "codegen/loop_ir/opcode.h"
 #include "ir/core/tensor.h"
 
-/// The form that both printers take: structured loops over values with explicit lanes. Every
-/// instruction maps to a few machine operations, and all special cases are already spelt out.
+/// The loop IR, which both printers take. It is SSA form with structured loops and branches, over
+/// values that have a fixed number of lanes. Once the passes have run, every instruction maps to a
+/// few machine operations. `verifier.h` states which functions are legal.
 namespace detfuse::codegen {
 
 struct Type {
@@ -32,85 +35,36 @@ struct Value {
 };
 using Values = llvm::SmallVector<Value, 3>;
 
-/// Operands have the lanes of the result unless stated.
-enum class Opcode : uint8_t {
-  Constant,    ///< imm: its bits in memory, in every lane. Constants are in no block.
-  Iota,        ///< 0, 1, 2... It is in no block either.
-  Argument,    ///< The value of parameter number imm.
-  Local,       ///< The address of imm elements that the block has to itself, aligned to 16 bytes.
-  FirstBlock,  ///< CUDA: the block's index. CPU: the first of the blocks to run.
-  EndBlock,    ///< CPU: one past the last of them.
-  Thread,      ///< CUDA: the thread's index in its block.
-  Copy,        ///< Gives a value a place in the current block.
+/// Instructions that run in order: the body of a function or of a loop, or one side of a branch.
+/// A "block" is always a block of threads.
+using Region = std::vector<Value>;
 
-  Add,  ///< Integers wrap, here and in Sub and Mul.
-  Sub,
-  Mul,
-  Div,      ///< Floats; or signed integers, rounded toward zero, with a divisor that cannot trap.
-  UDiv,     ///< Integers, as unsigned. The divisor is not 0.
-  MulHigh,  ///< The high half of the product of two unsigned 32-bit integers.
-  And,
-  Or,
-  Xor,
-  Shl,  ///< The count is below the width, here and in Shr and UShr.
-  Shr,
-  UShr,
-  AtLeast,  ///< Floats: a if a > b, else b, which is not NaN. A zero may have either sign.
-            ///< CUDA takes int32 and int64 too.
-  AtMost,
-  Neg,   ///< Floats only.
-  Call,  ///< `name`, a function of the C library on floats. Scalar, unless `imm` is 1: then it is
-         ///< exact, and an instruction on most machines. CUDA takes its own on int32 too.
-
-  Eq,
-  Ne,
-  Lt,
-  Le,
-  Below,    ///< Unsigned less-than.
-  Select,   ///< (condition, a, b). The condition may be a scalar.
-  Convert,  ///< A float must be within the range of the integer type, but on CUDA
-            ///< float32 to int32 is as ir::Op::Cast.
-  Bitcast,  ///< As ir::Op::Bitcast, or from an int64 to a pointer.
-  Shuffle,  ///< Lanes `picks` of its operands laid end to end. They share a type.
-  Permute,  ///< (a, b, picks): a Shuffle of two full registers of 32-bit lanes, at run time.
-  Any,      ///< Whether any lane is true.
-
-  Offset,  ///< (pointer, elements). Either may be a scalar.
-  /// (pointer[, mask]). A scalar pointer is that of the first of consecutive lanes. The mask may be
-  /// a scalar, and lanes that it leaves out are 0. imm: an alignment in bytes that is known.
-  Load,
-  Store,  ///< (pointer, value[, mask]), in the same way.
-  /// CPU: (pointer, value, condition). A Store that goes past the cache if the condition holds and
-  /// the pointer is aligned to `imm` bytes. A Fence must follow before other threads read it.
-  StreamingStore,
-  Prefetch,  ///< CPU: (pointer). It may point anywhere.
-
-  Variable,  ///< (initial value): a cell for Get and Set.
-  Get,
-  Set,  ///< (variable, value).
-  /// (begin, end, step): runs `body` with this value at begin, begin + step... below end. imm: 1
-  /// for the ragged end of another loop.
-  For,
-  If,  ///< (condition): runs `body` or `otherwise`.
-  Barrier,
-  Break,     ///< CUDA: (condition). Leaves the For that it is directly in, if that holds.
-  Atomic,    ///< (pointer, value): gives the old value. imm: an ir::Combiner.
-  Claim,     ///< (pointer, bin): see scheduler::Claim. imm: its bits.
-  Await,     ///< (pointer, least): loads until the value is at least that.
-  Fence,     ///< Orders the thread's accesses to device memory, for all other threads.
-  Exchange,  ///< (value, distance): the value of the warp's thread whose index differs by that bit.
-  Vote,      ///< (condition): an int32 with the bit of each of the warp's threads where it holds.
-};
+/// The epoch of a load that is never merged with another.
+inline constexpr int kNoEpoch = -1;
 
 struct Instruction {
   Opcode opcode = Opcode::Constant;
   Type type;
   Values operands;
   int64_t imm = 0;
+  /// For a load. Equal loads of one epoch in one region give the same value, since no write to
+  /// their memory comes between them. Memory that the kernel never writes is always in epoch 0.
+  int epoch = 0;
   std::string name;
   std::vector<int> picks;
-  std::vector<Value> body;
-  std::vector<Value> otherwise;
+  Region body;
+  Region otherwise;
+
+  Motion motion() const { return info_of(opcode).motion; }
+  /// Whether it does nothing but compute a value from its operands.
+  bool is_arithmetic() const {
+    return (motion() == Motion::Pure && opcode != Opcode::Argument) || opcode == Opcode::Copy;
+  }
+  /// For an operand that may be left out, such as a mask. It is null then.
+  Value optional_operand(size_t index) const {
+    return index < operands.size() ? operands[index] : Value();
+  }
+  bool operator==(const Instruction&) const = default;
 };
 
 /// What the host passes to a kernel.
@@ -139,6 +93,7 @@ struct Parameter {
   }
 };
 
+/// One kernel.
 struct Function {
   /// An identifier.
   std::string name;
@@ -147,16 +102,24 @@ struct Function {
   /// CUDA: the table of a list of up to this many items may come by value, with a null address.
   /// One last parameter has room for that many rows of each table, in the order of `parameters`.
   int64_t short_list_items = 0;
+  /// In the order in which they were made. A For or an If is made after all that is inside it.
+  /// Those that nothing reaches from `body` are dead, and mean nothing.
   std::vector<Instruction> instructions;
-  std::vector<Value> body;
+  Region body;
 
   const Instruction& operator[](Value value) const { return instructions[value.id]; }
   Type type_of(Value value) const { return (*this)[value].type; }
+  /// The number in each lane of `value`, if that is a Constant.
+  std::optional<ir::Number> constant_of(Value value) const;
   /// The Local or the Argument that `pointer` comes from, if it is plain to see.
   const Instruction& origin_of(Value pointer) const;
-};
+  bool has_any(OpcodeSet opcodes) const;
 
-/// Drops the instructions and parameters that nothing needs.
-void remove_dead_code(Function& function);
+  /// Makes an instruction that is in no region yet.
+  Value add(Instruction instruction) {
+    instructions.push_back(std::move(instruction));
+    return {static_cast<int>(instructions.size()) - 1};
+  }
+};
 
 }  // namespace detfuse::codegen

@@ -1,7 +1,5 @@
 #include <llvm/ADT/StringExtras.h>
 
-#include <array>
-
 #include "codegen/loop_ir/printer.h"
 #include "ir/core/printer.h"
 
@@ -9,29 +7,6 @@ namespace detfuse::codegen {
 namespace {
 
 using std::to_string;
-
-std::string name_of(Opcode opcode) {
-  constexpr std::array kNames{"constant", "iota",        "argument",
-                              "local",    "first_block", "end_block",
-                              "thread",   "copy",        "add",
-                              "sub",      "mul",         "div",
-                              "udiv",     "mul_high",    "and",
-                              "or",       "xor",         "shl",
-                              "shr",      "ushr",        "at_least",
-                              "at_most",  "neg",         "call",
-                              "eq",       "ne",          "lt",
-                              "le",       "below",       "select",
-                              "convert",  "bitcast",     "shuffle",
-                              "permute",  "any",         "offset",
-                              "load",     "store",       "streaming_store",
-                              "prefetch", "variable",    "get",
-                              "set",      "for",         "if",
-                              "barrier",  "break",       "atomic",
-                              "claim",    "await",       "fence",
-                              "exchange", "vote"};
-  static_assert(kNames.size() == static_cast<size_t>(Opcode::Vote) + 1);
-  return kNames[static_cast<size_t>(opcode)];
-}
 
 std::string text_of(Type type) {
   return std::string(name_of(type.element)) + (type.pointer ? "*" : "") +
@@ -72,7 +47,7 @@ class LoopPrinter {
   }
 
  private:
-  /// Constants and iotas are in no block, so they are written where they are used.
+  /// Constants and iotas are in no region, so they are written where they are used.
   std::string operand(Value value) const {
     const Instruction& instruction = function_[value];
     const DType type = instruction.type.element;
@@ -81,32 +56,32 @@ class LoopPrinter {
     return ir::to_string(ir::from_storage(instruction.imm, type), type);
   }
 
-  void print(llvm::ArrayRef<Value> block, const std::string& indent) {
-    for (const Value value : block) {
+  void print(const Region& region, const std::string& indent) {
+    for (const Value value : region) {
       const Instruction& instruction = function_[value];
+      // A loop is written as if it gave its index.
+      const bool loops = instruction.opcode == Opcode::For;
+      const Value result = loops ? instruction.operands.back() : value;
       llvm::SmallVector<std::string> parts;
       if (!instruction.name.empty()) parts.push_back(instruction.name);
-      for (const Value source : instruction.operands) parts.push_back(operand(source));
+      for (const Value source :
+           llvm::ArrayRef<Value>(instruction.operands).drop_back(loops ? 1 : 0))
+        parts.push_back(operand(source));
       if (instruction.imm != 0 || instruction.opcode == Opcode::Argument) {
         parts.push_back("#" + to_string(instruction.imm));
       }
       for (const int pick : instruction.picks) parts.push_back("#" + to_string(pick));
 
       text_ += indent;
-      if (gives_value(instruction.opcode)) {
-        text_ += operand(value) + ": " + text_of(instruction.type) + " = ";
+      if (loops || info_of(instruction.opcode).gives_value) {
+        text_ += operand(result) + ": " + text_of(function_.type_of(result)) + " = ";
       }
-      text_ += name_of(instruction.opcode) + "(" + llvm::join(parts, ", ") + ")\n";
+      text_ +=
+          std::string(info_of(instruction.opcode).name) + "(" + llvm::join(parts, ", ") + ")\n";
       print(instruction.body, indent + "  ");
       if (!instruction.otherwise.empty()) text_ += indent + "else\n";
       print(instruction.otherwise, indent + "  ");
     }
-  }
-
-  static bool gives_value(Opcode opcode) {
-    using enum Opcode;
-    constexpr std::array kEffects{Store, StreamingStore, Prefetch, Set, If, Barrier, Break, Fence};
-    return !llvm::is_contained(kEffects, opcode);
   }
 
   const Function& function_;

@@ -5,7 +5,7 @@
 #include <cerrno>
 #include <fstream>
 
-#include "codegen/kernel_name.h"
+#include "codegen/analysis/kernel_name.h"
 #include "ir/support/error.h"
 #include "runtime/support/environment.h"
 

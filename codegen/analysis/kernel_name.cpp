@@ -1,4 +1,4 @@
-#include "codegen/kernel_name.h"
+#include "codegen/analysis/kernel_name.h"
 
 #include <llvm/ADT/MapVector.h>
 #include <llvm/ADT/StringExtras.h>

@@ -1,0 +1,98 @@
+#include "codegen/cpu/selector.h"
+
+#include "codegen/cpu/gathers.h"
+#include "codegen/cpu/prefetcher.h"
+#include "codegen/translate/arithmetic.h"
+#include "codegen/translate/loads.h"
+#include "ir/core/builder.h"
+#include "ir/support/error.h"
+#include "scheduler/analysis/layout.h"
+
+namespace detfuse::codegen {
+
+using namespace ir;
+using enum Opcode;
+
+namespace {
+
+Value gather_field(Translation& t, const ReadAccess& read, const Record& record) {
+  const int first = std::max(0, std::min(record.field / kQuad * kQuad, record.fields - kQuad));
+  const Address quads =
+      address_of(t, read.expr->tensor, scheduler::item_of(read.expr), record.offset + first);
+  return t.b.load(RecordGather, {quads.pointer}, t.b.lanes_of(quads.pointer), read.mask,
+                  record.field - first, read.place);
+}
+
+/// One of the gathers that `expand_gathers` takes; null if none suits the Read.
+Value select_gather(Translation& t, const ReadAccess& read) {
+  Builder& b = t.b;
+  const Tensor* tensor = read.expr->tensor;
+  const Value pointers = read.address.pointer;
+  const bool has_one_base = b.function()[pointers].opcode == Offset &&
+                            b.lanes_of(b.function()[pointers].operands[0]) == 1;
+  if (!has_one_base || size_of(read.expr->type) != 4 || read.lanes < kQuad ||
+      (read.mask && b.lanes_of(read.mask) > 1)) {
+    return {};
+  }
+  const bool local = t.locals.count(tensor) != 0;
+  const Record record = t.records.record_of(read.expr);
+  // A local has room for a quad that starts at any of its elements: see `pad_locals`.
+  if (local ? record.fields > 2 : record.fields >= kQuad && !t.uses.is_mutable(tensor))
+    return gather_field(t, read, record);
+
+  if (read.lanes < 8 || read.lanes * 4 != t.target.vector_bytes) return {};
+  // A tile is read at indices that rise slowly, as a rule.
+  if (local && !read.mask) return b.load(NearbyGather, {pointers}, read.lanes, {}, 0, b.here());
+  // So is a map that is enlarged.
+  const Expr offset = scheduler::offset_of(read.expr);
+  const auto is_resampled = [&](Expr var) {
+    return t.scope.lookup(var).first_lane && resamples(offset, var);
+  };
+  if (llvm::none_of(offset->vars, is_resampled)) return {};
+  return b.load(WindowGather, {pointers}, read.lanes, read.mask, 0, {read.place.floor, kNoEpoch});
+}
+
+class CpuSelector final : public Selector {
+ public:
+  void enter_kernel(Translation& t, llvm::function_ref<void()> body) override {
+    const Value first = t.b.append(FirstBlock, {DType::Int64});
+    const Value end = t.b.append(EndBlock, {DType::Int64});
+    t.b.loop(first, end, t.b.integer(1, DType::Int64), [&](Value block) {
+      t.scope.bind(t.kernel.block, block);
+      body();
+    });
+  }
+
+  Value select_value(Translation& t, Expr e) override {
+    const std::optional<ClampedCast> cast = match_clamped_cast(t, e);
+    return cast ? translate_clamped_cast(t, *cast) : Value();
+  }
+
+  Value select_load(Translation& t, const ReadAccess& read) override {
+    if (read.step == 1) prefetcher_.prefetch_for(t, read);
+    return t.b.lanes_of(read.address.pointer) > 1 ? select_gather(t, read) : Value();
+  }
+
+  /// The terms are added from the outermost loop's inward, so that each step is hoisted as far as
+  /// it can be. Those that differ between lanes come last, as one vector of indices.
+  Value add_offset(Translation& t, Value pointer, const OffsetTerms& terms) override {
+    for (const auto& [depth, sum] : terms.scalars) pointer = t.b.offset(pointer, t.value(sum));
+    if (terms.constant != 0)
+      pointer = t.b.offset(pointer, t.value(t.context.integer(terms.constant)));
+    return terms.vector.equals(0) ? pointer : t.b.offset(pointer, t.value(terms.vector));
+  }
+
+  void translate_cooperation(Translation&, const scheduler::Statement&) override { refuse(); }
+  void combine_threads(Translation&, Accumulators&) override { refuse(); }
+
+ private:
+  [[noreturn]] static void refuse() { internal_error("a block on the CPU has only one thread"); }
+
+  Prefetcher prefetcher_;
+};
+
+}  // namespace
+
+std::unique_ptr<Selector> make_cpu_selector() { return std::make_unique<CpuSelector>(); }
+
+}  // namespace detfuse::codegen

@@ -1,0 +1,122 @@
+#include "codegen/cuda/cooperation.h"
+
+#include "codegen/translate/addresses.h"
+#include "ir/core/builder.h"
+#include "ir/support/error.h"
+
+namespace detfuse::codegen {
+
+using namespace ir;
+using enum Opcode;
+using scheduler::kWarp;
+
+namespace {
+
+constexpr int kLog2Warp = 5;
+
+struct CooperationTranslator {
+  Translation& t;
+
+  void operator()(const scheduler::Barrier&) const {
+    t.b.append(Barrier, {});
+    t.scope.end_epoch();
+  }
+
+  void operator()(const scheduler::Atomic& atomic) const {
+    const Values operands{address_of(t, atomic.tensor, {}, atomic.offset).pointer,
+                          t.value(atomic.value, atomic.tensor->type)};
+    if (atomic.publishes) t.b.append(Fence, {});
+    const Value previous =
+        t.b.append(Atomic, {atomic.tensor->type}, operands, static_cast<int64_t>(atomic.combiner));
+    if (atomic.previous) t.scope.bind(atomic.previous, previous);
+    t.scope.end_epoch();
+  }
+
+  void operator()(const scheduler::Await& await) const {
+    const Values operands{address_of(t, await.tensor, {}, await.offset).pointer,
+                          t.value(await.least, DType::Int64)};
+    t.scope.bind(await.var, t.b.append(Await, {DType::Int64}, operands));
+    if (await.acquires) t.b.append(Fence, {});
+    t.scope.end_epoch();
+  }
+
+  void operator()(const scheduler::Exchange& exchange) const {
+    const Values operands{t.value(exchange.value, DType::Int64),
+                          t.b.integer(exchange.distance, DType::Int32)};
+    t.scope.bind(exchange.var, t.b.append(Exchange, {DType::Int64}, operands));
+  }
+
+  void operator()(const scheduler::Vote& vote) const {
+    const Value bits = t.b.append(Vote, {DType::Int32}, {t.value(vote.condition)});
+    const auto count = [&](Value word) { return t.b.exact_call("__popc", {word}); };
+    if (vote.bits) t.scope.bind(vote.bits, bits);
+    if (vote.total) t.scope.bind(vote.total, count(bits));
+    if (!vote.before) return;
+    const Expr rank = cast(t.kernel.thread % kWarp, DType::Int32);
+    t.scope.bind(vote.before, count(t.b.op(And, {bits, t.value((1 << rank) - 1)})));
+  }
+
+  void operator()(const scheduler::Claim& claim) const {
+    const Values operands{address_of(t, claim.tensor, {}, claim.offset).pointer,
+                          t.value(claim.bin, DType::Int32)};
+    t.scope.bind(claim.var, t.b.append(Claim, {DType::Int32}, operands, claim.bits));
+    t.scope.end_epoch();
+  }
+
+  void operator()(const auto&) const { internal_error("a statement has no translation"); }
+};
+
+void combine_within_warps(Translation& t, Accumulators& accumulators) {
+  Builder& b = t.b;
+  const Value one = b.integer(1, DType::Int32);
+  const Value levels = t.value(min(t.kernel.spread.log2_threads, kLog2Warp), DType::Int32);
+  b.loop(b.integer(0, DType::Int32), levels, one, [&](Value level) {
+    accumulators.merge([&](Value cell) {
+      const Value own = b.get(cell);
+      const DType type = b.type_of(own).element;
+      const Value word = size_of(type) < 4 ? b.convert(own, DType::Int32) : own;
+      const Value theirs = b.append(Exchange, b.type_of(word), {word, b.op(Shl, {one, level})});
+      return type == DType::Bool ? b.op(Ne, theirs, 0) : b.convert(theirs, type);
+    });
+  });
+}
+
+void combine_warps(Translation& t, Accumulators& accumulators) {
+  Builder& b = t.b;
+  const Value warp = t.value(t.kernel.thread / kWarp, DType::Int32);
+  std::map<Value, Value> shared;
+  for (const Value cell : accumulators.variables()) {
+    const DType type = b.type_of(cell).element;
+    const DType stored = memory_type(type);
+    shared[cell] = b.append(Local, {stored, 1, true}, {}, t.kernel.threads() / kWarp);
+    b.store(b.offset(shared[cell], warp), b.convert(b.get(cell), stored),
+            t.value(eq(t.kernel.thread % kWarp, 0)), size_of(type));
+  }
+  b.append(Barrier, {});
+  const auto result_of = [&](Value cell, Value other_warp) {
+    const DType type = b.type_of(cell).element;
+    const Value result = b.load(b.offset(shared[cell], other_warp), 1, {}, size_of(type), b.here());
+    return type == DType::Bool ? b.op(Ne, result, 0) : result;
+  };
+  const Value one = b.integer(1, DType::Int32);
+  const Value warps = t.value((1 << t.kernel.spread.log2_threads) / kWarp, DType::Int32);
+  const Value first = b.op(And, {warp, b.op(Sub, {b.integer(0, DType::Int32), warps})});
+  for (const Value cell : accumulators.variables()) b.set(cell, result_of(cell, first));
+  b.loop(one, warps, one, [&](Value next) {
+    accumulators.merge([&](Value cell) { return result_of(cell, b.op(Add, {first, next})); });
+  });
+}
+
+}  // namespace
+
+void translate_cooperative_statement(Translation& t, const scheduler::Statement& statement) {
+  std::visit(CooperationTranslator{t}, statement.kind());
+}
+
+void combine_across_threads(Translation& t, Accumulators& accumulators) {
+  combine_within_warps(t, accumulators);
+  t.b.branch(t.value(gt(t.kernel.spread.log2_threads, kLog2Warp)),
+             [&] { combine_warps(t, accumulators); });
+}
+
+}  // namespace detfuse::codegen
