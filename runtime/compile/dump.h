@@ -17,6 +17,8 @@ class Dump {
   /// Throws ArgumentError, here and in `write`, if the folder that was asked for cannot be written.
   Dump(std::string_view program, std::string_view target);
 
+  bool is_on() const { return !folder_.empty(); }
+
   // Without DETFUSE_DUMP these do nothing, and do not call `text`.
   using Text = llvm::function_ref<std::string()>;
   void write(std::string_view file, Text text) const;

@@ -31,6 +31,23 @@ std::vector<Parameter> parameters_of(const scheduler::RadixSort& sort) {
   return parameters;
 }
 
+/// Dumps the loop IR after each step of lowering that changes it. `number` is the kernel's.
+codegen::Lowered lower_and_dump(const scheduler::Kernel& kernel, size_t number,
+                                const Target& target, codegen::IndexWidth width, const Dump& dump) {
+  if (!dump.is_on()) return codegen::lower(kernel, target, width);
+  std::string last;
+  int files = 0;
+  return codegen::lower(
+      kernel, target, width, [&](std::string_view step, const codegen::Function& function) {
+        std::string text = print_loops(function);
+        if (text == last) return;
+        last = std::move(text);
+        std::string ending = ++files < 10 ? ".0" : ".";
+        ending.append(std::to_string(files)).append("_").append(step).append(".txt");
+        dump.write("5_lowered", number, kernel, ending.c_str(), [&] { return last; });
+      });
+}
+
 int64_t saturated(double bytes) {
   return ir::convert(ir::Number::of(bytes), DType::Float64, DType::Int64).bits;
 }
@@ -120,7 +137,7 @@ void Executable::add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>
   if (kernel.radix_sort) {
     parameters = parameters_of(*kernel.radix_sort);
   } else {
-    codegen::Lowered lowered = codegen::lower(kernel, target, width);
+    codegen::Lowered lowered = lower_and_dump(kernel, steps.size(), target, width, dump);
     if (posts_report()) add_mailboxes(lowered.function);
     const auto& [function, own_peak] = lowered;
     dump.write("5_lowered", steps.size(), kernel, ".txt",

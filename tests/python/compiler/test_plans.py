@@ -144,6 +144,8 @@ def test_one_variable_dumps_each_stage_of_each_kernel(target, tmp_path, monkeypa
         "1_program", "2_specialised", "3_fused", "4_scheduled", "5_lowered", "6_source",
     ]  # fmt: skip
     assert all(files.values())
+    passes = {name.split(".")[1][3:] for name in files if name.count(".") == 2}
+    assert {"translate", "remove_dead_code"} <= passes
     assert {kernel.source for kernel in plan.kernels if kernel.source} <= set(files.values())
 
 
