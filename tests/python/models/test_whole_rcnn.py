@@ -313,3 +313,18 @@ def test_a_roi_align_that_was_assigned_to_the_library_is_the_one_that_runs(monke
     stock, fused = twins(FasterRcnn)
     monkeypatch.setattr(poolers, "roi_align", functools.partial(poolers.roi_align, aligned=True))
     assert_same_results(fused.detect(), stock.detect())
+
+
+def test_a_result_may_be_written_in_place_and_keeps_its_gradient():
+    def gradient(detector):
+        images = [image.clone().requires_grad_() for image in detector.images]
+        first, second = detector.model.eval()(images)
+        first["scores"].mul_(3)
+        second["masks"].mul_(2)
+        total = first["scores"].sum() + second["scores"].square().sum() + first["masks"].mean()
+        return torch.cat([x.flatten() for x in torch.autograd.grad(total, images)])
+
+    stock, fused = twins(sizes=SIZES[:1] * 2)
+    expected = gradient(stock)
+    with padding.forced():
+        torch.testing.assert_close(gradient(fused), expected, rtol=0, atol=1e-3 * expected.max())

@@ -134,10 +134,13 @@ def read_counts(counts: Tensor, slots: int) -> list[int]:
 
 
 def to_list(padded: Tensor, counts: Sequence[int]) -> list[Tensor]:
-    """Copies of the filled rows of each image of [B, L, ...], made by one op."""
+    """The filled rows of each image of [B, L, ...], as parts of one copy."""
     slots = padded.shape[1]
     parts = [size for count in counts for size in (count, slots - count)]
-    return list(torch.split_with_sizes_copy(padded.flatten(0, 1), parts)[::2])
+    if torch.compiler.is_compiling():
+        return list(torch.split_with_sizes_copy(padded.flatten(0, 1), parts)[::2])
+    # That op would launch a copy for each part. Unlike `split`'s, these may be written in place.
+    return list(padded.flatten(0, 1).clone().unsafe_split_with_sizes(parts)[::2])
 
 
 @df.fuse
