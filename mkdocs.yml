@@ -71,6 +71,7 @@ nav:
   - Internals:
       - internals/walkthrough.md
       - internals/architecture.md
+      - internals/layout.md
       - internals/terms.md
       - internals/contributing.md
       - internals/testing.md
