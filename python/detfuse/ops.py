@@ -1,4 +1,4 @@
-"""Detection ops. Boxes are (x1, y1, x2, y2), and sizes are (height, width).
+"""In the detection ops, boxes are (x1, y1, x2, y2), and sizes are (height, width).
 
 Coordinates, areas and sums are never computed in a half type. Outputs have the features' type.
 """

@@ -25,6 +25,9 @@ def exported(module: str) -> list[str]:
 
 def entry(path: str) -> str:
     directive = f"::: {path}\n    options:\n      heading_level: 3\n"
+    if path.rpartition(".")[2][0].isupper():
+        # A class's fields would each get a box that only repeats the name.
+        directive += "      separate_signature: false\n"
     if path != "detfuse.Tensor":
         return directive
     # Most methods are the package's functions, which have entries of their own.
@@ -35,7 +38,8 @@ def entry(path: str) -> str:
 
 
 def section(heading: str, owner: str, names: Iterable[str], introduction: str = "") -> str:
-    entries = (entry(f"{owner}.{name}") for name in names)
+    functions_first = sorted(names, key=lambda name: name[0].isupper())
+    entries = (entry(f"{owner}.{name}") for name in functions_first)
     return "\n".join([f"## {heading}\n\n{introduction}\n", *entries])
 
 
@@ -62,7 +66,7 @@ def pages() -> dict[str, str]:
     parts = {
         "core": [
             "# Fusing, arrays and errors",
-            section("Fusing", "detfuse", sorted(exported("_calls.fused"), key=str.lower)),
+            section("Fusing", "detfuse", exported("_calls.fused")),
             section("Plans", "detfuse", ["Plan", "Kernel"]),
             section("Arrays", "detfuse", ["Tensor", "Array"]),
             section("Element types", "detfuse", ["DType", *types]),
