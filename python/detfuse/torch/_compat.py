@@ -349,6 +349,19 @@ def _skip_frames_of(functions: Sequence[Any]) -> None:
             eval_frame.skip_code(function.__code__)
 
 
+def shield_callees(*methods: tuple[type, str]) -> None:
+    """For methods that those functions call. Before 2.7, Dynamo would start anew in each."""
+
+    def shield() -> None:
+        from torch._dynamo import eval_frame
+
+        if not hasattr(eval_frame, "set_code_exec_strategy"):
+            for cls, name in methods:
+                setattr(cls, name, torch.compiler.disable(getattr(cls, name)))
+
+    when_imported("torch._dynamo", shield)
+
+
 def load_comptime() -> Callable[[Callable[[Any], None]], None]:
     """`comptime(f)` has Dynamo call `f` as it traces that line. See `DynamoFrame`."""
     from torch._dynamo.comptime import comptime

@@ -197,3 +197,4 @@ _compat.run_natively(
     Fused.__call__, Fused.__get__, Op.autograd, ForwardOp.real, _BackwardOp.real,
     _autograd.Detfuse.backward,
 )  # fmt: skip
+_compat.shield_callees((Fused, "_run"), (NamedOp, "bind"), (_FusedOp, "bind"))
