@@ -75,8 +75,7 @@ enum class Opcode : uint8_t {
   Atomic,    ///< CUDA: (pointer, value): gives the old value. imm: an ir::Combiner.
   Claim,     ///< CUDA: (pointer, bin): see scheduler::Claim. imm: its bits.
   Await,     ///< CUDA: (pointer, least): loads until the value is at least that.
-  Exchange,  ///< CUDA: (value, distance): that of the warp's thread whose index differs by that
-             ///< bit.
+  Exchange,  ///< CUDA: (value, distance): the value of the warp's thread at index ^ distance.
   Vote,  ///< CUDA: (condition): an int32 with the bit of each of the warp's threads where it holds.
 
   // Pseudo-instructions. Translation makes them, passes expand them, and no printer takes them.
@@ -84,10 +83,10 @@ enum class Opcode : uint8_t {
   Cast,  ///< As ir::Op::Cast, from a float to an integer, or from or to a half type.
   Min,   ///< As ir::Op::Min. imm: kZeroSignsAgree, if that is known.
   Max,
-  FloorDiv,  ///< As ir::Op::Div on integers. imm: kSignedDividend and kSignedDivisor, or neither.
+  FloorDiv,  ///< As ir::Op::Div on integers. imm: any of kSignedDividend and kSignedDivisor.
   MagicDiv,  ///< (x, multiplier, shift): the same on int32, by `magic_for` a size. imm: as above.
   DivByScalar,  ///< (x, y): Div of many float32 lanes by one.
-  /// CUDA: (x, y, threshold): the float32 x / y < threshold. imm: kAbove and kOrEqual, or neither.
+  /// CUDA: (x, y, threshold): the float32 x / y < threshold. imm: any of kAbove and kOrEqual.
   CompareQuotient,
   VectorCall,  ///< A Call of `name` in each lane.
 

@@ -33,8 +33,7 @@ Value base_of(Translation& t, const Tensor* tensor, Expr item) {
   return base;
 }
 
-/// Groups the terms so that the host works out all it can, and the rest is hoisted as far as it can
-/// be.
+/// Groups the terms so that the host works out all it can, and the rest is hoisted furthest.
 OffsetTerms group_terms(Translation& t, const Polynomial& offset) {
   llvm::MapVector<Expr, Expr> factors;
   for (const Polynomial::Monomial& term : offset.terms()) {
