@@ -1,12 +1,17 @@
 #include "scheduler/schedule.h"
 
+#include "ir/analysis/verifier.h"
+#include "ir/support/error.h"
+#include "ir/support/verification.h"
 #include "scheduler/common/rows.h"
 #include "scheduler/cpu/schedules.h"
 #include "scheduler/cuda/schedules.h"
 #include "scheduler/fusion/fusion.h"
 #include "scheduler/fusion/row_fusion.h"
+#include "scheduler/fusion/verifier.h"
 #include "scheduler/kernel/long_sums.h"
 #include "scheduler/kernel/phases.h"
+#include "scheduler/kernel/verifier.h"
 #include "scheduler/passes/inner_reductions.h"
 #include "scheduler/results.h"
 
@@ -32,6 +37,22 @@ Setting setting_for(const Program& program, llvm::ArrayRef<Layout> layouts, cons
   }
 
   return setting;
+}
+
+/// Runs `verifier` if tests have asked for that, and adds the name of the pass to what it throws.
+void verify_after(const char* pass, llvm::function_ref<void()> verifier) {
+  if (!verifies_passes()) return;
+  try {
+    verifier();
+  } catch (const InternalError& error) {
+    throw InternalError(std::string(error.what()) + "\nafter the scheduler's pass " + pass);
+  }
+}
+
+void rewrite_stages(void (*pass)(Relinker&), Context& context, ScheduledProgram& scheduled) {
+  Relinker relink(context);
+  pass(relink);
+  replace_results(scheduled, relink);
 }
 
 /// Gives each group its kernels. Groups whose rows can be fused also get one kernel for them all,
@@ -72,36 +93,54 @@ ScheduledProgram schedule(const Program& program, llvm::ArrayRef<Layout> layouts
   Setting setting = setting_for(program, layouts, target);
   const Backend& backend = setting.backend;
   ScheduledProgram result;
-  const auto rewrite_stages = [&](void (*pass)(Relinker&)) {
-    Relinker relink(context);
-    pass(relink);
-    replace_results(result, relink);
+
+  // In tests, each of these verifies what the pass before it has left.
+  const auto program_after = [&](const char* pass) {
+    verify_after(pass, [&] { verify(program); });
+  };
+  const auto groups_after = [&](const char* pass) {
+    verify_after(pass, [&] { verify(result.groups); });
+  };
+  const auto kernels_after = [&](const char* pass) {
+    verify_after(pass, [&] { verify(result.kernels, target); });
   };
 
   // Passes over the program.
   find_results(program, counts, result);
-  if (counts != Counts::Read && !program.counts.empty())
+  program_after("find_results");
+  if (counts != Counts::Read && !program.counts.empty()) {
     replace_results(result, CountKeeper(program));
-  rewrite_stages(backend.rewrite_scatters);
-  rewrite_stages(separate_inner_reductions);
+    program_after("CountKeeper");
+  }
+  rewrite_stages(backend.rewrite_scatters, context, result);
+  program_after("rewrite_scatters");
+  rewrite_stages(separate_inner_reductions, context, result);
+  program_after("separate_inner_reductions");
   skip_output_copies(result);
 
   // From the program to groups, and from those to kernels.
   std::vector<const Tensor*> kept = result.outputs;
   llvm::append_range(kept, result.report);
   result.groups = fuse(context, roots_of(result));
+  groups_after("fuse");
   result.kernels = schedule_groups(result.groups, kept, result.checks, setting);
+  kernels_after("schedule_groups");
 
   // Passes over the kernels.
   for (Kernel& kernel : result.kernels) compensate_long_sums(kernel, setting.facts);
+  kernels_after("compensate_long_sums");
   const size_t read_counts = counts == Counts::Read ? program.counts.size() : 0;
   result.known_counts = assign_phases(
       result.kernels, llvm::ArrayRef<const Tensor*>(result.report).take_front(read_counts));
-  if (backend.merge_launches)
+  kernels_after("assign_phases");
+  if (backend.merge_launches) {
     result.kernels = backend.merge_launches(std::move(result.kernels), setting);
+    kernels_after("merge_launches");
+  }
   result.buffers =
       plan_buffers(context, result.kernels, result.known_counts.size(), kept, setting.layouts);
   result.buffers.most_bytes = result.buffers.most_bytes + setting.slack_bytes;
+  verify_after("plan_buffers", [&] { verify(result.buffers, result.kernels); });
   return result;
 }
 

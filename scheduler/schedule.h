@@ -6,6 +6,12 @@
 #include "scheduler/passes/counts.h"
 #include "scheduler/target/target.h"
 
+/// The scheduler's driver. It turns a program, which says what each element is, into kernels, which
+/// say where and when it is computed. schedule.cpp lists the passes in order.
+///
+///     program:  t[i] = exp(x[i]);  y[i] = t[i] + 1
+///     groups:   y[i] = exp(x[i]) + 1
+///     kernels:  for each block b, for i in b's piece, 8 lanes at a time:  y[i] = exp(x[i]) + 1
 namespace detfuse::scheduler {
 
 /// A check that a call must make, and where its kernel leaves the outcome.

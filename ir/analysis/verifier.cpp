@@ -145,6 +145,8 @@ void verify_scope(const std::string& owner, llvm::ArrayRef<Expr> axes, llvm::Arr
 
 }  // namespace
 
+bool is_legal(Expr node) { return legal(node); }
+
 void verify(const Program& program) {
   const uint32_t count = program.context->tensor_count();
   for (uint32_t id = 0; id < count; ++id) {

@@ -12,4 +12,7 @@ namespace detfuse::ir {
 /// read earlier ones.
 void verify(const Program& program);
 
+/// Whether one node has operands that suit its kind and type, for the verifiers of later forms.
+bool is_legal(Expr node);
+
 }  // namespace detfuse::ir

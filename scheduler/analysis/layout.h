@@ -36,7 +36,8 @@ class Layouts {
   /// How far a Load moves for each step of `var`, if that is a constant.
   std::optional<int64_t> step(ir::Expr load, ir::Expr var) const;
 
-  /// `exprs` made safe by `ir::guard_loads`, with each Load turned into a Read.
+  /// Makes `exprs` safe by `ir::guard_loads`, and turns each Load, which has an index for each
+  /// axis, into a Read, which has one offset. So `x[i, j]` becomes `read(x, i * columns + j)`.
   ir::Exprs flatten(llvm::ArrayRef<ir::Expr> exprs, const ir::Prover& facts) const;
 
  private:

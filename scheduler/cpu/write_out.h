@@ -2,8 +2,9 @@
 
 #include "scheduler/common/backend.h"
 
-/// How a CPU block moves its results from local memory to a tensor. It writes whole cache lines
-/// where it can, which a large tensor then takes without first reading them.
+/// How a block moves its results from local memory to a tensor. It writes whole cache lines where
+/// it can. For a large tensor it uses nontemporal stores, which go past the cache and so need not
+/// read those lines first.
 namespace detfuse::scheduler::cpu {
 
 /// Uniform: whether so little of `tensor` would stay in the cache that stores had better pass it

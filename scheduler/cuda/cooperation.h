@@ -18,7 +18,11 @@ Statements take_ticket(Kernel& kernel, Setting& setting, llvm::ArrayRef<ir::Expr
 /// adds to `statements`, once.
 ir::Expr sum_before(Kernel& kernel, Setting& setting, ir::Expr value, Statements& statements);
 
-/// Hands values from each thread to any other of its block, through a table for each.
+/// Hands values from each thread to any other of its block, through a table in shared memory for
+/// each value.
+///
+///     sender:    table[thread] = value;  barrier
+///     receiver:  table[sender]
 class Relay {
  public:
   Relay(Kernel& kernel, Setting& setting);
@@ -45,6 +49,9 @@ class Relay {
 
 /// Evens out work, of which each thread of a block has any number of pieces. In each round, the
 /// threads take one piece each, in order.
+///
+///     before:  thread 0 has pieces a0 a1 a2, thread 1 has none, and thread 2 has c0
+///     after:   the first round runs a0 a1 a2 side by side, and the second runs c0
 class LoadBalancer {
  public:
   LoadBalancer(Kernel& kernel, Setting& setting);

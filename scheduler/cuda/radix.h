@@ -5,7 +5,11 @@
 #include "scheduler/common/backend.h"
 
 /// Radix sort and radix select on CUDA, by one integer key. All passes share a launch, in which
-/// blocks take tickets and wait only for earlier ones.
+/// blocks take tickets (cooperation.h) and wait only for earlier ones.
+///
+///     sort:    count every digit of the keys;  for each digit from the lowest, move keys to its
+///     bins select:  for each digit from the highest, narrow down the last key to take;  take up to
+///     it
 namespace detfuse::scheduler::cuda {
 
 /// The elements of each segment. Both functions take an element's number, and may hold Loads.

@@ -7,8 +7,8 @@
 
 namespace detfuse::scheduler {
 
-/// Tensors that one kernel computes together: `outputs[i][indices...] = values[i]` for all values
-/// of `axes`.
+/// Stages that are computed together, which is what fusion makes and what a schedule takes. For
+/// Maps it reads `outputs[i][indices...] = values[i]`, for all values of `axes`.
 struct Group {
   /// In the order in which to visit them, outermost first.
   ir::Exprs axes;
@@ -27,7 +27,7 @@ struct Group {
   /// Scatters that `share_items` are all outputs, with their operands end to end.
   const ir::Tensor* stage = nullptr;
 
-  /// As for a Kernel.
+  /// The stages that it computes, inlined ones too, in program order; and why it is stored.
   std::vector<const ir::Tensor*> stages;
   std::string reason;
 

@@ -30,8 +30,13 @@ struct Placement {
   ir::Exprs axes;
 };
 
-/// A placement for each tensor, by id. It weighs the work that inlining repeats against a trip
-/// through memory, consumers first, so each Map is priced with all of its real uses.
+/// Decides where each Map is computed, and gives a placement for each tensor, by id. It weighs the
+/// work that inlining repeats against a trip through memory. Consumers are decided first, so each
+/// Map is priced with all of its real uses.
+///
+///     t[i] = x[i] + 1;     y[i] = t[i] * 2              t is inlined, since it is cheap
+///     t[i] = exp(x[i]);    y[i] = t[i - 1] + t[i + 1]   t is tiled: neighbours share its elements
+///     t[i] = sum(j, ...);  y[i, k] = t[i] * w[k]        t is stored: each element is used often
 std::vector<Placement> place(ir::Context& context, llvm::ArrayRef<Root> roots);
 
 }  // namespace detfuse::scheduler

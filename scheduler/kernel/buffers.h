@@ -8,7 +8,10 @@
 namespace detfuse::scheduler {
 
 /// Where the tensors that only pass between kernels lie. Each phase has a workspace, which lasts
-/// for the rest of the call. Tensors that are never alive together share a slot.
+/// for the rest of the call. Tensors that are never alive together share a slot in it.
+///
+///     before:  a = f(x);  b = g(a);  c = h(b);  y = k(c)
+///     after:   a and c are at offset 0, and b follows the larger of them
 struct BufferPlan {
   static constexpr int64_t kAlignment = 256;
 

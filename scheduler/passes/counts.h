@@ -5,7 +5,7 @@
 
 namespace detfuse::scheduler {
 
-/// How a call comes by the sizes that depend on data.
+/// How a call comes by its counts: the sizes that depend on data, such as how many boxes are kept.
 enum class Counts : uint8_t {
   Read,    ///< The host reads each before it launches what depends on it.
   Kept,    ///< They stay on the device until the end, and tensors take their capacity.
@@ -32,9 +32,14 @@ class Capacities {
   llvm::DenseMap<ir::Expr, ir::Expr> known_[2];
 };
 
-/// Remakes the stages so that no count is a symbol any more: sizes are capacities, and expressions
-/// load the counts. Elements past a real size cost little and affect nothing. In `program`'s
-/// outputs they are -1 for int64 and else 0.
+/// Keeps counts on the device, so that the host need not wait for them. It remakes the stages so
+/// that no count is a symbol any more: sizes become capacities, and expressions load the counts.
+///
+///     before:  y[i < n] = f(i), where the host reads n <= capacity
+///     after:   y[i < capacity] = i < count[] ? f(i) : 0
+///
+/// Elements past a real size cost little and affect nothing. In `program`'s outputs they are -1 for
+/// int64, and 0 for other types.
 class CountKeeper {
  public:
   explicit CountKeeper(const ir::Program& program);

@@ -5,7 +5,10 @@
 namespace detfuse::scheduler {
 
 /// Only a Map's outermost reductions are shared among lanes and threads. So where a reduction along
-/// memory lies inside another, as in a sum over axes 0, 2 and 3, this makes it a Map of its own.
+/// memory lies inside another reduction, this makes it a Map of its own.
+///
+///     before:  out[c] = sum(n, sum(j, x[n, c, j]))
+///     after:   t[n, c] = sum(j, x[n, c, j]);  out[c] = sum(n, t[n, c])
 void separate_inner_reductions(ir::Relinker& relink);
 
 }  // namespace detfuse::scheduler

@@ -4,7 +4,10 @@
 
 #include "ir/core/expr.h"
 
-/// Masks that become loop bounds, so that what they rule out is never visited.
+/// Turns masks into loop bounds, so that the steps which they rule out are never visited.
+///
+///     before:  sum(j < n, lo <= j && j < hi ? x[j] : 0)
+///     after:   sum(j in [max(lo, 0), min(hi, n)), x[j])
 namespace detfuse::scheduler {
 
 /// An expression that is `inside` while a Var is in [lo, hi), and `outside` elsewhere in its range.
