@@ -30,7 +30,7 @@ DriverInfo driver_info() {
     check(api.device_name(name.data(), name.size() - 1, device));
     size_t bytes = 0;
     check(api.device_memory(&bytes, device));
-    info.devices.push_back({name.data(), api.sm_of(device), bytes});
+    info.devices.push_back({name.data(), api.target_of(device).sm, bytes});
   }
   return info;
 }

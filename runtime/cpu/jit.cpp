@@ -15,6 +15,8 @@
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/Transforms/Utils/PromoteMemToReg.h>
 
+#include <fstream>
+
 #include "ir/support/error.h"
 #include "runtime/support/threads.h"
 
@@ -70,15 +72,33 @@ orc::JITTargetMachineBuilder describe_host(std::string_view isa_limit) {
   return host;
 }
 
+/// As Linux describes them for the first CPU. The C library may give a whole socket's instead.
+Target::Caches host_caches() {
+  Target::Caches caches;
+  for (int index = 0;; ++index) {
+    const std::string folder = "/sys/devices/system/cpu/cpu0/cache/index" + std::to_string(index);
+    int level = 0;
+    int64_t kibibytes = 0;
+    if (!(std::ifstream(folder + "/level") >> level) ||
+        !(std::ifstream(folder + "/size") >> kibibytes) || kibibytes <= 0)
+      return caches;
+    if (level == 2) caches.core_bytes = kibibytes << 10;
+    if (level >= 2) caches.last_bytes = kibibytes << 10;
+  }
+}
+
 Target target_of(orc::JITTargetMachineBuilder& host) {
-  if (!host.getTargetTriple().isX86()) return {};
+  if (!host.getTargetTriple().isX86()) return {.caches = host_caches()};
   const auto has = [&](const std::string& feature) {
     const std::vector<std::string>& features = host.getFeatures().getFeatures();
     return llvm::is_contained(features, "+" + feature) &&
            !llvm::is_contained(features, "-" + feature);
   };
   const bool avx512 = has("avx512f") && has("avx512bw") && has("avx512dq") && has("avx512vl");
-  return {.vector_bytes = avx512 ? 64 : (has("avx2") ? 32 : 16), .converts_half = has("f16c")};
+  return {.vector_bytes = avx512 ? 64 : (has("avx2") ? 32 : 16),
+          .converts_half = has("f16c"),
+          .fuses_multiply_add = avx512 || has("avx2"),
+          .caches = host_caches()};
 }
 
 std::unique_ptr<llvm::Module> parse(const KernelSource& source, llvm::LLVMContext& context) {

@@ -197,7 +197,7 @@ class CudaBackend final : public Backend, private MemorySource {
 
   const int index_;
   Context context_;
-  const Target target_{.sm = context_.sm()};
+  const Target target_ = context_.target();
   CachingAllocator allocator_{*this,
                               {.device_name = context_.name(),
                                .capacity = context_.total_memory(),

@@ -10,7 +10,7 @@ Context::Context(int index, std::function<void()> free_memory)
     : api_(driver()), name_(Device::cuda(index).name()), free_memory_(std::move(free_memory)) {
   CUdevice device = 0;
   check(api_.device_get(&device, index), "finding the device");
-  sm_ = api_.sm_of(device);
+  target_ = api_.target_of(device);
   check(api_.device_memory(&total_memory_, device), "reading the size of memory");
   check(api_.context_retain(&context_, device), "creating a context");
 }

@@ -28,7 +28,8 @@ class Context {
 
   const Driver& api() const { return api_; }
   const std::string& name() const { return name_; }
-  int sm() const { return sm_; }
+  const Target& target() const { return target_; }
+  int sm() const { return target_.sm; }
   size_t total_memory() const { return total_memory_; }
 
   [[nodiscard]] ContextScope enter() const { return ContextScope(context_); }
@@ -69,7 +70,7 @@ class Context {
   std::string name_;
   std::function<void()> free_memory_;
   CUcontext context_ = nullptr;
-  int sm_ = 0;
+  Target target_;
   size_t total_memory_ = 0;
 };
 

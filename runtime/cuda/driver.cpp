@@ -82,14 +82,20 @@ bool inherited() { return in_forked_child() && initialised_in != 0 && initialise
 
 }  // namespace
 
-int Driver::sm_of(CUdevice device) const {
+Target Driver::target_of(CUdevice device) const {
   const auto attribute = [&](CUdevice_attribute which) {
     int value = 0;
-    check(device_attribute(&value, which, device), "reading a device's architecture");
+    check(device_attribute(&value, which, device), "reading a device's properties");
     return value;
   };
-  return 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-         attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  const int sm = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  return Target::of_gpu(
+      sm,
+      {.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+       .threads_per_multiprocessor = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+       .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
+       .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)});
 }
 
 void Driver::check(CUresult status, std::string_view action) const {

@@ -5,6 +5,8 @@
 
 #include <string_view>
 
+#include "scheduler/target/target.h"
+
 namespace detfuse::runtime::cuda {
 
 /// The entry points that detfuse uses: member, base name, and the version of the signature that
@@ -61,8 +63,8 @@ struct Driver {
   int minor = 0;
   int devices = 0;
 
-  /// 90 for sm_90.
-  int sm_of(CUdevice device) const;
+  /// The architecture of a device, and the properties that schedules use.
+  Target target_of(CUdevice device) const;
   /// Throws OutOfMemoryError or DeviceError, naming `action`, unless `status` is success.
   void check(CUresult status, std::string_view action) const;
 };

@@ -11,10 +11,9 @@ namespace {
 
 std::optional<Target> target_named(std::string_view name) {
   llvm::StringRef digits(name.data(), name.size());
-  Target target;
-  if (!digits.consume_front("sm_") || digits.getAsInteger(10, target.sm) || target.sm <= 0)
-    return std::nullopt;
-  return target;
+  int sm = 0;
+  if (!digits.consume_front("sm_") || digits.getAsInteger(10, sm) || sm <= 0) return std::nullopt;
+  return Target::named_gpu(sm);
 }
 
 /// It writes cells as PinnedMailbox lays them out.

@@ -71,7 +71,7 @@ std::optional<Kernel> padded_rows_kernel(const Group& group, const LoopNest& nes
   kernel.body.emplace_back(serial_loop(y, lo, max(lo, min(rows.end, band->hi)), 1, {row}));
   const Expr first = substitute(out.offset, {y, x}, {rows.begin, columns.begin});
   llvm::append_range(kernel.body, copy_out(run, x[0], out.tensor, first, end - begin,
-                                           outgrows_cache(out.tensor, context)));
+                                           outgrows_cache(out.tensor, setting)));
   kernel.description =
       "elementwise, " + std::to_string(lanes) + " lanes, only in the rows that its mask allows";
   return kernel;
@@ -86,7 +86,7 @@ Kernel elementwise_kernel(const Group& group, Setting& setting) {
   // `last` says whether nothing else will be written to the same cache lines.
   const auto loop = [&](LoopNest part, Expr begin, Expr end, Expr last) {
     for (Store& store : part.stores)
-      store.nontemporal = last & outgrows_cache(store.tensor, setting.context);
+      store.nontemporal = last & outgrows_cache(store.tensor, setting);
     Loop result = serial_loop(x, begin, end, lanes_for(part, x, setting), part.statements());
     if (part.values()[0]->has_loop && result.lanes > setting.cpu_lanes())
       result.tail_lanes = result.lanes / 2;

@@ -83,8 +83,7 @@ Kernel fused_rows_kernel(const Group& group, Setting& setting) {
   Kernel kernel = new_kernel(group, rows, 1);
   kernel.spread.lanes = kReductionLanes;
   keep_repeated_part(kernel, nest, x, setting);
-  for (Store& store : nest.stores)
-    store.nontemporal = outgrows_cache(store.tensor, setting.context);
+  for (Store& store : nest.stores) store.nontemporal = outgrows_cache(store.tensor, setting);
   kernel.body.emplace_back(
       wide_loop(x, x[0], x[1], setting.cpu_lanes(), kRowRegisters, nest.statements()));
   return kernel;

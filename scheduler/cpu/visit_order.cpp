@@ -59,7 +59,7 @@ std::vector<Kernel> in_order_of_source(Kernel kernel, Expr calls, const Group& g
   const Tensor* source = gather->tensor;
   for (const Tensor* part :
        source->is_list() ? llvm::ArrayRef<const Tensor*>(source->items) : source)
-    large = large | outgrows_cache(part, context);
+    large = large | outgrows_cache(part, setting);
   const Expr sorts = calls & large & ge(item[1], kLeastItems) & le(item[1], INT32_MAX) &
                      ge(kernel.work, cast(item[1], DType::Float64) * kLeastItemWork);
   if (sorts.equals(0)) return {kernel};

@@ -7,11 +7,8 @@ using namespace ir;
 namespace {
 
 constexpr int kLineBytes = 64;
-/// A good part of a processor's last cache, which inputs and other cores need too.
-constexpr int64_t kCachedBytes = 8 << 20;
-/// No hardware fetches ahead for short runs that lie far apart, so each waits for any line that is
-/// not in the core's own cache.
-constexpr int64_t kNearBytes = 1 << 20;
+/// A virtual machine may report the last cache of a whole socket, which it shares with others.
+constexpr int64_t kMaxLastCacheBytes = 32 << 20;
 
 Expr exceeds(const Tensor* tensor, int64_t bytes, Context& context) {
   return gt(product(context, tensor->shape), bytes / size_of(tensor->type));
@@ -19,8 +16,11 @@ Expr exceeds(const Tensor* tensor, int64_t bytes, Context& context) {
 
 }  // namespace
 
-Expr outgrows_cache(const Tensor* tensor, Context& context) {
-  return exceeds(tensor, kCachedBytes, context);
+Expr outgrows_cache(const Tensor* tensor, const Setting& setting) {
+  const Target::Caches& caches = setting.target.caches;
+  // Inputs and other cores need the last cache too, so one tensor counts on a quarter of it.
+  const int64_t share = std::min(caches.last_bytes, kMaxLastCacheBytes) / 4;
+  return exceeds(tensor, std::max(share, caches.core_bytes), setting.context);
 }
 
 Statements copy_out(const Tensor* local, Expr from, const Tensor* out, Expr offset, Expr count,
@@ -65,8 +65,10 @@ Statement transpose_out(const TransposedTile& tile, const Tensor*& columns_buffe
   const Expr columns = min(side, tile.columns - group);
   const Expr joined = eq(tile.stride, tile.rows);
   const Expr run = context.axis(column[1]);
-  const Expr nontemporal =
-      outgrows_cache(tile.out, context) | (~joined & exceeds(tile.out, kNearBytes, context));
+  // No hardware fetches ahead for short runs that lie far apart, so each would wait for any line
+  // that is not in the core's own cache.
+  const Expr nontemporal = outgrows_cache(tile.out, setting) |
+                           (~joined & exceeds(tile.out, setting.target.caches.core_bytes, context));
   const Loop runs = serial_loop(
       run, zero, select(joined, context.integer(1), columns), 1,
       copy_out(columns_buffer, run * tile.rows, tile.out, tile.offset + (group + run) * tile.stride,

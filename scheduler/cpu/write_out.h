@@ -9,7 +9,7 @@ namespace detfuse::scheduler::cpu {
 
 /// Uniform: whether so little of `tensor` would stay in the cache that stores had better pass it
 /// by.
-ir::Expr outgrows_cache(const ir::Tensor* tensor, ir::Context& context);
+ir::Expr outgrows_cache(const ir::Tensor* tensor, const Setting& setting);
 
 /// Copies `count` elements from `local[from]` on to `out[offset]` on, past the cache if
 /// `nontemporal`.

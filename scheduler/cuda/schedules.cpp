@@ -1,5 +1,6 @@
 #include "scheduler/cuda/schedules.h"
 
+#include "ir/core/rewrite.h"
 #include "scheduler/common/elementwise.h"
 #include "scheduler/common/rows.h"
 #include "scheduler/common/split.h"
@@ -11,8 +12,30 @@ using namespace ir;
 
 namespace {
 
+/// Whether the group's results have the same bits however its reductions are split.
+bool splits_exactly(const Group& group) {
+  const auto is_exact = [](const Term& term) {
+    return is_arg(term.combiner) || !is_float(term.value->type);
+  };
+  return llvm::all_of(nodes_of(group.values), [&](Expr e) {
+    return !e.is(Op::Reduce) || llvm::all_of(terms_of(e), is_exact);
+  });
+}
+
+/// How many blocks of kRowThreads a split aims for. Float reductions get one number on all GPUs,
+/// since it decides their bits. A GPU that holds many more blocks at a time gets those for the
+/// others.
+int64_t blocks_to_fill(const Group& group, const Target::Gpu& gpu) {
+  constexpr int64_t kUsualBlocks = 1024;
+  constexpr int64_t kStep = kUsualBlocks / 8;
+  const int64_t resident =
+      int64_t{gpu.multiprocessors} * gpu.threads_per_multiprocessor / kRowThreads;
+  const int64_t blocks = resident / kStep * kStep;
+  return blocks > kUsualBlocks && splits_exactly(group) ? blocks : kUsualBlocks;
+}
+
 Outcome split(const Request& request) {
-  const int64_t blocks = 1024;
+  const int64_t blocks = blocks_to_fill(request.group, request.setting.target.gpu);
   // With two or more parts, padding at most doubles them, and lets a thread load a group at once.
   return split_reductions(
       request,

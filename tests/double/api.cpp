@@ -67,10 +67,17 @@ CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   return serve([&](Driver& driver) {
     driver.context_of_device(device);
-    const bool major = attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
-    require(major || attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-            CUDA_ERROR_NOT_SUPPORTED, "the double lacks this device attribute");
-    *value = major ? settings().sm / 10 : settings().sm % 10;
+    // But for its architecture, it is like an H100.
+    const std::map<CUdevice_attribute, int> known{
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, settings().sm / 10},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, settings().sm % 10},
+        {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 132},
+        {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR, 2048},
+        {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 50 << 20},
+        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, 48 << 10}};
+    require(known.contains(attribute), CUDA_ERROR_NOT_SUPPORTED,
+            "the double lacks this device attribute");
+    *value = known.at(attribute);
   });
 }
 

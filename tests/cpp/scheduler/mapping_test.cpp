@@ -20,20 +20,20 @@ class Mapping : public OnEachDevice {
 };
 DETFUSE_ON_EACH_DEVICE(Mapping);
 
-TEST_P(Mapping, StreamsRowsOfAnyLengthAndAlignment) {
+TEST_P(Mapping, ComputesRowsOfAnyLengthAndAlignment) {
   const Value y = pad(input(random({3, 9})), {1, 1}, "constant", 7) * 2;
   EXPECT_THAT(plan_of(y), HasSubstr("elementwise"));
   for (const int64_t width : {0, 1, 2, 13, 14, 15, 62, 8191, 8300}) run_on(random({3, width}), y);
   run_on(relaid(random({5, 30}), Layout::OffsetByOne), y);
 }
 
-TEST_P(Mapping, StreamsOneRunFromAnyAddress) {
+TEST_P(Mapping, ComputesOneRunFromAnyAddress) {
   // With no stride in its addresses, only their start keeps a whole vector from being aligned.
   const Value y = input(random({1000})) * 2;
   run_on(relaid(random({1000}), Layout::OffsetByOne), y);
 }
 
-TEST_P(Mapping, StreamsInterleavedFieldsInAndOut) {
+TEST_P(Mapping, MovesInterleavedFieldsInAndOut) {
   const Value x = input(random({5, 4}));
   const auto field = [&](int i) { return select(x, 1, i); };
   const Value y = stack({field(3) - field(1), field(0), field(2)}, 1);

@@ -133,7 +133,7 @@ TEST_P(MaskToBound, ABoundedLoopOverMemoryIsStillSharedAmongLanes) {
   run(y);
 }
 
-TEST_P(MaskToBound, ASumThatStreamsThroughATensorStaysOneLoop) {
+TEST_P(MaskToBound, ASumThatRunsThroughATensorStaysOneLoop) {
   const Value x = input(random({3, 20, 30}));
   const Value ends = reshape(input(longs({3}, {0, 7, 99})), {-1, 1, 1});
   const Value y = sum(where(arange(graph, x.size(2)) < ends, x, 0), {1, 2});
