@@ -41,7 +41,7 @@ _STATIC_TYPES = (
 
 
 class Recorded(ArgumentError):
-    """A tensor is one that PyTorch is tracing, so only a registered op may take it."""
+    """A tensor is one that PyTorch is tracing, so only a custom op may take it."""
 
 
 def _classify(cls: type) -> Kind:

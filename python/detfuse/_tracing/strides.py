@@ -123,7 +123,7 @@ class _Strides:
         self._tracer = tracer
 
     def answer(self, question: Callable[[_Strides], Any]) -> Any:
-        """None if it cannot be known. It is not worth a look at data."""
+        """None if it cannot be known. It is not worth a data read."""
         reader, self._tracer.reader = self._tracer.reader, None
         try:
             return self._answer(question)

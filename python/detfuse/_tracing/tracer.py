@@ -78,7 +78,7 @@ class Tracer:
         self.pins_integers = False
         """Whether sizes and integer arguments are Python's own, with their values guarded."""
         self.earlier_failure: Error | None = None
-        """An earlier call's deferred failure, which a look at data met. Nothing may catch it."""
+        """An earlier call's deferred failure, which a data read met. Nothing may catch it."""
         self.takes_arrays = device is not None
         self.calls_pytorch = False
         self.inputs: list[Any] = []

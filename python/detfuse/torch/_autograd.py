@@ -225,7 +225,7 @@ def _restore(kept: Any, saved: Any) -> Any:
     if isinstance(kept, list):
         return [_restore(item, saved) for item in kept]
     if isinstance(kept, _Unread):
-        # A registered op takes tensors.
+        # A custom op takes tensors.
         return torch.zeros((), dtype=kept.dtype, device=kept.device).expand(kept.shape)
     return next(saved) if kept is None else kept
 

@@ -58,7 +58,7 @@ def is_recorded(tensor: Any) -> bool:
 
 
 def refuse_transformed(tensor: Any) -> None:
-    """Neither DLPack nor a registered op would carry a tangent or a batch axis."""
+    """Neither DLPack nor a custom op would carry a tangent or a batch axis."""
     if _compat.is_transformed(tensor):
         raise ArgumentError(
             "detfuse does not work under vmap or the other transforms of torch.func: "

@@ -1,4 +1,4 @@
-"""What Dynamo traces in place of a fused function's call: a call of a registered op.
+"""What Dynamo traces in place of a fused function's call: a call of a custom op.
 
 The function itself must run natively to be recorded. That happens at compile time, in `_record`,
 which leaves a `_Compiled` on the function's `Recordings`. Dynamo then reads that like any other

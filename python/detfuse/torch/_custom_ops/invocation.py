@@ -1,4 +1,4 @@
-"""Turns a call of a fused function into a call of a registered op, for PyTorch to record."""
+"""Turns a call of a fused function into a call of a custom op, for PyTorch to record."""
 
 from __future__ import annotations
 

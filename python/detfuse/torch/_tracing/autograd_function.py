@@ -1,6 +1,6 @@
 """A library call of a `torch.autograd.Function`, whose `forward` is the user's own code.
 
-The trace runs `forward` only in trials, whose effects are taken back. The real run comes after all
+The trace runs `forward` only in dry runs, whose effects are undone. The real run comes after all
 of the fused function's Python. So neither may change an object that the other can read.
 """
 
@@ -32,7 +32,7 @@ class AutogradFunctionCall(LibraryCall):
         self._cls = cls
         self._dry_runs: list[DryRun] = []
         self._followed: Sequence[int] = ()
-        """The slots whose tensors require grad in a trial."""
+        """The slots whose tensors require grad in a dry run."""
 
     @staticmethod
     def takes_whole(active: Tracer, argument: Any) -> bool:

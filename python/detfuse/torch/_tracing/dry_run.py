@@ -1,4 +1,4 @@
-"""Runs the user's code for a trial, and takes back what it did to objects and tensors outside."""
+"""Runs the user's code as a test, and takes back what it did to objects and tensors outside."""
 
 from __future__ import annotations
 
