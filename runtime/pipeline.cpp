@@ -86,7 +86,9 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
         can_keep_(!program_.counts.empty() && supports(program_, Counts::Kept)),
         can_pad_(program_.counts.empty() || supports(program_, Counts::Padded)) {}
 
-  runtime::Variant variant_of(Arguments arguments) const { return {arguments, records_}; }
+  runtime::Variant variant_of(Arguments arguments, bool fixes_channels = true) const {
+    return {arguments, records_, fixes_channels};
+  }
 
   Device check(Arguments arguments, const CallOptions& options) const {
     signature.check(arguments);
@@ -94,13 +96,13 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
   }
 
   Choice choose(Arguments arguments, const Machine& machine, Counts counts,
-                IndexWidth least = IndexWidth::Narrow) {
+                IndexWidth least = IndexWidth::Narrow, bool fixes_channels = true) {
     if (counts == Counts::Padded && !can_pad_) {
       throw ArgumentError(program_.name +
                           ": a padded call needs a capacity for each size, so sizes that come from "
                           "data may only be added, subtracted, multiplied, divided and compared");
     }
-    Key key{variant_of(arguments), machine.target, least, counts};
+    Key key{variant_of(arguments, fixes_channels), machine.target, least, counts};
     for (; true; key.width = IndexWidth::Wide) {
       const Executable& executable = executables_.get(key, [&] {
         const runtime::NvtxRange range("schedule");
@@ -260,8 +262,13 @@ Plan Pipeline::explain(Arguments arguments, std::string_view target, bool padded
 }
 
 struct Prepared::State {
-  runtime::LoadedExecutable loaded;
-  runtime::Variant variant;
+  struct Form {
+    runtime::LoadedExecutable loaded;
+    runtime::Variant variant;
+  };
+  /// What looks like an image's few channels may be a count, such as that of masks, which a later
+  /// call may have fewer of. So a form that fixes channels is followed by one that does not.
+  std::vector<Form> forms;
   std::vector<Output> outputs;
   int64_t workspace_bytes = 0;
 };
@@ -269,13 +276,19 @@ struct Prepared::State {
 Prepared Pipeline::prepare(Arguments largest, const CallOptions& options) const {
   const Device device = state_->check(largest, options);
   Backend& backend = runtime::backend_for(device);
-  const auto [executable, values] = state_->choose(largest, machine_of(backend), Counts::Padded);
-  Prepared::State state{state_->load(*executable, device, backend, options.stream),
-                        state_->variant_of(largest),
-                        {},
-                        runtime::Call::workspace_bytes(*executable, largest, values)};
-  for (const Executable::Output& output : executable->outputs) {
-    state.outputs.push_back({output.type, runtime::sizes_at(values, output.capacity)});
+  Prepared::State state;
+  for (const bool fixes_channels : {true, false}) {
+    const runtime::Variant variant = state_->variant_of(largest, fixes_channels);
+    if (!state.forms.empty() && state.forms[0].variant == variant) break;
+    const auto [executable, values] = state_->choose(largest, machine_of(backend), Counts::Padded,
+                                                     IndexWidth::Narrow, fixes_channels);
+    state.forms.push_back({state_->load(*executable, device, backend, options.stream), variant});
+    state.workspace_bytes = std::max(state.workspace_bytes,
+                                     runtime::Call::workspace_bytes(*executable, largest, values));
+    state.outputs.clear();
+    for (const Executable::Output& output : executable->outputs) {
+      state.outputs.push_back({output.type, runtime::sizes_at(values, output.capacity)});
+    }
   }
   Prepared prepared;
   prepared.state_ = std::make_shared<const Prepared::State>(std::move(state));
@@ -288,14 +301,16 @@ int64_t Prepared::workspace_bytes() const { return state_->workspace_bytes; }
 
 Padded Prepared::run(Arguments arguments, std::span<const Array> outputs, const Array& workspace,
                      Stream stream) const {
-  const runtime::LoadedExecutable& loaded = state_->loaded;
+  const std::vector<State::Form>& forms = state_->forms;
   const auto require = [&](bool condition, const char* what) {
-    if (!condition) throw ArgumentError(loaded.executable->program.name + ": " + what);
+    if (!condition) throw ArgumentError(forms[0].loaded.executable->program.name + ": " + what);
   };
-  loaded.signature->check(arguments);
+  forms[0].loaded.signature->check(arguments);
+  const State::Form& form = forms[0].variant.admits(arguments) ? forms[0] : forms.back();
+  const runtime::LoadedExecutable& loaded = form.loaded;
   require(loaded.signature->device_of(arguments).value_or(loaded.device) == loaded.device,
           "the arguments are not on the device that it was prepared for");
-  require(state_->variant.admits(arguments),
+  require(form.variant.admits(arguments),
           "the arguments' layouts are not those that it was prepared for");
   require(outputs.size() == state_->outputs.size(), "there must be one array for each output");
   require(

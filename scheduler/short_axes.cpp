@@ -4,11 +4,21 @@
 
 #include "ir/core/rewrite.h"
 #include "ir/passes/specialise.h"
+#include "scheduler/analysis/cost.h"
 #include "scheduler/fusion/fusion.h"
 
 namespace detfuse::scheduler {
 
 using namespace ir;
+
+int short_channel_axis(DType type, llvm::ArrayRef<int64_t> shape) {
+  const int rank = static_cast<int>(shape.size());
+  const auto is_few = [&](int axis) { return shape[axis] > 1 && shape[axis] <= kMaxUnrolled; };
+  const bool pixels = is_small_integer(type);
+  if (rank < 3) return -1;
+  if (pixels && is_few(rank - 1)) return rank - 1;
+  return (pixels || rank == 4) && is_few(rank - 3) ? rank - 3 : -1;
+}
 
 std::vector<Record> find_records(const Program& program) {
   constexpr int64_t kMaxFields = 8;

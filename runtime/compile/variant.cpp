@@ -5,8 +5,6 @@ namespace {
 
 using scheduler::Layout;
 
-constexpr int64_t kChannels = 3;
-
 bool has_order(const Array& array, const Layout& layout) {
   int64_t expected = 1;
   for (const size_t axis : llvm::reverse(layout.order)) {
@@ -50,19 +48,10 @@ Layout layout_of(std::span<const Array> arrays) {
   return strided;
 }
 
-/// The axis that holds an image's channels, going by where they are in photos and in batches; or
-/// -1. Knowing them lets a kernel do all channels of a pixel at once.
-int channel_axis(const Array& array) {
-  const int rank = static_cast<int>(array.rank());
-  const bool pixels = is_small_integer(array.dtype());
-  if (rank < 3) return -1;
-  if (pixels && array.shape()[rank - 1] == kChannels) return rank - 1;
-  return (pixels || rank == 4) && array.shape()[rank - 3] == kChannels ? rank - 3 : -1;
-}
-
 }  // namespace
 
-Variant::Variant(Arguments arguments, llvm::ArrayRef<scheduler::Record> records) {
+Variant::Variant(Arguments arguments, llvm::ArrayRef<scheduler::Record> records,
+                 bool fixes_channels) {
   const auto fix = [&](size_t parameter, size_t axis, int64_t size) {
     constants.push_back(
         {{static_cast<int>(parameter), ir::SymbolRef::Field::Size, static_cast<int>(axis)}, size});
@@ -70,8 +59,11 @@ Variant::Variant(Arguments arguments, llvm::ArrayRef<scheduler::Record> records)
   for (size_t i = 0; i < arguments.size(); ++i) {
     const std::span<const Array> arrays = arrays_of(arguments[i]);
     layouts.push_back(arrays.empty() ? Layout() : layout_of(arrays));
-    const int axis = std::holds_alternative<Array>(arguments[i]) ? channel_axis(arrays[0]) : -1;
-    if (axis >= 0) fix(i, axis, kChannels);
+    const Array* array = std::get_if<Array>(&arguments[i]);
+    if (array == nullptr || !fixes_channels) continue;
+    const int axis =
+        scheduler::short_channel_axis(array->dtype(), {array->shape().data(), array->rank()});
+    if (axis >= 0) fix(i, axis, array->shape()[axis]);
   }
   for (const auto [parameter, fields] : records) {
     const Array& array = std::get<Array>(arguments[parameter]);

@@ -9,14 +9,15 @@
 namespace detfuse::runtime {
 
 /// What kernels are specialised for, besides the program and the target. It depends on no size but
-/// the 3 channels of an image and the fields of a record. A layout that sizes of 0 or 1 leave open
-/// counts as row-major.
+/// the few channels of an image and the fields of a record (short_axes.h). A layout that sizes of 0
+/// or 1 leave open counts as row-major.
 struct Variant {
   /// One for each parameter.
   llvm::SmallVector<scheduler::Layout, 4> layouts;
   llvm::SmallVector<std::pair<ir::SymbolRef, int64_t>, 2> constants;
 
-  Variant(Arguments arguments, llvm::ArrayRef<scheduler::Record> records);
+  /// Without `fixes_channels`, it serves any number of channels.
+  Variant(Arguments arguments, llvm::ArrayRef<scheduler::Record> records, bool fixes_channels);
   bool operator==(const Variant&) const = default;
 
   /// Whether kernels for this variant are right for `arguments`, which may belong to another too.

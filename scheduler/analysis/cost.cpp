@@ -13,7 +13,6 @@ namespace {
 
 constexpr double kNominalSize = 256;
 constexpr double kNominalWindow = 2.5;
-constexpr int64_t kMaxUnrolled = 4;
 /// A constant bound on data from here on is a guard against overflow, and no guess at a length.
 constexpr int64_t kFarCap = 1 << 24;
 

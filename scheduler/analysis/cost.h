@@ -10,11 +10,12 @@
 /// where it must compare, it takes a symbol to be a few hundred.
 namespace detfuse::scheduler {
 
-/// Whether `var` has a constant range that is short enough to write out.
+/// A constant range of at most this length is short, and schedules unroll it.
+inline constexpr int64_t kMaxUnrolled = 4;
 bool is_short(ir::Expr var);
 
-/// The axis that a streaming kernel over `axes` runs its lanes along: the last that is not short.
-/// Null if all are.
+/// The axis that an elementwise kernel over `axes` runs its lanes along: the last that is not
+/// short. Null if all are.
 ir::Expr inner_axis(llvm::ArrayRef<ir::Expr> axes);
 
 /// A uniform bound on how many values `var` takes, if its range shows one.

@@ -12,6 +12,9 @@ using namespace ir;
 
 namespace {
 
+/// The range of a block's share of a row.
+constexpr int64_t kMaxWidth = 512;
+constexpr int64_t kMinWidth = 256;
 constexpr int64_t kLeastPart = 16;
 /// Windows start at a multiple of this, so that the loads that fill them can be aligned.
 constexpr int64_t kAlignment = 16;
@@ -30,23 +33,35 @@ Outcome Tiler::run(int64_t most_bytes) {
   nest_.unroll_axes();
   if (!x_ || nest_.axes.back() != x_)
     return request_.decline("it has no long axis, or short ones that are too large to unroll");
-  int64_t bytes = 0;
-  for (const Tensor* map : group_.tiles) {
-    Tile tile = collect(map);
-    const int64_t own = tile.size() * size_of(map->type);
-    if (tile.rows.empty() || bytes + own > most_bytes) continue;
-    bytes += own;
-    tiles_.push_back(std::move(tile));
-  }
+  std::vector<Tile> wanted;
+  for (const Tensor* map : group_.tiles) wanted.push_back(collect(map));
+  fit_tiles(std::move(wanted), most_bytes);
   if (tiles_.empty()) return request_.decline("no window is known that fits in local memory");
 
   Kernel kernel = build();
   kernel.locals = locals_.locals;
-  kernel.description = "elementwise, in tiles of " + std::to_string(kWidth) + " that keep";
+  kernel.description = "elementwise, in tiles of " + std::to_string(width_) + " that keep";
   for (const Tile& tile : tiles_) {
     kernel.description += " " + std::to_string(tile.rows.size()) + " rows of " + tile.map->name;
   }
   return request_.accept(std::move(kernel));
+}
+
+/// Keeps those that fit, at the greatest width at which any does. So a tile of more rows, as more
+/// channels make, is narrower.
+void Tiler::fit_tiles(std::vector<Tile> wanted, int64_t most_bytes) {
+  for (width_ = kMaxWidth; width_ >= kMinWidth; width_ /= 2) {
+    int64_t bytes = 0;
+    for (Tile& tile : wanted) {
+      // A window may be three times as long as the range that reads it, with room for its edges.
+      tile.capacity = 3 * width_ + 64;
+      const int64_t own = tile.size() * size_of(tile.map->type);
+      if (tile.rows.empty() || bytes + own > most_bytes) continue;
+      bytes += own;
+      tiles_.push_back(tile);
+    }
+    if (!tiles_.empty()) return;
+  }
 }
 
 std::optional<Tiler::Padding> Tiler::padding_of(Expr begin, Expr end) const {
@@ -135,9 +150,10 @@ Statements Tiler::row(Expr begin, Expr end) {
     find_window(tile, begin, end);
     longest = max(longest, tile.end - tile.begin);
   }
-  const Expr count = max(1, min(kWidth / kLeastPart, ceil_div(longest, kCapacity * 3 / 4)));
+  const Expr count =
+      max(1, min(width_ / kLeastPart, ceil_div(longest, tiles_[0].capacity * 3 / 4)));
   const Expr width = max(1, ceil_div(end - begin, count * kLeastPart)) * kLeastPart;
-  const Expr number = setting_.context.axis(literal(begin, kWidth / kLeastPart));
+  const Expr number = setting_.context.axis(literal(begin, width_ / kLeastPart));
   const Expr first = min(end - 1, begin + number * width);
   Statements body = part(first, min(end, first + width));
   synchronise(body);
@@ -151,7 +167,7 @@ Statements Tiler::part(Expr begin, Expr end) {
   for (Tile& tile : tiles_) {
     tile.buffer = setting_.add_local(locals_, tile.map->type, tile.size());
     find_window(tile, begin, end);
-    fits = fits & le(tile.end - tile.begin, kCapacity);
+    fits = fits & le(tile.end - tile.begin, tile.capacity);
     tiled.push_back(fill(tile));
   }
   synchronise(tiled);
@@ -200,7 +216,7 @@ Exprs Tiler::read_tiles(llvm::ArrayRef<Expr> exprs) const {
       const auto found = tile.loads.find(e);
       if (found == tile.loads.end()) continue;
       const Access access(e);
-      const Expr column = min(kCapacity - 1, max(0, self(e[tile.axis]) - tile.begin));
+      const Expr column = min(tile.capacity - 1, max(0, self(e[tile.axis]) - tile.begin));
       return select(self(access.mask),
                     read(tile.buffer, column * tile.interleave + tile.start_of(found->second)),
                     self(access.fill));

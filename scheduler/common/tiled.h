@@ -28,10 +28,6 @@ class Tiler {
   Outcome run(int64_t most_bytes);
 
  protected:
-  /// A block's share of a row, and the longest window that a tile holds for it.
-  static constexpr int64_t kWidth = 512;
-  static constexpr int64_t kCapacity = 3 * kWidth + 64;
-
   /// The rows of one Map that a block keeps. They share one window.
   struct Tile {
     const ir::Tensor* map = nullptr;
@@ -45,13 +41,15 @@ class Tiler {
     /// How many neighbouring rows are interleaved in the buffer, along which of the Map's axes.
     int64_t interleave = 1;
     size_t interleaved_axis = 0;
+    /// The longest window that it holds.
+    int64_t capacity = 0;
     const ir::Tensor* buffer = nullptr;
     ir::Expr begin;
     ir::Expr end;
 
-    int64_t size() const { return std::ssize(rows) * kCapacity; }
+    int64_t size() const { return std::ssize(rows) * capacity; }
     int64_t start_of(int64_t row) const {
-      return row / interleave * interleave * kCapacity + row % interleave;
+      return row / interleave * interleave * capacity + row % interleave;
     }
   };
 
@@ -65,7 +63,7 @@ class Tiler {
 
   explicit Tiler(const Request& request);
 
-  /// The kernel, whose blocks each run `row` for a range of at most kWidth.
+  /// The kernel, whose blocks each run `row` for a range of at most `width_`.
   virtual Kernel build() = 0;
   /// Whether a tile is faster with its rows interleaved as they now are, than with them apart.
   virtual bool may_interleave(const Tile& tile) const = 0;
@@ -90,9 +88,12 @@ class Tiler {
   /// The innermost axis.
   ir::Expr x_;
   std::vector<Tile> tiles_;
+  /// A block's share of a row.
+  int64_t width_ = 0;
 
  private:
   Tile collect(const ir::Tensor* map);
+  void fit_tiles(std::vector<Tile> wanted, int64_t most_bytes);
   void choose_interleave(Tile& tile) const;
   /// `exprs` as a kernel evaluates them, with nothing taken from a tile.
   ir::Exprs finish(llvm::ArrayRef<ir::Expr> exprs) const;

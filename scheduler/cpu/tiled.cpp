@@ -16,7 +16,7 @@ class CacheTiler final : public Tiler {
 
  private:
   Kernel build() override {
-    return patch_kernel(group_, nest_, kWidth, [&](Expr begin, Expr end) -> Statements {
+    return patch_kernel(group_, nest_, width_, [&](Expr begin, Expr end) -> Statements {
       const std::optional<Padding> padding = padding_of(begin, end);
       if (!padding) return row(begin, end);
       const auto& [lo, hi, outside] = *padding;

@@ -18,7 +18,7 @@ class SharedTiler final : public Tiler {
     // Pieces of even width leave no block nearly idle.
     const Expr width = max(x_[1], 1);
     const Pieces columns(x_,
-                         max(1, ceil_div(ceil_div(width, ceil_div(width, kWidth)), kWarp)) * kWarp);
+                         max(1, ceil_div(ceil_div(width, ceil_div(width, width_)), kWarp)) * kWarp);
     Exprs grid = nest_.axes;
     grid.back() = columns.piece;
     Kernel kernel = new_kernel(group_, grid, kTiledThreads);

@@ -12,7 +12,7 @@
 
 namespace detfuse::codegen {
 
-inline constexpr Target kAvx2{.vector_bytes = 32};
+inline constexpr Target kAvx2{.vector_bytes = 32, .fuses_multiply_add = true};
 
 /// For tests that write a small function by hand.
 class LoopIrTest : public testing::Test {

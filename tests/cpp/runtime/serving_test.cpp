@@ -65,6 +65,18 @@ TEST_P(Serving, APreparedPipelineRunsOnTheCallersMemoryAtAnySmallerSize) {
   expect_found(serve({}), {}, 0);
 }
 
+TEST_P(Serving, APreparedPipelineTakesFewerOfWhatLookedLikeChannels) {
+  const auto masks = [&](int64_t count) { return random({count, 5, 6}, 0, 9, DType::UInt8); };
+  const Value y = flip(input(masks(3)), {0});
+  const Prepared prepared = graph.compile({y}).prepare(on_device(arguments));
+  const Room room(prepared, device());
+  for (const int64_t count : {3, 2, 0}) {
+    arguments = {masks(count)};
+    const Padded result = prepared.run(on_device(arguments), room.outputs, room.workspace);
+    EXPECT_EQ(values_of(host(result.outputs[0])), values_of(run(y)));
+  }
+}
+
 TEST_P(Serving, APreparedPipelineRefusesMemoryThatDoesNotFitBeforeAnyLaunch) {
   const std::vector<Argument> given = frame({2, 0, 1}, device());
   const Prepared prepared = positives().prepare(given);

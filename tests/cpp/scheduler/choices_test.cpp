@@ -3,6 +3,7 @@
 #include "runtime/backends.h"
 #include "runtime/device/backend.h"
 #include "scheduler/kernel/printer.h"
+#include "scheduler/short_axes.h"
 #include "tests/cpp/scheduler/scheduling.h"
 #include "tests/double/client.h"
 
@@ -121,6 +122,18 @@ TEST(Targets, ADeviceHasThePropertiesThatItsDriverReports) {
   EXPECT_GE(found.shared_bytes_per_block, 48 << 10);
   if (cudouble::double_loaded()) {
     EXPECT_EQ(found, Target::named_gpu(90).gpu);
+  }
+}
+
+TEST(ShortAxes, AreTheChannelsThatCanBeUnrolled) {
+  using scheduler::short_channel_axis;
+  for (const int64_t channels : {0, 1, 2, 3, 4, 5}) {
+    const bool few = channels >= 2 && channels <= 4;
+    EXPECT_EQ(short_channel_axis(DType::UInt8, {9, 9, channels}), few ? 2 : -1);
+    EXPECT_EQ(short_channel_axis(DType::UInt8, {channels, 9, 9}), few ? 0 : -1);
+    EXPECT_EQ(short_channel_axis(DType::Float32, {2, channels, 9, 9}), few ? 1 : -1);
+    EXPECT_EQ(short_channel_axis(DType::Float32, {channels, 9, channels}), -1);
+    EXPECT_EQ(short_channel_axis(DType::UInt8, {9, channels}), -1);
   }
 }
 

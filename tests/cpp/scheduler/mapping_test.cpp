@@ -91,6 +91,17 @@ TEST_P(Mapping, TilesAResizeAndFallsBackWhereTheWindowIsTooWide) {
   }
 }
 
+TEST_P(Mapping, TilesPixelsOfAnyFewChannels) {
+  tolerance = 0;
+  const Value photo = input(random({1, 5, 20, 2}, 0, 256, DType::UInt8));
+  const Value image = permute(to(photo, DType::Float32) / 255 - 0.5, {0, 3, 1, 2});
+  const Value y = interpolate(image, {.size = {7, 533}, .mode = "bilinear"});
+  for (const int64_t channels : {2, 4}) {
+    run_on(random({1, 5, 640, channels}, 0, 256, DType::UInt8), y);
+    EXPECT_THAT(plan_of(y), HasSubstr(" " + std::to_string(channels) + " rows of"));
+  }
+}
+
 TEST_P(Mapping, TilesOnlyWhatPaddingLeavesAndAtAnyStep) {
   tolerance = 0;
   const Value image = input(random({1, 1, 3, 40}));
