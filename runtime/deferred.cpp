@@ -29,8 +29,10 @@ constexpr Raiser kAnyThread = 1;
 struct Entry {
   std::shared_ptr<const PostedChecks> checks;
   Raiser raiser = kNobody;
-  /// Whether its thread had no CheckScope while another had, which then answers for it too.
+  /// Whether a ScopeGuest deferred it, so that other threads' scopes answer for it too.
   bool is_guest = false;
+  /// How many checks were deferred before it.
+  uint64_t number = 0;
   PostedChecks::News news = {};
 };
 using Entries = std::list<Entry>;
@@ -58,23 +60,30 @@ class Ledger {
 
   void add(Entry entry) {
     const std::lock_guard lock(mutex_);
-    entry.is_guest = !entry.checks->graph && !scopes_.empty() && !has_scope(entry.raiser);
+    entry.is_guest &= !entry.checks->graph && !scopes_.empty() && !has_scope(entry.raiser);
+    entry.number = added_++;
     entries_.push_back(std::move(entry));
     size_ = entries_.size();
   }
 
-  void open_scope(Raiser thread) {
+  /// Gives the number of the next entry.
+  uint64_t open_scope(Raiser thread) {
     const std::lock_guard lock(mutex_);
     scopes_.push_back(thread);
+    return added_;
   }
 
-  /// Gives up the checks that no other scope answers for.
-  void close_scope(Raiser thread) {
+  /// Gives up the thread's checks from the number `first`, unless another scope answers for them.
+  void close_scope(Raiser thread, uint64_t first) {
     const std::lock_guard lock(mutex_);
     scopes_.erase(llvm::find(scopes_, thread));
     for (Entry& entry : entries_) {
-      if (entry.is_guest ? scopes_.empty() : entry.raiser == thread && !has_scope(thread))
-        entry.raiser = kNobody, entry.is_guest = false;
+      if (entry.is_guest) {
+        entry.is_guest = !scopes_.empty();
+        if (!entry.is_guest && entry.raiser == kAnyThread) entry.raiser = kNobody;
+      } else if (entry.raiser == thread && entry.number >= first && !has_scope(thread)) {
+        entry.raiser = kNobody;
+      }
     }
   }
 
@@ -181,6 +190,7 @@ class Ledger {
   Entries entries_;
   Entries forgotten_;
   std::vector<Raiser> scopes_;
+  uint64_t added_ = 0;
   /// Spares the usual call the lock.
   std::atomic<size_t> size_ = 0;
 };
@@ -193,6 +203,9 @@ Ledger& ledger() {
 // Made at load, so that no thread is making it when another forks.
 [[maybe_unused]] const int kLedgerForkHandler =
     (ledger(), pthread_atfork(nullptr, nullptr, [] { ledger().forget_all(); }));
+
+/// How many of `ScopeGuest` live on this thread.
+thread_local int guests = 0;
 
 bool wants_none(const Entry& /*entry*/) { return false; }
 
@@ -231,9 +244,9 @@ void await_and_raise(Selection wanted) {
 
 void runtime::defer(PostedChecks checks) {
   // This comes after the driver's own handler was registered, and so runs before it.
-  [[maybe_unused]] static const int exit_handler = std::atexit([] { ledger().print_all(); });
+  [[maybe_unused]] static const int exit_handler = std::atexit(print_deferred);
   const Raiser raiser = checks.graph ? kAnyThread : this_raiser();
-  ledger().add({std::make_shared<const PostedChecks>(std::move(checks)), raiser});
+  ledger().add({std::make_shared<const PostedChecks>(std::move(checks)), raiser, guests > 0});
   if (raiser == kAnyThread || ledger().size() <= kMaxUnfinished) return;
   const auto own = ledger().unfinished([&](const Entry& entry) { return entry.raiser == raiser; });
   if (own.size() > kMaxUnfinished) ledger().await(*own.front());
@@ -247,13 +260,15 @@ void raise_deferred() {
   if (!ledger().empty()) await_and_raise(raised_by(this_raiser()));
 }
 
+void print_deferred() { ledger().print_all(); }
+
 void synchronize(Device device, Stream stream) {
   runtime::backend_for(device).synchronize(stream);
   raise_deferred();
 }
 
 CheckScope::CheckScope() : thread_(this_raiser()) {
-  if (thread_ != kNobody) ledger().open_scope(thread_);
+  if (thread_ != kNobody) earlier_ = ledger().open_scope(thread_);
 }
 
 void CheckScope::finish() {
@@ -263,8 +278,12 @@ void CheckScope::finish() {
 
 void CheckScope::abandon() {
   if (thread_ == kNobody) return;
-  ledger().close_scope(std::exchange(thread_, kNobody));
+  ledger().close_scope(std::exchange(thread_, kNobody), earlier_);
   ledger().settle(wants_none);
 }
+
+ScopeGuest::ScopeGuest() { ++guests; }
+
+ScopeGuest::~ScopeGuest() { --guests; }
 
 }  // namespace detfuse

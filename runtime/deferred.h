@@ -22,8 +22,12 @@ void raise_deferred();
 /// Waits for the stream, then calls `raise_deferred`.
 void synchronize(Device device, Stream stream = {});
 
-/// A stretch of work that answers for its thread's deferred checks, and for those that threads with
-/// no scope of their own defer meanwhile, such as its workers. It may end on another thread.
+/// Waits for all threads' deferred checks, prints their failures and forgets them. It runs at exit,
+/// so only a process that ends by `_exit` need call it.
+void print_deferred();
+
+/// A stretch of work that answers for its thread's deferred checks, and for those of any
+/// `ScopeGuest`. It may end on another thread.
 class CheckScope {
  public:
   CheckScope();
@@ -33,12 +37,25 @@ class CheckScope {
 
   /// Ends it as `raise_deferred` does, for all those checks.
   void finish();
-  /// Ends it with no wait. Their failures are printed, unless an outer scope answers for them.
+  /// Ends it with no wait. The failures of the checks that its thread has deferred since it began
+  /// are printed, unless an outer scope answers for them. Guests keep their own.
   void abandon();
 
  private:
   /// 0 once it has ended.
   uint64_t thread_;
+  /// How many checks had been deferred when it began.
+  uint64_t earlier_ = 0;
+};
+
+/// While one lives on a thread with no scope of its own, such as a worker, other threads' open
+/// scopes answer for the checks that this thread defers.
+class ScopeGuest {
+ public:
+  ScopeGuest();
+  ~ScopeGuest();
+  ScopeGuest(const ScopeGuest&) = delete;
+  ScopeGuest& operator=(const ScopeGuest&) = delete;
 };
 
 }  // namespace detfuse

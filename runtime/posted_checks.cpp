@@ -13,7 +13,8 @@ PostedChecks::News PostedChecks::look() const {
 
   llvm::SmallVector<int64_t, 32> report(loaded.executable->report_words,
                                         ir::CheckStatus::kNoFailure);
-  for (const Backend::Part& part : parts) {
+  // The last first, so that a replay's later check is never seen without its earlier ones.
+  for (const Backend::Part& part : llvm::reverse(parts)) {
     if (!has_come(part)) continue;
     mailbox->read({&part, 1}, report);
     if (graph) mailbox->clear(part);

@@ -59,6 +59,14 @@ void bind_cuda(nb::module_& module) {
       .def(nb::init<>())
       .def("finish", &CheckScope::finish, WithoutGil())
       .def("abandon", &CheckScope::abandon);
+  module.def(
+      "call_as_guest",
+      [](const nb::callable& function) {
+        const ScopeGuest guest;
+        return function();
+      },
+      "Open scopes answer for the checks that `function` defers, whichever thread calls it.");
+  module.def("print_deferred", print_deferred, WithoutGil());
   module.def("add_nvrtc_search_folder", [](const nb::bytes& folder) {
     add_nvrtc_search_folder({folder.c_str(), folder.size()});
   });

@@ -25,7 +25,7 @@ except ImportError as _error:
         "  sudo apt-get install libgomp1    # or: dnf install libgomp; conda install libgomp"
     ) from _error
 
-from . import _pickling, _torch_support
+from . import _pickling, _torch_support, _workers
 from ._api import *
 from ._core import __version__ as __version__
 
@@ -38,6 +38,7 @@ def _load_torch_support() -> _torch_support.TorchSupport:
 
 _pickling.name_classes_and_functions()
 _torch_support.set_loader(_load_torch_support)
+_workers.print_failures_at_exit()
 
 if _typing.TYPE_CHECKING:
     from . import torch as torch

@@ -52,8 +52,8 @@ class DeferredBoundsError(BoundsError):
     The failure is raised by the thread's first call that sees it, which then gives no result. At
     the latest it is raised by the thread's next wait, or at the end of the `patched()` block. A
     wait is `synchronize`, a call that waits, or an `Array`'s copy to the host; PyTorch's own waits
-    raise nothing. A replay's failure is raised by any thread, even after the graph is destroyed. A
-    thread with over 1,024 unfinished checks waits for the oldest.
+    raise nothing. A replay's failure is raised by any thread once that replay has run, even after
+    the graph is destroyed. A thread with over 1,024 unfinished checks waits for the oldest.
 
     A failure that cannot be raised is printed to stderr. That happens to checks that were queued
     when an earlier one was raised, to those of a block that ends by an exception, and to those that

@@ -269,6 +269,7 @@ def synchronize() -> None:
     """Waits for the default stream of each GPU in use, on which calls on `Array`s run.
 
     It then waits for this thread's deferred checks, on any stream, and raises the first failure.
+    It does not wait for a CUDA graph's replay on another stream: wait for that stream first.
     """
     _core.synchronize_all()
 

@@ -109,13 +109,17 @@ TEST_F(Deferred, WhatTheProcessLeavesIsPrinted) {
   EXPECT_EXIT((defer(99), std::exit(0)), testing::ExitedWithCode(0), "deferred check.*is 99");
 }
 
-TEST_F(Deferred, AScopeAnswersForThreadsThatHaveNone) {
+TEST_F(Deferred, AScopeAnswersForGuestsThatHaveNone) {
   CheckScope scope;
-  std::thread([&] { defer(99); }).join();
+  std::thread([&] {
+    const ScopeGuest guest;
+    defer(99);
+  }).join();
   EXPECT_ERROR(scope.finish(), BoundsError, "99");
 
   CheckScope outer;
   std::thread([&] {
+    const ScopeGuest guest;
     CheckScope own;
     defer(88);
     std::thread([&] { EXPECT_NO_THROW(outer.finish()); }).join();

@@ -1,8 +1,10 @@
 """Checks that a call does not wait for: in `patched()`, in CUDA graphs, and left at an exit."""
 
+import contextlib
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -56,7 +58,12 @@ def test_a_trace_that_looks_at_data_does_not_swallow_a_failure(cuda):
     assert torch.equal(fused(X), X + 1)
 
 
-@pytest.mark.parametrize("run", [lambda action: action(), in_a_thread], ids=["own", "worker"])
+def as_a_worker(action):
+    """As the ops that a block reroutes run on another thread."""
+    in_a_thread(lambda: df._core.call_as_guest(action))
+
+
+@pytest.mark.parametrize("run", [lambda action: action(), as_a_worker], ids=["own", "worker"])
 def test_the_end_of_a_patched_block_raises_what_is_left(cuda, run):
     original = tv.roi_align.__code__
     with pytest.raises(df.DeferredBoundsError, match="is 7"), df.torch.patched():
@@ -71,6 +78,44 @@ def test_a_block_that_ends_by_an_exception_keeps_it_and_prints_the_failure(cuda,
         raise KeyError
     df.synchronize()
     assert "index[1] is 7" in capfd.readouterr().err
+
+
+@pytest.mark.parametrize("ending", [None, KeyError])
+def test_a_block_leaves_another_thread_s_failure_to_that_thread(cuda, ending):
+    with ThreadPoolExecutor(1) as other:
+        with contextlib.suppress(KeyError), df.torch.patched():
+            other.submit(take, *put(cuda, (X, BAD))).result()
+            if ending:
+                raise ending
+        with pytest.raises(df.DeferredBoundsError, match="is 7"):
+            other.submit(df.synchronize).result()
+
+
+def test_a_block_that_ends_by_an_exception_leaves_an_earlier_failure_to_be_raised(cuda):
+    take(*put(cuda, (X, BAD)))
+    with pytest.raises(KeyError), df.torch.patched():
+        raise KeyError
+    with pytest.raises(df.DeferredBoundsError, match="is 7"):
+        df.synchronize()
+
+
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
+def test_a_failure_that_a_worker_process_leaves_is_printed(cuda, method, tmp_path):
+    script = tmp_path / "worker.py"
+    script.write_text("""if True:
+        import multiprocessing, sys
+        import numpy as np
+        import detfuse as df
+
+        def fail():
+            take = df.fuse(lambda x, index: x[index], checks="deferred")
+            take(*(df.asarray(x, device="cuda") for x in (np.ones(2), np.array([77]))))
+
+        if __name__ == "__main__":
+            multiprocessing.get_context(sys.argv[1]).Process(target=fail).start()
+    """)
+    ended = subprocess.run([sys.executable, script, method], capture_output=True, text=True)
+    assert ended.stderr.count("is 77") == 1
 
 
 @pytest.mark.double

@@ -23,6 +23,7 @@ from torch import Tensor
 from detfuse import ops
 from detfuse._arrays.tensor import Proxy
 from detfuse._calls.fused import Fused
+from detfuse._core import call_as_guest
 from detfuse._tracing.tracer import ACTIVE
 from detfuse.torch import _compat
 from detfuse.torch._tensors import takes
@@ -67,8 +68,13 @@ def _pooled(
     plain, deferring = twins
     # A graph that is saved will run outside the block, and keeps the op under its own name.
     is_saved = torch.jit.is_tracing() or _compat.is_exporting()
-    op = deferring if isinstance(input, Tensor) and input.is_cuda and not is_saved else plain
-    return op(input, boxes, output_size, _real(spatial_scale), *args, **kwargs)
+    args = input, boxes, output_size, _real(spatial_scale), *args
+    if is_saved or not (isinstance(input, Tensor) and input.is_cuda):
+        return plain(*args, **kwargs)
+    if torch.compiler.is_compiling():
+        return deferring(*args, **kwargs)
+    # On autograd's thread or `DataParallel`'s, too, the end of the block is to raise a failure.
+    return call_as_guest(functools.partial(deferring, *args, **kwargs))
 
 
 def _roi_align(
