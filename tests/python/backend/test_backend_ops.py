@@ -102,7 +102,7 @@ def test_pytorch_can_run_the_resizing_ops_of_a_region_that_falls_back(monkeypatc
     def resize(x):
         return F.interpolate(x, (7, 3), mode="bicubic", antialias=True)
 
-    monkeypatch.delattr(df, "interpolate")
+    monkeypatch.delattr(df._api, "interpolate")
     compiled, log = compile_logged(resize)
     assert_agree(compiled, resize, reals(2, 3, 4, 5, grad=True))
     assert [bool(region.fallback) for region in regions(log)] == [True, True]
