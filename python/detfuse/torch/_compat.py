@@ -94,7 +94,6 @@ below_autograd = torch._C._AutoDispatchBelowAutograd
 is_jit_tracing = torch._C._is_tracing
 jit_value_of = torch._C._get_value_trace
 has_functorch_transforms = torch._C._are_functorch_transforms_active
-is_exporting = getattr(torch.compiler, "is_exporting", lambda: False)
 functions_that_take_the_default_device = _device_constructors
 FORWARD_AD_LEVEL = "_current_level"
 """The attribute of `forward_ad` that `has_forward_ad` reads."""
@@ -465,3 +464,18 @@ class DynamoFrame:
         nodes = self._context.graph().nodes
         inputs = (x.meta.get("example_value") for x in nodes if x.op == "placeholder")
         return any(isinstance(x, torch.Tensor) and write_count(x) > 0 for x in inputs)
+
+
+def is_exporting() -> bool:
+    """In the versions that have this flag, Dynamo takes PyTorch's function to be always true."""
+    if hasattr(torch.compiler, "_is_exporting_flag"):
+        return bool(torch.compiler._is_exporting_flag)
+    return hasattr(torch.compiler, "is_exporting") and bool(torch.compiler.is_exporting())
+
+
+def stop_allocating_to(pool: Any, device: torch.device) -> None:
+    """After a capture that failed, if PyTorch has not seen to it."""
+    older = "_cuda_endAllocateCurrentStreamToPool"
+    stop = getattr(torch._C, "_cuda_endAllocateToPool", None) or getattr(torch._C, older)
+    with contextlib.suppress(RuntimeError):
+        stop(device.index, pool)

@@ -22,8 +22,10 @@ SIZES = ((200, 310), (260, 190))
 
 
 @pytest.fixture(params=["stand_in", "gpu"])
-def place(request):
+def place(request, monkeypatch):
     """A device, and the log of its graphs."""
+    # By default, cuDNN's transposed convolutions differ in their last bits from call to call.
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     on_gpu = request.param == "gpu"
     device = request.getfixturevalue("gpu") if on_gpu else "cpu"
     with real_graphs() if on_gpu else recorded_graphs() as log:

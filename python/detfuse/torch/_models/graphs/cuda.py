@@ -40,9 +40,20 @@ class Pool:
             if gc.isenabled():
                 stack.callback(gc.enable)
                 gc.disable()
-            with torch.cuda.graph(graph, self._handle, lane.warm(), capture_error_mode=_MODE):
-                results = run()
+            stream = lane.warm()
+            try:
+                with torch.cuda.graph(graph, self._handle, stream, capture_error_mode=_MODE):
+                    results = run()
+            except RuntimeError:
+                self._recover(stream)
+                raise
         return functools.partial(lane.replay, graph), results
+
+    def _recover(self, stream: Any) -> None:
+        """PyTorch's allocator and generator take a failed capture to go on, until one ends well."""
+        _compat.stop_allocating_to(self._handle, self._device)
+        with torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream, capture_error_mode=_MODE):
+            torch.zeros(1, device=self._device)
 
     def take_turn(self) -> None:
         """Puts the current stream behind the one that last used the graphs' memory."""
