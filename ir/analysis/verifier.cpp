@@ -93,9 +93,9 @@ bool legal(Expr e) {
 }
 
 bool legal_loops(const Tensor& scatter) {
-  const llvm::ArrayRef<Expr> loops = ScatterParts(scatter).loops;
-  return loops.empty() || (scatter.combiner == Combiner::Sum && is_float(scatter.type) &&
-                           llvm::all_of(loops, [](Expr loop) { return loop.is(Op::Var); }));
+  const ScatterParts parts(scatter);
+  if (parts.rows) return scatter.operands.size() == scatter.rank() + 3 && parts.rows->vars.empty();
+  return parts.loops.empty() || (scatter.combiner == Combiner::Sum && is_float(scatter.type));
 }
 
 bool legal_stage(const Tensor& tensor) {

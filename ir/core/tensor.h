@@ -53,6 +53,8 @@ struct Tensor {
   llvm::SmallVector<const Tensor*, 0> items;  ///< Choice.
   Exprs axes;                                 ///< A stage: a Var over [0, size) for each axis.
   Expr body;                                  ///< Map.
+  /// A Map that a pass has made in order to share out work is never inlined, for this reason.
+  const char* why_stored = nullptr;
 
   // The stages from Scatter to Suppress. All axes but the last of a Sort, a Scan or a Suppress's
   // result tell apart segments, which are independent.
@@ -67,12 +69,16 @@ struct Tensor {
   enum class Items : uint8_t {
     Any,
     Distinct,  ///< No two go to one element.
+    OneEach,   ///< Exactly one goes to each element.
     /// The indices that are not just an axis never fall, in row-major order, as the axes that they
     /// use rise. Items that are masked off come last.
     Ordered,
   };
   Items arrangement = Items::Any;
 
+  bool items_may_collide() const {
+    return arrangement != Items::Distinct && arrangement != Items::OneEach;
+  }
   /// Whether it is computed by a kernel from expressions of `axes`.
   bool is_stage() const { return kind >= Kind::Map && kind <= Kind::Suppress; }
   /// A Map's body, or another stage's operands.
@@ -88,13 +94,17 @@ struct ScatterParts {
       : value(operands[0]),
         mask(operands[1]),
         indices(operands.slice(2, rank)),
-        loops(operands.drop_front(2 + rank)) {}
+        loops(operands.drop_front(2 + rank).take_while([](Expr e) { return e.is(Op::Var); })),
+        rows(operands.size() > 2 + rank + loops.size() ? operands.back() : Expr()) {}
   explicit ScatterParts(const Tensor& scatter) : ScatterParts(scatter.operands, scatter.rank()) {}
   Expr value;
   Expr mask;
   llvm::ArrayRef<Expr> indices;
   /// Vars, outermost first. Their bounds may come from data.
   llvm::ArrayRef<Expr> loops;
+  /// If set, there are no loops, and the result is padding from this index of its first axis on.
+  /// Padding may hold anything. The index uses no axis.
+  Expr rows;
 };
 
 /// What a Symbol stands for.

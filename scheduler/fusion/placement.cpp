@@ -212,6 +212,7 @@ class Placer {
         (uses.size() > kMaxInlinedCopies && !traits.is_view)) {
       return require(&map, "inlining it would make a kernel too large");
     }
+    if (map.why_stored != nullptr) return require(&map, map.why_stored);
     if (traits.is_view) return;
     // As in x == x.amax(), where two copies of x must agree.
     if (uses.size() > 1 && equated_.contains(&map) && rounds_by_schedule(map)) {
