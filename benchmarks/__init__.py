@@ -5,6 +5,7 @@ that stand before it in this list:
 
 - `inputs`: seeded boxes, images and LiDAR sweeps.
 - `workloads`: the functions that are timed.
+- `user_code`: jobs in plain PyTorch.
 - `peers`: the same functions as other libraries run them.
 - `detectors`: whole models with random weights.
 - `measure`: timing, memory and op counts, and the targets.

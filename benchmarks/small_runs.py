@@ -18,6 +18,7 @@ SMALL_SIZES: dict[str, dict[str, Any]] = {
     "preprocess": {"batch": 2, "height": 91, "width": 163},
     "proposals": {"batch": 2, "height": 12, "width": 17},
     "nms": {"boxes": 500, "objects": 20},
+    "batched_nms": {"boxes": 500, "classes": 7},
     "pillars": {"copies": 1, "channels": 5},
     "voxelize": {"copies": 1},
     "paste_masks": {"masks": 5, "image_size": (70, 101)},

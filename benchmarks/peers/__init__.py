@@ -78,6 +78,10 @@ def nms(boxes: Any, scores: Any) -> Any:
     return torchvision.ops.nms(boxes, scores, 0.5)
 
 
+def batched_nms(boxes: Any, scores: Any, classes: Any) -> Any:
+    return torchvision.ops.batched_nms(boxes, scores, classes, 0.5)
+
+
 def _pillar_numbers(grid: Any, points: Any) -> Any:
     """y * nx + x, or ny * nx for a point that is dropped. `grid` holds the low corner and size."""
     x, y, z = ((points[:, :3] - grid[0]) / grid[1]).floor().unbind(1)
@@ -142,7 +146,7 @@ def layer_norm(x: Any, weight: Any, bias: Any) -> Any:
 
 
 _REFERENCES: dict[str, Callable[..., Any]] = {
-    **{f.__name__: f for f in (pooler, proposals, nms, paste_masks, layer_norm)},
+    **{f.__name__: f for f in (pooler, proposals, nms, batched_nms, paste_masks, layer_norm)},
     "own_pooler": pooler,
     **rotated.REFERENCES,
     **sampling.REFERENCES,

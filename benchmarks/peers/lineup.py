@@ -53,13 +53,14 @@ def eager_peer(name: str) -> str:
 BUILT_IN = {"own_pooler": "pooler", "own_train": "pooler_train"}
 """The workloads that a user writes, and the same work by detfuse's own op."""
 _BY_TORCHVISION = (
-    "pooler", "pooler_train", "proposals", "nms",
+    "pooler", "pooler_train", "proposals", "nms", "batched_nms",
     "rotated_iou", "rotated_nms", "giou", "diou", "ciou_train", "roi_pool", "ps_roi_align",
 )  # fmt: skip
 _PROCESS_CALLS: dict[str, dict[str, tuple[Any, ...]]] = {
     "mmcv": {
         "pooler": ("multiscale_roi_align", 7, workloads.STRIDES),
         "nms": ("nms", 0.5),
+        "batched_nms": ("batched_nms", 0.5),
         "deformable_attention": ("deformable_attention",),
         "voxelize": (
             "voxelize",

@@ -166,6 +166,17 @@ def nms_inputs(boxes: int = 10_000, objects: int = 200) -> tuple[Any, ...]:
     return jittered.astype(np.float32), distinct_scores(rng.random(boxes))
 
 
+def batched_nms(boxes: Any, scores: Any, classes: Any) -> Any:
+    return df.ops.batched_nms(boxes, scores, classes, 0.5)
+
+
+def batched_nms_inputs(boxes: int = 30_000, classes: int = 80) -> tuple[Any, ...]:
+    """The boxes are spread over the image and the classes, so most are kept."""
+    rng = np.random.default_rng(0)
+    scores = distinct_scores(rng.random(boxes))
+    return random_boxes(rng, boxes), scores, rng.integers(0, classes, boxes)
+
+
 def pillars(points: Any, features: Any) -> Any:
     coors = df.ops.dynamic_voxelize(points, VOXEL_SIZE, CLOUD_RANGE)
     maxima, cells = df.ops.dynamic_scatter(features, coors, "max")
@@ -306,6 +317,13 @@ WORKLOADS = {
         ),
         Workload("proposals", df.fuse(proposals), proposals_inputs, _AREA, maps=(0, 1)),
         Workload("nms", df.fuse(nms), nms_inputs, ("boxes",)),
+        Workload(
+            "batched_nms",
+            df.fuse(batched_nms),
+            batched_nms_inputs,
+            ("boxes",),
+            profiled_sizes={"boxes": 5000},
+        ),
         Workload(
             "pillars", df.fuse(pillars), pillars_inputs, ("copies",), halves=(1,), takes_sweep=True
         ),

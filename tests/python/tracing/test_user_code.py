@@ -2,23 +2,32 @@
 
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 from torchvision.transforms import v2
 
 import detfuse as df
-from benchmarks.plain_code import step
-from benchmarks.workloads.user_code import JOBS
-from support.oracle import assert_matches, put
+from benchmarks.user_code import JOBS, step
+from support.oracle import put, to_torch
 
-LEFT_TO_PYTORCH = {"instance_masks": ["__matmul__"], "to_the_camera": ["linalg_inv"]}
+LEFT_TO_PYTORCH = {
+    "deform_conv": ["__matmul__"],
+    "instance_masks": ["__matmul__"],
+    "to_the_camera": ["linalg_inv"],
+}
 ALWAYS_ON_CUDA = ("focal_loss", "to_the_camera", "instance_masks")
+
+
+def assert_as_eager(name, results, arguments):
+    expected = step(JOBS[name].function, arguments)
+    torch.testing.assert_close(results, expected, atol=JOBS[name].tolerance, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", JOBS)
 def test_a_job_is_fused_and_right_at_two_sizes(name):
-    function, fused = JOBS[name].function, df.fuse(JOBS[name].function)
+    fused = df.fuse(JOBS[name].function)
     for scale in (0.02, 0.05):
         arguments = JOBS[name].arguments(scale)
-        assert_matches(step(fused, arguments), step(function, arguments), 1e-4)
+        assert_as_eager(name, step(fused, arguments), arguments)
     assert fused.trace_count == 1
     calls = fused.explain(*arguments).library_calls
     assert [call.op for call in calls] == LEFT_TO_PYTORCH.get(name, [])
@@ -33,10 +42,10 @@ def test_a_job_is_right_on_cuda(name, cuda, request):
 
     def with_gradients(*arrays):
         result = function(*arrays)
-        return result, df.grad(result, [arrays[i] for i in trained])
+        return result, df.grad(result, [arrays[i] for i in trained]) if trained else ()
 
     results = df.fuse(with_gradients)(*put(cuda, [x.detach() for x in arguments]))
-    assert_matches(results, step(function, arguments), 1e-4)
+    assert_as_eager(name, tree_leaves(to_torch(results)), arguments)
 
 
 @pytest.mark.parametrize("lay_out", [lambda x: x, torch.Tensor.contiguous, lambda x: x[:, 3:, 2:]])
