@@ -14,17 +14,9 @@ inline Expr logistic(Expr x) {
                         select(negative, 1 - greater, greater));
 }
 
-/// log1p of a finite `x`, by way of log, which runs in lanes. The quotient takes back the rounding
-/// of the sum.
-inline Expr log_of_one_plus(Expr x) {
-  const Expr sum = 1 + x;
-  return with_surrogate(select(eq(sum, 1), x, detail::math(ir::MathFn::Log, sum) * (x / (sum - 1))),
-                        detail::math(ir::MathFn::Log, sum));
-}
-
 /// log(1 + exp(-|x|)). At 0, its gradient is that of the positive side.
 inline Expr softplus_excess(Expr x) {
-  return log_of_one_plus(detail::math(ir::MathFn::Exp, select(lt(x, 0), x, -x)));
+  return detail::math(ir::MathFn::Log1p, detail::math(ir::MathFn::Exp, select(lt(x, 0), x, -x)));
 }
 
 /// log(1 / (1 + exp(-x))).

@@ -8,16 +8,15 @@
 ///     after:  a polynomial in the remainder of x / ln 2, times a power of two
 namespace detfuse::ir {
 
-/// Whether this is exp, log, sin, cos, tanh or atan2 in float32. These are written out in plain
+/// Whether this is a function in float32 other than fmod. These are written out in plain
 /// arithmetic, so they vectorise and give the same bits on every back end. They are within 2 ulp
 /// everywhere.
 inline bool is_expanded_math(const Node& node) {
-  const auto fn = static_cast<MathFn>(node.imm);
   return node.op == Op::Math && node.type == DType::Float32 &&
-         (fn <= MathFn::Tanh || fn == MathFn::Atan2);
+         static_cast<MathFn>(node.imm) != MathFn::Fmod;
 }
 
-/// A float32 Math node in other terms: plain arithmetic, or the function in float64.
+/// A float32 Math node in other terms: plain arithmetic, or fmod in float64.
 Expr expand_math(Expr e);
 
 }  // namespace detfuse::ir

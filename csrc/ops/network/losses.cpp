@@ -70,7 +70,7 @@ void check_probabilities(Builder& b, const Value& x, std::string_view what) {
 Expr binary_entropy(Expr x, Expr target) {
   constexpr double kLeastSpread = 1e-12;
   const Expr log_yes = detail::math(MathFn::Log, x);
-  const Expr log_no = detail::log_of_one_plus(-x);
+  const Expr log_no = detail::math(MathFn::Log1p, -x);
   const Expr steep = (x - detached(target)) * (x - detached(target)) * (0.5 / kLeastSpread);
   return with_surrogate(
       (target - 1) * max(log_no, -100) - target * max(log_yes, -100),

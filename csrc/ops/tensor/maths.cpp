@@ -111,7 +111,7 @@ Expr real_power(Expr base, Expr exponent) {
     if (power == -1) return 1 / base;
     if (power == -2) return with_surrogate(1 / (base * base), (1 / base) * (1 / base));
   }
-  return ir::math(MathFn::Pow, {base, exponent});
+  return detail::math(MathFn::Pow, {base, exponent});
 }
 
 Value classify(std::string_view name, const Value& x, bool of_integers, Expr (*test)(Expr)) {

@@ -146,50 +146,72 @@ TEST_F(Expressions, TheHostRefusesSizesThatOverflow) {
               ThrowsMessage<ShapeError>(HasSubstr("overflow")));
 }
 
-TEST_F(Expressions, ExpandedMathsIsWithinTwoUlps) {
-  using Reference = double (*)(double);
-  const std::array<std::pair<MathFn, Reference>, 5> functions{{{MathFn::Exp, std::exp},
-                                                               {MathFn::Log, std::log},
-                                                               {MathFn::Sin, std::sin},
-                                                               {MathFn::Cos, std::cos},
-                                                               {MathFn::Tanh, std::tanh}}};
-  for (const auto& [fn, reference] : functions) {
-    Tape tape;
-    const Tape::Slot result = tape.add(expand_math(math(fn, real())));
-    std::vector<Number> values(tape.size());
-    // Every exponent and both signs, subnormals, infinities and NaN among them.
-    for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 0x20000 + (bits >> 20) % 2 * 12345) {
-      const auto x = std::bit_cast<float>(static_cast<uint32_t>(bits));
-      tape.run([x](SymbolRef) { return Number::of(x); }, values.data());
-      const auto expected = static_cast<float>(reference(x));
-      const auto actual = static_cast<float>(values[result].real());
-      ASSERT_EQ(std::isnan(actual), std::isnan(expected)) << name_of(fn) << " of " << x;
-      if (std::isnan(expected)) continue;
-      ASSERT_LE(
-          std::abs(int64_t{std::bit_cast<int32_t>(actual)} - std::bit_cast<int32_t>(expected)), 2)
-          << name_of(fn) << " of " << x;
-    }
+/// Expects the expansion of `e`, a function of one real, to be within `ulps` of `reference`. It
+/// tries every exponent and both signs, with subnormals, infinities and NaN among them.
+void expect_within(int ulps, Expr e, llvm::function_ref<double(double)> reference,
+                   uint64_t step = 0x20000) {
+  Tape tape;
+  const Tape::Slot result = tape.add(expand_math(e));
+  std::vector<Number> values(tape.size());
+  for (uint64_t bits = 0; bits <= UINT32_MAX; bits += step) {
+    const uint64_t jitter = (bits >> 20) % 2 * 12345;
+    const auto x = std::bit_cast<float>(static_cast<uint32_t>(bits + jitter));
+    tape.run([x](SymbolRef) { return Number::of(x); }, values.data());
+    const auto expected = static_cast<float>(reference(x));
+    const auto actual = static_cast<float>(values[result].real());
+    ASSERT_EQ(std::isnan(actual), std::isnan(expected)) << to_string(e) << " at " << x;
+    if (std::isnan(expected)) continue;
+    ASSERT_LE(std::abs(int64_t{std::bit_cast<int32_t>(actual)} - std::bit_cast<int32_t>(expected)),
+              ulps)
+        << to_string(e) << " at " << x;
   }
 }
 
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+TEST_F(Expressions, ExpandedMathsIsWithinTwoUlps) {
+  using Reference = double (*)(double);
+  const std::array<std::pair<MathFn, Reference>, 9> functions{{{MathFn::Exp, std::exp},
+                                                               {MathFn::Expm1, std::expm1},
+                                                               {MathFn::Log, std::log},
+                                                               {MathFn::Log1p, std::log1p},
+                                                               {MathFn::Erf, std::erf},
+                                                               {MathFn::Sin, std::sin},
+                                                               {MathFn::Cos, std::cos},
+                                                               {MathFn::Tan, std::tan},
+                                                               {MathFn::Tanh, std::tanh}}};
+  for (const auto& [fn, reference] : functions) expect_within(2, math(fn, real()), reference);
+}
+
 TEST_F(Expressions, ExpandedAtan2IsWithinTwoUlpsInEveryQuadrant) {
-  constexpr float kInfinity = std::numeric_limits<float>::infinity();
   for (const float x :
        {1.0F, -1.0F, 0.7F, -1.9F, 0.0F, -0.0F, 3e38F, -1e-42F, kInfinity, -kInfinity}) {
+    expect_within(2, math(MathFn::Atan2, {real(), literal(real(), x)}),
+                  [x](double y) { return std::atan2(y, double{x}); });
+  }
+}
+
+TEST_F(Expressions, ExpandedPowerIsWithinOneUlpInEverySpecialCase) {
+  constexpr uint64_t kStep = 0x100000;
+  for (const float fixed : {0.0F, -0.0F, 1.0F, -1.0F, 0.3F, -2.5F, 6.0F, -7.0F, 101.0F, 1.0001F,
+                            1e-42F, 3e38F, kInfinity, -kInfinity, std::nanf("")}) {
+    const Expr other = literal(real(), fixed);
+    expect_within(
+        1, math(MathFn::Pow, {real(), other}), [&](double x) { return std::pow(x, fixed); }, kStep);
+    expect_within(
+        1, math(MathFn::Pow, {other, real()}), [&](double y) { return std::pow(fixed, y); }, kStep);
+  }
+}
+
+TEST_F(Expressions, ExpandedPowersOfWholeNumbersAreExact) {
+  for (const double base : {2.0, 3.0, -5.0, 10.0, 49.0}) {
     Tape tape;
     const Tape::Slot result =
-        tape.add(expand_math(math(MathFn::Atan2, {real(), literal(real(), x)})));
+        tape.add(expand_math(math(MathFn::Pow, {literal(real(), base), real()})));
     std::vector<Number> values(tape.size());
-    for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 0x20000) {
-      const auto y = std::bit_cast<float>(static_cast<uint32_t>(bits));
+    for (double y = 0, power = 1; std::abs(power) < 0x1p24; ++y, power *= base) {
       tape.run([y](SymbolRef) { return Number::of(y); }, values.data());
-      const auto expected = static_cast<float>(std::atan2(double{y}, double{x}));
-      const auto actual = static_cast<float>(values[result].real());
-      ASSERT_EQ(std::isnan(actual), std::isnan(expected)) << y << ", " << x;
-      if (std::isnan(expected)) continue;
-      ASSERT_LE(
-          std::abs(int64_t{std::bit_cast<int32_t>(actual)} - std::bit_cast<int32_t>(expected)), 2)
-          << y << ", " << x;
+      EXPECT_EQ(values[result].real(), power);
     }
   }
 }
