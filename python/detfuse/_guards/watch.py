@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 from detfuse import _torch_support
 from detfuse._arrays import array
 from detfuse._arrays.tensor import Proxy
+from detfuse._collector import no_collection
 from detfuse._core import Reach
 from detfuse.errors import ArgumentError, SourceLine
 
@@ -102,7 +103,8 @@ class Watch:
             self.reads.add_root(constant(argument, name), argument)
 
     def run(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        with self._cleanup, profiling(None):
+        # The finalizers and callbacks of a collection would look like the function's own doing.
+        with no_collection(), self._cleanup, profiling(None):
             return self.call(function, args, kwargs)
 
     def call(

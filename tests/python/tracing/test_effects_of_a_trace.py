@@ -2,17 +2,20 @@
 
 import dataclasses
 import functools
+import gc
 import io
 import itertools
 import json
 import logging
 import random
 import threading
+import time
 import types
 
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import detfuse as df
 from support.oracle import assert_matches
@@ -230,3 +233,35 @@ def test_a_write_through_numpy_is_refused():
 
     with pytest.raises(df.ArgumentError, match="writes to a NumPy view"):
         df.fuse(written)(X)
+
+
+@pytest.mark.parametrize("wrap", [lambda fused: fused, make_fx], ids=["plain", "recorded"])
+def test_what_the_garbage_collector_runs_is_no_effect_of_the_function(wrap):
+    scales = [2]
+    fused = df.fuse(lambda x: [[[x] for _ in range(50)], x * scales[0]][1])
+    x, thresholds = torch.ones(3), gc.get_threshold()
+
+    def read_the_clock(*_):
+        return time.perf_counter()
+
+    gc.callbacks.append(read_the_clock)
+    gc.set_threshold(10, 10**6, 10**6)
+    try:
+        wrap(lambda x: fused(x))(x)
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(read_the_clock)
+    assert gc.isenabled()
+    assert [fused(x).tolist() for _ in range(3)] == [[2, 2, 2]] * 3
+    assert fused.trace_count == 1
+    scales[0] = 3
+    assert fused(x).tolist() == [3, 3, 3]
+
+
+def test_a_trace_leaves_the_garbage_collector_off_if_it_was():
+    gc.disable()
+    try:
+        df.fuse(lambda x: x + 1)(torch.ones(3))
+        assert not gc.isenabled()
+    finally:
+        gc.enable()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import gc
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from detfuse._collector import no_collection
 from detfuse.torch import _compat
 
 
@@ -37,9 +37,7 @@ class Pool:
             stack.callback(torch.set_autocast_cache_enabled, torch.is_autocast_cache_enabled())
             torch.set_autocast_cache_enabled(False)
             # Another graph that was collected meanwhile would break the capture.
-            if gc.isenabled():
-                stack.callback(gc.enable)
-                gc.disable()
+            stack.enter_context(no_collection())
             stream = lane.warm()
             try:
                 with torch.cuda.graph(graph, self._handle, stream, capture_error_mode=_MODE):
