@@ -1,4 +1,4 @@
-"""A model of an H100: how many warps of a kernel it holds, and how many instructions they issue.
+"""How many instructions the warps of a launch issue on an H100.
 
 Instructions are counted in the SASS for sm_90, which NVIDIA's nvdisasm prints with the source line
 of each. The driver double says how often a warp enters each pair of braces in that source. Every
@@ -25,24 +25,6 @@ from .driver_double import Profile
 
 TARGET = "sm_90"
 WARP = 32
-ISSUE_RATE = 132 * 4 * 1.98e9
-"""Warp instructions a second: four for each multiprocessor in each cycle, at the boost clock."""
-COPY_RATE = 3.0e12
-"""Bytes read plus bytes written in a second. It is assumed, at 90% of the SXM model's peak."""
-
-
-def occupancy(kernel: df.cuda.CompiledKernel, threads: int) -> float:
-    """The share of a multiprocessor's 64 warps that registers and shared memory allow."""
-    warps = math.ceil(threads / WARP)
-    # Each of its four parts has 16,384 registers, which a warp takes 256 at a time.
-    by_registers = 4 * (16384 // (256 * math.ceil(kernel.registers / 8)))
-    by_shared = (228 << 10) // (1024 + 128 * math.ceil(kernel.shared_bytes / 128))
-    return min(32, min(64, by_registers) // warps, by_shared) * warps / 64
-
-
-def issue_budget(data_bytes: int) -> float:
-    """The warp instructions that fit in the time that moving those bytes takes."""
-    return ISSUE_RATE * data_bytes / COPY_RATE
 
 
 def find_nvdisasm() -> Path | None:

@@ -1,25 +1,23 @@
 """Checks each workload's CUDA schedule without a GPU: a model, never a timing.
 
 The figures come from NVRTC's report and PTX, and from the driver double's count of the accesses to
-global memory. gpu_model.py adds occupancy and instructions. Run it as `./dev bench --schedules`.
+global memory. Run it as `./dev bench --schedules`.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import math
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import detfuse as df
 
 from ..inputs.sweeps import Sweep
 from ..reports.table import print_table
-from ..workloads import WORKLOADS, map_arrays
-from . import driver_double, gpu_model
+from ..workloads import WORKLOADS
 from .driver_double import Profile
+from .launches import Call, Launch, profile_call
 
 TARGETS = ("sm_75", "sm_90", "sm_120")
 MIN_BLOCKS = 264
@@ -120,42 +118,6 @@ def _sector_ratio(profile: Profile) -> float:
     return float(touched / (profile.ideal_load_sectors + profile.ideal_store_sectors))
 
 
-class Launch(NamedTuple):
-    schedule: str
-    source: str
-    profile: Profile
-
-
-class Call(NamedTuple):
-    """What the driver double counts in one call."""
-
-    launches: list[Launch]
-    host_waits: int
-    data_bytes: int
-    """Of its inputs and outputs."""
-    outputs: int
-    """The elements of its outputs."""
-
-
-def profile_call(name: str, arguments: tuple[Any, ...]) -> Call:
-    function = WORKLOADS[name].function
-    on_device = map_arrays(lambda array: df.asarray(array, device="cuda"), arguments)
-    counters, results = [], []
-    profiles = driver_double.profile(
-        lambda: counters.append(driver_double.count(lambda: results.append(function(*on_device))))
-    )
-    plan = function.explain(*on_device)
-    sizes = [plan.output_bytes]
-    map_arrays(lambda array: sizes.append(array.nbytes), arguments)
-    outputs = results[0] if isinstance(results[0], list | tuple) else results
-    return Call(
-        [Launch(k.schedule, k.source, p) for k, p in zip(plan.kernels, profiles, strict=True)],
-        counters[0].host_waits,
-        sum(sizes),
-        sum(math.prod(output.shape) for output in outputs),
-    )
-
-
 def _streaming(launches: Sequence[Launch], data_bytes: int) -> list[Profile]:
     """The kernels that pass through a workload's `data_bytes` of inputs and outputs.
 
@@ -214,55 +176,18 @@ def access_checks(name: str, call: Call) -> Iterator[Check]:
     )
 
 
-def _load_widths(profile: Profile) -> str:
-    """The widths that carry a twentieth or more of the bytes loaded, the widest first."""
-    moved = list(profile.load_bytes_by_width)
-    shares = [(1 << i, size / max(sum(moved), 1)) for i, size in enumerate(moved)]
-    return ", ".join(f"{width} B {share:.0%}" for width, share in shares[::-1] if share >= 0.05)
-
-
-def h100_figures(call: Call, nvdisasm: Path) -> dict[str, str]:
-    """Of the kernel that issues the most instructions. One of a warp counts as 32."""
-    issued = [gpu_model.issued_instructions(k.source, k.profile, nvdisasm) for k in call.launches]
-    schedule, source, profile = call.launches[issued.index(max(issued))]
-    compiled = df.cuda.compile(source, gpu_model.TARGET)
-
-    def per_output(instructions: float) -> str:
-        return f"{instructions * gpu_model.WARP / call.outputs:,.1f}"
-
-    return {
-        "kernel": re.split("[:,]", schedule)[0],
-        "blocks": f"{profile.blocks:,} x {profile.threads_per_block}",
-        "registers": str(compiled.registers),
-        "occupancy": f"{gpu_model.occupancy(compiled, profile.threads_per_block):.0%}",
-        "loads": _load_widths(profile),
-        "instructions per output": per_output(max(issued)),
-        "in all kernels": per_output(sum(issued)),
-        "budget": per_output(gpu_model.issue_budget(call.data_bytes)),
-    }
-
-
 def report(names: Sequence[str], sweep: Sweep | None = None) -> bool:
     """Prints the tables, and says whether every check passed."""
     print("CUDA schedule checks: a model from NVRTC and the driver double, not a run on a GPU.")
     print(f"NVRTC {df.cuda.nvrtc_version()}, for {', '.join(TARGETS)}.")
-    calls, checks = {}, {}
+    checks = {}
     for name in names:
         arguments = WORKLOADS[name].inputs_with(sweep, **WORKLOADS[name].profiled_sizes)
-        calls[name] = profile_call(name, arguments)
-        checks[name] = [*compiler_checks(name, arguments), *access_checks(name, calls[name])]
+        call = profile_call(WORKLOADS[name].function, arguments)
+        checks[name] = [*compiler_checks(name, arguments), *access_checks(name, call)]
     rows = [
         [name, *(c.figure + ("" if c.passed else f" FAILED, not {c.limit}") for c in own)]
         for name, own in checks.items()
     ]
     print_table(["workload", *(check.name for check in checks[names[0]])], rows)
-
-    if nvdisasm := gpu_model.find_nvdisasm():
-        print("The kernel with the most instructions, in a model of an H100. The budget is what")
-        print("it can issue while the inputs and outputs move at the copy rate.")
-        figures = [h100_figures(call, nvdisasm) for call in calls.values()]
-        rows = [[name, *own.values()] for name, own in zip(calls, figures, strict=True)]
-        print_table(["workload", *figures[0]], rows)
-    else:
-        print("For occupancy and instruction counts, install nvidia-cuda-nvdisasm.")
     return all(check.passed for own in checks.values() for check in own)

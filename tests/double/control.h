@@ -59,6 +59,14 @@ struct CudoubleProfile {
   uint64_t busiest_thread_accesses;
   /// Those of shared memory, which no other field counts.
   uint64_t shared_accesses;
+  uint64_t requests;
+  /// A step is a request, or a basic block of the host's code that a warp runs. These count the
+  /// steps of all warps, of the block with the most, and of the warp with the most.
+  uint64_t steps;
+  uint64_t busiest_block_steps;
+  uint64_t busiest_warp_steps;
+  /// The barriers that all blocks pass.
+  uint64_t barriers;
   /// By line number, how often a warp entered the braces that an `if`, `else` or `for` opens at the
   /// end of that line. Later lines than these are not counted.
   uint64_t warp_entries[8192];

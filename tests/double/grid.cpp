@@ -233,6 +233,7 @@ class Runner {
       for (const unsigned start : warp_starts_) run_warp(start);
       if (!meet(threads_, State::AtBarrier)) return;
       monitor_.pass_barrier();
+      if (profiler_) profiler_->barrier();
       for (Thread& thread : threads_) {
         if (thread.state == State::AtBarrier) thread.state = State::Ready;
       }
@@ -249,7 +250,7 @@ class Runner {
         const unsigned lane = i ^ scramble;
         if (lane < warp.size() && warp[lane].state == State::Ready) resume(start + lane);
       }
-      if (profiler_) profiler_->replay_warp();
+      if (profiler_) profiler_->replay_warp(start / kWarpSize);
       if (!meet(warp, State::AtShuffle)) return;
       exchange(warp);
     }

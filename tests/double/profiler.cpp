@@ -25,9 +25,11 @@ void Profiler::access(unsigned thread, uintptr_t site, uintptr_t address, size_t
 void Profiler::begin_block(uintptr_t code) {
   code_ = code;
   std::ranges::fill(thread_accesses_, 0);
+  std::ranges::fill(warp_steps_, 0);
+  block_steps_ = 0;
 }
 
-void Profiler::replay_warp() {
+void Profiler::replay_warp(unsigned warp) {
   std::array<const Event*, kWarpSize> next;
   uint32_t site = kEnd;
   for (unsigned lane = 0; lane < kWarpSize; ++lane) {
@@ -36,7 +38,8 @@ void Profiler::replay_warp() {
     site = std::min(site, next[lane]->site);
   }
 
-  while (site != kEnd) {
+  uint64_t steps = 0;
+  for (; site != kEnd; ++steps) {
     std::array<uintptr_t, kWarpSize> addresses;
     size_t count = 0;
     const Event* request = nullptr;
@@ -59,9 +62,14 @@ void Profiler::replay_warp() {
     site = earliest;
   }
   for (std::vector<Event>& trace : traces_) trace.clear();
+
+  profile_.steps += steps;
+  profile_.busiest_block_steps = std::max(profile_.busiest_block_steps, block_steps_ += steps);
+  profile_.busiest_warp_steps = std::max(profile_.busiest_warp_steps, warp_steps_[warp] += steps);
 }
 
 void Profiler::count_request(std::span<uintptr_t> addresses, size_t bytes, bool is_store) {
+  ++profile_.requests;
   std::ranges::sort(addresses);
   size_t distinct_bytes = 0;
   uintptr_t previous = 0;

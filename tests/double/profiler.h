@@ -21,7 +21,9 @@ class Profiler {
  public:
   /// Adds to `profile`, whose shape is already filled in.
   explicit Profiler(CudoubleProfile& profile)
-      : profile_(profile), thread_accesses_(profile.threads_per_block) {}
+      : profile_(profile),
+        thread_accesses_(profile.threads_per_block),
+        warp_steps_((profile.threads_per_block + kWarpSize - 1) / kWarpSize) {}
 
   /// `site` is an address in the kernel's code.
   /// `line` is set where the braces that end it are entered.
@@ -32,9 +34,11 @@ class Profiler {
   void access(unsigned thread, uintptr_t site, uintptr_t address, size_t bytes, bool is_store);
   void shared_access() { ++profile_.shared_accesses; }
 
+  void barrier() { ++profile_.barriers; }
+
   void begin_block(uintptr_t code);
-  /// The lanes of the running warp have all stopped.
-  void replay_warp();
+  /// The lanes of that warp of the block have all stopped.
+  void replay_warp(unsigned warp);
 
  private:
   struct Event {
@@ -54,6 +58,8 @@ class Profiler {
   uintptr_t code_ = 0;
   std::array<std::vector<Event>, kWarpSize> traces_;
   std::vector<uint64_t> thread_accesses_;
+  std::vector<uint64_t> warp_steps_;
+  uint64_t block_steps_ = 0;
   SectorSet loaded_;
   SectorSet stored_;
 };

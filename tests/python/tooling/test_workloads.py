@@ -7,6 +7,7 @@ import torch
 import detfuse as df
 from benchmarks import peers
 from benchmarks.cuda_model import driver_double, schedule_checks
+from benchmarks.cuda_model.launches import profile_call
 from benchmarks.inputs.scenes import random_boxes
 from benchmarks.small_runs import SMALL_SIZES
 from benchmarks.workloads import WORKLOADS, map_arrays
@@ -102,7 +103,7 @@ def test_cuda_schedules_are_coalesced_wide_and_balanced(name, request):
     if name in ("own_pooler", "own_train", "rotated_align", "rotated_iou"):
         request.getfixturevalue("thorough")
     sizes = PROFILED.get(name, WORKLOADS[name].profiled_sizes)
-    call = schedule_checks.profile_call(name, WORKLOADS[name].inputs(**sizes))
+    call = profile_call(WORKLOADS[name].function, WORKLOADS[name].inputs(**sizes))
     checks = schedule_checks.access_checks(name, call)
     assert [check for check in checks if not check.passed] == []
 
