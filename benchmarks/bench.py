@@ -22,6 +22,7 @@ import numpy as np
 import detfuse as df
 
 from .inputs.sweeps import Sweep
+from .measure.device_time import device_seconds, kernel_times
 from .measure.memory import peak_bytes
 from .measure.results import Result
 from .measure.targets import CPU_TARGETS, GPU_TARGETS
@@ -178,6 +179,12 @@ class Bench:
 
             calls["a copy"] = peers.copy_of(result.moved_bytes, self.device)
             times = median_seconds(calls, self._wait, self.budget, warm_up=False)
+            if self.device != "cpu":
+                result.kernel_seconds = kernel_times(calls["detfuse"])
+                others = (label for label in calls if label != "detfuse")
+                result.peer_device_seconds = {
+                    label: device_seconds(calls[label]) for label in others
+                }
             result.peak_bytes = {key: peak_bytes(calls[key], self.device) for key in measurable}
         result.seconds, result.copy_seconds = times.pop("detfuse"), times.pop("a copy")
         result.peer_seconds |= times

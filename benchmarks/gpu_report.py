@@ -94,15 +94,17 @@ def _parts(suites: Sequence[Path], has_gpu: bool, processes: int, folder: Path) 
     models = [sys.executable, "-m", "benchmarks.models", "--seconds", "1"]
     models += [] if has_gpu else ["--small", "--no-compile"]
     calls = [sys.executable, "-m", "benchmarks.call_cost", "--seconds", "1"]
+    jobs = [sys.executable, "-m", "benchmarks.plain_code", "--seconds", "0.3", "--no-inductor"]
     # Timings take turns, a part for each. torch.compile's minutes come last.
     return [
         Part("C++ tests", 0.1, sharing(_cpp_tests(suites, processes))),
         Part("Python tests", 0.2, sharing(_python_tests(has_gpu, processes))),
         sanitize,
         Part("cost of a call", 0.03, [Job("call_cost", calls)]),
-        Part("models", 0.17, [Job("models", [*models, "all", "--no-compile"])]),
+        Part("models", 0.14, [Job("models", [*models, "all", "--no-compile"])]),
         Part("benchmark", 0.25, [Job("bench", bench)]),
-        Part("beside torch.compile", 0.15, [Job("compiled", [*models, "--only", "inference"])]),
+        Part("plain PyTorch code", 0.08, [Job("plain_code", jobs)]),
+        Part("beside torch.compile", 0.1, [Job("compiled", [*models, "--only", "inference"])]),
     ]
 
 
@@ -163,7 +165,7 @@ def main() -> int:
         for path in folder.glob("bench-*.json"):
             print((run := Run.load(path)).machine)
             print_report(run)
-        for name in ("call_cost", "models", "compiled"):
+        for name in ("call_cost", "models", "plain_code", "compiled"):
             log = folder / f"{name}.log"
             lines = log.read_text().splitlines() if log.exists() else []
             print(*(line for line in lines if line.startswith("|")), "", sep="\n")

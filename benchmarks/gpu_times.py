@@ -31,7 +31,7 @@ def _case(name: str, sizes: dict[str, Any]) -> tuple[df.Fused, tuple[Any, ...]]:
     """A workload or a job as one fused call, gradients included, and its NumPy arguments."""
     if name in WORKLOADS:
         return WORKLOADS[name].function, WORKLOADS[name].inputs(**sizes)
-    arguments = JOBS[name].arguments(**{"scale": 1} | sizes)
+    arguments = JOBS[name].arguments(sizes.get("scale", 1))
     trained = [place for place, x in enumerate(arguments) if x.requires_grad]
 
     def call(*arrays: Any) -> Any:

@@ -13,7 +13,7 @@ import torch
 
 import detfuse as df
 
-from .measure.device_time import kernel_times
+from .measure.device_time import device_seconds
 from .measure.timing import median_seconds
 from .reports.summary import milliseconds
 from .reports.table import print_table
@@ -79,10 +79,7 @@ def main() -> int:
         call_times[name] = median_seconds(calls, wait, options.seconds)
         print(name, *map(milliseconds, call_times[name].values()), sep="; ", file=sys.stderr)
         if device == "cuda":
-            device_times[name] = {
-                way: sum(seconds for _, seconds in kernel_times(call))
-                for way, call in calls.items()
-            }
+            device_times[name] = {way: device_seconds(call) for way, call in calls.items()}
     print_times("a call, ms", call_times)
     if device_times:
         print_times("on the device, ms", device_times)

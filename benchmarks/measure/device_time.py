@@ -34,3 +34,7 @@ def kernel_times(call: Callable[[], object]) -> list[tuple[str, float]]:
             times.append((event.name, statistics.median(runs[event.name][place::in_a_call])))
         seen[event.name] += 1
     return times
+
+
+def device_seconds(call: Callable[[], object]) -> float:
+    return sum(seconds for _, seconds in kernel_times(call))

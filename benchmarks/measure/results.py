@@ -19,6 +19,10 @@ class Result:
     peer_seconds: dict[str, float] = dataclasses.field(default_factory=dict)
     targets: dict[str, float] = dataclasses.field(default_factory=dict)
     """The least speed-up over each peer named."""
+    kernel_seconds: list[tuple[str, float]] = dataclasses.field(default_factory=list)
+    """On a GPU: each of a call's kernels and copies."""
+    peer_device_seconds: dict[str, float] = dataclasses.field(default_factory=dict)
+    """On a GPU: the sum of each peer's."""
     moved_bytes: int = 0
     """Of the arguments and results."""
     copy_seconds: float | None = None
@@ -34,6 +38,9 @@ class Result:
     def speed_up(self, peer: str) -> float:
         assert self.seconds is not None
         return self.peer_seconds[peer] / self.seconds
+
+    def device_seconds(self) -> float:
+        return sum(seconds for _, seconds in self.kernel_seconds)
 
     def fastest_peer(self) -> str | None:
         return min(self.peer_seconds, key=self.peer_seconds.__getitem__, default=None)

@@ -44,7 +44,11 @@ GPU_TARGETS: dict[str, dict[str, float]] = {
     **{name: {"torch": 1} for name in ("deformable_attention", "letterbox")},
     **_ON_EITHER_DEVICE,
 }
-GPU_COPY_SHARES = {"preprocess": 0.7, "paste_masks": 0.7, "lane_gather": 0.7}
+GPU_COPY_SHARES = {
+    "paste_masks": 0.7,
+    **dict.fromkeys(("preprocess", "letterbox", "lane_gather"), 0.9),
+    **dict.fromkeys(("softmax", "layer_norm", "transpose", "column_sum"), 0.9),
+}
 """The least share of the copy rate."""
 
 EMPTY_CACHE_SECONDS = {"cpu": 0.5, "cuda": 2.0}

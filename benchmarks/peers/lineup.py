@@ -15,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from .. import peers, workloads
 from ..workloads import WORKLOADS, rotated
-from .process import PeerProcess
+from .process import PeerProcess, ops_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,6 +68,9 @@ _PROCESS_CALLS: dict[str, dict[str, tuple[Any, ...]]] = {
             workloads.CLOUD_RANGE,
             *workloads.VOXEL_LIMITS,
         ),
+        "rotated_align": ("roi_align_by_degrees", *rotated.POOLING),
+        "rotated_iou": ("box_iou_by_degrees",),
+        "rotated_nms": ("nms_by_degrees", rotated.NMS_THRESHOLD),
     },
     "detectron2": {
         "rotated_align": ("roi_align_rotated", *rotated.POOLING),
@@ -97,6 +100,8 @@ def peer_names(name: str, device: str) -> list[str]:
         names.append("built-in")
     if device == "cpu":
         names += [peer for peer, runs in _CPU_PEERS.items() if name in runs and is_installed(peer)]
+    elif name in _PROCESS_CALLS["mmcv"] and importlib.util.find_spec("mmcv"):
+        names.append("mmcv")
     return names
 
 
@@ -111,10 +116,21 @@ def _in_process(library: str, name: str, arguments: Any, stack: contextlib.ExitS
     return Peer(process.repeat, first_call, shows_memory=False)
 
 
+def mmcv_in_this_process(name: str, arguments: Any) -> Peer:
+    """Its CUDA ops are built for one PyTorch, so they are timed where that is ours too."""
+    function, *options = _PROCESS_CALLS["mmcv"][name]
+    call = functools.partial(getattr(ops_of("mmcv"), function), *arguments, *options)
+    if name == "voxelize":  # Its fast method, which users choose, gives the voxels in any order.
+        return Peer(functools.partial(call, deterministic=False), call)
+    return Peer(call)
+
+
 def start(peer: str, name: str, device: str, arguments: Any, stack: contextlib.ExitStack) -> Peer:
     """`peer`, ready to run workload `name` on PyTorch's count of threads until `stack` closes."""
     if peer == "built-in":
         return Peer(detfuse_call(BUILT_IN[name], arguments))
+    if peer == "mmcv" and device != "cpu":
+        return mmcv_in_this_process(name, arguments)
     if peer in _PROCESS_CALLS:
         return _in_process(peer, name, arguments, stack)
     if peer == "ONNX Runtime":

@@ -29,6 +29,13 @@ def _environment(library: str) -> Path:
     return Path(os.environ.get("DETFUSE_PEERS") or _ROOT / ".venv-peers").resolve() / library
 
 
+def ops_of(library: str) -> Any:
+    """tests/peers/NAME_ops.py, which imports the library into this process."""
+    if (folder := str(_ROOT / "tests" / "peers")) not in sys.path:
+        sys.path.append(folder)
+    return importlib.import_module(f"{library}_ops")
+
+
 def _encode(message: object, folder: str) -> str:
     numbers = itertools.count()
 
@@ -101,8 +108,7 @@ def _serve(library: str, folder: str) -> None:
     os.dup2(2, 1)
     import torch
 
-    sys.path.append(str(_ROOT / "tests" / "peers"))
-    ops = importlib.import_module(f"{library}_ops")
+    ops = ops_of(library)
     for line in sys.stdin:
         request = _decode(line, torch.from_numpy)
         try:

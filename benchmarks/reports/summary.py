@@ -39,8 +39,10 @@ def _speed_row(result: Result, device: str) -> list[str]:
     elif result.targets and result.peer_seconds:
         verdict = f"needs {' or '.join(result.targets)}"
     if result.seconds and result.copy_seconds:
-        ratio = result.copy_seconds / result.seconds
-        share = f"{ratio:.0%} of {result.moved_bytes / result.copy_seconds / 1e9:.0f} GB/s"
+        # On a GPU, the rates leave out the host's part of a call.
+        copy = result.peer_device_seconds.get("a copy", result.copy_seconds)
+        ratio = copy / (result.device_seconds() or result.seconds)
+        share = f"{ratio:.0%} of {result.moved_bytes / copy / 1e9:.0f} GB/s"
         if device != "cpu" and (least := GPU_COPY_SHARES.get(result.workload)):
             share += "; " + _verdict(f"{least:.0%}", ratio >= least)
     return [
@@ -67,6 +69,25 @@ def _print_speed(results: Sequence[Result], device: str) -> None:
         for r in results
     ]
     print_table(["every peer, ms", *peers], rows)
+
+
+def _print_device_times(results: Sequence[Result]) -> None:
+    def microseconds(seconds: float) -> str:
+        return f"{seconds * 1e6:.1f}"
+
+    rows = [
+        [
+            result.workload,
+            microseconds(result.device_seconds()),
+            "; ".join(
+                f"{peer} {microseconds(s)}" for peer, s in result.peer_device_seconds.items()
+            ),
+        ]
+        for result in results
+    ]
+    print_table(["workload", "on the device, us", "peers on the device, us"], rows)
+    rows = [[r.workload, name, microseconds(s)] for r in results for name, s in r.kernel_seconds]
+    print_table(["workload", "kernel or copy", "us"], rows)
 
 
 def _within(seconds: float | None, limit: float) -> str:
@@ -128,6 +149,8 @@ def print_report(run: Run) -> None:
         _print_variants(run.results)
     else:
         _print_speed(run.results, run.device)
+        if on_a_gpu := [result for result in run.results if result.kernel_seconds]:
+            _print_device_times(on_a_gpu)
         _print_costs(run.results, run.device)
     if run.overhead_seconds:
         _print_overhead(run.overhead_seconds)

@@ -2,15 +2,19 @@
 
 import mmcv.ops
 import torch
-from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch
+from mmcv.ops.multi_scale_deform_attn import (
+    MultiScaleDeformableAttnFunction,
+    multi_scale_deformable_attn_pytorch,
+)
 
 
 def evaluate(expression, names):
     return eval(expression, vars(mmcv.ops) | names)
 
 
-def voxelize(points, voxel_size, point_cloud_range, max_num_points, max_voxels):
-    return mmcv.ops.voxelization(points, voxel_size, point_cloud_range, max_num_points, max_voxels)
+def voxelize(points, voxel_size, point_cloud_range, max_num_points, max_voxels, deterministic=True):
+    limits = max_num_points, max_voxels
+    return mmcv.ops.voxelization(points, voxel_size, point_cloud_range, *limits, deterministic)
 
 
 def dynamic_voxelize(points, voxel_size, point_cloud_range):
@@ -51,9 +55,29 @@ def nms_rotated(boxes, scores, iou_threshold):
     return mmcv.ops.nms_rotated(boxes, scores, iou_threshold)[1]
 
 
+def in_mmcvs_angles(boxes):
+    """From detectron2's degrees, which turn the other way."""
+    return torch.cat([boxes[:, :-1], -boxes[:, -1:].deg2rad()], 1)
+
+
+def roi_align_by_degrees(input, rois, *options):
+    return roi_align_rotated(input, in_mmcvs_angles(rois), *options, clockwise=True)
+
+
+def box_iou_by_degrees(a, b):
+    return box_iou_rotated(in_mmcvs_angles(a), in_mmcvs_angles(b))
+
+
+def nms_by_degrees(boxes, scores, iou_threshold):
+    return nms_rotated(in_mmcvs_angles(boxes), scores, iou_threshold)
+
+
 def deformable_attention(value, shapes, starts, locations, weights):
-    """mmcv's CPU path, which takes the levels to lie end to end."""
+    """mmcv's CPU path takes the levels to lie end to end."""
     wide = value.to(locations.dtype)
+    if value.is_cuda:
+        kernel = MultiScaleDeformableAttnFunction.apply
+        return kernel(wide, shapes, starts, locations, weights, 64).to(value.dtype)
     return multi_scale_deformable_attn_pytorch(wide, shapes, locations, weights).to(value.dtype)
 
 

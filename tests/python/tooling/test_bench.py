@@ -14,11 +14,13 @@ import detfuse as df
 from benchmarks import __main__ as command
 from benchmarks import peers
 from benchmarks.bench import Bench
+from benchmarks.measure.device_time import kernel_times
 from benchmarks.measure.memory import peak_bytes
 from benchmarks.measure.results import Result, Run
 from benchmarks.measure.timing import MIN_SAMPLES, median_seconds
 from benchmarks.measure.variants import USUAL, VARIANTS, cliffs
 from benchmarks.peers import lineup
+from benchmarks.reports.summary import print_report
 from benchmarks.workloads import WORKLOADS, nms_inputs
 
 
@@ -132,3 +134,22 @@ def test_float16_results_must_agree_to_their_own_precision():
     peers.assert_agrees("pooler", expected + 2**-8, expected)
     with pytest.raises(AssertionError):
         peers.assert_agrees("pooler", expected + 2**-4, expected)
+
+
+def test_a_gpus_report_has_each_kernel_beside_the_peers_device_times(tmp_path, capsys):
+    result = Result("softmax", USUAL.name, 9e-4, peer_seconds={"mmcv": 1e-3}, copy_seconds=1e-4)
+    result.kernel_seconds = [("df_first", 10e-6), ("df_second", 30e-6)]
+    result.peer_device_seconds = {"mmcv": 70e-6, "a copy": 20e-6}
+    Run("cuda", "", [result]).save(tmp_path / "run.json")
+    print_report(Run.load(tmp_path / "run.json"))
+    text = " ".join(capsys.readouterr().out.split())
+    assert "| softmax | 40.0 | mmcv 70.0; a copy 20.0 |" in text
+    assert "| softmax | df_second | 30.0 |" in text
+    assert "50% of" in text
+
+
+def test_on_a_gpu_every_launch_has_a_time(gpu):
+    twice, x = df.fuse(lambda x: x * 2), torch.ones(10, device=gpu)
+    times = kernel_times(lambda: twice(twice(x)))
+    assert [name for name, _ in times] == [twice.explain(x).kernels[0].name] * 2
+    assert all(seconds > 0 for _, seconds in times)
