@@ -1,6 +1,11 @@
 #include "scheduler/results.h"
 
+#include <llvm/ADT/SetVector.h>
+
+#include <numeric>
+
 #include "ir/core/builder.h"
+#include "ir/core/rewrite.h"
 
 namespace detfuse::scheduler {
 
@@ -45,6 +50,55 @@ const Tensor* original_of(const Tensor* tensor) {
   return tensor;
 }
 
+/// A Scatter with loops of which `output` is a copy, perhaps in a half type or with its axes in
+/// another order; and for each axis of `output`, which of the Scatter's it is. Null if there is
+/// none.
+std::pair<const Tensor*, std::vector<size_t>> rearranged_scatter(const Tensor& output) {
+  std::vector<size_t> order(output.rank());
+  std::iota(order.begin(), order.end(), 0);
+  const Tensor* tensor = &output;
+  while (tensor->body) {
+    const bool rounds = tensor->body.is(Op::Cast) && is_half(tensor->type);
+    const Expr e = rounds ? tensor->body[0] : tensor->body;
+    if (!e.is(Op::Load) || !Access(e).mask.equals(1) || e->tensor->rank() != order.size())
+      return {};
+    const llvm::ArrayRef<Expr> indices = Access(e).indices;
+    for (size_t& axis : order) {
+      const Expr var = tensor->axes[axis];
+      axis = llvm::find(indices, var) - indices.begin();
+      if (axis == indices.size() || e->tensor->shape[axis] != var[1]) return {};
+    }
+    tensor = e->tensor;
+  }
+  if (tensor->kind != Tensor::Kind::Scatter || ScatterParts(*tensor).loops.empty()) return {};
+  return {tensor, order};
+}
+
+bool is_needed(const Tensor* tensor, llvm::ArrayRef<Root> roots) {
+  llvm::SetVector<const Tensor*> found;
+  for (const Root& root : roots) found.insert(root.tensor);
+  for (size_t i = 0; i < found.size(); ++i) {
+    found.insert(found[i]->items.begin(), found[i]->items.end());
+    for (const Expr e : nodes_of(found[i]->expressions())) {
+      if (e.is(Op::Load)) found.insert(e->tensor);
+    }
+  }
+  return found.contains(tensor);
+}
+
+/// Puts a Scatter in place of `output`, unless that would have one computed twice.
+void scatter_directly(const Tensor*& output, const ScheduledProgram& scheduled) {
+  const auto [source, order] = rearranged_scatter(*output);
+  if (source == nullptr || source == output) return;
+  Tensor direct = *source;
+  direct.type = output->type;
+  direct.shape = output->shape;
+  for (size_t axis = 0; axis < order.size(); ++axis)
+    direct.operands[2 + axis] = ScatterParts(*source).indices[order[axis]];
+  const Tensor* copy = std::exchange(output, source->operands[0]->context->add(std::move(direct)));
+  if (is_needed(source, roots_of(scheduled))) output = copy;
+}
+
 const ScheduledCheck* check_of(const Tensor* status, llvm::ArrayRef<ScheduledCheck> checks) {
   const auto* check = llvm::find_if(checks, [&](auto& c) { return c.status.tensor == status; });
   return check == checks.end() ? nullptr : check;
@@ -78,6 +132,7 @@ void skip_output_copies(ScheduledProgram& scheduled) {
     const Tensor* source = original_of(output);
     if (source->is_stage() && !source->body && !llvm::is_contained(scheduled.outputs, source))
       output = source;
+    scatter_directly(output, scheduled);
   }
 }
 

@@ -11,7 +11,8 @@ void find_results(const ir::Program& program, Counts counts, ScheduledProgram& s
 /// After a pass has remade some stages, puts what `replacement` gives in place of each result.
 void replace_results(ScheduledProgram& scheduled,
                      llvm::function_ref<const ir::Tensor*(const ir::Tensor*)> replacement);
-/// Where an output only copies a stage such as a Sort, has that stage written in its place.
+/// Where an output only copies a stage such as a Sort, has that stage written in its place. A
+/// Scatter with loops stores each element once, so it can also reorder axes and round on the way.
 void skip_output_copies(ScheduledProgram& scheduled);
 
 /// The results, as fusion takes them.

@@ -7,6 +7,7 @@
 #include "ir/core/builder.h"
 #include "ir/core/magnitude.h"
 #include "ir/core/rewrite.h"
+#include "ir/core/surrogate.h"
 
 namespace detfuse::ir {
 namespace {
@@ -62,6 +63,31 @@ struct Writes {
            llvm::any_of(loops, uses);
   }
 };
+
+/// The value of `w` as the product of what differs between channels and what differs between steps,
+/// if it is one. The chain rule leaves the two mixed, and apart each is worked out far less often.
+///
+///     before:  dy[k, c] / count[k] * up(k, i) * across(k, j)
+///     after:   dy[k, c] * (1 / count[k] * up(k, i) * across(k, j))
+Expr channel_times_weight(const Writes& w) {
+  Exprs channels = w.axes;
+  llvm::erase_if(channels, [&](Expr axis) { return !w.passes(axis); });
+  const auto varies = [&](Expr e) { return uses_any(e, channels); };
+  Exprs factors;
+  Rewriter without_factor(*w.adjoint.value->context, [&](Expr e, Rewriter&) {
+    if (!varies(e)) return e;
+    const bool scales = e.is(Op::Neg) || (e.is(Op::Mul) && varies(e[0]) != varies(e[1])) ||
+                        (e.is(Op::Div) && !varies(e[1]));
+    const bool picks = e.is(Op::Select) && !has_surrogate(*e.get()) && !varies(e[0]) &&
+                       varies(e[1]) && varies(e[2]);
+    if (scales || picks) return Expr();
+    factors.push_back(e);
+    return literal(e, 1);
+  });
+  const Expr weight = without_factor(w.adjoint.value);
+  return factors.size() == 1 && !uses_any(factors[0], w.loops) ? factors[0] * weight
+                                                               : w.adjoint.value;
+}
 
 class Transposer {
  public:
@@ -201,6 +227,7 @@ class Transposer {
       if (w.passes(w.loops[i]) && w.loops[i][0].equals(0) && w.loops[i][1]->uniform)
         make_axis(w, i);
     }
+    if (!w.loops.empty()) w.adjoint.value = channel_times_weight(w);
 
     // A mask that differs between channels would have each of them sorted.
     const Exprs tests = conjuncts(std::exchange(w.adjoint.mask, context_.boolean(true)));
@@ -256,12 +283,13 @@ class Transposer {
     if (counts_needed(count) == 0)
       program_.requirements.push_back({le(count, INT32_MAX), message, program_.context->origin});
 
-    // An axis is a channel only if it spans the result, so a shorter one is padded afterwards.
+    // Without loops, an axis is a channel only if it spans the result. A shorter one is padded
+    // afterwards.
     const auto indices = llvm::ArrayRef<Expr>(w.indices).take_back(target->rank());
     const Exprs elements = new_axes(target->shape);
     Exprs shape = target->shape;
     Expr covered = context_.boolean(true);
-    for (size_t axis = 0; axis < shape.size(); ++axis) {
+    for (size_t axis = 0; axis < shape.size() && w.loops.empty(); ++axis) {
       if (!llvm::is_contained(w.axes, indices[axis]) || !w.passes(indices[axis])) continue;
       shape[axis] = indices[axis][1];
       covered = covered & lt(elements[axis], shape[axis]);

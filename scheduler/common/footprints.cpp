@@ -31,11 +31,20 @@ std::pair<Expr, Expr> reach(const LoopScatter& scatter, size_t axis) {
   return {ends[0], ends[1]};
 }
 
+/// An edge as a record holds it. Past the end of that range, footprints only seem to meet more.
+Expr edge(Expr e) { return cast(clamp(e, literal(e, 0), literal(e, INT32_MAX)), DType::Int32); }
+
+int log2_of(int64_t power) { return std::countr_zero(static_cast<uint64_t>(power)); }
+
 }  // namespace
 
 Footprints::Footprints(const Group& group, const LoopScatter& scatter,
-                       llvm::ArrayRef<int64_t> extents, Setting& setting)
-    : scatter_(scatter), setting_(setting), item_count_(count_of(setting.context, scatter.items)) {
+                       llvm::ArrayRef<int64_t> extents, int patches, int64_t direct_tests,
+                       Setting& setting)
+    : item(setting.context.axis(count_of(setting.context, scatter.items))),
+      scatter_(scatter),
+      patches_(patches),
+      setting_(setting) {
   Context& context = setting.context;
   firsts_ = {context.integer(0)};
   Expr longest = context.integer(0);
@@ -48,32 +57,30 @@ Footprints::Footprints(const Group& group, const LoopScatter& scatter,
     }
     firsts_.push_back(firsts_.back() + product(context, counts));
   }
-  level = context.axis(level_for(longest - 1) + 1);
-  const size_t moving = scatter.moving.size();
-  corner = context.axis(context.integer(moving > 1 ? int64_t{1} << (moving - 1) : 1));
-  place = context.axis(item_count_);
-  measure(group, extents);
-  file(group);
+  levels_ = level_for(longest - 1) + 1;
+  if (!extents.empty()) corners_ = int64_t{1} << (extents.size() - 1);
+
+  const Expr families = item[1] / scatter.family_size;
+  direct = direct_tests > 0 ? le(max(families, 1), direct_tests / max(tile_count(), 1))
+                            : context.boolean(false);
+  shelves = select(direct, families, levels_ * corners_);
+  fields = 2 * static_cast<int64_t>(1 + extents.size() - first_recorded_axis());
+  item_records = context.buffer("footprints", DType::Int32, {item[1], context.integer(fields)});
+  family_records = context.buffer("footprints", DType::Int32, {families, context.integer(fields)});
+  add_measure(extents);
+  add_filing(group);
 }
 
-Expr Footprints::cell_at(size_t output, Expr cell_level, llvm::ArrayRef<Expr> numbers) const {
-  return cell_level * tile_count() + firsts_[output] +
-         ravel(setting_.context, numbers, counts_[output]);
+size_t Footprints::first_recorded_axis() const {
+  const size_t axes = scatter_.moving.size();
+  return axes > 1 || (axes == 1 && patches_ == 1) ? 1 : 0;
 }
 
-void Footprints::add_kernels(const Group& like, llvm::ArrayRef<Expr> axes,
-                             llvm::ArrayRef<const Tensor*> outputs, Exprs values) {
-  Group group;
-  group.axes = group.indices = Exprs(axes.begin(), axes.end());
-  group.outputs = outputs;
-  group.values = std::move(values);
-  group.stage = outputs[0]->is_stage() ? outputs[0] : nullptr;
-  group.stages = like.stages;
-  group.reason = "it files a scatter's items by their footprints";
-  llvm::append_range(kernels, schedule_group(group, setting_.context.boolean(true), setting_));
+Expr Footprints::cell_at(size_t output, Expr level, llvm::ArrayRef<Expr> numbers) const {
+  return level * tile_count() + firsts_[output] + ravel(setting_.context, numbers, counts_[output]);
 }
 
-void Footprints::measure(const Group& group, llvm::ArrayRef<int64_t> extents) {
+void Footprints::add_measure(llvm::ArrayRef<int64_t> extents) {
   Context& context = setting_.context;
   const Expr zero = context.integer(0);
   Expr runs = context.boolean(true);
@@ -86,17 +93,20 @@ void Footprints::measure(const Group& group, llvm::ArrayRef<int64_t> extents) {
 
   // The first and last tile along each axis, before they are cut to an output's size.
   Exprs lows, highs;
+  Exprs record{edge(zero + INT32_MAX), cast(zero - 1, DType::Int32)};
   for (const size_t axis : scatter_.fixed) lows.push_back(scatter_.writes[0].indices[axis]);
   highs = lows;
   for (size_t i = 0; i < extents.size(); ++i) {
     const auto [least, most] = reach(scatter_, scatter_.moving[i]);
     const Expr both = skip_loops_unless(runs & wanted, least - most);
     const Exprs ends = both.is(Op::Sub) ? Exprs{both[0], both[1]} : Exprs{least, most};
-    lows.push_back(ends[0] >> std::countr_zero(uint64_t(extents[i])));
-    highs.push_back(ends[1] >> std::countr_zero(uint64_t(extents[i])));
+    lows.push_back(ends[0] >> log2_of(extents[i]));
+    highs.push_back(ends[1] >> log2_of(extents[i]));
+    const int shift = log2_of(i + 1 == extents.size() ? extents[i] / patches_ : extents[i]);
+    if (i >= first_recorded_axis()) record.append({edge(ends[0] >> shift), edge(ends[1] >> shift)});
   }
 
-  Exprs limits;
+  Expr span = zero;
   for (size_t axis = 0; axis < lows.size(); ++axis) {
     Expr limit = counts_.back()[axis];
     for (size_t output = 0; output + 1 < counts_.size(); ++output) {
@@ -105,62 +115,62 @@ void Footprints::measure(const Group& group, llvm::ArrayRef<int64_t> extents) {
     runs = runs & le(lows[axis], highs[axis]) & ge(highs[axis], 0) & lt(lows[axis], limit);
     lows[axis] = max(0, min(lows[axis], limit - 1));
     highs[axis] = max(0, min(highs[axis], limit - 1));
-  }
-  Exprs values{Expr()};
-  Expr span = zero;
-  for (size_t axis = scatter_.fixed.size(); axis < lows.size(); ++axis) {
     span = max(span, highs[axis] - lows[axis]);
-    values.append({cast(lows[axis], DType::Int32), cast(highs[axis], DType::Int32)});
   }
-  const Expr own_level = min(level[1] - 1, level_for(span));
-  for (Expr& low : llvm::drop_begin(lows, scatter_.fixed.size())) low = low >> own_level;
-  values[0] = level[1] * tile_count();
+  const Expr level = min(levels_ - 1, level_for(span));
+  Exprs coarse = lows;
+  for (Expr& low : llvm::drop_begin(coarse, scatter_.fixed.size())) low = low >> level;
+
+  // An item that writes nothing has a cell past all others, and pairs that hold nothing.
+  Expr cell = levels_ * tile_count();
+  for (size_t i = 2; i < record.size(); ++i)
+    record[i] = select(runs & wanted, record[i], record[i % 2]);
   for (size_t output = 0; output < counts_.size(); ++output) {
-    values[0] =
-        select(runs & scatter_.goes_to[output], cell_at(output, own_level, lows), values[0]);
+    const Expr goes = runs & scatter_.goes_to[output];
+    cell = select(goes, cell_at(output, level, coarse), cell);
+    record[0] = select(goes, edge(cell_at(output, zero, lows)), record[0]);
+    record[1] = select(goes, edge(cell_at(output, zero, highs)), record[1]);
   }
 
-  const Expr item = context.axis(item_count_);
-  std::vector<const Tensor*> outputs;
-  for (const Expr value : values) {
-    outputs.push_back(context.buffer("footprints", value->type, item_count_));
-  }
-  cells_ = outputs[0];
-  edges_.assign(outputs.begin() + 1, outputs.end());
-  add_kernels(group, item, outputs,
-              substitute(values, scatter_.items, unravel(item, shape_of(scatter_.items))));
+  record.push_back(cell);
+  record =
+      setting_.flatten(substitute(record, scatter_.items, unravel(item, shape_of(scatter_.items))));
+  cells_ = context.buffer("footprints", DType::Int64, item[1]);
+  measure.emplace_back(Store{cells_, item, {record.pop_back_val()}, {}});
+  measure.emplace_back(Store{item_records, item * fields, record, {}});
 }
 
-void Footprints::file(const Group& group) {
+void Footprints::add_filing(const Group& group) {
   Context& context = setting_.context;
-  const Expr zero = context.integer(0);
-  const Expr cells = level[1] * tile_count();
-  const Expr item = context.axis(item_count_);
-  const Expr key = clamp(load(context, cells_, item), zero, cells);
-  order_ = context.sort("footprints", item, key);
-  add_kernels(group, item, order_, {key});
-
-  const auto item_at = [&](Expr place, Expr within) {
-    return clamp(load(context, order_, place, within), zero, item_count_ - 1);
+  const auto add_kernels = [&](Expr axis, const Tensor* output, Expr value) {
+    Group own;
+    own.axes = own.indices = {axis};
+    own.outputs = {output};
+    own.values = {value};
+    own.stage = output->is_stage() ? output : nullptr;
+    own.stages = group.stages;
+    own.reason = "it files a scatter's items by their footprints";
+    llvm::append_range(filing, schedule_group(own, ~direct, setting_));
   };
-  if (!edges_.empty()) {
-    const Exprs at = new_axes({item_count_, context.integer(std::ssize(edges_))});
-    Exprs fields;
-    for (const Tensor* edge : edges_) fields.push_back(load(context, edge, item_at(at[0], {})));
-    records_ = context.buffer("footprints", DType::Int32, shape_of(at));
-    add_kernels(group, at, records_, {pick(at[1], fields)});
-  }
+  const Expr zero = context.integer(0);
+  const Expr count = item[1];
+  const Expr cells = levels_ * tile_count();
+  const Expr unsorted = context.axis(count);
+  const Expr key = clamp(load(context, cells_, unsorted), zero, cells);
+  order_ = context.sort("footprints", unsorted, key);
+  add_kernels(unsorted, order_, key);
 
   const Expr cell = context.axis(cells + 1);
-  const Expr start = count_leading(item_count_, item_count_, [&](Expr place, Expr within) {
-    return lt(load(context, cells_, item_at(place, within)), cell);
+  const Expr start = count_leading(count, count, [&](Expr place, Expr within) {
+    const Expr filed = clamp(load(context, order_, place, within), zero, count - 1);
+    return lt(load(context, cells_, filed), cell);
   });
   starts_ = context.buffer("starts", DType::Int32, cell[1]);
-  add_kernels(group, cell, starts_, {cast(start, DType::Int32)});
+  add_kernels(cell, starts_, cast(start, DType::Int32));
 }
 
 Footprints::Tile Footprints::tile_at(Expr position, Statements& lets) const {
-  Tile tile{literal(position, 0), unravel(max(position, 0), counts_[0])};
+  Tile tile{position, literal(position, 0), unravel(max(position, 0), counts_[0])};
   for (size_t output = 1; output < counts_.size(); ++output) {
     const Expr reached = ge(position, firsts_[output]);
     const Exprs numbers = unravel(max(position - firsts_[output], 0), counts_[output]);
@@ -178,21 +188,25 @@ Footprints::Tile Footprints::tile_at(Expr position, Statements& lets) const {
   return tile;
 }
 
-std::pair<Expr, Expr> Footprints::places_near(const Tile& tile) const {
+Expr Footprints::may_hold(const Tile& tile, Expr shelf) const {
+  return ~direct | overlap(tile, family_records, shelf, direct & lt(shelf, shelves)).any;
+}
+
+std::pair<Expr, Expr> Footprints::places_on(const Tile& tile, Expr shelf) const {
   Context& context = setting_.context;
-  const Expr zero = context.integer(0);
   const size_t fixed = scatter_.fixed.size();
   const size_t moving = scatter_.moving.size();
+  const Expr level = min(shelf / corners_, levels_ - 1);
 
   // Items are filed by their first corner: in the tile's own cell, or one before on any axis. Along
   // the last axis, those two are one run.
   Exprs last = tile.numbers;
-  Expr exists = context.boolean(true);
+  Expr exists = ~direct;
   for (size_t i = 0; i < moving; ++i) {
     Expr& number = last[fixed + i];
     number = number >> level;
     if (i + 1 == moving) break;
-    number = number - 1 + ((corner >> i) & 1);
+    number = number - 1 + ((shelf >> i) & 1);
     exists = exists & ge(number, 0);
     number = max(number, 0);
   }
@@ -200,29 +214,42 @@ std::pair<Expr, Expr> Footprints::places_near(const Tile& tile) const {
   for (size_t output = 0; output < counts_.size(); ++output)
     cells.push_back(cell_at(output, level, last));
   const Expr cell = pick(tile.output, cells);
-  const auto start_of = [&](Expr at) {
-    const Expr start = setting_.flatten(load(context, starts_, at, exists))[0];
-    return clamp(cast(start, DType::Int64), zero, item_count_);
+  const auto start_of = [&](Expr at, Expr family) {
+    const Expr start = cast(setting_.flatten(load(context, starts_, at, exists))[0], DType::Int64);
+    return clamp(select(direct, family * scatter_.family_size, start), item[0], item[1]);
   };
-  return {start_of(moving > 0 ? cell - min(last.back(), 1) : cell), start_of(cell + 1)};
+  return {start_of(moving > 0 ? cell - min(last.back(), 1) : cell, shelf),
+          start_of(cell + 1, shelf + 1)};
 }
 
-Statement Footprints::if_touches(const Tile& tile, const Statements& body) const {
-  Context& context = setting_.context;
-  const Expr zero = context.integer(0);
-  Expr touches = context.boolean(true);
-  for (size_t i = 0; i < scatter_.moving.size(); ++i) {
-    const Expr number = cast(tile.numbers[scatter_.fixed.size() + i], DType::Int32);
-    const Expr first = place * edges_.size() + 2 * i;
-    touches = touches & le(read(records_, first), number) & le(number, read(records_, first + 1));
+Expr Footprints::item_at(Expr place) const {
+  return select(direct, place, clamp(read(order_, place, ~direct), item[0], item[1] - 1));
+}
+
+Footprints::Overlap Footprints::overlap(const Tile& tile, Expr number) const {
+  return overlap(tile, item_records, number, {});
+}
+
+Footprints::Overlap Footprints::overlap(const Tile& tile, const Tensor* records, Expr number,
+                                        Expr wanted) const {
+  const auto field = [&](size_t i) { return read(records, number * fields + i, wanted); };
+  const Expr zero = edge(item[0]);
+  Overlap result{le(field(0), edge(tile.position)) & le(edge(tile.position), field(1)), zero, zero};
+  const size_t axes = scatter_.moving.size();
+  for (size_t i = first_recorded_axis(), pair = 2; i < axes; ++i, pair += 2) {
+    const int parts = i + 1 == axes ? patches_ : 1;
+    const Expr first = tile.numbers[scatter_.fixed.size() + i] * parts;
+    result.any =
+        result.any & le(field(pair), edge(first + (parts - 1))) & le(edge(first), field(pair + 1));
+    if (parts == 1) continue;
+    const auto within = [&](Expr patch) {
+      return clamp(max(patch, 0) - edge(first), zero, zero + (parts - 1));
+    };
+    result.first = within(field(pair));
+    result.last =
+        select(eq(field(pair + 1), INT32_MAX), zero + (parts - 1), within(field(pair + 1)));
   }
-  // This is `place` again, as a Var that nothing can be moved out past.
-  const Expr hit = context.axis(item_count_);
-  Statements each{Let{hit, place}};
-  llvm::append_range(each,
-                     bind_axes(scatter_.items, clamp(read(order_, hit), zero, item_count_ - 1)));
-  llvm::append_range(each, body);
-  return Branch{touches, std::move(each), {}};
+  return result;
 }
 
 }  // namespace detfuse::scheduler

@@ -3,65 +3,91 @@
 #include "scheduler/common/backend.h"
 #include "scheduler/fusion/loop_scatter.h"
 
-/// The items of Scatters with loops, filed by the tiles of the result that they write.
+/// How a tile of a Scatter's result finds the items that write to it.
 ///
 /// An item's footprint is the box of tiles between its least and greatest indices, which running
-/// its loops finds, without the channels. It is filed once, at the first level of a pyramid of ever
-/// coarser grids on which it spans at most two cells a side. So a tile looks through a few cells of
-/// each level, and memory does not depend on how large the footprints are.
+/// its loops finds, without the channels. Items stand on "shelves", and a tile looks through only
+/// some of those. There are two arrangements, and a call's sizes pick one.
+///
+/// - Direct, while tiles and items are few. Each family of items (LoopScatter) is a shelf, with a
+///   footprint of its own, and every tile tests all of those. Nothing is sorted.
+/// - Filed. An item goes to the first level of a pyramid of ever coarser grids on which it spans at
+///   most two cells a side. A tile's shelves are the cells near it on each level, so memory does
+///   not depend on how large the footprints are.
 namespace detfuse::scheduler {
 
 class Footprints {
  public:
-  /// A tile of one of the outputs, with its number along each fixed and then each moving axis.
+  /// A tile: its position among those of all outputs, its output, and its number along each fixed
+  /// and then each moving axis.
   struct Tile {
+    ir::Expr position;
     ir::Expr output;
     ir::Exprs numbers;
   };
 
-  /// `extents` has a tile's size along each moving axis.
+  /// `extents` has a tile's size along each moving axis. Along the last, it has `patches` equal
+  /// parts that footprints tell apart. Up to `direct_tests` pairs of a tile and a family are tested
+  /// directly.
   Footprints(const Group& group, const LoopScatter& scatter, llvm::ArrayRef<int64_t> extents,
-             Setting& setting);
-
-  /// They file the items.
-  std::vector<Kernel> kernels;
+             int patches, int64_t direct_tests, Setting& setting);
 
   ir::Expr tile_count() const { return firsts_.back(); }
-  /// The tile at a position among those of all outputs. Its numbers are Vars that `lets` then bind.
+  /// The tile at a position. Its numbers are Vars that `lets` then bind.
   Tile tile_at(ir::Expr position, Statements& lets) const;
 
-  /// Items are filed in an order that depends on the data alone. Those that may touch a tile are at
-  /// one range of places for each value of two Vars: the level of the pyramid, and a cell near it.
-  ir::Expr level;
-  ir::Expr corner;
-  ir::Expr place;
-  std::pair<ir::Expr, ir::Expr> places_near(const Tile& tile) const;
+  // A back end's first kernel runs `measure` for each value of the Var `item`. If `direct` may
+  // hold, it also stores the least and greatest edges of each family's records.
 
-  /// Runs `body`, with the item's axes bound, if the footprint at `place` holds `tile`.
-  Statement if_touches(const Tile& tile, const Statements& body) const;
+  ir::Expr item;
+  Statements measure;
+  /// An int32 record for each item and for each family. It has pairs of a first and a last: the
+  /// positions of tiles, and then their numbers, or those of patches, along some axes.
+  const ir::Tensor* item_records = nullptr;
+  const ir::Tensor* family_records = nullptr;
+  int64_t fields = 0;
+  /// They come next, and file the items unless `direct`.
+  std::vector<Kernel> filing;
+
+  /// Uniform: the arrangement, and how many shelves a tile has.
+  ir::Expr direct;
+  ir::Expr shelves;
+  /// False if no item on `shelf` touches `tile`.
+  ir::Expr may_hold(const Tile& tile, ir::Expr shelf) const;
+  /// A shelf's range of places. The order of places depends on the data and its sizes alone.
+  std::pair<ir::Expr, ir::Expr> places_on(const Tile& tile, ir::Expr shelf) const;
+  ir::Expr item_at(ir::Expr place) const;
+
+  /// Whether the footprint of item `number` meets `tile`, and if so its first and last patch there.
+  struct Overlap {
+    ir::Expr any;
+    ir::Expr first, last;
+  };
+  Overlap overlap(const Tile& tile, ir::Expr number) const;
 
  private:
-  ir::Expr cell_at(size_t output, ir::Expr cell_level, llvm::ArrayRef<ir::Expr> numbers) const;
-  void measure(const Group& group, llvm::ArrayRef<int64_t> extents);
-  void file(const Group& group);
-  void add_kernels(const Group& like, llvm::ArrayRef<ir::Expr> axes,
-                   llvm::ArrayRef<const ir::Tensor*> outputs, ir::Exprs values);
+  /// Moving axes from this one on have a pair in a record. The positions stand for any before.
+  size_t first_recorded_axis() const;
+  Overlap overlap(const Tile& tile, const ir::Tensor* records, ir::Expr number,
+                  ir::Expr wanted) const;
+  ir::Expr cell_at(size_t output, ir::Expr level, llvm::ArrayRef<ir::Expr> numbers) const;
+  void add_measure(llvm::ArrayRef<int64_t> extents);
+  void add_filing(const Group& group);
 
   const LoopScatter& scatter_;
+  const int patches_;
   Setting& setting_;
-  ir::Expr item_count_;
   /// For each output, its tiles along each fixed and moving axis, and the position of its first.
   std::vector<ir::Exprs> counts_;
   ir::Exprs firsts_;
 
-  /// For each item: its cell, and its first and last tile along each moving axis.
+  /// The levels of the pyramid, and the runs of cells that a tile looks through on each.
+  ir::Expr levels_;
+  int64_t corners_ = 1;
+  /// Each item's cell; the items by cell; and the place among those of each cell's first.
   const ir::Tensor* cells_ = nullptr;
-  std::vector<const ir::Tensor*> edges_;
-  /// The items by cell, and the place among those of each cell's first.
   const ir::Tensor* order_ = nullptr;
   const ir::Tensor* starts_ = nullptr;
-  /// The edges again, as a record for each place, so that culling reads one run of memory.
-  const ir::Tensor* records_ = nullptr;
 };
 
 }  // namespace detfuse::scheduler

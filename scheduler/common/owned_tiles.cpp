@@ -1,6 +1,7 @@
 #include "scheduler/common/owned_tiles.h"
 
 #include "ir/core/rewrite.h"
+#include "scheduler/analysis/cost.h"
 #include "scheduler/common/repack.h"
 
 namespace detfuse::scheduler {
@@ -19,30 +20,35 @@ llvm::SmallVector<int64_t, 3> tile_extents(size_t axes, const TileSize& size) {
   return extents;
 }
 
+/// The longest channel, or else an axis of one value.
+Expr lane_of(const LoopScatter& scatter, Context& context) {
+  Expr lane;
+  for (const size_t axis : scatter.channels) {
+    const Expr channel = scatter.writes[0].indices[axis];
+    if (!lane || channel[1]->range.max >= lane[1]->range.max) lane = channel;
+  }
+  return lane ? lane : context.axis(context.integer(1));
+}
+
 }  // namespace
 
 OwnedTiles::OwnedTiles(const Group& group, const TileSize& size, Setting& setting)
     : group(group),
       scatter(group),
       extents(tile_extents(scatter.moving.size(), size)),
-      footprints(group, scatter, extents, setting),
-      kernels_(std::move(footprints.kernels)) {
-  for (const size_t axis : scatter.channels) {
-    const Expr channel = scatter.writes[0].indices[axis];
-    if (!lane || channel[1]->range.max >= lane[1]->range.max) lane = channel;
-  }
-  if (lane) {
-    span = size.bytes / size_of(group.stage->type);
-    pack_channels(setting);
-  } else {
-    lane = setting.context.axis(setting.context.integer(1));
-  }
+      lane(lane_of(scatter, setting.context)),
+      span(scatter.channels.empty() ? 1 : size.bytes / size_of(group.values[0]->type)),
+      packing(pack_channels(setting)),
+      weighted(has_weights()),
+      patches(weighted ? size.patches : 1),
+      footprints(group, scatter, extents, patches, size.direct_tests, setting) {
   scatter.transform([&](llvm::ArrayRef<Expr> all) { return setting.flatten(all); });
 }
 
 /// What an item reads for each channel is fetched for every tile that it touches. Unless that is
 /// one run of memory already, it is made so first.
-void OwnedTiles::pack_channels(Setting& setting) {
+std::vector<Kernel> OwnedTiles::pack_channels(Setting& setting) {
+  std::vector<Kernel> kernels;
   const auto is_scattered = [&](Expr e) {
     return e.is(Op::Load) && e.uses(lane) && setting.layouts.step(e, lane) != 1;
   };
@@ -50,27 +56,47 @@ void OwnedTiles::pack_channels(Setting& setting) {
     if (!e.uses(lane) || e.is(Op::Reduce) || e.is(Op::Fold)) return e;
     const auto is_axis = [&](Expr var) { return llvm::is_contained(scatter.axes, var); };
     const bool is_data = is_float(e->type) || e.is(Op::Load) || e.is(Op::Result);
-    if (!is_data || !llvm::all_of(e->vars, is_axis)) return Expr();
+    const bool widens = e.is(Op::Cast) && is_half(e[0]->type);
+    if (!is_data || widens || !llvm::all_of(e->vars, is_axis)) return Expr();
     if (!e->has_loop && llvm::none_of(nodes_of(e), is_scattered)) return e;
     const Exprs axes = used_by(e, scatter.axes);
     const Group copy = packed_copy(axes, e, llvm::find(axes, lane) - axes.begin(), setting);
-    llvm::append_range(kernels_, schedule_group(copy, setting.context.boolean(true), setting));
+    llvm::append_range(kernels, e->has_loop
+                                    ? schedule_group(copy, setting.context.boolean(true), setting)
+                                    : copy_kernels(copy, setting));
     return load(setting.context, copy.outputs[0], axes);
   });
   for (LoopScatter::Write& write : scatter.writes) write.value = pack(write.value);
+  return kernels;
 }
 
-std::vector<Kernel> OwnedTiles::kernels_with(Kernel owner) {
-  kernels_.push_back(std::move(owner));
-  return std::move(kernels_);
+Kernel OwnedTiles::measuring_kernel(Expr piece, int threads) const {
+  Kernel kernel = new_kernel(group, llvm::ArrayRef<Expr>(piece), threads);
+  kernel.work = total_cost(expressions_of(footprints.measure), footprints.item);
+  kernel.description = "the footprints of a scatter's items";
+  kernel.reason = "each tile looks through them";
+  return kernel;
+}
+
+std::pair<Expr, Expr> OwnedTiles::split(const LoopScatter::Write& write) const {
+  const Expr value = write.value;
+  if (!value.uses(lane)) return {literal(value, 1), value};
+  if (value.is(Op::Mul) && !value[1].uses(lane) && !uses_any(value[0], scatter.loops))
+    return {value[0], value[1]};
+  return {value, literal(value, 1)};
+}
+
+bool OwnedTiles::has_weights() const {
+  const Expr factor = split(scatter.writes[0]).first;
+  return span > 1 && !extents.empty() && !uses_any(factor, scatter.loops) &&
+         llvm::all_of(scatter.writes, [&](const auto& w) { return split(w).first == factor; });
 }
 
 Outcome own_tiles(const Request& request, const TileSize& size,
-                  llvm::function_ref<Kernel(const OwnedTiles&)> owner) {
+                  llvm::function_ref<std::vector<Kernel>(const OwnedTiles&)> build) {
   if (ScatterParts(*request.group.stage).loops.empty())
     return request.decline("its items have no loops");
-  OwnedTiles tiles(request.group, size, request.setting);
-  return request.accept(tiles.kernels_with(owner(tiles)));
+  return request.accept(build(OwnedTiles(request.group, size, request.setting)));
 }
 
 }  // namespace detfuse::scheduler

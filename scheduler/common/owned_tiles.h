@@ -13,13 +13,18 @@
 ///                              copy sums to out
 namespace detfuse::scheduler {
 
-/// A tile's positions, how many of them lie along the last axis if there are several axes, and its
-/// bytes at each position. Order within a sum follows the first two, so they are the same on every
-/// device of a back end.
+/// A back end's choices. Order within a sum follows all but `bytes`, so they are the same on each
+/// of its devices.
 struct TileSize {
+  /// A tile's positions, and how many of them lie along the last axis if there are several axes.
   int64_t positions;
   int64_t width;
+  /// Its bytes at each position.
   int64_t bytes;
+  /// Into how many patches it is cut along that axis, if its items are `weighted`.
+  int patches = 1;
+  /// As for Footprints.
+  int64_t direct_tests = 0;
 };
 
 /// The tiles of one group, and the work that comes before the kernel that owns them (tile_sums.h).
@@ -27,26 +32,32 @@ class OwnedTiles {
  public:
   OwnedTiles(const Group& group, const TileSize& size, Setting& setting);
 
-  /// The kernels that file the items and pack their channels, and then `owner`.
-  std::vector<Kernel> kernels_with(Kernel owner);
+  /// The start of the kernel that measures footprints, with a block for each value of `piece`.
+  Kernel measuring_kernel(ir::Expr piece, int threads) const;
+  /// The factor and the weight of a write, if it has them.
+  std::pair<ir::Expr, ir::Expr> split(const LoopScatter::Write& write) const;
 
   const Group& group;
   LoopScatter scatter;
   /// A tile's size along each moving axis. They are powers of two.
   const llvm::SmallVector<int64_t, 3> extents;
-  Footprints footprints;
   /// The channel that lanes and threads run along, and the most of it that a block may take.
-  ir::Expr lane;
-  int64_t span = 1;
+  const ir::Expr lane;
+  const int64_t span;
+  /// They copy what items read for each channel into runs of memory.
+  std::vector<Kernel> packing;
+  /// Whether every write adds one factor, which no step changes, times a weight that no lane does.
+  const bool weighted;
+  const int patches;
+  Footprints footprints;
 
  private:
-  void pack_channels(Setting& setting);
-
-  std::vector<Kernel> kernels_;
+  std::vector<Kernel> pack_channels(Setting& setting);
+  bool has_weights() const;
 };
 
-/// Takes a Scatter that has loops. `owner` makes the back end's kernel for its tiles.
+/// Takes a Scatter that has loops. `build` makes the back end's kernels, in order of launch.
 Outcome own_tiles(const Request& request, const TileSize& size,
-                  llvm::function_ref<Kernel(const OwnedTiles&)> owner);
+                  llvm::function_ref<std::vector<Kernel>(const OwnedTiles&)> build);
 
 }  // namespace detfuse::scheduler

@@ -2,39 +2,55 @@
 
 #include <llvm/ADT/StringExtras.h>
 
-#include "ir/analysis/window.h"
-#include "ir/core/rewrite.h"
-
 namespace detfuse::scheduler {
 
 using namespace ir;
 
 namespace {
 
-/// From this level on, a footprint has so many tiles that each should search for its own steps.
-constexpr int64_t kFirstSearchedLevel = 2;
+Exprs spanning_channels(const OwnedTiles& tiles) {
+  Exprs vars;
+  for (const size_t axis : tiles.scatter.channels) {
+    const Expr channel = tiles.scatter.writes[0].indices[axis];
+    Expr size = tiles.group.outputs[0]->shape[axis];
+    for (const Tensor* output : tiles.group.outputs) size = max(size, output->shape[axis]);
+    vars.push_back(size == channel[1] ? channel : channel->context->axis(size));
+  }
+  return vars;
+}
 
 }  // namespace
 
 TileSums::TileSums(const OwnedTiles& tiles, int64_t span, int64_t padding, Setting& setting)
     : setting_(setting),
       context_(setting.context),
+      tiles_(tiles),
       group_(tiles.group),
       scatter_(tiles.scatter),
       footprints_(tiles.footprints),
       extents_(tiles.extents),
-      lane_(tiles.lane),
+      spanning_(spanning_channels(tiles)),
       span_(span),
-      across_(lane_, context_.integer(span)),
+      across_(spanning_lane(), context_.integer(span)),
+      item_lanes_(lanes_below(tiles.lane, tiles.lane[1])),
       pitch_(span + padding) {
   for (const int64_t extent : extents_) positions_ *= extent;
 }
 
-Exprs TileSums::channel_grid() const {
-  Exprs grid;
-  for (const size_t axis : scatter_.channels) {
-    if (scatter_.writes[0].indices[axis] != lane_) grid.push_back(scatter_.writes[0].indices[axis]);
+Expr TileSums::spanning_lane() const {
+  for (const auto [axis, var] : llvm::zip(scatter_.channels, spanning_)) {
+    if (scatter_.writes[0].indices[axis] == tiles_.lane) return var;
   }
+  return tiles_.lane;
+}
+
+TileSums::Lanes TileSums::lanes_below(Expr var, Expr size) const {
+  return {var, size == spanning_lane()[1] ? across_.end : min(across_.end, size)};
+}
+
+Exprs TileSums::channel_grid() const {
+  Exprs grid = spanning_;
+  llvm::erase_value(grid, spanning_lane());
   grid.push_back(across_.piece);
   return grid;
 }
@@ -42,14 +58,23 @@ Exprs TileSums::channel_grid() const {
 void TileSums::start(llvm::ArrayRef<Expr> grid, int threads, Expr position) {
   kernel_ = new_kernel(group_, grid, threads);
   place_ = footprints_.tile_at(position, kernel_.body);
-  sums_ = setting_.add_local(kernel_, group_.stage->type, positions_ * pitch_);
+  sums_ = setting_.add_local(kernel_, group_.values[0]->type, positions_ * pitch_);
 }
 
 Kernel TileSums::run() {
   const Expr at = context_.axis(context_.integer(positions_));
-  const Store clear{sums_, slot(at), {context_.integer(0, sums_->type)}, {}};
-  kernel_.body.emplace_back(own_lanes({own_positions(at, {clear})}));
-  kernel_.body.push_back(add_items());
+  const Store clear{sums_, slot(at, spanning_lane()), {context_.integer(0, sums_->type)}, {}};
+  kernel_.body.emplace_back(
+      own_lanes({spanning_lane(), across_.end}, {own_positions(at, {clear})}));
+
+  Statement add = add_items();
+  for (const auto [axis, var] : llvm::zip(scatter_.channels, spanning_)) {
+    const Expr channel = scatter_.writes[0].indices[axis];
+    if (channel != var && channel != tiles_.lane)
+      add = Branch{lt(var, channel[1]), {Let{channel, var}, std::move(add)}, {}};
+  }
+  kernel_.body.push_back(std::move(add));
+  if (kernel_.threads() > 1) kernel_.body.emplace_back(Barrier{});
   for (size_t output = 0; output < group_.outputs.size(); ++output) {
     const Tensor* out = group_.outputs[output];
     kernel_.body.emplace_back(Branch{eq(place_.output, output), write_out(out), {}});
@@ -62,6 +87,7 @@ Kernel TileSums::run() {
   kernel_.description = "scatter: a block owns a tile of " +
                         (sides.empty() ? "1" : llvm::join(sides, " x ")) +
                         ", and culls items by footprint";
+  if (tiles_.patches > 1) kernel_.description += "; sums by weights, in registers";
   kernel_.guards_stores = true;
   return std::move(kernel_);
 }
@@ -70,6 +96,16 @@ Kernel TileSums::run() {
 Statements TileSums::write_out(const Tensor* out) {
   Exprs indices = scatter_.writes[0].indices;
   for (size_t i = 0; i < scatter_.fixed.size(); ++i) indices[scatter_.fixed[i]] = place_.numbers[i];
+  Lanes lanes{spanning_lane(), across_.end};
+  Expr exists = context_.boolean(true);
+  for (const auto [axis, var] : llvm::zip(scatter_.channels, spanning_)) {
+    indices[axis] = var;
+    if (var == lanes.var) {
+      lanes = lanes_below(var, out->shape[axis]);
+    } else {
+      exists = exists & lt(var, out->shape[axis]);
+    }
+  }
   Exprs within, ends;
   for (size_t i = 0; i < extents_.size(); ++i) {
     within.push_back(context_.axis(context_.integer(extents_[i])));
@@ -77,13 +113,14 @@ Statements TileSums::write_out(const Tensor* out) {
     ends.push_back(min(extents_[i], out->shape[scatter_.moving[i]] - origin(i)));
   }
   const Expr offset = setting_.layouts.offset(out, indices).to_expr(context_);
-  const Expr sum = read(sums_, slot(ravel(context_, within, shape_of(within))));
+  const Expr sum = read(sums_, slot(ravel(context_, within, shape_of(within)), lanes.var));
 
-  const Store store{out, offset, {sum}, {}};
+  const Store store{out, offset, {cast(sum, out->type)}, {}};
   if (span_ == 1 || within.empty() || scatter_.moving.back() + 1 != out->rank())
-    return copy(store, within, ends);
+    return {Branch{exists, copy(store, lanes, within, ends), {}}};
   const Expr x = within.pop_back_val();
-  return in_loops(within, ends, copy_transposed(store, x, ends.back()));
+  return {
+      Branch{exists, in_loops(within, ends, copy_transposed(store, lanes, x, ends.back())), {}}};
 }
 
 Statements TileSums::in_loops(llvm::ArrayRef<Expr> axes, llvm::ArrayRef<Expr> ends,
@@ -93,82 +130,32 @@ Statements TileSums::in_loops(llvm::ArrayRef<Expr> axes, llvm::ArrayRef<Expr> en
   return body;
 }
 
-Expr TileSums::slot(Expr position) const { return position * pitch_ + (lane_ - across_.begin); }
+Expr TileSums::slot(Expr position, Expr lane) const {
+  return position * pitch_ + (lane - across_.begin);
+}
+
 Expr TileSums::origin(size_t moving) const {
   return place_.numbers[scatter_.fixed.size() + moving] * extents_[moving];
 }
 
-Expr TileSums::lands(const LoopScatter::Write& write) const {
-  Expr inside = write.mask;
-  for (size_t i = 0; i < extents_.size(); ++i) {
-    const Expr index = write.indices[scatter_.moving[i]];
-    inside = inside & ge(index, origin(i)) & lt(index, origin(i) + extents_[i]);
-  }
-  return inside;
+TileSteps TileSums::steps_in_tile() const {
+  Exprs origins;
+  for (size_t i = 0; i < extents_.size(); ++i) origins.push_back(origin(i));
+  return {scatter_, origins, extents_};
 }
 
-Expr TileSums::position_of(const LoopScatter::Write& write) const {
-  Expr position = context_.integer(0);
-  for (size_t i = 0; i < extents_.size(); ++i) {
-    position = position * extents_[i] + (write.indices[scatter_.moving[i]] & (extents_[i] - 1));
-  }
-  return position;
+TileSteps TileSums::steps_in_patch(Expr patch) const {
+  Exprs origins;
+  for (size_t i = 0; i < extents_.size(); ++i) origins.push_back(origin(i));
+  llvm::SmallVector<int64_t, 3> extents(extents_.begin(), extents_.end());
+  extents.back() /= tiles_.patches;
+  origins.back() = origins.back() + patch * extents.back();
+  return {scatter_, origins, extents};
 }
 
 Statement TileSums::add_if(Expr condition, Expr position, Expr value) const {
-  return Branch{
-      condition, {Store{sums_, slot(position), {read(sums_, slot(position)) + value}, {}}}, {}};
-}
-
-llvm::ArrayRef<Expr> TileSums::loops_from(size_t depth) const {
-  return llvm::ArrayRef<Expr>(scatter_.loops).drop_front(depth);
-}
-
-Expr TileSums::may_land(size_t depth) const {
-  Expr any = context_.boolean(false);
-  for (const LoopScatter::Write& write : scatter_.writes) {
-    Expr may = context_.boolean(true);
-    for (const Expr test : conjuncts(lands(write))) {
-      if (!uses_any(test, loops_from(depth))) may = may & test;
-    }
-    any = any | may;
-  }
-  return any;
-}
-
-std::pair<Expr, Expr> TileSums::steps_of(size_t depth) const {
-  const Expr loop = scatter_.loops[depth];
-  const auto [early, late] = skipped_steps(loop, loops_from(depth + 1));
-  return {loop[0] + early, loop[1] - late};
-}
-
-/// How many steps at each end of `loop` are sure to miss the tile, along any axis.
-std::pair<Expr, Expr> TileSums::skipped_steps(Expr loop, llvm::ArrayRef<Expr> inner) const {
-  const Expr zero = context_.integer(0);
-  Expr early = zero;
-  Expr late = zero;
-  for (size_t i = 0; i < extents_.size(); ++i) {
-    Window all{0, {}, context_.boolean(true)};
-    for (const LoopScatter::Write& write : scatter_.writes) {
-      const Expr index = write.indices[scatter_.moving[i]];
-      Exprs outer(index->vars.begin(), index->vars.end());
-      llvm::erase_if(outer, [inner](Expr var) { return llvm::is_contained(inner, var); });
-      const std::optional<Window> own = window_of(index, loop, outer);
-      all.valid = own ? all.valid & own->valid : context_.boolean(false);
-      if (own) llvm::append_range(all.edges, own->edges);
-    }
-    if (all.valid.equals(0)) continue;
-    const Expr side = context_.axis(
-        select(ge(footprints_.level, kFirstSearchedLevel), context_.integer(2), zero));
-    const Expr steps =
-        steps_outside(all, loop, eq(side, 1), origin(i), origin(i) + extents_[i] - 1);
-    const Exprs ends = reduce(side, {{Combiner::Max, select(eq(side, 0), steps, zero)},
-                                     {Combiner::Max, select(eq(side, 1), steps, zero)}});
-    const Expr length = max(loop[1] - loop[0], 0);
-    early = max(early, clamp(ends[0], zero, length));
-    late = max(late, clamp(ends[1], zero, length));
-  }
-  return {early, late};
+  const Expr at = slot(position, item_lanes_.var);
+  return Branch{condition, {Store{sums_, at, {read(sums_, at) + value}, {}}}, {}};
 }
 
 }  // namespace detfuse::scheduler

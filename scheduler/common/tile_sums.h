@@ -1,6 +1,7 @@
 #pragma once
 
 #include "scheduler/common/owned_tiles.h"
+#include "scheduler/kernel/tile_steps.h"
 
 namespace detfuse::scheduler {
 
@@ -14,57 +15,59 @@ class TileSums {
   Kernel run();
 
  protected:
+  /// A Var that runs along the block's piece of the lane's axis, from `across_.begin` to `end`.
+  struct Lanes {
+    ir::Expr var;
+    ir::Expr end;
+  };
+
   /// A block takes `span` values of the channel, and a row of its sums has `padding` more elements.
   TileSums(const OwnedTiles& tiles, int64_t span, int64_t padding, Setting& setting);
 
-  /// The Vars that tell apart the blocks of one tile: the other channels, and the pieces of
-  /// `lane_`.
+  /// The Vars that tell apart the blocks of one tile: the other channels, and the lane's pieces.
   ir::Exprs channel_grid() const;
   /// A back end's constructor calls this. It starts `kernel_` with a block for each value of
   /// `grid`, which owns the tile at `position`.
   void start(llvm::ArrayRef<ir::Expr> grid, int threads, ir::Expr position);
 
   /// These run `body` for the thread's channels, and for its positions `at` of the tile.
-  virtual Loop own_lanes(Statements body) const = 0;
+  virtual Loop own_lanes(const Lanes& lanes, Statements body) const = 0;
   virtual Loop own_positions(ir::Expr at, Statements body) const = 0;
   /// Adds what each item writes in the tile, in an order that depends on the data alone.
   virtual Statement add_items() = 0;
   /// Makes `store` for each channel, and for each value of `axes` below `ends`.
-  virtual Statements copy(const Store& store, llvm::ArrayRef<ir::Expr> axes,
+  virtual Statements copy(const Store& store, const Lanes& lanes, llvm::ArrayRef<ir::Expr> axes,
                           llvm::ArrayRef<ir::Expr> ends) = 0;
   /// The same for one axis `x`, which is contiguous in the result while the channel is in the sums.
-  virtual Statements copy_transposed(const Store& store, ir::Expr x, ir::Expr end) = 0;
+  virtual Statements copy_transposed(const Store& store, const Lanes& lanes, ir::Expr x,
+                                     ir::Expr end) = 0;
 
   /// `body` inside a serial loop over each of `axes`, below its end.
   static Statements in_loops(llvm::ArrayRef<ir::Expr> axes, llvm::ArrayRef<ir::Expr> ends,
                              Statements body);
 
-  /// In `sums_`, for the current channel.
-  ir::Expr slot(ir::Expr position) const;
+  /// In `sums_`, for the current value of `lane`.
+  ir::Expr slot(ir::Expr position, ir::Expr lane) const;
   Statement add_if(ir::Expr condition, ir::Expr position, ir::Expr value) const;
 
   /// The tile's first index along a moving axis.
   ir::Expr origin(size_t moving) const;
-  /// Whether a write is made, and in the tile.
-  ir::Expr lands(const LoopScatter::Write& write) const;
-  ir::Expr position_of(const LoopScatter::Write& write) const;
-
-  llvm::ArrayRef<ir::Expr> loops_from(size_t depth) const;
-  /// False if the loops from number `depth` in are sure to miss the tile.
-  ir::Expr may_land(size_t depth) const;
-  /// The range of loop number `depth`, without the steps at its ends that are sure to miss.
-  std::pair<ir::Expr, ir::Expr> steps_of(size_t depth) const;
+  TileSteps steps_in_tile() const;
+  TileSteps steps_in_patch(ir::Expr patch) const;
 
   Setting& setting_;
   ir::Context& context_;
+  const OwnedTiles& tiles_;
   const Group& group_;
   const LoopScatter& scatter_;
   const Footprints& footprints_;
   const llvm::ArrayRef<int64_t> extents_;
-  /// The channel that lanes and threads run along, and the block's piece of it.
-  const ir::Expr lane_;
+  /// For each axis of the result that is a channel, a Var that spans the largest output.
+  const ir::Exprs spanning_;
   const int64_t span_;
+  /// The block's piece of the axis that lanes and threads run along, and the items' part of that.
   const Pieces across_;
+  const Lanes item_lanes_;
   Kernel kernel_;
   Footprints::Tile place_;
   /// It has `positions_` rows of `pitch_` elements.
@@ -73,7 +76,10 @@ class TileSums {
   const int64_t pitch_;
 
  private:
-  std::pair<ir::Expr, ir::Expr> skipped_steps(ir::Expr loop, llvm::ArrayRef<ir::Expr> inner) const;
+  /// The Var of `spanning_` for the lane, or else the lane.
+  ir::Expr spanning_lane() const;
+  /// `var` along the block's piece, as far as `size`.
+  Lanes lanes_below(ir::Expr var, ir::Expr size) const;
   Statements write_out(const ir::Tensor* out);
 };
 

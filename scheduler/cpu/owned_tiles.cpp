@@ -24,12 +24,12 @@ class SerialTileSums final : public TileSums {
   }
 
  private:
-  Loop own_lanes(Statements body) const override {
-    Loop lanes =
-        serial_loop(lane_, across_.begin, across_.end, static_cast<int>(span_), std::move(body));
-    lanes.step = {};
-    lanes.tail_lanes = std::min(setting_.cpu_lanes(), lanes.lanes / 2);
-    return lanes;
+  Loop own_lanes(const Lanes& lanes, Statements body) const override {
+    Loop loop =
+        serial_loop(lanes.var, across_.begin, lanes.end, static_cast<int>(span_), std::move(body));
+    loop.step = {};
+    loop.tail_lanes = std::min(setting_.cpu_lanes(), loop.lanes / 2);
+    return loop;
   }
 
   Loop own_positions(Expr at, Statements body) const override {
@@ -37,36 +37,38 @@ class SerialTileSums final : public TileSums {
   }
 
   Statement add_items() override {
-    Statements body;
+    const TileSteps steps = steps_in_tile();
+    Statements adds;
     for (const LoopScatter::Write& write : scatter_.writes)
-      body.push_back(add_if(lands(write), position_of(write), write.value));
-    for (size_t depth = scatter_.loops.size(); depth-- > 0;) {
-      const auto [begin, end] = steps_of(depth);
-      body = {serial_loop(scatter_.loops[depth], begin, end, 1, std::move(body))};
-      if (depth > 0) body = {Branch{may_land(depth), std::move(body), {}}};
-    }
-    const auto [begin, end] = footprints_.places_near(place_);
-    Statement items = serial_loop(footprints_.place, begin, end, 1,
-                                  {footprints_.if_touches(place_, {own_lanes(std::move(body))})});
-    for (const Expr var : {footprints_.corner, footprints_.level})
-      items = serial_loop(var, var[0], var[1], 1, {items});
-    return items;
+      adds.push_back(add_if(steps.lands(write), steps.position_of(write), write.value));
+
+    const Expr shelf = context_.axis(footprints_.shelves);
+    const Expr place = context_.axis(footprints_.item[1]);
+    const Expr item = footprints_.item_at(place);
+    // This is `item` again, as a Var that nothing can be moved out past.
+    Statements each{Let{footprints_.item, item}};
+    llvm::append_range(each, bind_axes(scatter_.items, footprints_.item));
+    each.emplace_back(own_lanes(item_lanes_, steps.in_loops(std::move(adds))));
+    const auto [begin, end] = footprints_.places_on(place_, shelf);
+    const Branch hit{footprints_.overlap(place_, item).any, std::move(each), {}};
+    return serial_loop(shelf, shelf[0], shelf[1], 1, {serial_loop(place, begin, end, 1, {hit})});
   }
 
-  Statements copy(const Store& store, llvm::ArrayRef<Expr> axes,
+  Statements copy(const Store& store, const Lanes& lanes, llvm::ArrayRef<Expr> axes,
                   llvm::ArrayRef<Expr> ends) override {
-    return {own_lanes(in_loops(axes, ends, {store}))};
+    return {own_lanes(lanes, in_loops(axes, ends, {store}))};
   }
 
-  Statements copy_transposed(const Store& store, Expr x, Expr end) override {
-    const auto first = [&](Expr e) { return substitute(e, {x, lane_}, {x[0], across_.begin}); };
-    const Expr stride = address_polynomial(store.offset).split(lane_).first.to_expr(context_);
+  Statements copy_transposed(const Store& store, const Lanes& lanes, Expr x, Expr end) override {
+    const auto first = [&](Expr e) { return substitute(e, {x, lanes.var}, {x[0], across_.begin}); };
+    const Expr stride = address_polynomial(store.offset).split(lanes.var).first.to_expr(context_);
+    const Expr sum = store.values[0].is(Op::Cast) ? store.values[0][0] : store.values[0];
     return {transpose_out({.local = sums_,
-                           .start = first(offset_of(store.values[0])),
+                           .start = first(offset_of(sum)),
                            .pitch = pitch_,
                            .most_rows = extents_.back(),
                            .rows = end,
-                           .columns = across_.end - across_.begin,
+                           .columns = lanes.end - across_.begin,
                            .out = store.tensor,
                            .offset = first(store.offset),
                            .stride = stride},
@@ -77,11 +79,25 @@ class SerialTileSums final : public TileSums {
   const Tensor* columns_buffer_ = nullptr;
 };
 
+Kernel measuring_kernel(const OwnedTiles& tiles, Setting& setting) {
+  constexpr int64_t kBlockItems = 1024;
+  const Expr item = tiles.footprints.item;
+  const Pieces pieces(item, setting.context.integer(kBlockItems));
+  Kernel kernel = tiles.measuring_kernel(pieces.piece, 1);
+  kernel.body.emplace_back(
+      serial_loop(item, pieces.begin, pieces.end, setting.cpu_lanes(), tiles.footprints.measure));
+  return kernel;
+}
+
 }  // namespace
 
 Outcome owned_tiles(const Request& request) {
   return own_tiles(request, kOwnedTile, [&](const OwnedTiles& tiles) {
-    return SerialTileSums(tiles, request.setting).run();
+    std::vector<Kernel> kernels{measuring_kernel(tiles, request.setting)};
+    llvm::append_range(kernels, tiles.footprints.filing);
+    llvm::append_range(kernels, tiles.packing);
+    kernels.push_back(SerialTileSums(tiles, request.setting).run());
+    return kernels;
   });
 }
 

@@ -29,7 +29,7 @@ Statements copy_out(const Tensor* local, Expr from, const Tensor* out, Expr offs
   const int line = kLineBytes / size_of(out->type);
   const Expr i = context.axis(local->shape[0]);
   const Expr head = min(count, -offset & (line - 1));
-  Store store{out, offset + i, {read(local, from + i)}, {}};
+  Store store{out, offset + i, {cast(read(local, from + i), out->type)}, {}};
   Loop first = serial_loop(i, i[0], head, line, {store});
   first.step = {};
   store.nontemporal = nontemporal;

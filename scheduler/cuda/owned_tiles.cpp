@@ -1,5 +1,8 @@
 #include "scheduler/cuda/owned_tiles.h"
 
+#include <bit>
+
+#include "scheduler/cuda/cooperation.h"
 #include "scheduler/cuda/schedules.h"
 
 namespace detfuse::scheduler::cuda {
@@ -8,7 +11,72 @@ using namespace ir;
 
 namespace {
 
-constexpr TileSize kOwnedTile{64, 16, 512};
+/// That many direct tests take about as long as the launches that would file the items.
+constexpr TileSize kOwnedTile{.positions = 64,
+                              .width = 16,
+                              .bytes = 512,
+                              .patches = WarpTileSums::kWarps,
+                              .direct_tests = 1 << 24};
+
+/// A team of threads takes a family. Each measures some of its items, and they join the records.
+Kernel measuring_kernel(const OwnedTiles& tiles, int threads, Context& context) {
+  const Footprints& footprints = tiles.footprints;
+  const int64_t size = tiles.scatter.family_size;
+  const int team = static_cast<int>(std::min<uint64_t>(std::bit_ceil<uint64_t>(size), kWarp));
+  const Expr family = context.axis(footprints.family_records->shape[0]);
+  const Pieces pieces(family, context.integer(threads / team));
+  Kernel kernel = tiles.measuring_kernel(pieces.piece, threads);
+  const Expr own = pieces.begin + kernel.thread / team;
+  const Expr rank = kernel.thread % team;
+  const Expr first = own * size + rank;
+  const Expr end = min((own + 1) * size, footprints.item[1]);
+  Loop items = serial_loop(footprints.item, first, end, 1, footprints.measure);
+  items.step = context.integer(team);
+  kernel.body.emplace_back(std::move(items));
+
+  Exprs record;
+  for (int64_t i = 0; i < footprints.fields; ++i) {
+    const Combiner combiner = i % 2 == 0 ? Combiner::Min : Combiner::Max;
+    const Expr turn = context.axis(ceil_div(end - first, team));
+    const Expr item = first + turn * team;
+    const Expr field = read(footprints.item_records, item * footprints.fields + i, lt(item, end));
+    Expr edge = word_var(context, DType::Int32);
+    kernel.body.emplace_back(Let{edge, cast(reduce(combiner, turn, field), DType::Int64)});
+    for (int distance = 1; distance < team; distance *= 2) {
+      const Expr theirs = word_var(context, DType::Int32);
+      kernel.body.emplace_back(Exchange{theirs, edge, distance});
+      edge = combine(combiner, edge, theirs);
+    }
+    record.push_back(cast(edge, DType::Int32));
+  }
+  kernel.body.emplace_back(
+      Branch{eq(rank, 0) & lt(own, family[1]),
+             {Store{footprints.family_records, own * footprints.fields, record, {}}},
+             {}});
+  return kernel;
+}
+
+/// The footprints and the packed channels do not need each other, so they share a launch.
+std::vector<Kernel> first_kernels(const OwnedTiles& tiles, Context& context) {
+  std::vector<Kernel> kernels = tiles.packing;
+  if (kernels.empty() || kernels[0].when || kernels[0].threads() % kWarp != 0) {
+    kernels.push_back(measuring_kernel(tiles, kItemThreads, context));
+    return kernels;
+  }
+  const Kernel measuring = measuring_kernel(tiles, kernels[0].threads(), context);
+  kernels[0] = concatenate({measuring, kernels[0]});
+  kernels[0].description = measuring.description + ", and a copy with their channels last";
+  return kernels;
+}
+
+Kernel owning_kernel(const OwnedTiles& tiles, Setting& setting) {
+  // Fewer channels change no sum's order.
+  for (int64_t span = tiles.span;; span /= 2) {
+    Kernel kernel = WarpTileSums(tiles, span, setting).run();
+    if (span == 1 || local_bytes(kernel, kAccessBytes) <= setting.target.gpu.shared_bytes_per_block)
+      return kernel;
+  }
+}
 
 }  // namespace
 
@@ -22,6 +90,7 @@ WarpTileSums::WarpTileSums(const OwnedTiles& tiles, int64_t span, Setting& setti
   start(grid, kWarps * kWarp, position[1] - 1 - position);
   warp_ = context_.axis(context_.integer(kWarps));
   rank_ = context_.axis(context_.integer(kWarp));
+  patch_ = context_.axis(context_.integer(tiles.patches));
   llvm::append_range(kernel_.body, bind_axes({warp_, rank_}, kernel_.thread));
 }
 
@@ -29,12 +98,12 @@ int WarpTileSums::thread_lanes(int64_t span) {
   return static_cast<int>(std::max<int64_t>(span / kWarp, 1));
 }
 
-Loop WarpTileSums::own_lanes(Statements body) const {
-  Loop lanes =
-      shared_loop(lane_, across_.begin, across_.end, thread_lanes(span_), rank_, std::move(body));
-  lanes.step = {};
-  lanes.tail_lanes = lanes.lanes / 2;
-  return lanes;
+Loop WarpTileSums::own_lanes(const Lanes& lanes, Statements body) const {
+  Loop loop =
+      shared_loop(lanes.var, across_.begin, lanes.end, thread_lanes(span_), rank_, std::move(body));
+  loop.step = {};
+  loop.tail_lanes = loop.lanes / 2;
+  return loop;
 }
 
 Loop WarpTileSums::own_positions(Expr at, Statements body) const {
@@ -42,37 +111,33 @@ Loop WarpTileSums::own_positions(Expr at, Statements body) const {
                      std::move(body));
 }
 
-Statements WarpTileSums::copy(const Store& store, llvm::ArrayRef<Expr> axes,
+Statements WarpTileSums::copy(const Store& store, const Lanes& lanes, llvm::ArrayRef<Expr> axes,
                               llvm::ArrayRef<Expr> ends) {
   const Expr at = context_.axis(context_.integer(positions_));
   Expr inside = context_.boolean(true);
   for (size_t i = 0; i < axes.size(); ++i) inside = inside & lt(axes[i], ends[i]);
   Statements each = bind_axes(axes, at);
   each.emplace_back(Branch{inside, {store}, {}});
-  return {own_lanes({own_positions(at, std::move(each))})};
+  return {own_lanes(lanes, {own_positions(at, std::move(each))})};
 }
 
-Statements WarpTileSums::copy_transposed(const Store& store, Expr x, Expr end) {
+Statements WarpTileSums::copy_transposed(const Store& store, const Lanes& lanes, Expr x, Expr end) {
   const int width = kAccessBytes / size_of(sums_->type);
   const Expr column = context_.axis(x[1] / width);
   const Expr row = context_.axis(kernel_.thread[1] / column[1]);
   Statements body = bind_axes({row, column}, kernel_.thread);
   Loop along = shared_loop(x, x[0], end, width, column, {store});
   along.step = {};
-  body.emplace_back(shared_loop(lane_, across_.begin, across_.end, 1, row, {along}));
+  body.emplace_back(shared_loop(lanes.var, across_.begin, lanes.end, 1, row, {along}));
   return body;
 }
 
 Outcome owned_tiles(const Request& request) {
-  Setting& setting = request.setting;
   return own_tiles(request, kOwnedTile, [&](const OwnedTiles& tiles) {
-    // Fewer channels change no sum's order.
-    for (int64_t span = tiles.span;; span /= 2) {
-      Kernel kernel = WarpTileSums(tiles, span, setting).run();
-      if (span == 1 ||
-          local_bytes(kernel, kAccessBytes) <= setting.target.gpu.shared_bytes_per_block)
-        return kernel;
-    }
+    std::vector<Kernel> kernels = first_kernels(tiles, request.setting.context);
+    llvm::append_range(kernels, tiles.footprints.filing);
+    kernels.push_back(owning_kernel(tiles, request.setting));
+    return kernels;
   });
 }
 

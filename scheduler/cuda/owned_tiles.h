@@ -5,38 +5,57 @@
 namespace detfuse::scheduler::cuda {
 
 /// A block has kWarps warps. Each adds to its own share of the tile's positions, with its threads
-/// along the channel, so no two threads ever add to one sum.
+/// along the channel, so no two threads ever add to one sum. Arithmetic that does not depend on the
+/// channel is done once, and all the block's threads share it out.
 class WarpTileSums final : public TileSums {
  public:
+  static constexpr int kWarps = 4;
+
   WarpTileSums(const OwnedTiles& tiles, int64_t span, Setting& setting);
 
  private:
-  static constexpr int kWarps = 4;
-
   /// How many values of the channel a thread takes, of a block's `span`.
   static int thread_lanes(int64_t span);
   /// The positions that a warp owns: the first, and how many at most.
   ir::Expr first_position() const { return warp_ * share(); }
   int64_t share() const { return (positions_ + kWarps - 1) / kWarps; }
 
-  Loop own_lanes(Statements body) const override;
+  Loop own_lanes(const Lanes& lanes, Statements body) const override;
   Loop own_positions(ir::Expr at, Statements body) const override;
-  Statements copy(const Store& store, llvm::ArrayRef<ir::Expr> axes,
+  Statements copy(const Store& store, const Lanes& lanes, llvm::ArrayRef<ir::Expr> axes,
                   llvm::ArrayRef<ir::Expr> ends) override;
-  Statements copy_transposed(const Store& store, ir::Expr x, ir::Expr end) override;
-
-  // The rest is in tile_items.cpp. Arithmetic that does not depend on the channel is done once, and
-  // all the block's threads share it out.
+  Statements copy_transposed(const Store& store, const Lanes& lanes, ir::Expr x,
+                             ir::Expr end) override;
 
   /// Makes a statement that runs some others in each thread that has work, with its Vars bound.
   using Scope = llvm::function_ref<Statement(const Statements&)>;
+
+  // tile_search.cpp
+
+  /// Finds each pair of an item and a patch of the tile that it touches. In each round, a thread
+  /// gets one, as the items' axes and `patch_`. One of the next two then adds the round's pairs.
   Statement add_items() override;
+
+  // tile_weights.cpp, for items that are `weighted`
+
+  /// A warp owns a patch. Each thread sums its item's weights for each position of its patch. Then
+  /// each warp goes through its own pairs, with the patch's sums in registers.
+  ///
+  ///     before:  for item i, step s, channel c:  sums[at(i, s), c] += f[i, c] * w(i, s)
+  ///     after:   thread i:  for step s:  weights[i, at(i, s)] += w(i, s)
+  ///              thread c:  for item i:  sums[0..16, c] += f[i, c] * weights[i, 0..16]
+  Statements add_by_weights(Scope scope);
+
+  // tile_items.cpp, for any others
+
+  /// Each thread takes a step, and each warp then adds the steps that write to its positions.
   Statements balanced_steps(size_t depth, const ir::Exprs& bound, Scope scope);
   Statements shared_additions(const ir::Exprs& bound, Scope scope);
 
   /// The thread's warp, and its place in that.
   ir::Expr warp_;
   ir::Expr rank_;
+  ir::Expr patch_;
 };
 
 }  // namespace detfuse::scheduler::cuda

@@ -6,39 +6,17 @@ namespace detfuse::scheduler::cuda {
 
 using namespace ir;
 
-/// Each thread takes a range of places, then a place, then a step.
-Statement WarpTileSums::add_items() {
-  LoadBalancer places(kernel_, setting_);
-  const auto [begin, end] = footprints_.places_near(place_);
-  Exprs bound{footprints_.level};
-  llvm::append_range(bound, scatter_.items);
-  const Statements round = balanced_steps(0, bound, [&, begin = begin](const Statements& body) {
-    return places.with_piece(places.relay.rebind(
-        footprints_.level, {Let{footprints_.place, places.relay.pass(begin) + places.number},
-                            footprints_.if_touches(place_, body)}));
-  });
-
-  const Exprs cell{footprints_.level, footprints_.corner};
-  const Expr first = context_.axis(count_of(context_, cell));
-  Statements offer = bind_axes(cell, first + kernel_.thread);
-  llvm::append_range(offer, places.offer(max(end - begin, 0)));
-  Loop cells = serial_loop(
-      first, first[0], first[1], 1,
-      places.run_rounds({Branch{lt(first + kernel_.thread, first[1]), offer, {}}}, round));
-  cells.step = kernel_.thread[1];
-  return cells;
-}
-
 /// What the block does with one round of work, for which `scope` binds `bound`. That is all but
 /// the loops from number `depth` in, which are shared out as one while their ranges are known.
 Statements WarpTileSums::balanced_steps(size_t depth, const Exprs& bound, Scope scope) {
   if (depth == scatter_.loops.size()) return shared_additions(bound, scope);
+  const TileSteps in_tile = steps_in_tile();
   LoadBalancer steps(kernel_, setting_);
   Statements offer, lets;
   Expr count = context_.integer(1);
   Exprs loops, firsts, lengths;
-  for (const Expr loop : loops_from(depth)) {
-    const auto [begin, end] = steps_of(depth + loops.size());
+  for (const Expr loop : in_tile.loops_from(depth)) {
+    const auto [begin, end] = in_tile.steps_of(depth + loops.size());
     if (uses_any(begin, loops) || uses_any(end, loops)) break;
     const Expr length = select(lt(begin, end), max(end - begin, 0), literal(end, 0));
     const Expr factor = word_var(context_);
@@ -64,7 +42,7 @@ Statements WarpTileSums::balanced_steps(size_t depth, const Exprs& bound, Scope 
     return steps.with_piece(steps.relay.rebind(bound, step));
   });
   llvm::append_range(offer, steps.offer(count));
-  if (depth > 0) offer = {Branch{may_land(depth), offer, {}}};
+  if (depth > 0) offer = {Branch{in_tile.may_land(depth), offer, {}}};
   return steps.run_rounds({scope(offer)}, round);
 }
 
@@ -73,13 +51,14 @@ Statements WarpTileSums::balanced_steps(size_t depth, const Exprs& bound, Scope 
 Statements WarpTileSums::shared_additions(const Exprs& bound, Scope scope) {
   const Expr thread = kernel_.thread;
   const auto int32 = [](Expr e) { return cast(e, DType::Int32); };
+  const TileSteps in_tile = steps_in_tile();
   Relay relay(kernel_, setting_);
   // A position takes a byte. One past the last warp's stands for a write that misses.
   Exprs values, words((scatter_.writes.size() + 3) / 4, int32(thread[0]));
   Expr owners = int32(thread[0]);
   for (const LoopScatter::Write& write : scatter_.writes) {
-    const Expr position =
-        int32(select(lands(write), position_of(write), literal(thread, kWarps * share())));
+    const Expr position = int32(select(in_tile.lands(write), in_tile.position_of(write),
+                                       literal(thread, kWarps * share())));
     owners = owners | 1 << position / share();
     words[values.size() / 4] = words[values.size() / 4] | position << 8 * (values.size() % 4);
     values.push_back(write.value);
@@ -90,7 +69,7 @@ Statements WarpTileSums::shared_additions(const Exprs& bound, Scope scope) {
     word = word_var(context_, DType::Int32);
     step.emplace_back(Let{word, sent});
   }
-  values = relay.pass_parts(values, bound, lane_);
+  values = relay.pass_parts(values, bound, item_lanes_.var);
   for (size_t i = 0; i < values.size(); ++i) {
     const Expr position = (words[i / 4] >> 8 * (i % 4)) & UINT8_MAX;
     step.push_back(add_if(eq(position & -share(), first_position()), position, values[i]));
@@ -128,7 +107,7 @@ Statements WarpTileSums::shared_additions(const Exprs& bound, Scope scope) {
           scope(sends),
           file,
           Barrier{},
-          own_lanes({add}),
+          own_lanes(item_lanes_, {add}),
           Barrier{}};
 }
 

@@ -11,6 +11,8 @@ namespace {
 
 /// Enough for the taps of a bicubic sample.
 constexpr int64_t kMaxWrites = 16;
+/// A larger family would say little about where each of its items writes.
+constexpr int64_t kMaxFamilySize = 1024;
 
 /// The conjuncts of `mask` that `other` lacks.
 Exprs own_tests(Expr mask, Expr other) {
@@ -78,14 +80,24 @@ LoopScatter::LoopScatter(const Group& group) {
   Exprs passing;
   for (size_t axis = 0; axis < rank; ++axis) {
     const Expr index = parts.indices[axis];
-    const auto spans = [&](const Tensor* output) { return output->shape[axis] == index[1]; };
-    if (llvm::is_contained(group.axes, index) && llvm::all_of(group.outputs, spans) &&
+    if (llvm::is_contained(group.axes, index) &&
         llvm::count_if(addressing, [index](Expr e) { return e.uses(index); }) == 1) {
       channels.push_back(axis);
       passing.push_back(index);
     } else {
       (uses_any(index, parts.loops) ? moving : fixed).push_back(axis);
     }
+  }
+
+  Exprs placing = goes_to;
+  for (const size_t axis : fixed) placing.push_back(parts.indices[axis]);
+  for (const Expr axis : llvm::reverse(group.axes)) {
+    if (llvm::is_contained(passing, axis)) continue;
+    if (!axis[1].is(Op::Const) || !axis[1]->range.within({1, kMaxFamilySize / family_size}) ||
+        llvm::any_of(placing, [axis](Expr e) { return e.uses(axis); })) {
+      break;
+    }
+    family_size *= axis[1]->imm;
   }
 
   for (llvm::ArrayRef<Expr> rest = group.axes; !rest.empty();) {

@@ -46,6 +46,54 @@ TEST_P(Footprints, TheLevelsOfAPyramidShareOneSortAndOneKernel) {
   EXPECT_LE(plan.kernels.size(), 8);
 }
 
+TEST_P(Footprints, OnAGpuFewBoxesTakeTwoLaunchesAndManyAreSorted) {
+  const auto plan_for = [&](int64_t images) {
+    const Value x = input(filled({images, 2, 200, 304}, 0));
+    const Value y = roi_align(x, input(random_boxes(512 * images, 1, 99, DType::Float32)), {7});
+    return explain(grad({y}, {x}, {input(filled({512 * images, 2, 7, 7}, 0))}));
+  };
+  const bool on_gpu = GetParam() != Device::cpu();
+  const Plan few = plan_for(2);
+  EXPECT_EQ(count(few, "sort") == 0, on_gpu);
+  EXPECT_EQ(few.kernels.size() == 2, on_gpu);
+  EXPECT_EQ(few.kernels.back().schedule.ends_with("in registers"), on_gpu);
+  EXPECT_GT(count(plan_for(8), "sort"), 0);
+}
+
+TEST_P(Footprints, SortedItemsReachEveryTile) {
+  const Value x = input(doubles({2, 40000}));
+  const Value starts = input(random({28000}, 0, 39000, DType::Int64));
+  const Value y = compute(graph, {starts.size(0), x.size(0)}, [&](const At& at) {
+    const Value first = starts(at[0]);
+    const Value length = where(at[0] % 4000 == 0, first % 1000, first % 3);
+    return reduce(graph, first, first + length, [&](const Value& j) { return x(at[1], j) * j; });
+  });
+  EXPECT_GT(count(check(y, {x}), "sort"), 0);
+}
+
+TEST_P(Footprints, ATileMayHaveMoreItemsThanABlockHasThreads) {
+  const Value x = input(doubles({1, 2, 5, 9}));
+  check(roi_align(x, input(random_boxes(4200, 1, 6)), {1, 2}, 1.0, -1, true), {x});
+}
+
+TEST_P(Footprints, AnInfinityReachesOnlyWhatItsBinReads) {
+  const Value x = input(filled({1, 2, 2, 4}, 0));
+  const Value box = input(floats({1, 5}, {0, 0, 0, 1, 1}));
+  const Value y = roi_align(x, box, {1});
+  const Value dx = grad({y}, {x}, {input(floats({1, 2, 1, 1}, {kInf, 4}))})[0];
+  EXPECT_TRUE(
+      holds(run(dx), {1, 2, 2, 4}, {kInf, kInf, 0, 0, kInf, kInf, 0, 0, 1, 1, 0, 0, 1, 1, 0, 0}));
+}
+
+TEST_P(Footprints, TilesAreWrittenInTheOrderAndTypeOfTheResult) {
+  const Value x = input(random({2, 9, 21, 6}, -1, 1, DType::Float16));
+  const Value boxes = input(random_boxes(5, 2, 20, DType::Float32));
+  const Value y = roi_align(permute(x, {0, 3, 1, 2}), boxes, {3});
+  const Value dx = grad({y}, {x}, {input(random({5, 6, 3, 3}, -1, 1, DType::Float16))})[0];
+  run(dx);
+  EXPECT_TRUE(explain({dx}).kernels.back().schedule.starts_with(kOwned));
+}
+
 TEST_P(Footprints, BoxesThatCannotBeReadSendNothing) {
   const Value x = input(iota({1, 1, 2, 2}));
   const Value boxes = input(
@@ -113,7 +161,17 @@ TEST_P(Footprints, SomeOfTheChannelsAreStillChannels) {
   });
   const Plan plan = check(y, {x});
   EXPECT_EQ(count(plan, kOwned), 1);
+  EXPECT_LT(plan.scratch_bytes, 40 * 30 * 8) << "the sums are copied";
   EXPECT_NE(plan.to_string().find("channels"), std::string::npos);
+}
+
+TEST_P(Footprints, TwoAxesMayBothPassThroughInPart) {
+  const Value x = input(doubles({4, 7, 30}));
+  const Value starts = input(longs({3}, {0, 5, 20}));
+  const Value y = compute(graph, {3, 2, 5}, [&](const At& at) {
+    return reduce(graph, starts(at[0]), 25, [&](const Value& j) { return x(at[1], at[2], j); });
+  });
+  EXPECT_EQ(count(check(y, {x}), kOwned), 1);
 }
 
 TEST_P(Footprints, TheirOwnGradientIsTheForwardPass) {

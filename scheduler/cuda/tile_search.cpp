@@ -1,0 +1,91 @@
+#include "ir/analysis/search.h"
+#include "scheduler/cuda/cooperation.h"
+#include "scheduler/cuda/owned_tiles.h"
+
+namespace detfuse::scheduler::cuda {
+
+using namespace ir;
+
+namespace {
+
+/// A thread notes what it has found in the bits of an int32.
+constexpr int kBits = 32;
+/// It tests this many neighbouring places at a time.
+constexpr int kRunPlaces = kBits / WarpTileSums::kWarps;
+
+Expr int32(Expr e) { return cast(e, DType::Int32); }
+
+/// Which bit of `bits` is set and has `number` set ones below it.
+Expr nth_bit(Expr bits, Expr number) {
+  Context& context = *bits->context;
+  const Expr step = context.axis(min(number, kBits));
+  const Expr left = context.carry(step, DType::Int32);
+  const Expr rest = fold(step, left, bits, left & (left - 1))[0];
+  // The exponent of a power of two, whatever its sign.
+  const Expr exponent = bitcast(cast(rest & -rest, DType::Float32), DType::Int32) >> 23;
+  return cast((exponent - 127) & (kBits - 1), DType::Int64);
+}
+
+}  // namespace
+
+/// Each thread tests some shelves, then a run of places on a shelf that may hold items, and then
+/// takes one pair. A thread's loads in one of these stages do not wait for each other.
+Statement WarpTileSums::add_items() {
+  const Expr thread = kernel_.thread;
+  const Expr threads = thread[1];
+  const Expr zero = int32(thread[0]);
+  const int patches = tiles_.patches;
+  LoadBalancer runs(kernel_, setting_);
+  LoadBalancer pairs(kernel_, setting_);
+
+  // Families are of one length, so a thread takes many. Its pieces are the runs of those that pass.
+  const Expr first_shelf = context_.axis(footprints_.shelves);
+  const Expr batch = select(footprints_.direct, threads * kBits, threads);
+  const Expr own_shelf = first_shelf + thread;
+  const Expr turn =
+      context_.axis(ceil_div(min(batch, footprints_.shelves - first_shelf) - thread, threads));
+  const Expr holds = int32(footprints_.may_hold(place_, own_shelf + turn * threads));
+  const Exprs held = reduce(turn, {{Combiner::Sum, holds << int32(turn)}, {Combiner::Sum, holds}});
+  const auto [own_begin, own_end] = footprints_.places_on(place_, own_shelf);
+  const Expr log2_runs = min(bit_width(max(own_end - own_begin - 1, 0) / kRunPlaces), kBits - 1);
+  const Expr run_count =
+      select(lt(own_begin, own_end), cast(held[1], DType::Int64) << log2_runs, thread[0]);
+
+  // In a run, each place has a bit for each patch.
+  const Expr shelf = context_.axis(footprints_.shelves);
+  const Expr shift = clamp(runs.relay.pass(log2_runs), thread[0], literal(thread, kBits - 1));
+  const Expr which = nth_bit(runs.relay.pass(held[0]), runs.number >> shift);
+  const auto [begin, end] = footprints_.places_on(place_, shelf);
+  const Expr start = context_.axis(footprints_.item[1] + 1);
+  const Expr place = context_.var(start, min(start + kRunPlaces, end));
+  const auto [any, first, last] = footprints_.overlap(place_, footprints_.item_at(place));
+  const Expr bits = ((2 << last) - (1 << first)) << int32(place - start) * patches;
+  const Exprs touched = reduce(place, {{Combiner::Sum, select(any, bits, zero)},
+                                       {Combiner::Sum, select(any, last - first + 1, zero)}});
+  Statements test_run{
+      Let{shelf, first_shelf + runs.relay.sender + which * threads},
+      Let{start, min(begin + (runs.number & ((1 << shift) - 1)) * kRunPlaces, end)}};
+
+  const Expr bit = nth_bit(pairs.relay.pass(touched[0]), pairs.number);
+  const Expr found = context_.axis(footprints_.item[1]);
+  Statements take_pair{
+      Let{found, cast(pairs.relay.pass(int32(start)), DType::Int64) + bit / patches},
+      Let{patch_, bit % patches}, Let{footprints_.item, footprints_.item_at(found)}};
+  llvm::append_range(take_pair, bind_axes(scatter_.items, footprints_.item));
+  const auto scope = [&](const Statements& body) {
+    Statements all = take_pair;
+    llvm::append_range(all, body);
+    return pairs.with_piece(all);
+  };
+  const Statements round =
+      tiles_.weighted ? add_by_weights(scope) : balanced_steps(0, scatter_.items, scope);
+
+  llvm::append_range(test_run, pairs.offer(cast(touched[1], DType::Int64)));
+  Loop batches = serial_loop(
+      first_shelf, first_shelf[0], first_shelf[1], 1,
+      runs.run_rounds(runs.offer(run_count), pairs.run_rounds({runs.with_piece(test_run)}, round)));
+  batches.step = batch;
+  return batches;
+}
+
+}  // namespace detfuse::scheduler::cuda

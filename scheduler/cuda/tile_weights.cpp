@@ -1,0 +1,119 @@
+#include "ir/core/rewrite.h"
+#include "scheduler/cuda/cooperation.h"
+#include "scheduler/cuda/owned_tiles.h"
+
+namespace detfuse::scheduler::cuda {
+
+using namespace ir;
+
+namespace {
+
+/// A warp takes this many pairs at a step, so that their loads overlap.
+constexpr int kPairsAtOnce = 4;
+/// A thread's weights lie in groups of this many, each of which is one access.
+constexpr int64_t kWeightGroup = 4;
+
+DType bits_type(DType type) { return type == DType::Float64 ? DType::Int64 : DType::Int32; }
+
+/// A position that no step writes keeps the weight -0. It gets nothing, not even from an infinity.
+Expr no_weight(Context& context, DType type) { return context.real(-0.0, type); }
+Expr is_written(Expr weight) {
+  const DType bits = bits_type(weight->type);
+  return ne(bitcast(weight, bits), Interval::of(bits).min);
+}
+
+/// `value` as a Var that `lets` binds, so that later stores do not make it stale.
+Expr held(Expr value, Statements& lets) {
+  const DType bits = bits_type(value->type);
+  const Expr word = word_var(*value->context, bits);
+  lets.emplace_back(Let{word, cast(bitcast(value, bits), DType::Int64)});
+  return bitcast(cast(word, bits), value->type);
+}
+
+}  // namespace
+
+Statements WarpTileSums::add_by_weights(Scope scope) {
+  const Expr thread = kernel_.thread;
+  const int64_t threads = kernel_.threads();
+  const DType type = sums_->type;
+  const auto wide = [](Expr e) { return cast(e, DType::Int64); };
+  const auto byte = [](Expr e) { return cast(e, DType::UInt8); };
+
+  // A thread with a pair says whose patch that is, and sums its weights.
+  const Tensor* owners = setting_.add_local(kernel_, DType::UInt8, threads);
+  const Tensor* weights = setting_.add_local(kernel_, type, threads * share());
+  const auto weight_slot = [&](Expr sender, Expr at) {
+    return (at / kWeightGroup * threads + sender) * kWeightGroup + at % kWeightGroup;
+  };
+  Relay relay(kernel_, setting_);
+  Exprs items;
+  for (const Expr axis : scatter_.items)
+    items.push_back(clamp(wide(relay.pass(cast(axis, DType::Int32))), axis[0], axis[1] - 1));
+  Statements weigh = relay.stores;
+  weigh.emplace_back(Store{owners, thread, {byte(patch_)}, {}});
+  for (int64_t at = 0; at < share(); at += kWeightGroup) {
+    weigh.emplace_back(Store{weights,
+                             weight_slot(thread, literal(thread, at)),
+                             Exprs(kWeightGroup, no_weight(context_, type)),
+                             {}});
+  }
+  const TileSteps steps = steps_in_patch(patch_);
+  Statements writes;
+  for (const LoopScatter::Write& write : scatter_.writes) {
+    const Expr at = weight_slot(thread, steps.position_of(write));
+    // Adding 0 turns a weight of -0 into 0.
+    const Expr sum = read(weights, at) + (tiles_.split(write).second + 0.0);
+    writes.emplace_back(Branch{steps.lands(write), {Store{weights, at, {sum}, {}}}, {}});
+  }
+  llvm::append_range(weigh, steps.in_loops(std::move(writes)));
+  Statements round{Store{owners, thread, {byte(literal(thread, kWarps))}, {}}, scope(weigh),
+                   Barrier{}};
+
+  // Each warp lists the threads that have pairs for it.
+  const Tensor* lists = setting_.add_local(kernel_, DType::UInt8, kWarps * threads);
+  Expr length = thread[0];
+  for (int64_t first = 0; first < threads; first += kWarp) {
+    const Expr mine = eq(wide(read(owners, rank_ + first)), warp_);
+    const Expr total = context_.axis(rank_[1] + 1);
+    const Expr before = context_.axis(rank_[1]);
+    round.emplace_back(Vote{mine, {}, total, before});
+    round.emplace_back(Branch{
+        mine, {Store{lists, warp_ * threads + length + before, {byte(rank_ + first)}, {}}}, {}});
+    length = length + total;
+  }
+  round.emplace_back(Barrier{});
+
+  // The sums stay in registers from the warp's first pair to its last.
+  const int64_t width = extents_.back() / kWarps;
+  const auto sum_slot = [&](int64_t at) {
+    return slot(warp_ * width + (at / width * extents_.back() + at % width), item_lanes_.var);
+  };
+  const Expr step = context_.axis(ceil_div(length, kPairsAtOnce));
+  Exprs carries, inits;
+  for (int64_t at = 0; at < share(); ++at) {
+    carries.push_back(context_.carry(step, type));
+    inits.push_back(read(sums_, sum_slot(at)));
+  }
+  const Expr factor = substitute(tiles_.split(scatter_.writes[0]).first, scatter_.items, items);
+  Exprs sums = carries;
+  for (int i = 0; i < kPairsAtOnce; ++i) {
+    const Expr place = step * kPairsAtOnce + i;
+    const Expr sender = wide(read(lists, warp_ * threads + min(place, length - 1)));
+    const Expr value = substitute(factor, relay.sender, sender);
+    for (int64_t at = 0; at < share(); ++at) {
+      const Expr weight = read(weights, weight_slot(sender, literal(thread, at)));
+      sums[at] =
+          select(lt(place, length) & is_written(weight), fma(value, weight, sums[at]), sums[at]);
+    }
+  }
+  Statements add;
+  sums = fold(step, carries, inits, sums);
+  for (Expr& sum : sums) sum = held(sum, add);
+  for (int64_t at = 0; at < share(); ++at)
+    add.emplace_back(Store{sums_, sum_slot(at), {sums[at]}, {}});
+  round.emplace_back(Branch{gt(length, 0), {own_lanes(item_lanes_, std::move(add))}, {}});
+  round.emplace_back(Barrier{});
+  return round;
+}
+
+}  // namespace detfuse::scheduler::cuda
