@@ -39,12 +39,18 @@ Positions sorted_by_score(Builder& b, Indices shape, llvm::function_ref<Expr(Ind
 }
 
 Positions suppress(Builder& b, Indices shape, llvm::function_ref<Expr(Indices, Indices)> conflict,
-                   const Source& eligible, Expr limit) {
+                   llvm::function_ref<Expr(Indices)> eligible, Expr limit,
+                   llvm::function_ref<Exprs(Indices)> extents) {
   const Exprs axes = b.domain(followed_by(shape, shape.back()));
   const Indices earlier = Indices(axes).drop_back();
   const Exprs later = with_last(earlier, axes.back());
   const ir::Tensor* kept =
       b.context().suppress(b.op(), axes, conflict(earlier, later), eligible(later), limit);
+  if (extents) {
+    ir::Tensor stage = *kept;
+    llvm::append_range(stage.operands, extents(later));
+    kept = b.context().add(std::move(stage));
+  }
   return {b.source(kept), shape.back()};
 }
 

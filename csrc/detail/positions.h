@@ -31,8 +31,10 @@ Positions sorted_by_score(Builder& b, Indices shape, llvm::function_ref<Expr(Ind
                           Expr limit = {});
 
 /// An ir::Tensor::Kind::Suppress over `shape`. `conflict` gets an earlier item and a later one.
+/// `extents`, if it is given, declares an item's extents.
 Positions suppress(Builder& b, Indices shape, llvm::function_ref<Expr(Indices, Indices)> conflict,
-                   const Source& eligible, Expr limit);
+                   llvm::function_ref<Expr(Indices)> eligible, Expr limit,
+                   llvm::function_ref<Exprs(Indices)> extents = {});
 
 /// How many positions each segment has that are not -1, as int32.
 Source count_kept(Builder& b, const Positions& kept);

@@ -111,8 +111,9 @@ bool legal_stage(const Tensor& tensor) {
     case Tensor::Kind::Sort: return !axes.empty();
     case Tensor::Kind::Scan: return combines && !axes.empty();
     case Tensor::Kind::Suppress:
-      return axes.size() >= 2 && axes.end()[-2][1] == axes.back()[1] &&
-             all_of_type(operands, DType::Bool) && !operands[1].uses(axes.end()[-2]);
+      return axes.size() >= 2 && axes.end()[-2][1] == axes.back()[1] && operands.size() % 2 == 0 &&
+             all_of_type(operands.take_front(2), DType::Bool) &&
+             llvm::none_of(operands.drop_front(), [&](Expr e) { return e.uses(axes.end()[-2]); });
     case Tensor::Kind::Input:
     case Tensor::Kind::InputList:
     case Tensor::Kind::Choice:

@@ -27,4 +27,10 @@ Store Suppressor::set_alive_at(Expr slot, Expr value) const {
   return {alive_, slot, {cast(value, DType::Int32)}, {}};
 }
 
+Separation Suppressor::flat_separation() const {
+  Separation separation(group_.values, group_.axes);
+  separation.rewrite([&](Expr e) { return setting_.flatten(e)[0]; });
+  return separation;
+}
+
 }  // namespace detfuse::scheduler

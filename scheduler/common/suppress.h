@@ -1,14 +1,18 @@
 #pragma once
 
+#include "scheduler/analysis/separation.h"
 #include "scheduler/common/backend.h"
 
-/// The schedule of a Suppress. Candidates come a tile at a time. A tile is tested against the list
-/// of those kept so far, in parallel, and is then resolved within itself. So the list is all the
-/// memory that it needs, with no mask of all pairs.
+/// The plain schedule of a Suppress. Candidates come a tile at a time. A tile is tested against the
+/// list of those kept so far, in parallel, and is then resolved within itself. So the list is all
+/// the memory that it needs, with no mask of all pairs.
 ///
 ///     before:  keep j unless some kept i < j has conflict(i, j)
 ///     after:   for each tile:  drop each j that conflicts with the list;
 ///                              settle the tile's own conflicts in order;  append what is left
+///
+/// Each back end also has a way that spares the pairs which a Separation rules out: see
+/// cpu/suppress_grid.h and cuda/suppress_warps.h.
 namespace detfuse::scheduler {
 
 /// The expressions from which both back ends build their kernels.
@@ -28,6 +32,8 @@ class Suppressor {
   /// These read and write an element of `alive_`.
   ir::Expr alive_at(ir::Expr slot) const;
   Store set_alive_at(ir::Expr slot, ir::Expr value) const;
+  /// The stage's Separation, with its Loads flattened.
+  Separation flat_separation() const;
 
   const Group& group_;
   Setting& setting_;

@@ -5,6 +5,7 @@
 #include "scheduler/common/rows.h"
 #include "scheduler/common/split.h"
 #include "scheduler/cuda/horizontal_fusion.h"
+#include "scheduler/cuda/suppress_warps.h"
 
 namespace detfuse::scheduler::cuda {
 
@@ -59,7 +60,11 @@ constexpr Schedule kScatters[] = {
 };
 constexpr Schedule kSorts[] = {{"sort", sort}};
 constexpr Schedule kScans[] = {{"scan", scan}};
-constexpr Schedule kSuppressions[] = {{"suppress", suppress}};
+constexpr Schedule kSuppressions[] = {
+    {"suppress by groups", suppress_by_groups},
+    {"suppress by warps", suppress_by_warps},
+    {"suppress", suppress},
+};
 
 }  // namespace
 

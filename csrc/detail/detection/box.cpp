@@ -39,6 +39,14 @@ Expr zoom_for_area(Expr width, Expr height) {
   return select(eq(width, 0) | eq(height, 0), literal(width, 1), zoom_for(abs(width * height)));
 }
 
+// The boxes share more than t times the larger area, and on either side of a line between their
+// cores, one of them has at most t / 2 of its own. The slack is for areas that are subnormal.
+Core::Core(Expr iou_threshold)
+    : share(0.5 *
+            clamp(iou_threshold - 0x1p-7, literal(iou_threshold, 0), literal(iou_threshold, 1))),
+      slack(select(ge(iou_threshold, 0), literal(iou_threshold, 0x1p-100),
+                   literal(iou_threshold, std::numeric_limits<double>::infinity()))) {}
+
 Source numbers(Builder& b, const Value& x, std::string_view what) {
   const Source source = b.tensor(x);
   if (source.type() == DType::Bool) b.fail<DTypeError>(what, " must hold numbers, got bool");

@@ -43,6 +43,16 @@ Expr zoom_for_area(Expr width, Expr height);
 /// width * height * zoom, in an order that stays within range.
 inline Expr zoomed_area(Expr width, Expr height, Expr zoom) { return (width * zoom) * height; }
 
+/// Two boxes have an IoU above a threshold only if their cores meet. A core is what is left of a
+/// box's bounds when each side has moved inward. This holds for rotated boxes too.
+struct Core {
+  explicit Core(Expr iou_threshold);
+
+  /// A side moves in by this share of the bounds' length, and out by `slack`. They leave room for
+  /// rounding. Below a threshold of 0, the slack is infinite.
+  Expr share, slack;
+};
+
 /// The type in which coordinates from tensors of these types are computed.
 constexpr DType coordinate_type(DType a, DType b = DType::Float32) {
   return promote(promote(a, b), DType::Float32);

@@ -196,6 +196,21 @@ Expr iou(const RotatedBox& first, const RotatedBox& second) {
   return gated(quotient, quotient, gt(quotient, 0));
 }
 
+Expr cores_meet(const RotatedBox& a, const RotatedBox& b, Expr threshold) {
+  const Core core(threshold);
+  const auto radii = [&](const RotatedBox& box) {
+    const auto radius = [&](Expr by_width, Expr by_height) {
+      const Expr whole = fma(box.half_width, abs(by_width), box.half_height * abs(by_height));
+      return fma(whole, 1 + 0x1p-16 - 2 * core.share, core.slack);
+    };
+    return Point{radius(box.cos, box.sin), radius(box.sin, box.cos)};
+  };
+  const auto meet = [](Expr one, Expr own_radius, Expr other, Expr other_radius) {
+    return le(one - own_radius, other + other_radius) & le(other - other_radius, one + own_radius);
+  };
+  return meet(a.x, radii(a).x, b.x, radii(b).x) & meet(a.y, radii(a).y, b.y, radii(b).y);
+}
+
 RotatedBoxes::RotatedBoxes(Builder& b, const Source& rows, DType type,
                            llvm::function_ref<Expr(Expr)> row_of) {
   for (size_t i = 0; i < fields_.size(); ++i) {

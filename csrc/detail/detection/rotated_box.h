@@ -25,6 +25,10 @@ struct RotatedBox {
 /// Intersection over union. Whatever the finite numbers of the boxes, it is in 0..1.
 Expr iou(const RotatedBox& a, const RotatedBox& b);
 
+/// False only if the true IoU is not above `threshold`: see Core. In a Suppress's test, it shows
+/// which pairs need no other.
+Expr cores_meet(const RotatedBox& a, const RotatedBox& b, Expr threshold);
+
 /// Rows of a tensor [N, 5]. Each field is a Map of its own, so that a sine is taken once for each
 /// box and not for each pair.
 class RotatedBoxes {

@@ -70,7 +70,18 @@ Positions Candidates::nms(Builder& b, Expr iou_threshold, Expr limit) const {
     const Expr overlaps = gt(ratio, cast(iou_threshold, ratio->type));
     return labels_ ? eq((*labels_)(earlier), (*labels_)(later)) & overlaps : overlaps;
   };
-  return suppress(b, eligible_.shape, conflict, eligible_, limit);
+  const Core core(cast(iou_threshold, zooms_.type()));
+  const auto extents = [&](Indices at) {
+    Exprs ends;
+    for (const size_t axis : {0, 1}) {
+      const Expr from = corners_.at(axis)(at);
+      const Expr to = corners_.at(axis + 2)(at);
+      const Expr inset = fma(core.share, side(from, to, inclusive_), -core.slack);
+      ends.append({from + inset, to - (inclusive_ ? inset - 1 : inset)});
+    }
+    return ends;
+  };
+  return suppress(b, eligible_.shape, conflict, eligible_, limit, extents);
 }
 
 Positions Candidates::all(Builder& b) const {

@@ -63,16 +63,19 @@ Value kept_rotated(Builder& b, const Value& boxes, const Value& scores,
   const DType type = detail::coordinate_type(rows.type());
   const Expr threshold = cast(b.scalar(iou_threshold, "iou_threshold"), type);
   const RotatedBoxes candidates(b, rows, type, [&](Expr place) { return ranked.row(place)[0]; });
-  const Source eligible = b.map(rows.shape[0], [&](Indices at) {
+  const Exprs shape{rows.shape[0]};
+  const auto eligible = [&](Indices at) {
     return ge(candidates(at).solidity, 0) & ranked.has_score(at);
-  });
+  };
   std::optional<Source> labels;
-  if (idxs) labels = b.map(eligible.shape, [&](Indices at) { return ranked.label(at); });
+  if (idxs) labels = b.map(shape, [&](Indices at) { return ranked.label(at); });
   const auto conflict = [&](Indices earlier, Indices later) {
-    const Expr overlaps = gt(iou(candidates(earlier), candidates(later)), threshold);
+    const detail::RotatedBox one = candidates(earlier);
+    const detail::RotatedBox other = candidates(later);
+    const Expr overlaps = cores_meet(one, other, threshold) & gt(iou(one, other), threshold);
     return labels ? eq((*labels)(earlier), (*labels)(later)) & overlaps : overlaps;
   };
-  return ranked.rows_of(b, suppress(b, eligible.shape, conflict, eligible, ranked.limit()));
+  return ranked.rows_of(b, suppress(b, shape, conflict, eligible, ranked.limit()));
 }
 
 }  // namespace

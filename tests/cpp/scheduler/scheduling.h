@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ir/passes/copy.h"
 #include "ir/passes/specialise.h"
 #include "scheduler/schedule.h"
 #include "tests/cpp/support/fixture.h"
@@ -11,7 +12,8 @@ class Scheduling : public Fixture {
  protected:
   /// For row-major arguments. The result lasts as long as the test.
   scheduler::ScheduledProgram schedule(const std::vector<Value>& outputs, const Target& target) {
-    const ir::Program& program = programs_.emplace_back(ir::specialise(graph.program(outputs)));
+    const ir::Program& program =
+        programs_.emplace_back(ir::specialise(ir::without_surrogates(graph.program(outputs))));
     std::vector<scheduler::Layout> layouts;
     for (const ir::Parameter& parameter : program.parameters)
       layouts.push_back(scheduler::Layout::row_major(parameter.tensor->rank()));

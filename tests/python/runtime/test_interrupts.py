@@ -65,12 +65,17 @@ def chain_by_hand(steps):
 
 
 def test_ctrl_c_ends_a_long_suppression_and_the_next_call_works():
-    corners = np.random.default_rng(0).random((200_000, 2), np.float32) * 1e5
-    arguments = np.hstack([corners, corners + 1]), corners[:, 0].copy(), np.zeros(200_000, np.int64)
+    # All boxes overlap and none is dropped, so that every pair is tested.
+    corners = np.random.default_rng(0).random((200_000, 2), np.float32)
+    arguments = (
+        np.hstack([corners, corners + 1e4]),
+        corners[:, 0].copy(),
+        np.zeros(200_000, np.int64),
+    )
     few = [array[:5] for array in arguments]
-    expected = df.ops.batched_nms(*few, 0.5).tolist()
-    assert_ctrl_c_ends(lambda: df.ops.batched_nms(*arguments, 0.5))
-    assert df.ops.batched_nms(*few, 0.5).tolist() == expected
+    expected = df.ops.batched_nms(*few, 1.0).tolist()
+    assert_ctrl_c_ends(lambda: df.ops.batched_nms(*arguments, 1.0))
+    assert df.ops.batched_nms(*few, 1.0).tolist() == expected
 
 
 @pytest.mark.parametrize("long", [(1, 0), (0, 1), (1, 1)], ids=["first", "last", "both"])

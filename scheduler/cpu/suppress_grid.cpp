@@ -1,0 +1,177 @@
+#include "scheduler/cpu/suppress_grid.h"
+
+#include <cmath>
+
+#include "ir/core/rewrite.h"
+
+namespace detfuse::scheduler::cpu {
+
+using namespace ir;
+
+namespace {
+
+/// One candidate in this many is sampled.
+constexpr int kSampleStride = 16;
+/// A candidate is too long for its cell from about this many times the mean length.
+constexpr double kReachInMeans = 3;
+/// A row costs a loop, so rows are as tall as that length. Columns cost nothing, and are finer.
+constexpr int kColumnsInReach = 8;
+/// The fewest candidates for each slab of rows, for each row that keys share, and for each cell.
+constexpr int kSlabCandidates = 64;
+constexpr int kRowCandidates = 32;
+constexpr int kCellCandidates = 2;
+/// With no more rows or columns than this, a hash times their number fits in an int32.
+constexpr int kMaxSlabs = 1 << (31 - Separation::kHashBits);
+/// Past this many tables, the test fetches the rest by the candidate's number.
+constexpr size_t kMaxFieldTables = 16;
+
+Expr as_int32(Expr e) { return cast(e, DType::Int32); }
+Expr as_index(Expr e) { return cast(e, DType::Int64); }
+
+}  // namespace
+
+CandidateGrid::CandidateGrid(Stage stage, Expr begin, Expr end, Setting& setting)
+    : stage_(std::move(stage)),
+      setting_(setting),
+      context_(setting.context),
+      begin_(begin),
+      end_(end),
+      lanes_(setting.cpu_lanes()),
+      room_(ceil_div(stage_.j[1], lanes_) * lanes_),
+      place_(context_.axis(room_)),
+      starts_(new_table(DType::Int32)),
+      places_(new_table(DType::Int32)),
+      alive_(new_table(DType::Int32)) {
+  const Expr length = as_int32(end - begin);
+  down_ = cut(1, min(length / kSlabCandidates, kMaxSlabs - 1), 1);
+  rows_ =
+      stage_.separation.keys.empty() ? down_.slabs + 1 : min(length / kRowCandidates, kMaxSlabs);
+  across_ = cut(0, min(length / kCellCandidates / rows_, kMaxSlabs), kColumnsInReach);
+  move_fields_to_tables();
+}
+
+const Tensor* CandidateGrid::new_table(DType type) const {
+  return context_.buffer("grid", type, stage_.segments * room_);
+}
+
+Expr CandidateGrid::index_at(const Tensor* table, Expr index) const {
+  return as_index(read(table, slot(index)));
+}
+
+CandidateGrid::Axis CandidateGrid::cut(size_t extent, Expr most_slabs, int slabs_in_reach) const {
+  const Expr none = literal(most_slabs, 0);
+  if (extent >= stage_.separation.extents.size()) return {none + 1, none, none, none};
+  const auto [low, high] = stage_.separation.extents[extent];
+
+  const Expr sample = context_.axis((end_ - begin_) / kSampleStride);
+  const Expr counts = stage_.eligible & lt(abs(high - low), INFINITY);
+  const auto term = [&](Combiner combiner, Expr value) {
+    const Expr nothing = context_.constant(identity(combiner, value->type), value->type);
+    const Expr candidate = min(begin_ + sample * kSampleStride, stage_.j[1] - 1);
+    return Term{combiner, substitute(select(counts, value, nothing), stage_.j, candidate)};
+  };
+  const Exprs found =
+      reduce(sample, {term(Combiner::Min, low), term(Combiner::Max, low),
+                      term(Combiner::Sum, abs(high - low)), term(Combiner::Sum, none + 1)});
+  const Expr origin = found[0];
+  const Expr span = found[1] - origin;
+  const Expr reach = kReachInMeans * found[2] / cast(found[3], DType::Float32);
+  const Expr scale = min(slabs_in_reach / reach, cast(most_slabs, DType::Float32) / span);
+  const Expr last = clamp(as_int32(span * scale), none, most_slabs - 1);
+
+  // Whatever the sample, a low end is never in a later slab than a high end that is not below it.
+  const auto slab_of = [&](Expr end, Expr if_unknown) {
+    const Expr position = (end - origin) * scale;
+    return select(eq(position, position), clamp(as_int32(position), none, last), if_unknown);
+  };
+  return {last + 1, clamp(as_int32(reach * scale + 0.5), none + 1, none + slabs_in_reach),
+          slab_of(low, none), slab_of(high, last)};
+}
+
+Expr CandidateGrid::row_start(Expr slab) const {
+  if (stage_.separation.keys.empty()) return slab * across_.slabs;
+  const Expr row = ((stage_.separation.hash() * rows_) >> Separation::kHashBits) + slab;
+  return select(lt(row, rows_), row, row - rows_) * across_.slabs;
+}
+
+void CandidateGrid::move_fields_to_tables() {
+  const Expr j = stage_.j;
+  const auto stored = [&](Expr field) {
+    const Tensor* table = new_table(field->type);
+    copies_.emplace_back(Store{table, slot(place_), {field}, {}});
+    return read(table, slot(place_));
+  };
+  const auto is_known = [&](Expr var) { return var != stage_.i && stage_.conflict.uses(var); };
+  test_ = Rewriter(context_, [&](Expr e, Rewriter&) {
+    if (!e.uses(j)) return e;
+    if (e == j) return clamp(as_index(stored(as_int32(j))), literal(j, 0), j[1] - 1);
+    const bool is_field = e.is(Op::Read) || e.is(Op::Result);
+    return is_field && llvm::all_of(e->vars, is_known) && copies_.size() < kMaxFieldTables
+               ? stored(e)
+               : Expr();
+  })(stage_.conflict);
+}
+
+Statements CandidateGrid::build() const {
+  const Expr j = stage_.j;
+  const Expr zero = literal(j, 0);
+  const auto set = [&](const Tensor* table, Expr index, Expr value) {
+    return Store{table, slot(index), {as_int32(value)}, {}};
+  };
+  const auto whole_lanes = [&](Expr count) { return ceil_div(count, lanes_) * lanes_; };
+  const Expr cells = as_index(rows_ * across_.slabs);
+  const Expr too_long =
+      gt(down_.high - down_.low, down_.reach) | gt(across_.high - across_.low, across_.reach);
+  const Expr own_cell =
+      select(stage_.eligible, row_start(select(too_long, down_.slabs, down_.low)) + across_.low,
+             as_int32(cells));
+
+  // Copies of the last candidate fill the last register, so that every test is of real values.
+  const Expr padded = whole_lanes(end_ - begin_);
+  const Expr number = context_.axis(room_);
+  const Expr cell = context_.axis(room_);
+  const Expr total = context_.axis(room_ + 1);
+  // Each cell's end falls back to its start as its candidates are placed.
+  Statements move{Let{j, min(begin_ + number, end_ - 1)}, Let{cell, index_at(places_, number)},
+                  Let{place_, index_at(starts_, cell) - 1}, set(starts_, cell, place_),
+                  set(places_, number, place_)};
+  llvm::append_range(move, copies_);
+  return {
+      serial_loop(number, padded - lanes_, padded, lanes_, {set(places_, number, cells)}),
+      serial_loop(j, begin_, end_, lanes_, {set(places_, j - begin_, own_cell)}),
+      serial_loop(cell, zero, whole_lanes(cells + 1), lanes_, {set(starts_, cell, zero)}),
+      serial_loop(
+          number, zero, padded, 1,
+          {Let{cell, index_at(places_, number)}, set(starts_, cell, index_at(starts_, cell) + 1)}),
+      serial_loop(cell, zero, cells, 1,
+                  {set(starts_, cell + 1, index_at(starts_, cell + 1) + index_at(starts_, cell))}),
+      Let{total, index_at(starts_, cells - 1)},
+      serial_loop(place_, zero, padded, lanes_, {set(alive_, place_, lt(place_, total))}),
+      serial_loop(number, zero, padded, 1, std::move(move))};
+}
+
+Expr CandidateGrid::is_alive(Expr candidate) const {
+  return ne(read(alive_, slot(index_at(places_, candidate - begin_))), 0);
+}
+
+Statements CandidateGrid::drop_conflicts() const {
+  const auto first_of = [](const Axis& axis) { return max(axis.low - axis.reach, 0); };
+  // The step after the last slab that `i` reaches is for the row of long candidates.
+  const Expr step = context_.axis(context_.integer(kMaxSlabs + 1));
+  const Expr is_long = gt(as_int32(step), down_.high);
+  const Expr row = row_start(select(is_long, down_.slabs, as_int32(step)));
+  const Expr from = context_.axis(room_ + 1);
+  const Expr to = context_.axis(room_ + 1);
+  const Expr survives = ne(read(alive_, slot(place_)), 0) & ~test_;
+  const Loop tests = serial_loop(place_, from / lanes_ * lanes_, ceil_div(to, lanes_) * lanes_,
+                                 lanes_, {Store{alive_, slot(place_), {as_int32(survives)}, {}}});
+  const Expr first_column = select(is_long, literal(row, 0), first_of(across_));
+  return {
+      Let{stage_.j, stage_.i},
+      serial_loop(step, as_index(min(first_of(down_), down_.high + 1)), as_index(down_.high + 2), 1,
+                  {Let{from, index_at(starts_, as_index(row + first_column))},
+                   Let{to, index_at(starts_, as_index(row + across_.high + 1))},
+                   Branch{lt(from, to), {tests}, {}}})};
+}
+
+}  // namespace detfuse::scheduler::cpu
