@@ -123,6 +123,10 @@ ScheduledProgram schedule(const Program& program, llvm::ArrayRef<Layout> layouts
   llvm::append_range(kept, result.report);
   result.groups = fuse(context, roots_of(result));
   groups_after("fuse");
+  if (backend.merge_groups) {
+    backend.merge_groups(result.groups, kept);
+    groups_after("merge_groups");
+  }
   result.kernels = schedule_groups(result.groups, kept, result.checks, setting);
   kernels_after("schedule_groups");
 

@@ -38,7 +38,7 @@ class Limits(NamedTuple):
 
 
 LIMITS = {
-    "pooler": Limits(5, 0, "loads"),
+    "pooler": Limits(2, 0, "loads"),
     "own_pooler": Limits(None, 1, "loads"),
     "pooler_train": Limits(None, 0, "stores"),
     "own_train": Limits(None, 1, "stores"),

@@ -18,6 +18,7 @@
 namespace detfuse::scheduler {
 
 struct Backend;
+struct SeparableSum;
 
 /// What schedules know besides the group at hand. One lasts for the whole program.
 struct Setting {
@@ -80,9 +81,12 @@ struct Backend {
   Kernel (*rows_kernel)(const Group&, Setting&);
   Kernel (*fused_rows_kernel)(const Group&, Setting&);
   Kernel (*transposed_kernel)(const Group&, ir::Expr lane_axis, Setting&);
+  Kernel (*separable_kernel)(const Group&, const SeparableSum&, Setting&);
 
   /// A pass before fusion, which replaces the Scatters that `scatters` would not compute well.
   void (*rewrite_scatters)(ir::Relinker&);
+  /// A pass after fusion, which may merge groups, but stores what is `kept`. It may be null.
+  void (*merge_groups)(std::vector<Group>&, llvm::ArrayRef<const ir::Tensor*> kept);
   /// The last pass over the kernels, which may put several in one launch. It may be null.
   std::vector<Kernel> (*merge_launches)(std::vector<Kernel>, const Setting&);
 };

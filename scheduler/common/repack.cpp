@@ -4,6 +4,7 @@
 
 #include "ir/core/rewrite.h"
 #include "scheduler/analysis/cost.h"
+#include "scheduler/common/separable.h"
 #include "scheduler/common/transposed.h"
 
 namespace detfuse::scheduler {
@@ -101,7 +102,42 @@ Group copy_of(const Tensor* source, size_t axis, int64_t stride, Setting& settin
   return packed_copy(at, load(context, source, from, exists), axis, setting);
 }
 
-Repack plan_repack(const Group& group, Expr lane, const Sources& sources, Setting& setting) {
+/// `load` without its place along the axis whose elements are adjacent, unless each step of a loop
+/// looks that place up anew.
+Expr row_of(Expr load, const Group& group, const Layouts& layouts) {
+  Context& context = *load->context;
+  const auto is_looked_up = [&](Expr e) {
+    return e.is(Op::Load) && used_by(e, group.axes).size() < e->vars.size();
+  };
+  const Expr probe = context.axis(context.integer(INT32_MAX));
+  for (size_t axis = 0; axis < Access(load).indices.size(); ++axis) {
+    const auto at = [&](Expr index) {
+      Exprs indices(Access(load).indices.begin(), Access(load).indices.end());
+      indices[axis] = index;
+      return ir::load(context, load->tensor, indices);
+    };
+    if (layouts.step(at(probe), probe) == 1 && llvm::none_of(nodes_of(load[axis]), is_looked_up))
+      return at(probe[0]);
+  }
+  return load;
+}
+
+/// A uniform float64: how much of `sources` the group gathers.
+Expr gathered(const Group& group, const Sources& sources, GatherCost cost, const Layouts& layouts) {
+  Exprs reads;
+  for (const Expr e : nodes_of(group.values)) {
+    const auto source = sources.find(e.is(Op::Load) ? e->tensor : nullptr);
+    if (source == sources.end()) continue;
+    // Where the lanes have a stride, neighbouring results read other planes, and share no line.
+    const bool by_rows = cost == GatherCost::Rows && source->second.stride == 1;
+    reads.push_back(by_rows ? row_of(e, group, layouts) : e);
+  }
+  return total_cost(reads, group.axes,
+                    [&](Expr e) { return llvm::is_contained(reads, e) ? 1 : 0; });
+}
+
+Repack plan_repack(const Group& group, Expr lane, const Sources& sources, GatherCost cost,
+                   Setting& setting) {
   Context& context = setting.context;
   Repack repack{{}, group, lane, {}};
   llvm::DenseMap<const Tensor*, const Tensor*> packed;
@@ -124,10 +160,8 @@ Repack plan_repack(const Group& group, Expr lane, const Sources& sources, Settin
     return context.make(Op::Load, e->type, lane_axis.in_copy(self(e->operands), lane), 0, copy);
   });
   repack.consumer.values = redirect(group.values);
-  const Expr reads = total_cost(group.values, group.axes, [&](Expr e) {
-    return e.is(Op::Load) && packed.count(e->tensor) != 0 ? 1 : 0;
-  });
-  repack.pays = ge(lane[1], kMinTransposedLanes) & ge(reads, cast(copied, DType::Float64));
+  repack.pays = ge(lane[1], kMinTransposedLanes) &
+                ge(gathered(group, sources, cost, setting.layouts), cast(copied, DType::Float64));
   return repack;
 }
 
@@ -180,12 +214,12 @@ Expr repack_axis(const Group& group, const Layouts& layouts) {
   return find_repack(group, layouts).first;
 }
 
-Outcome repack_sources(const Request& request,
+Outcome repack_sources(const Request& request, GatherCost cost,
                        llvm::function_ref<std::vector<Kernel>(const Repack&, Expr)> build) {
   const auto [lane, sources] = find_repack(request.group, request.setting.layouts);
   if (!lane)
     return request.decline("no gather by data has an axis that a copy would make contiguous");
-  const Repack repack = plan_repack(request.group, lane, sources, request.setting);
+  const Repack repack = plan_repack(request.group, lane, sources, cost, request.setting);
   return request.accept_if(repack.pays,
                            "the gather reads less than a copy would, or its runs would be short",
                            [&](Expr taken) { return build(repack, taken); });
@@ -203,6 +237,8 @@ std::vector<Kernel> copy_kernels(llvm::ArrayRef<Group> copies, Setting& setting)
 }
 
 Kernel consumer_kernel(const Repack& repack, Setting& setting) {
+  if (const std::optional<SeparableSum> sum = separable_sum_of(repack.consumer))
+    return setting.backend.separable_kernel(repack.consumer, *sum, setting);
   return repack.lane_axis == repack.consumer.axes.back()
              ? setting.backend.elementwise_kernel(repack.consumer, setting)
              : setting.backend.transposed_kernel(repack.consumer, repack.lane_axis, setting);

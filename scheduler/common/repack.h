@@ -20,12 +20,19 @@ struct Repack {
   ir::Expr pays;
 };
 
+/// What a gather pays for if it is not repacked.
+enum class GatherCost : uint8_t {
+  Elements,
+  /// The rows of the source that each result visits. Its taps in one row share cache lines.
+  Rows,
+};
+
 /// The axis along which a repack would make the group's gathers contiguous; null if there is none.
 ir::Expr repack_axis(const Group& group, const Layouts& layouts);
 /// Takes the calls that read enough to pay for the copies. `build` makes the back end's kernels for
 /// the calls that are `taken`, from the two functions below.
 Outcome repack_sources(
-    const Request& request,
+    const Request& request, GatherCost cost,
     llvm::function_ref<std::vector<Kernel>(const Repack&, ir::Expr taken)> build);
 /// A kernel for each of one source's copies that is not empty.
 std::vector<Kernel> copy_kernels(llvm::ArrayRef<Group> copies, Setting& setting);

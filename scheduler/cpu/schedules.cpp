@@ -20,6 +20,7 @@ constexpr Schedule kMaps[] = {
     {"split", split},
     {"rows", rows},
     {"repack", repack},
+    {"separable", separable},
     {"transposed gather", transposed_gather},
     {"transposed", transposed},
     {"tiled", tiled},
@@ -47,7 +48,9 @@ const Backend& backend() {
       .rows_kernel = rows_kernel,
       .fused_rows_kernel = fused_rows_kernel,
       .transposed_kernel = transposed_kernel,
+      .separable_kernel = separable_kernel,
       .rewrite_scatters = rewrite_scatters,
+      .merge_groups = nullptr,
       .merge_launches = nullptr,
   };
   return kBackend;

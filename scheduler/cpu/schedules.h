@@ -29,6 +29,12 @@ Kernel rows_kernel(const Group& group, Setting& setting);
 /// It keeps in local memory a costly part that both a reduction and the row's stores need.
 Kernel fused_rows_kernel(const Group& group, Setting& setting);
 
+// separable.cpp
+
+/// Lanes run along the channels, whether those are adjacent or not.
+Kernel separable_kernel(const Group& group, const SeparableSum& sum, Setting& setting);
+Outcome separable(const Request& request);
+
 // tiled.cpp
 
 Outcome tiled(const Request& request);

@@ -91,7 +91,7 @@ Kernel transposed_kernel(const Group& group, Expr lane_axis, Setting& setting) {
 
 Outcome repack(const Request& request) {
   Setting& setting = request.setting;
-  return repack_sources(request, [&](const Repack& plan, Expr taken) {
+  return repack_sources(request, GatherCost::Elements, [&](const Repack& plan, Expr taken) {
     std::vector<Kernel> kernels;
     for (const std::vector<Group>& copies : plan.copies)
       llvm::append_range(kernels, copy_kernels(copies, setting));

@@ -5,6 +5,7 @@
 #include "scheduler/common/rows.h"
 #include "scheduler/common/split.h"
 #include "scheduler/cuda/horizontal_fusion.h"
+#include "scheduler/cuda/region_tables.h"
 #include "scheduler/cuda/suppress_warps.h"
 
 namespace detfuse::scheduler::cuda {
@@ -48,6 +49,7 @@ constexpr Schedule kMaps[] = {
     {"split", split},
     {"rows", rows},
     {"repack", repack},
+    {"separable", separable},
     {"transposed", transposed},
     {"coalesced records", coalesced_records},
     {"coalesced rows", coalesced_rows},
@@ -79,7 +81,9 @@ const Backend& backend() {
       .rows_kernel = rows_kernel,
       .fused_rows_kernel = fused_rows_kernel,
       .transposed_kernel = transposed_kernel,
+      .separable_kernel = separable_kernel,
       .rewrite_scatters = rewrite_scatters,
+      .merge_groups = inline_region_tables,
       .merge_launches = fuse_checks,
   };
   return kBackend;

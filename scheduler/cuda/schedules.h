@@ -50,6 +50,12 @@ Kernel rows_kernel(const Group& group, Setting& setting);
 Kernel rows_kernel_for(int threads, const Group& group, const Setting& setting);
 Kernel fused_rows_kernel(const Group& group, Setting& setting);
 
+// separable.cpp
+
+/// A thread takes a few channels of one bin at a time. The sums go out through shared memory.
+Kernel separable_kernel(const Group& group, const SeparableSum& sum, Setting& setting);
+Outcome separable(const Request& request);
+
 // tiled.cpp
 
 Outcome tiled(const Request& request);

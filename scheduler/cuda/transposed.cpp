@@ -120,7 +120,7 @@ Kernel transposed_kernel(const Group& group, Expr lane_axis, Setting& setting) {
 }
 
 Outcome repack(const Request& request) {
-  return repack_sources(request, [&](const Repack& plan, Expr) {
+  return repack_sources(request, GatherCost::Rows, [&](const Repack& plan, Expr) {
     std::vector<Kernel> kernels;
     for (const std::vector<Group>& copies : plan.copies) {
       std::vector<Kernel> parts = copy_kernels(copies, request.setting);

@@ -147,12 +147,12 @@ TEST_P(Mapping, RepacksAGatheredSourceOnlyWhereItPaysAndWithTheSameBits) {
   const Value maps = input(random({1, 70, 30, 40}));
   const Array few = floats({1, 5}, {0, 2, 3, 17, 12});
   std::vector<double> rows;
-  for (int i = 0; i < 12; ++i) rows.insert(rows.end(), {0, 2, 3, 17, 12});
+  for (int i = 0; i < 30; ++i) rows.insert(rows.end(), {0, 2, 3, 17, 12});
   const Value y = roi_align(maps, input(few), {3, 3});
   EXPECT_THAT(plan_of(y), Not(HasSubstr("repack")));
   const std::vector<double> direct = values_of(run(y));
 
-  arguments[1] = floats({12, 5}, rows);
+  arguments[1] = floats({30, 5}, rows);
   EXPECT_THAT(plan_of(y), HasSubstr("repack"));
   const std::vector<double> packed = values_of(run(y));
   EXPECT_TRUE(std::equal(direct.begin(), direct.end(), packed.begin()));
@@ -207,7 +207,8 @@ TEST_P(Mapping, ManyLanesShareALoopsArithmeticWhateverIsLeftOver) {
     return relaid(random({1, channels, 9, 11}), Layout::ChannelsLast);
   };
   const Value x = input(maps(128));
-  const Value y = roi_align(x, input(floats({2, 5}, {0, 2, 3, 17, 12, 0, -3, 1, 4, 6})), {3, 5});
+  const Value boxes = input(floats({2, 6}, {0, 9, 7, 15, 9, 20, 0, 1, 3, 7, 5, -50}));
+  const Value y = roi_align_rotated(x, boxes, {3, 5});
   if (device() != Device::cpu()) {
     EXPECT_THAT(plan_of(y), HasSubstr("128 lanes"));
   }
