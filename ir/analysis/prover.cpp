@@ -263,6 +263,9 @@ class Prover::Search {
     const int64_t scale = factor.as_constant().value_or(0);
     const Polynomial a = expand(quotient[0]);
     const Polynomial d = expand(quotient[1]);
+    // d * (a / d) is at most a, also where d is 0.
+    if (const auto times = scale == 0 ? factor.divide(d) : std::nullopt; times == Polynomial(-1))
+      return nonnegative(a) && nonnegative(d) && nonnegative(rest - a);
     if (scale == 0 || !can_multiply(rest, d) || !can_multiply(factor, a) ||
         !can_multiply(factor, d) || !positive(d)) {
       return false;

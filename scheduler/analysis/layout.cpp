@@ -4,6 +4,7 @@
 #include "ir/core/rewrite.h"
 #include "ir/passes/bounds.h"
 #include "scheduler/analysis/audit.h"
+#include "scheduler/analysis/range_tests.h"
 
 namespace detfuse::scheduler {
 
@@ -116,12 +117,14 @@ Exprs Layouts::flatten(llvm::ArrayRef<Expr> exprs, const Prover& facts) const {
         e[1]->range.min < 0 && inside(facts, e->vars).proves(ge(e[1], 0))) {
       return binary(e->op, self(e[0]), max(e[1], 0));
     }
+    if (e.is(Op::Select))
+      return select(self(merge_range_tests(e[0], facts)), self(e[1]), self(e[2]));
     if (!e.is(Op::Load)) return Expr();
     const Access access(e);
     const Expr position = offset(e->tensor, access.indices).to_expr(context);
     Exprs operands;
     if (e->tensor->is_list()) operands.push_back(e[0]);
-    operands.append({position, access.mask});
+    operands.append({position, merge_range_tests(access.mask, facts)});
     // The proof that this load is safe may rest on a loop that it could now leave.
     for (const Expr var : e->vars) {
       if (llvm::none_of(operands, [var](Expr part) { return part.uses(var); }) &&
