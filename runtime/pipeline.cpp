@@ -82,12 +82,12 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
       : source(ir::copy(given)),
         signature(program),
         program_(ir::specialise(program)),
-        records_(scheduler::find_records(program_)),
+        likely_sizes_(scheduler::find_likely_sizes(program_)),
         can_keep_(!program_.counts.empty() && supports(program_, Counts::Kept)),
         can_pad_(program_.counts.empty() || supports(program_, Counts::Padded)) {}
 
   runtime::Variant variant_of(Arguments arguments, bool fixes_channels = true) const {
-    return {arguments, records_, fixes_channels};
+    return {arguments, likely_sizes_, fixes_channels};
   }
 
   Device check(Arguments arguments, const CallOptions& options) const {
@@ -195,7 +195,7 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
   };
 
   const ir::Program program_;
-  const std::vector<scheduler::Record> records_;
+  const std::vector<scheduler::LikelySize> likely_sizes_;
   const bool can_keep_;
   const bool can_pad_;
   Memo<Key, Executable> executables_;

@@ -1,7 +1,10 @@
 #include "scheduler/short_axes.h"
 
-#include <map>
+#include <llvm/ADT/MapVector.h>
 
+#include <set>
+
+#include "ir/core/builder.h"
 #include "ir/core/rewrite.h"
 #include "ir/passes/specialise.h"
 #include "scheduler/analysis/cost.h"
@@ -10,6 +13,127 @@
 namespace detfuse::scheduler {
 
 using namespace ir;
+
+namespace {
+
+using Sizes = std::vector<LikelySize>;
+
+constexpr int64_t kMaxFields = 8;
+/// An axis of which this many elements are picked one by one holds fields, whatever else reads it.
+constexpr size_t kLeastNamedFields = 3;
+
+/// Whether `size` is that of an array's axis other than its first.
+bool may_fix(Expr size) {
+  if (!size.is(Op::Symbol)) return false;
+  const SymbolRef symbol = SymbolRef::unpack(size->imm);
+  return symbol.field == SymbolRef::Field::Size && symbol.axis > 0;
+}
+
+void add(Sizes& sizes, int parameter, int axis, int64_t size, bool is_record) {
+  const auto is_same = [&](const LikelySize& known) {
+    return known.parameter == parameter && known.axis == axis && known.size == size;
+  };
+  if (size > 1 && llvm::none_of(sizes, is_same))
+    sizes.push_back({parameter, axis, size, is_record});
+}
+
+void add(Sizes& sizes, Expr symbol, int64_t size) {
+  const SymbolRef ref = SymbolRef::unpack(symbol->imm);
+  add(sizes, ref.parameter, ref.axis, size, /*is_record=*/false);
+}
+
+void add_records(const Program& program, Sizes& sizes) {
+  std::vector<Root> roots;
+  for (const Tensor* output : program.outputs) roots.push_back({output, {}});
+  for (const Count& count : program.counts) roots.push_back({count.tensor, {}});
+  struct Reads {
+    int64_t last = 0;
+    std::set<int64_t> named;
+  };
+  llvm::MapVector<const Tensor*, Reads> inputs;
+  // Only once views are inlined does it show which fields are read.
+  for (const Group& group : fuse(*program.context, roots)) {
+    for (const Expr e : nodes_of(group.values)) {
+      const Tensor* input = e.is(Op::Load) ? e->tensor : nullptr;
+      if (!input || input->kind != Tensor::Kind::Input || input->rank() < 2 ||
+          !input->shape.back().is(Op::Symbol))
+        continue;
+      const Expr field = Access(e).indices.back();
+      Reads& reads = inputs[input];
+      reads.last = std::max(reads.last, field->range.max);
+      if (field.is(Op::Const)) reads.named.insert(field->imm);
+    }
+  }
+  for (const auto& [input, reads] : inputs) {
+    if (reads.last < kMaxFields) {
+      add(sizes, input->parameter, static_cast<int>(input->rank()) - 1, reads.last + 1, true);
+    } else if (reads.named.size() >= kLeastNamedFields && *reads.named.rbegin() < kMaxFields &&
+               may_fix(input->shape.back())) {
+      add(sizes, input->shape.back(), *reads.named.rbegin() + 1);
+    }
+  }
+}
+
+/// The sizes of which the requirements allow just one small value.
+void add_only_solutions(const Program& program, Sizes& sizes) {
+  llvm::MapVector<Expr, Exprs> conditions;
+  for (const Requirement& requirement : program.requirements) {
+    for (const Expr test : conjuncts(requirement.condition)) {
+      std::vector<Expr> symbols = nodes_of(test);
+      llvm::erase_if(symbols, [](Expr e) { return !e.is(Op::Symbol); });
+      if (test.is(Op::Eq) && symbols.size() == 1 && may_fix(symbols[0]))
+        conditions[symbols[0]].push_back(test);
+    }
+  }
+  for (const auto& [symbol, tests] : conditions) {
+    llvm::SmallVector<int64_t> solutions;
+    for (int64_t size = 2; size <= 2 * kMaxFields; ++size) {
+      Rewriter with_size(*program.context);
+      with_size.replace(symbol, literal(symbol, size));
+      if (llvm::all_of(with_size(tests), [](Expr e) { return e.equals(1); }))
+        solutions.push_back(size);
+    }
+    if (solutions.size() == 1 && solutions[0] <= kMaxFields) add(sizes, symbol, solutions[0]);
+  }
+}
+
+/// Lines up the two shapes of a reshape from their starts. Where they first differ, a free size may
+/// be the constant across from it, or the product of several.
+void line_up(llvm::ArrayRef<Expr> own, llvm::ArrayRef<Expr> other, Sizes& sizes) {
+  while (!own.empty() && !other.empty() && own[0] == other[0]) {
+    own = own.drop_front();
+    other = other.drop_front();
+  }
+  if (own.size() < 2 || !may_fix(own[0])) return;
+  // An axis that is cut into pieces of a constant size, as an image's is, has more than one.
+  const auto counts_pieces = [&](Expr size) { return size.is(Op::Div) && size[0] == own[0]; };
+  if (llvm::any_of(other, counts_pieces)) return;
+  Expr product = literal(own[0], 1);
+  for (const Expr size : other.take_while([](Expr e) { return e.is(Op::Const); })) {
+    product = product * size;
+    add(sizes, own[0], product->imm);
+  }
+}
+
+void add_reshaped_axes(const Program& program, Sizes& sizes) {
+  const auto divides = [](Expr index) { return index.is(Op::Div) || index.is(Op::Mod); };
+  for (uint32_t id = 0; id < program.context->tensor_count(); ++id) {
+    const Tensor& map = *program.context->tensor(id);
+    if (!map.body || !map.body.is(Op::Load) || map.body->tensor->is_list() ||
+        llvm::none_of(Access(map.body).indices, divides))
+      continue;
+    Exprs to = map.shape;
+    Exprs from = map.body->tensor->shape;
+    for (int end = 0; end < 2; ++end) {
+      line_up(from, to, sizes);
+      line_up(to, from, sizes);
+      std::ranges::reverse(to);
+      std::ranges::reverse(from);
+    }
+  }
+}
+
+}  // namespace
 
 int short_channel_axis(DType type, llvm::ArrayRef<int64_t> shape) {
   const int rank = static_cast<int>(shape.size());
@@ -20,29 +144,14 @@ int short_channel_axis(DType type, llvm::ArrayRef<int64_t> shape) {
   return (pixels || rank == 4) && is_few(rank - 3) ? rank - 3 : -1;
 }
 
-std::vector<Record> find_records(const Program& program) {
-  constexpr int64_t kMaxFields = 8;
-  // Only once views are inlined does it show which fields are read.
+std::vector<LikelySize> find_likely_sizes(const Program& program) {
+  // These make nodes, and other threads may be reading the program's own context.
   const Program copy = specialise(program);
-  std::vector<Root> roots;
-  for (const Tensor* output : copy.outputs) roots.push_back({output, {}});
-  for (const Count& count : copy.counts) roots.push_back({count.tensor, {}});
-  std::map<int, int64_t> last_fields;
-  for (const Group& group : fuse(*copy.context, roots)) {
-    for (const Expr e : nodes_of(group.values)) {
-      const Tensor* input = e.is(Op::Load) ? e->tensor : nullptr;
-      if (input && input->kind == Tensor::Kind::Input && input->rank() >= 2 &&
-          input->shape.back().is(Op::Symbol)) {
-        int64_t& last = last_fields[input->parameter];
-        last = std::max(last, Access(e).indices.back()->range.max);
-      }
-    }
-  }
-  std::vector<Record> records;
-  for (const auto& [parameter, last] : last_fields) {
-    if (last > 0 && last < kMaxFields) records.push_back({parameter, last + 1});
-  }
-  return records;
+  Sizes sizes;
+  add_records(copy, sizes);
+  add_only_solutions(copy, sizes);
+  add_reshaped_axes(copy, sizes);
+  return sizes;
 }
 
 }  // namespace detfuse::scheduler

@@ -50,7 +50,7 @@ Layout layout_of(std::span<const Array> arrays) {
 
 }  // namespace
 
-Variant::Variant(Arguments arguments, llvm::ArrayRef<scheduler::Record> records,
+Variant::Variant(Arguments arguments, llvm::ArrayRef<scheduler::LikelySize> likely,
                  bool fixes_channels) {
   const auto fix = [&](size_t parameter, size_t axis, int64_t size) {
     constants.push_back(
@@ -65,9 +65,9 @@ Variant::Variant(Arguments arguments, llvm::ArrayRef<scheduler::Record> records,
         scheduler::short_channel_axis(array->dtype(), {array->shape().data(), array->rank()});
     if (axis >= 0) fix(i, axis, array->shape()[axis]);
   }
-  for (const auto [parameter, fields] : records) {
+  for (const auto [parameter, axis, size, is_record] : likely) {
     const Array& array = std::get<Array>(arguments[parameter]);
-    if (array.shape().back() == fields) fix(parameter, array.rank() - 1, fields);
+    if (array.shape()[axis] == size && (is_record || fixes_channels)) fix(parameter, axis, size);
   }
 }
 

@@ -9,15 +9,15 @@
 namespace detfuse::runtime {
 
 /// What kernels are specialised for, besides the program and the target. It depends on no size but
-/// the few channels of an image and the fields of a record (short_axes.h). A layout that sizes of 0
-/// or 1 leave open counts as row-major.
+/// the few channels of an image and those that the program was written for (short_axes.h). A layout
+/// that sizes of 0 or 1 leave open counts as row-major.
 struct Variant {
   /// One for each parameter.
   llvm::SmallVector<scheduler::Layout, 4> layouts;
   llvm::SmallVector<std::pair<ir::SymbolRef, int64_t>, 2> constants;
 
-  /// Without `fixes_channels`, it serves any number of channels.
-  Variant(Arguments arguments, llvm::ArrayRef<scheduler::Record> records, bool fixes_channels);
+  /// Without `fixes_channels`, it fixes no size but that of a record.
+  Variant(Arguments arguments, llvm::ArrayRef<scheduler::LikelySize> likely, bool fixes_channels);
   bool operator==(const Variant&) const = default;
 
   /// Whether kernels for this variant are right for `arguments`, which may belong to another too.
