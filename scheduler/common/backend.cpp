@@ -2,8 +2,7 @@
 
 #include "ir/core/rewrite.h"
 #include "ir/support/error.h"
-#include "scheduler/analysis/cost.h"
-#include "scheduler/analysis/reductions.h"
+#include "scheduler/fusion/unfold.h"
 
 namespace detfuse::scheduler {
 
@@ -24,32 +23,6 @@ llvm::ArrayRef<Schedule> schedules_for(const Tensor& stage, const Backend& backe
     case Tensor::Kind::Buffer: break;
   }
   internal_error("a group's stage has no schedules");
-}
-
-/// A reshape of what is not contiguous takes its axis apart as a quotient and a remainder. As two
-/// axes, those show which way the source runs.
-Group unfolded(Group group, const Layouts& layouts) {
-  const Expr x = inner_axis(group.axes);
-  if (!x || !group.tiles.empty()) return group;
-  const bool loops = llvm::any_of(group.values, [](Expr e) { return e->has_loop; });
-  for (const Expr e : nodes_of(group.values)) {
-    if (!e.is(Op::Load) || !e.uses(x) || layouts.step(e, x)) continue;
-    for (const Expr index : Access(e).indices) {
-      // A quotient alone is a broadcast. By a constant, its rows would be too short for the lanes.
-      const bool splits = index.is(Op::Mod) || (index.is(Op::Div) && !index[1].is(Op::Const));
-      if (!splits || index[0] != x) continue;
-      const std::optional<Factors> parts = factor(x, index[1]);
-      if (!parts) continue;
-      // Loops take longer than any access, so they are worth it only for contiguous lanes.
-      if (loops && layouts.step(substitute(e, x, parts->whole()), parts->remainder) != 1) continue;
-      group.axes.insert(group.axes.erase(llvm::find(group.axes, x)),
-                        {parts->quotient, parts->remainder});
-      group.indices = substitute(group.indices, x, parts->whole());
-      group.values = substitute(group.values, x, parts->whole());
-      return group;
-    }
-  }
-  return group;
 }
 
 size_t loops_bounded_by_data(const Kernel& kernel) {

@@ -5,6 +5,7 @@
 #include "scheduler/analysis/cost.h"
 #include "scheduler/common/elementwise.h"
 #include "scheduler/fusion/fusion.h"
+#include "scheduler/passes/simplify_reductions.h"
 
 namespace detfuse::scheduler {
 
@@ -204,6 +205,7 @@ Statement Tiler::fill(const Tile& tile) const {
     const Expr offset = position - tile.begin * tile.interleave + tile.start_of(row);
     nest.stores.push_back({tile.buffer, offset, {element_at(tile, row, position)}, {}});
   }
+  nest.set_values(join_loops(nest.values()));
   const Expr begin = tile.begin * tile.interleave;
   // Whole vectors are cheaper than a ragged end, and what lies past the window is never used.
   const Expr end = min(ceil_div(tile.end, kAlignment) * kAlignment, size) * tile.interleave;
@@ -216,10 +218,13 @@ Exprs Tiler::read_tiles(llvm::ArrayRef<Expr> exprs) const {
       const auto found = tile.loads.find(e);
       if (found == tile.loads.end()) continue;
       const Access access(e);
-      const Expr column = min(tile.capacity - 1, max(0, self(e[tile.axis]) - tile.begin));
-      return select(self(access.mask),
-                    read(tile.buffer, column * tile.interleave + tile.start_of(found->second)),
-                    self(access.fill));
+      Expr column = self(e[tile.axis]) - tile.begin;
+      // The lanes of a stencil read a run, which a clamp would hide.
+      const bool is_run = !setting_.target.is_cuda() && step_of(column, x_) == 1;
+      const Expr inside = is_run ? in_range(column, literal(column, tile.capacity)) : Expr();
+      if (!is_run) column = min(tile.capacity - 1, max(0, column));
+      const Expr offset = column * tile.interleave + tile.start_of(found->second);
+      return select(self(access.mask), read(tile.buffer, offset, inside), self(access.fill));
     }
     return Expr();
   });

@@ -33,8 +33,13 @@ Expr inlined(Expr e, Rewriter& rewrite) {
     }
   }
   const Expr body = substitute(map.body, map.axes, indices);
-  if (body.is(Op::Load) && Access(body).mask.equals(1)) {
-    return rewrite(load(*e->context, body->tensor, Access(body).indices, access.mask, access.fill));
+  if (body.is(Op::Load)) {
+    const Access inner(body);
+    const auto masked = [&](Expr fill) {
+      return load(*e->context, body->tensor, inner.indices, access.mask & inner.mask, fill);
+    };
+    if (inner.mask.equals(1) || inner.fill == access.fill) return rewrite(masked(access.fill));
+    if (inner.fill->uniform) return rewrite(select(access.mask, masked(inner.fill), access.fill));
   }
   const Expr mask = rewrite(access.mask);
   return select(mask, skip_loops_unless(mask, rewrite(body)), rewrite(access.fill));
@@ -159,8 +164,8 @@ class Fuser {
       const Tensor* tile = e.is(Op::Load) ? whole.lookup(e->tensor) : nullptr;
       return tile ? context_.make(Op::Load, e->type, self(e->operands), 0, tile) : Expr();
     });
-    group.tiled_values =
-        swap(inline_maps(bodies, [&](auto* t) { return kind_of(t) == Placement::Kind::Inline; }));
+    group.tiled_values = simplify_reductions(
+        swap(inline_maps(bodies, [&](auto* t) { return kind_of(t) == Placement::Kind::Inline; })));
   }
 
   Context& context_;

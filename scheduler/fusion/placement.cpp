@@ -28,6 +28,7 @@ constexpr double kMissCost = 24;
 constexpr int kMaxInlinedDepth = 512;
 constexpr size_t kMaxInlinedCopies = 64;
 constexpr size_t kMaxTileRows = 4;
+constexpr double kWideBroadcast = 8;
 
 /// What a Map is like if all that it reads is inlined into it.
 struct Traits {
@@ -54,6 +55,8 @@ struct Use {
   int depth = 0;
   /// It fills a tile, or is part of a skeleton: either way it cannot have tiles of its own.
   bool in_tile = false;
+  /// It is an item of a Scan, whose kernels take a tile's items one at a time, and may do so twice.
+  bool is_scanned = false;
 };
 /// By the kernel's domain and the element, so that uses which share their work count once.
 using Uses = llvm::MapVector<std::pair<size_t, Expr>, Use>;
@@ -68,9 +71,34 @@ bool revisits(Expr index, Expr loop) {
   return factor.as_constant() != 1 || !rest.divide(address_polynomial(loop[1]));
 }
 
+/// Whether `e` rises by 1 with some Var, or is a quotient of what does.
+bool is_position(Expr e) {
+  while (e.is(Op::Div) && e[1]->uniform) e = e[0];
+  return llvm::any_of(e->vars, [e](Expr var) { return step_of(e, var) == 1; });
+}
+
+/// How many positions give the same `indices`, because those keep only the quotient or only the
+/// remainder of a division. That is what a broadcast looks like behind a reshape.
+double repeats_by_division(llvm::ArrayRef<Expr> indices) {
+  const std::vector<Expr> nodes = nodes_of(indices);
+  double count = 1;
+  for (const Expr e : nodes) {
+    if ((!e.is(Op::Div) && !e.is(Op::Mod)) || e->type != DType::Int64 || e->uniform ||
+        !e[1]->uniform || !is_position(e[0]) ||
+        llvm::is_contained(nodes, e.is(Op::Div) ? e[0] % e[1] : e[0] / e[1]))
+      continue;
+    if (e.is(Op::Div)) {
+      count *= nominal_trips(e->context->axis(e[1]));
+    } else if (const auto parts = e[0].is(Op::Var) ? factor(e[0], e[1]) : std::nullopt) {
+      count *= nominal_trips(parts->quotient);
+    }
+  }
+  return count;
+}
+
 /// How many times a use computes each element, on average.
 double repeats(const Use& use, const Tensor& map) {
-  double count = 1;
+  double count = repeats_by_division(use.indices);
   for (const Expr axis : use.axes) {
     const auto moves = [axis](Expr index) { return index.uses(axis); };
     if (!is_short(axis) && llvm::none_of(use.indices, moves)) count *= nominal_trips(axis);
@@ -112,6 +140,15 @@ bool rounds_by_schedule(const Tensor& map) {
                       [](Expr e) { return e.is(Op::Reduce) && !is_short(e[0]) && sums_floats(e); });
 }
 
+/// Whether `map` reads each element of one tensor once, at indices that it finds by dividing.
+bool only_rearranges(const Tensor& map) {
+  if (!map.body.is(Op::Load)) return false;
+  const llvm::ArrayRef<Expr> indices = Access(map.body).indices;
+  const auto is_remainder = [](Expr e) { return e.is(Op::Mod) && e[1]->uniform; };
+  return llvm::any_of(indices, is_remainder) && !come_from_data(indices) &&
+         repeats_by_division(indices) == 1;
+}
+
 class Placer {
  public:
   explicit Placer(Context& context)
@@ -146,8 +183,10 @@ class Placer {
     Traits traits;
     traits.is_ramp = !map.body->has_loop;
     bool reads_ramp = false;
+    // As a rule, strides undo the divisions of a reshape, and its tests go with them.
+    const bool is_reshape = only_rearranges(map);
     traits.cost = nominal_cost(map.body, map.axes, [&](Expr e) {
-      if (!e.is(Op::Load)) return weight_of(e);
+      if (!e.is(Op::Load)) return is_reshape ? 0 : weight_of(e);
       ++loads;
       jumps |= map.rank() == 1 && come_from_data(Access(e).indices);
       const Traits& source = traits_[e->tensor->id];
@@ -238,7 +277,10 @@ class Placer {
       return require(&map,
                      "it reduces runs of any length, and data decides how often each is read");
     }
-    if (loops && any_use([](const Use& use) { return !use.loops.empty(); })) {
+    const auto is_in_loop = [&](const Use& use) {
+      return !use.loops.empty() || (use.is_scanned && traits.cost > kStoreCost);
+    };
+    if (loops && any_use(is_in_loop)) {
       require(&map, "it is a loop that another loop would run one element at a time");
     }
   }
@@ -253,6 +295,8 @@ class Placer {
     for (const auto& [key, use] : uses) {
       const Expr along = inner_axis(use.axes);
       if (!along || use.in_tile || key.first != uses.front().first.first) return {};
+      // Few elements would serve a whole tile, which leaves most lanes and threads idle.
+      if (repeats_by_division(use.indices) >= kWideBroadcast) return {};
       const std::optional<Window> window = window_of(use.indices, along, use.axes);
       if (!window || (position && position != map.axes[window->axis])) return {};
       position = map.axes[window->axis];
@@ -278,7 +322,8 @@ class Placer {
     }
     placements_[map.id].axes = axes;
     Uses uses;
-    uses.insert({{domain, context_.boolean(true)}, Use{axes, {}, axes, 0, !map.body}});
+    uses.insert({{domain, context_.boolean(true)},
+                 Use{axes, {}, axes, 0, !map.body, map.kind == Tensor::Kind::Scan}});
     return uses;
   }
 
@@ -314,6 +359,7 @@ class Placer {
     Use& known = uses_[e->tensor->id].insert({{domain, element}, use}).first->second;
     known.depth = std::max(known.depth, use.depth);
     known.in_tile |= use.in_tile;
+    known.is_scanned |= use.is_scanned;
   }
 
   Context& context_;

@@ -3,6 +3,7 @@
 #include "ir/core/builder.h"
 #include "ir/core/rewrite.h"
 #include "scheduler/analysis/cost.h"
+#include "scheduler/passes/simplify_reductions.h"
 
 namespace detfuse::scheduler {
 
@@ -13,8 +14,24 @@ namespace {
 /// Axes are written out while the nest stays within this many nodes.
 constexpr size_t kMaxUnrolledNestNodes = 1200;
 constexpr size_t kMaxUnrolledValues = 32;
+/// Copies of a loop are worth their code unless each does this many times the work that they share.
+constexpr double kMostOwnWork = 16;
 
 Expr axis_size(Expr axis) { return max(axis[1], 0); }
+
+/// Whether a short axis is an outer one whose values each run loops, and share next to nothing.
+bool is_better_rolled(const LoopNest& nest, size_t position) {
+  const Expr axis = nest.axes[position];
+  const Expr x = inner_axis(llvm::ArrayRef<Expr>(nest.axes).drop_front(position));
+  const Exprs values = nest.values();
+  if (!x || llvm::none_of(values, [](Expr e) { return e->has_loop; })) return false;
+  const auto cost = [&](bool own) {
+    return nominal_cost(values, nest.axes, [&](Expr e) {
+      return e.uses(x) && e.uses(axis) == own ? weight_of(e) : 0;
+    });
+  };
+  return cost(true) > kMostOwnWork * cost(false);
+}
 
 }  // namespace
 
@@ -86,13 +103,18 @@ bool LoopNest::try_merge(size_t outer) {
 
 void LoopNest::unroll_axes() {
   for (size_t i = axes.size(); i-- > 0;) {
-    if (!is_short(axes[i])) continue;
-    const Exprs all = values();
-    const size_t copies = axes[i][1]->imm;
-    const size_t nodes = llvm::count_if(nodes_of(all), [&](Expr e) { return e.uses(axes[i]); });
-    if (nodes * copies <= kMaxUnrolledNestNodes && all.size() * copies <= kMaxUnrolledValues)
-      unroll(i);
+    if (is_short(axes[i]) && !is_better_rolled(*this, i)) unroll_if_small(i);
   }
+}
+
+void LoopNest::unroll_if_small(size_t position) {
+  const Expr axis = axes[position];
+  const Exprs all = values();
+  const size_t copies = axis[1]->imm;
+  const size_t nodes = llvm::count_if(nodes_of(all), [&](Expr e) { return e.uses(axis); });
+  if (nodes * copies > kMaxUnrolledNestNodes || all.size() * copies > kMaxUnrolledValues) return;
+  unroll(position);
+  set_values(join_loops(values()));
 }
 
 void LoopNest::unroll(size_t position) {

@@ -25,8 +25,11 @@ struct LoopNest {
   /// Joins neighbouring axes that are only ever used as one offset. Loads must be flattened.
   /// `followed`, if given, is kept pointing at the axis that has taken its place.
   void merge_axes(ir::Expr* followed = nullptr);
-  /// Unrolls short axes, so that their elements share work and adjacent ones share a store.
+  /// Unrolls short axes, so that their elements share work and loops, and adjacent ones share a
+  /// store.
   void unroll_axes();
+  /// Unrolls one axis of constant length, unless that would make too much code.
+  void unroll_if_small(size_t position);
 
  private:
   bool try_merge(size_t outer);

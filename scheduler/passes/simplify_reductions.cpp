@@ -160,7 +160,9 @@ Exprs simplify_reductions(llvm::ArrayRef<Expr> exprs) {
     const Expr shorter = narrowed(e, self);
     return shorter ? shorter : unrolled(e, self);
   });
-  return with_loops_joined(unroll(exprs), {});
+  return join_loops(unroll(exprs));
 }
+
+Exprs join_loops(llvm::ArrayRef<Expr> exprs) { return with_loops_joined(exprs, {}); }
 
 }  // namespace detfuse::scheduler

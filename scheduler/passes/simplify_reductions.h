@@ -12,4 +12,7 @@ namespace detfuse::scheduler {
 ///     after:   (s, m) = reduce(j < n, sum: x[j], max: x[j]);  s / m
 ir::Exprs simplify_reductions(llvm::ArrayRef<ir::Expr> exprs);
 
+/// The last of those alone, which changes no result. It takes Reads as well as Loads.
+ir::Exprs join_loops(llvm::ArrayRef<ir::Expr> exprs);
+
 }  // namespace detfuse::scheduler
