@@ -4,6 +4,7 @@
 #include "scheduler/analysis/cost.h"
 #include "scheduler/common/elementwise.h"
 #include "scheduler/cpu/schedules.h"
+#include "scheduler/cpu/segments.h"
 #include "scheduler/cpu/write_out.h"
 
 namespace detfuse::scheduler::cpu {
@@ -16,23 +17,46 @@ namespace {
 constexpr double kBlockCost = 65536;
 constexpr int64_t kMaxWidth = 8192;
 constexpr int kRowLanes = 64;
+/// Most cache lines of a segment this long are its own.
+constexpr int64_t kLongSegment = 256;
+/// Up to this many values in a loop leave room for several registers of each.
+constexpr int kFewValues = 12;
+
+/// The values that differ between the lanes of `x`. The offset of a run is not one.
+std::vector<Expr> lane_values(const LoopNest& nest, Expr x) {
+  std::vector<Expr> found;
+  llvm::DenseSet<Expr> seen;
+  for (Exprs pending = nest.values(); !pending.empty();) {
+    const Expr e = pending.pop_back_val();
+    if (!e.uses(x) || !seen.insert(e).second) continue;
+    found.push_back(e);
+    const bool is_run = e.is(Op::Read) && !e->tensor->is_list() && step_of(offset_of(e), x) == 1;
+    llvm::append_range(pending, e->operands.drop_front(is_run ? 1 : 0));
+  }
+  return found;
+}
 
 /// One register of the widest values that vary along `x`; or several, where a loop reads whole
-/// rows, so that its bounds and addresses are paid for once.
+/// rows or does little besides calling a maths function. Its bounds and addresses are then paid for
+/// once, and the registers' chains of instructions overlap.
 int lanes_for(const LoopNest& nest, Expr x, const Setting& setting) {
   int bytes = 1;
   bool reads_rows = false;
   bool diverges = false;
   for (const Store& store : nest.stores) bytes = std::max(bytes, size_of(store.tensor->type));
-  for (const Expr e : nodes_of(nest.values())) {
-    if (!e.uses(x)) continue;
-    bytes = 4;
+  bool calls = false;
+  int values_in_loops = 0;
+  for (const Expr e : lane_values(nest, x)) {
+    bytes = std::max(bytes, size_of(e->type));
     const bool in_loop =
         llvm::any_of(e->vars, [&](Expr var) { return !llvm::is_contained(nest.axes, var); });
     if (e.is(Op::Read) && in_loop) (step_of(offset_of(e), x) == 1 ? reads_rows : diverges) = true;
     diverges |= e.is(Op::Var) && e != x;
+    calls |= in_loop && e.is(Op::Math);
+    values_in_loops += in_loop ? 1 : 0;
   }
-  return reads_rows && !diverges ? kRowLanes : setting.target.vector_bytes / std::min(bytes, 4);
+  const bool widens = reads_rows || (calls && values_in_loops <= kFewValues);
+  return widens && !diverges ? kRowLanes : setting.target.vector_bytes / std::min(bytes, 4);
 }
 
 /// For a nest whose rows are padding outside a band. However short they are, the padding is written
@@ -80,8 +104,9 @@ std::optional<Kernel> padded_rows_kernel(const Group& group, const LoopNest& nes
 }  // namespace
 
 Kernel elementwise_kernel(const Group& group, Setting& setting) {
-  const LoopNest nest = flat_nest(group, setting);
+  LoopNest nest = flat_nest(group, setting);
   if (nest.axes.empty()) return one_thread_kernel(group, nest);
+  unroll_fields(nest);
   const Expr x = nest.axes.back();
   // `last` says whether nothing else will be written to the same cache lines.
   const auto loop = [&](LoopNest part, Expr begin, Expr end, Expr last) {
@@ -96,6 +121,11 @@ Kernel elementwise_kernel(const Group& group, Setting& setting) {
   if (!band && !nest.values()[0]->has_loop) {
     if (std::optional<Kernel> kernel = padded_rows_kernel(group, nest, setting)) return *kernel;
   }
+  const auto segment = [&](LoopNest part, Expr begin, Expr end) {
+    return loop(std::move(part), begin, end, ge(end - begin, kLongSegment));
+  };
+  if (auto kernel = band ? std::nullopt : segmented_kernel(group, nest, kMaxWidth, segment))
+    return *kernel;
   Kernel kernel =
       patch_kernel(group, band ? band->outside : nest, kMaxWidth, [&](Expr begin, Expr end) {
         if (!band) return Statements{loop(nest, begin, end, setting.context.boolean(true))};
