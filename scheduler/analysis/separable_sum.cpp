@@ -110,9 +110,9 @@ class Expansion {
 };
 
 /// Deals the factors and masks of Paths out to the rows and the columns.
-class Separation {
+class TapSplitter {
  public:
-  explicit Separation(const SeparableSum& sum) : sum_(sum) {}
+  explicit TapSplitter(const SeparableSum& sum) : sum_(sum) {}
 
   /// The taps of the rows and of the columns, without their indices. Nothing if a part of the Path
   /// depends on both.
@@ -209,7 +209,7 @@ bool find_sampled_axes(SeparableSum& found, llvm::ArrayRef<Path> terms, llvm::Ar
 bool find_taps(SeparableSum& found, llvm::ArrayRef<Path> terms) {
   llvm::DenseSet<std::pair<int, int>> pairs;
   for (const Path& term : terms) {
-    const std::optional<std::array<Tap, 2>> taps = Separation(found).of(term);
+    const std::optional<std::array<Tap, 2>> taps = TapSplitter(found).of(term);
     if (!taps) return false;
     const auto number = [&](SampledAxis& axis, Tap tap) {
       tap.index = under_casts(term.element)[axis.dimension];
@@ -229,7 +229,7 @@ bool find_unread(SeparableSum& found, llvm::ArrayRef<Path> exposed) {
   const Expr zero = literal(found.sum, 0);
   Exprs parts;
   for (const Path& path : exposed) {
-    const std::optional<std::array<Tap, 2>> taps = Separation(found).of(path);
+    const std::optional<std::array<Tap, 2>> taps = TapSplitter(found).of(path);
     if (!taps || path.in_inner_loop) return false;
     const auto& [row, column] = *taps;
     if (!column.weight.is(Op::Const) || !column.mask.equals(1)) return false;
@@ -261,8 +261,8 @@ std::optional<SeparableSum> separate(Expr loop, Expr channel, llvm::ArrayRef<Exp
     }
   }
   if (!find_sampled_axes(found, expansion.terms, axes) ||
-      Separation::moves(loop[0], found.columns) ||
-      (expansion.inner && Separation::moves(expansion.inner, found.rows)) ||
+      TapSplitter::moves(loop[0], found.columns) ||
+      (expansion.inner && TapSplitter::moves(expansion.inner, found.rows)) ||
       !find_taps(found, expansion.terms) || !find_unread(found, expansion.exposed)) {
     return std::nullopt;
   }
