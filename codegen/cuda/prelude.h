@@ -89,6 +89,7 @@ __device__ __forceinline__ float minimumf(float a, float b) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 #else
+  if (a == b) return __int_as_float(__float_as_int(a) | __float_as_int(b));
   return a < b || a != a ? a : b;
 #endif
 }
@@ -99,8 +100,16 @@ __device__ __forceinline__ float maximumf(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 #else
+  if (a == b) return __int_as_float(__float_as_int(a) & __float_as_int(b));
   return a > b || a != a ? a : b;
 #endif
+}
+)"},
+    PreludePart{"divide_sparsef(", R"(
+// A dividend of 0 would take the slow path of division.
+__device__ __forceinline__ float divide_sparsef(float x, float y) {
+  if (x != 0.0f || !(y > 0.0f)) x /= y;
+  return x;
 }
 )"},
     PreludePart{"from_bits<", R"(

@@ -29,6 +29,26 @@ Value repeated_remainders(Translation& t, Expr mod) {
                      [&](int i) { return static_cast<int>(i % period); });
 }
 
+/// Whether `e` is 0 for a whole range of data, as the overlap of two boxes is.
+bool is_often_zero(Expr e, int effort = 4) {
+  const auto is_zero = [&](Expr part) { return is_often_zero(part, effort - 1); };
+  if (e.is(Op::Const)) return e->imm == 0;
+  if (e->type == DType::Bool) return true;
+  if (effort == 0) return false;
+  if (e.is(Op::Select)) return is_zero(e[1]) || is_zero(e[2]);
+  return (e.is(Op::Mul) || e.is(Op::Max) || e.is(Op::Neg) || e.is(Op::Cast)) &&
+         llvm::any_of(e->operands, is_zero);
+}
+
+/// A float32 Div whose lanes share their divisor, or whose dividend is often 0. Null for any other.
+Value cheaper_division(Translation& t, Expr e) {
+  if (e->type != DType::Float32 || divide_by_multiplying(e)) return {};
+  const Values operands{t.value(e[0]), t.value(e[1])};
+  if (t.b.lanes_of(operands[1]) == 1 && t.b.lanes_of(operands[0]) >= scheduler::kGroupLanes)
+    return t.b.pseudo(DivByScalar, e->type, operands);
+  return is_often_zero(e[0]) ? t.b.exact_call("divide_sparse", operands) : Value();
+}
+
 class CudaSelector final : public Selector {
  public:
   void enter_kernel(Translation& t, llvm::function_ref<void()> body) override {
@@ -40,6 +60,7 @@ class CudaSelector final : public Selector {
   }
 
   Value select_value(Translation& t, Expr e) override {
+    if (e.is(Op::Div)) return cheaper_division(t, e);
     if (e.is(Op::Mod)) return repeated_remainders(t, e);
     if (e.is(Op::Lt) || e.is(Op::Le)) return threshold_test(t, e);
     // The machine's own conversion of a float32 has no special case to avoid.

@@ -8,9 +8,8 @@ namespace detfuse::codegen {
 /// as a division in each lane and are several times faster. It needs a machine with FMA.
 ///
 ///     q = div_by_scalar(x, y)    =>    r = div(1, y)
-///                                      if y is a power of two: q = mul(x, r)
-///                                      else if nothing can overflow: q = mul(x, r), corrected
-///                                      else: q = div(x, y)
+///                                      q = mul(x, r), corrected
+///                                      if a step has overflowed or underflowed: q = div(x, y)
 Function expand_float_division(Function function);
 
 }  // namespace detfuse::codegen

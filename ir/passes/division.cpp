@@ -41,11 +41,11 @@ Numbers values_of(Expr e, int& steps) {
   return values;
 }
 
-/// 1 / e, if that takes no division at run time.
-Expr reciprocal(Expr e) {
-  if (e.is(Op::Const)) return 1 / e;
-  const Expr a = e.is(Op::Select) ? reciprocal(e[1]) : Expr();
-  const Expr b = a ? reciprocal(e[2]) : Expr();
+/// `function` of `e`, if that only picks among constants, so that it takes nothing at run time.
+Expr of_constants(Expr e, Expr (*function)(Expr)) {
+  if (e.is(Op::Const)) return function(e);
+  const Expr a = e.is(Op::Select) ? of_constants(e[1], function) : Expr();
+  const Expr b = a ? of_constants(e[2], function) : Expr();
   return b ? select(e[0], a, b) : Expr();
 }
 
@@ -55,23 +55,34 @@ Expr divide_by_multiplying(Expr quotient) {
   const DType type = quotient->type;
   int steps = kMaxSteps;
   const Numbers divisors = values_of(quotient[1], steps);
-  const Expr inverse = divisors.empty() ? Expr() : reciprocal(quotient[1]);
+  const Expr inverse =
+      divisors.empty() ? Expr() : of_constants(quotient[1], [](Expr c) { return 1 / c; });
   const Numbers dividends = inverse ? values_of(quotient[0], steps) : Numbers();
   if (dividends.empty() || dividends.size() * divisors.size() > kMaxValues) return {};
 
   const auto of = [type](Op op, Number a, Number b = {}, Number c = {}) {
     return apply(op, type, type, 0, std::array{a, b, c});
   };
+  // Whether each of the two ways gives every quotient.
+  bool in_parts = true;
+  bool corrected = true;
   for (const Number y : divisors) {
     const Number r = of(Op::Div, Number::of(1), y);
+    const Number low = of(Op::Mul, of(Op::Fma, of(Op::Neg, r), y, Number::of(1)), r);
     for (const Number x : dividends) {
+      const Number exact = of(Op::Div, x, y);
       const Number guess = of(Op::Mul, x, r);
-      const Number rest = of(Op::Fma, of(Op::Neg, guess), y, x);
-      if (of(Op::Fma, rest, r, guess) != of(Op::Div, x, y)) return {};
+      in_parts &= of(Op::Fma, x, r, of(Op::Mul, x, low)) == exact;
+      corrected &= of(Op::Fma, of(Op::Fma, of(Op::Neg, guess), y, x), r, guess) == exact;
     }
   }
-  const Expr guess = quotient[0] * inverse;
-  return fma(fma(-guess, quotient[1], quotient[0]), inverse, guess);
+  const Expr x = quotient[0];
+  const Expr y = quotient[1];
+  if (in_parts) {
+    const auto low_part = [](Expr c) { return fma(-(1 / c), c, literal(c, 1)) * (1 / c); };
+    return fma(x, inverse, x * of_constants(y, low_part));
+  }
+  return corrected ? fma(fma(-(x * inverse), y, x), inverse, x * inverse) : Expr();
 }
 
 }  // namespace detfuse::ir

@@ -133,8 +133,9 @@ TEST_P(Arithmetic, ACoordinateIsClampedAsIfConvertedFirst) {
 TEST_P(Arithmetic, ExpandedMathsHasTheSameBitsEverywhere) {
   compare(DType::Float32, [](Expr a, Expr b) {
     using enum ir::MathFn;
-    return Exprs{math(Exp, a - b), math(Log, a * b), math(Sin, a + b), math(Cos, a + b),
-                 math(Tanh, a * b)};
+    return Exprs{math(Exp, a - b),   math(Log, a * b), math(Sin, a + b), math(Cos, a + b),
+                 math(Tanh, a * b),  math(Tan, a),     math(Erf, a * b), math(Log1p, a * b),
+                 math(Expm1, a - b), math(Pow, {a, b})};
   });
 }
 
@@ -143,6 +144,28 @@ TEST_P(Arithmetic, NormalisingEveryByteGivesTheTrueQuotients) {
   const Value bytes = input(iota({256, 1}, DType::UInt8));
   run((to(bytes, DType::Float32) / 255 - tensor(graph, {0.485, 0.456, 0.406})) /
       tensor(graph, {0.229, 0.224, 0.225}));
+}
+
+TEST_P(Arithmetic, ASharedDivisorAndASparseDividendLeaveEveryBitOfAQuotient) {
+  std::vector<Number> numbers = awkward(DType::Float32);
+  for (const double x : {0x1.7p-70, 0x1.9p-101, 0x1.3p-126, 0x1.FFFFFEp29, 0x1.1p-30, 3e38})
+    numbers.push_back(Number::of(x));
+  const int64_t count = std::ssize(numbers);
+  // Lanes that are divided together must all be plain cases, or none would count.
+  std::vector<Number> repeated;
+  for (const Number x : numbers) repeated.insert(repeated.end(), 4, x);
+  const Value x = input(from_numbers(DType::Float32, {4 * count}, repeated));
+  const Value y = unsqueeze(input(from_numbers(DType::Float32, {count}, numbers)), 1);
+  const std::vector<Value> outputs{x / y, where(x > 1e30, 0, x) / (x * 0 + y)};
+  const std::vector<Array> expected = interpret(graph.program(outputs), arguments);
+  const std::vector<Array> actual = run_all(outputs);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    for (const auto [ours, theirs] : llvm::zip(values_of(actual[i]), values_of(expected[i])))
+      ASSERT_TRUE(std::isnan(theirs) ? std::isnan(ours) : Number::of(ours) == Number::of(theirs));
+  }
+  if (device().is_cuda()) {
+    EXPECT_NE(explain({outputs[1]}).kernels[0].source.find("divide_sparse"), std::string::npos);
+  }
 }
 
 TEST_P(Arithmetic, AQuotientPassesAThresholdJustWhenItsRoundedValueDoes) {
