@@ -78,8 +78,8 @@ std::vector<Kernel> schedule_groups(llvm::ArrayRef<Group> groups,
       kernels.push_back(std::move(kernel));
     }
     if (fusion && fusion->members[0] == i && !fusion->pays.equals(0)) {
-      kernels.emplace_back(fused_rows(fusion->group, setting)).when =
-          when & fusion->pays & gt(count_of(setting.context, groups[i].axes), 0);
+      const Expr calls = when & fusion->pays & gt(count_of(setting.context, groups[i].axes), 0);
+      llvm::append_range(kernels, fused_rows(fusion->group, calls, setting));
     }
   }
   return kernels;

@@ -68,17 +68,19 @@ struct CooperationTranslator {
 
 void combine_within_warps(Translation& t, Accumulators& accumulators) {
   Builder& b = t.b;
-  const Value one = b.integer(1, DType::Int32);
-  const Value levels = t.value(min(t.kernel.spread.log2_threads, kLog2Warp), DType::Int32);
-  b.loop(b.integer(0, DType::Int32), levels, one, [&](Value level) {
-    accumulators.merge([&](Value cell) {
+  for (int level = 0; level < kLog2Warp; ++level) {
+    const Expr is_needed = gt(t.kernel.spread.log2_threads, level);
+    if (is_needed.equals(0)) return;
+    const auto exchange = [&](Value cell) {
       const Value own = b.get(cell);
       const DType type = b.type_of(own).element;
       const Value word = size_of(type) < 4 ? b.convert(own, DType::Int32) : own;
-      const Value theirs = b.append(Exchange, b.type_of(word), {word, b.op(Shl, {one, level})});
+      const Value distance = b.integer(1 << level, DType::Int32);
+      const Value theirs = b.append(Exchange, b.type_of(word), {word, distance});
       return type == DType::Bool ? b.op(Ne, theirs, 0) : b.convert(theirs, type);
-    });
-  });
+    };
+    b.branch(t.value(is_needed), [&] { accumulators.merge(exchange); });
+  }
 }
 
 void combine_warps(Translation& t, Accumulators& accumulators) {
@@ -102,9 +104,12 @@ void combine_warps(Translation& t, Accumulators& accumulators) {
   const Value warps = t.value((1 << t.kernel.spread.log2_threads) / kWarp, DType::Int32);
   const Value first = b.op(And, {warp, b.op(Sub, {b.integer(0, DType::Int32), warps})});
   for (const Value cell : accumulators.variables()) b.set(cell, result_of(cell, first));
-  b.loop(one, warps, one, [&](Value next) {
-    accumulators.merge([&](Value cell) { return result_of(cell, b.op(Add, {first, next})); });
-  });
+  b.loop(
+      one, warps, one,
+      [&](Value next) {
+        accumulators.merge([&](Value cell) { return result_of(cell, b.op(Add, {first, next})); });
+      },
+      kTailLoop);
 }
 
 }  // namespace

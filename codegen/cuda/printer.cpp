@@ -230,6 +230,8 @@ class CudaPrinter {
     /// Conditions that must hold, or empty: that every lane takes part, and that it is aligned.
     std::string complete;
     std::string aligned;
+    /// Whether the access goes lane by lane if either fails, so that one test serves for both.
+    bool tests_both = false;
   };
 
   std::optional<Words> words_of(const Instruction& access, Type type, Value mask) const {
@@ -243,6 +245,7 @@ class CudaPrinter {
     if (access.imm < bytes) {
       words.aligned = "aligned<" + to_string(bytes) + ">(" +
                       lane(alike_in_alignment(access.operands[0], bytes), 0) + ")";
+      words.tests_both = parts.size() > 1 && size_of(type.element) > 1;
     }
     return words;
   }
@@ -252,11 +255,12 @@ class CudaPrinter {
   void access(const Words& words, const std::string& helper, const std::string& arguments,
               int lanes, llvm::function_ref<std::string(int)> single) {
     const std::string call =
-        words.aligned.empty()
+        words.aligned.empty() || words.tests_both
             ? helper + "_words<" + words.type + ">(" + arguments + ");"
             : helper + "_run<" + words.type + ">(" + arguments + ", " + words.aligned + ");";
     if (words.complete.empty()) return line(call);
-    braced("if (" + words.complete + ")", [&] { line(call); });
+    braced("if (" + words.complete + (words.tests_both ? " && " + words.aligned : "") + ")",
+           [&] { line(call); });
     braced("else", [&] {
       for (int i = 0; i < lanes; ++i) line(single(i));
     });

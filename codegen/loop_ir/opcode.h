@@ -66,7 +66,7 @@ enum class Opcode : uint8_t {
   Get,
   Set,  ///< (variable, value).
   /// (begin, end, step, index): runs `body` with the LoopIndex at begin, begin + step... below end.
-  /// imm: kTailLoop if it runs the ragged end of another loop.
+  /// imm: kTailLoop if it has few steps, as the ragged end of another loop does.
   For,
   If,     ///< (condition): runs `body` or `otherwise`.
   Break,  ///< CUDA: (condition). Leaves the For that it is directly in, if that holds.

@@ -1,6 +1,6 @@
 #include "codegen/translate/accumulators.h"
 
-#include "codegen/loop_ir/min_max.h"
+#include "ir/core/rewrite.h"
 
 namespace detfuse::codegen {
 
@@ -20,11 +20,15 @@ Value beats(Builder& b, Combiner combiner, Value x, Value best) {
   return is_float(b.type_of(x).element) ? b.and_masks(wins, b.op(Eq, {best, best})) : wins;
 }
 
-/// `ordered` says that the index of `y` is the later one.
+/// `ordered` says that `y` comes later in the range. Without an order, either zero may be the
+/// extreme of -0 and 0.
 Partial combine(Builder& b, Combiner combiner, Partial x, Partial y, bool ordered) {
   if (combiner == Combiner::Sum) return {b.op(Add, {x.value, y.value}), {}};
-  if (!is_arg(combiner))
-    return {min_max_by_selects(b, combiner == Combiner::Min ? Min : Max, x.value, y.value), {}};
+  if (!is_arg(combiner)) {
+    return {b.pseudo(combiner == Combiner::Min ? Min : Max, b.type_of(x.value).element,
+                     {x.value, y.value}, ordered ? 0 : kZeroSignsAgree),
+            {}};
+  }
   Value takes = beats(b, combiner, y.value, x.value);
   if (!ordered) {
     const Value ties = b.logical_not(beats(b, combiner, x.value, y.value));
@@ -52,8 +56,8 @@ Partial reduce_lanes(Builder& b, Combiner combiner, Partial partial) {
   return partial;
 }
 
-Accumulators::Accumulators(Translation& t, Expr reduce, int lanes)
-    : t_(t), var_(reduce[0]), terms_(terms_of(reduce)) {
+Accumulators::Accumulators(Translation& t, Expr reduce, int lanes, bool spread)
+    : t_(t), var_(reduce[0]), spread_(spread), terms_(terms_of(reduce)) {
   // An Arg term finds the extreme itself on the way.
   const auto carrier = [all = terms_](Term term) {
     const Term arg{term.combiner == Combiner::Min ? Combiner::ArgMin : Combiner::ArgMax,
@@ -76,14 +80,16 @@ Accumulators::Accumulators(Translation& t, Expr reduce, int lanes)
   }
 }
 
-void Accumulators::add_terms(Value running) {
+void Accumulators::add_terms(Value running, Expr at) {
   Builder& b = t_.b;
   for (size_t i = 0; i < terms_.size(); ++i) {
-    const auto [term, condition] = t_.selector.split_term(terms_[i]);
+    const Combiner combiner = terms_[i].combiner;
+    const auto [term, condition] = t_.selector.split_term(
+        {combiner, at == var_ ? terms_[i].value : substitute(terms_[i].value, var_, at)});
     const Value counted = condition ? b.and_masks(running, t_.value(condition)) : running;
-    const Partial next{t_.value(term, term->type), t_.value(var_, t_.types.loop_type(var_))};
+    const Partial next{t_.value(term, term->type), t_.value(at, t_.types.loop_type(var_))};
     const Partial old = get(i);
-    const Partial both = combine(b, terms_[i].combiner, old, next, true);
+    const Partial both = combine(b, combiner, old, next, is_arg(combiner) || !spread_);
     const Value value = b.select(counted, both.value, old.value);
     set(i, {value, old.index ? b.select(running, both.index, old.index) : Value()});
   }

@@ -16,11 +16,12 @@ Partial reduce_lanes(Builder& b, ir::Combiner combiner, Partial partial);
 /// The variables that hold the terms of one Reduce.
 class Accumulators {
  public:
-  /// Makes the variables in the current region, each with `lanes` lanes.
-  Accumulators(Translation& t, ir::Expr reduce, int lanes);
+  /// Makes the variables in the current region, each with `lanes` lanes. `spread` says that lanes
+  /// or threads take turns along the range.
+  Accumulators(Translation& t, ir::Expr reduce, int lanes, bool spread);
 
-  /// Takes in the terms at the Var's current value, in the `running` lanes; null for all.
-  void add_terms(Value running);
+  /// Takes in the terms at the bound Var `at`, in the `running` lanes; null for all.
+  void add_terms(Value running, ir::Expr at);
   /// Leaves one lane.
   void combine_lanes();
   /// Takes in another thread's results. `theirs` maps each variable to that thread's value of it.
@@ -36,6 +37,7 @@ class Accumulators {
 
   Translation& t_;
   ir::Expr var_;
+  bool spread_;
   llvm::SmallVector<ir::Term, 2> terms_;
   llvm::SmallVector<Partial, 2> cells_;
   /// For each result, its cell and whether it is the index.

@@ -3,6 +3,7 @@
 #include "codegen/translate/accumulators.h"
 #include "codegen/translate/vector_loops.h"
 #include "ir/core/builder.h"
+#include "ir/core/rewrite.h"
 
 namespace detfuse::codegen {
 
@@ -72,17 +73,15 @@ Values translate_fold(Translation& t, Expr loop) {
 }
 
 Values translate_reduce(Translation& t, Expr loop) {
-  Accumulators accumulators(t, loop, result_lanes(t, loop));
-  iterate(t, loop[0], [&](Value running) { accumulators.add_terms(running); });
+  Accumulators accumulators(t, loop, result_lanes(t, loop), false);
+  iterate(t, loop[0], [&](Value running) { accumulators.add_terms(running, loop[0]); });
   return accumulators.results();
 }
 
-/// The lanes and threads of the kernel's Spread take turns along the range.
-Values translate_spread_reduce(Translation& t, Expr loop) {
+/// Takes in the terms that the kernel's Spread gives to this thread.
+void take_turns(Translation& t, Expr var, Accumulators& accumulators) {
   Builder& b = t.b;
-  const Expr var = loop[0];
   const auto [lanes, log2_threads] = t.kernel.spread;
-  Accumulators accumulators(t, loop, lanes);
   const DType type = var->bounded() ? t.types.loop_type(var) : DType::Int64;
   Value begin = t.value(var[0], type);
   Value step = b.integer(lanes, type);
@@ -98,10 +97,27 @@ Values translate_spread_reduce(Translation& t, Expr loop) {
     vector.tail = VectorLoop::Tail::Masked;
   b.loop(begin, vector.end, step, [&](Value first) {
     translate_iteration(t, vector, first,
-                        [&] { accumulators.add_terms(t.scope.binding(var).valid); });
+                        [&] { accumulators.add_terms(t.scope.binding(var).valid, var); });
   });
+}
+
+/// The lanes and threads of the kernel's Spread take turns along the range.
+Values translate_spread_reduce(Translation& t, Expr loop) {
+  Accumulators accumulators(t, loop, t.kernel.spread.lanes, true);
+  const Exprs& turns = t.held_turns;
+  if (!turns.empty() && t.scope.is_bound(turns[0]) && turns[0]->operands == loop[0]->operands) {
+    // All the loads start before a term waits for the first of them.
+    for (const Expr turn : turns) {
+      for (const Expr e : nodes_of(substitute(loop->operands.drop_front(), loop[0], turn))) {
+        if (e.is(Op::Read) && e.uses(turn)) t.value(e);
+      }
+    }
+    for (const Expr turn : turns) accumulators.add_terms(t.scope.binding(turn).valid, turn);
+  } else {
+    take_turns(t, loop[0], accumulators);
+  }
   accumulators.combine_lanes();
-  if (log2_threads) t.selector.combine_threads(t, accumulators);
+  if (t.kernel.spread.log2_threads) t.selector.combine_threads(t, accumulators);
   return accumulators.results();
 }
 

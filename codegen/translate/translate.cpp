@@ -1,5 +1,7 @@
 #include "codegen/translate/translate.h"
 
+#include "codegen/translate/cases.h"
+#include "codegen/translate/lane_tests.h"
 #include "codegen/translate/stores.h"
 #include "codegen/translate/vector_loops.h"
 #include "ir/core/builder.h"
@@ -13,40 +15,45 @@ namespace {
 
 void translate_statements(Translation& t, const scheduler::Statements& statements);
 
-/// The tests `loop.var < size` in the masks of its Reads, whose sizes are known before the loop.
-Exprs guards_of(const Translation& t, const scheduler::Loop& loop) {
-  const auto is_bound = [&](Expr var) { return t.scope.is_bound(var); };
-  llvm::SetVector<Expr> guards;
-  for (const Expr e : nodes_of(expressions_of(loop.body))) {
-    if (!e.is(Op::Read)) continue;
-    for (const Expr test : conjuncts(Access(e).mask)) {
-      if (test.is(Op::Lt) && test[0] == loop.var && !t.uses.is_pinned(test) &&
-          llvm::all_of(test[1]->vars, is_bound))
-        guards.insert(test);
-    }
-  }
-  return {guards.begin(), guards.end()};
-}
-
 VectorLoop::Tail tail_of(const Translation& t, const scheduler::Loop& loop,
                          const VectorLoop& vector) {
   using Tail = VectorLoop::Tail;
   if (vector.spacing != 0) return Tail::Groups;
   const bool ragged = std::min(vector.multiple, t.scope.multiple_of(loop.end)) % vector.lanes != 0;
-  if (!ragged && vector.guards.empty()) return Tail::None;
+  if (!ragged && vector.guards.empty() && vector.seams.empty()) return Tail::None;
   if (vector.tail_lanes == 0) return Tail::Masked;
   return std::holds_alternative<scheduler::Loop::HalvedTail>(loop.kind) ? Tail::Halves
                                                                         : Tail::Narrower;
+}
+
+/// Each turn has a Var of its own, and all are bound in the current region. So an expression that a
+/// Reduce and a statement both need at one turn is one node, which is translated once.
+void translate_held_loop(Translation& t, const scheduler::Loop& loop, int turns, DType type) {
+  Expr first = loop.begin;
+  for (int turn = 0; turn < turns; ++turn, first = first + loop.step) {
+    const Expr var = t.held_turns.emplace_back(t.context.var(loop.var[0], loop.var[1]));
+    const VectorLoop vector{var, t.value(loop.end, type), loop.lanes, t.scope.multiple_of(first)};
+    bind_lanes(t, vector, t.value(first, type), true);
+  }
+  for (const Expr var : t.held_turns) {
+    scheduler::Statements body = loop.body;
+    rewrite_all(body, [&](Expr e) { return substitute(e, loop.var, var); });
+    translate_statements(t, body);
+  }
+  t.held_turns.clear();
 }
 
 void translate_loop(Translation& t, const scheduler::Loop& loop) {
   const bool narrow = t.types.is_narrow(loop.var) && loop.var->bounded() &&
                       t.types.is_narrow(loop.begin) && t.types.is_narrow(loop.end);
   const DType type = narrow ? DType::Int32 : DType::Int64;
+  if (const auto* held = std::get_if<scheduler::Loop::Held>(&loop.kind))
+    return translate_held_loop(t, loop, held->turns, type);
   const Value begin = t.value(loop.begin, type);
   // The simplifier has taken a Var with one value out of the offsets that lanes would need.
   const int lanes = loop.var->range.min == loop.var->range.max ? 1 : loop.lanes;
   const Exprs guards = lanes > 1 && loop.tail_lanes != 0 ? guards_of(t, loop) : Exprs();
+  const Exprs seams = lanes > 1 && guards.empty() ? seams_of(t, loop) : Exprs();
   VectorLoop vector{.var = loop.var,
                     .end = t.value(loop.end, type),
                     .lanes = lanes,
@@ -54,11 +61,12 @@ void translate_loop(Translation& t, const scheduler::Loop& loop) {
                                          loop.step ? t.scope.multiple_of(loop.step) : kAnyMultiple),
                     .tail_lanes = t.selector.tail_lanes(loop),
                     .spacing = lanes > 1 ? loop.spacing() : 0,
-                    .guards = guards};
+                    .guards = guards,
+                    .seams = seams};
   vector.tail = tail_of(t, loop, vector);
 
   const auto body = [&] {
-    translate_statements(t, loop.body);
+    if (!translate_by_cases(t, loop)) translate_statements(t, loop.body);
     if (!loop.until()) return;
     t.scope.with_statement_depth(t.b.depth(),
                                  [&] { t.b.append(Opcode::Break, {}, {t.value(loop.until())}); });

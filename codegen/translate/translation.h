@@ -35,6 +35,8 @@ struct Translation {
   Scope scope;
   /// The address of each of the kernel's locals.
   llvm::DenseMap<const ir::Tensor*, Value> locals;
+  /// Within a Held loop, a Var for each of its turns.
+  ir::Exprs held_turns;
 };
 
 }  // namespace detfuse::codegen

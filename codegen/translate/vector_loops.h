@@ -27,7 +27,12 @@ struct VectorLoop {
   /// Tests `var < size` that an iteration must also pass in every lane to count as full. A full
   /// iteration then need not make them.
   llvm::ArrayRef<ir::Expr> guards;
+  /// Tests that must have one answer in all the lanes of a full iteration: see `seams_of`.
+  llvm::ArrayRef<ir::Expr> seams;
 };
+
+/// Binds the loop's Var to its lanes from `first`. If `masked`, they may pass the loop's end.
+void bind_lanes(Translation& t, const VectorLoop& loop, Value first, bool masked);
 
 /// Translates one iteration, whose first lane is `first`. It calls `body` with the Var bound, once
 /// for full iterations and once for each form of the tail.

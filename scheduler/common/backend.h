@@ -79,7 +79,7 @@ struct Backend {
   /// each does.
   Kernel (*elementwise_kernel)(const Group&, Setting&);
   Kernel (*rows_kernel)(const Group&, Setting&);
-  Kernel (*fused_rows_kernel)(const Group&, Setting&);
+  std::vector<Kernel> (*fused_rows_kernels)(const Group&, Setting&);
   Kernel (*transposed_kernel)(const Group&, ir::Expr lane_axis, Setting&);
   Kernel (*separable_kernel)(const Group&, const SeparableSum&, Setting&);
 

@@ -13,13 +13,17 @@ Outcome rows(const Request& request) {
   return request.accept(request.setting.backend.rows_kernel(request.group, request.setting));
 }
 
-Kernel fused_rows(const Group& group, Setting& setting) {
-  Kernel kernel = setting.backend.fused_rows_kernel(group, setting);
-  // The reductions run once for a row, and not for each element of it.
-  kernel.work = total_cost(group.values, llvm::ArrayRef<Expr>(group.axes).drop_back());
-  kernel.schedule = "fused rows";
-  kernel.description = "rows: each is reduced and then written while it is in the cache";
-  return kernel;
+std::vector<Kernel> fused_rows(const Group& group, Expr calls, Setting& setting) {
+  std::vector<Kernel> kernels = setting.backend.fused_rows_kernels(group, setting);
+  for (Kernel& kernel : kernels) {
+    kernel.when = kernel.when ? calls & kernel.when : calls;
+    // The reductions run once for a row, and not for each element of it.
+    kernel.work = total_cost(group.values, llvm::ArrayRef<Expr>(group.axes).drop_back());
+    kernel.schedule = "fused rows";
+    if (kernel.description.empty())
+      kernel.description = "rows: each is reduced and then written while it is in the cache";
+  }
+  return kernels;
 }
 
 }  // namespace detfuse::scheduler

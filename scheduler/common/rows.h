@@ -12,7 +12,7 @@ namespace detfuse::scheduler {
 Outcome rows(const Request& request);
 
 /// For the group of a RowFusion. It reduces each row as `rows` does, and then the same lanes and
-/// threads write the row.
-Kernel fused_rows(const Group& group, Setting& setting);
+/// threads write the row. Each of the uniform `calls` runs one of the kernels.
+std::vector<Kernel> fused_rows(const Group& group, ir::Expr calls, Setting& setting);
 
 }  // namespace detfuse::scheduler

@@ -107,17 +107,18 @@ void Tiler::choose_interleave(Tile& tile) const {
   const int64_t count = std::ssize(tile.rows);
   for (size_t axis = 0; axis < map.rank(); ++axis) {
     if (axis == tile.axis || !map.shape[axis].equals(count)) continue;
-    const auto in_order = [&](const auto& row) {
-      Exprs expected = tile.rows[0];
-      expected[axis] = literal(x_, row.index());
-      return row.value() == expected;
-    };
+    // They may be read in any order, as after a flip.
+    std::vector<Exprs> channels(count, tile.rows[0]);
+    for (int64_t channel = 0; channel < count; ++channel)
+      channels[channel][axis] = literal(x_, channel);
     const auto is_interleaved = [&](Expr e) {
       return e.is(Op::Load) && setting_.layouts.step(e, map.axes[axis]) == 1 &&
              setting_.layouts.step(e, map.axes[tile.axis]) == count;
     };
-    if (llvm::all_of(llvm::enumerate(tile.rows), in_order) &&
+    if (std::ranges::is_permutation(channels, tile.rows) &&
         llvm::any_of(nodes_of(map.body), is_interleaved)) {
+      for (auto& [load, row] : tile.loads) row = tile.rows[row][axis]->imm;
+      tile.rows = channels;
       tile.interleave = count;
       tile.interleaved_axis = axis;
     }

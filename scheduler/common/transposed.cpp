@@ -67,11 +67,17 @@ void Transposer::fit_tiles(int64_t span, int64_t bytes) {
   while (span * (capacity_ + 1) * each > bytes) capacity_ /= 2;
 }
 
-std::pair<Pieces, Pieces> Transposer::start_kernel(int64_t span, int threads) {
+Exprs Transposer::outer_axes() const {
+  Exprs axes(nest_.axes.begin(), nest_.axes.end() - inner_.size());
+  axes.erase(llvm::find(axes, lane_));
+  return axes;
+}
+
+std::pair<Pieces, Pieces> Transposer::start_kernel(int64_t span, int threads, const Pieces* batch) {
   const Pieces across(lane_, context_.integer(span));
   const Pieces down(context_.axis(depth_), context_.integer(capacity_));
-  Exprs grid(nest_.axes.begin(), nest_.axes.end() - inner_.size());
-  grid.erase(llvm::find(grid, lane_));
+  Exprs grid = outer_axes();
+  if (batch != nullptr) grid.back() = batch->piece;
   grid.append({across.piece, down.piece});
   kernel_ = new_kernel(group_, grid, threads);
   kernel_.description = "transposed: " + std::to_string(span) + " lanes on an outer axis";

@@ -37,8 +37,11 @@ class Transposer {
   /// Halves `capacity_` until tiles that are `span` lanes wide take at most `bytes`.
   void fit_tiles(int64_t span, int64_t bytes);
   /// Starts `kernel_`, with a block for each tile of `span` lanes by `capacity_` positions. Gives
-  /// the block's piece of the lane axis, and its piece of the inner axes.
-  std::pair<Pieces, Pieces> start_kernel(int64_t span, int threads);
+  /// the block's piece of the lane axis, and its piece of the inner axes. With `batch`, a block
+  /// has the tiles of one piece of the last outer axis, which the caller must loop over.
+  std::pair<Pieces, Pieces> start_kernel(int64_t span, int threads, const Pieces* batch = nullptr);
+  /// The axes outside the inner ones, but for the lane axis.
+  ir::Exprs outer_axes() const;
   /// Adds a tile for each output, and gives the stores that put the values at `offset` in them.
   Statements fill_tiles(int64_t size, ir::Expr offset);
 

@@ -46,7 +46,10 @@ const Backend& backend() {
       .suppressions = kSuppressions,
       .elementwise_kernel = elementwise_kernel,
       .rows_kernel = rows_kernel,
-      .fused_rows_kernel = fused_rows_kernel,
+      .fused_rows_kernels =
+          [](const Group& group, Setting& setting) {
+            return std::vector{fused_rows_kernel(group, setting)};
+          },
       .transposed_kernel = transposed_kernel,
       .separable_kernel = separable_kernel,
       .rewrite_scatters = rewrite_scatters,

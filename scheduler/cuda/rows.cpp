@@ -1,5 +1,6 @@
 #include <bit>
 
+#include "ir/core/rewrite.h"
 #include "scheduler/analysis/cost.h"
 #include "scheduler/analysis/reductions.h"
 #include "scheduler/common/elementwise.h"
@@ -12,8 +13,14 @@ using namespace ir;
 namespace {
 
 constexpr int kThreadLanes = 4;
-/// A thread takes at least this many terms before the range is shared among more.
-constexpr int64_t kTermsPerThread = 16;
+/// A thread takes up to this many turns before the range is shared among more.
+constexpr int kTurns = 4;
+constexpr int64_t kTermsPerThread = int64_t{kTurns} * kThreadLanes;
+/// A team of this many reads whole sectors in each request.
+constexpr int kLog2SmallTeam = 2;
+constexpr int kLog2Warp = 5;
+/// A row is held in registers only if an element takes at most this many nodes.
+constexpr size_t kMaxHeldNodes = 48;
 
 /// A uniform bound on the length of the longest of `loops`, as far as there is one.
 Expr longest(Context& context, llvm::ArrayRef<Expr> loops) {
@@ -22,18 +29,27 @@ Expr longest(Context& context, llvm::ArrayRef<Expr> loops) {
   return most;
 }
 
-/// A team of threads for each value of `rows`. `work` gets a thread's rank in its team, and the
-/// team's size.
-Kernel team_kernel(const Group& group, llvm::ArrayRef<Expr> rows, int threads,
-                   llvm::function_ref<Statement(Expr, Expr)> work) {
+/// A thread's place in its team.
+struct Member {
+  Expr rank;
+  Expr team_size;
+  /// Whether the team has a result of its own.
+  Expr is_needed;
+};
+
+/// A team of threads for each value of `rows`. Where a row may be held in registers, as any that
+/// sums floats may, a team is kept small, so that each exchange serves more terms.
+Kernel team_kernel(const Group& group, llvm::ArrayRef<Expr> rows, int threads, bool holds,
+                   llvm::function_ref<Statement(const Member&)> work) {
   Context& context = group.context();
   const Exprs loops = outer_reductions(group.values, group.axes);
   const Expr terms = longest(context, loops);
   const bool one_each = llvm::any_of(loops, has_long_terms) && llvm::none_of(loops, sums_floats);
+  const int log2_eager = holds || llvm::any_of(loops, sums_floats) ? kLog2SmallTeam : kLog2Warp;
   Expr log2_team = context.integer(0);
   for (int log2 = 1; log2 <= std::countr_zero<unsigned>(threads); ++log2) {
-    // Up to a warp, a team grows as soon as that lets it read a row in fewer requests.
-    const int64_t each = one_each ? 1 : log2 <= 5 ? kThreadLanes : kTermsPerThread;
+    // At first, a team grows as soon as that lets it read a row in fewer requests.
+    const int64_t each = one_each ? 1 : log2 <= log2_eager ? kThreadLanes : kTermsPerThread;
     const int64_t enough = each << (log2 - 1);
     log2_team = select(gt(terms, enough), context.integer(log2), log2_team);
   }
@@ -47,9 +63,25 @@ Kernel team_kernel(const Group& group, llvm::ArrayRef<Expr> rows, int threads,
   const Expr position = kernel.block * teams + team;
   kernel.body = bind_axes(rows, max(0, min(position, count - 1)));
   const Expr size = max(1, min(threads, 1 << log2_team));
-  kernel.body.emplace_back(
-      Branch{lt(position, count), {work(kernel.thread & (size - 1), size)}, {}});
+  kernel.body.push_back(work({kernel.thread & (size - 1), size, lt(position, count)}));
   return kernel;
+}
+
+/// Whether the work on each element of a row along `x` is little enough to write out for all turns.
+bool can_hold(const LoopNest& nest, Expr x) {
+  const auto rows = llvm::ArrayRef<Expr>(nest.axes).drop_back();
+  Exprs elements = nest.values();
+  for (const Expr loop : outer_reductions(elements, rows)) {
+    if (loop[0][0] != x[0] || loop[0][1] != x[1]) return false;
+    llvm::append_range(elements, substitute(loop->operands.drop_front(), loop[0], x));
+  }
+  size_t nodes = 0;
+  for (const Expr e : nodes_of(elements)) {
+    if (!e.uses(x)) continue;
+    if (e.is(Op::Result)) return false;
+    nodes += e.is(Op::Math) ? kMaxHeldNodes / 4 : 1;
+  }
+  return nodes <= kMaxHeldNodes;
 }
 
 }  // namespace
@@ -60,22 +92,47 @@ Kernel rows_kernel(const Group& group, Setting& setting) {
 
 Kernel rows_kernel_for(int threads, const Group& group, const Setting& setting) {
   const LoopNest nest = flat_nest(group, setting);
-  Kernel kernel = team_kernel(group, nest.axes, threads, [&](Expr rank, Expr) {
-    return Branch{eq(rank, 0), nest.statements(), {}};
+  Kernel kernel = team_kernel(group, nest.axes, threads, false, [&](const Member& member) {
+    return Branch{member.is_needed & eq(member.rank, 0), nest.statements(), {}};
   });
   kernel.description = "rows: up to a block of threads for each result";
   kernel.rows = group;
   return kernel;
 }
 
-Kernel fused_rows_kernel(const Group& group, Setting& setting) {
-  LoopNest nest(group, setting.flatten(group.values), setting.layouts);
+std::vector<Kernel> fused_rows_kernels(const Group& group, Setting& setting) {
+  const LoopNest nest(group, setting.flatten(group.values), setting.layouts);
   const Expr x = nest.axes.back();
   const auto rows = llvm::ArrayRef<Expr>(nest.axes).drop_back();
-  return team_kernel(group, rows, kRowThreads, [&](Expr rank, Expr size) {
-    return Loop{x, rank * kThreadLanes, x[1], size * kThreadLanes, kThreadLanes,
-                0, nest.statements()};
-  });
+  const auto turns = [&](const Member& member, Statements body) {
+    return Loop{x,
+                member.rank * kThreadLanes,
+                x[1],
+                member.team_size * kThreadLanes,
+                kThreadLanes,
+                0,
+                std::move(body)};
+  };
+  const Expr fits = gt(x[1], kTermsPerThread) & le(x[1], kTermsPerThread * kRowThreads) &
+                    setting.context.boolean(can_hold(nest, x));
+  std::vector<Kernel> kernels;
+  if (!fits.equals(0)) {
+    Kernel& held =
+        kernels.emplace_back(team_kernel(group, rows, kRowThreads, true, [&](const Member& member) {
+          Loop loop = turns(member, {Branch{member.is_needed, nest.statements(), {}}});
+          loop.kind = Loop::Held{kTurns};
+          return loop;
+        }));
+    held.when = fits;
+    held.description = "rows: each is reduced and then written while it is in registers";
+  }
+  if (!fits.equals(1)) {
+    kernels.push_back(team_kernel(group, rows, kRowThreads, false, [&](const Member& member) {
+      return Branch{member.is_needed, {turns(member, nest.statements())}, {}};
+    }));
+    kernels.back().when = ~fits;
+  }
+  return kernels;
 }
 
 }  // namespace detfuse::scheduler::cuda

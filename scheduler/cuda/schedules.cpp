@@ -79,7 +79,7 @@ const Backend& backend() {
       .suppressions = kSuppressions,
       .elementwise_kernel = elementwise_kernel,
       .rows_kernel = rows_kernel,
-      .fused_rows_kernel = fused_rows_kernel,
+      .fused_rows_kernels = fused_rows_kernels,
       .transposed_kernel = transposed_kernel,
       .separable_kernel = separable_kernel,
       .rewrite_scatters = rewrite_scatters,

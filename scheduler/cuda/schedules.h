@@ -18,6 +18,12 @@ inline int64_t tile_bytes(const Target& target) {
   return target.gpu.shared_bytes_per_block - (8 << 10);
 }
 
+/// A grid of this many small blocks fills the GPU so many times over that the last ones to run cost
+/// little. A schedule may merge blocks as far as this, so that they share their setting up.
+inline int64_t ample_blocks(const Target& target) {
+  return int64_t{48} * target.gpu.multiprocessors;
+}
+
 // elementwise.cpp
 
 /// A thread takes one run of `cuda_lanes` elements.
@@ -48,7 +54,8 @@ inline constexpr int kRowThreads = 256;
 /// Each result has a team of up to a block of threads: as many as a call's sizes keep busy.
 Kernel rows_kernel(const Group& group, Setting& setting);
 Kernel rows_kernel_for(int threads, const Group& group, const Setting& setting);
-Kernel fused_rows_kernel(const Group& group, Setting& setting);
+/// A team holds its row in registers, if that fits.
+std::vector<Kernel> fused_rows_kernels(const Group& group, Setting& setting);
 
 // separable.cpp
 

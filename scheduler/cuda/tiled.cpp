@@ -8,6 +8,8 @@ using namespace ir;
 namespace {
 
 constexpr int kTiledThreads = 128;
+/// A block goes down up to this many rows.
+constexpr int64_t kMaxTiledRows = 8;
 
 class SharedTiler final : public Tiler {
  public:
@@ -21,9 +23,20 @@ class SharedTiler final : public Tiler {
                          max(1, ceil_div(ceil_div(width, ceil_div(width, width_)), kWarp)) * kWarp);
     Exprs grid = nest_.axes;
     grid.back() = columns.piece;
+    // The rows of a block share the work of finding its window, and of each column's taps.
+    const Expr height = max(
+        1, min(kMaxTiledRows, count_of(setting_.context, grid) / ample_blocks(setting_.target)));
+    const Expr y = grid.size() > 1 ? grid.end()[-2] : Expr();
+    const std::optional<Pieces> rows = y ? std::optional(Pieces(y, height)) : std::nullopt;
+    if (rows) grid.end()[-2] = rows->piece;
     Kernel kernel = new_kernel(group_, grid, kTiledThreads);
     thread_ = kernel.thread;
-    llvm::append_range(kernel.body, padded_row(columns.begin, columns.end));
+    Statements body = padded_row(columns.begin, columns.end);
+    if (rows) {
+      synchronise(body);
+      body = {serial_loop(y, rows->begin, rows->end, 1, std::move(body))};
+    }
+    llvm::append_range(kernel.body, body);
     return kernel;
   }
 
@@ -47,7 +60,10 @@ class SharedTiler final : public Tiler {
   }
 
   Loop tiled_loop(Expr begin, Expr end, const LoopNest& nest) const override {
-    return shared_loop(x_, begin, end, cuda_lanes(nest, x_), thread_, nest.statements());
+    Loop loop = shared_loop(x_, begin, end, cuda_lanes(nest, x_), thread_, nest.statements());
+    // With no loop around it, the work for a thread's columns can leave the loop over rows.
+    if (int64_t{loop.lanes} * kTiledThreads >= width_) loop.step = {};
+    return loop;
   }
 
   Loop untiled_loop(Expr begin, Expr end, const LoopNest& nest) const override {

@@ -1,4 +1,5 @@
 #include "scheduler/common/transposed.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/common/repack.h"
 #include "scheduler/cuda/schedules.h"
 
@@ -41,13 +42,36 @@ class SharedTransposer : Transposer {
   Kernel run() {
     fit_tiles(span_, tile_bytes(setting_.target));
     const int rows = grouped() ? kGroupedRows : thread_rows(depth_);
-    const auto [across, down] = start_kernel(span_, static_cast<int>(rows * span_ / thread_lanes_));
+    const std::optional<Pieces> batch = batch_of_tiles();
+    const auto [across, down] = start_kernel(span_, static_cast<int>(rows * span_ / thread_lanes_),
+                                             batch ? &*batch : nullptr);
+    Statements start = std::exchange(kernel_.body, {});
     write(across, down);
+    if (batch) {
+      kernel_.body.emplace_back(Barrier{});
+      kernel_.body = {serial_loop(outer_axes().back(), batch->begin, batch->end, 1, kernel_.body)};
+    }
+    kernel_.body.insert(kernel_.body.begin(), start.begin(), start.end());
     return std::move(kernel_);
   }
 
  private:
   bool grouped() const { return thread_lanes_ > kGroupLanes; }
+
+  /// A shallow tile of a gather is too little work to pay for finding its place. So a block takes
+  /// several in turn, up to one whole tile's worth, while enough blocks are left.
+  std::optional<Pieces> batch_of_tiles() const {
+    const Exprs outer = outer_axes();
+    if (outer.empty() || nest_.values()[0]->has_loop || depth_->range.min > capacity_ / 2 ||
+        llvm::none_of(nodes_of(nest_.values()), [&](Expr e) {
+          return e.is(Op::Read) && !e.uses(lane_) && e.uses(outer.back());
+        })) {
+      return std::nullopt;
+    }
+    return Pieces(outer.back(),
+                  max(1, min(capacity_ / max(1, depth_),
+                             count_of(context_, outer) / ample_blocks(setting_.target))));
+  }
 
   /// Binds a row and a column for each thread.
   std::pair<Expr, Expr> arrange_threads(int64_t columns) {
@@ -104,8 +128,18 @@ class SharedTransposer : Transposer {
       // Out of line, wide stores would fall apart into strided ones.
       const Branch run{
           eq(output_offset(store, across.begin, at[0]) % width, 0), {run_of(width)}, {run_of(1)}};
+      // Where each row of the tile is whole accesses, an access finds its row only once.
+      const Expr access = context_.axis(at[1] / width);
+      Store by_access{store.tensor, output_offset(store, across.begin, access * width), {}, {}};
+      const Expr first = access * width + access / (depth_ / width) * (pitch - depth_);
+      for (int field = 0; field < width; ++field)
+        by_access.values.push_back(read(tile, first + field));
+      const Loop accesses =
+          shared_loop(access, access[0], (across.end - across.begin) * (depth_ / width), 1,
+                      kernel_.thread, {by_access});
+      const Branch whole_rows{eq(depth_ % width, 0), {accesses}, {run}};
       kernel_.body.emplace_back(
-          Branch{le(depth_, capacity_) & eq(lane_stride(store), depth_), {run}, {rows}});
+          Branch{le(depth_, capacity_) & eq(lane_stride(store), depth_), {whole_rows}, {rows}});
     }
   }
 

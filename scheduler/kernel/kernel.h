@@ -42,7 +42,13 @@ struct Loop {
   struct Until {
     ir::Expr condition;
   };
-  using Kind = std::variant<Plain, HalvedTail, Spaced, Until>;
+  /// CUDA: the loop takes the turns that the kernel's Spread gives a thread, of which there are at
+  /// most `turns`. They are written out, and the Spread's Reduces over the same range use them too.
+  /// So what both need is worked out once, and is held in registers.
+  struct Held {
+    int turns = 0;
+  };
+  using Kind = std::variant<Plain, HalvedTail, Spaced, Until, Held>;
 
   ir::Expr var;
   ir::Expr begin;

@@ -87,7 +87,7 @@ TEST_P(Kernels, SourceDependsOnNeitherSizesNorAddresses) {
     reset();
     return explain({softmax(input(random({rows, columns})), 1)}).kernels.back().source;
   };
-  const std::string first = source_for(5, 9);
+  const std::string first = source_for(5, 20);
   EXPECT_EQ(source_for(1, 300), first);
   EXPECT_THAT(first, Not(HasSubstr("#include")));
 }
