@@ -93,7 +93,7 @@ void translate_iteration(Translation& t, const VectorLoop& loop, Value first,
     full = b.and_masks(full,
                        b.op(Le, {b.convert(past, DType::Int64), t.value(guard[1], DType::Int64)}));
   }
-  const Values last_answers = seams_at(t, loop, reach - 1);
+  const Values last_answers = seams_at(t, loop, first, reach - 1);
   for (const auto [answer, last] : llvm::zip(answers, last_answers))
     full = b.and_masks(full, b.logical_not(b.op(Xor, {answer, last})));
   b.branch(full, translate_full, [&] { translate_tail(t, loop, first, past, body); });
