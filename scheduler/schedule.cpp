@@ -6,8 +6,10 @@
 #include "scheduler/common/rows.h"
 #include "scheduler/cpu/schedules.h"
 #include "scheduler/cuda/schedules.h"
+#include "scheduler/fusion/demand.h"
 #include "scheduler/fusion/fusion.h"
 #include "scheduler/fusion/row_fusion.h"
+#include "scheduler/fusion/scatter_fusion.h"
 #include "scheduler/fusion/verifier.h"
 #include "scheduler/kernel/long_sums.h"
 #include "scheduler/kernel/phases.h"
@@ -55,6 +57,30 @@ void rewrite_stages(void (*pass)(Relinker&), Context& context, ScheduledProgram&
   replace_results(scheduled, relink);
 }
 
+/// For each group, a kernel that also computes the Scatters which only it reads, if there are any.
+/// Takes those kernels' calls out of `needed`.
+std::vector<std::vector<Kernel>> schedule_fused_scatters(
+    llvm::ArrayRef<Group> groups, llvm::ArrayRef<const Tensor*> kept,
+    llvm::ArrayRef<const RowFusion*> row_fusions, Exprs& needed, Setting& setting) {
+  std::vector<std::vector<Kernel>> kernels(groups.size());
+  if (!setting.backend.fused_scatter) return kernels;
+  for (const auto& [consumer, members] : fuse_scatters(groups, kept)) {
+    if (row_fusions[consumer] != nullptr) continue;
+    llvm::SmallVector<const Group*, 2> scatters;
+    for (const size_t member : members) scatters.push_back(&groups[member]);
+    Outcome fused =
+        setting.backend.fused_scatter({groups[consumer], needed[consumer], setting}, scatters);
+    for (Kernel& kernel : fused.kernels) {
+      kernel.when = needed[consumer] & fused.takes;
+      kernel.schedule = "fused scatter";
+    }
+    kernels[consumer] = std::move(fused.kernels);
+    needed[consumer] = needed[consumer] & ~fused.takes;
+    for (const size_t member : members) needed[member] = needed[member] & ~fused.takes;
+  }
+  return kernels;
+}
+
 /// Gives each group its kernels. Groups whose rows can be fused also get one kernel for them all,
 /// which takes the calls whose rows are short enough.
 std::vector<Kernel> schedule_groups(llvm::ArrayRef<Group> groups,
@@ -65,10 +91,15 @@ std::vector<Kernel> schedule_groups(llvm::ArrayRef<Group> groups,
   for (const RowFusion& fusion : fusions) {
     for (const size_t member : fusion.members) fusion_of[member] = &fusion;
   }
+  Exprs needed = calls_reading(groups, kept);
+  for (size_t i = 0; i < groups.size(); ++i)
+    needed[i] = calls_needing(groups[i], checks) & needed[i];
+  auto with_scatters = schedule_fused_scatters(groups, kept, fusion_of, needed, setting);
   std::vector<Kernel> kernels;
   for (size_t i = 0; i < groups.size(); ++i) {
     const RowFusion* fusion = fusion_of[i];
-    const Expr when = calls_needing(groups[i], checks);
+    const Expr when = needed[i];
+    for (Kernel& kernel : with_scatters[i]) kernels.push_back(std::move(kernel));
     for (Kernel& kernel :
          schedule_group(groups[i], fusion ? when & ~fusion->pays : when, setting)) {
       kernel.role = role_of(groups[i], checks);

@@ -44,7 +44,10 @@ Exprs table_reads_in(Expr offset) {
 /// asks for the row that a later entry names.
 void prefetch_later_row(Translation& t, const ReadAccess& read) {
   const Tensor* tensor = read.expr->tensor;
-  const Exprs entries = table_reads_in(offset_of(read.expr));
+  Exprs entries = table_reads_in(offset_of(read.expr));
+  // An entry may in turn name an entry of another table, which then moves on with it.
+  if (entries.size() > 1)
+    llvm::erase_if(entries, [](Expr e) { return !table_reads_in(offset_of(e)).empty(); });
   if (entries.size() != 1 || tensor->is_list()) return;
   const Expr entry = entries[0];
   const Tensor* table = entry->tensor;

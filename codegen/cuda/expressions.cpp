@@ -52,6 +52,13 @@ CudaText reinterpretation(const CudaText& x, DType from, Type to) {
 }
 
 CudaText atomic(ir::Combiner combiner, DType type, llvm::ArrayRef<CudaText> in) {
+  if (is_float(type)) {
+    ensure(combiner != ir::Combiner::Sum, "an atomic sum of floats would depend on order");
+    return call(std::string("atomic_extreme<") +
+                    (combiner == ir::Combiner::Max ? "true" : "false") +
+                    (type == DType::Float64 ? ", i64, u64>" : ", int, u32>"),
+                in);
+  }
   if (combiner == ir::Combiner::Sum && type == DType::Int64)
     return call("atomicAdd",
                 {{"(u64*)" + in[0].as_operand(Tight)}, {as_unsigned(in[1], type, Loose)}});

@@ -142,6 +142,20 @@ template <int Bits> __device__ __forceinline__ int claim(int* counters, int bin)
   return __shfl_xor_sync(0xFFFFFFFFu, first, lane ^ leader) + __popc(peers & ((1u << lane) - 1));
 }
 )"},
+    PreludePart{"atomic_extreme<", R"(
+// Floats with a clear sign bit rise with their bits as signed integers, and the others fall with
+// theirs as unsigned ones. A NaN takes the bits that beat all others, and -0 is less than +0.
+template <bool Max, class Signed, class Unsigned, class Real>
+__device__ __forceinline__ Real atomic_extreme(Real* at, Real value) {
+  Signed bits;
+  memcpy(&bits, &value, sizeof(bits));
+  if (value != value) bits = (Signed)(~(Unsigned)0 >> Max);
+  if (bits >= 0) bits = Max ? atomicMax((Signed*)at, bits) : atomicMin((Signed*)at, bits);
+  else bits = Max ? atomicMin((Unsigned*)at, (Unsigned)bits) : atomicMax((Unsigned*)at, (Unsigned)bits);
+  memcpy(&value, &bits, sizeof(bits));
+  return value;
+}
+)"},
     PreludePart{"half_to_float(", R"(
 __device__ __forceinline__ float half_to_float(unsigned short h) {
 #ifdef __CUDA_ARCH__

@@ -98,7 +98,7 @@ bool has_right_types(const Function& function, const Instruction& instruction) {
     case For: return all_are(in[3]) && function[instruction.operands[3]].opcode == LoopIndex;
     case If:
     case Break: return all_are(condition);
-    case Atomic:
+    case Atomic: return type.lanes == 1 && accesses(type, 2) && in[1] == type;
     case Claim:
     case Await: return type.lanes == 1 && is_integer(type) && accesses(type, 2) && in[1] == type;
     case Exchange: return type.lanes == 1 && in[0] == type && in[1] == Type{DType::Int32};

@@ -41,7 +41,13 @@ void store_scattered(Translation& t, const scheduler::Store& store, const Addres
   const Value pointers = lane_addresses(t, address, b.lanes_of(data[0]));
   for (int i = 0; i < std::ssize(data); ++i) {
     const Value mask = store.count ? b.and_masks(valid, t.value(gt(store.count, i))) : valid;
-    b.store(i == 0 ? pointers : b.offset(pointers, i), data[i], mask, size_of(store.tensor->type));
+    const auto write = [&] {
+      b.store(i == 0 ? pointers : b.offset(pointers, i), data[i], mask,
+              size_of(store.tensor->type));
+    };
+    // A CPU's scatter takes as long with no lane as with all of them.
+    const bool may_be_idle = store.count && !t.target.is_cuda() && mask && b.lanes_of(mask) > 1;
+    may_be_idle ? b.branch(b.any(mask), write) : write();
   }
 }
 

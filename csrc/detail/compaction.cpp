@@ -21,7 +21,7 @@ Compaction::Compaction(Builder& b, const Source& mask) : shape_(mask.shape) {
   i = context.axis(volume);
   places_ = b.source(context.scatter(b.op(), count, i, ir::Combiner::Max, cast(i, DType::Int32),
                                      ne(total(i), total(i - 1)), total(i - 1),
-                                     ir::Tensor::Items::Distinct));
+                                     ir::Tensor::Items::OneEach));
 }
 
 Expr Compaction::count_through(Indices position) const {

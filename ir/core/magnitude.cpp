@@ -119,8 +119,15 @@ Expr Magnitudes::compute_side(Expr e, bool above) {
   if (small(e->range, above)) {
     const double limit =
         above ? static_cast<double>(e->range.max) : -static_cast<double>(e->range.min);
-    return e->context->real(limit > 0 ? limit : 0.0, DType::Float64);
+    const Expr bound = e->context->real(limit > 0 ? limit : 0.0, DType::Float64);
+    // A range this wide may be only that of an int32, divided. Sizes then give a far better bound.
+    const bool loose = limit > kSmall / 2 && !e->uniform && follows(recipe(*e.get(), above));
+    return loose ? min(bound, side_by_sizes(e, above)) : bound;
   }
+  return side_by_sizes(e, above);
+}
+
+Expr Magnitudes::side_by_sizes(Expr e, bool above) {
   if (e->uniform) {
     const Expr value = cast(e, DType::Float64);
     return e->range.min >= 0 ? value : abs(value);

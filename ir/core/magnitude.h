@@ -25,6 +25,7 @@ class Magnitudes {
   /// At least max(e, 0) if `above`, else at least max(-e, 0).
   Expr side(Expr e, bool above);
   Expr compute_side(Expr e, bool above);
+  Expr side_by_sizes(Expr e, bool above);
 
   llvm::DenseMap<Expr, Expr> known_[2];
 };

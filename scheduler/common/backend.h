@@ -87,6 +87,9 @@ struct Backend {
   void (*rewrite_scatters)(ir::Relinker&);
   /// A pass after fusion, which may merge groups, but stores what is `kept`. It may be null.
   void (*merge_groups)(std::vector<Group>&, llvm::ArrayRef<const ir::Tensor*> kept);
+  /// The schedule for a group with the Scatters that only it reads: see scatter_fusion.h. It may be
+  /// null.
+  Outcome (*fused_scatter)(const Request&, llvm::ArrayRef<const Group*> scatters);
   /// The last pass over the kernels, which may put several in one launch. It may be null.
   std::vector<Kernel> (*merge_launches)(std::vector<Kernel>, const Setting&);
 };

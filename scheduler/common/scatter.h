@@ -17,9 +17,9 @@ struct ItemUpdate {
 
   /// For items that never collide: a store that does not read the element first.
   Store overwrite() const;
-  /// Gives `kernel`, which makes the updates, its description and its guard. `colliding` says how
-  /// the back end updates an element that several items may have.
-  Kernel finish(Kernel kernel, const char* colliding) const;
+  /// All the Scatter's kernels: a fill if it needs one, whose threads store `bytes` at a time, and
+  /// then `updates`.
+  std::vector<Kernel> after_fill(const Group& group, Kernel updates, int bytes) const;
 
   const ir::Tensor* out;
   bool distinct;
@@ -29,19 +29,18 @@ struct ItemUpdate {
   ir::Expr offset;
   /// The combiner's identity.
   ir::Expr start;
+  /// If the result ends in padding, how many elements come before that.
+  ir::Expr live;
 };
-
-/// Says that one block takes all items, and so in order.
-inline constexpr int64_t kAllItems = 0;
 
 /// A kernel that runs `body` once for each value of `axes`, with no lanes. A block takes `items` of
 /// them. It has one thread for them all, or one for each.
 Kernel item_kernel(const Group& group, llvm::ArrayRef<ir::Expr> axes, Statements body,
                    int64_t items, int threads);
 
-/// A kernel that sets every element of `tensor` to `value`. Each of a block's `threads` stores
-/// `bytes` at a time.
+/// A kernel that sets every element of `tensor` to `value`, or just the first `live`. Each of a
+/// block's `threads` stores `bytes` at a time.
 Kernel fill_kernel(const Group& group, const ir::Tensor* tensor, ir::Expr value, int threads,
-                   int bytes);
+                   int bytes, ir::Expr live = {});
 
 }  // namespace detfuse::scheduler

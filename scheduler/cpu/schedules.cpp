@@ -2,6 +2,7 @@
 
 #include "scheduler/common/elementwise.h"
 #include "scheduler/common/rows.h"
+#include "scheduler/common/scan.h"
 #include "scheduler/common/split.h"
 
 namespace detfuse::scheduler::cpu {
@@ -29,10 +30,11 @@ constexpr Schedule kMaps[] = {
 constexpr Schedule kScatters[] = {
     {"owned tiles", owned_tiles},
     {"vector scatter", vector_scatter},
+    {"distinct scatter", distinct_scatter},
     {"scatter", scatter},
 };
 constexpr Schedule kSorts[] = {{"sort", sort}};
-constexpr Schedule kScans[] = {{"scan", scan}};
+constexpr Schedule kScans[] = {{"short scan", short_scan}, {"scan", scan}};
 constexpr Schedule kSuppressions[] = {{"suppress", suppress}};
 
 }  // namespace
@@ -54,6 +56,7 @@ const Backend& backend() {
       .separable_kernel = separable_kernel,
       .rewrite_scatters = rewrite_scatters,
       .merge_groups = nullptr,
+      .fused_scatter = fused_scatter,
       .merge_launches = nullptr,
   };
   return kBackend;

@@ -55,22 +55,33 @@ Outcome transposed_gather(const Request& request);
 
 // scatter.cpp
 
-/// Sorts the Scatters that have channels, and has other float32 sums made in float64.
+/// Sorts the Scatters whose items are rows of floats, and has other float32 sums made in float64.
 void rewrite_scatters(ir::Relinker& relink);
 /// Items that cannot collide share a register, which spares a branch for each.
 ///
 ///     before:  for i:  if (lands(i)) out[at[i]] = x[i]
 ///     after:   for i in steps of 16:  masked_scatter(out, at[i..], x[i..], lands(i..))
 Outcome vector_scatter(const Request& request);
-/// One thread takes all the items in order, unless they cannot collide.
+/// Other items that cannot collide are shared out among blocks. If they are rows, those fill lanes.
+Outcome distinct_scatter(const Request& request);
+/// Items that may collide are taken in order (item_loops.h). Blocks share out an axis that passes
+/// through. Or, if items far outnumber elements, each part of them gets a table of its own.
 Outcome scatter(const Request& request);
+
+// fused_scatter.cpp
+
+/// A block takes a box of the result. It visits the items that can land there, and then computes
+/// the consumer's elements in that box. But a gather costs as much for an element that no item
+/// reaches. So a consumer that has one is first computed as if there were no items, and then
+/// mended.
+Outcome fused_scatter(const Request& request, llvm::ArrayRef<const Group*> scatters);
 
 // Each of these has a file of its name.
 
 Outcome owned_tiles(const Request& request);
 /// The runtime's radix sort does the sorting, in place of generated code.
 Outcome sort(const Request& request);
-/// A thread runs through its tile in order.
+/// One kernel finds the totals of the parts, and in a second a thread runs through each part.
 Outcome scan(const Request& request);
 /// A thread takes a whole segment, and tests a register of candidates at a time.
 Outcome suppress(const Request& request);

@@ -13,7 +13,7 @@ namespace {
 /// crowd into a few sets.
 constexpr int64_t kPositions = 64;
 constexpr int64_t kSpan = 256;
-constexpr int64_t kPitch = kSpan + 16;
+constexpr int64_t kCellPitch = kSpan + 16;
 
 class CpuSeparable : SeparableKernel {
  public:
@@ -23,7 +23,7 @@ class CpuSeparable : SeparableKernel {
         position_(context_.axis(positions())) {}
 
   Kernel run() {
-    const Expr slot = position_ * kPitch + sum_.channel - channels_.begin;
+    const Expr slot = position_ * kCellPitch + sum_.channel - channels_.begin;
     const Tensor* sums = add_tile(sum_.sum->type);
     const Exprs values = results(read(sums, slot));
     std::vector<const Tensor*> tiles;
@@ -46,7 +46,7 @@ class CpuSeparable : SeparableKernel {
 
  private:
   const Tensor* add_tile(DType type) {
-    return setting_.add_local(kernel_, type, kPositions * kPitch);
+    return setting_.add_local(kernel_, type, kPositions * kCellPitch);
   }
 
   void add_passes(Statement body) {
@@ -88,7 +88,7 @@ class CpuSeparable : SeparableKernel {
     kernel_.body.push_back(transpose_out(
         {.local = tile,
          .start = zero,
-         .pitch = kPitch,
+         .pitch = kCellPitch,
          .most_rows = kPositions,
          .rows = positions(),
          .columns = channels_.end - channels_.begin,

@@ -3,6 +3,7 @@
 #include "ir/core/rewrite.h"
 #include "scheduler/common/elementwise.h"
 #include "scheduler/common/rows.h"
+#include "scheduler/common/scan.h"
 #include "scheduler/common/split.h"
 #include "scheduler/cuda/horizontal_fusion.h"
 #include "scheduler/cuda/region_tables.h"
@@ -61,7 +62,7 @@ constexpr Schedule kScatters[] = {
     {"scatter", scatter},
 };
 constexpr Schedule kSorts[] = {{"sort", sort}};
-constexpr Schedule kScans[] = {{"scan", scan}};
+constexpr Schedule kScans[] = {{"short scan", short_scan}, {"scan", scan}};
 constexpr Schedule kSuppressions[] = {
     {"suppress by groups", suppress_by_groups},
     {"suppress by warps", suppress_by_warps},
@@ -84,6 +85,7 @@ const Backend& backend() {
       .separable_kernel = separable_kernel,
       .rewrite_scatters = rewrite_scatters,
       .merge_groups = inline_region_tables,
+      .fused_scatter = nullptr,
       .merge_launches = fuse_checks,
   };
   return kBackend;

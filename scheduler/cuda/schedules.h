@@ -78,9 +78,10 @@ Outcome transposed(const Request& request);
 
 /// The threads of a block in which each has one item.
 inline constexpr int kItemThreads = 256;
-/// Sorts every Scatter that integer atomics cannot compute.
+/// Sorts the items of float sums. Integer atomics compute the rest, the extremes of floats too.
 void rewrite_scatters(ir::Relinker& relink);
-/// A thread takes one item, and updates its element atomically unless items cannot collide.
+/// A thread takes one item, or a few of several rows. It updates their elements atomically, unless
+/// items cannot collide.
 Outcome scatter(const Request& request);
 /// Sets every element of `tensor` to `value`.
 Kernel fill_kernel(const Group& group, const ir::Tensor* tensor, ir::Expr value);
@@ -90,7 +91,7 @@ Kernel fill_kernel(const Group& group, const ir::Tensor* tensor, ir::Expr value)
 Outcome owned_tiles(const Request& request);
 /// Few keys are ranked by comparing all pairs, and more are sorted by radix (radix.h).
 Outcome sort(const Request& request);
-/// A block scans its tile by a tree of two levels.
+/// A block scans its tile by a tree of two levels, and waits for the totals of earlier tiles.
 Outcome scan(const Request& request);
 /// A block takes one tile, and waits for the tiles before it to finish their part of the list.
 Outcome suppress(const Request& request);

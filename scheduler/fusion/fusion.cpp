@@ -24,7 +24,12 @@ Expr inlined(Expr e, Rewriter& rewrite) {
   Exprs indices(access.indices.begin(), access.indices.end());
   // Out of range, a body's loads are still guarded, but its loops could run for any time.
   if (map.body->has_loop) {
+    Exprs loops;
+    for (const Expr node : nodes_of(map.body)) {
+      if (node.is(Op::Reduce) || node.is(Op::Fold)) loops.push_back(node[0]);
+    }
     for (size_t i = 0; i < indices.size(); ++i) {
+      if (llvm::none_of(loops, [&](Expr loop) { return loop.uses(map.axes[i]); })) continue;
       if (indices[i].is(Op::Var) && indices[i][0].equals(0) && indices[i][1] == map.shape[i])
         continue;
       if (!access.mask.equals(1) || !indices[i]->bounded()) {

@@ -94,9 +94,9 @@ struct Branch {
 /// Waits for the other threads of the block.
 struct Barrier {};
 
-/// CUDA: combines `value` into an int32 or int64 element as one step, and binds `previous`, if that
-/// is set. If it `publishes`, whoever sees it also sees what the block wrote before its last
-/// Barrier.
+/// CUDA: combines `value` into an element of 4 or 8 bytes as one step, and binds `previous`, if
+/// that is set. Floats take no Sum, and their -0 counts as less than +0. If it `publishes`, whoever
+/// sees it also sees what the block wrote before its last Barrier.
 struct Atomic {
   ir::Combiner combiner = ir::Combiner::Sum;
   const ir::Tensor* tensor = nullptr;

@@ -114,6 +114,9 @@ void CountKeeper::remake(const Tensor& original, Tensor& copy) {
     }
   } else if (copy.kind == Tensor::Kind::Scatter) {
     copy.operands[1] = copy.operands[1] & is_real(0, rank);
+    // A vector is cheap to fill whole, and that need not wait for the count.
+    if (copy.rank() > 1 && copy.shape[0] != original.shape[0] && ScatterParts(copy).loops.empty())
+      copy.operands.push_back(relink_.rewriter()(original.shape[0]));
   } else if (copy.kind == Tensor::Kind::Suppress) {
     copy.operands[1] = copy.operands[1] & is_real(0, rank - 2) & is_real(rank - 1, rank);
   } else if (copy.kind == Tensor::Kind::Sort && !is_real(rank - 1, rank).equals(1)) {

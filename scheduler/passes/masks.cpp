@@ -249,7 +249,11 @@ Expr skip_loops_unless(Expr condition, Expr e) {
     const Expr var = node[0];
     Expr runs = context.boolean(true);
     for (const Expr test : conjuncts(condition)) {
-      if (llvm::all_of(test->vars, [&](Expr used) { return node.uses(used); })) runs = runs & test;
+      // Lanes that share a loop of a length from data would each get one of their own.
+      const bool divides = !var[1]->vars.empty() && test.is(Op::Lt) && test[0].is(Op::Var) &&
+                           !var.uses(test[0]) && test[1]->uniform;
+      if (!divides && llvm::all_of(test->vars, [&](Expr used) { return node.uses(used); }))
+        runs = runs & test;
     }
     if (runs.equals(1) || is_short(var) || llvm::is_contained(needed, node)) return node;
     Rewriter rename(context);

@@ -16,7 +16,7 @@ struct ScatterAxes {
   llvm::SmallVector<size_t, 4> channel_axes, cell_axes;
 
   explicit ScatterAxes(const Tensor& scatter) : items(scatter.axes) {
-    const auto addressing = llvm::ArrayRef<Expr>(scatter.operands).drop_front();
+    const auto addressing = llvm::ArrayRef<Expr>(scatter.operands).slice(1, scatter.rank() + 1);
     for (size_t axis = 0; axis < scatter.rank(); ++axis) {
       const Expr index = addressing[axis + 1];
       const bool passes =
@@ -38,79 +38,169 @@ Exprs picked(llvm::ArrayRef<Expr> all, llvm::ArrayRef<size_t> axes) {
   return some;
 }
 
+/// The items in the order of their cells, under levels of partial results. An entry of a level
+/// stands for `width` entries of the level below. It belongs to the cell that has the first of
+/// those, and combines that cell's share of them. With a width of 4:
+///
+///     cells of the items   a a b b | b b b b | b c c c
+///     level 1              a+a       b+b+b+b   b
+///     results              a: 1 entry;  b: 2 items and 2 entries;  c: 3 items
+///
+/// So each item is read once, and no loop but the top one is longer than a width.
+class RunTree {
+ public:
+  RunTree(const Tensor& scatter, const CellRuns& runs)
+      : scatter_(scatter),
+        roles_(scatter),
+        runs_(runs),
+        context_(*runs.cell_count->context),
+        levels_{{nullptr, runs.cells->shape[0], context_.integer(1), context_.integer(1),
+                 context_.boolean(true)}} {}
+
+  /// How many entries the top level has.
+  Expr size() const { return levels_.back().size; }
+
+  /// Adds a level of `entries`, which is not used while the one below is short.
+  void add_level(Expr entries, Expr width) {
+    const Level& below = levels_.back();
+    Exprs axes = new_axes(picked(scatter_.shape, roles_.channel_axes));
+    const Expr entry = context_.axis(entries);
+    const Expr stride = below.stride * width;
+    const Expr owner = cast(load(context_, runs_.cells, entry * stride,
+                                 lt(entry * stride, levels_[0].size), cell_past_last()),
+                            DType::Int64);
+    const Expr first = entry * width;
+    const Expr end = ceil_div(run_of(owner).second, below.stride);
+    const Expr partial = combined(below, first, min(first + width, end), axes);
+    axes.insert(axes.begin(), entry);
+    Tensor table{.kind = Tensor::Kind::Map, .type = scatter_.type, .name = scatter_.name};
+    table.shape = shape_of(axes);
+    table.axes = axes;
+    table.body = partial;
+    table.why_stored = "its threads share out the long runs of a scatter";
+    const Expr used = below.used & gt(below.size, kShortLevel) & gt(entries, 1);
+    levels_.push_back({context_.add(std::move(table)), entries, width, stride, used});
+  }
+
+  Expr result(Expr cell, llvm::ArrayRef<Expr> channels) const {
+    const auto [begin, end] = run_of(cell);
+    Expr total;
+    for (const Level& level : levels_) {
+      const Expr lo = ceil_div(begin, level.stride);
+      Expr hi = ceil_div(end, level.stride);
+      if (const Level* above = &level + 1; above != levels_.end()) {
+        // As a product, this multiple of the width would seem to need wide indices.
+        const Expr last = above->width - 1;
+        const Expr taken_over = lo + (last - (lo + last) % above->width);
+        hi = select(above->used, min(hi, taken_over), hi);
+      }
+      const Expr part = combined(level, lo, select(level.used, hi, lo), channels);
+      total = total ? combine(scatter_.combiner, total, part) : part;
+    }
+    return total;
+  }
+
+ private:
+  /// One thread can take this many entries in about the time of a launch.
+  static constexpr int64_t kShortLevel = 64;
+
+  struct Level {
+    /// Null for the items.
+    const Tensor* table;
+    Expr size;
+    /// How many entries of the level below an entry stands for, and how many items.
+    Expr width;
+    Expr stride;
+    /// Uniform.
+    Expr used;
+  };
+
+  Expr cell_past_last() const { return cast(runs_.cell_count, runs_.cells->type); }
+
+  /// The places of a cell's items.
+  std::pair<Expr, Expr> run_of(Expr cell) const {
+    const Expr exists = lt(cell, runs_.cell_count);
+    const auto edge = [&](const Tensor* table, Expr at) {
+      return clamp(cast(load(context_, table, at, exists), DType::Int64), context_.integer(0),
+                   levels_[0].size);
+    };
+    return {edge(runs_.starts, cell),
+            runs_.ends ? edge(runs_.ends, cell) : edge(runs_.starts, cell + 1)};
+  }
+
+  Expr combined(const Level& level, Expr lo, Expr hi, llvm::ArrayRef<Expr> channels) const {
+    const Expr at = context_.var(lo, hi);
+    if (level.table == nullptr) return reduce(scatter_.combiner, at, value_at(at, channels));
+    Exprs indices{at};
+    llvm::append_range(indices, channels);
+    return reduce(scatter_.combiner, at, load(context_, level.table, indices, level.used));
+  }
+
+  Expr value_at(Expr place, llvm::ArrayRef<Expr> channels) const {
+    const Expr item = runs_.order ? clamp(load(context_, runs_.order, place), literal(place, 0),
+                                          levels_[0].size - 1)
+                                  : place;
+    Exprs vars = roles_.items;
+    Exprs values = unravel(item, roles_.item_sizes);
+    llvm::append_range(vars, roles_.channels);
+    llvm::append_range(values, channels);
+    return substitute(scatter_.operands[0], vars, values);
+  }
+
+  const Tensor& scatter_;
+  ScatterAxes roles_;
+  const CellRuns& runs_;
+  Context& context_;
+  llvm::SmallVector<Level, 3> levels_;
+};
+
 }  // namespace
 
-bool needs_item_order(const Tensor& stage) {
-  return stage.kind == Tensor::Kind::Scatter && stage.arrangement != Tensor::Items::Distinct &&
-         stage.type != DType::Int32 && stage.type != DType::Int64 &&
+bool has_colliding_points(const Tensor& stage) {
+  return stage.kind == Tensor::Kind::Scatter && stage.items_may_collide() &&
          ScatterParts(stage).loops.empty();
 }
 
-bool has_channels(const Tensor& scatter) { return !ScatterAxes(scatter).channels.empty(); }
+bool scatters_rows(const Tensor& scatter) {
+  return llvm::is_contained(ScatterAxes(scatter).channel_axes, scatter.rank() - 1);
+}
 
 const Tensor* ScatterSorter::replace(const Tensor& scatter) {
   Context& context = *scatter.operands[0]->context;
   const ScatterAxes roles(scatter);
   const Exprs cell_shape = picked(scatter.shape, roles.cell_axes);
-  const Expr cells = product(context, cell_shape);
-  const Expr count = product(context, roles.item_sizes);
-  const CellRuns runs = runs_of(scatter, cells, count);
-  const auto value_at = [&](Expr place, llvm::ArrayRef<Expr> channels) {
-    const Expr item =
-        runs.order ? clamp(load(context, runs.order, place), literal(place, 0), count - 1) : place;
-    Exprs vars = roles.items;
-    Exprs values = unravel(item, roles.item_sizes);
-    llvm::append_range(vars, roles.channels);
-    llvm::append_range(values, channels);
-    return substitute(scatter.operands[0], vars, values);
-  };
+  const CellRuns runs =
+      runs_of(scatter, product(context, cell_shape), product(context, roles.item_sizes));
+  RunTree tree(scatter, runs);
+  if (pieces_.first_width > 0)
+    tree.add_level(ceil_div(tree.size(), pieces_.first_width),
+                   context.integer(pieces_.first_width));
+  // No loop is then much longer than the square root of the items. Fewer items never make more
+  // entries.
+  const Expr root = cast(sqrt(cast(tree.size(), DType::Float64)), DType::Int64);
+  // With the root in sight, a loop would pass for a short window around a real coordinate.
+  const Expr entries = context.named(max(1, min(tree.size() / pieces_.least_width, root * 4)));
+  tree.add_level(entries, max(1, ceil_div(tree.size(), entries)));
 
-  // A chunk that lies within one cell's run is reduced beforehand, so that no thread has more
-  // than about the square root of the items to do. Fewer items never make more chunks.
-  const Expr root = cast(sqrt(cast(count, DType::Float64)), DType::Int64);
-  const Expr chunk = context.axis(max(1, min(count / 64, root * 4)));
-  const Expr width = max(1, ceil_div(count, chunk[1]));
-  Exprs axes = new_axes(picked(scatter.shape, roles.channel_axes));
-
-  const Expr first = chunk * width;
-  const Expr owner = load(context, runs.cells, first);
-  const Expr whole = eq(owner, load(context, runs.cells, first + width - 1)) & lt(owner, cells) &
-                     le(first + width, count);
-  const Expr place = context.var(first, select(whole, first + width, first));
-  const Expr partial = reduce(scatter.combiner, place, value_at(place, axes));
-  axes.insert(axes.begin(), chunk);
-  const Tensor* chunks = context.map(scatter.name, axes, partial);
-
-  axes = new_axes(scatter.shape);
-  Exprs channels = picked(axes, roles.channel_axes);
+  const Exprs axes = new_axes(scatter.shape);
   const Expr cell = ravel(context, picked(axes, roles.cell_axes), cell_shape);
-  const auto edge = [&](const Tensor* table, Expr c) {
-    return clamp(load(context, table, c), literal(c, 0), count);
-  };
-  const Expr begin = edge(runs.starts, cell);
-  const Expr end = runs.ends ? max(begin, edge(runs.ends, cell)) : edge(runs.starts, cell + 1);
-  const Expr inner_begin = min(end, ceil_div(begin, width) * width);
-  const Expr inner_end = max(inner_begin, end / width * width);
-  const Expr loose = context.var(begin, end - (inner_end - inner_begin));
-  const Expr ends = reduce(
-      scatter.combiner, loose,
-      value_at(select(lt(loose, inner_begin), loose, loose + (inner_end - inner_begin)), channels));
-  channels.insert(channels.begin(), context.var(inner_begin / width, inner_end / width));
-  const Expr middle = reduce(scatter.combiner, channels[0], load(context, chunks, channels));
-  return context.map(scatter.name, axes, combine(scatter.combiner, ends, middle));
+  return context.map(scatter.name, axes, tree.result(cell, picked(axes, roles.channel_axes)));
 }
 
 CellRuns ScatterSorter::runs_of(const Tensor& scatter, Expr cells, Expr count) {
   Context& context = *count->context;
   const ScatterAxes roles(scatter);
-  const auto indices = llvm::ArrayRef<Expr>(scatter.operands).drop_front(2);
+  const auto indices = ScatterParts(scatter).indices;
   const auto [lands, position] =
       destination_of(scatter.operands[1], picked(indices, roles.cell_axes),
                      picked(scatter.shape, roles.cell_axes));
   Expr& item = items_[count];
   if (!item) item = context.axis(count);
-  const Expr key =
-      substitute(select(lands, position, cells), roles.items, unravel(item, roles.item_sizes));
+  // Keys sort faster in 32 bits, and narrow indices cannot reach more cells than those can number.
+  if (position->range.max < INT32_MAX) cells = context.named(min(cells, INT32_MAX));
+  const DType type = cells->range.max <= INT32_MAX ? DType::Int32 : DType::Int64;
+  const Expr key = substitute(cast(select(lands, position, cells), type), roles.items,
+                              unravel(item, roles.item_sizes));
   CellRuns& runs = runs_[{key, item}];
   if (runs.cell_count == cells) return runs;
 

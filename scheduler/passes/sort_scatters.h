@@ -12,10 +12,10 @@
 /// sorted. Each back end chooses which Scatters to replace: see `Backend::rewrite_scatters`.
 namespace detfuse::scheduler {
 
-/// Whether `stage` is a Scatter without loops whose items may collide, and which integer atomics
-/// cannot compute. Its items must be combined in a fixed order.
-bool needs_item_order(const ir::Tensor& stage);
-bool has_channels(const ir::Tensor& scatter);
+/// Whether `stage` is a Scatter without loops whose items may collide.
+bool has_colliding_points(const ir::Tensor& stage);
+/// Whether the last axis of its result is a channel.
+bool scatters_rows(const ir::Tensor& scatter);
 
 /// Items in the order of their cells. Those that go nowhere have the cell one past the last.
 struct CellRuns {
@@ -27,6 +27,7 @@ struct CellRuns {
   const ir::Tensor* starts = nullptr;
   /// One past the place of its last item. Of an empty cell, that is not above its start.
   const ir::Tensor* ends = nullptr;
+  /// No item goes to a cell from this one on.
   ir::Expr cell_count;
 };
 
@@ -36,7 +37,15 @@ class ScatterSorter {
   /// Adds the stages for `starts`, and perhaps `ends`, once the other members are set.
   using FindRuns = void (*)(CellRuns& runs, const std::string& name);
 
-  explicit ScatterSorter(FindRuns find_runs) : find_runs_(find_runs) {}
+  /// Long runs are cut into pieces, which are reduced beforehand.
+  struct PieceSizes {
+    /// If not 0, the items are first cut into pieces of this many.
+    int64_t first_width = 0;
+    /// The items, or else those pieces, are cut into pieces of at least this many.
+    int64_t least_width = 0;
+  };
+
+  ScatterSorter(FindRuns find_runs, PieceSizes pieces) : find_runs_(find_runs), pieces_(pieces) {}
 
   /// The Map to use in place of `scatter`.
   const ir::Tensor* replace(const ir::Tensor& scatter);
@@ -45,6 +54,7 @@ class ScatterSorter {
   CellRuns runs_of(const ir::Tensor& scatter, ir::Expr cells, ir::Expr count);
 
   FindRuns find_runs_;
+  PieceSizes pieces_;
   /// One Var for each number of items, so that equal destinations are one expression.
   llvm::DenseMap<ir::Expr, ir::Expr> items_;
   llvm::DenseMap<std::pair<ir::Expr, ir::Expr>, CellRuns> runs_;

@@ -92,7 +92,9 @@ CUDOUBLE_ATOMIC(atomicAdd, int, (unsigned)old + value)
 CUDOUBLE_ATOMIC(atomicAdd, unsigned, old + value)
 CUDOUBLE_ATOMIC(atomicAdd, unsigned long long, old + value)
 CUDOUBLE_EXTREMA(int)
+CUDOUBLE_EXTREMA(unsigned)
 CUDOUBLE_EXTREMA(long long)
+CUDOUBLE_EXTREMA(unsigned long long)
 
 template <typename T>
 __forceinline__ T __shfl_xor_sync(unsigned mask, T value, int lanes, int width = 32) {

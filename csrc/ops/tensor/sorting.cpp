@@ -88,7 +88,7 @@ class Runs {
     const Expr place = b.context().axis(order_.range);
     const Source runs = b.source(b.context().scatter(
         b.op(), order_.range, place, ir::Combiner::Max, heads_.count_through(place) - 1,
-        b.context().boolean(true), order_(place), ir::Tensor::Items::Distinct));
+        b.context().boolean(true), order_(place), ir::Tensor::Items::OneEach));
     return b.map(shape,
                  [&](Indices at) { return lookup(runs, ir::ravel(b.context(), at, shape)); });
   }
