@@ -87,43 +87,59 @@ Cells Cells::of_rows(Builder& b, const Source& coors) {
   return cells;
 }
 
-Runs::Runs(Builder& b, Cells cells) : cells_(std::move(cells)) {
-  const Expr points = cells_.points();
-  order_ = sorted(b, points, [&](Indices point) {
-    Exprs keys;
-    for (const Source& key : cells_.keys) keys.push_back(key(point));
-    return keys;
-  });
-  for (Source& key : cells_.keys) {
-    key = b.map(points, [&](Indices place) { return lookup(key, point_at(place[0])); });
+Exprs Cells::row_of_number(Expr number) const {
+  // As remainders, these are known to be within the grid, which can prove a later bounds check.
+  Exprs row;
+  number = max(0, number);
+  for (const Expr limit : llvm::reverse(shape)) {
+    row.insert(row.begin(), cast(number % cast(limit, number->type), DType::Int32));
+    number = number / cast(limit, number->type);
   }
+  return row;
+}
+
+Runs::Runs(Builder& b, Cells cells, Expr used)
+    : cells_(std::move(cells)), used_(used ? used : b.context().boolean(true)) {
+  order_ = sorted(b, cells_.points(), [&](Indices point) {
+             Exprs keys;
+             for (const Source& key : cells_.keys) keys.push_back(key(point));
+             return keys;
+           }).table;
+}
+
+void Runs::keep_keys_in_order(Builder& b) {
+  for (size_t i = 0; i < cells_.keys.size(); ++i)
+    cells_.keys[i] = b.map(cells_.points(), [&](Indices place) { return key_at(place[0], i); });
+  by_place_ = true;
+}
+
+Expr Runs::point_at(Expr place) const {
+  const Expr none = literal(place, -1);
+  const Expr points = cells_.points();
+  return clamp(order_(place, used_ & in_range(place, points), none), none, points - 1);
+}
+
+Expr Runs::key_at(Expr place, size_t key) const {
+  const Expr at = by_place_ ? place : point_at(place);
+  return cells_.keys[key](at, used_ & in_range(at, cells_.points()));
 }
 
 Expr Runs::same_cell(Expr place, Expr other) const {
   Expr same = place->context->boolean(true);
-  for (const Source& keys : cells_.keys) same = same & eq(lookup(keys, place), lookup(keys, other));
+  for (size_t i = 0; i < cells_.keys.size(); ++i)
+    same = same & eq(key_at(place, i), key_at(other, i));
   return same;
 }
 
-Expr Runs::is_dropped(Expr place) const {
-  return eq(lookup(cells_.keys[0], place), cells_.nowhere);
-}
+Expr Runs::is_dropped(Expr place) const { return eq(key_at(place), cells_.nowhere); }
 
 Expr Runs::starts_at(Expr place) const { return eq(place, 0) | ~same_cell(place, place - 1); }
 
-Expr Runs::coordinate(Expr place, Expr column) const {
+Exprs Runs::row_at(Expr place) const {
+  if (!cells_.shape.empty()) return cells_.row_of_number(key_at(place));
   Exprs row;
-  if (cells_.shape.empty()) {
-    for (const Source& keys : llvm::drop_begin(cells_.keys)) row.push_back(lookup(keys, place));
-    return pick(column, row);
-  }
-  // As remainders, these are known to be within the grid, which can prove a later bounds check.
-  Expr number = max(0, lookup(cells_.keys[0], place));
-  for (const Expr limit : llvm::reverse(cells_.shape)) {
-    row.insert(row.begin(), cast(number % cast(limit, number->type), DType::Int32));
-    number = number / cast(limit, number->type);
-  }
-  return pick(column, row);
+  for (size_t i = 1; i < cells_.keys.size(); ++i) row.push_back(key_at(place, i));
+  return row;
 }
 
 Source running_count(Builder& b, Expr count, llvm::function_ref<Expr(Expr)> test) {

@@ -38,6 +38,8 @@ struct Cells {
   static Cells of_rows(Builder& b, const Source& coors);
 
   Expr points() const { return keys[0].shape[0]; }
+  /// If there is a `shape`: the row of `coors` for the cell with that key.
+  Exprs row_of_number(Expr number) const;
 
   /// Each is [P]. All dropped points have the same keys.
   llvm::SmallVector<Source, 1> keys;
@@ -53,22 +55,29 @@ struct Cells {
 /// A place is a position in this order.
 class Runs {
  public:
-  Runs(Builder& b, Cells cells);
+  /// Calls for which the uniform `used` does not hold sort nothing, and get no true answers.
+  Runs(Builder& b, Cells cells, Expr used = {});
+
+  /// Has the keys gathered once, in a pass of their own. That pays if all are read several times.
+  void keep_keys_in_order(Builder& b);
 
   /// -1 if there is no such place.
-  Expr point_at(Expr place) const { return order_(place); }
+  Expr point_at(Expr place) const;
+  Expr key_at(Expr place, size_t key = 0) const;
   /// For two places that exist.
   Expr same_cell(Expr place, Expr other) const;
   Expr is_dropped(Expr place) const;
   /// Whether the first point of a cell is there, or the first that is dropped.
   Expr starts_at(Expr place) const;
-  /// An entry of the `coors` of the point there, which is not dropped.
-  Expr coordinate(Expr place, Expr column) const;
+  /// The row of `coors` of the point there, which is not dropped.
+  Exprs row_at(Expr place) const;
 
  private:
-  /// With their keys by place.
   Cells cells_;
-  Positions order_;
+  /// Whether its keys are by place, rather than by point.
+  bool by_place_ = false;
+  Expr used_;
+  Source order_;
 };
 
 /// For each of `count` positions, how many up to and including it pass `test`, as int32.

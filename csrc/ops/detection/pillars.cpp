@@ -1,6 +1,4 @@
-#include <limits>
-
-#include "csrc/detail/detection/cells.h"
+#include "csrc/detail/detection/grouping.h"
 #include "csrc/detail/gradient_rules.h"
 #include "csrc/ops/detection/lidar.h"
 
@@ -8,121 +6,14 @@ namespace detfuse {
 namespace {
 
 using detail::Builder;
-using detail::Cells;
 using detail::Expr;
 using detail::Exprs;
+using detail::Grouping;
 using detail::Indices;
 using detail::lookup;
 using detail::Source;
+using detail::VoxelReduction;
 using ir::Combiner;
-using Items = ir::Tensor::Items;
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-enum class VoxelReduction : uint8_t { Max, Sum, Mean };
-
-/// The occupied cells of one `coors` tensor, numbered in rising order.
-class Grouping {
- public:
-  static const Grouping& of(Builder& b, const Source& coors) {
-    return b.trace().memo<Grouping>(coors.tensor, [&] {
-      const auto of_rows = [&] { return Cells::of_rows(b, coors); };
-      return Grouping(b, coors, b.trace().memo<Cells>(coors.tensor, of_rows));
-    });
-  }
-
-  /// [V, `channels`], from the first columns of `rows` [P, C], in their compute type.
-  Source reduce(Builder& b, VoxelReduction reduction, const Source& rows, Expr channels) const {
-    const auto feature = [&](Expr point, Expr channel) {
-      return cast(lookup(rows, {point, channel}), compute_type(rows.type()));
-    };
-    const bool greatest = reduction == VoxelReduction::Max;
-    const Source totals = combine(
-        b, greatest ? Combiner::Max : Combiner::Sum, channels, [&](Expr place, Expr channel) {
-          const Expr value = feature(runs_.point_at(place), channel);
-          const Expr least = literal(value, -kInfinity);
-          return greatest ? select(gt(value, least), value, least) : value;
-        });
-    // Taken point by point, a sum has a plain gather through `inverse` for its gradient.
-    b.with_gradient(totals, [&] {
-      const Exprs item = b.domain({rows.shape[0], channels});
-      const Exprs cell{inverse(item[0]), item[1]};
-      Expr counts = b.context().boolean(true);
-      if (greatest) {
-        const Source winners = first_points(b, b.detached(totals), feature);
-        counts = eq(lookup(winners, cell), cast(cast(item[0], DType::Int32), winners.type()));
-      }
-      return b.source(b.context().scatter(b.op(), totals.shape, item, Combiner::Sum,
-                                          feature(item[0], item[1]), counts, cell));
-    });
-    if (reduction != VoxelReduction::Mean) return totals;
-    return b.map(totals.shape, [&](Indices at) {
-      return totals(at) / cast(start_of(at[0] + 1) - start_of(at[0]), totals.type());
-    });
-  }
-
-  Source coors;
-  Source inverse;
-
- private:
-  Grouping(Builder& b, const Source& given, const Cells& cells) : runs_(b, cells) {
-    // The dropped points count as one more voxel, so that a place's number tells them apart.
-    const Expr points = cells.points();
-    opened_ = detail::running_count(b, points, [&](Expr place) { return runs_.starts_at(place); });
-    const Expr extra = cast(runs_.is_dropped(points - 1), DType::Int64);
-    voxels_ = b.trace().program.add_count(
-        b.op(), cast(lookup(opened_, points - 1), DType::Int64) - extra, cells.most);
-
-    const Expr place = b.domain(points)[0];
-    const Expr opens = ne(opened_(place), lookup(opened_, place - 1));
-    starts_ = b.source(b.context().scatter(b.op(), voxels_ + 1, place, Combiner::Min,
-                                           cast(place, DType::Int32), opens, voxel_at(place),
-                                           Items::Distinct));
-    coors = b.map({voxels_, given.shape[1]},
-                  [&](Indices at) { return runs_.coordinate(start_of(at[0]), at[1]); });
-
-    const Source numbers = b.source(b.context().scatter(
-        b.op(), points, place, Combiner::Max, cast(voxel_at(place), DType::Int32),
-        lt(voxel_at(place), voxels_), runs_.point_at(place), Items::Distinct));
-    inverse = b.map(points, [&](Indices at) {
-      return clamp(cast(numbers(at), DType::Int64), b.integer(-1), voxels_ - 1);
-    });
-  }
-
-  using Term = llvm::function_ref<Expr(Expr, Expr)>;
-
-  /// [V, `channels`]: `term(place, channel)` combined over the places of each voxel.
-  Source combine(Builder& b, Combiner combiner, Expr channels, Term term) const {
-    const Exprs item = b.domain({opened_.shape[0], channels});
-    const Expr voxel = voxel_at(item[0]);
-    return b.source(b.context().scatter(b.op(), {voxels_, item[1][1]}, item, combiner,
-                                        term(item[0], item[1]), lt(voxel, voxels_),
-                                        {voxel, item[1]}, Items::Ordered));
-  }
-
-  /// For each element of `wanted` [V, C], the lowest point of the voxel whose `feature` equals it.
-  /// These are float64, since only floats are combined run by run, with all channels at once.
-  Source first_points(Builder& b, const Source& wanted, Term feature) const {
-    return combine(b, Combiner::Min, wanted.shape[1], [&](Expr place, Expr channel) {
-      const Expr point = runs_.point_at(place);
-      const Expr number = cast(cast(point, DType::Int32), DType::Float64);
-      return select(eq(feature(point, channel), lookup(wanted, {voxel_at(place), channel})), number,
-                    literal(number, kInfinity));
-    });
-  }
-
-  Expr voxel_at(Expr place) const { return cast(opened_(place), DType::Int64) - 1; }
-  /// The place of a voxel's first point. For V, the number of points that are not dropped.
-  Expr start_of(Expr voxel) const {
-    return clamp(cast(starts_(voxel), DType::Int64), literal(voxel, 0), opened_.shape[0]);
-  }
-
-  detail::Runs runs_;
-  /// For each place, how many runs start at or before it.
-  Source opened_;
-  Expr voxels_;
-  Source starts_;
-};
 
 Source feature_rows(Builder& b, const Value& features, std::string_view what) {
   const Source rows = b.tensor(features);
@@ -139,7 +30,8 @@ VoxelFeatures dynamic_scatter(const Value& feats, const Value& coors,
       static_cast<VoxelReduction>(b.option("reduce_type", reduce_type, {"max", "sum", "mean"}));
   const Source rows = feature_rows(b, feats, "feats");
   b.require_float(rows, "feats");
-  const Grouping& voxels = Grouping::of(b, coordinates(b, coors, rows.shape[0], "feats"));
+  const Grouping& voxels =
+      Grouping::of(b, coordinates(b, coors, rows.shape[0], "feats"), reduction);
   const Source reduced = voxels.reduce(b, reduction, rows, rows.shape[1]);
   return {b.value(b.tensor(b.value(reduced), rows.type())), b.value(voxels.coors),
           b.value(voxels.inverse)};
@@ -185,7 +77,7 @@ Value pillar_features(const Value& points, const Value& coors, const std::vector
   const Exprs position{x, y, z};
   Exprs extras;
   if (options.with_cluster_center) {
-    const Grouping& voxels = Grouping::of(b, cells);
+    const Grouping& voxels = Grouping::of(b, cells, VoxelReduction::Mean);
     const Source means = voxels.reduce(b, VoxelReduction::Mean, raw, b.integer(3));
     for (int axis = 0; axis < 3; ++axis) {
       extras.push_back(position[axis] - lookup(means, {voxels.inverse(point), b.integer(axis)}));

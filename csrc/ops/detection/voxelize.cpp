@@ -106,8 +106,8 @@ class Cloud {
 /// points.
 struct Kept {
   Expr count;
-  /// The number of each.
-  Source numbers;
+  /// The number of each, unless they are just the first ones.
+  std::optional<Source> numbers;
 };
 
 /// `opened` says for each point how many voxels have their first point at or before it.
@@ -115,10 +115,7 @@ Kept first_of_each_sample(Builder& b, const Cloud& cloud, const Source& opened, 
   const auto before = [&](Expr point) { return cast(lookup(opened, point - 1), DType::Int64); };
   ir::Program& program = b.trace().program;
   limit = min(limit, cloud.cells.most);
-  if (!cloud.owner) {
-    const Expr count = program.add_count(b.op(), before(cloud.size()), limit);
-    return {count, b.map(count, [](Indices at) { return at[0]; })};
-  }
+  if (!cloud.owner) return {program.add_count(b.op(), before(cloud.size()), limit), {}};
   const Expr samples = cloud.samples();
   const auto first = [&](Expr sample) { return before(count_up_to(*cloud.owner, sample - 1)); };
   const Source firsts = b.map(samples + 1, [&](Indices at) { return first(at[0]); });
@@ -149,7 +146,7 @@ Voxels voxelize(const Clouds& points, const std::vector<Value>& voxel_size,
   const Cloud cloud(b, points, detail::Grid(b, voxel_size, point_cloud_range, type_of(points)));
   const Expr slots = max(0, detail::limit_argument(b, max_num_points, "max_num_points"));
   const Expr limit = max(0, detail::limit_argument(b, max_voxels, "max_voxels"));
-  const detail::Runs runs(b, cloud.cells);
+  detail::Runs runs(b, cloud.cells);
 
   // A voxel's first point is marked with the place of its run. Other points stay negative.
   const Expr place = b.domain(cloud.size())[0];
@@ -157,16 +154,25 @@ Voxels voxelize(const Clouds& points, const std::vector<Value>& voxel_size,
       b.context().scatter(b.op(), cloud.size(), place, ir::Combiner::Max, cast(place, DType::Int32),
                           runs.starts_at(place) & ~runs.is_dropped(place), runs.point_at(place),
                           ir::Tensor::Items::Distinct));
+  // The marks did not wait for this pass, which spares the searches below a gather at each step.
+  runs.keep_keys_in_order(b);
   const Source opened =
       detail::running_count(b, cloud.size(), [&](Expr point) { return ge(marks(point), 0); });
   const Kept kept = first_of_each_sample(b, cloud, opened, limit);
 
-  const Expr point = b.domain(cloud.size())[0];
-  const Source numbered = b.source(b.context().scatter(
-      b.op(), cloud.cells.most, point, ir::Combiner::Max, marks(point), ge(marks(point), 0),
-      cast(opened(point), DType::Int64) - 1, ir::Tensor::Items::Distinct));
-  const Source starts =
-      b.map(kept.count, [&](Indices voxel) { return lookup(numbered, kept.numbers(voxel)); });
+  const auto marks_of_first = [&](Expr count, ir::Tensor::Items items) {
+    const Expr point = b.domain(cloud.size())[0];
+    return b.source(b.context().scatter(b.op(), count, point, ir::Combiner::Max, marks(point),
+                                        ge(marks(point), 0), cast(opened(point), DType::Int64) - 1,
+                                        items));
+  };
+  Source starts;
+  if (kept.numbers) {
+    const Source all = marks_of_first(cloud.cells.most, ir::Tensor::Items::Distinct);
+    starts = b.map(kept.count, [&](Indices voxel) { return lookup(all, (*kept.numbers)(voxel)); });
+  } else {
+    starts = marks_of_first(kept.count, ir::Tensor::Items::OneEach);
+  }
   const auto start_of = [&](Expr voxel) {
     return clamp(cast(starts(voxel), DType::Int64), b.integer(0), cloud.size());
   };
@@ -197,7 +203,7 @@ Voxels voxelize(const Clouds& points, const std::vector<Value>& voxel_size,
     });
   });
   const Value coors = b.map_value({kept.count, cloud.coors.shape[1]}, [&](Indices at) {
-    return runs.coordinate(start_of(at[0]), at[1]);
+    return pick(at[1], runs.row_at(start_of(at[0])));
   });
   return {b.value(voxels), coors, b.value(counts)};
 }

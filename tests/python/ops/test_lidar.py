@@ -100,6 +100,27 @@ def test_scatters_over_the_same_coordinates_sort_once():
     assert sorts("max", "mean", "sum") == sorts("max") > 0
 
 
+def maxima_then_means(points, features):
+    coors = df.ops.dynamic_voxelize(points, *COARSE)
+    maxima = df.ops.dynamic_scatter(features, coors, "max", return_inverse=True)
+    return *maxima, df.ops.dynamic_scatter(features, coors, "mean")[0]
+
+
+def test_voxels_are_the_same_whether_cells_are_marked_or_points_sorted(device):
+    fused = df.fuse(maxima_then_means)
+    for count in (0, 49, 50, 3000):  # The grid has 16 cells for each of 50 points.
+        points, features = cloud(count), randn(count, 5)
+        coors = cells_of(points, *COARSE)
+        expected = *scattered(features, coors, "amax"), scattered(features, coors, "mean")[0]
+        assert_matches(fused(*put(device, (points, features))), expected)
+
+
+@pytest.mark.parametrize(("count", "sorts"), [(9_999, True), (10_000, False)])
+def test_a_maximum_sorts_no_points_on_a_grid_that_is_small_beside_them(count, sorts):
+    plan = df.explain(pillars, cloud(count), randn(count, 8), target="sm_90")
+    assert any(kernel.schedule.startswith("sort") for kernel in plan.kernels) == sorts
+
+
 def test_a_cloud_with_points_outside_the_range_runs_with_those_dropped(device):
     points, features = cloud(2000), randn(2000, 3)
     rows, cells, inverse = scattered(features, cells_of(points, VOXEL_SIZE, CLOUD_RANGE), "amax")

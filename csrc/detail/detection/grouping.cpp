@@ -1,0 +1,154 @@
+#include "csrc/detail/detection/grouping.h"
+
+#include <limits>
+
+namespace detfuse::detail {
+namespace {
+
+using ir::Combiner;
+using Items = ir::Tensor::Items;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+/// A few passes over this many cells take about as long as sorting one point.
+constexpr int64_t kCellsPerPoint = 16;
+
+/// How many cells of the grid have room as slots. It never falls as the points grow.
+Expr affordable_cells(const Cells& cells) {
+  return min(cast(cells.nowhere, DType::Int64),
+             min(cells.points() * kCellsPerPoint, INT32_MAX - 1));
+}
+
+}  // namespace
+
+const Grouping& Grouping::of(Builder& b, const Source& coors, VoxelReduction first) {
+  return b.trace().memo<Grouping>(coors.tensor, [&] {
+    const Cells& cells =
+        b.trace().memo<Cells>(coors.tensor, [&] { return Cells::of_rows(b, coors); });
+    // Only a number of points that the host knows can choose the kernels.
+    const bool may_mark = first == VoxelReduction::Max && !cells.shape.empty() &&
+                          ir::counts_needed(cells.points()) == 0;
+    return Grouping(b, coors.shape[1], cells,
+                    may_mark ? eq(affordable_cells(cells), cast(cells.nowhere, DType::Int64))
+                             : b.context().boolean(false));
+  });
+}
+
+Grouping::Grouping(Builder& b, Expr columns, const Cells& cells, Expr by_cell)
+    : cells_(cells), by_cell_(by_cell), runs_(b, cells, ~by_cell) {
+  runs_.keep_keys_in_order(b);
+  opened_ = count_openings(b);
+  const Expr last = lookup(opened_, opened_.shape[0] - 1);
+  voxels_ = b.trace().program.add_count(b.op(), cast(last - 1, DType::Int64), cells.most);
+
+  const Expr slot = b.domain(opened_.shape)[0];
+  slots_ = b.source(b.context().scatter(b.op(), voxels_ + 1, slot, Combiner::Min,
+                                        cast(slot, DType::Int32),
+                                        ne(opened_(slot), lookup(opened_, slot - 1)),
+                                        cast(opened_(slot) - 1, DType::Int64), Items::OneEach));
+  coors = b.map({voxels_, columns}, [&](Indices at) {
+    const Expr own = slot_of(at[0]);
+    if (by_cell.equals(0)) return pick(at[1], runs_.row_at(own));
+    const Expr number = select(by_cell, cast(own, cells.nowhere->type), runs_.key_at(own));
+    return pick(at[1], cells.row_of_number(number));
+  });
+
+  const Expr place = b.domain(cells.points())[0];
+  const Expr voxel = voxel_at(place);
+  const Source numbers = b.source(
+      b.context().scatter(b.op(), cells.points(), place, Combiner::Max,
+                          cast(select(lt(voxel, voxels_), voxel, b.integer(-1)), DType::Int32),
+                          b.context().boolean(true), point_at(place), Items::OneEach));
+  inverse = b.map(cells.points(), [&](Indices at) {
+    return clamp(cast(numbers(at), DType::Int64), b.integer(-1), voxels_ - 1);
+  });
+}
+
+Source Grouping::count_openings(Builder& b) const {
+  const Expr points = cells_.points();
+  const auto starts_run = [&](Expr place) {
+    return select(lt(place, points), runs_.starts_at(place),
+                  eq(place, 0) | ~runs_.is_dropped(place - 1));
+  };
+  if (by_cell_.equals(0)) return running_count(b, points + 1, starts_run);
+
+  const Expr cells = affordable_cells(cells_);
+  const Expr point = b.domain(points)[0];
+  const Expr one = b.context().integer(1, DType::Int32);
+  const Source marks = b.source(b.context().scatter(b.op(), cells, point, Combiner::Max, one,
+                                                    b.context().boolean(true),
+                                                    cast(cells_.keys[0](point), DType::Int64)));
+  return running_count(b, select(by_cell_, cells, points) + 1, [&](Expr slot) {
+    return select(by_cell_, eq(marks(slot, by_cell_ & lt(slot, cells), one), one),
+                  starts_run(slot));
+  });
+}
+
+Source Grouping::reduce(Builder& b, VoxelReduction reduction, const Source& rows,
+                        Expr channels) const {
+  const auto feature = [&](Expr point, Expr channel) {
+    return cast(lookup(rows, {point, channel}), compute_type(rows.type()));
+  };
+  const bool greatest = reduction == VoxelReduction::Max;
+  const Source totals =
+      combine(b, greatest ? Combiner::Max : Combiner::Sum, channels, [&](Expr place, Expr channel) {
+        const Expr value = feature(point_at(place), channel);
+        const Expr least = literal(value, -kInfinity);
+        return greatest ? select(gt(value, least), value, least) : value;
+      });
+  // Taken point by point, a sum has a plain gather through `inverse` for its gradient.
+  b.with_gradient(totals, [&] {
+    const Exprs item = b.domain({rows.shape[0], channels});
+    const Exprs cell{inverse(item[0]), item[1]};
+    Expr counts = b.context().boolean(true);
+    if (greatest) {
+      const Source winners = first_points(b, b.detached(totals), feature);
+      counts = eq(lookup(winners, cell), cast(item[0], DType::Int32));
+    }
+    return b.source(b.context().scatter(b.op(), totals.shape, item, Combiner::Sum,
+                                        feature(item[0], item[1]), counts, cell));
+  });
+  if (reduction != VoxelReduction::Mean) return totals;
+  const Source counts = sizes(b);
+  return b.map(totals.shape,
+               [&](Indices at) { return totals(at) / cast(counts(at[0]), totals.type()); });
+}
+
+Source Grouping::combine(Builder& b, Combiner combiner, Expr channels, Term term) const {
+  const Exprs item = b.domain({cells_.points(), channels});
+  const Expr voxel = voxel_at(item[0]);
+  return b.source(b.context().scatter(b.op(), {voxels_, item[1][1]}, item, combiner,
+                                      term(item[0], item[1]), lt(voxel, voxels_), {voxel, item[1]},
+                                      by_cell_.equals(0) ? Items::Ordered : Items::Any));
+}
+
+Source Grouping::first_points(Builder& b, const Source& wanted, Term feature) const {
+  return combine(b, Combiner::Min, wanted.shape[1], [&](Expr place, Expr channel) {
+    const Expr point = point_at(place);
+    const Expr number = cast(point, DType::Int32);
+    return select(eq(feature(point, channel), lookup(wanted, {voxel_at(place), channel})), number,
+                  literal(number, INT32_MAX));
+  });
+}
+
+Source Grouping::sizes(Builder& b) const {
+  if (by_cell_.equals(0))
+    return b.map(voxels_, [&](Indices at) { return slot_of(at[0] + 1) - slot_of(at[0]); });
+  const Expr place = b.domain(cells_.points())[0];
+  return b.source(b.context().scatter(b.op(), voxels_, place, Combiner::Sum,
+                                      b.context().integer(1, DType::Int32),
+                                      b.context().boolean(true), voxel_at(place)));
+}
+
+Expr Grouping::point_at(Expr place) const { return select(by_cell_, place, runs_.point_at(place)); }
+
+Expr Grouping::voxel_at(Expr place) const {
+  if (by_cell_.equals(0)) return cast(opened_(place), DType::Int64) - 1;
+  const Expr cell = cast(cells_.keys[0](place, by_cell_), DType::Int64);
+  return cast(lookup(opened_, select(by_cell_, cell, place)), DType::Int64) - 1;
+}
+
+Expr Grouping::slot_of(Expr voxel) const {
+  return clamp(cast(slots_(voxel), DType::Int64), literal(voxel, 0), opened_.shape[0] - 1);
+}
+
+}  // namespace detfuse::detail
