@@ -111,17 +111,19 @@ class Driver {
   }
 
   /// Each part is lowered alone, so that none of its work is hoisted into the blocks of another.
-  Lowered lower_with_checks(const scheduler::Kernel& kernel) const {
+  Lowered lower_with_guests(const scheduler::Kernel& kernel) const {
     std::vector<LaunchPart> parts;
     std::vector<ir::Expr> peaks;
     for (const scheduler::Kernel* part : parts_of(kernel)) {
+      if (part->apart) continue;
       auto [function, peak] = lower_alone(*part);
-      parts.push_back({std::move(function), running_blocks(*part)});
+      parts.push_back({std::move(function), running_blocks(*part), part->level});
       peaks.push_back(select(gt(parts.back().blocks, 0), peak, literal(peak, 0)));
     }
     const ir::Expr peak = ir::largest(*kernel.block->context, std::move(peaks));
     Function whole = reserve_short_lists(
-        target_, fuse_horizontally(kernel_name(kernel), kernel.threads(), parts));
+        target_, fuse_horizontally(kernel_name(kernel), kernel.threads(), parts,
+                                   kernel.chain ? kernel.chain->counters : nullptr));
     finish_step("fuse_horizontally", whole, {});
     return {std::move(whole), peak};
   }
@@ -146,8 +148,7 @@ class Driver {
 Lowered lower(const scheduler::Kernel& kernel, const Target& target, IndexWidth width,
               StepObserver observe) {
   const Driver driver(target, width, observe);
-  return kernel.fused_checks.empty() ? driver.lower_alone(kernel)
-                                     : driver.lower_with_checks(kernel);
+  return kernel.guests.empty() ? driver.lower_alone(kernel) : driver.lower_with_guests(kernel);
 }
 
 }  // namespace detfuse::codegen

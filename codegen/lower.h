@@ -9,7 +9,7 @@ namespace detfuse::codegen {
 /// Is shown the function after each step of lowering, with the name of that step.
 using StepObserver = llvm::function_ref<void(std::string_view step, const Function& function)>;
 
-/// Lowers `kernel` and its fused checks into one function.
+/// Lowers `kernel` and its guests into one function.
 Lowered lower(const scheduler::Kernel& kernel, const Target& target, IndexWidth width,
               StepObserver observe = {});
 

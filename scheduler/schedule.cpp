@@ -81,8 +81,18 @@ std::vector<std::vector<Kernel>> schedule_fused_scatters(
   return kernels;
 }
 
-/// Gives each group its kernels. Groups whose rows can be fused also get one kernel for them all,
-/// which takes the calls whose rows are short enough.
+/// Uniform: the calls in which one of `kernels` writes `tensor`.
+Expr calls_writing(llvm::ArrayRef<Kernel> kernels, const Tensor* tensor, Context& context) {
+  Expr when = context.boolean(false);
+  for (const Kernel& kernel : kernels) {
+    if (llvm::is_contained(results_of(kernel), tensor)) when = when | kernel.when;
+  }
+  return when;
+}
+
+/// Gives each group its kernels, for the calls in which no Sort's epilogue computes it. Groups
+/// whose rows can be fused also get one kernel for them all, which takes the calls whose rows are
+/// short enough.
 std::vector<Kernel> schedule_groups(llvm::ArrayRef<Group> groups,
                                     llvm::ArrayRef<const Tensor*> kept,
                                     llvm::ArrayRef<ScheduledCheck> checks, Setting& setting) {
@@ -100,8 +110,17 @@ std::vector<Kernel> schedule_groups(llvm::ArrayRef<Group> groups,
     const RowFusion* fusion = fusion_of[i];
     const Expr when = needed[i];
     for (Kernel& kernel : with_scatters[i]) kernels.push_back(std::move(kernel));
-    for (Kernel& kernel :
-         schedule_group(groups[i], fusion ? when & ~fusion->pays : when, setting)) {
+    const auto may_follow = [&](size_t j) {
+      return !fusion_of[j] && needed[j] == when && role_of(groups[j], checks) == Kernel::Role::Work;
+    };
+    const std::optional<Epilogue> epilogue = find_epilogue(groups, i, setting.facts, may_follow);
+    std::vector<Kernel> own = schedule_group(groups[i], fusion ? when & ~fusion->pays : when,
+                                             setting, epilogue ? &*epilogue : nullptr);
+    if (epilogue) {
+      const Expr computed = calls_writing(own, epilogue->group.outputs[0], setting.context);
+      for (const size_t member : epilogue->members) needed[member] = when & ~computed;
+    }
+    for (Kernel& kernel : own) {
       kernel.role = role_of(groups[i], checks);
       if (fusion)
         kernel.declined.insert(kernel.declined.begin(),

@@ -102,6 +102,9 @@ class CudaPrinter {
       case Parameter::Kind::Shift: return "shift" + to_string(index);
       case Parameter::Kind::Mailbox: return "mailbox" + to_string(index);
       case Parameter::Kind::Tag: return "tag";
+      case Parameter::Kind::FirstBlock: return "first_block";
+      case Parameter::Kind::Awaited: return "awaited";
+      case Parameter::Kind::Level: return "level";
     }
     return {};
   }

@@ -79,6 +79,10 @@ struct Parameter {
     /// tag that goes with it. See runtime/cuda/mailbox.h.
     Mailbox,
     Tag,
+    /// CUDA: the scheduler::LaunchRange of a chain's launch, and the level at which that starts.
+    FirstBlock,
+    Awaited,
+    Level,
   };
   Kind kind = Kind::Scalar;
   const ir::Tensor* tensor = nullptr;

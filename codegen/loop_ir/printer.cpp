@@ -22,6 +22,9 @@ std::string text_of(const Parameter& parameter, ir::Printer& printer, std::strin
     case Parameter::Kind::Shift: return "the shift that divides by " + value();
     case Parameter::Kind::Mailbox: return "the mailbox for " + ir::label(*parameter.tensor);
     case Parameter::Kind::Tag: return "the mailbox's tag";
+    case Parameter::Kind::FirstBlock: return "the first block of the launch";
+    case Parameter::Kind::Awaited: return "how many of its blocks are awaited";
+    case Parameter::Kind::Level: return "its first level";
   }
   return {};
 }

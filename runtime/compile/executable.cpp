@@ -76,7 +76,7 @@ Executable::Executable(const ir::Program& original, const Variant& variant,
   dump.write("3_fused.txt", [&] { return scheduler::to_string(schedule.groups); });
   lay_out_report();
   std::vector<ir::Expr> peaks;
-  for (const scheduler::Kernel& kernel : schedule.kernels) add_step(kernel, peaks, dump);
+  for (const scheduler::Kernel& kernel : schedule.kernels) add_steps(kernel, peaks, dump);
   peak = tape.add(ir::largest(*program.context, std::move(peaks)));
   workspace_bytes = add_all(schedule.buffers.bytes);
   if (counts == scheduler::Counts::Padded)
@@ -121,29 +121,28 @@ void Executable::lay_out_report() {
   llvm::for_each(all.drop_front(program.counts.size() + schedule.checks.size()), place);
 }
 
-void Executable::add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>& peaks,
-                          const Dump& dump) {
-  Step& step = steps.emplace_back();
-  dump.write("4_scheduled", steps.size(), kernel, ".txt",
-             [&] { return scheduler::to_string(kernel); });
+void Executable::add_steps(const scheduler::Kernel& kernel, std::vector<ir::Expr>& peaks,
+                           const Dump& dump) {
+  const size_t number = peaks.size() + 1;
+  Step step;
+  dump.write("4_scheduled", number, kernel, ".txt", [&] { return scheduler::to_string(kernel); });
   step.kernel = &kernel;
-  ir::Expr blocks = program.context->integer(0);
-  for (const scheduler::Kernel* part : parts_of(kernel)) blocks = blocks + running_blocks(*part);
-  step.blocks = tape.add(blocks);
+  const ir::Exprs levels = blocks_by_level(kernel);
+  const ir::Expr blocks = ir::as_tree(ir::Op::Add, {levels.begin(), levels.end()});
   step.work = tape.add(kernel.work);
   for (const ir::Tensor* local : kernel.locals)
     step.local_bytes += local->shape[0]->imm * size_of(local->type);
   std::vector<Parameter> parameters;
   if (kernel.radix_sort) {
     parameters = parameters_of(*kernel.radix_sort);
+    peaks.push_back(program.context->real(0, DType::Float64));
   } else {
-    codegen::Lowered lowered = lower_and_dump(kernel, steps.size(), target, width, dump);
+    codegen::Lowered lowered = lower_and_dump(kernel, number, target, width, dump);
     if (posts_report()) add_mailboxes(lowered.function);
     const auto& [function, own_peak] = lowered;
-    dump.write("5_lowered", steps.size(), kernel, ".txt",
-               [&] { return print_loops(lowered.function); });
+    dump.write("5_lowered", number, kernel, ".txt", [&] { return print_loops(lowered.function); });
     const std::string text = platform.print(function, target);
-    dump.write("6_source", steps.size(), kernel, platform.source_extension, [&] { return text; });
+    dump.write("6_source", number, kernel, platform.source_extension, [&] { return text; });
     step.source = llvm::find_if(sources, [&](const KernelSource& s) { return s.text == text; }) -
                   sources.begin();
     if (step.source == sources.size()) sources.push_back({function.name, text});
@@ -151,7 +150,17 @@ void Executable::add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>
     parameters = function.parameters;
     step.short_list_items = function.short_list_items;
   }
-  for (const Parameter& parameter : parameters) step.operands.push_back(operand_for(parameter));
+  for (const scheduler::LaunchRange& range : launches_of(kernel)) {
+    for (const scheduler::Kernel& guest : kernel.guests) {
+      if (guest.apart && guest.level == step.level) add_steps(guest, peaks, dump);
+    }
+    step.blocks = tape.add(range.blocks);
+    step.operands.clear();
+    for (const Parameter& parameter : parameters)
+      step.operands.push_back(operand_for(parameter, range, step.level));
+    steps.push_back(step);
+    ++step.level;
+  }
   for (const Operand& operand : step.operands) {
     if (operand.source != Operand::Source::Table) continue;
     size_t& most = short_lists.try_emplace(operand.index, step.short_list_items).first->second;
@@ -182,7 +191,8 @@ Executable::Slots Executable::add_all(llvm::ArrayRef<ir::Expr> exprs) {
   return slots;
 }
 
-Executable::Operand Executable::operand_for(const Parameter& parameter) {
+Executable::Operand Executable::operand_for(const Parameter& parameter,
+                                            const scheduler::LaunchRange& range, size_t level) {
   using Source = Operand::Source;
   const auto operand = [&](Source source, auto index, size_t phase = 0) {
     return Operand{source, parameter.type.element, static_cast<uint32_t>(index),
@@ -194,6 +204,10 @@ Executable::Operand Executable::operand_for(const Parameter& parameter) {
     case Parameter::Kind::Shift: return operand(Source::Shift, tape.add(parameter.value));
     case Parameter::Kind::Mailbox: return operand(Source::Mailbox, words_[parameter.tensor]);
     case Parameter::Kind::Tag: return operand(Source::Tag, 0);
+    case Parameter::Kind::FirstBlock: return operand(Source::Scalar, tape.add(range.first));
+    case Parameter::Kind::Awaited: return operand(Source::Scalar, tape.add(range.awaited));
+    case Parameter::Kind::Level:
+      return operand(Source::Scalar, tape.add(literal(range.first, level)));
     case Parameter::Kind::Address: break;
   }
   const ir::Tensor* tensor = parameter.tensor;

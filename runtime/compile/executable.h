@@ -52,6 +52,8 @@ class Executable {
   struct Step {
     const scheduler::Kernel* kernel = nullptr;
     size_t source = 0;
+    /// Which of `launches_of` the kernel it is.
+    size_t level = 0;
     Slot blocks = 0;
     Slot work = 0;
     /// For a radix sort: its words, order, scratch, segments, count and limit.
@@ -120,12 +122,14 @@ class Executable {
 
  private:
   void lay_out_report();
-  void add_step(const scheduler::Kernel& kernel, std::vector<ir::Expr>& peaks, const Dump& dump);
+  /// `peaks` gets one more for each kernel.
+  void add_steps(const scheduler::Kernel& kernel, std::vector<ir::Expr>& peaks, const Dump& dump);
   bool posts_report() const {
     return platform.latch_source != nullptr && counts != scheduler::Counts::Padded;
   }
   void add_mailboxes(codegen::Function& function) const;
-  Operand operand_for(const codegen::Parameter& parameter);
+  Operand operand_for(const codegen::Parameter& parameter, const scheduler::LaunchRange& range,
+                      size_t level);
   Slots add_all(llvm::ArrayRef<ir::Expr> exprs);
 
   llvm::DenseMap<const ir::Tensor*, size_t> words_;

@@ -30,6 +30,10 @@ void add_bytes(int64_t& total, int64_t bytes) { total += std::min(bytes, INT64_M
 /// The kernels that one launch runs in a call.
 using Parts = llvm::ArrayRef<const scheduler::Kernel*>;
 
+bool does_work(const scheduler::Kernel* part) {
+  return part->role == scheduler::Kernel::Role::Work;
+}
+
 void add_ops(Parts parts, Plan::Kernel& described) {
   std::vector<const Tensor*> stages;
   for (const scheduler::Kernel* part : parts) llvm::append_range(stages, part->stages);
@@ -79,27 +83,50 @@ class Explainer {
     Plan::Kernel described;
     described.name = executable_.name_of(step);
     if (!kernel.radix_sort) described.source = executable_.sources[step.source].text;
-    const std::vector<const scheduler::Kernel*> all = parts_of(kernel);
-    std::vector<const scheduler::Kernel*> parts;
-    int64_t check_blocks = 0;
-    for (const scheduler::Kernel* part : llvm::reverse(all)) {
-      const int64_t blocks = values_of(running_blocks(*part))[0];
-      if (blocks == 0) continue;
-      parts.push_back(part);
-      if (part != &kernel) check_blocks += blocks;
-    }
+    const std::vector<const scheduler::Kernel*> parts = running_parts(step);
     add_ops(parts, described);
     described.reason = parts[0]->reason;
-    described.schedule = parts[0]->description;
-    if (parts[0] == &kernel && check_blocks > 0)
-      described.schedule += "; blocks that make checks: " + std::to_string(check_blocks);
+    described.schedule = schedule_of(parts);
     described.blocks = values_[step.blocks].bits;
     described.threads = kernel.threads();
     add_accesses(parts, described);
-    for (const Tensor* local : kernel.locals) {
-      described.local_bytes += bytes_of(local->shape[0]->imm, local->type);
-    }
+    described.local_bytes = local_bytes(kernel);
+    for (const scheduler::Kernel& guest : kernel.guests)
+      described.local_bytes += guest.apart ? 0 : local_bytes(guest);
     return described;
+  }
+
+  int64_t blocks_of(const scheduler::Kernel& part) const {
+    return values_of(running_blocks(part))[0];
+  }
+
+  /// The kernel itself comes first if it runs, and checks come last.
+  std::vector<const scheduler::Kernel*> running_parts(const Executable::Step& step) const {
+    std::vector<const scheduler::Kernel*> parts;
+    int64_t left = values_[step.blocks].bits;
+    for (const scheduler::Kernel* part : parts_of(*step.kernel)) {
+      const bool is_elsewhere = part != step.kernel && (part->apart || part->level < step.level);
+      const int64_t blocks = is_elsewhere || left <= 0 ? 0 : blocks_of(*part);
+      if (blocks > 0) parts.insert(part == step.kernel ? parts.begin() : parts.end(), part);
+      left -= blocks;
+    }
+    std::ranges::stable_partition(parts, does_work);
+    return parts;
+  }
+
+  std::string schedule_of(Parts parts) const {
+    std::string words = parts[0]->description;
+    int64_t check_blocks = 0;
+    for (size_t i = 1; i < parts.size(); ++i) {
+      if (does_work(parts[i])) {
+        words += parts[i]->level > parts[i - 1]->level ? "; then " : "; and ";
+        words += parts[i]->description;
+      } else if (does_work(parts[0])) {
+        check_blocks += blocks_of(*parts[i]);
+      }
+    }
+    if (check_blocks > 0) words += "; blocks that make checks: " + std::to_string(check_blocks);
+    return words;
   }
 
   std::vector<int64_t> values_of(llvm::ArrayRef<ir::Expr> uniforms) const {

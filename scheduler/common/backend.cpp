@@ -88,7 +88,8 @@ Outcome Request::accept_if(Expr condition, const char* reason,
   return taken.equals(0) ? decline(reason) : Outcome{condition, reason, build(taken)};
 }
 
-std::vector<Kernel> schedule_group(const Group& group, Expr needed, Setting& setting) {
+std::vector<Kernel> schedule_group(const Group& group, Expr needed, Setting& setting,
+                                   const Epilogue* epilogue) {
   Context& context = setting.context;
   if (group.stage == nullptr) {
     if (count_of(context, group.axes).equals(0)) return {};
@@ -98,7 +99,7 @@ std::vector<Kernel> schedule_group(const Group& group, Expr needed, Setting& set
   for (const Tensor* output : group.outputs)
     has_elements = has_elements | gt(product(context, output->shape), 0);
   return try_in_order(schedules_for(*group.stage, setting.backend),
-                      {group, needed & has_elements, setting});
+                      {group, needed & has_elements, setting, epilogue});
 }
 
 }  // namespace detfuse::scheduler

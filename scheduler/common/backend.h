@@ -2,6 +2,7 @@
 
 #include "ir/passes/relink.h"
 #include "scheduler/analysis/layout.h"
+#include "scheduler/fusion/epilogue.h"
 #include "scheduler/kernel/builder.h"
 #include "scheduler/target/target.h"
 
@@ -55,6 +56,8 @@ struct Request {
   /// Uniform: the calls that need the group, and that no earlier schedule has taken.
   ir::Expr calls;
   Setting& setting;
+  /// If set, a kernel may compute this too, in the calls that it runs in.
+  const Epilogue* epilogue = nullptr;
 
   Outcome decline(const char* reason) const;
   Outcome accept(std::vector<Kernel> kernels) const;
@@ -91,11 +94,12 @@ struct Backend {
   /// null.
   Outcome (*fused_scatter)(const Request&, llvm::ArrayRef<const Group*> scatters);
   /// The last pass over the kernels, which may put several in one launch. It may be null.
-  std::vector<Kernel> (*merge_launches)(std::vector<Kernel>, const Setting&);
+  std::vector<Kernel> (*merge_launches)(std::vector<Kernel>, Setting&);
 };
 
 /// The kernels that compute `group` in the calls for which the uniform `needed` holds. Each records
 /// the schedule that made it, and why those before that one declined.
-std::vector<Kernel> schedule_group(const Group& group, ir::Expr needed, Setting& setting);
+std::vector<Kernel> schedule_group(const Group& group, ir::Expr needed, Setting& setting,
+                                   const Epilogue* epilogue = nullptr);
 
 }  // namespace detfuse::scheduler

@@ -5,7 +5,6 @@
 #include "scheduler/common/rows.h"
 #include "scheduler/common/scan.h"
 #include "scheduler/common/split.h"
-#include "scheduler/cuda/horizontal_fusion.h"
 #include "scheduler/cuda/region_tables.h"
 #include "scheduler/cuda/suppress_warps.h"
 
@@ -86,7 +85,7 @@ const Backend& backend() {
       .rewrite_scatters = rewrite_scatters,
       .merge_groups = inline_region_tables,
       .fused_scatter = nullptr,
-      .merge_launches = fuse_checks,
+      .merge_launches = merge_launches,
   };
   return kBackend;
 }

@@ -86,10 +86,16 @@ Outcome scatter(const Request& request);
 /// Sets every element of `tensor` to `value`.
 Kernel fill_kernel(const Group& group, const ir::Tensor* tensor, ir::Expr value);
 
+// launches/merging.cpp
+
+/// Puts small kernels in each other's launches. `kernels` are in order, and stay in their phases.
+std::vector<Kernel> merge_launches(std::vector<Kernel> kernels, Setting& setting);
+
 // Each of these has a file of its name.
 
 Outcome owned_tiles(const Request& request);
-/// Few keys are ranked by comparing all pairs, and more are sorted by radix (radix.h).
+/// Short segments are ranked by counting (sort/ranking.h), and long ones are sorted by radix
+/// (sort/radix.h).
 Outcome sort(const Request& request);
 /// A block scans its tile by a tree of two levels, and waits for the totals of earlier tiles.
 Outcome scan(const Request& request);

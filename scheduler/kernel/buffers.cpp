@@ -59,6 +59,7 @@ BufferPlan plan_buffers(Context& context, llvm::ArrayRef<Kernel> kernels, size_t
   const Expr zero = context.integer(0);
   llvm::MapVector<const Tensor*, Life> lives;
   for (size_t i = 0; i < kernels.size(); ++i) {
+    if (kernels[i].chain) lives.find(kernels[i].chain->counters)->second.last = i;
     for (const Kernel* part : parts_of(kernels[i])) {
       for (const Tensor* tensor : tensors_of(*part)) {
         if (tensor->parameter >= 0 || llvm::is_contained(kept, tensor) ||

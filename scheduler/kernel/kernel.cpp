@@ -87,13 +87,40 @@ struct Editor {
 
 std::vector<const Kernel*> parts_of(const Kernel& kernel) {
   std::vector<const Kernel*> parts;
-  for (const Kernel& check : kernel.fused_checks) parts.push_back(&check);
+  for (const Kernel& guest : kernel.guests) parts.push_back(&guest);
   if (parts.empty() || !kernel.body.empty()) parts.push_back(&kernel);
   return parts;
 }
 
 Expr running_blocks(const Kernel& kernel) {
   return select(kernel.when, max(kernel.blocks(), 0), literal(kernel.blocks(), 0));
+}
+
+Exprs blocks_by_level(const Kernel& kernel) {
+  if (kernel.guests.empty()) return {running_blocks(kernel)};
+  Exprs blocks;
+  for (const Kernel* part : parts_of(kernel)) {
+    blocks.resize(std::max(blocks.size(), part->level + 1), literal(kernel.blocks(), 0));
+    if (!part->apart) blocks[part->level] = blocks[part->level] + running_blocks(*part);
+  }
+  return blocks;
+}
+
+std::vector<LaunchRange> launches_of(const Kernel& kernel) {
+  const Expr zero = literal(kernel.blocks(), 0);
+  std::vector<LaunchRange> ranges;
+  for (const Expr blocks : blocks_by_level(kernel))
+    ranges.push_back(
+        {ranges.empty() ? zero : ranges.back().first + ranges.back().blocks, blocks, zero});
+  for (size_t level = ranges.size(); kernel.chain && level-- > 1;) {
+    LaunchRange& before = ranges[level - 1];
+    LaunchRange& own = ranges[level];
+    const Expr joins = kernel.chain->joins[level];
+    before.awaited = select(joins & gt(own.blocks, 0), before.blocks + own.awaited, zero);
+    before.blocks = before.blocks + select(joins, own.blocks, zero);
+    own = {own.first, select(joins, zero, own.blocks), select(joins, zero, own.awaited)};
+  }
+  return ranges;
 }
 
 void rewrite_all(Statements& statements, llvm::function_ref<Expr(Expr)> rewrite) {

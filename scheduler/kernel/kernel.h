@@ -177,6 +177,16 @@ struct Declined {
   const char* reason = "";
 };
 
+/// How the levels of a CUDA kernel's guests follow each other. A call either launches the kernel
+/// again for the next level, or has that level's blocks wait for the earlier ones.
+struct Chain {
+  /// Uniform, for each level: whether it is in the same launch as the one before.
+  ir::Exprs joins;
+  /// Two int64 zeros for each level: the tickets taken and the blocks done in a launch that starts
+  /// there.
+  const ir::Tensor* counters = nullptr;
+};
+
 struct Kernel {
   /// The tensors that it computes, fused ones too, in program order. They bear their ops' names.
   std::vector<const ir::Tensor*> stages;
@@ -209,21 +219,41 @@ struct Kernel {
   Role role = Role::Work;
   /// CUDA: if `rows_kernel` made it, from what. It can be made again for a smaller block.
   std::optional<Group> rows;
-  /// CUDA: the checks that horizontal fusion has put in its launch. They have no locals, and their
-  /// blocks come before its own. Each runs by its own `when`, even if this one does not. None reads
-  /// what the same launch writes.
-  std::vector<Kernel> fused_checks;
+  /// CUDA: the small kernels that horizontal fusion has put in its launch, by rising `level`. Their
+  /// blocks come before its own. Each runs by its own `when`, even if this one does not.
+  std::vector<Kernel> guests;
+  /// Of a guest: it depends only on those guests that have lower levels. A kernel with guests above
+  /// level 0 has no blocks of its own, and has a `chain`.
+  size_t level = 0;
+  /// Of a guest that is too heavy to share a launch: it is a kernel by itself, which a call
+  /// launches just before the rest of its level.
+  bool apart = false;
+  std::optional<Chain> chain;
 
   ir::Expr blocks() const { return block[1]; }
   int threads() const { return static_cast<int>(thread[1]->imm); }
 };
 
-/// The fused checks of a kernel, and then itself unless it has no work of its own. Functions that
-/// take a kernel leave its fused checks out, unless they say otherwise.
+/// The guests of a kernel, and then itself unless it has no work of its own. Functions that
+/// take a kernel leave its guests out, unless they say otherwise.
 std::vector<const Kernel*> parts_of(const Kernel& kernel);
 
 /// Uniform: how many blocks a call runs of this kernel.
 ir::Expr running_blocks(const Kernel& kernel);
+
+/// Uniform: how many blocks a call runs of the parts of each level, but for those that are apart.
+ir::Exprs blocks_by_level(const Kernel& kernel);
+
+/// A launch that a call may make of a kernel: that of the blocks [first, first + blocks) of its
+/// parts laid end to end. The first `awaited` of them are those that others wait for.
+struct LaunchRange {
+  ir::Expr first;
+  ir::Expr blocks;
+  ir::Expr awaited;
+};
+
+/// One for each level, which is all zeros but for `first` if that joins the level before.
+std::vector<LaunchRange> launches_of(const Kernel& kernel);
 
 /// Every expression that the statements evaluate.
 std::vector<ir::Expr> expressions_of(const Statements& statements);

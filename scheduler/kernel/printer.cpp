@@ -135,8 +135,10 @@ std::string to_string(const Kernel& kernel) {
   }
   lines.add("for each block ", kernel.block, " and thread ", kernel.thread);
   StatementPrinter{lines}.print(kernel.body);
-  for (const Kernel& check : kernel.fused_checks)
-    lines.text += "\nin the same launch: " + to_string(check);
+  for (const Kernel& guest : kernel.guests) {
+    const std::string level = kernel.chain ? ", at level " + std::to_string(guest.level) : "";
+    lines.text += "\nin the same launch" + level + ": " + to_string(guest);
+  }
   return std::move(lines.text);
 }
 

@@ -149,12 +149,19 @@ void verify(llvm::ArrayRef<Kernel> kernels, const Target& target) {
   for (const Kernel& launch : kernels) {
     require(std::exchange(phase, launch.phase) <= launch.phase, launch,
             "is in an earlier phase than the one before");
-    for (const Kernel& check : launch.fused_checks)
-      require(check.locals.empty(), check, "is a fused check, but has locals");
-    for (const Kernel* part : parts_of(launch)) verify_kernel(*part, written, target);
+    require(!launch.chain || written.contains(launch.chain->counters), launch,
+            "has counters that no earlier launch clears");
+    std::vector<const Tensor*> results;
+    size_t level = 0;
     for (const Kernel* part : parts_of(launch)) {
-      for (const Tensor* result : results_of(*part)) written.insert(result);
+      require(part->level == level || (part->level == level + 1 && launch.chain), *part,
+              "is out of place among the levels of its launch");
+      if (std::exchange(level, part->level) != part->level)
+        written.insert(results.begin(), results.end());
+      verify_kernel(*part, written, target);
+      llvm::append_range(results, results_of(*part));
     }
+    written.insert(results.begin(), results.end());
   }
 }
 
@@ -164,6 +171,7 @@ void verify(const BufferPlan& plan, llvm::ArrayRef<Kernel> kernels) {
   llvm::DenseSet<const Tensor*> evicted;
   for (const Kernel& launch : kernels) {
     std::vector<const Tensor*> used;
+    if (launch.chain) used.push_back(launch.chain->counters);
     for (const Kernel* part : parts_of(launch)) {
       if (!part->when.equals(0)) llvm::append_range(used, tensors_of(*part));
     }

@@ -18,8 +18,9 @@ class Choices : public Scheduling {
  protected:
   std::vector<std::string> schedules_of(const Value& y, const Target& target) {
     std::vector<std::string> names;
-    for (const scheduler::Kernel& kernel : schedule({y}, target).kernels)
-      names.push_back(kernel.schedule);
+    for (const scheduler::Kernel& kernel : schedule({y}, target).kernels) {
+      for (const scheduler::Kernel* part : parts_of(kernel)) names.push_back(part->schedule);
+    }
     return names;
   }
   /// The last kernel, or all of them, as DETFUSE_DUMP writes them.

@@ -61,16 +61,18 @@ TEST_P(Stages, SortIsStableAtEveryLengthAndLimit) {
   output(context.sort("sort", axes, at(x, axes), size_parameter()));
   for (const auto& [count, limit] : {std::pair{0, 5},
                                      {1, 5},
-                                     {512, 600},
+                                     {127, 600},
+                                     {128, 128},
                                      {513, 0},
                                      {513, 513},
-                                     {2048, 1},
-                                     {2049, 2000},
+                                     {2176, 1},
+                                     {2177, 2000},
                                      {2500, 40},
-                                     {17'000, 3000},
-                                     {17'000, 17'000}}) {
+                                     {25'000, 3000},
+                                     {25'000, 25'000}}) {
     run(program, {random({2, count}, -50, 50, DType::Int32), int64_t{limit}});
   }
+  run(program, {random({600, 9}, -3, 3, DType::Int32), int64_t{4}});
 }
 
 TEST_P(Stages, SortTakesKeysThatDifferInAnyOfTheirDigitsOrInNone) {
@@ -84,9 +86,11 @@ TEST_P(Stages, SortTakesKeysThatDifferInAnyOfTheirDigitsOrInNone) {
   const Exprs again = ir::new_axes(x->shape);
   output(context.sort("narrow", again, cast(substitute(key, axes, again), DType::Int32), limit));
   for (const int64_t digits : {0L, 0xFF00L, 0xFF00'0001L, 0x7F00'FF00'00FF'0000L}) {
-    for (const int64_t most : {600, 2500})
-      run(program, {random({2, 2500}, -999, 999, DType::Int64), digits, most});
+    run(program, {random({2, 300}, -999, 999, DType::Int64), digits, int64_t{200}});
   }
+  for (const auto& [digits, most] :
+       {std::pair{0L, 600L}, {0xFF00'0001L, 7000L}, {0x7F00'FF00'00FF'0000L, 600L}})
+    run(program, {random({2, 25'000}, -999, 999, DType::Int64), digits, most});
 }
 
 TEST_P(Stages, SortSelectsTheGreatestKeyWhenNoOtherIsLeft) {
@@ -95,7 +99,8 @@ TEST_P(Stages, SortSelectsTheGreatestKeyWhenNoOtherIsLeft) {
   const Expr key = at(x, i);
   output(
       context.sort("sort", i, select(eq(key, 0), key, literal(key, INT32_MAX)), size_parameter()));
-  for (const int64_t limit : {3, 700}) run(program, {random({4100}, 0, 50, DType::Int32), limit});
+  for (const auto& [count, limit] : {std::pair{300, 300}, {35'000, 3}, {35'000, 900}})
+    run(program, {random({count}, 0, 50, DType::Int32), int64_t{limit}});
 }
 
 TEST_P(Stages, SortOrdersByEachKeyInTurnAndPutsNanLast) {
@@ -108,7 +113,7 @@ TEST_P(Stages, SortOrdersByEachKeyInTurnAndPutsNanLast) {
   const auto results =
       run(program, {array_of(DType::Float64, {8}, {kNan, 0.0, kInf, -0.0, -kNan, -kInf, 2, -1})});
   EXPECT_TRUE(holds(results[0], {8}, {5, 7, 1, 3, 6, 2, 0, 4}));
-  run(program, {random({700}, -1, 1, DType::Float64)});
+  for (const int64_t count : {700, 35'000}) run(program, {random({count}, -1, 1, DType::Float64)});
 }
 
 TEST_P(Stages, ScanCarriesAcrossTiles) {
@@ -146,9 +151,9 @@ TEST_P(Stages, ScatterDropsWhatIsOutOfRangeAndSplitsLongRuns) {
   }
   // The two float scatters share one sort of the items, whatever the channels.
   const std::string plan = plan_for(arguments_for(100, 9, 64));
-  const size_t first = plan.find(device().is_cuda() ? "all pairs" : "radix sort");
+  const size_t first = plan.find(device().is_cuda() ? "by counting" : "radix sort");
   EXPECT_NE(first, std::string::npos);
-  EXPECT_EQ(first, plan.rfind(device().is_cuda() ? "all pairs" : "radix sort"));
+  EXPECT_EQ(first, plan.rfind(device().is_cuda() ? "by counting" : "radix sort"));
 }
 
 TEST_P(Stages, FewerItemsNeverNeedALargerWorkspace) {

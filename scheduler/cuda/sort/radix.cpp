@@ -1,7 +1,7 @@
-#include "scheduler/cuda/radix.h"
+#include "scheduler/cuda/sort/radix.h"
 
 #include "ir/analysis/search.h"
-#include "scheduler/cuda/cooperation.h"
+#include "scheduler/cuda/kernel_writer.h"
 #include "scheduler/cuda/schedules.h"
 
 namespace detfuse::scheduler::cuda {
@@ -36,16 +36,14 @@ struct Threshold {
   Expr below;
 };
 
-class Radix {
+class Radix : KernelWriter {
  public:
   Radix(const Group& group, const RadixInput& input, const Tensor* order, Setting& setting)
-      : group_(group),
+      : KernelWriter(setting),
+        group_(group),
         input_(input),
         order_(order),
-        setting_(setting),
-        context_(setting.context),
-        zero_(context_.integer(0)),
-        type_(input.key(zero_)->type),
+        type_(input.bits <= 32 ? DType::Int32 : DType::Int64),
         passes_(std::max(1, (input.bits + kDigitBits - 1) / kDigitBits)),
         tiles_(context_.axis(input.count), context_.integer(kTileKeys)),
         segments_(count_of(context_, input.segments)),
@@ -65,7 +63,9 @@ class Radix {
     return {clear(), count_digits(), run_passes()};
   }
 
-  std::vector<Kernel> select_first() { return {clear(), find_threshold(), take_to_threshold()}; }
+  std::vector<Kernel> select_first(const Tensor* words) {
+    return {clear(), find_threshold(), take_to_threshold(words)};
+  }
 
  private:
   using Function = llvm::function_ref<Expr(Expr)>;
@@ -83,7 +83,7 @@ class Radix {
     add(bind_axes(grid, kernel_.block));
     const Tensor* counts = zeroed(passes_);
     add({Barrier{}});
-    const Exprs keys = take(input_.key);
+    const Exprs keys = take_keys();
     const Exprs positions = take_positions(input_.position);
     for (int i = 0; i < kThreadKeys; ++i) {
       Statements each = put(zero_, element(i), keys[i], positions[i]);
@@ -140,7 +140,7 @@ class Radix {
     kernel_.reason = "no key can be taken until the last one to take is known";
     const Tensor* counts = zeroed(1);
     add(take_ticket(kernel_, setting_, grid, control_, zero_ + Control::kTickets));
-    const Exprs keys = take(input_.key);
+    const Exprs keys = take_keys();
     await_passes(pass);
     const Expr known = threshold_before(pass).key;
     const Expr which = passes_ - 1 - pass;
@@ -157,23 +157,24 @@ class Radix {
   }
 
   /// The keys below the threshold, and then the first of those that equal it.
-  Kernel take_to_threshold() {
+  Kernel take_to_threshold(const Tensor* words) {
     const Exprs grid = begin({}, "sort: takes the keys up to that one");
     kernel_.reason = "a sort needs all of its keys, and reads each more than once";
     const Tensor* counts = zeroed(kRadixWarps);
     add(take_ticket(kernel_, setting_, grid, control_, zero_ + Control::kTickets + 1));
-    const Exprs keys = take(input_.key);
+    const Exprs keys = take_keys();
     const Threshold last = threshold_before(zero_ + passes_);
     const Expr sign = context_.constant(lowest(type_), type_);
     const auto side = [&](Expr key) {
       return select(lt(key ^ sign, last.key ^ sign), zero_,
                     select(eq(key, last.key), zero_ + 1, zero_ + 2));
     };
-    distribute(counts, keys, input_.position, 2, side,
-               select(eq(kernel_.thread, 0), last.below, zero_), zero_,
-               [&](Expr target, Expr key, Expr position) {
-                 return Branch{lt(side(key), 2), {give(target, position)}, {}};
-               });
+    distribute(
+        counts, keys, input_.position, 2, side, select(eq(kernel_.thread, 0), last.below, zero_),
+        zero_, [&](Expr target, Expr key, Expr position) {
+          const Store word{words, segment_ * limit_ + target, {word_of(key, words->type)}, {}};
+          return Branch{lt(side(key), 2) & lt(target, limit_), {give(target, position), word}, {}};
+        });
     return std::move(kernel_);
   }
 
@@ -291,26 +292,15 @@ class Radix {
     return std::to_string(passes_) + (passes_ == 1 ? " pass" : " passes");
   }
 
-  void add(const Statements& statements) { llvm::append_range(kernel_.body, statements); }
-
-  void add_if(Expr condition, llvm::function_ref<void()> action) {
-    Statements outer = std::exchange(kernel_.body, {});
-    action();
-    outer.emplace_back(Branch{condition, std::move(kernel_.body), {}});
-    kernel_.body = std::move(outer);
+  /// An element's word less the least, which is ordered as if unsigned; and the way back.
+  Expr key_of(Expr element) const { return cast(input_.word(element) - input_.least, type_); }
+  Expr word_of(Expr key, DType type) const {
+    const Expr wide = cast(key, DType::Int64);
+    return cast((type_ == DType::Int32 ? wide & UINT32_MAX : wide) + input_.least, type);
   }
 
-  /// `value` as it is now. It is in [0, end).
-  Expr let(Expr value, Expr end) {
-    const Expr var = context_.axis(end);
-    add({Let{var, cast(value, DType::Int64)}});
-    return var;
-  }
-
-  Expr let_word(Expr value) {
-    const Expr var = word_var(context_, value->type);
-    add({Let{var, cast(value, DType::Int64)}});
-    return cast(var, value->type);
+  Exprs take_keys() {
+    return take([&](Expr i) { return key_of(i); });
   }
 
   /// Shared counters, `rows` for each bin.
@@ -341,8 +331,6 @@ class Radix {
   Exprs take_positions(Function position) {
     return take([&](Expr i) { return narrow(position(i)); });
   }
-
-  static Expr narrow(Expr value) { return cast(value, DType::Int32); }
 
   Expr digit(Expr key, Expr which) const {
     return cast(key >> cast(which * kDigitBits, type_) & (kBins - 1), DType::Int64);
@@ -380,9 +368,6 @@ class Radix {
   const Group& group_;
   const RadixInput& input_;
   const Tensor* order_;
-  Setting& setting_;
-  Context& context_;
-  Expr zero_;
   DType type_;
   int passes_;
   Pieces tiles_;
@@ -395,7 +380,6 @@ class Radix {
   Expr row_;
   const Tensor* keys_ = nullptr;
   const Tensor* positions_ = nullptr;
-  Kernel kernel_;
 };
 
 }  // namespace
@@ -406,8 +390,9 @@ std::vector<Kernel> radix_sort_kernels(const Group& group, const RadixInput& inp
 }
 
 std::vector<Kernel> radix_select_kernels(const Group& group, const RadixInput& input,
-                                         const Tensor* order, Setting& setting) {
-  return Radix(group, input, order, setting).select_first();
+                                         const Tensor* order, const Tensor* words,
+                                         Setting& setting) {
+  return Radix(group, input, order, setting).select_first(words);
 }
 
 }  // namespace detfuse::scheduler::cuda

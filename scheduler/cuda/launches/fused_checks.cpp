@@ -1,9 +1,10 @@
-#include "scheduler/cuda/horizontal_fusion.h"
+#include "scheduler/cuda/launches/fused_checks.h"
 
 #include <bit>
 
 #include "ir/core/rewrite.h"
 #include "scheduler/analysis/reductions.h"
+#include "scheduler/cuda/launches/guests.h"
 #include "scheduler/cuda/schedules.h"
 
 namespace detfuse::scheduler::cuda {
@@ -19,27 +20,6 @@ constexpr int kMaxCheckCopies = 4;
 /// All blocks of a launch get the registers of its neediest, so a check with more operations than
 /// this, or with nested loops, would slow the work in its launch.
 constexpr int64_t kMaxCheckOperations = 128;
-/// How many cases `without_contradiction` may try.
-constexpr int kMaxCases = 64;
-
-bool may_hold(Expr condition, int& cases) {
-  if (condition.is(Op::Const)) return condition.equals(1);
-  if (--cases < 0) return true;
-  Expr test = condition;
-  while (test.is(Op::And) || test.is(Op::Or) || test.is(Op::Not)) test = test[0];
-  return llvm::any_of(std::array{true, false}, [&](bool value) {
-    Rewriter given(*condition->context);
-    given.replace(test, literal(test, value));
-    given.replace(~test, literal(test, !value));
-    return may_hold(given(condition), cases);
-  });
-}
-
-/// False if that is what `condition` comes to, however the tests in it turn out; else itself.
-Expr without_contradiction(Expr condition) {
-  int cases = kMaxCases;
-  return may_hold(condition, cases) ? condition : literal(condition, 0);
-}
 
 /// A call leaves out such a kernel only if its result is empty.
 bool is_scatter(const Kernel& kernel) {
@@ -56,7 +36,7 @@ bool takes_checks(const Kernel& kernel, const Target& target) {
          kernel.threads() <= kRowThreads && std::has_single_bit<unsigned>(kernel.threads());
 }
 
-bool is_light(const Kernel& kernel) {
+bool is_light_check(const Kernel& kernel) {
   const std::vector<Expr> nodes = nodes_of(expressions_of(kernel.body));
   // A sum of floats would round differently for each size of block.
   const auto forbids = [](Expr e) {
@@ -86,7 +66,6 @@ class CheckFuser {
   std::vector<Kernel> run() {
     for (size_t place = 0; place < kernels_.size(); ++place) {
       const Kernel& kernel = kernels_[place];
-      if (place > 0 && kernel.phase != kernels_[place - 1].phase) launch_those_before(place);
       if (is_fusible(kernel)) continue;
       const auto must_precede = [&](const WaitingCheck& check) {
         return check.place < place && !check.pending.equals(0) && reads_result(place, check.place);
@@ -95,8 +74,7 @@ class CheckFuser {
       Kernel& launch = launches_.emplace_back(kernel);
       if (!takes_checks(kernel, setting_.target)) continue;
       fuse_into(launch, [&](const WaitingCheck& check) {
-        return check.light && check.earliest <= place && check.copies < kMaxCheckCopies &&
-               kernels_[check.place].phase == kernel.phase;
+        return check.light && check.earliest <= place && check.copies < kMaxCheckCopies;
       });
     }
     launch_those_before(kernels_.size());
@@ -125,7 +103,7 @@ class CheckFuser {
   void add_check(size_t place) {
     WaitingCheck check{.place = place,
                        .pending = without_contradiction(kernels_[place].when),
-                       .light = is_light(kernels_[place])};
+                       .light = is_light_check(kernels_[place])};
     for (size_t i = 0; i < checks_.size(); ++i) {
       if (reads_result(place, checks_[i].place)) check.sources.push_back(i);
     }
@@ -148,8 +126,8 @@ class CheckFuser {
       fused.emplace_back(&check, is_last ? when : when & launch.when);
     }
     for (const auto& [check, when] : fused) {
-      launch.fused_checks.push_back(fitted(kernels_[check->place], launch.threads()));
-      launch.fused_checks.back().when = when;
+      launch.guests.push_back(fitted(kernels_[check->place], launch.threads()));
+      launch.guests.back().when = when;
       check->pending = without_contradiction(check->pending & ~when);
       ++check->copies;
     }
@@ -177,19 +155,9 @@ class CheckFuser {
     }
   }
 
-  /// A kernel with no blocks of its own.
-  Kernel launch_for(std::vector<Kernel> checks) const {
-    Context& context = setting_.context;
-    Kernel launch;
-    launch.when = context.boolean(false);
-    for (const Kernel& check : checks) launch.when = launch.when | check.when;
-    launch.stages = checks[0].stages;
-    launch.reason = checks[0].reason;
-    launch.work = context.real(0, DType::Float64);
-    launch.block = context.axis(context.integer(0));
-    launch.thread = context.axis(context.integer(kRowThreads));
-    launch.phase = checks[0].phase;
-    launch.fused_checks = std::move(checks);
+  static Kernel launch_for(std::vector<Kernel> checks) {
+    Kernel launch = empty_host(checks[0]);
+    launch.guests = std::move(checks);
     return launch;
   }
 

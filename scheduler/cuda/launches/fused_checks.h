@@ -12,7 +12,7 @@ namespace detfuse::scheduler::cuda {
 ///
 /// A check keeps its own statements, so its results do not depend on the launch that it is in.
 /// Checks that find no such launch, or that would slow one, share a launch with each other.
-/// `kernels` are in order of launch, and stay in their phases.
+/// `kernels` are those of one phase, in order of launch.
 std::vector<Kernel> fuse_checks(std::vector<Kernel> kernels, const Setting& setting);
 
 }  // namespace detfuse::scheduler::cuda
