@@ -23,12 +23,32 @@ struct CooperationTranslator {
   }
 
   void operator()(const scheduler::Atomic& atomic) const {
+    if (const int lanes = lanes_in(t, atomic.offset); lanes > 1) return in_turn(atomic, lanes);
     const Values operands{address_of(t, atomic.tensor, {}, atomic.offset).pointer,
                           t.value(atomic.value, atomic.tensor->type)};
     if (atomic.publishes) t.b.append(Fence, {});
     const Value previous =
         t.b.append(Atomic, {atomic.tensor->type}, operands, static_cast<int64_t>(atomic.combiner));
     if (atomic.previous) t.scope.bind(atomic.previous, previous);
+    t.scope.end_epoch();
+  }
+
+  /// Lanes that hold the identity would change nothing, and are left out.
+  void in_turn(const scheduler::Atomic& atomic, int lanes) const {
+    Builder& b = t.b;
+    const DType type = atomic.tensor->type;
+    const Expr nothing = t.context.constant(identity(atomic.combiner, type), type);
+    const Value pointers =
+        lane_addresses(t, address_of(t, atomic.tensor, {}, atomic.offset), lanes);
+    const Value values = b.splat(t.value(atomic.value, type), lanes);
+    const Value acts = b.and_masks(b.splat(t.value(ne(atomic.value, nothing)), lanes),
+                                   t.scope.valid_lanes(atomic.offset));
+    for (int i = 0; i < lanes; ++i) {
+      b.branch(b.lane(acts, i), [&] {
+        b.append(Atomic, {type}, {b.lane(pointers, i), b.lane(values, i)},
+                 static_cast<int64_t>(atomic.combiner));
+      });
+    }
     t.scope.end_epoch();
   }
 

@@ -46,7 +46,8 @@ void store_scattered(Translation& t, const scheduler::Store& store, const Addres
               size_of(store.tensor->type));
     };
     // A CPU's scatter takes as long with no lane as with all of them.
-    const bool may_be_idle = store.count && !t.target.is_cuda() && mask && b.lanes_of(mask) > 1;
+    const bool may_be_idle =
+        store.count && t.target.has_vector_scatter() && mask && b.lanes_of(mask) > 1;
     may_be_idle ? b.branch(b.any(mask), write) : write();
   }
 }

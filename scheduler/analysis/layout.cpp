@@ -166,8 +166,10 @@ Destination destination_of(Expr mask, llvm::ArrayRef<Expr> indices, llvm::ArrayR
   // The position of an item that is dropped is never used, but it must not count as a large index.
   Exprs clamped;
   for (size_t axis = 0; axis < indices.size(); ++axis) {
-    mask = mask & in_range(indices[axis], shape[axis]);
-    clamped.push_back(max(0, min(indices[axis], shape[axis])));
+    const Expr index = indices[axis];
+    const bool fits = index.is(Op::Var) && index[0].equals(0) && index[1] == shape[axis];
+    if (!fits) mask = mask & in_range(index, shape[axis]);
+    clamped.push_back(fits ? index : max(0, min(index, shape[axis])));
   }
   return {mask, ravel(*mask->context, clamped, shape)};
 }

@@ -4,6 +4,7 @@
 
 #include "ir/core/rewrite.h"
 #include "scheduler/common/elementwise.h"
+#include "scheduler/cuda/ragged_rows.h"
 #include "scheduler/cuda/schedules.h"
 
 namespace detfuse::scheduler::cuda {
@@ -161,6 +162,10 @@ Outcome coalesced_rows(const Request& request) {
   if (llvm::none_of(nodes_of(store.values), gathers_rows) ||
       address_polynomial(store.offset) != address_polynomial(ravel(context, nest.axes, sizes))) {
     return request.decline("it does not gather whole rows into one run");
+  }
+  if (const std::optional<Kernel> ragged = ragged_rows_kernel(group, nest)) {
+    return request.accept_if(lt(x[1], kShortRow), "the rows are long",
+                             [&](Expr) { return std::vector{*ragged}; });
   }
 
   const Expr element = context.axis(count_of(context, nest.axes));

@@ -12,10 +12,9 @@ namespace {
 
 /// A thread's loads wait for one another, so it adds up only a few terms of a long run.
 constexpr ScatterSorter::PieceSizes kPieceSizes{.first_width = 16, .least_width = 32};
-/// Where items are rows, a thread takes this many columns of so many rows. It then finds each
-/// row's place once for several elements, and waits for all their loads together.
-constexpr int kThreadRows = 4;
-constexpr int kThreadColumns = 2;
+/// Where items are rows, a thread takes a run of columns in each of so many rows, and waits for all
+/// their loads together.
+constexpr int kThreadRows = 2;
 /// But not if an item's code has more nodes than this.
 constexpr int64_t kMaxRepeatedNodes = 160;
 
@@ -35,95 +34,65 @@ Expr bits_of(Expr e) {
   return bitcast(e, e->type == DType::Float64 ? DType::Int64 : DType::Int32);
 }
 
-/// The updates of one thread, in two halves so that no load has to wait for a store.
-class Updates {
- public:
-  explicit Updates(const ItemUpdate& item) : item_(item) {}
+/// Whether an item that `lands` may change its element. An extreme only moves one way, so what does
+/// not beat even a stale copy cannot. An element with thousands of items then takes few atomics.
+Expr may_change(const ItemUpdate& item) {
+  const Combiner combiner = item.out->combiner;
+  if (item.distinct || combiner == Combiner::Sum) return item.lands;
+  const Expr seen = read(item.out, item.offset, item.lands);
+  const Expr loses = combiner == Combiner::Max ? lt(item.value, seen) : gt(item.value, seen);
+  return item.lands & ~loses & ne(bits_of(item.value), bits_of(seen));
+}
 
-  /// Adds the item that has `values` for `axes`, if it `exists`.
-  void add(llvm::ArrayRef<Expr> axes, llvm::ArrayRef<Expr> values, Expr exists) {
-    const Tensor* out = item_.out;
-    const Exprs own = substitute(Exprs{item_.distinct ? item_.overwrite().values[0] : item_.value,
-                                       item_.lands, item_.offset},
-                                 axes, values);
-    Expr acts = exists & own[1];
-    if (!item_.distinct && out->combiner != Combiner::Sum) {
-      // An extreme only moves one way, so what does not beat even a stale copy changes nothing.
-      // An element with thousands of items then takes few atomics.
-      const Expr seen = read(out, own[2], acts);
-      const Expr loses = out->combiner == Combiner::Max ? lt(own[0], seen) : gt(own[0], seen);
-      const Expr beats = ~loses & ne(bits_of(own[0]), bits_of(seen));
-      const Expr flag = acts->context->axis(acts->context->integer(2));
-      tests_.emplace_back(Let{flag, cast(acts & beats, DType::Int64)});
-      acts = ne(flag, 0);
-    }
-    Statement write = Atomic{out->combiner, out, own[2], own[0]};
-    if (item_.distinct) write = Store{out, own[2], {own[0]}, {}};
-    writes_.emplace_back(Branch{acts, {write}, {}});
-  }
+Kernel element_kernel(const Group& group, const ItemUpdate& item) {
+  Statement update = Atomic{item.out->combiner, item.out, item.offset, item.value};
+  if (item.distinct) update = item.overwrite();
+  return item_kernel(group, group.axes, {Branch{may_change(item), {update}, {}}}, kItemThreads,
+                     kItemThreads);
+}
 
-  Statements statements() const {
-    Statements all = tests_;
-    llvm::append_range(all, writes_);
-    return all;
-  }
-
- private:
-  const ItemUpdate& item_;
-  Statements tests_;
-  Statements writes_;
-};
-
-/// Whether the last axis runs along rows of the result, and a thread can afford several items.
+/// Whether each item is a row of the result, and a thread can afford the code of several.
 bool has_cheap_rows(const Group& group, const ItemUpdate& item) {
   const Exprs parts{item.value, item.lands, item.offset};
   return group.axes.size() > 1 && step_of(item.offset, group.axes.back()) == 1 &&
+         !item.lands.uses(group.axes.back()) &&
          llvm::none_of(parts, [](Expr e) { return e->has_loop; }) &&
          llvm::count_if(nodes_of(parts), [](Expr e) { return !e->uniform; }) <= kMaxRepeatedNodes;
 }
 
-/// A thread's share of `size` values. They lie far apart, so neighbouring threads stay neighbours.
-struct Share {
-  Share(Expr size, int count) : thread(size->context->axis(ceil_div(max(size, 0), count))) {
-    for (int i = 0; i < count; ++i) {
-      const Expr value = thread + thread[1] * i;
-      const Expr var = size->context->axis(size);
-      lets.emplace_back(Let{var, i == 0 ? value : min(value, size - 1)});
-      vars.push_back(var);
-      exists.push_back(i == 0 ? size->context->boolean(true) : lt(value, size));
-    }
-  }
-
-  Expr thread;
-  Statements lets;
-  Exprs vars;
-  Exprs exists;
-};
-
+/// A thread's rows lie far apart, so that neighbouring threads stay neighbours.
 Kernel row_kernel(const Group& group, const ItemUpdate& item) {
+  Context& context = group.context();
   const auto outer = llvm::ArrayRef<Expr>(group.axes).drop_back();
-  const Share rows(count_of(group.context(), outer), kThreadRows);
-  const Share columns(group.axes.back()[1], kThreadColumns);
-  Statements body = rows.lets;
-  llvm::append_range(body, columns.lets);
-  Updates updates(item);
-  for (int row = 0; row < kThreadRows; ++row) {
-    Exprs at = new_axes(shape_of(outer));
-    llvm::append_range(body, bind_axes(at, rows.vars[row]));
-    at.emplace_back();
-    for (int column = 0; column < kThreadColumns; ++column) {
-      at.back() = columns.vars[column];
-      updates.add(group.axes, at, rows.exists[row] & columns.exists[column]);
+  const Expr rows = count_of(context, outer);
+  const Expr first = context.axis(ceil_div(rows, kThreadRows));
+  const Expr changes = may_change(item);
+  Statements lets;
+  Statements tests;
+  Statements updates;
+  for (int i = 0; i < kThreadRows; ++i) {
+    const Expr row = first + first[1] * i;
+    const Expr exists = i == 0 ? context.boolean(true) : lt(row, rows);
+    const Exprs at = new_axes(shape_of(outer));
+    llvm::append_range(lets, bind_axes(at, i == 0 ? row : min(row, rows - 1)));
+    const auto own = [&](Expr e) { return substitute(e, outer, at); };
+    if (item.distinct) {
+      const Store store{item.out, own(item.offset), {own(item.overwrite().values[0])}, {}};
+      updates.emplace_back(Branch{exists & own(item.lands), {store}, {}});
+      continue;
     }
+    // The tests come first, so that no load has to wait for an atomic.
+    const Expr flag = context.axis(context.integer(2));
+    tests.emplace_back(Let{flag, cast(exists & own(changes), DType::Int64)});
+    updates.emplace_back(Atomic{item.out->combiner, item.out, own(item.offset),
+                                select(ne(flag, 0), own(item.value), item.start)});
   }
-  llvm::append_range(body, updates.statements());
-  return item_kernel(group, {rows.thread, columns.thread}, body, kItemThreads, kItemThreads);
-}
+  llvm::append_range(tests, updates);
 
-Kernel element_kernel(const Group& group, const ItemUpdate& item) {
-  Updates updates(item);
-  updates.add({}, {}, group.context().boolean(true));
-  return item_kernel(group, group.axes, updates.statements(), kItemThreads, kItemThreads);
+  const int lanes = kAccessBytes / size_of(item.out->type);
+  const Pieces runs(group.axes.back(), context.integer(lanes));
+  lets.emplace_back(Loop{group.axes.back(), runs.begin, runs.end, {}, lanes, 1, std::move(tests)});
+  return item_kernel(group, {first, runs.piece}, std::move(lets), kItemThreads, kItemThreads);
 }
 
 }  // namespace

@@ -80,8 +80,8 @@ Outcome transposed(const Request& request);
 inline constexpr int kItemThreads = 256;
 /// Sorts the items of float sums. Integer atomics compute the rest, the extremes of floats too.
 void rewrite_scatters(ir::Relinker& relink);
-/// A thread takes one item, or a few of several rows. It updates their elements atomically, unless
-/// items cannot collide.
+/// A thread takes one item, or a run of columns in a few rows. It updates their elements
+/// atomically, unless items cannot collide.
 Outcome scatter(const Request& request);
 /// Sets every element of `tensor` to `value`.
 Kernel fill_kernel(const Group& group, const ir::Tensor* tensor, ir::Expr value);

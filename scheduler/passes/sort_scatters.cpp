@@ -67,7 +67,7 @@ class RunTree {
     const Expr entry = context_.axis(entries);
     const Expr stride = below.stride * width;
     const Expr owner = cast(load(context_, runs_.cells, entry * stride,
-                                 lt(entry * stride, levels_[0].size), cell_past_last()),
+                                 lt(entry * stride, levels_[0].size), runs_.nowhere),
                             DType::Int64);
     const Expr first = entry * width;
     const Expr end = ceil_div(run_of(owner).second, below.stride);
@@ -115,11 +115,9 @@ class RunTree {
     Expr used;
   };
 
-  Expr cell_past_last() const { return cast(runs_.cell_count, runs_.cells->type); }
-
   /// The places of a cell's items.
   std::pair<Expr, Expr> run_of(Expr cell) const {
-    const Expr exists = lt(cell, runs_.cell_count);
+    const Expr exists = lt(cell, cast(runs_.nowhere, DType::Int64));
     const auto edge = [&](const Tensor* table, Expr at) {
       return clamp(cast(load(context_, table, at, exists), DType::Int64), context_.integer(0),
                    levels_[0].size);
@@ -197,14 +195,16 @@ CellRuns ScatterSorter::runs_of(const Tensor& scatter, Expr cells, Expr count) {
   Expr& item = items_[count];
   if (!item) item = context.axis(count);
   // Keys sort faster in 32 bits, and narrow indices cannot reach more cells than those can number.
-  if (position->range.max < INT32_MAX) cells = context.named(min(cells, INT32_MAX));
-  const DType type = cells->range.max <= INT32_MAX ? DType::Int32 : DType::Int64;
-  const Expr key = substitute(cast(select(lands, position, cells), type), roles.items,
+  const Expr past = position->range.max < INT32_MAX ? min(cells, INT32_MAX) : cells;
+  const DType type = past->range.max <= INT32_MAX ? DType::Int32 : DType::Int64;
+  const Expr key = substitute(select(lands, cast(position, type), cast(past, type)), roles.items,
                               unravel(item, roles.item_sizes));
   CellRuns& runs = runs_[{key, item}];
   if (runs.cell_count == cells) return runs;
 
-  runs = {.cells = context.map(scatter.name, item, key), .cell_count = cells};
+  runs = {.cells = context.map(scatter.name, item, key),
+          .cell_count = cells,
+          .nowhere = cast(past, type)};
   if (scatter.arrangement != Tensor::Items::Ordered) {
     runs.order = context.sort(scatter.name, item, load(context, runs.cells, item));
     runs.cells =

@@ -17,7 +17,7 @@ bool has_colliding_points(const ir::Tensor& stage);
 /// Whether the last axis of its result is a channel.
 bool scatters_rows(const ir::Tensor& scatter);
 
-/// Items in the order of their cells. Those that go nowhere have the cell one past the last.
+/// Items in the order of their cells.
 struct CellRuns {
   /// Which item is at each place; null if they were in order already.
   const ir::Tensor* order = nullptr;
@@ -27,8 +27,9 @@ struct CellRuns {
   const ir::Tensor* starts = nullptr;
   /// One past the place of its last item. Of an empty cell, that is not above its start.
   const ir::Tensor* ends = nullptr;
-  /// No item goes to a cell from this one on.
   ir::Expr cell_count;
+  /// The cell of the items that go nowhere, in the type of `cells`. It is above all others.
+  ir::Expr nowhere;
 };
 
 /// Scatters with the same destinations share their Sort, if one of these replaces them all.

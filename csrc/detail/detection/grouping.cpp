@@ -47,19 +47,30 @@ Grouping::Grouping(Builder& b, Expr columns, const Cells& cells, Expr by_cell)
                                         cast(opened_(slot) - 1, DType::Int64), Items::OneEach));
   coors = b.map({voxels_, columns}, [&](Indices at) {
     const Expr own = slot_of(at[0]);
-    if (by_cell.equals(0)) return pick(at[1], runs_.row_at(own));
+    if (is_sorted()) return pick(at[1], runs_.row_at(own));
     const Expr number = select(by_cell, cast(own, cells.nowhere->type), runs_.key_at(own));
     return pick(at[1], cells.row_of_number(number));
   });
 
-  const Expr place = b.domain(cells.points())[0];
-  const Expr voxel = voxel_at(place);
-  const Source numbers = b.source(
-      b.context().scatter(b.op(), cells.points(), place, Combiner::Max,
-                          cast(select(lt(voxel, voxels_), voxel, b.integer(-1)), DType::Int32),
-                          b.context().boolean(true), point_at(place), Items::OneEach));
+  numbers_ = number_points(b);
   inverse = b.map(cells.points(), [&](Indices at) {
-    return clamp(cast(numbers(at), DType::Int64), b.integer(-1), voxels_ - 1);
+    return clamp(cast(numbers_(at), DType::Int64), b.integer(-1), voxels_ - 1);
+  });
+}
+
+Source Grouping::number_points(Builder& b) const {
+  const auto voxel_in = [&](Expr slot) {
+    const Expr voxel = lookup(opened_, slot) - 1;
+    return select(lt(cast(voxel, DType::Int64), voxels_), voxel, literal(voxel, -1));
+  };
+  const Expr place = b.domain(cells_.points())[0];
+  const Source sorted = b.source(b.context().scatter(b.op(), cells_.points(), place, Combiner::Max,
+                                                     voxel_in(place), b.context().boolean(true),
+                                                     runs_.point_at(place), Items::OneEach));
+  if (is_sorted()) return sorted;
+  return b.map(cells_.points(), [&](Indices at) {
+    return select(by_cell_, voxel_in(cast(cells_.keys[0](at, by_cell_), DType::Int64)),
+                  sorted(at, ~by_cell_));
   });
 }
 
@@ -69,7 +80,7 @@ Source Grouping::count_openings(Builder& b) const {
     return select(lt(place, points), runs_.starts_at(place),
                   eq(place, 0) | ~runs_.is_dropped(place - 1));
   };
-  if (by_cell_.equals(0)) return running_count(b, points + 1, starts_run);
+  if (is_sorted()) return running_count(b, points + 1, starts_run);
 
   const Expr cells = affordable_cells(cells_);
   const Expr point = b.domain(points)[0];
@@ -89,12 +100,12 @@ Source Grouping::reduce(Builder& b, VoxelReduction reduction, const Source& rows
     return cast(lookup(rows, {point, channel}), compute_type(rows.type()));
   };
   const bool greatest = reduction == VoxelReduction::Max;
-  const Source totals =
-      combine(b, greatest ? Combiner::Max : Combiner::Sum, channels, [&](Expr place, Expr channel) {
-        const Expr value = feature(point_at(place), channel);
-        const Expr least = literal(value, -kInfinity);
-        return greatest ? select(gt(value, least), value, least) : value;
-      });
+  const Source totals = combine(b, greatest ? Combiner::Max : Combiner::Sum, channels,
+                                [&](Expr point, Expr, Expr channel) {
+                                  const Expr value = feature(point, channel);
+                                  const Expr least = literal(value, -kInfinity);
+                                  return greatest ? select(gt(value, least), value, least) : value;
+                                });
   // Taken point by point, a sum has a plain gather through `inverse` for its gradient.
   b.with_gradient(totals, [&] {
     const Exprs item = b.domain({rows.shape[0], channels});
@@ -115,36 +126,33 @@ Source Grouping::reduce(Builder& b, VoxelReduction reduction, const Source& rows
 
 Source Grouping::combine(Builder& b, Combiner combiner, Expr channels, Term term) const {
   const Exprs item = b.domain({cells_.points(), channels});
-  const Expr voxel = voxel_at(item[0]);
-  return b.source(b.context().scatter(b.op(), {voxels_, item[1][1]}, item, combiner,
-                                      term(item[0], item[1]), lt(voxel, voxels_), {voxel, item[1]},
-                                      by_cell_.equals(0) ? Items::Ordered : Items::Any));
+  const auto over = [&](Expr point, Expr voxel, Expr exists, Items items) {
+    return b.source(b.context().scatter(b.op(), {voxels_, item[1][1]}, item, combiner,
+                                        term(point, voxel, item[1]), exists, {voxel, item[1]},
+                                        items));
+  };
+  if (!is_sorted())
+    return over(item[0], cast(numbers_(item[0]), DType::Int64), b.context().boolean(true),
+                Items::Any);
+  const Expr voxel = cast(opened_(item[0]), DType::Int64) - 1;
+  return over(runs_.point_at(item[0]), voxel, lt(voxel, voxels_), Items::Ordered);
 }
 
-Source Grouping::first_points(Builder& b, const Source& wanted, Term feature) const {
-  return combine(b, Combiner::Min, wanted.shape[1], [&](Expr place, Expr channel) {
-    const Expr point = point_at(place);
+Source Grouping::first_points(Builder& b, const Source& wanted, Feature feature) const {
+  return combine(b, Combiner::Min, wanted.shape[1], [&](Expr point, Expr voxel, Expr channel) {
     const Expr number = cast(point, DType::Int32);
-    return select(eq(feature(point, channel), lookup(wanted, {voxel_at(place), channel})), number,
+    return select(eq(feature(point, channel), lookup(wanted, {voxel, channel})), number,
                   literal(number, INT32_MAX));
   });
 }
 
 Source Grouping::sizes(Builder& b) const {
-  if (by_cell_.equals(0))
+  if (is_sorted())
     return b.map(voxels_, [&](Indices at) { return slot_of(at[0] + 1) - slot_of(at[0]); });
-  const Expr place = b.domain(cells_.points())[0];
-  return b.source(b.context().scatter(b.op(), voxels_, place, Combiner::Sum,
-                                      b.context().integer(1, DType::Int32),
-                                      b.context().boolean(true), voxel_at(place)));
-}
-
-Expr Grouping::point_at(Expr place) const { return select(by_cell_, place, runs_.point_at(place)); }
-
-Expr Grouping::voxel_at(Expr place) const {
-  if (by_cell_.equals(0)) return cast(opened_(place), DType::Int64) - 1;
-  const Expr cell = cast(cells_.keys[0](place, by_cell_), DType::Int64);
-  return cast(lookup(opened_, select(by_cell_, cell, place)), DType::Int64) - 1;
+  const Expr point = b.domain(cells_.points())[0];
+  return b.source(b.context().scatter(
+      b.op(), voxels_, point, Combiner::Sum, b.context().integer(1, DType::Int32),
+      b.context().boolean(true), cast(numbers_(point), DType::Int64)));
 }
 
 Expr Grouping::slot_of(Expr voxel) const {

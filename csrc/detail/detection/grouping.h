@@ -7,7 +7,7 @@
 /// A running count over "slots" gives the numbers. If the points are sorted by cell, a slot is a
 /// place in that order, and it opens a voxel if a run starts there. A maximum needs no order, so on
 /// a small grid a slot is a cell instead, and it opens a voxel if any point has marked it. Then
-/// nothing is sorted, and a point's place is its own index. In both ways one more voxel comes last,
+/// nothing is sorted. In both ways one more voxel comes last,
 /// which holds the dropped points.
 namespace detfuse::detail {
 
@@ -26,21 +26,24 @@ class Grouping {
   Source inverse;
 
  private:
-  using Term = llvm::function_ref<Expr(Expr, Expr)>;
+  using Feature = llvm::function_ref<Expr(Expr point, Expr channel)>;
+  using Term = llvm::function_ref<Expr(Expr point, Expr voxel, Expr channel)>;
 
   Grouping(Builder& b, Expr columns, const Cells& cells, Expr by_cell);
 
   /// For each slot, how many voxels open at or before it.
   Source count_openings(Builder& b) const;
-  /// [V, `channels`]: `term(place, channel)` combined over the places of each voxel.
+  /// For each point, its voxel or -1, as int32.
+  Source number_points(Builder& b) const;
+  /// [V, `channels`]: `term` combined over the points of each voxel.
   Source combine(Builder& b, ir::Combiner combiner, Expr channels, Term term) const;
   /// For each element of `wanted` [V, C], the lowest point of the voxel whose `feature` equals it.
-  Source first_points(Builder& b, const Source& wanted, Term feature) const;
+  Source first_points(Builder& b, const Source& wanted, Feature feature) const;
   /// [V]: how many points each voxel has.
   Source sizes(Builder& b) const;
 
-  Expr point_at(Expr place) const;
-  Expr voxel_at(Expr place) const;
+  /// Whether every call sorts the points.
+  bool is_sorted() const { return by_cell_.equals(0); }
   Expr slot_of(Expr voxel) const;
 
   Cells cells_;
@@ -49,7 +52,9 @@ class Grouping {
   Runs runs_;
   Source opened_;
   Expr voxels_;
+  /// For each voxel, the slot that opens it.
   Source slots_;
+  Source numbers_;
 };
 
 }  // namespace detfuse::detail
