@@ -169,6 +169,13 @@ void Footprints::add_filing(const Group& group) {
   add_kernels(cell, starts_, cast(start, DType::Int32));
 }
 
+Expr Footprints::last_tiles(Expr most) const {
+  Expr count = literal(most, 0);
+  for (const Expr first : llvm::reverse(firsts_))
+    count = select(le(tile_count() - first, most), tile_count() - first, count);
+  return max(count, 0);
+}
+
 Footprints::Tile Footprints::tile_at(Expr position, Statements& lets) const {
   Tile tile{position, literal(position, 0), unravel(max(position, 0), counts_[0])};
   for (size_t output = 1; output < counts_.size(); ++output) {
@@ -222,17 +229,18 @@ std::pair<Expr, Expr> Footprints::places_on(const Tile& tile, Expr shelf) const 
           start_of(cell + 1, shelf + 1)};
 }
 
-Expr Footprints::item_at(Expr place) const {
-  return select(direct, place, clamp(read(order_, place, ~direct), item[0], item[1] - 1));
+Expr Footprints::item_at(Expr place, Expr exists) const {
+  const Expr filed = read(order_, place, exists ? ~direct & exists : ~direct);
+  return select(direct, place, clamp(filed, item[0], item[1] - 1));
 }
 
-Footprints::Overlap Footprints::overlap(const Tile& tile, Expr number) const {
-  return overlap(tile, item_records, number, {});
+Footprints::Overlap Footprints::overlap(const Tile& tile, Expr number, Expr exists) const {
+  return overlap(tile, item_records, number, exists);
 }
 
 Footprints::Overlap Footprints::overlap(const Tile& tile, const Tensor* records, Expr number,
-                                        Expr wanted) const {
-  const auto field = [&](size_t i) { return read(records, number * fields + i, wanted); };
+                                        Expr exists) const {
+  const auto field = [&](size_t i) { return read(records, number * fields + i, exists); };
   const Expr zero = edge(item[0]);
   Overlap result{le(field(0), edge(tile.position)) & le(edge(tile.position), field(1)), zero, zero};
   const size_t axes = scatter_.moving.size();

@@ -33,6 +33,8 @@ class Footprints {
              int patches, int64_t direct_tests, Setting& setting);
 
   ir::Expr tile_count() const { return firsts_.back(); }
+  /// How many tiles the last outputs have, for as many of those as have at most `most` together.
+  ir::Expr last_tiles(ir::Expr most) const;
   /// The tile at a position. Its numbers are Vars that `lets` then bind.
   Tile tile_at(ir::Expr position, Statements& lets) const;
 
@@ -56,20 +58,21 @@ class Footprints {
   ir::Expr may_hold(const Tile& tile, ir::Expr shelf) const;
   /// A shelf's range of places. The order of places depends on the data and its sizes alone.
   std::pair<ir::Expr, ir::Expr> places_on(const Tile& tile, ir::Expr shelf) const;
-  ir::Expr item_at(ir::Expr place) const;
+  /// This and `overlap` read nothing unless `exists` holds, if that is set.
+  ir::Expr item_at(ir::Expr place, ir::Expr exists = {}) const;
 
   /// Whether the footprint of item `number` meets `tile`, and if so its first and last patch there.
   struct Overlap {
     ir::Expr any;
     ir::Expr first, last;
   };
-  Overlap overlap(const Tile& tile, ir::Expr number) const;
+  Overlap overlap(const Tile& tile, ir::Expr number, ir::Expr exists = {}) const;
 
  private:
   /// Moving axes from this one on have a pair in a record. The positions stand for any before.
   size_t first_recorded_axis() const;
   Overlap overlap(const Tile& tile, const ir::Tensor* records, ir::Expr number,
-                  ir::Expr wanted) const;
+                  ir::Expr exists) const;
   ir::Expr cell_at(size_t output, ir::Expr level, llvm::ArrayRef<ir::Expr> numbers) const;
   void add_measure(llvm::ArrayRef<int64_t> extents);
   void add_filing(const Group& group);

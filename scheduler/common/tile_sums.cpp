@@ -33,6 +33,8 @@ TileSums::TileSums(const OwnedTiles& tiles, int64_t span, int64_t padding, Setti
       span_(span),
       across_(spanning_lane(), context_.integer(span)),
       item_lanes_(lanes_below(tiles.lane, tiles.lane[1])),
+      skipped_(context_.integer(0)),
+      width_(context_.integer(extents_.empty() ? 1 : extents_.back())),
       pitch_(span + padding) {
   for (const int64_t extent : extents_) positions_ *= extent;
 }
@@ -67,13 +69,14 @@ Kernel TileSums::run() {
   kernel_.body.emplace_back(
       own_lanes({spanning_lane(), across_.end}, {own_positions(at, {clear})}));
 
-  Statement add = add_items();
+  Statements add = add_items();
   for (const auto [axis, var] : llvm::zip(scatter_.channels, spanning_)) {
     const Expr channel = scatter_.writes[0].indices[axis];
-    if (channel != var && channel != tiles_.lane)
-      add = Branch{lt(var, channel[1]), {Let{channel, var}, std::move(add)}, {}};
+    if (channel == var || channel == tiles_.lane) continue;
+    add.insert(add.begin(), Let{channel, var});
+    add = {Branch{lt(var, channel[1]), std::move(add), {}}};
   }
-  kernel_.body.push_back(std::move(add));
+  llvm::append_range(kernel_.body, add);
   if (kernel_.threads() > 1) kernel_.body.emplace_back(Barrier{});
   for (size_t output = 0; output < group_.outputs.size(); ++output) {
     const Tensor* out = group_.outputs[output];
@@ -109,8 +112,10 @@ Statements TileSums::write_out(const Tensor* out) {
   Exprs within, ends;
   for (size_t i = 0; i < extents_.size(); ++i) {
     within.push_back(context_.axis(context_.integer(extents_[i])));
-    indices[scatter_.moving[i]] = origin(i) + within.back();
-    ends.push_back(min(extents_[i], out->shape[scatter_.moving[i]] - origin(i)));
+    const bool last = i + 1 == extents_.size();
+    const Expr first = last ? origin(i) + skipped_ : origin(i);
+    indices[scatter_.moving[i]] = first + within.back();
+    ends.push_back(min(last ? width_ : within.back()[1], out->shape[scatter_.moving[i]] - first));
   }
   const Expr offset = setting_.layouts.offset(out, indices).to_expr(context_);
   const Expr sum = read(sums_, slot(ravel(context_, within, shape_of(within)), lanes.var));

@@ -34,7 +34,7 @@ class TileSums {
   virtual Loop own_lanes(const Lanes& lanes, Statements body) const = 0;
   virtual Loop own_positions(ir::Expr at, Statements body) const = 0;
   /// Adds what each item writes in the tile, in an order that depends on the data alone.
-  virtual Statement add_items() = 0;
+  virtual Statements add_items() = 0;
   /// Makes `store` for each channel, and for each value of `axes` below `ends`.
   virtual Statements copy(const Store& store, const Lanes& lanes, llvm::ArrayRef<ir::Expr> axes,
                           llvm::ArrayRef<ir::Expr> ends) = 0;
@@ -70,6 +70,10 @@ class TileSums {
   const Lanes item_lanes_;
   Kernel kernel_;
   Footprints::Tile place_;
+  /// Along the last moving axis, the block writes `width_` of its first sums, `skipped_` into the
+  /// tile. That is the whole tile, unless a back end has blocks share it.
+  ir::Expr skipped_;
+  ir::Expr width_;
   /// It has `positions_` rows of `pitch_` elements.
   const ir::Tensor* sums_ = nullptr;
   int64_t positions_ = 1;

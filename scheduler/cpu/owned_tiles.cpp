@@ -36,7 +36,7 @@ class SerialTileSums final : public TileSums {
     return serial_loop(at, at[0], at[1], 1, std::move(body));
   }
 
-  Statement add_items() override {
+  Statements add_items() override {
     const TileSteps steps = steps_in_tile();
     Statements adds;
     for (const LoopScatter::Write& write : scatter_.writes)
@@ -51,7 +51,7 @@ class SerialTileSums final : public TileSums {
     each.emplace_back(own_lanes(item_lanes_, steps.in_loops(std::move(adds))));
     const auto [begin, end] = footprints_.places_on(place_, shelf);
     const Branch hit{footprints_.overlap(place_, item).any, std::move(each), {}};
-    return serial_loop(shelf, shelf[0], shelf[1], 1, {serial_loop(place, begin, end, 1, {hit})});
+    return {serial_loop(shelf, shelf[0], shelf[1], 1, {serial_loop(place, begin, end, 1, {hit})})};
   }
 
   Statements copy(const Store& store, const Lanes& lanes, llvm::ArrayRef<Expr> axes,

@@ -95,18 +95,26 @@ Statements Relay::rebind(llvm::ArrayRef<Expr> vars, const Statements& statements
   return all;
 }
 
-LoadBalancer::LoadBalancer(Kernel& kernel, Setting& setting)
+LoadBalancer::LoadBalancer(Kernel& kernel, Setting& setting, int64_t most)
     : relay(kernel, setting),
-      number(setting.context.axis(setting.context.integer(kMaxPieces))),
+      number(setting.context.axis(setting.context.integer(most))),
       kernel_(kernel),
       setting_(setting),
-      starts_(setting.add_local(kernel, DType::Int64, kernel.threads() + 1)),
+      starts_(setting.add_local(kernel,
+                                most * kernel.threads() <= INT32_MAX ? DType::Int32 : DType::Int64,
+                                kernel.threads() + 1)),
       first_(setting.context.axis(number[1] * kernel.threads())),
       total_(setting.context.axis(first_[1] + 1)) {}
 
+Expr LoadBalancer::start_of(Expr thread) const { return cast(read(starts_, thread), DType::Int64); }
+
+Store LoadBalancer::set_start(Expr thread, Expr start) const {
+  return {starts_, thread, {cast(start, starts_->type)}, {}};
+}
+
 Statements LoadBalancer::offer(Expr count) const {
   Statements statements = relay.stores;
-  statements.emplace_back(Store{starts_, kernel_.thread, {count}, {}});
+  statements.emplace_back(set_start(kernel_.thread, count));
   return statements;
 }
 
@@ -114,9 +122,8 @@ Statement LoadBalancer::with_piece(const Statements& body) const {
   const Expr piece = first_ + kernel_.thread;
   Expr sender = literal(piece, 0);
   for (int step = kernel_.threads() / 2; step > 0; step /= 2)
-    sender = select(le(read(starts_, sender + step), piece), sender + step, sender);
-  Statements statements{Let{relay.sender, sender},
-                        Let{number, piece - read(starts_, relay.sender)}};
+    sender = select(le(start_of(sender + step), piece), sender + step, sender);
+  Statements statements{Let{relay.sender, sender}, Let{number, piece - start_of(relay.sender)}};
   llvm::append_range(statements, body);
   return Branch{lt(piece, total_), std::move(statements), {}};
 }
@@ -125,18 +132,16 @@ Statements LoadBalancer::run_rounds(const Statements& offers, Statements round) 
   const Expr thread = kernel_.thread;
   const Expr count = word_var(setting_.context);
   const Expr start = word_var(setting_.context);
-  Statements all{Store{starts_, thread, {thread[0]}, {}}};
+  Statements all{set_start(thread, thread[0])};
   llvm::append_range(all, offers);
-  all.emplace_back(Let{count, read(starts_, thread)});
+  all.emplace_back(Let{count, start_of(thread)});
   const Expr before = sum_before(kernel_, setting_, count, all);
   Loop rounds = serial_loop(first_, first_[0], total_, 1, std::move(round));
   rounds.step = thread[1];
   llvm::append_range(
-      all,
-      Statements{
-          Let{start, before}, Store{starts_, thread, {start}, {}},
-          Branch{eq(thread, thread[1] - 1), {Store{starts_, thread[1], {start + count}, {}}}, {}},
-          Barrier{}, Let{total_, read(starts_, thread[1])}, rounds, Barrier{}});
+      all, Statements{Let{start, before}, set_start(thread, start),
+                      Branch{eq(thread, thread[1] - 1), {set_start(thread[1], start + count)}, {}},
+                      Barrier{}, Let{total_, start_of(thread[1])}, rounds, Barrier{}});
   return all;
 }
 

@@ -54,9 +54,10 @@ class Relay {
 ///     after:   the first round runs a0 a1 a2 side by side, and the second runs c0
 class LoadBalancer {
  public:
-  LoadBalancer(Kernel& kernel, Setting& setting);
+  /// No thread has more than `most` pieces.
+  LoadBalancer(Kernel& kernel, Setting& setting, int64_t most = kMaxPieces);
 
-  /// Says how many pieces the thread has, at most kMaxPieces, and sends what `relay` has by now.
+  /// Says how many pieces the thread has, and sends what `relay` has by now.
   Statements offer(ir::Expr count) const;
   /// Runs `body` in the threads that have a piece in this round, with `number` and the relay's
   /// sender bound.
@@ -72,6 +73,9 @@ class LoadBalancer {
   const ir::Expr number;
 
  private:
+  ir::Expr start_of(ir::Expr thread) const;
+  Store set_start(ir::Expr thread, ir::Expr start) const;
+
   Kernel& kernel_;
   Setting& setting_;
   /// How many pieces come before each thread's, and then the total.

@@ -17,6 +17,9 @@ constexpr TileSize kOwnedTile{.positions = 64,
                               .bytes = 512,
                               .patches = WarpTileSums::kWarps,
                               .direct_tests = 1 << 24};
+/// Outputs have few tiles if that is at most this number, or this share of all outputs' tiles.
+constexpr int64_t kFewTiles = 256;
+constexpr int64_t kFewTilesShare = 8;
 
 /// A team of threads takes a family. Each measures some of its items, and they join the records.
 Kernel measuring_kernel(const OwnedTiles& tiles, int threads, Context& context) {
@@ -83,11 +86,20 @@ Kernel owning_kernel(const OwnedTiles& tiles, Setting& setting) {
 // The padding spreads the positions that are written out together over the banks.
 WarpTileSums::WarpTileSums(const OwnedTiles& tiles, int64_t span, Setting& setting)
     : TileSums(tiles, span, thread_lanes(span), setting) {
-  const Expr position = context_.axis(footprints_.tile_count());
+  // Later outputs tend to be the smaller levels of a pyramid, where items crowd into few tiles. So
+  // those start first, and are cut if they are too few to keep the chip busy.
+  const Expr count = footprints_.tile_count();
+  const int patches = tiles.patches;
+  const Expr cut = footprints_.last_tiles(max(count / kFewTilesShare, kFewTiles));
+  const Expr number = context_.axis(count + cut * (patches - 1));
+  is_cut_ = lt(number, cut * patches) & context_.boolean(patches > 1);
+  own_patch_ = number % patches;
   Exprs grid = channel_grid();
-  grid.insert(grid.begin(), position);
-  // Later outputs tend to be the smaller levels of a pyramid, whose tiles take longest.
-  start(grid, kWarps * kWarp, position[1] - 1 - position);
+  grid.insert(grid.begin(), number);
+  start(grid, kWarps * kWarp,
+        count - 1 - select(is_cut_, number / patches, number - cut * (patches - 1)));
+  skipped_ = select(is_cut_, own_patch_ * (width_ / patches), skipped_);
+  width_ = select(is_cut_, width_ / patches, width_);
   warp_ = context_.axis(context_.integer(kWarps));
   rank_ = context_.axis(context_.integer(kWarp));
   patch_ = context_.axis(context_.integer(tiles.patches));

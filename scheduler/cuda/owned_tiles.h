@@ -34,7 +34,7 @@ class WarpTileSums final : public TileSums {
 
   /// Finds each pair of an item and a patch of the tile that it touches. In each round, a thread
   /// gets one, as the items' axes and `patch_`. One of the next two then adds the round's pairs.
-  Statement add_items() override;
+  Statements add_items() override;
 
   // tile_weights.cpp, for items that are `weighted`
 
@@ -45,6 +45,11 @@ class WarpTileSums final : public TileSums {
   ///     after:   thread i:  for step s:  weights[i, at(i, s)] += w(i, s)
   ///              thread c:  for item i:  sums[0..16, c] += f[i, c] * weights[i, 0..16]
   Statements add_by_weights(Scope scope);
+  /// Where the block has only one patch, its warps take turns with the pairs. This adds up their
+  /// sums.
+  Statement join_warps();
+  /// In the tile, of position `at` of a patch.
+  ir::Expr position_in(ir::Expr patch, ir::Expr at) const;
 
   // tile_items.cpp, for any others
 
@@ -56,6 +61,9 @@ class WarpTileSums final : public TileSums {
   ir::Expr warp_;
   ir::Expr rank_;
   ir::Expr patch_;
+  /// Whether the tile is cut, so that each of its patches has a block; and if so, this block's.
+  ir::Expr is_cut_;
+  ir::Expr own_patch_;
 };
 
 }  // namespace detfuse::scheduler::cuda

@@ -15,6 +15,12 @@ constexpr int kRunPlaces = kBits / WarpTileSums::kWarps;
 
 Expr int32(Expr e) { return cast(e, DType::Int32); }
 
+Expr count_bits(Expr bits) {
+  bits = bits - ((bits >> 1) & 0x55555555);
+  bits = (bits & 0x33333333) + ((bits >> 2) & 0x33333333);
+  return cast((((bits + (bits >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24 & 63, DType::Int64);
+}
+
 /// Which bit of `bits` is set and has `number` set ones below it.
 Expr nth_bit(Expr bits, Expr number) {
   Context& context = *bits->context;
@@ -30,13 +36,13 @@ Expr nth_bit(Expr bits, Expr number) {
 
 /// Each thread tests some shelves, then a run of places on a shelf that may hold items, and then
 /// takes one pair. A thread's loads in one of these stages do not wait for each other.
-Statement WarpTileSums::add_items() {
+Statements WarpTileSums::add_items() {
   const Expr thread = kernel_.thread;
   const Expr threads = thread[1];
   const Expr zero = int32(thread[0]);
   const int patches = tiles_.patches;
   LoadBalancer runs(kernel_, setting_);
-  LoadBalancer pairs(kernel_, setting_);
+  LoadBalancer pairs(kernel_, setting_, kBits);
 
   // Families are of one length, so a thread takes many. Its pieces are the runs of those that pass.
   const Expr first_shelf = context_.axis(footprints_.shelves);
@@ -45,28 +51,31 @@ Statement WarpTileSums::add_items() {
   const Expr turn =
       context_.axis(ceil_div(min(batch, footprints_.shelves - first_shelf) - thread, threads));
   const Expr holds = int32(footprints_.may_hold(place_, own_shelf + turn * threads));
-  const Exprs held = reduce(turn, {{Combiner::Sum, holds << int32(turn)}, {Combiner::Sum, holds}});
+  const Expr held = reduce(Combiner::Sum, turn, holds << int32(turn));
   const auto [own_begin, own_end] = footprints_.places_on(place_, own_shelf);
   const Expr log2_runs = min(bit_width(max(own_end - own_begin - 1, 0) / kRunPlaces), kBits - 1);
-  const Expr run_count =
-      select(lt(own_begin, own_end), cast(held[1], DType::Int64) << log2_runs, thread[0]);
+  const Expr run_count = select(lt(own_begin, own_end), count_bits(held) << log2_runs, thread[0]);
 
   // In a run, each place has a bit for each patch.
   const Expr shelf = context_.axis(footprints_.shelves);
   const Expr shift = clamp(runs.relay.pass(log2_runs), thread[0], literal(thread, kBits - 1));
-  const Expr which = nth_bit(runs.relay.pass(held[0]), runs.number >> shift);
+  const Expr which = nth_bit(runs.relay.pass(held), runs.number >> shift);
   const auto [begin, end] = footprints_.places_on(place_, shelf);
   const Expr start = context_.axis(footprints_.item[1] + 1);
-  const Expr place = context_.var(start, min(start + kRunPlaces, end));
-  const auto [any, first, last] = footprints_.overlap(place_, footprints_.item_at(place));
-  const Expr bits = ((2 << last) - (1 << first)) << int32(place - start) * patches;
-  const Exprs touched = reduce(place, {{Combiner::Sum, select(any, bits, zero)},
-                                       {Combiner::Sum, select(any, last - first + 1, zero)}});
+  const Expr own_bits = select(is_cut_, 1 << int32(own_patch_), zero - 1);
+  Expr touched = zero;
+  for (int i = 0; i < kRunPlaces; ++i) {
+    const Expr exists = lt(start + i, end);
+    const auto [any, first, last] =
+        footprints_.overlap(place_, footprints_.item_at(start + i, exists), exists);
+    const Expr bits = select(any & exists, ((2 << last) - (1 << first)) & own_bits, zero);
+    touched = touched | bits << i * patches;
+  }
   Statements test_run{
       Let{shelf, first_shelf + runs.relay.sender + which * threads},
       Let{start, min(begin + (runs.number & ((1 << shift) - 1)) * kRunPlaces, end)}};
 
-  const Expr bit = nth_bit(pairs.relay.pass(touched[0]), pairs.number);
+  const Expr bit = nth_bit(pairs.relay.pass(touched), pairs.number);
   const Expr found = context_.axis(footprints_.item[1]);
   Statements take_pair{
       Let{found, cast(pairs.relay.pass(int32(start)), DType::Int64) + bit / patches},
@@ -80,12 +89,13 @@ Statement WarpTileSums::add_items() {
   const Statements round =
       tiles_.weighted ? add_by_weights(scope) : balanced_steps(0, scatter_.items, scope);
 
-  llvm::append_range(test_run, pairs.offer(cast(touched[1], DType::Int64)));
+  llvm::append_range(test_run, pairs.offer(count_bits(touched)));
   Loop batches = serial_loop(
       first_shelf, first_shelf[0], first_shelf[1], 1,
       runs.run_rounds(runs.offer(run_count), pairs.run_rounds({runs.with_piece(test_run)}, round)));
   batches.step = batch;
-  return batches;
+  if (patches == 1) return {batches};
+  return {batches, join_warps()};
 }
 
 }  // namespace detfuse::scheduler::cuda

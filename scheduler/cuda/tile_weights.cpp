@@ -39,7 +39,7 @@ Statements WarpTileSums::add_by_weights(Scope scope) {
   const auto wide = [](Expr e) { return cast(e, DType::Int64); };
   const auto byte = [](Expr e) { return cast(e, DType::UInt8); };
 
-  // A thread with a pair says whose patch that is, and sums its weights.
+  // A thread with a pair says which warp is to add it, and sums its weights.
   const Tensor* owners = setting_.add_local(kernel_, DType::UInt8, threads);
   const Tensor* weights = setting_.add_local(kernel_, type, threads * share());
   const auto weight_slot = [&](Expr sender, Expr at) {
@@ -50,7 +50,7 @@ Statements WarpTileSums::add_by_weights(Scope scope) {
   for (const Expr axis : scatter_.items)
     items.push_back(clamp(wide(relay.pass(cast(axis, DType::Int32))), axis[0], axis[1] - 1));
   Statements weigh = relay.stores;
-  weigh.emplace_back(Store{owners, thread, {byte(patch_)}, {}});
+  weigh.emplace_back(Store{owners, thread, {byte(select(is_cut_, thread % kWarps, patch_))}, {}});
   for (int64_t at = 0; at < share(); at += kWeightGroup) {
     weigh.emplace_back(Store{weights,
                              weight_slot(thread, literal(thread, at)),
@@ -84,9 +84,8 @@ Statements WarpTileSums::add_by_weights(Scope scope) {
   round.emplace_back(Barrier{});
 
   // The sums stay in registers from the warp's first pair to its last.
-  const int64_t width = extents_.back() / kWarps;
   const auto sum_slot = [&](int64_t at) {
-    return slot(warp_ * width + (at / width * extents_.back() + at % width), item_lanes_.var);
+    return slot(position_in(warp_, literal(warp_, at)), item_lanes_.var);
   };
   const Expr step = context_.axis(ceil_div(length, kPairsAtOnce));
   Exprs carries, inits;
@@ -114,6 +113,23 @@ Statements WarpTileSums::add_by_weights(Scope scope) {
   round.emplace_back(Branch{gt(length, 0), {own_lanes(item_lanes_, std::move(add))}, {}});
   round.emplace_back(Barrier{});
   return round;
+}
+
+Statement WarpTileSums::join_warps() {
+  const Expr at = context_.axis(context_.integer(share()));
+  const auto sum_slot = [&](int warp) {
+    return slot(position_in(literal(at, warp), at), item_lanes_.var);
+  };
+  Expr total = read(sums_, sum_slot(0));
+  for (int warp = 1; warp < kWarps; ++warp) total = total + read(sums_, sum_slot(warp));
+  const Loop join =
+      shared_loop(at, at[0], at[1], 1, warp_, {Store{sums_, sum_slot(0), {total}, {}}});
+  return Branch{is_cut_, {Barrier{}, own_lanes(item_lanes_, {join})}, {}};
+}
+
+Expr WarpTileSums::position_in(Expr patch, Expr at) const {
+  const int64_t width = extents_.back() / kWarps;
+  return patch * width + (at / width * extents_.back() + at % width);
 }
 
 }  // namespace detfuse::scheduler::cuda
