@@ -176,7 +176,7 @@ Expr Footprints::last_tiles(Expr most) const {
   return max(count, 0);
 }
 
-Footprints::Tile Footprints::tile_at(Expr position, Statements& lets) const {
+Footprints::Tile Footprints::tile_at(Expr position, std::vector<Let>& lets) const {
   Tile tile{position, literal(position, 0), unravel(max(position, 0), counts_[0])};
   for (size_t output = 1; output < counts_.size(); ++output) {
     const Expr reached = ge(position, firsts_[output]);
@@ -186,11 +186,16 @@ Footprints::Tile Footprints::tile_at(Expr position, Statements& lets) const {
       tile.numbers[i] = select(reached, numbers[i], tile.numbers[i]);
     }
   }
+  const auto bind = [&](Expr& value, Expr count) {
+    const Expr var = setting_.context.axis(count);
+    lets.push_back({var, std::exchange(value, var)});
+  };
+  bind(tile.position, tile_count());
+  bind(tile.output, literal(position, counts_.size()));
   for (size_t i = 0; i < tile.numbers.size(); ++i) {
     Expr most = counts_[0][i];
     for (const Exprs& counts : counts_) most = max(most, counts[i]);
-    const Expr var = setting_.context.axis(most);
-    lets.emplace_back(Let{var, std::exchange(tile.numbers[i], var)});
+    bind(tile.numbers[i], most);
   }
   return tile;
 }

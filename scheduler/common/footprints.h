@@ -35,8 +35,8 @@ class Footprints {
   ir::Expr tile_count() const { return firsts_.back(); }
   /// How many tiles the last outputs have, for as many of those as have at most `most` together.
   ir::Expr last_tiles(ir::Expr most) const;
-  /// The tile at a position. Its numbers are Vars that `lets` then bind.
-  Tile tile_at(ir::Expr position, Statements& lets) const;
+  /// The tile at a position. It is all Vars, which `lets` then bind.
+  Tile tile_at(ir::Expr position, std::vector<Let>& lets) const;
 
   // A back end's first kernel runs `measure` for each value of the Var `item`. If `direct` may
   // hold, it also stores the least and greatest edges of each family's records.

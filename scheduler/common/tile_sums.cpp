@@ -50,25 +50,23 @@ TileSums::Lanes TileSums::lanes_below(Expr var, Expr size) const {
   return {var, size == spanning_lane()[1] ? across_.end : min(across_.end, size)};
 }
 
-Exprs TileSums::channel_grid() const {
-  Exprs grid = spanning_;
-  llvm::erase_value(grid, spanning_lane());
-  grid.push_back(across_.piece);
-  return grid;
+Exprs TileSums::other_channels() const {
+  Exprs others = spanning_;
+  llvm::erase_value(others, spanning_lane());
+  return others;
 }
 
-void TileSums::start(llvm::ArrayRef<Expr> grid, int threads, Expr position) {
+std::vector<Let> TileSums::start(llvm::ArrayRef<Expr> grid, int threads, Expr position) {
   kernel_ = new_kernel(group_, grid, threads);
-  place_ = footprints_.tile_at(position, kernel_.body);
   sums_ = setting_.add_local(kernel_, group_.values[0]->type, positions_ * pitch_);
+  std::vector<Let> lets;
+  place_ = footprints_.tile_at(position, lets);
+  return lets;
 }
 
-Kernel TileSums::run() {
+Statements TileSums::sum_piece() {
   const Expr at = context_.axis(context_.integer(positions_));
   const Store clear{sums_, slot(at, spanning_lane()), {context_.integer(0, sums_->type)}, {}};
-  kernel_.body.emplace_back(
-      own_lanes({spanning_lane(), across_.end}, {own_positions(at, {clear})}));
-
   Statements add = add_items();
   for (const auto [axis, var] : llvm::zip(scatter_.channels, spanning_)) {
     const Expr channel = scatter_.writes[0].indices[axis];
@@ -76,14 +74,20 @@ Kernel TileSums::run() {
     add.insert(add.begin(), Let{channel, var});
     add = {Branch{lt(var, channel[1]), std::move(add), {}}};
   }
-  llvm::append_range(kernel_.body, add);
-  if (kernel_.threads() > 1) kernel_.body.emplace_back(Barrier{});
-  for (size_t output = 0; output < group_.outputs.size(); ++output) {
-    const Tensor* out = group_.outputs[output];
-    kernel_.body.emplace_back(Branch{eq(place_.output, output), write_out(out), {}});
-    kernel_.work = kernel_.work + cast(product(context_, out->shape), DType::Float64);
-  }
+  add.insert(add.begin(), own_lanes({spanning_lane(), across_.end}, {own_positions(at, {clear})}));
+  return add;
+}
 
+Statements TileSums::write_piece() {
+  Statements writes;
+  for (size_t output = 0; output < group_.outputs.size(); ++output)
+    writes.emplace_back(Branch{eq(place_.output, output), write_out(group_.outputs[output]), {}});
+  return writes;
+}
+
+Kernel TileSums::finish() {
+  for (const Tensor* out : group_.outputs)
+    kernel_.work = kernel_.work + cast(product(context_, out->shape), DType::Float64);
   std::vector<std::string> sides;
   for (const int64_t extent : extents_) sides.push_back(std::to_string(extent));
   if (span_ > 1) sides.push_back(std::to_string(span_) + " channels");

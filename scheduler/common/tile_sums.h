@@ -12,8 +12,6 @@ class TileSums {
  public:
   virtual ~TileSums() = default;
 
-  Kernel run();
-
  protected:
   /// A Var that runs along the block's piece of the lane's axis, from `across_.begin` to `end`.
   struct Lanes {
@@ -24,11 +22,15 @@ class TileSums {
   /// A block takes `span` values of the channel, and a row of its sums has `padding` more elements.
   TileSums(const OwnedTiles& tiles, int64_t span, int64_t padding, Setting& setting);
 
-  /// The Vars that tell apart the blocks of one tile: the other channels, and the lane's pieces.
-  ir::Exprs channel_grid() const;
-  /// A back end's constructor calls this. It starts `kernel_` with a block for each value of
-  /// `grid`, which owns the tile at `position`.
-  void start(llvm::ArrayRef<ir::Expr> grid, int threads, ir::Expr position);
+  /// The channels but the lane. Each of their values has blocks of its own.
+  ir::Exprs other_channels() const;
+  /// Starts `kernel_` with a block for each value of `grid`, which owns the tile at `position`. The
+  /// back end must run what this gives wherever `place_` is used.
+  std::vector<Let> start(llvm::ArrayRef<ir::Expr> grid, int threads, ir::Expr position);
+  /// Together, these compute the piece `across_` of the tile.
+  Statements sum_piece();
+  Statements write_piece();
+  Kernel finish();
 
   /// These run `body` for the thread's channels, and for its positions `at` of the tile.
   virtual Loop own_lanes(const Lanes& lanes, Statements body) const = 0;

@@ -17,10 +17,16 @@ constexpr TileSize kOwnedTile{512, 128, 512};
 class SerialTileSums final : public TileSums {
  public:
   SerialTileSums(const OwnedTiles& tiles, Setting& setting)
-      : TileSums(tiles, tiles.span, 0, setting) {
-    Exprs grid = channel_grid();
-    grid.push_back(context_.axis(footprints_.tile_count()));
-    start(grid, 1, grid.back());
+      : TileSums(tiles, tiles.span, 0, setting) {}
+
+  Kernel run() {
+    Exprs grid = other_channels();
+    grid.append({across_.piece, context_.axis(footprints_.tile_count())});
+    const std::vector<Let> lets = start(grid, 1, grid.back());
+    llvm::append_range(kernel_.body, lets);
+    llvm::append_range(kernel_.body, sum_piece());
+    llvm::append_range(kernel_.body, write_piece());
+    return finish();
   }
 
  private:

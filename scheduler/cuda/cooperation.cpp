@@ -128,7 +128,7 @@ Statement LoadBalancer::with_piece(const Statements& body) const {
   return Branch{lt(piece, total_), std::move(statements), {}};
 }
 
-Statements LoadBalancer::run_rounds(const Statements& offers, Statements round) {
+Statements LoadBalancer::run_rounds(const Statements& offers, Statements round, Expr replays) {
   const Expr thread = kernel_.thread;
   const Expr count = word_var(setting_.context);
   const Expr start = word_var(setting_.context);
@@ -138,11 +138,12 @@ Statements LoadBalancer::run_rounds(const Statements& offers, Statements round) 
   const Expr before = sum_before(kernel_, setting_, count, all);
   Loop rounds = serial_loop(first_, first_[0], total_, 1, std::move(round));
   rounds.step = thread[1];
+  const Branch note_total{eq(thread, thread[1] - 1), {set_start(thread[1], start + count)}, {}};
   llvm::append_range(
-      all, Statements{Let{start, before}, set_start(thread, start),
-                      Branch{eq(thread, thread[1] - 1), {set_start(thread[1], start + count)}, {}},
-                      Barrier{}, Let{total_, start_of(thread[1])}, rounds, Barrier{}});
-  return all;
+      all, Statements{Let{start, before}, set_start(thread, start), note_total, Barrier{}});
+  if (!replays) replays = setting_.context.boolean(false);
+  return {Branch{~replays, std::move(all), {}},
+          Let{total_, select(replays, literal(count, 1), start_of(thread[1]))}, rounds, Barrier{}};
 }
 
 }  // namespace detfuse::scheduler::cuda

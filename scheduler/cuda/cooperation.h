@@ -63,8 +63,9 @@ class LoadBalancer {
   /// sender bound.
   Statement with_piece(const Statements& body) const;
   /// Runs `offers`, in which each thread makes one or none, and then `round` until all pieces are
-  /// shared out. Every thread must run this, and it ends after a Barrier.
-  Statements run_rounds(const Statements& offers, Statements round);
+  /// shared out. Every thread must run this, and it ends after a Barrier. If `replays` is set and
+  /// holds, there are no offers and just one round.
+  Statements run_rounds(const Statements& offers, Statements round, ir::Expr replays = {});
 
   /// No run could get through more, and a block's total fits in an int64.
   static constexpr int64_t kMaxPieces = int64_t{1} << 52;

@@ -20,6 +20,8 @@ constexpr TileSize kOwnedTile{.positions = 64,
 /// Outputs have few tiles if that is at most this number, or this share of all outputs' tiles.
 constexpr int64_t kFewTiles = 256;
 constexpr int64_t kFewTilesShare = 8;
+/// A few times as many as a large GPU holds at once.
+constexpr int64_t kEnoughBlocks = 2048;
 
 /// A team of threads takes a family. Each measures some of its items, and they join the records.
 Kernel measuring_kernel(const OwnedTiles& tiles, int threads, Context& context) {
@@ -85,25 +87,67 @@ Kernel owning_kernel(const OwnedTiles& tiles, Setting& setting) {
 
 // The padding spreads the positions that are written out together over the banks.
 WarpTileSums::WarpTileSums(const OwnedTiles& tiles, int64_t span, Setting& setting)
-    : TileSums(tiles, span, thread_lanes(span), setting) {
+    : TileSums(tiles, span, thread_lanes(span), setting),
+      warp_(context_.axis(context_.integer(kWarps))),
+      rank_(context_.axis(context_.integer(kWarp))),
+      patch_(context_.axis(context_.integer(tiles.patches))) {}
+
+Kernel WarpTileSums::run() {
   // Later outputs tend to be the smaller levels of a pyramid, where items crowd into few tiles. So
   // those start first, and are cut if they are too few to keep the chip busy.
   const Expr count = footprints_.tile_count();
-  const int patches = tiles.patches;
+  const int patches = tiles_.patches;
   const Expr cut = footprints_.last_tiles(max(count / kFewTilesShare, kFewTiles));
   const Expr number = context_.axis(count + cut * (patches - 1));
-  is_cut_ = lt(number, cut * patches) & context_.boolean(patches > 1);
-  own_patch_ = number % patches;
-  Exprs grid = channel_grid();
-  grid.insert(grid.begin(), number);
-  start(grid, kWarps * kWarp,
-        count - 1 - select(is_cut_, number / patches, number - cut * (patches - 1)));
+  const Expr is_cut = lt(number, cut * patches);
+  const Expr position = count - 1 - select(is_cut, number / patches, number - cut * (patches - 1));
+  own_patch_ = context_.axis(context_.integer(patches + 1));
+  is_cut_ = patches > 1 ? lt(own_patch_, patches) : context_.boolean(false);
   skipped_ = select(is_cut_, own_patch_ * (width_ / patches), skipped_);
   width_ = select(is_cut_, width_ / patches, width_);
-  warp_ = context_.axis(context_.integer(kWarps));
-  rank_ = context_.axis(context_.integer(kWarp));
-  patch_ = context_.axis(context_.integer(tiles.patches));
+
+  // Pieces of the channel can share their weights, if that leaves enough blocks.
+  Exprs grid = other_channels();
+  grid.insert(grid.begin(), number);
+  const Expr pieces = across_.piece[1];
+  const Expr one = context_.integer(1);
+  const Pieces own(across_.piece,
+                   tiles_.weighted
+                       ? max(one, min(pieces, count_of(context_, grid) * pieces / kEnoughBlocks))
+                       : one);
+  is_first_piece_ = eq(across_.piece, own.begin);
+  grid.push_back(own.piece);
+
+  std::vector<Let> lets = start(grid, kWarps * kWarp, position);
+  lets.push_back({own_patch_, select(is_cut, number % patches, literal(number, patches))});
   llvm::append_range(kernel_.body, bind_axes({warp_, rank_}, kernel_.thread));
+  note_tile(lets);
+
+  Statements piece = sum_piece();
+  piece.emplace_back(Barrier{});
+  Statements writes = patches > 1 ? Statements{join_warps()} : Statements();
+  llvm::append_range(writes, write_piece());
+  llvm::append_range(piece, with_tile(std::move(writes)));
+  piece.emplace_back(Barrier{});
+  kernel_.body.emplace_back(serial_loop(across_.piece, own.begin, own.end, 1, std::move(piece)));
+  return finish();
+}
+
+void WarpTileSums::note_tile(llvm::ArrayRef<Let> lets) {
+  const Tensor* table = setting_.add_local(kernel_, DType::Int64, std::ssize(lets));
+  Exprs values;
+  for (const auto& [var, value] : lets) {
+    recall_tile_.emplace_back(Let{var, read(table, literal(var, values.size()))});
+    values.push_back(value);
+  }
+  kernel_.body.emplace_back(
+      Branch{eq(kernel_.thread, 0), {Store{table, context_.integer(0), values, {}}}, {}});
+  kernel_.body.emplace_back(Barrier{});
+}
+
+Statements WarpTileSums::with_tile(Statements body) const {
+  body.insert(body.begin(), recall_tile_.begin(), recall_tile_.end());
+  return body;
 }
 
 int WarpTileSums::thread_lanes(int64_t span) {

@@ -12,8 +12,14 @@ class WarpTileSums final : public TileSums {
   static constexpr int kWarps = 4;
 
   WarpTileSums(const OwnedTiles& tiles, int64_t span, Setting& setting);
+  Kernel run();
 
  private:
+  /// The Vars of the block's tile wait in shared memory, so that they and what is worked out from
+  /// them take no registers in between the stages that use them.
+  void note_tile(llvm::ArrayRef<Let> lets);
+  Statements with_tile(Statements body) const;
+
   /// How many values of the channel a thread takes, of a block's `span`.
   static int thread_lanes(int64_t span);
   /// The positions that a warp owns: the first, and how many at most.
@@ -44,7 +50,10 @@ class WarpTileSums final : public TileSums {
   ///     before:  for item i, step s, channel c:  sums[at(i, s), c] += f[i, c] * w(i, s)
   ///     after:   thread i:  for step s:  weights[i, at(i, s)] += w(i, s)
   ///              thread c:  for item i:  sums[0..16, c] += f[i, c] * weights[i, 0..16]
-  Statements add_by_weights(Scope scope);
+  ///
+  /// If a tile takes one round only, then later pieces of the channel add the same weights, with no
+  /// search. What this adds to `before` binds `replays_` to say so.
+  Statements add_by_weights(Scope scope, Statements& before);
   /// Where the block has only one patch, its warps take turns with the pairs. This adds up their
   /// sums.
   Statement join_warps();
@@ -58,12 +67,15 @@ class WarpTileSums final : public TileSums {
   Statements shared_additions(const ir::Exprs& bound, Scope scope);
 
   /// The thread's warp, and its place in that.
-  ir::Expr warp_;
-  ir::Expr rank_;
-  ir::Expr patch_;
+  const ir::Expr warp_;
+  const ir::Expr rank_;
+  const ir::Expr patch_;
   /// Whether the tile is cut, so that each of its patches has a block; and if so, this block's.
   ir::Expr is_cut_;
   ir::Expr own_patch_;
+  ir::Expr is_first_piece_;
+  ir::Expr replays_;
+  Statements recall_tile_;
 };
 
 }  // namespace detfuse::scheduler::cuda

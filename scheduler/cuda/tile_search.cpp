@@ -84,18 +84,24 @@ Statements WarpTileSums::add_items() {
   const auto scope = [&](const Statements& body) {
     Statements all = take_pair;
     llvm::append_range(all, body);
-    return pairs.with_piece(all);
+    return pairs.with_piece(with_tile(std::move(all)));
   };
+  Statements all;
+  replays_ = context_.boolean(false);
   const Statements round =
-      tiles_.weighted ? add_by_weights(scope) : balanced_steps(0, scatter_.items, scope);
+      tiles_.weighted ? add_by_weights(scope, all) : balanced_steps(0, scatter_.items, scope);
 
   llvm::append_range(test_run, pairs.offer(count_bits(touched)));
-  Loop batches = serial_loop(
-      first_shelf, first_shelf[0], first_shelf[1], 1,
-      runs.run_rounds(runs.offer(run_count), pairs.run_rounds({runs.with_piece(test_run)}, round)));
+  const Statements of_runs =
+      pairs.run_rounds({runs.with_piece(with_tile(test_run))}, round, replays_);
+  const Branch test_shelves{
+      lt(own_shelf, footprints_.shelves), with_tile(runs.offer(run_count)), {}};
+  Loop batches = serial_loop(first_shelf, first_shelf[0],
+                             select(replays_, min(first_shelf[1], 1), first_shelf[1]), 1,
+                             runs.run_rounds({test_shelves}, of_runs, replays_));
   batches.step = batch;
-  if (patches == 1) return {batches};
-  return {batches, join_warps()};
+  all.emplace_back(std::move(batches));
+  return all;
 }
 
 }  // namespace detfuse::scheduler::cuda

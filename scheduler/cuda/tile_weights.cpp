@@ -8,8 +8,9 @@ using namespace ir;
 
 namespace {
 
-/// A warp takes this many pairs at a step, so that their loads overlap.
-constexpr int kPairsAtOnce = 4;
+/// A warp takes this many pairs at a step, so that their loads overlap. With more, registers would
+/// allow fewer blocks than shared memory does.
+constexpr int kPairsAtOnce = 3;
 /// A thread's weights lie in groups of this many, each of which is one access.
 constexpr int64_t kWeightGroup = 4;
 
@@ -32,7 +33,7 @@ Expr held(Expr value, Statements& lets) {
 
 }  // namespace
 
-Statements WarpTileSums::add_by_weights(Scope scope) {
+Statements WarpTileSums::add_by_weights(Scope scope, Statements& before) {
   const Expr thread = kernel_.thread;
   const int64_t threads = kernel_.threads();
   const DType type = sums_->type;
@@ -75,13 +76,27 @@ Statements WarpTileSums::add_by_weights(Scope scope) {
   for (int64_t first = 0; first < threads; first += kWarp) {
     const Expr mine = eq(wide(read(owners, rank_ + first)), warp_);
     const Expr total = context_.axis(rank_[1] + 1);
-    const Expr before = context_.axis(rank_[1]);
-    round.emplace_back(Vote{mine, {}, total, before});
+    const Expr earlier = context_.axis(rank_[1]);
+    round.emplace_back(Vote{mine, {}, total, earlier});
     round.emplace_back(Branch{
-        mine, {Store{lists, warp_ * threads + length + before, {byte(rank_ + first)}, {}}}, {}});
+        mine, {Store{lists, warp_ * threads + length + earlier, {byte(rank_ + first)}, {}}}, {}});
     length = length + total;
   }
-  round.emplace_back(Barrier{});
+  // This has the length of each list, and then whether there has been a round, or more than one.
+  const Tensor* tallies = setting_.add_local(kernel_, DType::UInt8, kWarps + 1);
+  const Expr last = literal(thread, kWarps);
+  const auto tally_if = [&](Expr condition, Expr at, Expr value) {
+    return Branch{condition, {Store{tallies, at, {byte(value)}, {}}}, {}};
+  };
+  round.emplace_back(tally_if(eq(rank_, 0), warp_, length));
+  round.emplace_back(
+      tally_if(eq(thread, 0), last, min(wide(read(tallies, last, eq(thread, 0))) + 1, 2)));
+  const Expr replay = context_.axis(context_.integer(2));
+  replays_ = eq(replay, 1);
+  before = {tally_if(is_first_piece_ & le(thread, last), thread, thread[0]),
+            Let{replay, wide(~is_first_piece_ & le(read(tallies, last, ~is_first_piece_), 1))}};
+  round = {Branch{~replays_, std::move(round), {}}, Barrier{}};
+  length = wide(read(tallies, warp_));
 
   // The sums stay in registers from the warp's first pair to its last.
   const auto sum_slot = [&](int64_t at) {
@@ -110,8 +125,8 @@ Statements WarpTileSums::add_by_weights(Scope scope) {
   for (Expr& sum : sums) sum = held(sum, add);
   for (int64_t at = 0; at < share(); ++at)
     add.emplace_back(Store{sums_, sum_slot(at), {sums[at]}, {}});
-  round.emplace_back(Branch{gt(length, 0), {own_lanes(item_lanes_, std::move(add))}, {}});
-  round.emplace_back(Barrier{});
+  const Branch add_listed{gt(length, 0), {own_lanes(item_lanes_, std::move(add))}, {}};
+  llvm::append_range(round, Statements{add_listed, Barrier{}});
   return round;
 }
 
@@ -124,7 +139,7 @@ Statement WarpTileSums::join_warps() {
   for (int warp = 1; warp < kWarps; ++warp) total = total + read(sums_, sum_slot(warp));
   const Loop join =
       shared_loop(at, at[0], at[1], 1, warp_, {Store{sums_, sum_slot(0), {total}, {}}});
-  return Branch{is_cut_, {Barrier{}, own_lanes(item_lanes_, {join})}, {}};
+  return Branch{is_cut_, {own_lanes(item_lanes_, {join}), Barrier{}}, {}};
 }
 
 Expr WarpTileSums::position_in(Expr patch, Expr at) const {

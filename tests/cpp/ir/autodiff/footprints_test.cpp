@@ -72,8 +72,24 @@ TEST_P(Footprints, SortedItemsReachEveryTile) {
 }
 
 TEST_P(Footprints, ATileMayHaveMoreItemsThanABlockHasThreads) {
-  const Value x = input(doubles({1, 2, 5, 9}));
-  check(roi_align(x, input(random_boxes(4200, 1, 6)), {1, 2}, 1.0, -1, true), {x});
+  const Value x = input(doubles({2, 40}));
+  const Value starts = input(random({4200}, 0, 30, DType::Int64));
+  const Value y = compute(graph, {starts.size(0), x.size(0)}, [&](const At& at) {
+    const Value first = starts(at[0]);
+    return reduce(graph, first, first + first % 3, [&](const Value& j) { return x(at[1], j); });
+  });
+  check(y, {x});
+}
+
+TEST_P(Footprints, PiecesOfTheChannelShareWeightsInTilesOfOneRound) {
+  // Tiles near the first starts have several rounds, some later ones have one, and the rest none.
+  const Value x = input(filled({130, 132000}, 0));
+  const Value starts = input(random({300}, 0, 40, DType::Int64));
+  const Value y = compute(graph, {starts.size(0), x.size(0)}, [&](const At& at) {
+    const Value first = starts(at[0]) * where(at[0] < 280, 1, 3000);
+    return reduce(graph, first, first + 3, [&](const Value& j) { return x(at[1], j); });
+  });
+  run(grad({y}, {x}, {input(random({300, 130}))})[0]);
 }
 
 TEST_P(Footprints, AnInfinityReachesOnlyWhatItsBinReads) {
