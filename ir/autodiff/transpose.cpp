@@ -216,7 +216,11 @@ class Transposer {
         const Expr var = (*vars)[i];
         if (w.steers(var)) continue;
         vars->erase(vars->begin() + i);
-        w.adjoint = {context_.boolean(true), summed(var, w.adjoint)};
+        if (var[0].equals(0) && var[1].equals(1)) {
+          w.replace(var, var[0]);
+        } else {
+          w.adjoint = {context_.boolean(true), summed(var, w.adjoint)};
+        }
       }
     }
     const auto jumps = [&](Expr loop) {

@@ -39,7 +39,7 @@ Statements WarpTileSums::balanced_steps(size_t depth, const Exprs& bound, Scope 
   const Statements round = balanced_steps(depth + loops.size(), known, [&](const Statements& body) {
     Statements step = lets;
     llvm::append_range(step, body);
-    return steps.with_piece(steps.relay.rebind(bound, step));
+    return steps.with_piece(with_tile(steps.relay.rebind(bound, step)));
   });
   llvm::append_range(offer, steps.offer(count));
   if (depth > 0) offer = {Branch{in_tile.may_land(depth), offer, {}}};

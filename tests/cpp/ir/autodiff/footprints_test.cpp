@@ -82,14 +82,12 @@ TEST_P(Footprints, ATileMayHaveMoreItemsThanABlockHasThreads) {
 }
 
 TEST_P(Footprints, PiecesOfTheChannelShareWeightsInTilesOfOneRound) {
-  // Tiles near the first starts have several rounds, some later ones have one, and the rest none.
-  const Value x = input(filled({130, 132000}, 0));
-  const Value starts = input(random({300}, 0, 40, DType::Int64));
-  const Value y = compute(graph, {starts.size(0), x.size(0)}, [&](const At& at) {
-    const Value first = starts(at[0]) * where(at[0] < 280, 1, 3000);
-    return reduce(graph, first, first + 3, [&](const Value& j) { return x(at[1], j); });
-  });
-  run(grad({y}, {x}, {input(random({300, 130}))})[0]);
+  // Each image is a tile. The first has several rounds, some have one, and the rest have none.
+  std::vector<double> rows = values_of(random_boxes(20, 2100, 2));
+  for (size_t box = 0; box < 17; ++box) rows[box * 5] = 0;
+  const Value x = input(filled({2100, 131, 2, 2}, 0));
+  const Value y = roi_align(x, input(array_of(DType::Float32, {20, 5}, rows)), {3}, 1.0, 2);
+  run(grad({y}, {x}, {input(random({20, 131, 3, 3}))})[0]);
 }
 
 TEST_P(Footprints, AnInfinityReachesOnlyWhatItsBinReads) {
@@ -99,6 +97,8 @@ TEST_P(Footprints, AnInfinityReachesOnlyWhatItsBinReads) {
   const Value dx = grad({y}, {x}, {input(floats({1, 2, 1, 1}, {kInf, 4}))})[0];
   EXPECT_TRUE(
       holds(run(dx), {1, 2, 2, 4}, {kInf, kInf, 0, 0, kInf, kInf, 0, 0, 1, 1, 0, 0, 1, 1, 0, 0}));
+  EXPECT_EQ(explain({dx}).to_string().find("in registers") != std::string::npos,
+            GetParam() != Device::cpu());
 }
 
 TEST_P(Footprints, TilesAreWrittenInTheOrderAndTypeOfTheResult) {
