@@ -12,7 +12,8 @@ from posixpath import dirname, normpath
 # or an earlier one. "." is the layer's top, and folders joined by "|" may not include each other.
 LAYERS = {
     "ir": "support core analysis passes autodiff",
-    "scheduler": "target analysis passes fusion kernel common cpu|cuda cuda/launches|cuda/sort .",
+    "scheduler": "target analysis passes fusion kernel common cpu|cuda "
+    "cuda/launches|cuda/sort|cuda/suppress .",
     "codegen": "loop_ir analysis|passes translate cpu|cuda .",
     "runtime": "support device memory cache cpu|cuda compile explain .",
     "csrc": "core detail ops/tensor ops/network detail/detection ops/detection table .",

@@ -12,7 +12,7 @@
 ///                              settle the tile's own conflicts in order;  append what is left
 ///
 /// Each back end also has a way that spares the pairs which a Separation rules out: see
-/// cpu/suppress_grid.h and cuda/suppress_warps.h.
+/// cpu/suppress_grid.h and cuda/suppress/warps.h.
 namespace detfuse::scheduler {
 
 /// The expressions from which both back ends build their kernels.

@@ -6,7 +6,6 @@
 #include "scheduler/common/scan.h"
 #include "scheduler/common/split.h"
 #include "scheduler/cuda/region_tables.h"
-#include "scheduler/cuda/suppress_warps.h"
 
 namespace detfuse::scheduler::cuda {
 
@@ -65,7 +64,7 @@ constexpr Schedule kScans[] = {{"short scan", short_scan}, {"scan", scan}};
 constexpr Schedule kSuppressions[] = {
     {"suppress by groups", suppress_by_groups},
     {"suppress by warps", suppress_by_warps},
-    {"suppress", suppress},
+    {"suppress by tiles", suppress_by_tiles},
 };
 
 }  // namespace

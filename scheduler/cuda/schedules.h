@@ -99,7 +99,15 @@ Outcome owned_tiles(const Request& request);
 Outcome sort(const Request& request);
 /// A block scans its tile by a tree of two levels, and waits for the totals of earlier tiles.
 Outcome scan(const Request& request);
+
+// suppress/
+
+/// For many candidates with keys (analysis/separation.h). It sorts them by a hash of their keys, so
+/// that each one's warp looks only at the earlier candidates of its own group.
+Outcome suppress_by_groups(const Request& request);
+/// Each candidate has a warp, which waits only for those that conflict with it: see warps.h.
+Outcome suppress_by_warps(const Request& request);
 /// A block takes one tile, and waits for the tiles before it to finish their part of the list.
-Outcome suppress(const Request& request);
+Outcome suppress_by_tiles(const Request& request);
 
 }  // namespace detfuse::scheduler::cuda

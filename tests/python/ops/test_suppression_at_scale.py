@@ -85,7 +85,7 @@ def test_rotated_nms_follows_the_table_of_ious(device):
 
 
 def test_many_boxes_are_sorted_into_groups_on_cuda(cuda):
-    boxes, scores = map(torch.from_numpy, nms_inputs(12_300))
+    boxes, scores = map(torch.from_numpy, nms_inputs(16_400))
     labels = torch.from_numpy(np.random.default_rng(0).integers(0, 300, len(boxes)))
     labels[::9] = 7
     arguments = *put(cuda, (boxes, scores, labels)), 0.5

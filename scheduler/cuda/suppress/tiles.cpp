@@ -1,5 +1,5 @@
-#include "scheduler/common/suppress.h"
 #include "ir/core/rewrite.h"
+#include "scheduler/common/suppress.h"
 #include "scheduler/cuda/cooperation.h"
 #include "scheduler/cuda/schedules.h"
 
@@ -198,7 +198,7 @@ class ParallelSuppressor : Suppressor {
 
 }  // namespace
 
-Outcome suppress(const Request& request) {
+Outcome suppress_by_tiles(const Request& request) {
   return request.accept(ParallelSuppressor(request.group, request.setting).run());
 }
 
