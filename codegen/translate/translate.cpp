@@ -1,5 +1,6 @@
 #include "codegen/translate/translate.h"
 
+#include "codegen/translate/addresses.h"
 #include "codegen/translate/cases.h"
 #include "codegen/translate/lane_tests.h"
 #include "codegen/translate/stores.h"
@@ -93,6 +94,9 @@ void translate_statement(Translation& t, const scheduler::Statement& statement) 
     translate_branch(t, *branch);
   } else if (const auto* store = std::get_if<scheduler::Store>(&statement)) {
     translate_store(t, *store);
+  } else if (const auto* prefetch = std::get_if<scheduler::Prefetch>(&statement)) {
+    t.b.append(Opcode::PrefetchRange, {},
+               {address_of(t, prefetch->tensor, {}, prefetch->offset).pointer}, prefetch->count);
   } else {
     t.selector.translate_cooperation(t, statement);
   }

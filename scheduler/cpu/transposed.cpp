@@ -1,4 +1,5 @@
 #include "scheduler/common/transposed.h"
+#include "ir/core/rewrite.h"
 #include "scheduler/analysis/cost.h"
 #include "scheduler/common/repack.h"
 #include "scheduler/cpu/schedules.h"
@@ -48,6 +49,32 @@ class RegisterTransposer : Transposer {
     return loop;
   }
 
+  /// A tile's rows are too short for the hardware to fetch ahead in, and memory idles while the
+  /// tile is transposed. So each square of it asks for as many elements of the next block's tile.
+  Statements fetch_next(const Pieces& across, const Pieces& down, Expr row, Expr column,
+                        int side) const {
+    const int64_t each = kLongSpan / side;
+    const Expr wraps = ge(down.end, depth_);
+    Exprs vars = inner_;
+    Exprs next = unravel(
+        min(select(wraps, literal(row, 0), down.end) + row + column / each, max(depth_, 1) - 1),
+        shape_of(inner_));
+    vars.push_back(lane_);
+    next.push_back(select(wraps, across.end, across.begin) + column % each * side);
+    const auto is_read = [](Expr e) { return e.is(Op::Read); };
+    Statements statements;
+    for (const Expr e : nodes_of(nest_.values())) {
+      if (!is_read(e) || e->tensor->is_list() || step_of(offset_of(e), lane_) != 1 ||
+          !uses_any(e, inner_) || llvm::any_of(nodes_of(offset_of(e)), is_read)) {
+        continue;
+      }
+      // A row that starts within a line ends in one more.
+      const Prefetch prefetch{e->tensor, substitute(offset_of(e), vars, next), side * side + 1};
+      statements.emplace_back(Branch{outgrows_core(e->tensor, setting_), {prefetch}, {}});
+    }
+    return statements;
+  }
+
   void write(const Pieces& across, const Pieces& down) {
     const Expr t = context_.axis(depth_);
     const Exprs sizes = shape_of(inner_);
@@ -68,6 +95,11 @@ class RegisterTransposer : Transposer {
     for (size_t i = 0; i < nest_.stores.size(); ++i) {
       const Store& store = nest_.stores[i];
       const Tensor* columns_buffer = nullptr;
+      const auto fetch = [&](Expr square_row, Expr column, int side) {
+        const bool fetches =
+            i == 0 && llvm::none_of(nest_.values(), [](Expr e) { return e->has_loop; });
+        return fetches ? fetch_next(across, down, square_row, column, side) : Statements();
+      };
       kernel_.body.push_back(
           transpose_out({.local = kernel_.locals[i],
                          .start = context_.integer(0),
@@ -77,7 +109,8 @@ class RegisterTransposer : Transposer {
                          .columns = across.end - across.begin,
                          .out = store.tensor,
                          .offset = output_offset(store, across.begin, down.begin),
-                         .stride = lane_stride(store)},
+                         .stride = lane_stride(store),
+                         .with_square = fetch},
                         columns_buffer, kernel_, setting_));
     }
   }

@@ -14,6 +14,9 @@ constexpr int64_t kMaxKey = (1 << 20) - 1;
 /// Sorting an item costs next to nothing beside this many operations.
 constexpr double kLeastItemWork = 16384;
 constexpr int64_t kLeastItems = 64;
+/// Items that read windows of a plane are taken in bands of this many rows, from left to right, so
+/// that those which follow each other overlap.
+constexpr int64_t kBandRows = 16;
 
 /// A Load of whole rows, in a loop, at a place that data picks for each `item`. Null if none.
 Expr gather_by(const Group& group, Expr item, Expr lane, const Layouts& layouts) {
@@ -31,9 +34,13 @@ Expr gather_by(const Group& group, Expr item, Expr lane, const Layouts& layouts)
 
 /// The indices of `load` in the middle of an item's work, at the first step of each loop.
 Exprs place_of(Expr load, const Group& group, Expr item) {
+  const auto moves = [item](Expr index) { return index.uses(item) && index->vars.size() > 1; };
+  const auto indices = Access(load).indices;
+  int64_t band = llvm::count_if(indices, moves) > 1 ? kBandRows : 1;
   Exprs keys;
-  for (Expr index : Access(load).indices) {
+  for (Expr index : indices) {
     if (!index.uses(item)) continue;
+    if (moves(index)) index = index / std::exchange(band, 1);
     // A loop's bounds may use the Vars before it.
     for (const Expr var : llvm::reverse(index->vars)) {
       if (var == item) continue;

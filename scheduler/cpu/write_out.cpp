@@ -23,6 +23,10 @@ Expr outgrows_cache(const Tensor* tensor, const Setting& setting) {
   return exceeds(tensor, std::max(share, caches.core_bytes), setting.context);
 }
 
+Expr outgrows_core(const Tensor* tensor, const Setting& setting) {
+  return exceeds(tensor, setting.target.caches.core_bytes, setting.context);
+}
+
 Statements copy_out(const Tensor* local, Expr from, const Tensor* out, Expr offset, Expr count,
                     Expr nontemporal) {
   Context& context = *offset->context;
@@ -61,14 +65,15 @@ Statement transpose_out(const TransposedTile& tile, const Tensor*& columns_buffe
                   {serial_loop(column, zero, column[1], side,
                                {Store{columns_buffer, column * tile.rows + top, rows, {}}})});
   squares.step = column[1];
+  if (tile.with_square) llvm::append_range(squares.body, tile.with_square(step, group, side));
 
   const Expr columns = min(side, tile.columns - group);
   const Expr joined = eq(tile.stride, tile.rows);
   const Expr run = context.axis(column[1]);
   // No hardware fetches ahead for short runs that lie far apart, so each would wait for any line
   // that is not in the core's own cache.
-  const Expr nontemporal = outgrows_cache(tile.out, setting) |
-                           (~joined & exceeds(tile.out, setting.target.caches.core_bytes, context));
+  const Expr nontemporal =
+      outgrows_cache(tile.out, setting) | (~joined & outgrows_core(tile.out, setting));
   const Loop runs = serial_loop(
       run, zero, select(joined, context.integer(1), columns), 1,
       copy_out(columns_buffer, run * tile.rows, tile.out, tile.offset + (group + run) * tile.stride,

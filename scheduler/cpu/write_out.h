@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "scheduler/common/backend.h"
 
 /// How a block moves its results from local memory to a tensor. It writes whole cache lines where
@@ -10,6 +12,9 @@ namespace detfuse::scheduler::cpu {
 /// Uniform: whether so little of `tensor` would stay in the cache that stores had better pass it
 /// by.
 ir::Expr outgrows_cache(const ir::Tensor* tensor, const Setting& setting);
+
+/// Uniform: whether it is larger than the cache that a core has to itself.
+ir::Expr outgrows_core(const ir::Tensor* tensor, const Setting& setting);
 
 /// Copies `count` elements from `local[from]` on to `out[offset]` on, past the cache if
 /// `nontemporal`.
@@ -30,6 +35,9 @@ struct TransposedTile {
   const ir::Tensor* out = nullptr;
   ir::Expr offset;
   ir::Expr stride;
+  /// If set, it gives statements to run with each square, from its first row and column and its
+  /// side.
+  std::function<Statements(ir::Expr row, ir::Expr column, int side)> with_square;
 };
 
 /// Transposes squares of it in registers. It adds a local buffer to `kernel`, or uses

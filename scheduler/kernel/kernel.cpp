@@ -33,6 +33,7 @@ struct Contents {
     add(llvm::ArrayRef<Expr>({store.offset, store.count, store.nontemporal}));
     add(store.values);
   }
+  void operator()(const Prefetch& prefetch) { add(prefetch.offset); }
   void operator()(const Branch& branch) {
     add(branch.condition);
     add(branch.then);
@@ -74,6 +75,7 @@ struct Editor {
     each(s.body);
   }
   void operator()(Store& s) const { each(s.offset, s.values, s.count, s.nontemporal); }
+  void operator()(Prefetch& s) const { each(s.offset); }
   void operator()(Branch& s) const { each(s.condition, s.then, s.otherwise); }
   void operator()(Barrier&) const {}
   void operator()(Atomic& s) const { each(s.offset, s.value, s.previous); }

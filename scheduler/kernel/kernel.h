@@ -84,6 +84,14 @@ struct Store {
   ir::Expr nontemporal;
 };
 
+/// CPU: asks the cache for `count` elements from `offset` on, which need not exist. The kernel
+/// must also read the tensor, which is no list.
+struct Prefetch {
+  const ir::Tensor* tensor = nullptr;
+  ir::Expr offset;
+  int count = 1;
+};
+
 /// `condition` is the same in every lane.
 struct Branch {
   ir::Expr condition;
@@ -145,8 +153,8 @@ struct Claim {
   int bits = 0;
 };
 
-struct Statement
-    : std::variant<Let, Loop, Store, Branch, Barrier, Atomic, Await, Exchange, Vote, Claim> {
+struct Statement : std::variant<Let, Loop, Store, Prefetch, Branch, Barrier, Atomic, Await,
+                                Exchange, Vote, Claim> {
   using variant::variant;
   const variant& kind() const { return *this; }
 };

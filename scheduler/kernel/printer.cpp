@@ -74,6 +74,10 @@ struct StatementPrinter {
               lines.optional(", only the first ", store.count),
               lines.optional(", past the cache if ", store.nontemporal));
   }
+  void operator()(const Prefetch& prefetch) {
+    lines.add("prefetch ", std::to_string(prefetch.count), " from ", prefetch.tensor, "[",
+              prefetch.offset, "]");
+  }
   void operator()(const Branch& branch) {
     lines.add("if ", branch.condition);
     print(branch.then);

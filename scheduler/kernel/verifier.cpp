@@ -58,6 +58,7 @@ class StatementVerifier {
     use(store.count, DType::Int64);
     use(store.nontemporal, DType::Bool);
   }
+  void operator()(const Prefetch& prefetch) { use(prefetch.offset, DType::Int64); }
   void operator()(const Branch& branch) {
     use(branch.condition, DType::Bool);
     scope(branch.then);
