@@ -174,7 +174,7 @@ ScheduledProgram schedule(const Program& program, llvm::ArrayRef<Layout> layouts
   result.groups = fuse(context, roots_of(result));
   groups_after("fuse");
   if (backend.merge_groups) {
-    backend.merge_groups(result.groups, kept);
+    backend.merge_groups(result.groups, kept, setting.layouts);
     groups_after("merge_groups");
   }
   result.kernels = schedule_groups(result.groups, kept, result.checks, setting);

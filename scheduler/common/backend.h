@@ -89,7 +89,7 @@ struct Backend {
   /// A pass before fusion, which replaces the Scatters that `scatters` would not compute well.
   void (*rewrite_scatters)(ir::Relinker&);
   /// A pass after fusion, which may merge groups, but stores what is `kept`. It may be null.
-  void (*merge_groups)(std::vector<Group>&, llvm::ArrayRef<const ir::Tensor*> kept);
+  void (*merge_groups)(std::vector<Group>&, llvm::ArrayRef<const ir::Tensor*> kept, const Layouts&);
   /// The schedule for a group with the Scatters that only it reads: see scatter_fusion.h. It may be
   /// null.
   Outcome (*fused_scatter)(const Request&, llvm::ArrayRef<const Group*> scatters);

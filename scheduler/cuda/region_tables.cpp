@@ -2,7 +2,9 @@
 
 #include "ir/core/rewrite.h"
 #include "scheduler/analysis/cost.h"
+#include "scheduler/common/repack.h"
 #include "scheduler/common/separable.h"
+#include "scheduler/common/transposed.h"
 
 namespace detfuse::scheduler::cuda {
 
@@ -35,13 +37,23 @@ Exprs loads_of(const Group& table, const Group& reader) {
   return loads;
 }
 
-/// Whether `reader` has a separable kernel, and needs `loads` only once for each region.
-bool reads_by_region(const Group& reader, llvm::ArrayRef<Expr> loads) {
-  const std::optional<SeparableSum> sum = reader.stage ? std::nullopt : separable_sum_of(reader);
-  return sum && reader.tiles.empty() && llvm::all_of(loads, [&](Expr e) {
-           return !e->tensor->is_list() && Access(e).mask.equals(1) &&
-                  used_by(e, region_axes(reader, *sum)).size() == e->vars.size();
-         });
+/// The axes that pick a region, if `group` loops over regions with lanes along its channels.
+Exprs regions_of(const Group& group, const Layouts& layouts) {
+  if (group.stage || !group.tiles.empty() || !group.values[0]->has_loop) return {};
+  if (const std::optional<SeparableSum> sum = separable_sum_of(group))
+    return region_axes(group, *sum);
+  const Expr ready = contiguous_outer_axis(group, layouts);
+  const Expr lane = ready ? ready : repack_axis(group, layouts);
+  if (!lane || lane == group.axes.back()) return {};
+  return {group.axes.begin(), llvm::find(group.axes, lane)};
+}
+
+bool reads_by_region(const Group& reader, llvm::ArrayRef<Expr> loads, const Layouts& layouts) {
+  const Exprs region = regions_of(reader, layouts);
+  return !region.empty() && llvm::all_of(loads, [&](Expr e) {
+    return !e->tensor->is_list() && Access(e).mask.equals(1) &&
+           used_by(e, region).size() == e->vars.size();
+  });
 }
 
 void inline_into(Group& reader, const Group& table) {
@@ -59,9 +71,8 @@ void inline_into(Group& reader, const Group& table) {
 
 }  // namespace
 
-void inline_region_tables(std::vector<Group>& groups, llvm::ArrayRef<const Tensor*> kept) {
-  const auto is_separable = [](const Group& g) { return !g.stage && separable_sum_of(g); };
-  if (llvm::none_of(groups, is_separable)) return;
+void inline_region_tables(std::vector<Group>& groups, llvm::ArrayRef<const Tensor*> kept,
+                          const Layouts& layouts) {
   const auto is_kept = [&](const Tensor* t) { return llvm::is_contained(kept, t); };
   // From the last on, since a table may be read by another.
   for (size_t i = groups.size(); i-- > 0;) {
@@ -73,7 +84,7 @@ void inline_region_tables(std::vector<Group>& groups, llvm::ArrayRef<const Tenso
       const Exprs loads = loads_of(table, groups[j]);
       if (loads.empty()) continue;
       readers.push_back(&groups[j]);
-      suits = reads_by_region(groups[j], loads);
+      suits = reads_by_region(groups[j], loads, layouts);
     }
     if (!suits || readers.empty()) continue;
     for (Group* reader : readers) inline_into(*reader, table);

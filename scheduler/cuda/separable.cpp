@@ -80,12 +80,15 @@ class CudaSeparable : SeparableKernel {
         briefing_(region_axes(group_, sum_), kernel_, setting) {}
 
   Kernel run() {
-    const Statement add = add_bins();
+    const Expr whole = channels_.end / kGroupLanes * kGroupLanes;
+    const Statement add = add_bins(channels_.begin, whole, team_, kGroupLanes);
+    const Branch add_rest{
+        lt(whole, channels_.end), {add_bins(whole, channels_.end, kGroupLanes - 1, 1)}, {}};
     const Statement finish = write_out();
     Statements passes = prepare();
     passes.emplace_back(Barrier{});
     llvm::append_range(passes, briefing_.lets);
-    llvm::append_range(passes, Statements{add, Barrier{}});
+    llvm::append_range(passes, Statements{add, add_rest, Barrier{}});
     for (const CellLists* lists : {&columns_, &rows_}) {
       Loop loop = serial_loop(lists->pass, lists->pass[0], lists->pass[1], 1, std::move(passes));
       if (!lists->has_one_pass()) loop.kind = Loop::Until{lists->is_last_pass()};
@@ -128,20 +131,19 @@ class CudaSeparable : SeparableKernel {
     return Branch{condition, std::move(lets), {}};
   }
 
+  /// Gives each bin `team` threads, for the channels from `begin` below `end`, `lanes` at a time.
   /// Threads that follow each other read memory that does: other channels, or else other bins.
-  Statement add_bins() {
-    const Expr task = context_.axis(context_.integer(team_ * depth()));
+  Statement add_bins(Expr begin, Expr end, int64_t team, int lanes) {
+    const Expr task = context_.axis(context_.integer(team * depth()));
     const bool adjacent = has_adjacent_channels();
-    const Expr position = adjacent ? task / team_ : task % depth();
-    const Expr first = channels_.begin + (adjacent ? task % team_ : task / depth()) * kGroupLanes;
+    const Expr position = adjacent ? task / team : task % depth();
     const Expr slot = (sum_.channel - channels_.begin) * pitch_ + position;
-    Loop lanes =
-        serial_loop(sum_.channel, first, channels_.end, kGroupLanes,
-                    {Store{sums_, slot, {briefing_(running_sum(sums_, slot, kBatch))}, {}}});
-    lanes.step = {};
-    lanes.tail_lanes = 1;
+    Loop own =
+        serial_loop(sum_.channel, begin + (adjacent ? task % team : task / depth()) * lanes, end,
+                    lanes, {Store{sums_, slot, {briefing_(running_sum(sums_, slot, kBatch))}, {}}});
+    own.step = {};
     Statements body = bind_bins(position);
-    body.emplace_back(std::move(lanes));
+    body.emplace_back(std::move(own));
     return block_loop(kernel_, task, task[0], task[1], 1,
                       {Branch{lt(position, positions()), std::move(body), {}}});
   }

@@ -151,6 +151,9 @@ TEST_P(Separable, FindsItsBoxInAListWithoutALaunchOnAGpu) {
   const Value y = roi_align(x, boxes, {2, 2});
   EXPECT_EQ(explain({y}).kernels.size(), device().is_cuda() ? 1 : 3);
   run(y);
+  const Value greatest = roi_pool(x, boxes, {2, 2});
+  EXPECT_EQ(explain({greatest}).kernels.size(), device().is_cuda() ? 1 : 3);
+  run(greatest);
 }
 
 }  // namespace
