@@ -7,6 +7,20 @@ namespace detfuse::scheduler {
 
 using namespace ir;
 
+namespace {
+
+/// Whether a count is only a few operations on what other kernels store, such as the last total of
+/// a Scan. Its readers then work it out themselves, and need not wait for its own kernel.
+bool is_at_hand(Expr count) {
+  constexpr int64_t kMaxOperations = 16;
+  const std::vector<Expr> nodes = nodes_of(count);
+  return !count->has_loop &&
+         llvm::none_of(nodes, [](Expr e) { return e.is(Op::Load) && e->tensor->body; }) &&
+         llvm::count_if(nodes, [](Expr e) { return !e->uniform; }) <= kMaxOperations;
+}
+
+}  // namespace
+
 Expr Capacities::operator()(Expr size) {
   const Expr bound = of(size, true);
   return bound && bound != size ? max(bound, 0) : bound;
@@ -84,7 +98,7 @@ Expr CountKeeper::rewrite(Expr e, Rewriter& self) {
     const Tensor* count =
         definition ? context.map("size", {}, self(definition))
                    : relink_(program_.counts[SymbolRef::unpack(e->imm).parameter].tensor);
-    const Expr value = max(0, load(context, count, {}));
+    const Expr value = max(0, is_at_hand(count->body) ? count->body : load(context, count, {}));
     const Expr capacity = capacity_of_(e);
     return capacity ? min(capacity, value) : value;
   }

@@ -123,8 +123,11 @@ bool is_table_part(const Kernel& part) {
     return llvm::count_if(result->shape, [](Expr n) { return n->range.max > kMaxTableWidth; }) <= 1;
   };
   const auto reads_choice = [](Expr e) { return e->tensor && !e->tensor->items.empty(); };
-  return llvm::all_of(results_of(part), has_one_long_axis) && weighs_at_most(part, kTable) &&
-         llvm::none_of(nodes_of(expressions_of(part.body)), reads_choice);
+  const auto reads_per_item = [](Expr e) { return e->tensor && !e->vars.empty(); };
+  const std::vector<Expr> nodes = nodes_of(expressions_of(part.body));
+  return (llvm::all_of(results_of(part), has_one_long_axis) ||
+          llvm::none_of(nodes, reads_per_item)) &&
+         weighs_at_most(part, kTable) && llvm::none_of(nodes, reads_choice);
 }
 
 bool writes_any(const Kernel& part, llvm::ArrayRef<const Tensor*> tensors) {

@@ -23,7 +23,8 @@ bool is_fill(const Kernel& kernel);
 bool is_light(const Kernel& kernel);
 
 /// Whether its results have only one long axis, and it is not very heavy. Such a kernel has
-/// something for each box, point or image, and is seldom the bulk of a call.
+/// something for each box, point or image, and is seldom the bulk of a call. One that reads only
+/// a count, and fills that many rows, is as good as a table.
 bool is_table(const Kernel& kernel);
 
 /// Whether one launch has room for both, and a size of block that suits them.
