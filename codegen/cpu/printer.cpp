@@ -1,6 +1,7 @@
 #include <llvm/ADT/Sequence.h>
 #include <llvm/ADT/StringExtras.h>
 
+#include <map>
 #include <set>
 
 #include "codegen/cpu/printer.h"
@@ -86,7 +87,9 @@ Operand constant(Type type, int64_t storage) {
 class LlvmPrinter {
  public:
   LlvmPrinter(const Function& function, const Target& target)
-      : function_(function), target_(target), operands_(function.instructions.size()) {}
+      : function_(function), target_(target), operands_(function.instructions.size()) {
+    if (target.vector_bytes == 64) find_carried_masks(function.body, 0);
+  }
 
   std::string run() {
     print(function_.body);
@@ -100,6 +103,24 @@ class LlvmPrinter {
   }
 
  private:
+  /// LLVM repeats a comparison in each loop that uses it, as if there were only one register for
+  /// its result. With AVX-512 there are several, and a `freeze` keeps it outside the loop.
+  void find_carried_masks(const Region& region, int loops) {
+    for (const Value value : region) {
+      const Instruction& instruction = function_[value];
+      for (const Value used : instruction.operands) {
+        const auto found = comparisons_.find(used);
+        if (found != comparisons_.end() && found->second < loops) carried_masks_.insert(used);
+      }
+      if (instruction.opcode >= Opcode::Eq && instruction.opcode <= Opcode::ULt &&
+          instruction.type.lanes == 16) {
+        comparisons_[value] = loops;
+      }
+      find_carried_masks(instruction.body, loops + (instruction.opcode == Opcode::For ? 1 : 0));
+      find_carried_masks(instruction.otherwise, loops);
+    }
+  }
+
   const Operand& operand(Value value) {
     const Instruction& instruction = function_[value];
     Operand& known = operands_[value.id];
@@ -315,6 +336,7 @@ class LlvmPrinter {
       std::vector<Operand> in;
       for (const Value used : function_[value].operands) in.push_back(operand(used));
       Operand result = print(value, in);
+      if (carried_masks_.contains(value)) result = emit(result.type, "freeze " + result.typed());
       if (!result.name.empty()) operands_[value.id] = std::move(result);
     }
   }
@@ -451,6 +473,9 @@ class LlvmPrinter {
   const Function& function_;
   const Target& target_;
   std::vector<Operand> operands_;
+  /// How many loops are around each comparison of a whole register, and those that inner loops use.
+  std::map<Value, int> comparisons_;
+  std::set<Value> carried_masks_;
   std::set<std::string> declarations_;
   std::string allocas_;
   std::string code_;

@@ -82,6 +82,8 @@ class CpuSelector final : public Selector {
     return terms.vector.equals(0) ? pointer : t.b.offset(pointer, t.value(terms.vector));
   }
 
+  bool has_slow_comparisons() const override { return true; }
+
   void translate_cooperation(Translation&, const scheduler::Statement&) override { refuse(); }
   void combine_threads(Translation&, Accumulators&) override { refuse(); }
 

@@ -6,6 +6,7 @@
 #include "codegen/translate/arithmetic.h"
 #include "codegen/translate/loads.h"
 #include "ir/core/builder.h"
+#include "ir/core/rewrite.h"
 #include "ir/passes/division.h"
 
 namespace detfuse::codegen {
@@ -49,11 +50,45 @@ Value cheaper_division(Translation& t, Expr e) {
   return is_often_zero(e[0]) ? t.b.exact_call("divide_sparse", operands) : Value();
 }
 
+/// Whether a Reduce has few enough terms, and small enough ones, to keep them all in registers.
+bool is_short_row(const Translation& t, Expr e) {
+  constexpr int64_t kMaxRowTerms = 32;
+  constexpr int64_t kMaxNodes = 1024;
+  constexpr int64_t kMathNodes = 16;
+  if (!e.is(Op::Reduce) || !e[0][0].equals(0) || !e[0][1].is(Op::Const) || t.uses.is_pinned(e))
+    return false;
+  int64_t nodes = 0;
+  for (const Expr part : nodes_of(e->operands.drop_front())) {
+    if (!part.uses(e[0])) continue;
+    if (part.is(Op::Result)) return false;
+    if (part->type != DType::Int64) nodes += part.is(Op::Math) ? kMathNodes : 1;
+  }
+  return e[0][1]->imm <= kMaxRowTerms && nodes * e[0][1]->imm <= kMaxNodes;
+}
+
+/// The short Reduces that need one another's results over one range, as those of a softmax do.
+/// Without their loops, they share the loads and the arithmetic of each term.
+llvm::DenseSet<Expr> repeated_rows(const Translation& t) {
+  llvm::DenseSet<Expr> found;
+  for (const Expr later : t.nodes) {
+    if (!is_short_row(t, later)) continue;
+    for (const Expr earlier : nodes_of(later->operands.drop_front())) {
+      if (is_short_row(t, earlier) && earlier[0][1] == later[0][1] &&
+          earlier->vars == later->vars) {
+        found.insert(earlier);
+        found.insert(later);
+      }
+    }
+  }
+  return found;
+}
+
 class CudaSelector final : public Selector {
  public:
   void enter_kernel(Translation& t, llvm::function_ref<void()> body) override {
     count_quotients(t.roots);
     for (const Expr e : t.nodes) count_quotients(e->operands);
+    repeated_rows_ = repeated_rows(t);
     t.scope.bind(t.kernel.block, t.b.append(FirstBlock, {DType::Int32}));
     t.scope.bind(t.kernel.thread, t.b.append(Thread, {DType::Int32}));
     body();
@@ -103,6 +138,8 @@ class CudaSelector final : public Selector {
     return var[1].is(Op::Select) && var[1][2] == var[0] ? var[1][0] : Expr();
   }
 
+  bool writes_out(Expr reduce) const override { return repeated_rows_.contains(reduce); }
+
   /// An addition of 0 is skipped. A sum is never -0, so it would change nothing.
   GuardedTerm split_term(Term term) const override {
     const Expr e = term.value;
@@ -141,6 +178,7 @@ class CudaSelector final : public Selector {
   }
 
   llvm::DenseMap<Expr, int> quotient_uses_;
+  llvm::DenseSet<Expr> repeated_rows_;
 };
 
 }  // namespace

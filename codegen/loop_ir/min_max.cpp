@@ -27,7 +27,7 @@ Value min_max_by_selects(Builder& b, Opcode opcode, Value x, Value y) {
   // But for zeros and NaN the order is free, and a known number in front needs no test for NaN.
   if (is_float(type) && number_in(b.function(), y).value_or(0) != 0) std::swap(x, y);
   const Value best = b.select(opcode == Min ? b.op(Lt, {x, y}) : b.op(Lt, {y, x}), x, y);
-  return may_be_nan(b.function(), x) ? b.select(b.op(Ne, {x, x}), x, best) : best;
+  return may_be_nan(b.function(), x) ? b.select(b.op(Eq, {x, x}), best, x) : best;
 }
 
 }  // namespace detfuse::codegen

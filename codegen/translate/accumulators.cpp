@@ -20,13 +20,20 @@ Value beats(Builder& b, Combiner combiner, Value x, Value best) {
   return is_float(b.type_of(x).element) ? b.and_masks(wins, b.op(Eq, {best, best})) : wins;
 }
 
+/// The Min or the Max, which is `second` where the two are equal. Only `first` is tested for NaN,
+/// so a loop runs faster with its running value as the second.
+Value extreme(Builder& b, Combiner combiner, Value first, Value second, int64_t flags) {
+  const bool least = combiner == Combiner::Min || combiner == Combiner::ArgMin;
+  return b.pseudo(least ? Min : Max, b.type_of(first).element, {first, second}, flags);
+}
+
 /// `ordered` says that `y` comes later in the range. Without an order, either zero may be the
 /// extreme of -0 and 0.
 Partial combine(Builder& b, Combiner combiner, Partial x, Partial y, bool ordered) {
   if (combiner == Combiner::Sum) return {b.op(Add, {x.value, y.value}), {}};
   if (!is_arg(combiner)) {
-    return {b.pseudo(combiner == Combiner::Min ? Min : Max, b.type_of(x.value).element,
-                     {x.value, y.value}, ordered ? 0 : kZeroSignsAgree),
+    return {ordered ? extreme(b, combiner, x.value, y.value, 0)
+                    : extreme(b, combiner, y.value, x.value, kZeroSignsAgree),
             {}};
   }
   Value takes = beats(b, combiner, y.value, x.value);
@@ -89,7 +96,9 @@ void Accumulators::add_terms(Value running, Expr at) {
     const Value counted = condition ? b.and_masks(running, t_.value(condition)) : running;
     const Partial next{t_.value(term, term->type), t_.value(at, t_.types.loop_type(var_))};
     const Partial old = get(i);
-    const Partial both = combine(b, combiner, old, next, is_arg(combiner) || !spread_);
+    Partial both = combine(b, combiner, old, next, is_arg(combiner) || !spread_);
+    if (is_arg(combiner) && t_.selector.has_slow_comparisons())
+      both.value = extreme(b, combiner, next.value, old.value, 0);
     const Value value = b.select(counted, both.value, old.value);
     set(i, {value, old.index ? b.select(running, both.index, old.index) : Value()});
   }

@@ -20,7 +20,7 @@ class Accumulators {
   /// or threads take turns along the range.
   Accumulators(Translation& t, ir::Expr reduce, int lanes, bool spread);
 
-  /// Takes in the terms at the bound Var `at`, in the `running` lanes; null for all.
+  /// Takes in the terms at `at`, a bound Var or a constant, in the `running` lanes; null for all.
   void add_terms(Value running, ir::Expr at);
   /// Leaves one lane.
   void combine_lanes();

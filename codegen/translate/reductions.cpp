@@ -72,9 +72,28 @@ Values translate_fold(Translation& t, Expr loop) {
   return cells;
 }
 
+/// Takes in the terms at each of `turns`, with no loop. They are constants or bound Vars.
+void add_turns(Translation& t, Expr loop, llvm::ArrayRef<Expr> turns, Accumulators& accumulators) {
+  // All the loads start before a term waits for the first of them.
+  Exprs reads;
+  llvm::copy_if(nodes_of(loop->operands.drop_front()), std::back_inserter(reads),
+                [&](Expr e) { return e.is(Op::Read) && e.uses(loop[0]); });
+  for (const Expr turn : turns) {
+    for (const Expr read : substitute(reads, loop[0], turn)) t.value(read);
+  }
+  for (const Expr turn : turns) accumulators.add_terms(t.scope.lookup(turn).valid, turn);
+}
+
 Values translate_reduce(Translation& t, Expr loop) {
   Accumulators accumulators(t, loop, result_lanes(t, loop), false);
-  iterate(t, loop[0], [&](Value running) { accumulators.add_terms(running, loop[0]); });
+  const Expr var = loop[0];
+  if (t.selector.writes_out(loop)) {
+    Exprs turns;
+    for (int64_t i = var[0]->imm; i < var[1]->imm; ++i) turns.push_back(literal(var, i));
+    add_turns(t, loop, turns, accumulators);
+  } else {
+    iterate(t, var, [&](Value running) { accumulators.add_terms(running, var); });
+  }
   return accumulators.results();
 }
 
@@ -106,13 +125,7 @@ Values translate_spread_reduce(Translation& t, Expr loop) {
   Accumulators accumulators(t, loop, t.kernel.spread.lanes, true);
   const Exprs& turns = t.held_turns;
   if (!turns.empty() && t.scope.is_bound(turns[0]) && turns[0]->operands == loop[0]->operands) {
-    // All the loads start before a term waits for the first of them.
-    for (const Expr turn : turns) {
-      for (const Expr e : nodes_of(substitute(loop->operands.drop_front(), loop[0], turn))) {
-        if (e.is(Op::Read) && e.uses(turn)) t.value(e);
-      }
-    }
-    for (const Expr turn : turns) accumulators.add_terms(t.scope.binding(turn).valid, turn);
+    add_turns(t, loop, turns, accumulators);
   } else {
     take_turns(t, loop[0], accumulators);
   }

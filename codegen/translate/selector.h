@@ -40,6 +40,10 @@ class Selector {
   virtual int tail_lanes(const scheduler::Loop& loop) const { return loop.tail_lanes; }
   /// A condition to branch on around the loop over `var`, which is empty without it; or null.
   virtual ir::Expr loop_guard(ir::Expr /*var*/) const { return {}; }
+  /// Whether a Reduce that no threads share has constant bounds, and is better without its loop.
+  virtual bool writes_out(ir::Expr /*reduce*/) const { return false; }
+  /// Whether a comparison takes so long to steer a select that no loop should carry its result.
+  virtual bool has_slow_comparisons() const { return false; }
   /// A term of a reduction as a value, and a condition without which it is skipped; or null.
   struct GuardedTerm {
     ir::Expr value;

@@ -1,6 +1,8 @@
 #include "scheduler/cuda/schedules.h"
 
 #include "ir/core/rewrite.h"
+#include "scheduler/analysis/cost.h"
+#include "scheduler/analysis/reductions.h"
 #include "scheduler/common/elementwise.h"
 #include "scheduler/common/rows.h"
 #include "scheduler/common/scan.h"
@@ -35,12 +37,27 @@ int64_t blocks_to_fill(const Group& group, const Target::Gpu& gpu) {
   return blocks > kUsualBlocks && splits_exactly(group) ? blocks : kUsualBlocks;
 }
 
+/// The fewest terms that are worth a block of their own. Where a group has one result, such as a
+/// loss, one turn of costly terms takes a block as long as a further launch would take.
+int64_t terms_of_a_block(const Group& group) {
+  constexpr double kCostlyTerm = 48;
+  const auto is_costly = [](Expr loop) {
+    return sums_floats(loop) && nominal_cost(loop->operands.drop_front(), loop[0]) >= kCostlyTerm;
+  };
+  const bool spreads = !inner_axis(group.axes) &&
+                       llvm::any_of(outer_reductions(group.values, group.axes), is_costly);
+  return spreads ? int64_t{kRowThreads} * kGroupLanes : 8192;
+}
+
 Outcome split(const Request& request) {
   const int64_t blocks = blocks_to_fill(request.group, request.setting.target.gpu);
   // With two or more parts, padding at most doubles them, and lets a thread load a group at once.
   return split_reductions(
       request,
-      {.results = blocks, .terms = 8192, .long_terms = kRowThreads, .padding = kGroupLanes},
+      {.results = blocks,
+       .terms = terms_of_a_block(request.group),
+       .long_terms = kRowThreads,
+       .padding = kGroupLanes},
       {.results = blocks * kRowThreads / 2, .terms = 32, .padding = kGroupLanes});
 }
 

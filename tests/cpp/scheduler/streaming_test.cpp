@@ -36,6 +36,23 @@ TEST_P(Streaming, ARowOfCostlyElementsIsNotHeld) {
   EXPECT_THAT(last_kernel(y).schedule, Not(HasSubstr("registers")));
 }
 
+TEST_P(Streaming, AShortStridedRowNeedsNoLoopOnAGpu) {
+  const Value x = reshape(input(random({16 * 50}, -30, 30)), {16, -1});
+  const Value y = sum(softmax(x, 0) * x, {0});
+  run(y);
+  if (device().is_cuda()) {
+    EXPECT_THAT(last_kernel(y).source, Not(HasSubstr("< 16;")));
+  }
+}
+
+TEST_P(Streaming, AGpuSplitsOneSumOfCostlyTermsSoonerThanOneOfCheapTerms) {
+  const Value x = input(random({5000}));
+  const Value costly = sum(exp(x) * tanh(x) * log(x * x + 1));
+  EXPECT_EQ(explain({sum(x)}).kernels.size(), 1);
+  EXPECT_EQ(explain({costly}).kernels.size(), device().is_cuda() ? 2 : 1);
+  run(costly);
+}
+
 TEST_P(Streaming, TheSeamsOfAConcatenationMayLieAnywhereInARun) {
   const auto bytes = [](int64_t width) { return random({2, width}, 0, 256, DType::UInt8); };
   const Value y = cat({input(bytes(5)), input(bytes(6)), flip(input(bytes(7)), {1})}, 1);

@@ -12,7 +12,7 @@ from torchvision.ops import poolers
 import detfuse as df
 from benchmarks.detectors import FasterRcnn, KeypointRcnn, Torchvision
 from detfuse.torch import accelerate
-from detfuse.torch._models.shared import padding
+from detfuse.torch._models.shared import masks, padding
 from detfuse.torch._models.shared.sampling import Sampling, random_keys, sample
 from support.detector_checks import (
     assert_cuda_agrees,
@@ -63,6 +63,14 @@ def test_images_with_few_proposals_and_detections_give_the_same(model, path, siz
     assert 0 < sum(counts) < 40 * len(sizes)
     with path():
         assert_same_results(fused.detect(), expected)
+
+
+def test_large_photos_of_different_sizes_are_pasted_one_by_one(monkeypatch):
+    monkeypatch.setattr(masks, "_MOST_MIXED", 100)
+    monkeypatch.delattr(masks.Pasting, "_paste_mixed")
+    stock, fused = twins()
+    with padding.forced():
+        assert_same_results(fused.detect(), stock.detect())
 
 
 @with_heads

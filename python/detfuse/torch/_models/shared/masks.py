@@ -24,6 +24,11 @@ must not depend on H and W."""
 _RUN = 1024
 """Where photos differ in size, each one's masks start at a multiple of this many elements."""
 
+_MOST_MIXED = 10_000_000
+"""One call for photos of different sizes works out every element, and not only those near a box.
+From this many elements for each photo, that takes a GPU longer than the host takes to make a call
+for each."""
+
 
 @df.fuse
 def mask_targets(
@@ -92,7 +97,7 @@ class Pasting:
             rows = masks[:, :, 0].flatten(0, 1), boxes.narrow(1, 0, slots).flatten(0, 1)
             return _in_runs(paste(*rows, size), slots, table, runs)
 
-        self._alike, self._mixed = df.fuse(alike), df.fuse(mixed)
+        self._one, self._alike, self._mixed = df.fuse(paste), df.fuse(alike), df.fuse(mixed)
 
     def __call__(
         self,
@@ -114,7 +119,12 @@ class Pasting:
         if len(set(sizes)) == 1:
             pasted = self._alike(masks, boxes, counts, sum(numbers), sizes[0])
             return list(pasted.unsafe_split_with_sizes(numbers))
-        return self._paste_mixed(masks, boxes, numbers, sizes)
+        photos = list(zip(numbers, sizes, strict=True))
+        if sum(n * height * width for n, (height, width) in photos) <= _MOST_MIXED * len(photos):
+            return self._paste_mixed(masks, boxes, numbers, sizes)
+        return [
+            self._one(masks[i, :n, 0], boxes[i, :n], size) for i, (n, size) in enumerate(photos)
+        ]
 
     def _paste_mixed(
         self, masks: Tensor, boxes: Tensor, numbers: Sequence[int], sizes: Sequence[tuple[int, int]]
