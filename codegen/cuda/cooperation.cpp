@@ -23,7 +23,7 @@ struct CooperationTranslator {
   }
 
   void operator()(const scheduler::Atomic& atomic) const {
-    if (const int lanes = lanes_in(t, atomic.offset); lanes > 1) return in_turn(atomic, lanes);
+    if (!atomic.previous && !atomic.publishes) return in_turn(atomic, lanes_in(t, atomic.offset));
     const Values operands{address_of(t, atomic.tensor, {}, atomic.offset).pointer,
                           t.value(atomic.value, atomic.tensor->type)};
     if (atomic.publishes) t.b.append(Fence, {});
@@ -33,7 +33,8 @@ struct CooperationTranslator {
     t.scope.end_epoch();
   }
 
-  /// Lanes that hold the identity would change nothing, and are left out.
+  /// Lanes that hold the identity would change nothing, and are left out. Their offsets may be
+  /// anything.
   void in_turn(const scheduler::Atomic& atomic, int lanes) const {
     Builder& b = t.b;
     const DType type = atomic.tensor->type;
