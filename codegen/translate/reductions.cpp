@@ -1,6 +1,7 @@
 #include "codegen/translate/reductions.h"
 
 #include "codegen/translate/accumulators.h"
+#include "codegen/translate/row_runs.h"
 #include "codegen/translate/vector_loops.h"
 #include "ir/core/builder.h"
 #include "ir/core/rewrite.h"
@@ -98,8 +99,9 @@ Values translate_reduce(Translation& t, Expr loop) {
 }
 
 /// Takes in the terms that the kernel's Spread gives to this thread.
-void take_turns(Translation& t, Expr var, Accumulators& accumulators) {
+void take_turns(Translation& t, Expr loop, Accumulators& accumulators) {
   Builder& b = t.b;
+  const Expr var = loop[0];
   const auto [lanes, log2_threads] = t.kernel.spread;
   const DType type = var->bounded() ? t.types.loop_type(var) : DType::Int64;
   Value begin = t.value(var[0], type);
@@ -112,11 +114,16 @@ void take_turns(Translation& t, Expr var, Accumulators& accumulators) {
   }
   VectorLoop vector{var, t.value(var[1], type), lanes,
                     std::min<int64_t>(t.scope.multiple_of(var[0]), lanes)};
-  if (std::min(vector.multiple, t.scope.multiple_of(var[1])) != lanes)
+  const std::optional<RowRuns> rows = RowRuns::of(t, loop, lanes);
+  if (rows || std::min(vector.multiple, t.scope.multiple_of(var[1])) != lanes)
     vector.tail = VectorLoop::Tail::Masked;
   b.loop(begin, vector.end, step, [&](Value first) {
-    translate_iteration(t, vector, first,
-                        [&] { accumulators.add_terms(t.scope.binding(var).valid, var); });
+    if (rows) vector.condition = rows->stays_in_row(first);
+    translate_iteration(t, vector, first, [&] {
+      const Value valid = t.scope.binding(var).valid;
+      if (rows && !valid) rows->translate_terms();
+      accumulators.add_terms(valid, var);
+    });
   });
 }
 
@@ -127,7 +134,7 @@ Values translate_spread_reduce(Translation& t, Expr loop) {
   if (!turns.empty() && t.scope.is_bound(turns[0]) && turns[0]->operands == loop[0]->operands) {
     add_turns(t, loop, turns, accumulators);
   } else {
-    take_turns(t, loop[0], accumulators);
+    take_turns(t, loop, accumulators);
   }
   accumulators.combine_lanes();
   if (t.kernel.spread.log2_threads) t.selector.combine_threads(t, accumulators);

@@ -88,7 +88,7 @@ void translate_iteration(Translation& t, const VectorLoop& loop, Value first,
   const int gaps = loop.spacing == 0 ? 0 : loop.lanes / kGroupLanes - 1;
   const int reach = loop.lanes + gaps * (loop.spacing - kGroupLanes);
   const Value past = b.op(Add, first, reach);
-  Value full = b.op(Le, {past, loop.end});
+  Value full = b.and_masks(b.op(Le, {past, loop.end}), loop.condition);
   for (const Expr guard : loop.guards) {
     full = b.and_masks(full,
                        b.op(Le, {b.convert(past, DType::Int64), t.value(guard[1], DType::Int64)}));

@@ -29,6 +29,8 @@ struct VectorLoop {
   llvm::ArrayRef<ir::Expr> guards;
   /// Tests that must have one answer in all the lanes of a full iteration: see `seams_of`.
   llvm::ArrayRef<ir::Expr> seams;
+  /// If set, an iteration is full only if this holds too. The tail is then Masked.
+  Value condition;
 };
 
 /// Binds the loop's Var to its lanes from `first`. If `masked`, they may pass the loop's end.

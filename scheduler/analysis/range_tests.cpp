@@ -26,9 +26,21 @@ bool tests_lower_end(Expr test, Op op) {
   return test.is(Op::Le) && test[0].equals(0) && divides_by_size(test[1], op);
 }
 
+/// `test`, but with a quotient that it adds to something and compares with a size on its own.
+Expr with_quotient_alone(Expr test) {
+  if (!test.is(Op::Lt) || !test[0].is(Op::Add) || !test[0]->bounded() || !test[1]->uniform ||
+      !test[1]->bounded() || test[1]->range.min < 0)
+    return test;
+  const Expr sum = test[0];
+  return divides_by_size(sum[1], Op::Div) && !divides_by_size(sum[0], Op::Div)
+             ? lt(sum[1], test[1] - sum[0])
+             : test;
+}
+
 /// Whether the host can tell if a * b wraps.
 bool has_bounded_product(Expr a, Expr b) {
-  return a->range.min <= INT32_MAX && b->range.min <= INT32_MAX && (a * b)->bounded();
+  return a->range.min <= INT32_MAX && a->range.max >= INT32_MIN && b->range.min <= INT32_MAX &&
+         (a * b)->bounded();
 }
 
 class RangeTests {
@@ -77,9 +89,10 @@ class RangeTests {
   }
 
   Expr without_quotients(Expr test) {
-    if (!tests_upper_end(test, Op::Div)) return test;
-    Expr position = test[0];
-    Expr limit = test[1];
+    const Expr alone = with_quotient_alone(test);
+    if (alone == test ? !tests_upper_end(test, Op::Div) : !alone.is(Op::Lt)) return test;
+    Expr position = alone[0];
+    Expr limit = alone[1];
     Exprs divisors;
     for (; divides_by_size(position, Op::Div); position = position[0]) {
       const Expr size = position[1];
@@ -104,7 +117,8 @@ class RangeTests {
 Expr merge_range_tests(Expr condition, const Prover& facts) {
   const bool divides = llvm::any_of(conjuncts(condition), [](Expr test) {
     return llvm::any_of(std::array{Op::Div, Op::Mod}, [test](Op op) {
-      return tests_upper_end(test, op) || tests_lower_end(test, op);
+      return with_quotient_alone(test) != test || tests_upper_end(test, op) ||
+             tests_lower_end(test, op);
     });
   });
   return divides ? RangeTests(condition, facts).merged() : condition;
