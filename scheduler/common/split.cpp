@@ -1,5 +1,7 @@
 #include "scheduler/common/split.h"
 
+#include <bit>
+
 #include "ir/core/rewrite.h"
 #include "scheduler/analysis/cost.h"
 #include "scheduler/analysis/reductions.h"
@@ -17,6 +19,10 @@ namespace {
 /// block has 1024 accumulators for.
 constexpr int64_t kAccuratePart = kAccurateTerms * 1024;
 constexpr int64_t kMaxParts = 2048;
+/// A term counts as one for each time that it has this price, but as no more than so many.
+constexpr double kUsualTermCost = 12;
+constexpr uint64_t kMostWeight = 16;
+constexpr int kMostCallsInChain = 3;
 
 struct Split {
   /// For each reduction, the group that reduces each part of its range.
@@ -26,6 +32,18 @@ struct Split {
   /// Uniform: whether some reduction has more than one part.
   Expr pays;
 };
+
+/// Whether each term is mostly one chain of a maths function's instructions, each of which waits
+/// for the one before. The answer decides the order of sums, so it does not depend on layouts.
+bool is_long_chain(const Group& partial) {
+  const std::vector<Expr> nodes = nodes_of(partial.values);
+  const Exprs loops = outer_reductions(partial.values, partial.axes);
+  const auto is_gather = [&](Expr e) {
+    return e.is(Op::Load) && !loops.empty() && !Layouts().step(e, loops[0][0]);
+  };
+  const auto calls = llvm::count_if(nodes, [](Expr e) { return e.is(Op::Math); });
+  return calls > 0 && calls <= kMostCallsInChain && llvm::none_of(nodes, is_gather);
+}
 
 class Splitter {
  public:
@@ -51,7 +69,12 @@ class Splitter {
 
  private:
   int64_t least_terms(Expr loop) const {
-    return has_long_terms(loop) ? limits_.long_terms : limits_.terms;
+    if (has_long_terms(loop)) return limits_.long_terms;
+    if (!loop->vars.empty()) return limits_.terms;
+    // A lone result has no other work to share the device with, so its parts go by their price.
+    const double cost = nominal_cost(loop->operands.drop_front(), loop[0]);
+    const auto weight = std::bit_floor(static_cast<uint64_t>(cost / kUsualTermCost));
+    return limits_.terms / static_cast<int64_t>(std::clamp<uint64_t>(weight, 1, kMostWeight));
   }
 
   Expr part_length(Expr loop, Expr length, Expr results) const {
@@ -136,6 +159,7 @@ Outcome split_reductions(const Request& request, const SplitLimits& for_rows,
           }
           kernels.push_back(
               (by_rows ? backend.rows_kernel : backend.elementwise_kernel)(partial, setting));
+          if (by_rows && is_long_chain(partial)) kernels.back().spread.lanes *= limits.registers;
           // A call with fewer results has more parts, but never more than `limits.results` in all.
           setting.slack_bytes += limits.results * 8 * std::ssize(partial.outputs);
         }

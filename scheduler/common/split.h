@@ -21,6 +21,8 @@ struct SplitLimits {
   int64_t long_terms = terms;
   /// Each result's parts are padded to a multiple of this many, if they take 4 bytes each.
   int padding = 1;
+  /// How many times its usual lanes a part gets if its terms are long chains of instructions.
+  int registers = 1;
 };
 
 /// The first limits are for a group that `reduces_rows`, and the second for any other.

@@ -13,7 +13,7 @@ namespace {
 
 /// The parts fix the order of float sums, so these limits are the same on every CPU.
 Outcome split(const Request& request) {
-  return split_reductions(request, {.results = 64, .terms = 16384},
+  return split_reductions(request, {.results = 64, .terms = 16384, .registers = 2},
                           {.results = 4096, .terms = 512});
 }
 
