@@ -2,8 +2,6 @@
 
 #include <llvm/ADT/MapVector.h>
 
-#include <set>
-
 #include "ir/core/builder.h"
 #include "ir/core/rewrite.h"
 #include "ir/passes/specialise.h"
@@ -19,8 +17,8 @@ namespace {
 using Sizes = std::vector<LikelySize>;
 
 constexpr int64_t kMaxFields = 8;
-/// An axis of which this many elements are picked one by one holds fields, whatever else reads it.
-constexpr size_t kLeastNamedFields = 3;
+/// An axis whose first few elements are picked out holds fields, if they are at least this many.
+constexpr int64_t kLeastNamedFields = 3;
 
 /// Whether `size` is that of an array's axis other than its first.
 bool may_fix(Expr size) {
@@ -42,36 +40,71 @@ void add(Sizes& sizes, Expr symbol, int64_t size) {
   add(sizes, ref.parameter, ref.axis, size, /*is_record=*/false);
 }
 
-void add_records(const Program& program, Sizes& sizes) {
-  std::vector<Root> roots;
-  for (const Tensor* output : program.outputs) roots.push_back({output, {}});
-  for (const Count& count : program.counts) roots.push_back({count.tensor, {}});
+void add_up_to(Sizes& sizes, Expr symbol, int64_t least, int64_t most) {
+  for (int64_t size = least; size <= most && may_fix(symbol); ++size) add(sizes, symbol, size);
+}
+
+/// The input that `e` loads from, if its last axis is free and is not its only one.
+const Tensor* input_with_rows(Expr e) {
+  const Tensor* input = e.is(Op::Load) ? e->tensor : nullptr;
+  const bool has_rows = input && input->kind == Tensor::Kind::Input && input->rank() >= 2;
+  return has_rows && input->shape.back().is(Op::Symbol) ? input : nullptr;
+}
+
+void add_records(llvm::ArrayRef<Expr> nodes, Sizes& sizes) {
   struct Reads {
+    /// The last of the first few fields that a Load is confined to, and whether one is not.
     int64_t last = 0;
-    std::set<int64_t> named;
+    bool reads_further = false;
   };
   llvm::MapVector<const Tensor*, Reads> inputs;
-  // Only once views are inlined does it show which fields are read.
-  for (const Group& group : fuse(*program.context, roots)) {
-    for (const Expr e : nodes_of(group.values)) {
-      const Tensor* input = e.is(Op::Load) ? e->tensor : nullptr;
-      if (!input || input->kind != Tensor::Kind::Input || input->rank() < 2 ||
-          !input->shape.back().is(Op::Symbol))
-        continue;
-      const Expr field = Access(e).indices.back();
-      Reads& reads = inputs[input];
+  for (const Expr e : nodes) {
+    const Tensor* input = input_with_rows(e);
+    if (input == nullptr) continue;
+    const Expr field = Access(e).indices.back();
+    Reads& reads = inputs[input];
+    if (field->range.max < kMaxFields) {
       reads.last = std::max(reads.last, field->range.max);
-      if (field.is(Op::Const)) reads.named.insert(field->imm);
+    } else {
+      reads.reads_further = true;
     }
   }
   for (const auto& [input, reads] : inputs) {
-    if (reads.last < kMaxFields) {
+    if (!reads.reads_further) {
       add(sizes, input->parameter, static_cast<int>(input->rank()) - 1, reads.last + 1, true);
-    } else if (reads.named.size() >= kLeastNamedFields && *reads.named.rbegin() < kMaxFields &&
-               may_fix(input->shape.back())) {
-      add(sizes, input->shape.back(), *reads.named.rbegin() + 1);
+    } else if (reads.last + 1 >= kLeastNamedFields) {
+      add_up_to(sizes, input->shape.back(), reads.last + 1, kMaxFields);
     }
   }
+}
+
+/// The axes along which rows of one input are compared with each row of another.
+void add_coordinates(llvm::ArrayRef<Expr> nodes, Sizes& sizes) {
+  for (const Expr loop : nodes) {
+    if (!loop.is(Op::Reduce) && !loop.is(Op::Fold)) continue;
+    const Expr length = loop[0][1];
+    if (!may_fix(length)) continue;
+    Exprs rows = llvm::to_vector<4>(nodes_of(loop));
+    llvm::erase_if(
+        rows, [&](Expr e) { return !input_with_rows(e) || Access(e).indices.back() != loop[0]; });
+    const auto has_own_axis = [](Expr a, Expr b) {
+      return llvm::any_of(a->vars, [b](Expr var) { return !b.uses(var); });
+    };
+    const auto is_paired = [&](Expr e) {
+      return has_own_axis(e, rows[0]) && has_own_axis(rows[0], e);
+    };
+    if (llvm::any_of(rows, is_paired)) add_up_to(sizes, length, 2, kMaxUnrolled);
+  }
+}
+
+/// Only once views are inlined does it show how inputs are read.
+std::vector<Expr> fused_nodes(const Program& program) {
+  std::vector<Root> roots;
+  for (const Tensor* output : program.outputs) roots.push_back({output, {}});
+  for (const Count& count : program.counts) roots.push_back({count.tensor, {}});
+  Exprs values;
+  for (const Group& group : fuse(*program.context, roots)) llvm::append_range(values, group.values);
+  return nodes_of(values);
 }
 
 /// The sizes of which the requirements allow just one small value.
@@ -148,7 +181,9 @@ std::vector<LikelySize> find_likely_sizes(const Program& program) {
   // These make nodes, and other threads may be reading the program's own context.
   const Program copy = specialise(program);
   Sizes sizes;
-  add_records(copy, sizes);
+  const std::vector<Expr> nodes = fused_nodes(copy);
+  add_records(nodes, sizes);
+  add_coordinates(nodes, sizes);
   add_only_solutions(copy, sizes);
   add_reshaped_axes(copy, sizes);
   return sizes;
