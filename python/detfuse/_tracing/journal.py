@@ -33,6 +33,8 @@ class Journal:
         self.origin: Sequence[SourceLine] = ()
         self.origins: dict[int, Sequence[SourceLine]] = {}
         """By the id of each step: what `origin` was when it was added."""
+        self.given_up: set[int] = set()
+        """The ids of the steps that tried to do what a library call then did."""
         # By id. Holding the value keeps that from being reused.
         self._numbers: dict[int, tuple[int, Any]] = {}
 
@@ -53,6 +55,9 @@ class Journal:
     def note(self, kind: str, *parts: Any) -> None:
         self.steps.append([kind, *map(self.encode, parts)])
         self.origins[id(self.steps[-1])] = self.origin
+
+    def give_up(self, first: int) -> None:
+        self.given_up.update(map(id, self.steps[first:]))
 
     def values(self) -> list[Any]:
         """By their numbers."""

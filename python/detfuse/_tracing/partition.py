@@ -75,6 +75,7 @@ class DataFlow:
 
     def __init__(self, journal: Journal) -> None:
         self.steps, self.values = journal.steps, journal.values()
+        self.given_up = journal.given_up
         self.maker: dict[int, int] = {}
         self.reads: list[list[int]] = []
         for position, step in enumerate(self.steps):
@@ -139,7 +140,7 @@ class _Partitioner:
         self._outputs: list[dict[Any, Output]] = [{} for _ in range(count)]
 
     def partition(self, parameters: Sequence[int], outputs: Sequence[int]) -> list[Part]:
-        steps = self._flow.steps
+        flow, steps = self._flow, self._flow.steps
         tests: list[list[int]] = [[] for _ in self._steps]
         for position, step in enumerate(steps):
             if step[0] in ("number", "require") and self._levels[position] > 0:
@@ -150,7 +151,9 @@ class _Partitioner:
             )
         # An op that nothing reads may still have a bounds check to fail.
         rest = [
-            i for i, step in enumerate(steps) if step[0] == "apply" and not self._flow.is_free(i)
+            i
+            for i, step in enumerate(steps)
+            if step[0] == "apply" and not flow.is_free(i) and id(step) not in flow.given_up
         ]
         last = len(self._calls)
         self._fill(

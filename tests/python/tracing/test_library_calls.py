@@ -56,6 +56,15 @@ def test_small_products_fuse_and_large_ones_do_not():
         assert len(fused.explain(*arguments).library_calls) == calls
 
 
+def test_a_large_product_s_operand_is_stored_once():
+    def f(x, weight):
+        return (weight @ x.exp().view(40, -1)).relu()
+
+    x, weight = randn(8, 5, 50), randn(30, 40)
+    assert [kernel.output_bytes for kernel in df.explain(f, x, weight).kernels] == [8000, 6000]
+    agrees(f, leaf(x), leaf(weight), tolerance=1e-4)
+
+
 def test_sizes_from_data_cross_a_library_call():
     def f(x, labels):
         kept = x[x[:, 0] > 0]

@@ -183,11 +183,12 @@ def _traced(
     lowering = lowering_of(function)
     if lowering is None:
         return add_library_call(function, name, "detfuse has no lowering for it", args, kwargs)
-    before = active.writes, active.refusals
+    before, first_step = (active.writes, active.refusals), len(active.journal.steps)
     try:
         renamed = {_NUMPY_NAMES.get(key, key): value for key, value in kwargs.items()}
         return _lowered(active, lowering, args, renamed)
     except Declined as declined:
+        active.journal.give_up(first_step)
         return add_library_call(function, name, str(declined), args, kwargs)
     except (Error, TypeError) as error:
         is_final = isinstance(error, InternalError) or (active.writes, active.refusals) != before
