@@ -175,13 +175,13 @@ def test_a_region_may_have_no_tensor_argument():
 
 def test_the_log_says_what_is_left_and_why():
     def mixed(x, wave):
-        return x.cumprod(0).neg(), wave * 2 + 1, (x * 2 + 1).erf()
+        return x.cumprod(0).neg(), wave * 2 + 1, (x * 2 + 1).double().erf()
 
     assert str(
         check(mixed, reals(128, 128), torch.ones(3, dtype=torch.complex64))
     ).splitlines() == [
         "forward graph",
-        "  fused: mul, add",
+        "  fused: mul, add, _to_copy",
         "  left to PyTorch, since detfuse has no lowering for it: cumprod",
         "  left to PyTorch, since there is nothing to fuse it with: neg",
         "  left to PyTorch, since torch.complex64 is not supported: mul, add",

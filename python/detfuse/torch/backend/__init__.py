@@ -48,8 +48,8 @@ def compile_graph(
         - `interpolate`, `grid_sample` and pools. The backward pass of `grid_sample` is repeatable,
           and is safe for points that are not finite.
         - Matrix products in which one factor has a constant size of at most 32 elements.
-        - Norms, the ReLU family, SiLU, hardswish, GLU, and the L1, Huber, MSE and NLL losses. On
-          CUDA, also GELU, ELU, softplus, Mish and binary cross-entropy.
+        - Norms, the ReLU family, SiLU, hardswish, GLU, and the L1, Huber, MSE and NLL losses. Also
+          GELU, ELU, softplus, Mish and binary cross-entropy, but for float64 on the CPU.
 
     What is left to PyTorch:
         - Convolutions, the backward op of max pooling, random ops, custom ops, and the bodies of
@@ -58,7 +58,7 @@ def compile_graph(
         - Types and devices that detfuse does not have.
         - A lone op, unless it indexes, resamples or pools and detfuse's kernel is the better one.
         - Ops whose own kernels are faster: larger products, and on the CPU, pools of channels-last
-          tensors. Sorts, `cumsum`, `prod` and the maths functions that the CPU does not vectorise
+          tensors. `cumsum`, `prod` and, on the CPU, the maths functions of float64
           are fused only if they are small beside the rest of their region.
 
     Differences from eager mode:

@@ -31,20 +31,21 @@ _EVERYWHERE = """
     xlogy
 """.split()  # noqa: SIM905
 
-# These need a function that our CPU kernels take from the C library, one element at a time.
-_ON_CUDA = """
+# In float64, these need a function that our CPU kernels take from the C library, one at a time.
+_WITH_MATHS = """
     binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits elu
     elu_backward gelu gelu_backward log_sigmoid_backward log_sigmoid_forward mish mish_backward
     softplus softplus_backward
 """.split()  # noqa: SIM905
 
 
-def _if_fusable(decompose: Callable[..., Any], on_cpu: bool) -> Callable[..., Any]:
+def _if_fusable(decompose: Callable[..., Any], has_maths: bool) -> Callable[..., Any]:
     """An op whose parts PyTorch would have to run stays whole."""
 
     def decompose_or_keep(*args: Any, **kwargs: Any) -> Any:
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
-        if any(map(tensor_fault, tensors)) or not (on_cpu or any(x.is_cuda for x in tensors)):
+        is_slow = has_maths and any(x.dtype == torch.float64 and not x.is_cuda for x in tensors)
+        if is_slow or any(map(tensor_fault, tensors)):
             return NotImplemented
         return decompose(*args, **kwargs)
 
@@ -55,7 +56,7 @@ def _if_fusable(decompose: Callable[..., Any], on_cpu: bool) -> Callable[..., An
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """AOTAutograd's table, by overload."""
     return {
-        op: _if_fusable(decompose, on_cpu)
-        for names, on_cpu in ((_EVERYWHERE, True), (_ON_CUDA, False))
+        op: _if_fusable(decompose, has_maths)
+        for names, has_maths in ((_EVERYWHERE, False), (_WITH_MATHS, True))
         for op, decompose in _compat.decompositions_of(names).items()
     }

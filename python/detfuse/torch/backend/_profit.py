@@ -21,11 +21,10 @@ _SLOW_PRICE = 6
 _SMALL_FACTOR = 32
 """The most elements in a matrix that a fused product may have as one of its factors."""
 
-_SLOW = {"sort", "topk", "cumsum", "prod"}
-_SLOW_ON_CPU = {"erf", "expm1", "log1p", "tan"}
+_SLOW = {"cumsum", "prod"}
 _SLOW_IN_FLOAT64 = {
-    "acos", "asin", "atan", "atan2", "cos", "exp", "exp2", "log", "log10", "log2", "sigmoid", "sin",
-    "tanh",
+    "acos", "asin", "atan", "atan2", "cos", "erf", "exp", "exp2", "expm1", "log", "log10", "log1p",
+    "log2", "sigmoid", "sin", "tan", "tanh",
 }  # fmt: skip
 _FAST_POWERS = (1, 2, 3, 0.5, -0.5, -1, -2)
 
@@ -47,12 +46,11 @@ def _is_slow(node: Node) -> bool:
     """Whether detfuse's kernel for this op takes several times as long as ATen's."""
     if is_among(node, _SLOW) or device_of(node).type != "cpu":
         return is_among(node, _SLOW)
-    result = tensors_of(node)[0]
+    if tensors_of(node)[0].dtype != torch.float64:
+        return False
     if is_among(node, {"pow"}):
-        return bool(result.is_floating_point()) and node.args[1] not in _FAST_POWERS
-    return is_among(node, _SLOW_ON_CPU) or (
-        result.dtype == torch.float64 and is_among(node, _SLOW_IN_FLOAT64)
-    )
+        return node.args[1] not in _FAST_POWERS
+    return is_among(node, _SLOW_IN_FLOAT64)
 
 
 def _elements(node: Node) -> int:
