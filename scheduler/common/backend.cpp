@@ -2,7 +2,7 @@
 
 #include "ir/core/rewrite.h"
 #include "ir/support/error.h"
-#include "scheduler/fusion/unfold.h"
+#include "scheduler/fusion/pieces.h"
 
 namespace detfuse::scheduler {
 
@@ -92,8 +92,12 @@ std::vector<Kernel> schedule_group(const Group& group, Expr needed, Setting& set
                                    const Epilogue* epilogue) {
   Context& context = setting.context;
   if (group.stage == nullptr) {
-    if (count_of(context, group.axes).equals(0)) return {};
-    return try_in_order(setting.backend.maps, {unfolded(group, setting.layouts), needed, setting});
+    std::vector<Kernel> kernels;
+    for (const Group& piece : pieces_of(group, setting.layouts, setting.facts)) {
+      if (count_of(context, piece.axes).equals(0)) continue;
+      llvm::append_range(kernels, try_in_order(setting.backend.maps, {piece, needed, setting}));
+    }
+    return kernels;
   }
   Expr has_elements = context.boolean(false);
   for (const Tensor* output : group.outputs)

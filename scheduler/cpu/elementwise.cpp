@@ -46,10 +46,14 @@ int lanes_for(const LoopNest& nest, Expr x, const Setting& setting) {
   for (const Store& store : nest.stores) bytes = std::max(bytes, size_of(store.tensor->type));
   bool calls = false;
   int values_in_loops = 0;
-  for (const Expr e : lane_values(nest, x)) {
+  const std::vector<Expr> values = lane_values(nest, x);
+  Exprs loops;
+  for (const Expr e : values) {
+    if (e.is(Op::Reduce) || e.is(Op::Fold)) loops.push_back(e[0]);
+  }
+  for (const Expr e : values) {
     bytes = std::max(bytes, size_of(e->type));
-    const bool in_loop =
-        llvm::any_of(e->vars, [&](Expr var) { return !llvm::is_contained(nest.axes, var); });
+    const bool in_loop = uses_any(e, loops);
     if (e.is(Op::Read) && in_loop) (step_of(offset_of(e), x) == 1 ? reads_rows : diverges) = true;
     diverges |= e.is(Op::Var) && e != x;
     calls |= in_loop && e.is(Op::Math);
@@ -99,6 +103,21 @@ std::optional<Kernel> padded_rows_kernel(const Group& group, const LoopNest& nes
   kernel.description =
       "elementwise, " + std::to_string(lanes) + " lanes, only in the rows that its mask allows";
   return kernel;
+}
+
+/// Whether most loads read the same cache lines again in each row, as those of a pairwise table do.
+/// Blocks that follow one another then had better go down the rows than along them.
+bool rows_share_columns(const LoopNest& nest) {
+  const Expr x = nest.axes.back();
+  const Expr y = nest.axes.end()[-2];
+  int shared = 0;
+  for (const Expr e : nodes_of(nest.values())) {
+    if (!e.is(Op::Read) || !e.uses(x)) continue;
+    const Polynomial offset = address_polynomial(offset_of(e));
+    const bool is_column = stride_along(offset, x) && stride_along(offset, y) == Polynomial();
+    shared += is_column ? 1 : -1;
+  }
+  return shared > 0;
 }
 
 }  // namespace
@@ -156,7 +175,8 @@ Kernel patch_kernel(const Group& group, const LoopNest& nest, int64_t max_width,
     body = {serial_loop(grid.back(), rows.begin, rows.end, 1, std::move(body))};
     grid.back() = rows.piece;
   }
-  grid.push_back(columns.piece);
+  const bool goes_down = !grid.empty() && rows_share_columns(nest);
+  grid.insert(grid.end() - (goes_down ? 1 : 0), columns.piece);
   Kernel kernel = new_kernel(group, grid, 1);
   llvm::append_range(kernel.body, body);
   return kernel;

@@ -4,6 +4,7 @@
 
 #include "ir/core/rewrite.h"
 #include "scheduler/analysis/cost.h"
+#include "scheduler/analysis/seams.h"
 #include "scheduler/cpu/schedules.h"
 
 namespace detfuse::scheduler::cpu {
@@ -15,26 +16,12 @@ namespace {
 constexpr size_t kMaxSeams = 16;
 /// A row that is sure to fit in one register is not worth cutting up.
 constexpr int64_t kLeastWidth = 17;
-constexpr int64_t kMaxFields = 8;
+constexpr int64_t kMaxFields = 12;
 /// Prices of code: that of a loop itself, and the most that all copies of a loop may add.
 constexpr double kLoopCode = 4;
 constexpr double kMostAddedCode = 96;
 /// A choice gets a branch if one way then saves this much on each element.
 constexpr double kLeastSaving = 2;
-
-/// The first value of `x` at which `test` changes its answer, if the host can tell. Otherwise null.
-Expr seam_of(Expr test, Expr x) {
-  if ((!test.is(Op::Lt) && !test.is(Op::Le)) || test[0]->type != DType::Int64 ||
-      test->vars != llvm::ArrayRef<Expr>(x) || !test[0]->bounded() || !test[1]->bounded())
-    return {};
-  const Polynomial slack =
-      address_polynomial(test[1]) - address_polynomial(test[0]) - Polynomial(test.is(Op::Lt));
-  const auto [step, rest] = slack.split(x);
-  if (step != Polynomial(1) && step != Polynomial(-1)) return {};
-  const Expr seam =
-      (step == Polynomial(1) ? Polynomial() - rest : rest + Polynomial(1)).to_expr(*x->context);
-  return seam->uniform ? seam : Expr();
-}
 
 /// Whether one tensor is read at neighbouring places, each with a test of its own.
 bool is_stencil(llvm::ArrayRef<Expr> nodes, Expr x) {
@@ -98,17 +85,18 @@ class Brancher {
     const auto is_known = [&](Expr var) {
       return var == begin_ || llvm::is_contained(llvm::ArrayRef<Expr>(nest.axes).drop_back(), var);
     };
-    return !condition.is(Op::Const) && llvm::all_of(condition->vars, is_known) &&
+    return !condition->uniform && llvm::all_of(condition->vars, is_known) &&
            llvm::none_of(nodes_of(condition), [](Expr e) { return e.is(Op::Read); });
   }
 
-  /// Few CPUs can mask a load of small elements.
+  /// A load counts twice if it is not of a run, or if few CPUs can mask its small elements.
   static double code_of(const LoopNest& nest) {
     double code = 0;
     for (const Expr e : nodes_of(nest.values())) {
       if (!e.uses(nest.axes.back()) || (e->type == DType::Int64 && e->bounded())) continue;
-      const bool masks_bytes = e.is(Op::Read) && size_of(e->type) < 4 && !Access(e).mask.equals(1);
-      code += weight_of(e) + (masks_bytes ? 1 : 0);
+      const bool is_slow = e.is(Op::Read) && (step_of(offset_of(e), nest.axes.back()) != 1 ||
+                                              (size_of(e->type) < 4 && !Access(e).mask.equals(1)));
+      code += weight_of(e) + (is_slow ? 1 : 0);
     }
     return code;
   }
@@ -116,7 +104,7 @@ class Brancher {
   /// What does not move along the row may leave the branch, so it keeps its own tests.
   static LoopNest assuming(LoopNest nest, Expr condition, bool holds) {
     const Expr x = nest.axes.back();
-    Rewriter tests(*x->context);
+    Rewriter tests(*x->context, [](Expr e, Rewriter&) { return e.is(Op::Var) ? e : Expr(); });
     for (const Expr test : holds ? conjuncts(condition) : Exprs{condition}) {
       tests.replace(test, literal(test, holds));
       tests.replace(~test, literal(test, !holds));
@@ -155,13 +143,12 @@ std::optional<Kernel> segmented_kernel(const Group& group, const LoopNest& nest,
   llvm::SetVector<Expr> seams;
   for (const Expr e : nodes) {
     if (e.is(Op::Var) && e != x && e.uses(x)) return std::nullopt;
-    const Expr seam = seam_of(e, x);
+    const std::optional<Seam> seam = seam_of(e, x);
     if (!seam) continue;
-    seams.insert(seam);
+    seams.insert(seam->at);
     at_start.replace(e, substitute(e, x, start));
   }
-  if (seams.empty() || seams.size() > kMaxSeams || x[1]->range.max < kLeastWidth ||
-      is_stencil(nodes, x))
+  if (seams.size() > kMaxSeams || x[1]->range.max < kLeastWidth || is_stencil(nodes, x))
     return std::nullopt;
 
   Exprs edges = sorted(seams.getArrayRef());
@@ -173,6 +160,7 @@ std::optional<Kernel> segmented_kernel(const Group& group, const LoopNest& nest,
   within.set_values(at_start(nest.values()));
   Brancher brancher(start, stop, row_loop);
   const Statement row = brancher.build(within);
+  if (seams.empty() && !std::holds_alternative<Branch>(row)) return std::nullopt;
 
   Expr lo, hi;
   Kernel kernel = patch_kernel(group, brancher.costliest(), max_width, [&](Expr begin, Expr end) {
@@ -190,7 +178,7 @@ std::optional<Kernel> segmented_kernel(const Group& group, const LoopNest& nest,
 void unroll_fields(LoopNest& nest) {
   const Expr x = nest.axes.back();
   const Exprs values = nest.values();
-  const auto is_seam = [x](Expr e) { return static_cast<bool>(seam_of(e, x)); };
+  const auto is_seam = [x](Expr e) { return seam_of(e, x).has_value(); };
   if (nest.axes.size() > 1 && x[1].is(Op::Const) && x[1]->imm <= kMaxFields &&
       llvm::none_of(values, [](Expr e) { return e->has_loop; }) &&
       llvm::any_of(nodes_of(values), is_seam))

@@ -18,7 +18,7 @@ namespace detfuse::scheduler::cpu {
 /// Makes the loop over [begin, end) of a nest's innermost axis.
 using RowLoop = llvm::function_ref<Loop(LoopNest nest, ir::Expr begin, ir::Expr end)>;
 
-/// Nothing if the innermost axis has no seams, or has those of a stencil, which lie at its ends.
+/// Nothing if all rows have one source, or have the seams of a stencil, which lie at their ends.
 std::optional<Kernel> segmented_kernel(const Group& group, const LoopNest& nest, int64_t max_width,
                                        RowLoop row_loop);
 

@@ -9,6 +9,7 @@ using namespace ir;
 namespace {
 
 constexpr int kInterleavedRegisters = 2;
+constexpr int kFilterRegisters = 4;
 
 class CacheTiler final : public Tiler {
  public:
@@ -40,8 +41,11 @@ class CacheTiler final : public Tiler {
   /// lie within it need no mask.
   Loop fill_loop(const Tile& tile, Expr position, Expr begin, Expr end,
                  const LoopNest& nest) const override {
-    return wide_loop(position, begin, end, setting_.cpu_lanes(),
-                     tile.interleave > 1 ? kInterleavedRegisters : 1, nest.statements());
+    // A loop over the rows of a filter finds each weight once for all registers.
+    const int registers = tile.interleave > 1          ? kInterleavedRegisters
+                          : nest.values()[0]->has_loop ? kFilterRegisters
+                                                       : 1;
+    return wide_loop(position, begin, end, setting_.cpu_lanes(), registers, nest.statements());
   }
 
   Loop tiled_loop(Expr begin, Expr end, const LoopNest& nest) const override {

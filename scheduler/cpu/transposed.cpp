@@ -14,8 +14,8 @@ namespace {
 
 /// A tile spans this much of the lane axis, since long runs let a CPU fetch ahead.
 constexpr int64_t kLongSpan = 256;
-/// Its rows are a cache line further apart, or they would crowd into a few sets.
-constexpr int64_t kPitch = kLongSpan + 16;
+/// Its rows are this much further apart, or they would crowd into a few sets of the cache.
+constexpr int64_t kRowGap = 16;
 /// It is as deep as lets this many of its lanes fit in kTileBytes.
 constexpr int64_t kCachedLanes = 64;
 
@@ -25,8 +25,13 @@ class RegisterTransposer : Transposer {
       : Transposer(group, lane_axis, setting) {}
 
   Kernel run() {
+    // A tile that is twice as deep more often has whole rows of the output, which make one run.
+    if (!whole() && !nest_.values()[0]->has_loop) {
+      capacity_ *= 2;
+      span_ /= 2;
+    }
     fit_tiles(kCachedLanes, kTileBytes);
-    const auto [across, down] = start_kernel(kLongSpan, 1);
+    const auto [across, down] = start_kernel(span_, 1);
     write(across, down);
     return std::move(kernel_);
   }
@@ -76,11 +81,12 @@ class RegisterTransposer : Transposer {
   }
 
   void write(const Pieces& across, const Pieces& down) {
+    const int64_t pitch = span_ + kRowGap;
     const Expr t = context_.axis(depth_);
     const Exprs sizes = shape_of(inner_);
     const Expr row = whole() ? ravel(context_, inner_, sizes) : t - down.begin;
     const Loop lanes =
-        lane_loop(across, fill_tiles(capacity_ * kPitch, row * kPitch + lane_ - across.begin));
+        lane_loop(across, fill_tiles(capacity_ * pitch, row * pitch + lane_ - across.begin));
     Statements fill{lanes};
     if (whole()) {
       for (const Expr axis : llvm::reverse(inner_)) {
@@ -103,7 +109,7 @@ class RegisterTransposer : Transposer {
       kernel_.body.push_back(
           transpose_out({.local = kernel_.locals[i],
                          .start = context_.integer(0),
-                         .pitch = kPitch,
+                         .pitch = pitch,
                          .most_rows = capacity_,
                          .rows = down.end - down.begin,
                          .columns = across.end - across.begin,
@@ -114,6 +120,8 @@ class RegisterTransposer : Transposer {
                         columns_buffer, kernel_, setting_));
     }
   }
+
+  int64_t span_ = kLongSpan;
 };
 
 }  // namespace

@@ -77,11 +77,49 @@ std::optional<Factors> turns_of(const Group& group, Expr axis) {
   return std::nullopt;
 }
 
+/// Takes apart one outer axis that an index of a Load divides. False if there is none.
+bool take_outer_axis_apart(Group& group) {
+  for (const Expr e : nodes_of(group.values)) {
+    if (!e.is(Op::Load)) continue;
+    for (const Expr part : nodes_of(Access(e).indices)) {
+      for (const Expr axis : llvm::ArrayRef<Expr>(group.axes).drop_back()) {
+        const auto parts = rows_before(part, axis) ? factor(axis, part[1]) : std::nullopt;
+        if (!parts) continue;
+        take_apart(group, axis, *parts);
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
 }  // namespace
+
+bool hides_transposition(const Group& group, const Layouts& layouts) {
+  const Expr x = inner_axis(group.axes);
+  if (!x || !group.tiles.empty() || has_loops(group)) return false;
+  return llvm::any_of(nodes_of(group.values), [&](Expr e) {
+    if (!e.is(Op::Load) || !e.uses(x) || e->tensor->is_list()) return false;
+    const Polynomial offset = layouts.offset(e->tensor, Access(e).indices);
+    const std::optional<Polynomial> stride = stride_along(offset, x);
+    if (stride && std::abs(stride->as_constant().value_or(kLeastRow)) < kLeastRow) return false;
+    const auto is_run = [&](Expr axis) { return stride_along(offset, axis) == Polynomial(1); };
+    const auto divides = [x](Expr atom) {
+      return (atom.is(Op::Div) || atom.is(Op::Mod)) && !atom->uniform && !atom.uses(x);
+    };
+    return llvm::none_of(group.axes, is_run) && llvm::any_of(offset.atoms(), divides);
+  });
+}
 
 Group unfolded(Group group, const Layouts& layouts) {
   const Expr x = inner_axis(group.axes);
   if (!x || !group.tiles.empty()) return group;
+  if (hides_transposition(group, layouts)) {
+    Group apart = group;
+    while (apart.axes.size() < kMaxRank && take_outer_axis_apart(apart)) {
+    }
+    if (!hides_transposition(apart, layouts)) return apart;
+  }
   if (const std::optional<Factors> parts = rows_of_loads(group, x, layouts)) {
     take_apart(group, x, *parts);
     return group;

@@ -15,4 +15,8 @@ namespace detfuse::scheduler {
 ///     after:   out[2 * q + r, i] = r == 0 ? sin(a[q, i]) : cos(a[q, i]), which unrolls along r
 Group unfolded(Group group, const Layouts& layouts);
 
+/// Whether a group without loops has a Load that strides or gathers along the innermost axis, and
+/// that no outer axis steps through evenly either, since it is divided first.
+bool hides_transposition(const Group& group, const Layouts& layouts);
+
 }  // namespace detfuse::scheduler

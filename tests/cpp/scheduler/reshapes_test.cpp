@@ -93,10 +93,20 @@ TEST_F(Divisions, AReshapeTellsWhichSizesItWasWrittenFor) {
 TEST_F(Divisions, FieldsTellHowLongARecordIs) {
   using Likely = std::pair<int, int64_t>;
   const Value x = input(random({5, 4}));
-  EXPECT_THAT(likely_sizes(select(x, 1, 0) * select(x, 1, 1) * select(x, 1, 3) * sum(x, {1})),
-              ElementsAre(Likely(1, 4)));
+  EXPECT_THAT(likely_sizes(select(x, 1, 0) * select(x, 1, 3)), ElementsAre(Likely(1, 4)));
+  EXPECT_THAT(likely_sizes(select(x, 1, 3) * sum(x, {1})),
+              ElementsAre(Likely(1, 4), Likely(1, 5), Likely(1, 6), Likely(1, 7), Likely(1, 8)));
   EXPECT_THAT(likely_sizes(select(x, 1, 1) * sum(x, {1})), IsEmpty());
   EXPECT_THAT(likely_sizes(slice(x, 1, {2}) - slice(x, 1, {{}, 2})), ElementsAre(Likely(1, 4)));
+}
+
+TEST_F(Divisions, RowsThatAreComparedInPairsMayHaveFewCoordinates) {
+  using Likely = std::pair<int, int64_t>;
+  const Value a = input(random({5, 3}));
+  const Value b = input(random({7, 3}));
+  EXPECT_THAT(likely_sizes(sum(a * a, {1})), IsEmpty());
+  EXPECT_THAT(likely_sizes(sum(abs(unsqueeze(a, 1) - b), {2})),
+              ElementsAre(Likely(1, 2), Likely(1, 3), Likely(1, 4)));
 }
 
 TEST_F(Divisions, AllSizesButTheLikelyOneShareTheirKernels) {
@@ -121,6 +131,47 @@ TEST_P(Reshapes, JoinedLevelsAreReadWhereTheyLie) {
   run(y);
   arguments[1] = random({2, 6, 0, 5});
   run(y);
+}
+
+TEST_P(Reshapes, EachLevelOfAHeadIsTransposedOnItsOwn) {
+  const auto rows_of = [](const Value& level) {
+    const Value apart = reshape(level, {level.size(0), -1, 5, level.size(2), level.size(3)});
+    return reshape(permute(apart, {0, 3, 4, 1, 2}), {level.size(0), -1, 5});
+  };
+  const Value fine = input(random({2, 15, 9, 10}));
+  const Value coarse = input(random({2, 15, 3, 8}));
+  const Value y = cat({rows_of(fine), rows_of(coarse)}, 1) * 2;
+  EXPECT_THAT(explain({y}).kernels,
+              testing::Each(testing::Field(&Plan::Kernel::schedule, HasSubstr("transposed"))));
+  run(y);
+  arguments[0] = random({2, 15, 0, 10});
+  run(y);
+}
+
+TEST_P(Reshapes, ASumOverSeveralAxesIsRightWhereverItsLanesMeetTheEndOfARow) {
+  const Value x = input(random({3, 5, 37}));
+  const Value along = input(random({37}));
+  const Value across = input(random({3, 1, 1}));
+  const std::vector<Value> sums{sum(x * along * across), sum(x * across)};
+  for (const int64_t width : {37, 32, 3, 0}) {
+    arguments[0] = random({3, 5, width});
+    arguments[1] = random({width});
+    run_all(sums);
+  }
+}
+
+TEST_F(Divisions, LanesWithinARowOfASumGatherNothing) {
+  const Value x = input(random({3, 50}));
+  const std::string source = explain({sum(x * input(random({3, 1})))}).kernels[0].source;
+  // Only lanes that lie in two rows gather their weights, and the others load one.
+  EXPECT_THAT(source, HasSubstr("load float"));
+}
+
+TEST_F(Divisions, ALoneSumOfCostlyTermsIsSplitSooner) {
+  const Value x = input(random({9000}));
+  EXPECT_THAT(explain({sum(x)}).kernels, SizeIs(1));
+  EXPECT_THAT(explain({sum(exp(sin(x)) * log(abs(x)))}).kernels, SizeIs(2));
+  run(sum(exp(sin(x)) * log(abs(x))));
 }
 
 using Segments = Scheduling;
@@ -148,6 +199,16 @@ TEST_F(Segments, ASourceThatIsTheSameAlongItsSegmentKeepsItsMask) {
   EXPECT_THAT(explain({y}).kernels[0].schedule, HasSubstr("each source"));
   run(y);
   arguments[1] = random({3, 0});
+  run(y);
+}
+
+TEST_F(Segments, SourcesThatAreJoinedAlongAnOuterAxisGetALoopEach) {
+  const Value x = input(random({2, 6, 41}));
+  const Value even = slice(x, 2, {0, -1, 2});
+  const Value pooled =
+      max_pool(even, 2, {.kernel_size = {5, 1}, .stride = {1}, .padding = {2, 0}}).values;
+  const Value y = cat({even, slice(x, 2, {1, {}, 2}), pooled});
+  EXPECT_THAT(explain({y}).kernels.back().schedule, HasSubstr("each source"));
   run(y);
 }
 
