@@ -46,7 +46,7 @@ LIMITS = {
     "proposals": Limits(20, 1, None),
     "nms": Limits(None, 1, None),
     "batched_nms": Limits(None, 1, None),
-    "pillars": Limits(20, 1, "loads"),
+    "pillars": Limits(6, 1, "loads"),
     "voxelize": Limits(None, 1, "stores"),
     "paste_masks": Limits(None, 0, "stores"),
     "assign": Limits(2, 0, "loads"),

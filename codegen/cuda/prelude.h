@@ -49,6 +49,16 @@ template <class Word, class T, int N> __device__ __forceinline__ void read_words
   memcpy(to, words, sizeof(to));
 }
 )"},
+    PreludePart{"read_run<", R"(
+template <class Word, class T, int N> __device__ __forceinline__ void read_run(T (&to)[N], const T* from, bool is_aligned) {
+  if (is_aligned) {
+    read_words<Word>(to, from);
+  } else {
+#pragma unroll
+    for (int i = 0; i < N; ++i) to[i] = from[i];
+  }
+}
+)"},
     PreludePart{"load_run<", R"(
 template <class Word, class T, int N> __device__ __forceinline__ void load_run(T (&to)[N], const T* from, bool is_aligned) {
   if (is_aligned) {

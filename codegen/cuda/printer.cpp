@@ -291,7 +291,7 @@ class CudaPrinter {
                   : data;
     };
     const std::optional<Words> words = words_of(instruction, type, mask);
-    if (!words || (plain && !words->aligned.empty()))
+    if (!words || (origin.opcode == Opcode::Local && !words->aligned.empty()))
       return declare(value, [&](int i) { return CudaText{single(i), Loose}; });
 
     const std::string name = fresh("v");

@@ -37,8 +37,7 @@ Grouping::Grouping(Builder& b, Expr columns, const Cells& cells, Expr by_cell)
     : cells_(cells), by_cell_(by_cell), runs_(b, cells, ~by_cell) {
   runs_.keep_keys_in_order(b);
   opened_ = count_openings(b);
-  const Expr last = lookup(opened_, opened_.shape[0] - 1);
-  voxels_ = b.trace().program.add_count(b.op(), cast(last - 1, DType::Int64), cells.most);
+  voxels_ = b.trace().program.add_count(b.op(), cast(all_opened() - 1, DType::Int64), cells.most);
 
   const Expr slot = b.domain(opened_.shape)[0];
   slots_ = b.source(b.context().scatter(b.op(), voxels_ + 1, slot, Combiner::Min,
@@ -60,8 +59,8 @@ Grouping::Grouping(Builder& b, Expr columns, const Cells& cells, Expr by_cell)
 
 Source Grouping::number_points(Builder& b) const {
   const auto voxel_in = [&](Expr slot) {
-    const Expr voxel = lookup(opened_, slot) - 1;
-    return select(lt(cast(voxel, DType::Int64), voxels_), voxel, literal(voxel, -1));
+    const Expr opened = lookup(opened_, slot);
+    return select(ne(opened, all_opened()), opened - 1, literal(opened, -1));
   };
   const Expr place = b.domain(cells_.points())[0];
   const Source sorted = b.source(b.context().scatter(b.op(), cells_.points(), place, Combiner::Max,
@@ -154,6 +153,8 @@ Source Grouping::sizes(Builder& b) const {
       b.op(), voxels_, point, Combiner::Sum, b.context().integer(1, DType::Int32),
       b.context().boolean(true), cast(numbers_(point), DType::Int64)));
 }
+
+Expr Grouping::all_opened() const { return lookup(opened_, opened_.shape[0] - 1); }
 
 Expr Grouping::slot_of(Expr voxel) const {
   return clamp(cast(slots_(voxel), DType::Int64), literal(voxel, 0), opened_.shape[0] - 1);

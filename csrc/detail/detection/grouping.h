@@ -44,6 +44,8 @@ class Grouping {
 
   /// Whether every call sorts the points.
   bool is_sorted() const { return by_cell_.equals(0); }
+  /// With the voxel of the dropped points.
+  Expr all_opened() const;
   Expr slot_of(Expr voxel) const;
 
   Cells cells_;
