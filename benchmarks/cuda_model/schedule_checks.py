@@ -47,7 +47,7 @@ LIMITS = {
     "nms": Limits(None, 1, None),
     "batched_nms": Limits(None, 1, None),
     "pillars": Limits(6, 1, "loads"),
-    "voxelize": Limits(None, 1, "stores"),
+    "voxelize": Limits(8, 1, "stores"),
     "paste_masks": Limits(None, 0, "stores"),
     "assign": Limits(2, 0, "loads"),
     "lane_gather": Limits(2, 0, "stores"),

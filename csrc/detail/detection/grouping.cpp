@@ -51,26 +51,22 @@ Grouping::Grouping(Builder& b, Expr columns, const Cells& cells, Expr by_cell)
     return pick(at[1], cells.row_of_number(number));
   });
 
-  numbers_ = number_points(b);
-  inverse = b.map(cells.points(), [&](Indices at) {
-    return clamp(cast(numbers_(at), DType::Int64), b.integer(-1), voxels_ - 1);
-  });
+  number_points(b);
+  inverse = b.map(cells.points(),
+                  [&](Indices at) { return clamp(voxel_of(at[0]), b.integer(-1), voxels_ - 1); });
 }
 
-Source Grouping::number_points(Builder& b) const {
+void Grouping::number_points(Builder& b) {
   const auto voxel_in = [&](Expr slot) {
     const Expr opened = lookup(opened_, slot);
     return select(ne(opened, all_opened()), opened - 1, literal(opened, -1));
   };
   const Expr place = b.domain(cells_.points())[0];
-  const Source sorted = b.source(b.context().scatter(b.op(), cells_.points(), place, Combiner::Max,
-                                                     voxel_in(place), b.context().boolean(true),
-                                                     runs_.point_at(place), Items::OneEach));
-  if (is_sorted()) return sorted;
-  return b.map(cells_.points(), [&](Indices at) {
-    return select(by_cell_, voxel_in(cast(cells_.keys[0](at, by_cell_), DType::Int64)),
-                  sorted(at, ~by_cell_));
-  });
+  by_sort_ = b.source(b.context().scatter(b.op(), cells_.points(), place, Combiner::Max,
+                                          voxel_in(place), b.context().boolean(true),
+                                          runs_.point_at(place), Items::OneEach));
+  by_marks_ = b.map(cells_.points(),
+                    [&](Indices at) { return voxel_in(cast(cells_.keys[0](at), DType::Int64)); });
 }
 
 Source Grouping::count_openings(Builder& b) const {
@@ -130,9 +126,7 @@ Source Grouping::combine(Builder& b, Combiner combiner, Expr channels, Term term
                                         term(point, voxel, item[1]), exists, {voxel, item[1]},
                                         items));
   };
-  if (!is_sorted())
-    return over(item[0], cast(numbers_(item[0]), DType::Int64), b.context().boolean(true),
-                Items::Any);
+  if (!is_sorted()) return over(item[0], voxel_of(item[0]), b.context().boolean(true), Items::Any);
   const Expr voxel = cast(opened_(item[0]), DType::Int64) - 1;
   return over(runs_.point_at(item[0]), voxel, lt(voxel, voxels_), Items::Ordered);
 }
@@ -149,9 +143,14 @@ Source Grouping::sizes(Builder& b) const {
   if (is_sorted())
     return b.map(voxels_, [&](Indices at) { return slot_of(at[0] + 1) - slot_of(at[0]); });
   const Expr point = b.domain(cells_.points())[0];
-  return b.source(b.context().scatter(
-      b.op(), voxels_, point, Combiner::Sum, b.context().integer(1, DType::Int32),
-      b.context().boolean(true), cast(numbers_(point), DType::Int64)));
+  return b.source(b.context().scatter(b.op(), voxels_, point, Combiner::Sum,
+                                      b.context().integer(1, DType::Int32),
+                                      b.context().boolean(true), voxel_of(point)));
+}
+
+Expr Grouping::voxel_of(Expr point) const {
+  return cast(select(by_cell_, by_marks_(point, by_cell_), by_sort_(point, ~by_cell_)),
+              DType::Int64);
 }
 
 Expr Grouping::all_opened() const { return lookup(opened_, opened_.shape[0] - 1); }

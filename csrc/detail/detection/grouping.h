@@ -33,8 +33,7 @@ class Grouping {
 
   /// For each slot, how many voxels open at or before it.
   Source count_openings(Builder& b) const;
-  /// For each point, its voxel or -1, as int32.
-  Source number_points(Builder& b) const;
+  void number_points(Builder& b);
   /// [V, `channels`]: `term` combined over the points of each voxel.
   Source combine(Builder& b, ir::Combiner combiner, Expr channels, Term term) const;
   /// For each element of `wanted` [V, C], the lowest point of the voxel whose `feature` equals it.
@@ -46,6 +45,7 @@ class Grouping {
   bool is_sorted() const { return by_cell_.equals(0); }
   /// With the voxel of the dropped points.
   Expr all_opened() const;
+  Expr voxel_of(Expr point) const;
   Expr slot_of(Expr voxel) const;
 
   Cells cells_;
@@ -56,7 +56,8 @@ class Grouping {
   Expr voxels_;
   /// For each voxel, the slot that opens it.
   Source slots_;
-  Source numbers_;
+  /// For each point, its voxel or -1, as each way finds it.
+  Source by_sort_, by_marks_;
 };
 
 }  // namespace detfuse::detail
