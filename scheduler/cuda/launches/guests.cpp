@@ -142,10 +142,10 @@ Expr without_contradiction(Expr condition) {
   return may_hold(condition, cases) ? condition : literal(condition, 0);
 }
 
-Expr calls_launching(const Kernel& kernel) {
+Expr calls_launching(const Kernel& kernel, size_t level) {
   Expr when = literal(kernel.when, 0);
   for (const Kernel* part : sharers_of(kernel)) {
-    if (part->level == 0) when = when | part->when;
+    if (part->level == level) when = when | part->when;
   }
   return when;
 }

@@ -9,8 +9,8 @@ namespace detfuse::scheduler::cuda {
 /// False if that is what `condition` comes to, however the tests in it turn out; else itself.
 ir::Expr without_contradiction(ir::Expr condition);
 
-/// Uniform: the calls in which any of its parts of level 0 runs.
-ir::Expr calls_launching(const Kernel& kernel);
+/// Uniform: the calls in which any of its parts of `level` runs.
+ir::Expr calls_launching(const Kernel& kernel, size_t level = 0);
 
 /// Whether, in some call, one of the two writes what the other reads or writes.
 bool depend(const Kernel& one, const Kernel& other);

@@ -31,6 +31,16 @@ size_t levels_of(const Kernel& launch) {
   return launch.guests.empty() ? 1 : launch.guests.back().level + 1;
 }
 
+/// The first level of `launch` that is above all that `kernel` depends on.
+size_t level_in(const Kernel& launch, const Kernel& kernel) {
+  if (!depend(launch, kernel)) return 0;
+  size_t level = 1;
+  for (const Kernel& guest : launch.guests) {
+    if (depend(guest, kernel)) level = std::max(level, guest.level + 1);
+  }
+  return level;
+}
+
 /// Which of some launches use each tensor.
 class Users {
  public:
@@ -68,7 +78,8 @@ class LaunchMerger {
   std::vector<Kernel> run(std::vector<Kernel> kernels) && {
     kernels = fuse_checks(without_fills(kernels), setting_);
     for (const Kernel& kernel : kernels) {
-      if (!join_last_launch(kernel, kernels)) launches_.push_back(kernel);
+      if (!join_earlier_tables(kernel) && !join_last_launch(kernel, kernels))
+        launches_.push_back(kernel);
     }
     place_fills();
     return std::move(launches_);
@@ -98,14 +109,24 @@ class LaunchMerger {
     return others;
   }
 
+  /// Takes a table past the last launch, if the one before has a level of tables for it. What needs
+  /// the table may then still join the last.
+  bool join_earlier_tables(const Kernel& kernel) {
+    if (launches_.size() < 2 || !is_table(kernel) || depend(launches_.back(), kernel)) return false;
+    Kernel& host = launches_.end()[-2];
+    const size_t level = level_in(host, kernel);
+    if (level >= levels_of(host) || !is_table(host) || !can_host(host, kernel, setting_.target) ||
+        without_contradiction(calls_launching(host, level) & calls_launching(kernel)).equals(0))
+      return false;
+    add_guest(host, kernel, level);
+    return true;
+  }
+
   /// Puts `kernel`, which is one of `all`, in the last launch if it can go there.
   bool join_last_launch(Kernel kernel, llvm::ArrayRef<Kernel> all) {
     if (launches_.empty()) return false;
     Kernel& last = launches_.back();
-    size_t level = depend(last, kernel) ? 1 : 0;
-    for (const Kernel& guest : last.guests) {
-      if (level > 0 && depend(guest, kernel)) level = std::max(level, guest.level + 1);
-    }
+    const size_t level = level_in(last, kernel);
     // An earlier launch must clear a chain's counters.
     const bool may_chain = launches_.size() > 1 && is_table(last);
     if (is_table(kernel) && is_table(last)) {
