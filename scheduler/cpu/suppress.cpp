@@ -1,5 +1,4 @@
 #include "scheduler/common/suppress.h"
-#include "ir/core/rewrite.h"
 #include "scheduler/analysis/cost.h"
 #include "scheduler/cpu/schedules.h"
 #include "scheduler/cpu/suppress_grid.h"
@@ -54,26 +53,38 @@ class SerialSuppressor : Suppressor {
  private:
   Expr get(const Tensor* counter) const { return read(counter, zero_); }
   Store set(const Tensor* counter, Expr value) const { return {counter, zero_, {value}, {}}; }
-  Statements keep(Expr place, Expr candidate) const {
-    return {Store{out_, entry(place), {candidate}, {}}, set(kept_, place + 1)};
+  Expr conflict() const { return setting_.flatten(group_.values[0])[0]; }
+
+  /// The `count` candidates that were kept before the tile take their turns, and then each from
+  /// there to `end` that `is_alive`, which is kept. In its turn, one is `i_` and runs `drop`.
+  Loop take_turns(Expr count, Expr end, llvm::function_ref<Expr(Expr)> is_alive,
+                  const Statements& drop) const {
+    const Expr turn = context_.axis(j_[1]);
+    const Expr is_new = ge(turn, tiles_.begin);
+    const Expr place = count_var();
+    const Expr listed = select(is_new, place, turn - (tiles_.begin - count));
+    Statements act{
+        Branch{is_new, {Store{out_, entry(place), {turn}, {}}, set(kept_, place + 1)}, {}},
+        Let{i_, kept_at(listed)}};
+    llvm::append_range(act, drop);
+    const Expr acts = ~is_new | (is_alive(max(turn, tiles_.begin)) & lt(place, limit_));
+    return serial_loop(turn, tiles_.begin - count, end, 1,
+                       {Let{place, get(kept_)}, Branch{acts, act, {}}});
   }
 
-  /// `count` candidates have been kept before the tile.
   Statements visit_tile(Expr count) const {
-    const auto for_candidates = [&](Expr from, Store store) {
-      return serial_loop(j_, from, tiles_.end, setting_.cpu_lanes(), {std::move(store)});
+    const auto is_alive = [&](Expr candidate) { return alive_at(candidate - tiles_.begin); };
+    const auto set_alive = [&](Expr from, Expr value) {
+      return serial_loop(j_, from, tiles_.end, setting_.cpu_lanes(),
+                         {set_alive_at(j_ - tiles_.begin, value)});
     };
-    const Expr i = context_.axis(j_[1]);
-    const Expr place = count_var();
-    Statements survivor = keep(place, i);
-    survivor.emplace_back(for_candidates(i + 1, cull(conflict(i))));
-    const Loop resolve = serial_loop(
-        i, tiles_.begin, tiles_.end, 1,
-        {Let{place, get(kept_)}, Branch{is_alive(i) & lt(place, limit_), survivor, {}}});
+    // Whole registers are the faster, and no later step asks about the candidates up to `i_`.
+    const Expr next = max(i_ + 1, tiles_.begin) / setting_.cpu_lanes() * setting_.cpu_lanes();
+    const Loop drop = set_alive(next, is_alive(j_) & ~conflict());
     const Expr any = context_.var(tiles_.begin, tiles_.end);
-    return {for_candidates(tiles_.begin, set_alive(eligible())),
+    return {set_alive(tiles_.begin, eligible()),
             Branch{reduce(Combiner::Max, any, is_alive(any)),
-                   {for_candidates(tiles_.begin, cull(conflicts_with_kept(zero_, count))), resolve},
+                   {take_turns(count, tiles_.end, is_alive, {drop})},
                    {}}};
   }
 
@@ -87,36 +98,17 @@ class SerialSuppressor : Suppressor {
     return select(lt(j_[1] - end, CandidateGrid::kLeastCandidates), j_[1], end);
   }
 
-  /// Those kept before the run take their turns first, and then its own candidates.
   Statements visit_run(Separation separation, Expr count, Expr run_end) const {
     // With a Var of its own, none of the grid's work can move out to where tiles pay for it.
     const Expr end = context_.axis(j_[1] + 1);
-    const CandidateGrid grid({std::move(separation), i_, j_, setting_.flatten(group_.values[0])[0],
-                              eligible(), segment_, count_of(context_, segments_)},
+    const CandidateGrid grid({std::move(separation), i_, j_, conflict(), eligible(), segment_,
+                              count_of(context_, segments_)},
                              tiles_.begin, end, setting_);
-    const Expr turn = context_.axis(j_[1]);
-    const Expr is_new = ge(turn, tiles_.begin);
-    const Expr old = clamp(turn - (tiles_.begin - count), zero_, count - 1);
-    const Expr place = count_var();
-    Statements act{Let{i_, select(is_new, turn, kept_at(old))},
-                   Branch{is_new, keep(place, turn), {}}};
-    llvm::append_range(act, grid.drop_conflicts());
-    const Expr acts = ~is_new | (grid.is_alive(max(turn, tiles_.begin)) & lt(place, limit_));
-    Statements statements{Let{end, run_end}};
+    const auto is_alive = [&](Expr candidate) { return grid.is_alive(candidate); };
+    Statements statements{Let{end, run_end}, set(visited_, end)};
     llvm::append_range(statements, grid.build());
-    statements.emplace_back(serial_loop(turn, tiles_.begin - count, end, 1,
-                                        {Let{place, get(kept_)}, Branch{acts, act, {}}}));
-    statements.emplace_back(set(visited_, end));
+    statements.emplace_back(take_turns(count, end, is_alive, grid.drop_conflicts()));
     return statements;
-  }
-
-  Expr is_alive(Expr candidate) const { return alive_at(candidate - tiles_.begin); }
-  Store set_alive(Expr value) const { return set_alive_at(j_ - tiles_.begin, value); }
-  Store cull(Expr doomed) const { return set_alive(is_alive(j_) & ~setting_.flatten(doomed)[0]); }
-  Expr conflict(Expr i) const { return substitute(group_.values[0], i_, i); }
-  Expr conflicts_with_kept(Expr from, Expr to) const {
-    const Expr place = context_.var(from, to);
-    return reduce(Combiner::Max, place, conflict(kept_at(place)));
   }
 
   /// How many candidates are kept so far, and where the last run ended.

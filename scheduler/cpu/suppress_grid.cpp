@@ -28,6 +28,13 @@ constexpr size_t kMaxFieldTables = 16;
 Expr as_int32(Expr e) { return cast(e, DType::Int32); }
 Expr as_index(Expr e) { return cast(e, DType::Int64); }
 
+/// One instruction each, which gives `bound` for a NaN.
+Expr not_below(Expr x, Expr bound) { return select(gt(x, bound), x, bound); }
+Expr not_above(Expr x, Expr bound) { return select(lt(x, bound), x, bound); }
+
+/// The int32 that is nearest to a float32 in [0, kMaxSlabs - 1]. A cast would take far more code.
+Expr nearest_slab(Expr x) { return bitcast(x + 0x1p23, DType::Int32) & (kMaxSlabs - 1); }
+
 }  // namespace
 
 CandidateGrid::CandidateGrid(Stage stage, Expr begin, Expr end, Setting& setting)
@@ -42,11 +49,13 @@ CandidateGrid::CandidateGrid(Stage stage, Expr begin, Expr end, Setting& setting
       starts_(new_table(DType::Int32)),
       places_(new_table(DType::Int32)),
       alive_(new_table(DType::Int32)) {
-  const Expr length = as_int32(end - begin);
-  down_ = cut(1, min(length / kSlabCandidates, kMaxSlabs - 1), 1);
+  stage_.separation.extents.resize(std::min<size_t>(stage_.separation.extents.size(), 2));
+  const Expr length = max(as_int32(end - begin), kLeastCandidates);
+  const Exprs sample = take_sample();
+  down_ = cut(1, sample, min(length / kSlabCandidates, kMaxSlabs - 1), 1);
   rows_ =
       stage_.separation.keys.empty() ? down_.slabs + 1 : min(length / kRowCandidates, kMaxSlabs);
-  across_ = cut(0, min(length / kCellCandidates / rows_, kMaxSlabs), kColumnsInReach);
+  across_ = cut(0, sample, min(length / kCellCandidates / rows_, kMaxSlabs), kColumnsInReach);
   move_fields_to_tables();
 }
 
@@ -58,34 +67,48 @@ Expr CandidateGrid::index_at(const Tensor* table, Expr index) const {
   return as_index(read(table, slot(index)));
 }
 
-CandidateGrid::Axis CandidateGrid::cut(size_t extent, Expr most_slabs, int slabs_in_reach) const {
+Exprs CandidateGrid::take_sample() const {
+  const Expr step = context_.axis((end_ - begin_) / kSampleStride);
+  const Expr candidate = min(begin_ + step * kSampleStride, stage_.j[1] - 1);
+  Separation own = stage_.separation;
+  own.rewrite([&](Expr e) { return substitute(e, stage_.j, candidate); });
+  Expr usable = substitute(stage_.eligible, stage_.j, candidate);
+  for (const auto& [low, high] : own.extents) usable = usable & lt(abs(high - low), INFINITY);
+
+  Exprs carries, starts, nexts;
+  const auto track = [&](double start, llvm::function_ref<Expr(Expr)> next) {
+    const Expr carry = carries.emplace_back(context_.carry(step, DType::Float32));
+    starts.push_back(literal(carry, start));
+    nexts.push_back(select(usable, next(carry), carry));
+  };
+  for (const Extent& extent : own.extents) {
+    track(INFINITY, [&](Expr least) { return not_above(extent.low, least); });
+    track(-INFINITY, [&](Expr most) { return not_below(extent.low, most); });
+    track(0, [&](Expr sum) { return sum + abs(extent.high - extent.low); });
+  }
+  track(0, [](Expr count) { return count + 1; });
+  return fold(step, carries, starts, nexts);
+}
+
+CandidateGrid::Axis CandidateGrid::cut(size_t extent, llvm::ArrayRef<Expr> sample, Expr most_slabs,
+                                       int slabs_in_reach) const {
   const Expr none = literal(most_slabs, 0);
   if (extent >= stage_.separation.extents.size()) return {none + 1, none, none, none};
   const auto [low, high] = stage_.separation.extents[extent];
-
-  const Expr sample = context_.axis((end_ - begin_) / kSampleStride);
-  const Expr counts = stage_.eligible & lt(abs(high - low), INFINITY);
-  const auto term = [&](Combiner combiner, Expr value) {
-    const Expr nothing = context_.constant(identity(combiner, value->type), value->type);
-    const Expr candidate = min(begin_ + sample * kSampleStride, stage_.j[1] - 1);
-    return Term{combiner, substitute(select(counts, value, nothing), stage_.j, candidate)};
-  };
-  const Exprs found =
-      reduce(sample, {term(Combiner::Min, low), term(Combiner::Max, low),
-                      term(Combiner::Sum, abs(high - low)), term(Combiner::Sum, none + 1)});
-  const Expr origin = found[0];
-  const Expr span = found[1] - origin;
-  const Expr reach = kReachInMeans * found[2] / cast(found[3], DType::Float32);
-  const Expr scale = min(slabs_in_reach / reach, cast(most_slabs, DType::Float32) / span);
-  const Expr last = clamp(as_int32(span * scale), none, most_slabs - 1);
+  const Expr origin = sample[3 * extent];
+  const Expr span = sample[3 * extent + 1] - origin;
+  const Expr reach = kReachInMeans * sample[3 * extent + 2] / sample.back();
+  const Expr zero = literal(span, 0);
+  const Expr most = cast(most_slabs - 1, DType::Float32);
+  const Expr scale = not_below(not_above(most / span, slabs_in_reach / reach), zero);
+  const Expr last = not_above(not_below(span * scale, zero), most);
 
   // Whatever the sample, a low end is never in a later slab than a high end that is not below it.
-  const auto slab_of = [&](Expr end, Expr if_unknown) {
-    const Expr position = (end - origin) * scale;
-    return select(eq(position, position), clamp(as_int32(position), none, last), if_unknown);
-  };
-  return {last + 1, clamp(as_int32(reach * scale + 0.5), none + 1, none + slabs_in_reach),
-          slab_of(low, none), slab_of(high, last)};
+  // Of ends whose positions are NaN, the low go first and the high go last.
+  const auto position = [&](Expr end) { return (end - origin) * scale; };
+  return {nearest_slab(last) + 1, max(nearest_slab(reach * scale), 1),
+          nearest_slab(not_above(not_below(position(low), zero), last)),
+          nearest_slab(not_below(not_above(position(high), last), zero))};
 }
 
 Expr CandidateGrid::row_start(Expr slab) const {
@@ -130,6 +153,9 @@ Statements CandidateGrid::build() const {
   const Expr padded = whole_lanes(end_ - begin_);
   const Expr number = context_.axis(room_);
   const Expr cell = context_.axis(room_);
+  // Where it is ragged, the last register overlaps the one before, which saves a copy of its code.
+  const Expr first = context_.axis(room_);
+  const Expr lane = context_.axis(context_.integer(lanes_));
   const Expr total = context_.axis(room_ + 1);
   // Each cell's end falls back to its start as its candidates are placed.
   Statements move{Let{j, min(begin_ + number, end_ - 1)}, Let{cell, index_at(places_, number)},
@@ -138,7 +164,11 @@ Statements CandidateGrid::build() const {
   llvm::append_range(move, copies_);
   return {
       serial_loop(number, padded - lanes_, padded, lanes_, {set(places_, number, cells)}),
-      serial_loop(j, begin_, end_, lanes_, {set(places_, j - begin_, own_cell)}),
+      serial_loop(number, zero, padded / lanes_, 1,
+                  {Let{first, min(number * lanes_, end_ - begin_ - lanes_)},
+                   serial_loop(lane, zero, lane[1], lanes_,
+                               {set(places_, first + lane,
+                                    substitute(own_cell, j, begin_ + first + lane))})}),
       serial_loop(cell, zero, whole_lanes(cells + 1), lanes_, {set(starts_, cell, zero)}),
       serial_loop(
           number, zero, padded, 1,

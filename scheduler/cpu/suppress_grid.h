@@ -46,7 +46,10 @@ class CandidateGrid {
     /// The slabs of the ends of `j`.
     ir::Expr low, high;
   };
-  Axis cut(size_t extent, ir::Expr most_slabs, int slabs_in_reach) const;
+  /// For each extent, the least and the greatest low end and the sum of lengths; then their number.
+  ir::Exprs take_sample() const;
+  Axis cut(size_t extent, llvm::ArrayRef<ir::Expr> sample, ir::Expr most_slabs,
+           int slabs_in_reach) const;
   /// The first cell of the row that the key of `j` has for a slab.
   ir::Expr row_start(ir::Expr slab) const;
 
