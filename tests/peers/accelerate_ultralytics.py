@@ -117,6 +117,12 @@ def crowd(classes=7, extras=0, anchors=500):
     return torch.cat([boxes, scores, torch.randn(3, extras, anchors)], 1)
 
 
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """There, no size follows the number of candidates."""
+    monkeypatch.setattr("detfuse.torch._models.ultralytics.nms._narrows", lambda _: False)
+
+
 def check_nms(prediction, *args, calls=1, **kwargs):
     expected, found = nms.non_max_suppression(prediction, *args, **kwargs), []
     with patched():
@@ -149,7 +155,9 @@ def check_nms(prediction, *args, calls=1, **kwargs):
     ],
     ids=str,
 )
-def test_nms_keeps_the_same_rows(options, multi_label):
+def test_nms_keeps_the_same_rows(options, multi_label, request):
+    check_nms(crowd(), **options, multi_label=multi_label, return_idxs=True)
+    request.getfixturevalue("as_on_a_gpu")
     check_nms(crowd(), **options, multi_label=multi_label, return_idxs=True)
 
 
@@ -188,6 +196,7 @@ def test_other_calls_of_nms_go_to_the_library():
         nms.non_max_suppression(crowd(), 0.5, 1.5)
 
 
+@pytest.mark.usefixtures("as_on_a_gpu")
 def test_decoding_and_nms_wait_once_at_any_batch_size():
     _, fused = pair("yolo11n")
 

@@ -36,6 +36,12 @@ def _best_labels(scores: Operand, passes: Operand) -> Operand:
     return df.compute(passes.shape, label)
 
 
+def _most_in_an_image(passes: Operand) -> int:
+    """The most that any row of `passes` [B, N] holds, but at least 1, as a size from data."""
+    most = passes.sum(1).amax().clamp(min=1)
+    return (df.arange(passes.shape[1]) < most).nonzero().shape[0]
+
+
 @df.fuse
 def suppressed(
     prediction: Operand,
@@ -45,25 +51,34 @@ def suppressed(
     thresholds: tuple[float, float],
     limits: tuple[int, int],
     spacing: float,
+    narrows: bool,
 ) -> tuple[Operand, Operand, Operand]:
     """Rows [B, K, 6 + E] of a box, a score, a label and E extras; their anchors; and the counts.
 
     `prediction` is [B, 4 + labels + E, A]. `thresholds` are those of scores and of IoUs, and
-    `limits` are the most rows that go into NMS and that come out.
+    `limits` are the most rows that go into NMS and that come out. If it `narrows`, sizes follow the
+    number of candidates, which saves most of the work.
     """
     df.require(prediction.shape[1] > 4, "the prediction has no classes")
     rows = prediction.transpose(1, 2)
-    scores = rows.narrow(2, 4, labels)
-    best = scores.detach().amax(2)
+    scores = rows.narrow(2, 4, labels).detach()
+    best = scores.amax(2)
+    likely = None
     if multi_label:
+        if narrows:
+            passes = best > thresholds[0]
+            likely = passes.int().topk(_most_in_an_image(passes), 1).indices
+            scores, best = picked(scores, likely), picked(best, likely)
         passes = (scores > thresholds[0]) & ~best.isnan()[..., None]
         passes = (passes & _is_wanted(df.arange(labels), classes)).flatten(1)
-        ranks = df.where(passes, scores.detach().flatten(1), -1)
+        ranks = df.where(passes, scores.flatten(1), -1)
     else:
-        label = _best_labels(scores.detach(), best > thresholds[0])
+        label = _best_labels(scores, best > thresholds[0])
         ranks = df.where((best > thresholds[0]) & _is_wanted(label, classes), best, -1)
-    ranks, order = ranks.topk(df.minimum(limits[0], ranks.shape[1]), 1)
+    candidates = _most_in_an_image(ranks >= 0) if narrows else ranks.shape[1]
+    ranks, order = ranks.topk(df.minimum(limits[0], candidates), 1)
     anchor = order // labels if multi_label else order
+    anchor = anchor if likely is None else picked(likely, anchor)
     label = order % labels if multi_label else picked(label, order)
 
     # As in the library, classes are kept apart by a shift, whose rounding can decide an IoU.
@@ -94,6 +109,11 @@ def confident(
 
 def _are_counts(*values: Any) -> bool:
     return all(isinstance(value, numbers.Integral) and int(value) >= 0 for value in values)
+
+
+def _narrows(prediction: Any) -> bool:
+    """Sizes from data would take waits on a GPU, and symbols of their own in a compiled graph."""
+    return prediction.is_cpu and not torch.compiler.is_compiling()
 
 
 def non_max_suppression(*args: Any, **kwargs: Any) -> Any:
@@ -144,6 +164,7 @@ def _detections(
             thresholds,
             limits,
             0.0 if agnostic else float(max_wh),
+            _narrows(prediction),
         )
         rows, anchors, counts = suppressed(prediction, labels, classes, *options)
     elif not has_nms and prediction.shape[2] >= 6:
