@@ -18,7 +18,7 @@ constexpr size_t kMaxTaps = 16;
 constexpr int64_t kMaxFixedSamples = 64;
 
 struct Factor {
-  enum class Kind : uint8_t { Times, Over, Sign };
+  enum class Kind : uint8_t { Times, Over };
   Expr value;
   Kind kind = Kind::Times;
   bool in_inner_loop = false;
@@ -29,7 +29,7 @@ struct Path {
   llvm::SmallVector<Factor, 4> factors;
   Exprs masks;
   bool in_inner_loop = false;
-  /// Whether a factor from data has been applied since the last mask or loop.
+  /// Whether a factor has been applied since the last mask or loop.
   bool scaled = false;
   /// What it ends in.
   Expr element;
@@ -37,7 +37,7 @@ struct Path {
   Path with(Expr value, Factor::Kind kind) const {
     Path longer = *this;
     longer.factors.push_back({value, kind, in_inner_loop});
-    longer.scaled |= kind != Factor::Kind::Sign;
+    longer.scaled = true;
     return longer;
   }
 };
@@ -45,7 +45,27 @@ struct Path {
 Expr under_casts(Expr e) { return e.is(Op::Cast) ? under_casts(e[0]) : e; }
 bool is_zero(Expr e) { return e.is(Op::Const) && e->imm == 0; }
 
-/// Multiplies out a term that is linear in the Loads which use `channel`.
+/// from + part * (to - from)
+struct Lerp {
+  Expr from, to, part;
+};
+
+std::optional<Lerp> lerp_in(Expr e) {
+  const auto match = [](Expr from, Expr a, Expr b) -> std::optional<Lerp> {
+    if (a.is(Op::Sub) && a[1] == from) std::swap(a, b);
+    if (!b.is(Op::Sub) || b[1] != from) return std::nullopt;
+    return Lerp{from, b[0], a};
+  };
+  if (e.is(Op::Fma)) return match(e[2], e[0], e[1]);
+  for (size_t side = 0; side < 2 && e.is(Op::Add); ++side) {
+    if (!e[side].is(Op::Mul)) continue;
+    if (const std::optional<Lerp> lerp = match(e[1 - side], e[side][0], e[side][1])) return lerp;
+  }
+  return std::nullopt;
+}
+
+/// Multiplies out a term that is linear in the Loads which use `channel`. It takes no differences
+/// but those of a Lerp: elements that nearly cancel would lose their digits if weighted first.
 class Expansion {
  public:
   Expansion(Expr outer, Expr channel) : outer_(outer), channel_(channel) {}
@@ -58,10 +78,10 @@ class Expansion {
       terms.push_back(std::move(path));
       return true;
     }
-    const auto negated = [&] { return path.with(literal(e, -1), Factor::Kind::Sign); };
+    if (const std::optional<Lerp> lerp = lerp_in(e))
+      return add_product(1 - lerp->part, lerp->from, path) &&
+             add_product(lerp->part, lerp->to, path);
     if (e.is(Op::Add)) return add(e[0], path) && add(e[1], path);
-    if (e.is(Op::Sub)) return add(e[0], path) && add(e[1], negated());
-    if (e.is(Op::Neg)) return add(e[0], negated());
     if (e.is(Op::Mul)) return add_product(e[0], e[1], path);
     if (e.is(Op::Fma)) return add(e[2], path) && add_product(e[0], e[1], path);
     if (e.is(Op::Div))
@@ -118,7 +138,6 @@ class TapSplitter {
   /// depends on both.
   std::optional<std::array<Tap, 2>> of(const Path& path) {
     taps_.fill({{}, literal(sum_.sum, 1), sum_.sum->context->boolean(true)});
-    last_ = kRows;
     for (const Factor& factor : path.factors) {
       if (!apply(factor)) return std::nullopt;
     }
@@ -143,10 +162,7 @@ class TapSplitter {
     const bool down = moves(e, sum_.rows);
     const bool across = moves(e, sum_.columns);
     if (down && across) return apply_parts(factor);
-    // The sign in a + t * (b - a) belongs with t.
-    if (factor.kind != Factor::Kind::Sign)
-      last_ = across || (!down && factor.in_inner_loop) ? kColumns : kRows;
-    Expr& weight = taps_[last_].weight;
+    Expr& weight = taps_[across || (!down && factor.in_inner_loop) ? kColumns : kRows].weight;
     const Expr value = cast(e, weight->type);
     weight = factor.kind == Factor::Kind::Over ? weight / value : weight * value;
     return true;
@@ -164,7 +180,6 @@ class TapSplitter {
 
   const SeparableSum& sum_;
   std::array<Tap, 2> taps_;
-  size_t last_ = kRows;
 };
 
 /// Whether `var` runs over a few samples, or over as many as a real length from data says.

@@ -1,6 +1,7 @@
 #include "scheduler/common/separable.h"
 
 #include "ir/core/rewrite.h"
+#include "ir/passes/bounds.h"
 #include "scheduler/analysis/cost.h"
 #include "scheduler/common/transposed.h"
 
@@ -23,10 +24,6 @@ int64_t side_of(Expr bin, int64_t room) {
   return static_cast<int64_t>(llvm::divideCeil(size, llvm::divideCeil(size, room)));
 }
 
-Expr extent_along(const SampledAxis& axis, const SeparableSum& sum) {
-  return extent(sum.load->tensor, axis.dimension, sum.load[0]);
-}
-
 Expr integer_at(const Tensor* table, Expr offset, Expr mask = {}) {
   return cast(read(table, offset, mask), DType::Int64);
 }
@@ -39,12 +36,7 @@ Store store_of(const Tensor* table, Expr offset, Expr value) {
 
 std::optional<SeparableSum> separable_sum_of(const Group& group) {
   std::optional<SeparableSum> sum = find_separable_sum(group.values, group.axes);
-  if (!sum || sum->channel[1]->range.max < kMinTransposedLanes) return std::nullopt;
-  // A Read that no list moves could leave the loops over the lists, which are all that guard it.
-  for (const SampledAxis* axis : {&sum->rows, &sum->columns}) {
-    if (extent_along(*axis, *sum)->range.max <= 1) return std::nullopt;
-  }
-  return sum;
+  return sum && sum->channel[1]->range.max >= kMinTransposedLanes ? sum : std::nullopt;
 }
 
 Exprs region_axes(const Group& group, const SeparableSum& sum) {
@@ -63,7 +55,7 @@ Outcome separate_samples(const Request& request,
 
 CellLists::CellLists(const SampledAxis& axis, const SeparableSum& sum, int64_t room)
     : axis(axis),
-      size(extent_along(axis, sum)),
+      size(extent(sum.load->tensor, axis.dimension, sum.load[0])),
       bin(axis.bin ? axis.bin : size->context->axis(literal(size, 1))),
       most(side_of(bin, room)),
       piece(bin, literal(bin, most)),
@@ -71,6 +63,11 @@ CellLists::CellLists(const SampledAxis& axis, const SeparableSum& sum, int64_t r
 
 Expr CellLists::length() const {
   return clamp(integer_at(lengths, own()), literal(bin, 0), literal(bin, kEntries));
+}
+
+Expr CellLists::cell(Expr entry, Expr exists) const {
+  // The lists hold only cells that are in range, but no proof can see that.
+  return clamp(integer_at(cells, slot(entry), exists), literal(size, 0), size - 1);
 }
 
 int64_t CellLists::step() const { return kEntries / std::ssize(axis.taps); }
@@ -199,48 +196,44 @@ Statements SeparableKernel::bind_bins(Expr position) const {
           Let{columns_.bin, columns_.piece.begin + position % columns_.most}};
 }
 
-Expr SeparableKernel::running_sum(const Tensor* tile, Expr slot, int batch) const {
-  const Expr zero = context_.integer(0);
+Expr SeparableKernel::load_at(Expr row, Expr column, Expr mask) const {
   Exprs indices(Access(sum_.load).indices.begin(), Access(sum_.load).indices.end());
-  const Expr any_row = indices[sum_.rows.dimension] = context_.axis(rows_.size);
-  const Expr any_column = indices[sum_.columns.dimension] = context_.axis(columns_.size);
-  const Exprs flat =
-      setting_.flatten({any_row, any_column, load(context_, sum_.load->tensor, indices)});
-  const Exprs place{flat[0], flat[1]};
-  const Expr source = flat[2];
-  if (!source.is(Op::Read)) return literal(sum_.sum, 0);
+  indices[sum_.rows.dimension] = row;
+  indices[sum_.columns.dimension] = column;
+  return load(context_, sum_.load->tensor, indices, mask);
+}
 
-  // A test of the other indices empties the loops, so that the cells need none.
-  Expr readable = context_.boolean(true);
-  Expr mask = readable;
-  for (const Expr test : conjuncts(Access(source).mask)) {
-    Expr& all = uses_any(test, {place[0], place[1], sum_.channel}) ? mask : readable;
-    all = all & test;
+Expr SeparableKernel::readable() const {
+  const Exprs place{context_.axis(rows_.size), context_.axis(columns_.size)};
+  const Exprs guarded =
+      guard_loads({place[0], place[1], load_at(place[0], place[1], {})}, setting_.facts);
+  if (!guarded[2].is(Op::Load)) return context_.boolean(false);
+  Expr all = gt(rows_.size, 0) & gt(columns_.size, 0);
+  for (const Expr test : conjuncts(Access(guarded[2]).mask)) {
+    if (!uses_any(test, {guarded[0], guarded[1], sum_.channel})) all = all & test;
   }
-  const Expr height = select(readable, rows_.length(), zero);
-  const Expr group = context_.axis(ceil_div(height, batch));
+  return all;
+}
+
+Expr SeparableKernel::running_sum(const Tensor* tile, Expr slot, int batch) const {
+  // The tests of the other indices empty the loops, so that the cells need none.
+  const Expr group =
+      context_.axis(select(readable(), ceil_div(rows_.length(), batch), context_.integer(0)));
   const Expr across = context_.axis(columns_.length());
-  // The lists hold only cells that are in range. The clamp shows how wide an offset can be.
-  const auto cell = [&](const CellLists& lists, Expr entry, Expr exists, Expr var) {
-    return clamp(integer_at(lists.cells, lists.slot(entry), exists), zero, var[1] - 1);
-  };
   const Expr outer = context_.carry(group, sum_.sum->type);
   const Expr inner = context_.carry(across, sum_.sum->type);
   Expr next = inner;
   for (int i = 0; i < batch; ++i) {
     const Expr down = group * batch + i;
-    const Expr exists = i == 0 ? context_.boolean(true) : lt(down, height);
-    Exprs operands(source->operands.begin(), source->operands.end());
-    operands.end()[-2] = mask & exists;
-    const Expr element =
-        substitute(context_.make(Op::Read, source->type, operands, 0, source->tensor), place,
-                   {cell(rows_, down, exists, place[0]), cell(columns_, across, {}, place[1])});
+    const Expr exists = i == 0 ? context_.boolean(true) : lt(down, rows_.length());
+    const Expr element = load_at(rows_.cell(down, exists), columns_.cell(across, {}), exists);
     const Expr weight = read(rows_.weights, rows_.slot(down), exists) *
                         read(columns_.weights, columns_.slot(across));
     next = fma(weight, cast(element, weight->type), next);
   }
   const Expr start = rows_.starts ? read(rows_.starts, rows_.own()) : literal(next, 0);
-  const Expr total = fold(group, outer, start, fold(across, inner, outer, next))[0];
+  const Expr total =
+      setting_.flatten(fold(group, outer, start, fold(across, inner, outer, next)))[0];
   return is_first_pass().equals(1) ? total : total + read(tile, slot, ~is_first_pass());
 }
 

@@ -41,6 +41,8 @@ struct CellLists {
   /// Of the current bin's list: its length, and where the tables have its entry number `entry`.
   ir::Expr length() const;
   ir::Expr slot(ir::Expr entry) const { return entry * most + own(); }
+  /// The cell at `entry` of that list, which is read only if it `exists`.
+  ir::Expr cell(ir::Expr entry, ir::Expr exists) const;
   /// The current bin's number in the tile.
   ir::Expr own() const { return bin - piece.begin; }
   bool has_one_pass() const { return pass[1].equals(1); }
@@ -111,6 +113,12 @@ class SeparableKernel {
   ir::Context& context_;
   CellLists columns_, rows_;
   Kernel kernel_;
+
+ private:
+  /// A Load of the current channel's element at a cell.
+  ir::Expr load_at(ir::Expr row, ir::Expr column, ir::Expr mask) const;
+  /// Whether the current bin's plane exists, and has cells.
+  ir::Expr readable() const;
 };
 
 }  // namespace detfuse::scheduler

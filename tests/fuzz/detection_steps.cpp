@@ -67,6 +67,49 @@ Value pooled(Draft& d) {
   return multiscale_roi_align({x, half}, boxes, bins, {1.0, 0.5}, ratio, d.one_in(2), 5, 1);
 }
 
+/// A user's own pooling, in one of several styles, which may read out of range.
+Value own_pooled(Draft& d) {
+  const Value x = cropped(d, {d.large ? 140 : 20, 200, 200}, 1);
+  const DType type = compute_type(x.dtype());
+  const int64_t regions = d.between(0, 4);
+  const Value starts = d.data({regions, 2}, -2, 8, type);
+  const Value lengths = d.data({regions, 2}, -1, d.one_in(3) ? 20 : 4, type, true);
+  const Sizes bins{d.between(1, 3), d.pick({1, 2, 7})};
+  const int64_t fixed = d.pick({0, 0, 2, 5, 17});
+  const int64_t style = d.between(0, 2);
+  const bool masked = d.one_in(2);
+  const bool clamped = !d.one_in(8);
+  const bool channels_last = d.one_in(3);
+  const auto sum_along = [&](int axis, const Value& k, const Value& bin, const auto& at) {
+    const Value length = lengths(k, axis);
+    const Value samples = fixed > 0 ? Value(fixed) : to(ceil(length), DType::Int64);
+    return reduce(d.graph, 0, samples, [&](const Value& i) {
+      const Value place = starts(k, axis) + (bin + (i + 0.5) / samples) * length;
+      const Value low = to(floor(place), DType::Int64);
+      const auto tap = [&](const Value& index) {
+        return at(clamped ? clamp(index, 0, x.size(axis + 1) - 1) : index);
+      };
+      const Value a = tap(low);
+      const Value b = tap(minimum(low, 1000) + 1);
+      const Value part = place - floor(place);
+      const Value blend = style == 0   ? (1 - part) * a + part * b
+                          : style == 1 ? a + part * (b - a)
+                                       : (a + b) / length;
+      return masked ? where(place >= 0, blend, 0) : blend;
+    });
+  };
+  const Shape shape = channels_last ? Shape{starts.size(0), bins[0], bins[1], x.size(0)}
+                                    : Shape{starts.size(0), x.size(0), bins[0], bins[1]};
+  return compute(d.graph, shape, [&](const Values& at) {
+    const size_t row = channels_last ? 1 : 2;
+    return sum_along(0, at[0], at[row], [&](const Value& i) {
+      return sum_along(1, at[0], at[row + 1], [&](const Value& j) {
+        return to(load(x, {at[channels_last ? 3 : 1], i, j}), type);
+      });
+    });
+  });
+}
+
 Value sampled(Draft& d) {
   const Value x = cropped(d, {3, d.large ? 140 : 20, 200, 200}, 1);
   const Value grid =
@@ -162,11 +205,17 @@ Value lidar(Draft& d) {
 }  // namespace
 
 std::vector<Step> detection_steps() {
-  return {{"roi_align", 4, pooled},      {"grid_sample", 2, sampled},
-          {"boxes", 2, box_maths},       {"nms", 1, kept_boxes},
-          {"detect_nms", 1, detections}, {"proposals", 1, proposals, false},
-          {"box head", 1, box_head},     {"paste_masks", 1, pasted},
-          {"lanes", 1, lanes},           {"lidar", 1, lidar}};
+  return {{"roi_align", 4, pooled},
+          {"grid_sample", 2, sampled},
+          {"boxes", 2, box_maths},
+          {"nms", 1, kept_boxes},
+          {"detect_nms", 1, detections},
+          {"proposals", 1, proposals, false},
+          {"box head", 1, box_head},
+          {"paste_masks", 1, pasted},
+          {"own pooling", 3, own_pooled, false},
+          {"lanes", 1, lanes},
+          {"lidar", 1, lidar}};
 }
 
 }  // namespace detfuse::fuzz

@@ -135,6 +135,8 @@ TEST_P(Separable, LeavesSumsThatAreNotLinearOrNotOnAGrid) {
   const auto offset = [](const Value& a, const Value& b, const Value& t) { return a + b + t; };
   EXPECT_THAT(plan_of(pooled(x, spans, false, greatest)), Not(HasSubstr("separable")));
   EXPECT_THAT(plan_of(pooled(x, spans, false, offset)), Not(HasSubstr("separable")));
+  const auto slope = [](const Value& a, const Value& b, const Value& t) { return t * (b - a); };
+  EXPECT_THAT(plan_of(pooled(x, spans, false, slope)), Not(HasSubstr("separable")));
 
   const Value turned = input(floats({1, 6}, {0, 9, 9, 8, 6, 30}));
   EXPECT_THAT(plan_of(roi_align_rotated(unsqueeze(x, 0), turned, {2, 2})),

@@ -13,6 +13,7 @@
 #include "ir/support/error.h"
 #include "tests/cpp/support/arrays.h"
 #include "tests/cpp/support/rounding.h"
+#include "tests/cpp/support/sampled_sums.h"
 
 namespace detfuse::test {
 namespace {
@@ -141,6 +142,7 @@ class Interpreter {
     Rounded value;
     std::vector<Rounded> results;
     Expr expansion;
+    std::vector<SampledSum> sampled_sums;
   };
 
   void require_all_that_need(size_t counts) {
@@ -516,7 +518,23 @@ class Interpreter {
     }
     std::vector<Rounded> results;
     for (const Accumulator& accumulator : accumulators) results.push_back(accumulator.result());
+    if (library_ulps_) allow_multiplying_out(e, results);
     return results;
+  }
+
+  void allow_multiplying_out(Expr loop, std::vector<Rounded>& results) {
+    const auto for_each = [this](Expr var, const std::function<void()>& body) {
+      const int64_t hi = evaluate(var[1]).bits;
+      for (int64_t i = evaluate(var[0]).bits; i < hi; ++i) {
+        set(var, {{i}});
+        body();
+      }
+    };
+    std::vector<SampledSum>& sums = slot(loop).sampled_sums;
+    for (size_t t = 0; t < results.size(); ++t) {
+      if (t == sums.size()) sums.emplace_back(loop[0], terms_of(loop)[t]);
+      results[t].slack += sums[t].slack({[this](Expr e) { return measure(e); }, for_each});
+    }
   }
 
   std::vector<Rounded> fold(const ir::FoldParts& parts) {
