@@ -39,6 +39,8 @@ CudaText call(const std::string& name, llvm::ArrayRef<CudaText> arguments) {
 CudaText conversion(const CudaText& x, DType from, DType to) {
   if (is_half(from)) return call("half_to_float", x);
   if (is_half(to)) return call("float_to_half", x);
+  if (to == DType::Float32 && x.precedence == Tight && x.code.starts_with("byte_of("))
+    return {"float_of_" + x.code};
   if (from == DType::Float32 && to == DType::Int32) return call("__float2int_rz", x);
   return {cast_to(to) + x.as_operand(Tight)};
 }

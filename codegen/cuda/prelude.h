@@ -63,24 +63,39 @@ template <class Word, class T, int N> __device__ __forceinline__ void read_run(T
 template <class Word, class T, int N> __device__ __forceinline__ void load_run(T (&to)[N], const T* from, bool is_aligned) {
   if (is_aligned) {
     load_words<Word>(to, from);
-  } else if constexpr (sizeof(T) == 1 && N % 16 == 0) {
-    // The aligned words within the run, and the four bytes that are left at its ends.
-    const int head = -(unsigned long long)from % 4;
-    unsigned ends = 0, words[N / 4];
-#pragma unroll
-    for (int i = 0; i < 4; ++i) ends |= (unsigned)__ldg((const unsigned char*)from + (i < head ? i : N - 4 + i)) << 8 * i;
-    unsigned low = __funnelshift_l(ends, ends, 32 - 8 * head);
-#pragma unroll
-    for (int i = 0; i < N / 4; ++i) {
-      const unsigned high = i + 1 < N / 4 ? __ldg((const unsigned*)(from + head) + i) : ends >> 8 * head;
-      words[i] = __funnelshift_l(low, high, 8 * head);
-      low = high;
-    }
-    memcpy(to, words, N);
   } else {
 #pragma unroll
     for (int i = 0; i < N; ++i) to[i] = __ldg(from + i);
   }
+}
+)"},
+    PreludePart{"load_bytes(", R"(
+template <int N> __device__ __forceinline__ void load_bytes(u32 (&words)[N], const u8* from, bool is_aligned) {
+  if (is_aligned) {
+    load_words<uint4>(words, (const u32*)from);
+  } else {
+    // The aligned words within the run, and the four bytes that are left at its ends.
+    const int head = -(unsigned long long)from % 4;
+    u32 ends = 0;
+#pragma unroll
+    for (int i = 0; i < 4; ++i) ends |= (u32)__ldg(from + (i < head ? i : 4 * N - 4 + i)) << 8 * i;
+    u32 low = __funnelshift_l(ends, ends, 32 - 8 * head);
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      const u32 high = i + 1 < N ? __ldg((const u32*)(from + head) + i) : ends >> 8 * head;
+      words[i] = __funnelshift_l(low, high, 8 * head);
+      low = high;
+    }
+  }
+}
+)"},
+    PreludePart{"byte_of(", R"(
+__device__ __forceinline__ u8 byte_of(u32 word, int index) { return word >> 8 * index; }
+)"},
+    PreludePart{"float_of_byte_of(", R"(
+// A whole word is converted several times faster than a byte is.
+__device__ __forceinline__ float float_of_byte_of(u32 word, int index) {
+  return (float)__byte_perm(word, 0, 0x4440 + index);
 }
 )"},
     PreludePart{"store_run<", R"(

@@ -274,6 +274,23 @@ class CudaPrinter {
     return {lane(pointer, 0, Sum) + " + " + to_string(index), Sum};
   }
 
+  /// Bytes stay in their words until they are used, so that nothing waits for the load before then.
+  Lanes load_packed(int lanes, const std::string& pointer, const Words& words) {
+    const std::string name = fresh("v");
+    line("u32 " + name + "[" + to_string(lanes / 4) + "] = {};");
+    const auto load = [&] {
+      line("load_bytes(" + name + ", " + pointer + ", " +
+           (words.aligned.empty() ? "true" : words.aligned) + ");");
+    };
+    words.complete.empty() ? load() : braced("if (" + words.complete + ")", load);
+    Lanes bytes;
+    for (int i = 0; i < lanes; ++i) {
+      bytes.push_back(
+          {"byte_of(" + name + "[" + to_string(i / 4) + "], " + to_string(i % 4) + ")"});
+    }
+    return bytes;
+  }
+
   Lanes load(Value value, const Instruction& instruction) {
     const Type type = instruction.type;
     const Value pointer = instruction.operands[0];
@@ -294,11 +311,14 @@ class CudaPrinter {
     if (!words || (origin.opcode == Opcode::Local && !words->aligned.empty()))
       return declare(value, [&](int i) { return CudaText{single(i), Loose}; });
 
+    const bool all_or_none = mask && function_.type_of(mask).lanes == 1;
+    if (!plain && type.element == DType::UInt8 && type.lanes % 16 == 0 && (!mask || all_or_none))
+      return load_packed(type.lanes, lane(pointer, 0), *words);
+
     const std::string name = fresh("v");
     Lanes names;
     for (int i = 0; i < type.lanes; ++i) names.push_back({name + "[" + to_string(i) + "]"});
     line(text_of(type.element) + " " + name + "[" + to_string(type.lanes) + "];");
-    const bool all_or_none = mask && function_.type_of(mask).lanes == 1;
     access(*words, plain ? "read" : "load", name + ", " + lane(pointer, 0), type.lanes, [&](int i) {
       return names[i].code + " = " + (all_or_none ? cuda_literal(0, type.element) : single(i)) +
              ";";

@@ -17,9 +17,8 @@ using Numbers = std::vector<Number>;
 Numbers values_of(Expr e, int& steps) {
   if (e.is(Op::Const)) return {{e->imm}};
   Numbers values;
-  if (is_integer(e->type) && size_of(e->type) == 1) {
-    const Interval range = Interval::of(e->type);
-    for (int64_t byte = range.min; byte <= range.max; ++byte) values.push_back({byte});
+  if (is_integer(e->type) && (e->range.within({0, 255}) || e->range.within({-128, 127}))) {
+    for (int64_t byte = e->range.min; byte <= e->range.max; ++byte) values.push_back({byte});
     return values;
   }
   const bool binary = e->op >= Op::Add && e->op <= Op::Div;

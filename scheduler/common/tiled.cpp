@@ -17,8 +17,6 @@ namespace {
 constexpr int64_t kMaxWidth = 512;
 constexpr int64_t kMinWidth = 256;
 constexpr int64_t kLeastPart = 16;
-/// Windows start at a multiple of this, so that the loads that fill them can be aligned.
-constexpr int64_t kAlignment = 16;
 
 }  // namespace
 
@@ -170,7 +168,7 @@ Statements Tiler::part(Expr begin, Expr end) {
     tile.buffer = setting_.add_local(locals_, tile.map->type, tile.size());
     find_window(tile, begin, end);
     fits = fits & le(tile.end - tile.begin, tile.capacity);
-    tiled.push_back(fill(tile));
+    llvm::append_range(tiled, fill(tile));
   }
   synchronise(tiled);
 
@@ -196,7 +194,7 @@ void Tiler::find_window(Tile& tile, Expr begin, Expr end) const {
   tile.end = max(-1, min(most, size - 1)) + 1;
 }
 
-Statement Tiler::fill(const Tile& tile) const {
+Statements Tiler::fill(const Tile& tile) const {
   Context& context = setting_.context;
   const Expr size = tile.map->shape[tile.axis];
   const Expr position = context.axis(size * tile.interleave);
@@ -207,10 +205,7 @@ Statement Tiler::fill(const Tile& tile) const {
     nest.stores.push_back({tile.buffer, offset, {element_at(tile, row, position)}, {}});
   }
   nest.set_values(join_loops(nest.values()));
-  const Expr begin = tile.begin * tile.interleave;
-  // Whole vectors are cheaper than a ragged end, and what lies past the window is never used.
-  const Expr end = min(ceil_div(tile.end, kAlignment) * kAlignment, size) * tile.interleave;
-  return fill_loop(tile, position, begin, end, nest);
+  return fill_loops(tile, position, nest);
 }
 
 Exprs Tiler::read_tiles(llvm::ArrayRef<Expr> exprs) const {

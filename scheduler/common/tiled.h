@@ -61,16 +61,19 @@ class Tiler {
     LoopNest outside;
   };
 
+  /// Windows start at a multiple of this, so that the loads that fill them can be aligned.
+  static constexpr int64_t kAlignment = 16;
+
   explicit Tiler(const Request& request);
 
   /// The kernel, whose blocks each run `row` for a range of at most `width_`.
   virtual Kernel build() = 0;
   /// Whether a tile is faster with its rows interleaved as they now are, than with them apart.
   virtual bool may_interleave(const Tile& tile) const = 0;
-  /// The loop over `position` that fills a tile; the loop over `x_` that reads the tiles; and the
-  /// one that does without them, where a window is too long.
-  virtual Loop fill_loop(const Tile& tile, ir::Expr position, ir::Expr begin, ir::Expr end,
-                         const LoopNest& nest) const = 0;
+  /// The loops over `position` that fill a tile's window; the loop over `x_` that reads the tiles;
+  /// and the one that does without them, where a window is too long.
+  virtual Statements fill_loops(const Tile& tile, ir::Expr position,
+                                const LoopNest& nest) const = 0;
   virtual Loop tiled_loop(ir::Expr begin, ir::Expr end, const LoopNest& nest) const = 0;
   virtual Loop untiled_loop(ir::Expr begin, ir::Expr end, const LoopNest& nest) const = 0;
   /// Adds what makes the block's threads wait for one another, if it has several.
@@ -99,7 +102,7 @@ class Tiler {
   ir::Exprs finish(llvm::ArrayRef<ir::Expr> exprs) const;
   Statements part(ir::Expr begin, ir::Expr end);
   void find_window(Tile& tile, ir::Expr begin, ir::Expr end) const;
-  Statement fill(const Tile& tile) const;
+  Statements fill(const Tile& tile) const;
   ir::Exprs read_tiles(llvm::ArrayRef<ir::Expr> exprs) const;
 
   const Request& request_;

@@ -39,13 +39,15 @@ class CacheTiler final : public Tiler {
 
   /// The source may end before the Map does, as a list's item can. With tail lanes, the runs that
   /// lie within it need no mask.
-  Loop fill_loop(const Tile& tile, Expr position, Expr begin, Expr end,
-                 const LoopNest& nest) const override {
+  Statements fill_loops(const Tile& tile, Expr position, const LoopNest& nest) const override {
     // A loop over the rows of a filter finds each weight once for all registers.
     const int registers = tile.interleave > 1          ? kInterleavedRegisters
                           : nest.values()[0]->has_loop ? kFilterRegisters
                                                        : 1;
-    return wide_loop(position, begin, end, setting_.cpu_lanes(), registers, nest.statements());
+    // Whole vectors are cheaper than a ragged end, and what lies past the window is never used.
+    const Expr end = min(ceil_div(tile.end, kAlignment) * kAlignment, tile.map->shape[tile.axis]);
+    return {wide_loop(position, tile.begin * tile.interleave, end * tile.interleave,
+                      setting_.cpu_lanes(), registers, nest.statements())};
   }
 
   Loop tiled_loop(Expr begin, Expr end, const LoopNest& nest) const override {

@@ -50,13 +50,22 @@ class SharedTiler final : public Tiler {
 
   bool may_interleave(const Tile&) const override { return true; }
 
-  Loop fill_loop(const Tile&, Expr position, Expr begin, Expr end,
-                 const LoopNest& nest) const override {
+  /// The whole block would wait while one thread took a ragged end an element at a time. So that is
+  /// shared among the last threads, which are the likeliest to be idle.
+  Statements fill_loops(const Tile& tile, Expr position, const LoopNest& nest) const override {
     // Only the accesses to device memory decide the lanes.
     LoopNest sources = nest;
     for (Store& store : sources.stores) store.offset = setting_.context.integer(0);
-    return shared_loop(position, begin, end, cuda_lanes(sources, position), thread_,
-                       nest.statements());
+    const int lanes = cuda_lanes(sources, position);
+    const Expr begin = tile.begin * tile.interleave;
+    const Expr end = tile.end * tile.interleave;
+    const Expr whole = max(begin, end / lanes * lanes);
+    Statements loops{shared_loop(position, begin, whole, lanes, thread_, nest.statements())};
+    if (lanes > 1) {
+      loops.emplace_back(
+          Loop{position, whole + (kTiledThreads - 1 - thread_), end, {}, 1, 0, nest.statements()});
+    }
+    return loops;
   }
 
   Loop tiled_loop(Expr begin, Expr end, const LoopNest& nest) const override {

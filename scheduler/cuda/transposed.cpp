@@ -46,7 +46,7 @@ class SharedTransposer : Transposer {
     const auto [across, down] = start_kernel(span_, static_cast<int>(rows * span_ / thread_lanes_),
                                              batch ? &*batch : nullptr);
     Statements start = std::exchange(kernel_.body, {});
-    write(across, down);
+    write(across, down, batch.has_value());
     if (batch) {
       kernel_.body.emplace_back(Barrier{});
       kernel_.body = {serial_loop(outer_axes().back(), batch->begin, batch->end, 1, kernel_.body)};
@@ -81,7 +81,7 @@ class SharedTransposer : Transposer {
     return {row, column};
   }
 
-  void write(const Pieces& across, const Pieces& down) {
+  void write(const Pieces& across, const Pieces& down, bool is_shallow) {
     const auto [row, column] = arrange_threads(span_ / thread_lanes_);
 
     // An odd pitch spreads the lanes over the banks.
@@ -128,7 +128,7 @@ class SharedTransposer : Transposer {
       // Out of line, wide stores would fall apart into strided ones.
       const Branch run{
           eq(output_offset(store, across.begin, at[0]) % width, 0), {run_of(width)}, {run_of(1)}};
-      // Where each row of the tile is whole accesses, an access finds its row only once.
+      // Where each row of a shallow tile is whole accesses, an access finds its row only once.
       const Expr access = context_.axis(at[1] / width);
       Store by_access{store.tensor, output_offset(store, across.begin, access * width), {}, {}};
       const Expr first = access * width + access / (depth_ / width) * (pitch - depth_);
@@ -137,7 +137,8 @@ class SharedTransposer : Transposer {
       const Loop accesses =
           shared_loop(access, access[0], (across.end - across.begin) * (depth_ / width), 1,
                       kernel_.thread, {by_access});
-      const Branch whole_rows{eq(depth_ % width, 0), {accesses}, {run}};
+      const Branch whole_rows{
+          context_.boolean(is_shallow) & eq(depth_ % width, 0), {accesses}, {run}};
       kernel_.body.emplace_back(
           Branch{le(depth_, capacity_) & eq(lane_stride(store), depth_), {whole_rows}, {rows}});
     }

@@ -54,6 +54,12 @@ __forceinline__ unsigned __umulhi(unsigned a, unsigned b) { return (unsigned lon
 __forceinline__ unsigned __funnelshift_l(unsigned low, unsigned high, unsigned count) {
   return ((unsigned long long)high << 32 | low) << count % 32 >> 32;
 }
+__forceinline__ unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
+  const unsigned long long bytes = (unsigned long long)high << 32 | low;
+  unsigned word = 0;
+  for (int i = 0; i < 4; ++i) word |= (unsigned)(bytes >> 8 * (picks >> 4 * i & 7) & 255) << 8 * i;
+  return word;
+}
 __forceinline__ int __float2int_rz(float x) {
   return x != x ? 0 : x >= 0x1p31f ? 0x7FFFFFFF : x <= -0x1p31f ? -0x7FFFFFFF - 1 : (int)x;
 }
