@@ -13,9 +13,10 @@ using scheduler::offset_of;
 
 namespace {
 
-/// How far to look ahead: in a table of rows, in a loop of samples, and along memory.
+/// How far to look ahead: in a table of rows, in a loop of samples, in records, and along memory.
 constexpr int64_t kRowsAhead = 16;
 constexpr int64_t kSamplesAhead = 3;
+constexpr int64_t kRecordsAhead = 256;
 constexpr int64_t kBytesAhead = 4096;
 
 void prefetch(Translation& t, const ReadAccess& read, Value pointer, int elements) {
@@ -75,6 +76,21 @@ bool resamples(Expr offset, Expr var) {
     through_floats |= is_float(e->type);
   }
   return through_floats;
+}
+
+void prefetch_later_records(Translation& t, const ReadAccess& read) {
+  const Tensor* tensor = read.expr->tensor;
+  if (tensor->kind != Tensor::Kind::Input || tensor->rank() != 2 || read.lanes == 1 ||
+      offset_of(read.expr)->vars.size() != 1 || Records::stem_of(read.expr) != read.expr ||
+      read.address.stride != scheduler::address_polynomial(tensor->shape[1])) {
+    return;
+  }
+  // A line holds two records or more, as a rule.
+  const Value stride = t.value(tensor->shape[1], DType::Int64);
+  for (int lane = 0; lane < read.lanes; lane += 2) {
+    const Value ahead = t.b.op(Opcode::Mul, stride, kRecordsAhead + lane);
+    prefetch(t, read, t.b.offset(read.address.pointer, ahead), 1);
+  }
 }
 
 void Prefetcher::prefetch_for(Translation& t, const ReadAccess& read) {

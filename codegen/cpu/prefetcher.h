@@ -7,6 +7,10 @@ namespace detfuse::codegen {
 /// Whether `offset` moves with `var` through real coordinates alone, as when a map is resampled.
 bool resamples(ir::Expr offset, ir::Expr var);
 
+/// For a `read` whose lanes each take the first field of a row of an input, and so are a gather: a
+/// CPU's own prefetcher does not follow those. This asks for the rows of a later step.
+void prefetch_later_records(Translation& t, const ReadAccess& read);
+
 /// Asks for memory that a kernel is likely to read soon, where the hardware cannot guess it. It is
 /// part of translation, since it translates a Read's offset again for a later step.
 ///

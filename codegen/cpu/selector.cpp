@@ -70,6 +70,7 @@ class CpuSelector final : public Selector {
 
   Value select_load(Translation& t, const ReadAccess& read) override {
     if (read.step == 1) prefetcher_.prefetch_for(t, read);
+    if (!read.step && t.b.lanes_of(read.address.pointer) == 1) prefetch_later_records(t, read);
     return t.b.lanes_of(read.address.pointer) > 1 ? select_gather(t, read) : Value();
   }
 

@@ -68,7 +68,7 @@ Statements ItemLoops::within(llvm::ArrayRef<AxisRange> box, Visit visit, AxisRan
     if (passes_through(axis)) {
       ranges[index] = {box[axis].begin, min(end, index[1])};
     } else {
-      lands = lands & ge(index, box[axis].begin) & lt(index, end);
+      lands = lands & in_range(index - box[axis].begin, max(end - box[axis].begin, 0));
       // As a Var it is known to be in range, and needs no clamp.
       at[axis] = group_.context().axis(size);
       body.emplace_back(Let{at[axis], index});

@@ -1,6 +1,7 @@
 #include "scheduler/common/scatter.h"
 #include "scheduler/cpu/item_loops.h"
 #include "scheduler/cpu/schedules.h"
+#include "scheduler/passes/gather_scatters.h"
 #include "scheduler/passes/sort_scatters.h"
 
 namespace detfuse::scheduler::cpu {
@@ -12,6 +13,8 @@ namespace {
 /// How many items a block takes, if they need no order.
 constexpr int64_t kBlockItems = 4096;
 constexpr int64_t kBlockRows = 128;
+/// For each element to test this many items costs no more than to clear it and read it back.
+constexpr int64_t kMaxTestedItems = 4;
 /// A thread fetches a run's rows ahead, and each cut interrupts that.
 constexpr ScatterSorter::PieceSizes kPieceSizes{.least_width = 512};
 
@@ -113,11 +116,12 @@ Kernel merge_kernel(const Group& group, const Tensor* table, Expr parts, const S
 void rewrite_scatters(Relinker& relink) {
   ScatterSorter sorter(mark_runs, kPieceSizes);
   relink.run([&](const Tensor&, Tensor& stage) -> const Tensor* {
+    if (const Tensor* gather = as_gather(stage, kMaxTestedItems)) return gather;
     if (!has_colliding_points(stage)) return nullptr;
-    if (scatters_rows(stage) &&
+    if (channels_share_work(stage) &&
         (is_float(stage.type) || stage.arrangement == Tensor::Items::Ordered))
       return sorter.replace(stage);
-    // With no rows to fill the lanes, threads that take the items in order are faster.
+    // With no channels to fill the lanes, threads that take the items in order are faster.
     return stage.type == DType::Float32 && stage.combiner == Combiner::Sum
                ? summed_in_float64(stage)
                : nullptr;

@@ -55,7 +55,8 @@ Outcome transposed_gather(const Request& request);
 
 // scatter.cpp
 
-/// Sorts the Scatters whose items are rows of floats, and has other float32 sums made in float64.
+/// Sorts the Scatters of floats whose channels share work, and has other float32 sums made in
+/// float64.
 void rewrite_scatters(ir::Relinker& relink);
 /// Items that cannot collide share a register, which spares a branch for each.
 ///

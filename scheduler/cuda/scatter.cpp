@@ -2,6 +2,7 @@
 #include "ir/analysis/search.h"
 #include "ir/core/rewrite.h"
 #include "scheduler/cuda/schedules.h"
+#include "scheduler/passes/gather_scatters.h"
 #include "scheduler/passes/sort_scatters.h"
 
 namespace detfuse::scheduler::cuda {
@@ -10,6 +11,9 @@ using namespace ir;
 
 namespace {
 
+/// Each element may test this many items to spare a fill and a scatter, or to spare a sort.
+constexpr int64_t kTestsForFill = 4;
+constexpr int64_t kTestsForSort = 32;
 /// A thread's loads wait for one another, so it adds up only a few terms of a long run.
 constexpr ScatterSorter::PieceSizes kPieceSizes{.first_width = 16, .least_width = 32};
 /// Where items are rows, a thread takes a run of columns in each of so many rows, and waits for all
@@ -102,7 +106,10 @@ void rewrite_scatters(Relinker& relink) {
   relink.run([&](const Tensor&, Tensor& stage) -> const Tensor* {
     const bool has_atomics =
         is_float(stage.type) ? stage.combiner != Combiner::Sum : size_of(stage.type) >= 4;
-    return has_colliding_points(stage) && !has_atomics ? sorter.replace(stage) : nullptr;
+    const bool needs_order = has_colliding_points(stage) && !has_atomics;
+    if (const Tensor* gather = as_gather(stage, needs_order ? kTestsForSort : kTestsForFill))
+      return gather;
+    return needs_order ? sorter.replace(stage) : nullptr;
   });
 }
 

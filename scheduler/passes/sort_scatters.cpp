@@ -1,6 +1,7 @@
 #include "scheduler/passes/sort_scatters.h"
 
 #include "ir/core/builder.h"
+#include "scheduler/analysis/cost.h"
 #include "scheduler/analysis/layout.h"
 
 namespace detfuse::scheduler {
@@ -159,8 +160,13 @@ bool has_colliding_points(const Tensor& stage) {
          ScatterParts(stage).loops.empty();
 }
 
-bool scatters_rows(const Tensor& scatter) {
-  return llvm::is_contained(ScatterAxes(scatter).channel_axes, scatter.rank() - 1);
+bool channels_share_work(const Tensor& scatter) {
+  constexpr double kCheapItem = 16;
+  const ScatterAxes roles(scatter);
+  if (roles.channels.empty()) return false;
+  const auto shared = [&](Expr e) { return uses_any(e, roles.channels) ? 0 : weight_of(e); };
+  return roles.channel_axes.back() + 1 == scatter.rank() ||
+         nominal_cost(scatter.operands, scatter.axes, shared) > kCheapItem;
 }
 
 const Tensor* ScatterSorter::replace(const Tensor& scatter) {

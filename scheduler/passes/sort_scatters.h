@@ -14,8 +14,9 @@ namespace detfuse::scheduler {
 
 /// Whether `stage` is a Scatter without loops whose items may collide.
 bool has_colliding_points(const ir::Tensor& stage);
-/// Whether the last axis of its result is a channel.
-bool scatters_rows(const ir::Tensor& scatter);
+/// Whether an item's channels had best be taken together: they make a row of the result, or much of
+/// its work is the same for all of them.
+bool channels_share_work(const ir::Tensor& scatter);
 
 /// Items in the order of their cells.
 struct CellRuns {

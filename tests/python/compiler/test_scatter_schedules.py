@@ -59,6 +59,25 @@ def test_the_pieces_of_long_runs_are_stored_even_if_their_terms_are_an_outer_pro
     assert str(df.explain(body, *arguments, target="sm_90")).count("share out the long runs") == 2
 
 
+def soft_targets(logits, labels, weights):
+    codes = torch.zeros_like(logits).scatter(1, labels[:, None], 0.9)
+    return codes.scatter_add(1, torch.stack([labels // 2, labels // 3], 1), weights) * logits
+
+
+def gradient_of_the_best(x, order, weights):
+    return torch.zeros_like(x).scatter_add(1, order[:, :20], weights)
+
+
+def test_elements_test_their_few_items_in_place_of_a_scatter(device):
+    rows = randn(50, 30), randint(0, 30, 48), randn(48, 2)
+    best = randn(7, 9), randint(0, 9, 7, 25), randn(7, 20)
+    for body, arguments in ((soft_targets, rows), (gradient_of_the_best, best)):
+        assert_matches(df.fuse(body)(*put(device, arguments)), body(*arguments))
+        plan = schedules(body, *arguments, target="sm_90")
+        assert "sort" not in plan
+        assert "scatter" not in plan
+
+
 def add_along(dim):
     return lambda x, index, source: x.scatter_add(dim, index, source)
 
@@ -80,6 +99,18 @@ def test_a_cpu_takes_items_in_order_by_boxes_by_rows_or_by_parts(shape, dim, ite
     arguments = x, index, randint(-9, 9, *items).float()
     assert way in schedules(add_along(dim), *arguments, target="cpu")
     assert_matches(df.fuse(add_along(dim))(*arguments), add_along(dim)(*arguments), 0)
+
+
+def test_a_cpu_sorts_items_only_if_their_channels_share_work():
+    def along_rows(x, index, source):
+        return x.scatter_add(1, index.expand_as(source), source)
+
+    def sampled(x, grid):
+        return df.grad(df.grid_sample(x, grid).square().sum(), x)
+
+    rows = randn(16, 90), randint(0, 90, 1, 500), randn(16, 500)
+    assert "sort" not in schedules(along_rows, *rows, target="cpu")
+    assert "sort" in schedules(sampled, randn(1, 16, 9, 9), randn(1, 20, 20, 2), target="cpu")
 
 
 @pytest.mark.parametrize(("count", "mends"), [(62, True), (63, False)])
