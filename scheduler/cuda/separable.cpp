@@ -85,8 +85,7 @@ class CudaSeparable : SeparableKernel {
     const Branch add_rest{
         lt(whole, channels_.end), {add_bins(whole, channels_.end, kGroupLanes - 1, 1)}, {}};
     const Statement finish = write_out();
-    Statements passes = prepare();
-    passes.emplace_back(Barrier{});
+    Statements passes{prepare(), Barrier{}};
     llvm::append_range(passes, briefing_.lets);
     llvm::append_range(passes, Statements{add, add_rest, Barrier{}});
     for (const CellLists* lists : {&columns_, &rows_}) {
@@ -102,18 +101,18 @@ class CudaSeparable : SeparableKernel {
 
  private:
   /// The rows, the columns and what the first pass finds out for all have a warp each.
-  Statements prepare() const {
+  Statement prepare() const {
     Statements warps;
     for (const CellLists* lists : {&rows_, &columns_}) {
-      const Expr rank = kernel_.thread ^ (kWarp * std::ssize(warps));
-      Loop bins = lists->make(rank, setting_);
+      Loop bins = lists->make(kernel_.thread ^ (kWarp * std::ssize(warps)), setting_);
       bins.step = {};
-      warps.push_back(only_if(lt(rank, lists->most), {std::move(bins)}));
+      warps.emplace_back(std::move(bins));
     }
     Statements once = briefing_.stores;
     for (const CellLists* lists : {&rows_, &columns_}) llvm::append_range(once, lists->counting);
-    warps.push_back(only_if(eq(kernel_.thread, 2 * kWarp) & is_first_pass(), std::move(once)));
-    return warps;
+    warps.emplace_back(
+        Branch{eq(kernel_.thread, 2 * kWarp) & is_first_pass(), std::move(once), {}});
+    return only_if(le(kernel_.thread, 2 * kWarp), std::move(warps));
   }
 
   /// The region is bound anew within the Branch, so that its arithmetic stays there. Hoisted, that
@@ -138,9 +137,9 @@ class CudaSeparable : SeparableKernel {
     const bool adjacent = has_adjacent_channels();
     const Expr position = adjacent ? task / team : task % depth();
     const Expr slot = (sum_.channel - channels_.begin) * pitch_ + position;
-    Loop own =
-        serial_loop(sum_.channel, begin + (adjacent ? task % team : task / depth()) * lanes, end,
-                    lanes, {Store{sums_, slot, {briefing_(running_sum(sums_, slot, kBatch))}, {}}});
+    Loop own = serial_loop(
+        sum_.channel, begin + (adjacent ? task % team : task / depth()) * lanes, end, lanes,
+        {Store{sums_, slot, {briefing_(running_sum(sums_, slot, lanes > 1 ? kBatch : 1))}, {}}});
     own.step = {};
     Statements body = bind_bins(position);
     body.emplace_back(std::move(own));
