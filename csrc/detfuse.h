@@ -31,6 +31,7 @@
 #include "csrc/ops/tensor/sorting.h"
 #include "csrc/ops/tensor/statistics.h"
 #include "csrc/ops/tensor/views.h"
+#include "csrc/saved/function.h"
 #include "csrc/table/table.h"
 #include "ir/support/error.h"
 #include "runtime/cuda/borrowed.h"
