@@ -21,6 +21,7 @@ endif()
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 
 include(Dependencies)
+include(GNUInstallDirs)
 include(Layers)
 
 # Each layer uses only those before it.
@@ -29,11 +30,14 @@ add_subdirectory(scheduler)
 add_subdirectory(codegen)
 add_subdirectory(runtime)
 add_subdirectory(csrc)
+set(DETFUSE_LAYERS detfuse_ir detfuse_scheduler detfuse_codegen detfuse_runtime detfuse_csrc)
 
 # A plain archive cannot carry the sanitizers' link options.
 if(DETFUSE_SANITIZE)
   set(DETFUSE_INSTALL OFF)
 endif()
+set(DETFUSE_LIBRARY_DIR ${PROJECT_BINARY_DIR}/lib)
+add_subdirectory(cmake/library)
 if(DETFUSE_INSTALL)
   add_subdirectory(cmake/package)
 endif()

@@ -12,12 +12,13 @@ endif()
 # The time that matters is spent in generated code, and -O3 only makes the build slower.
 string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+set(DETFUSE_SANITIZERS
+    -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all --coverage)
 function(detfuse_sanitize library)
-  set(checks -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all --coverage)
-  target_compile_options(${library} PRIVATE ${checks} -Og -g1 -fprofile-update=atomic)
+  target_compile_options(${library} PRIVATE ${DETFUSE_SANITIZERS} -Og -g1 -fprofile-update=atomic)
   target_compile_definitions(${library} PRIVATE _GLIBCXX_ASSERTIONS)
   # The linker keeps the first copy of an inline function, and the tests' copies have no checks.
-  target_link_options(${library} INTERFACE ${checks}
+  target_link_options(${library} INTERFACE ${DETFUSE_SANITIZERS}
                       LINKER:--whole-archive,$<TARGET_FILE:${library}>,--no-whole-archive)
 endfunction()
 
@@ -40,6 +41,10 @@ function(detfuse_layer name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
   add_library(detfuse_${name} STATIC ${sources})
   detfuse_group_sources(detfuse_${name} "${sources}")
+  # The linker chooses what libdetfuse.so exports (library/exports.map.in), so declarations need no
+  # marks. Nothing may replace a function, so each is inlined and called as a hidden one would be.
+  set_target_properties(detfuse_${name} PROPERTIES CXX_VISIBILITY_PRESET default)
+  target_compile_options(detfuse_${name} PRIVATE -fno-semantic-interposition)
   target_include_directories(detfuse_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(detfuse_${name} PUBLIC ${ARGN} PRIVATE detfuse_llvm_support)
   if(DETFUSE_SANITIZE)

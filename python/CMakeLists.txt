@@ -11,10 +11,9 @@ detfuse_require(exchange_api "DLPack 1.2 or newer for its Python module"
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_DOMAIN detfuse NB_SUPPRESS_WARNINGS NOMINSIZE STABLE_ABI ${sources})
-target_link_libraries(_core PRIVATE detfuse_csrc)
+target_link_libraries(_core PRIVATE detfuse::shared detfuse_llvm_support)
 target_compile_definitions(_core PRIVATE DETFUSE_VERSION="${PROJECT_VERSION}")
-# Our LLVM must not meet another one in the process, such as Triton's.
-target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib BUILD_WITH_INSTALL_RPATH ON)
 install(TARGETS _core LIBRARY DESTINATION detfuse COMPONENT python EXCLUDE_FROM_ALL)
 
 # With <build>/python on PYTHONPATH, the package runs from the build folder and from live sources.
@@ -27,6 +26,7 @@ foreach(entry ${old_entries})
     file(REMOVE ${entry})
   endif()
 endforeach()
+file(CREATE_LINK ${DETFUSE_LIBRARY_DIR} ${package}/lib SYMBOLIC)
 set(source ${CMAKE_CURRENT_SOURCE_DIR}/detfuse)
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${source} ${source}/*.py* ${source}/*/__init__.py)
 list(TRANSFORM entries REPLACE "/__init__.py$" "")

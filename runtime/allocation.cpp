@@ -62,7 +62,7 @@ std::shared_ptr<void> allocate(size_t bytes, Device device, Stream stream, Alloc
 }
 
 Array empty_array(DType dtype, std::vector<int64_t> shape, Device device, Stream stream,
-                  Allocator* allocator) {
+                  Allocator* allocator, size_t result, bool is_exact) {
   if (!has_representable_size(dtype, shape)) {
     throw OutOfMemoryError("out of memory on " + device.name() + ": the size of a " +
                            std::string(name_of(dtype)) + " array of shape " + format_list(shape) +
@@ -70,7 +70,7 @@ Array empty_array(DType dtype, std::vector<int64_t> shape, Device device, Stream
   }
   size_t bytes = size_of(dtype);
   for (const int64_t size : shape) bytes *= size;
-  const Allocator::Contents contents{dtype, shape};
+  const Allocator::Contents contents{dtype, shape, result, is_exact};
   std::shared_ptr<void> memory = allocate(bytes, device, stream, allocator, &contents);
   void* const data = memory.get();
   return {data, dtype, std::move(shape), {}, device, std::move(memory), stream};

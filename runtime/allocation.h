@@ -11,9 +11,9 @@ namespace detfuse::runtime {
 std::shared_ptr<void> allocate(size_t bytes, Device device, Stream stream, Allocator* allocator,
                                const Allocator::Contents* result = nullptr);
 
-/// `Array::empty` with a choice of allocator.
+/// `Array::empty` with a choice of allocator. The last two are as in `Allocator::Contents`.
 Array empty_array(DType dtype, std::vector<int64_t> shape, Device device, Stream stream,
-                  Allocator* allocator);
+                  Allocator* allocator, size_t result = 0, bool is_exact = true);
 
 /// `Array::to` with a choice of allocator.
 Array array_on(const Array& array, Device device, Stream stream, Allocator* allocator);

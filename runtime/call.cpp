@@ -272,8 +272,10 @@ void Call::allocate_phase(size_t phase) {
   for (size_t i = 0; workspace_ == nullptr && i < outputs_.size(); ++i) {
     const Executable::Output& output = executable_.outputs[i];
     if (output.phase != phase) continue;
+    const bool is_exact =
+        output.capacity == output.shape || executable_.counts == scheduler::Counts::Padded;
     outputs_[i] = empty_array(output.type, sizes_at(values_, output.capacity), loaded_.device,
-                              stream_, allocator_);
+                              stream_, allocator_, i, is_exact);
   }
   allocate_scratch(phase);
 }
@@ -435,7 +437,8 @@ Array Call::trimmed(size_t output) const {
               whole.device(), whole.owner(), stream_);
   const int64_t size = size_of(whole.dtype());
   if (whole.numel() * size <= 2 * start.numel() * size + kSpareBytes) return start;
-  Array copy = empty_array(whole.dtype(), start.shape(), whole.device(), stream_, allocator_);
+  Array copy =
+      empty_array(whole.dtype(), start.shape(), whole.device(), stream_, allocator_, output);
   backend_.copy(copy.data(), start.data(), start.numel() * size, stream_);
   return copy;
 }

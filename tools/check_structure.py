@@ -16,7 +16,7 @@ LAYERS = {
     "cuda/launches|cuda/sort|cuda/suppress .",
     "codegen": "loop_ir analysis|passes translate cpu|cuda .",
     "runtime": "support device memory cache cpu|cuda compile explain .",
-    "csrc": "core detail ops/tensor ops/network detail/detection ops/detection table saved .",
+    "csrc": "core detail ops/tensor ops/network detail/detection ops/detection table saved . c_api",
     "python/bindings": "support cuda .",
 }
 MAX_FILES = 30

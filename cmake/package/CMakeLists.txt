@@ -2,10 +2,8 @@
 # LLVM, and the public headers.
 
 include(CMakePackageConfigHelpers)
-include(GNUInstallDirs)
 
-set(layers detfuse_ir detfuse_scheduler detfuse_codegen detfuse_runtime detfuse_csrc)
-list(TRANSFORM layers REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE layer_archives)
+list(TRANSFORM DETFUSE_LAYERS REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE layer_archives)
 
 set(llvm_archives)
 set(system_libraries)
@@ -32,7 +30,7 @@ add_custom_command(
           -P ${here}/rename_symbols.cmake
   COMMAND ${CMAKE_AR} rcs ${archive} detfuse.o
   COMMAND ${CMAKE_COMMAND} -E rm detfuse.o
-  DEPENDS ${layers} ${here}/rename_symbols.cmake
+  DEPENDS ${DETFUSE_LAYERS} ${here}/rename_symbols.cmake
   VERBATIM)
 
 set(headers ${CMAKE_CURRENT_BINARY_DIR}/include)

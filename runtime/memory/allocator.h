@@ -31,6 +31,10 @@ class Allocator {
   struct Contents {
     DType dtype;
     std::span<const int64_t> shape;
+    /// Its position among the call's results.
+    size_t result = 0;
+    /// If not, `shape` is a capacity, since a size is still to come from data.
+    bool is_exact = true;
   };
   /// `allocate` for a result, for an application whose own arrays are made with their memory. With
   /// a size from data, the result may be a view of the start of it.
