@@ -60,6 +60,8 @@ while(pending)
   endif()
 endwhile()
 
+find_package(ZLIB QUIET)
+detfuse_require(ZLIB_FOUND "zlib" "sudo apt-get install zlib1g-dev")
 find_package(Threads REQUIRED)
 find_package(OpenMP QUIET COMPONENTS CXX)
 detfuse_require(OpenMP_CXX_FOUND "OpenMP" "sudo apt-get install g++  # for Clang: libomp-dev")

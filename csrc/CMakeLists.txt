@@ -1,4 +1,5 @@
 detfuse_layer(csrc detfuse_runtime detfuse_dlpack)
+target_link_libraries(detfuse_csrc PRIVATE ZLIB::ZLIB)
 target_compile_features(detfuse_csrc PUBLIC cxx_std_20)
 
 # What programs link to. As with the installed package, they include <detfuse/detfuse.h>.

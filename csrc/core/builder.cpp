@@ -1,6 +1,7 @@
 #include "csrc/core/builder.h"
 
 #include "csrc/core/promotion.h"
+#include "ir/support/work_limit.h"
 
 namespace detfuse::detail {
 
@@ -252,6 +253,7 @@ Exprs Builder::broadcast(llvm::MutableArrayRef<Source> sources) {
   const Expr one = integer(1);
   const auto is_one = [&](Expr size) { return trace_->example(size) == ir::Number{1}; };
   const auto is_required = [&](Expr condition) {
+    ir::WorkLimit::spend_on_search(trace_->program.requirements.size());
     return llvm::any_of(trace_->program.requirements,
                         [condition](const auto& known) { return known.condition == condition; });
   };

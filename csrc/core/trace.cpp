@@ -4,6 +4,7 @@
 #include "ir/core/builder.h"
 #include "ir/core/printer.h"
 #include "ir/support/error.h"
+#include "ir/support/work_limit.h"
 
 namespace detfuse::detail {
 
@@ -31,6 +32,7 @@ Expr Trace::resolve(Expr e) {
   if (!resolver_) {
     resolver_.emplace(context(), [this](Expr node, ir::Rewriter& self) {
       if (!node.is(Op::Symbol)) return Expr();
+      ir::WorkLimit::spend_on_search(program.bindings.size());
       for (const auto& [symbol, value] : program.bindings) {
         if (symbol == node) return self(value);
       }

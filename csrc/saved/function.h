@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -8,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "csrc/table/table.h"
 #include "runtime/pipeline.h"
 
 /// Functions that were traced in Python, as a program with no Python loads and calls them.
@@ -17,9 +19,16 @@
 /// What is cut short, damaged, too new or past a limit of csrc/saved/limits.h gets ArgumentError.
 namespace detfuse {
 
+/// The system could not read or write a file.
+struct FileError : ArgumentError {
+  FileError(const std::string& message, int code) : ArgumentError(message), code(code) {}
+  /// As in `errno`.
+  int code;
+};
+
 struct LoadOptions {
   /// Whether to use the kernels that were compiled into the file. They are code, and run unchecked.
-  bool kernels = false;
+  bool trust_kernels = false;
 };
 
 struct SaveOptions {
@@ -44,8 +53,8 @@ class PreparedFunction {
 /// A record or a file that is ready to call. Copies share their state, and any number of threads
 /// may call at once.
 ///
-/// Its ops are applied anew for each class of arguments: their types, which of their axes
-/// broadcast, and integers that shape the graph. The latest `saved::kMaxPipelines` are kept.
+/// Its ops are applied anew for each class of arguments: which of their axes broadcast, integers
+/// that shape the graph and, for a record, their types. The latest `saved::kMaxPipelines` are kept.
 /// Arguments for which the Python code might have done something else get ShapeError or DTypeError.
 class Function {
  public:
@@ -65,7 +74,7 @@ class Function {
     Kind kind = Kind::Tensor;
     /// Of the array, or of each item of a list.
     int64_t rank = 0;
-    /// What a file was saved with. A record has none.
+    /// What a file was saved with, and requires. A record has none.
     std::optional<DType> dtype;
   };
 
@@ -73,9 +82,15 @@ class Function {
     /// "result", or "result[1]" or "result['boxes']" for a part of a nested one.
     std::string name;
     int64_t rank = 0;
-    /// What a file gives for arguments of its parameters' types. A record has none.
+    /// A record has none.
     std::optional<DType> dtype;
   };
+
+  /// Builds the results on a new graph. Each input is a Value, or for a list, a List.
+  using Tracer = std::function<std::vector<Value>(Graph&, const table::Arguments& inputs)>;
+  /// A function that is written in C++. Only the names and kinds of `parameters` matter, and it has
+  /// no `results`.
+  Function(std::string name, std::vector<Parameter> parameters, Tracer tracer);
 
   static Function from_record(std::string_view record);
   /// From the contents of a file, which it copies.
@@ -111,12 +126,13 @@ class Function {
   /// It reads no element of a tensor or a list.
   Bound bind(std::span<const Argument> arguments, const CallOptions& options = {}) const;
 
-  /// The arguments that a file was saved with, as host arrays that have sizes and no memory: they
+  /// The arguments that a file was saved with, as host arrays with strides but no memory: they
   /// suit `bind` and `explain` only. A record has none.
   const std::vector<Argument>& examples() const;
 
-  /// Writes a file anew. Whatever happens, `path` holds either its old contents or all the new.
-  /// Throws ArgumentError for a record.
+  /// The contents of a file, with the kernels of `options` only. Throws ArgumentError for a record.
+  std::string to_bytes(const SaveOptions& options = {}) const;
+  /// Whatever happens, `path` holds either its old contents or all the new.
   void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
 
   /// Defined in csrc/saved/state.h.

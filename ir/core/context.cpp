@@ -14,6 +14,7 @@
 #include "ir/core/simplify.h"
 #include "ir/support/error.h"
 #include "ir/support/interrupt.h"
+#include "ir/support/work_limit.h"
 
 namespace detfuse::ir {
 namespace {
@@ -117,6 +118,7 @@ Expr Context::make(Op op, DType type, llvm::ArrayRef<Expr> operands, int64_t imm
                    const Tensor* tensor) {
   // Every pass of the compiler makes expressions.
   poll_interrupt();
+  WorkLimit::spend();
   Node node{};
   node.op = op;
   node.type = type;

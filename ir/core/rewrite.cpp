@@ -1,5 +1,7 @@
 #include "ir/core/rewrite.h"
 
+#include "ir/support/work_limit.h"
+
 namespace detfuse::ir {
 
 std::vector<Expr> nodes_of(llvm::ArrayRef<Expr> roots) {
@@ -22,6 +24,7 @@ std::vector<Expr> nodes_of(llvm::ArrayRef<Expr> roots) {
     top.operands_left = top.operands_left.drop_front();
     if (seen.insert(next).second) path.push_back({next, next->operands});
   }
+  WorkLimit::spend(std::ssize(nodes) / 8);
   return nodes;
 }
 

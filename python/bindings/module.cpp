@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "csrc/saved/function.h"
 #include "ir/support/error.h"
 #include "python/bindings/support/bindings.h"
 #include "runtime/deferred.h"
@@ -34,6 +35,11 @@ void translate(const std::exception_ptr& exception, void* payload) {
     raise(errors, "ShapeError", error);
   } catch (const DTypeError& error) {
     raise(errors, "DTypeError", error);
+  } catch (const FileError& error) {
+    // Python picks the subclass, such as FileNotFoundError.
+    const nb::tuple arguments =
+        nb::make_tuple(error.code, nb::steal(PyUnicode_DecodeFSDefault(error.what())));
+    PyErr_SetObject(PyExc_OSError, arguments.ptr());
   } catch (const ArgumentError& error) {
     raise(errors, "ArgumentError", error);
   } catch (const GradientError& error) {
@@ -69,6 +75,7 @@ NB_MODULE(_core, module) {
   bind_buffer(module);
   bind_call(module);
   bind_graph(module);
+  bind_saved(module);
   bind_system(module);
   bind_torch_memory(module);
 }

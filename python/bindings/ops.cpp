@@ -12,15 +12,6 @@ nb::object result_object(const table::Result& result) {
   return values;
 }
 
-table::Argument op_argument(std::string_view op, nb::handle object);
-
-table::Arguments op_arguments(std::string_view op, const nb::list& objects) {
-  table::Arguments arguments;
-  arguments.reserve(objects.size());
-  for (const nb::handle object : objects) arguments.push_back(op_argument(op, object));
-  return arguments;
-}
-
 table::Argument op_argument(std::string_view op, nb::handle object) {
   if (nb::isinstance<Value>(object)) return nb::cast<const Value&>(object);
   if (object.is_none()) return table::None{};
@@ -52,6 +43,13 @@ table::Argument op_argument(std::string_view op, nb::handle object) {
 }
 
 }  // namespace
+
+table::Arguments op_arguments(std::string_view op, const nb::list& objects) {
+  table::Arguments arguments;
+  arguments.reserve(objects.size());
+  for (const nb::handle object : objects) arguments.push_back(op_argument(op, object));
+  return arguments;
+}
 
 nb::object apply_op(std::string_view name, const nb::list& arguments) {
   try {

@@ -45,6 +45,7 @@ void bind_call(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_guard(nb::module_& module);
 void bind_plan(nb::module_& module);
+void bind_saved(nb::module_& module);
 void bind_system(nb::module_& module);
 void bind_torch_memory(nb::module_& module);
 

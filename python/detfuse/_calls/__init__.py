@@ -7,5 +7,9 @@ attempts      says when tracing must start again
 parts         runs a trace that has library calls, as fused parts with those between them
 data_reads    lets Python branch on a tensor's data while it is traced
 progress      what one call has done so far, in case it must turn to another trace
-record        a trace as a string, for the graphs that PyTorch saves
+encoding      a trace as a record, which is the string that files and PyTorch's saved graphs hold
+nesting       how a saved function's arguments and results are nested, as plain data
+saving        `Fused.save`: a trace as the parts of a file
+loading       `load`: a file as a fused function
+record        a bare record as one
 """

@@ -7,7 +7,7 @@ import functools
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, cast, overload
 
 from detfuse import _core, _torch_support
@@ -20,6 +20,7 @@ from detfuse.errors import ArgumentError
 
 from .parts import PartProgram
 from .progress import Progress
+from .saving import File, saved_function, write
 from .trace import Options, Trace, is_built_in
 from .trace_cache import Found, TraceCache, Traces
 
@@ -149,6 +150,27 @@ class Fused:
             found, captured, _ = self._cache.trace(self._function, call, Progress())
         assert found.parts is not None
         return found.parts.explain(call, captured, target)
+
+    def save(self, file: File, /, *args: Any, targets: Sequence[str] = (), **kwargs: Any) -> None:
+        """Writes the function as a file, for `detfuse.load` and for programs with no Python.
+
+        It is traced for these example arguments, and not run. The file holds its ops and a copy of
+        each array that it captures. `file` is a path or a binary file. A save to a path that is
+        interrupted leaves the old file whole. Kernels are compiled into it for each of `targets`,
+        such as "sm_90". If the function has a parameter of that name, give it by position.
+
+        What is fixed:
+            The arrays' types and ranks, the nesting of the arguments, each argument that is not an
+            array or a number, each default that is left out, and all that the function reads from
+            outside. Sizes and numbers are free, but for what its Python code relies on. A call that
+            differs in any such way raises.
+
+        What is refused:
+            A function that has PyTorch run an op, looks at data in Python or has side effects, and
+            an argument that is an object, such as a module: close over that instead.
+        """
+        saved = saved_function(self._function, self._name, self._cache.options, args, kwargs)
+        write(saved, file, targets)
 
     @property
     def trace_count(self) -> int:

@@ -54,9 +54,11 @@ class Options(NamedTuple):
     checks: str
     read_numbers: bool
     """Without this, a returned size stays a 0-d array, since reading it would wait."""
-    varying: tuple[type, ...]
+    varying: tuple[type, ...] | None
     """See `Tracer.varying`."""
     fuse_part: FusePart
+    look: Callable[[Tracer, list[_core.Value], Attempts], None] | None = None
+    """Called with the graph's outputs once the function has returned."""
 
 
 def is_built_in(function: Callable[..., Any]) -> bool:
@@ -104,6 +106,8 @@ def _attempt(
     declare = _Leaves(tracer, call, attempts).declare
     outputs, assemble = run(tracer, function, call.key(), declare, options.read_numbers)
     attempts.finish(tracer)
+    if options.look is not None:
+        options.look(tracer, outputs, attempts)
     captured = tuple(item for item, _ in tracer.captured.values())
     parts = None
     if has_library_calls(tracer.journal):
@@ -131,12 +135,12 @@ def why_once(tracer: Tracer, outcome: tuple[Any, ...] | int) -> str | None:
 
 def _parameters_of(call: _core.Call, lengths: Sequence[int], captured: Sequence[Any]) -> list[Any]:
     """What `Call.parameters` will give once the call is bound."""
-    leaves = [0 if _is_object(x) else x for x in map(call.given, range(len(lengths)))]
+    leaves = [0 if is_object(x) else x for x in map(call.given, range(len(lengths)))]
     given: Any = zip(leaves, lengths, strict=True)
     return [*(item for leaf, length in given for item in (leaf if length else [leaf])), *captured]
 
 
-def _is_object(leaf: Any) -> bool:
+def is_object(leaf: Any) -> bool:
     """Whether the function gets this leaf itself. A lambda is one, though of `Kind.STATIC`."""
     return KINDS[type(leaf)] in (Kind.OBJECT, Kind.STATIC)
 
@@ -171,7 +175,7 @@ def _run_watched(
     effects = Effects(tracer.before_effects or (lambda: None))
     watch = tracer.watch = Watch(tracer.guard, effects, function, tracer.name)
     for path, argument in tracer.given:
-        if _is_object(argument):
+        if is_object(argument):
             watch.reads.add_root(path, argument)
         else:
             watch.reads.add_tensor_argument(path, argument)
@@ -241,7 +245,7 @@ class _Leaves:
         """An object has a number too, which nothing reads."""
         tracer, graph = self._tracer, self._tracer.graph
         make: Any = graph.integer if isinstance(number, int) else graph.real
-        if _is_object(given):
+        if is_object(given):
             tracer.declare(path.name, make(path.name, number), path)
             tracer.given.append((path, given))
             return given
@@ -262,7 +266,7 @@ class _Leaves:
 
     def _proxy(self, path: Path, value: _core.Value, given: Any) -> Any:
         proxy = wrap(value)
-        proxy._is_input(f"its argument {path.name}", given, path)
+        proxy._is_input(f"its argument {path.name}", given, path, self._tracer.varying is not None)
         if KINDS[type(given)] is Kind.TORCH:
             self._tracer.given.append((path, given))
         return proxy

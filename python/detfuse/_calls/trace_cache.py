@@ -39,7 +39,7 @@ class TraceCache:
 
     def __init__(self, name: str, options: Options) -> None:
         self._name = name
-        self._options = options
+        self.options = options
         self._all: Traces = {}
         self._pipelines: dict[bytes, tuple[_core.Pipeline, ...]] = {}
         """By fingerprint. A pipeline takes far longer to schedule than a function does to trace."""
@@ -69,7 +69,7 @@ class TraceCache:
         elif tried:
             cause = _why_not(function, call, tried[0])
         if tried and isinstance(call.test(tried[0].guard, function), int):
-            self._options = self._options._replace(varying=(float, int))
+            self.options = self.options._replace(varying=(float, int))
         found, captured, once = self.trace(function, call, progress)
         found, is_compiled = self._with_known_pipeline(call, found, captured)
         # If it is refused even so, as with mixed devices, running it says why.
@@ -77,7 +77,7 @@ class TraceCache:
             _add(own, key, found)
             _add(self._all, key, found)
         elif once is not None:
-            self._options = self._options._replace(varying=(float, int))
+            self.options = self.options._replace(varying=(float, int))
         if len(own) > WARN_AT_COMPILATIONS and not is_built_in(function):
             cause = cause or "its arguments differ in a type, a rank or a constant such as a string"
         self._count(once or cause, is_compiled)
@@ -87,7 +87,7 @@ class TraceCache:
         self, function: Any, call: _core.Call, progress: Progress
     ) -> tuple[Trace, tuple[Any, ...], str | None]:
         self.traces += 1
-        return trace(function, self._name, call, self._options, progress)
+        return trace(function, self._name, call, self.options, progress)
 
     def _with_known_pipeline(
         self, call: _core.Call, found: Trace, captured: tuple[Any, ...]

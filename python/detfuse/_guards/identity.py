@@ -56,6 +56,11 @@ class Identities:
             seen.add(id(array))
         return len(self._shared) + len(self._outside) > known
 
+    @property
+    def has_merged(self) -> bool:
+        """Whether the trace takes an argument to be another one, or an array from outside."""
+        return bool(self._shared or self._outside)
+
     def add_to(self, guard: GuardBuilder, watch: Watch | None) -> None:
         """Guards which arrays and functions, given or from outside, are one and the same."""
         if watch is None or not (watch.tests_identity or self._shared or self._outside):

@@ -20,7 +20,7 @@ Numbers, strings, None and lists stand for themselves. All else is a dict of one
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from detfuse import _core
@@ -55,6 +55,29 @@ class Journal:
     def note(self, kind: str, *parts: Any) -> None:
         self.steps.append([kind, *map(self.encode, parts)])
         self.origins[id(self.steps[-1])] = self.origin
+
+    def splice(self, steps: list[list[Any]], values: Mapping[int, Any]) -> None:
+        """Adds another journal's steps, which have made `values` on this one's graph."""
+        known = dict(values)
+
+        def renumbered(item: Any) -> Any:
+            match item:
+                case {"value": number}:
+                    if number not in known:  # It is from a run of a body that was not needed.
+                        known[number] = _core.apply("clone", [0])
+                    return self.encode(known[number])
+                case {"body": runs}:
+                    return {"body": [[renumbered(a), copied(b), renumbered(c)] for a, b, c in runs]}
+                case {"slice": parts}:
+                    return {"slice": renumbered(parts)}
+            return list(map(renumbered, item)) if isinstance(item, list) else item
+
+        def copied(originals: list[list[Any]]) -> list[list[Any]]:
+            copies = list(map(renumbered, originals))
+            self.origins |= dict.fromkeys(map(id, copies), self.origin)
+            return copies
+
+        self.steps += copied(steps)
 
     def give_up(self, first: int) -> None:
         self.given_up.update(map(id, self.steps[first:]))

@@ -38,6 +38,11 @@ class Modes:
         """Whether the function has itself turned gradients off."""
         return self._began_with_gradients and not self._has_gradients()
 
+    @property
+    def hides_switches(self) -> bool:
+        """Whether the function may turn gradients off, unseen since they were off already."""
+        return self._switches_gradients and not self._began_with_gradients
+
     def is_dropping(self, value: _core.Value) -> bool:
         """Whether an op that read `value` now would cut off a gradient that it may have."""
         is_constant = "float" not in value.dtype or self._constants.get(id(value)) is value
@@ -101,7 +106,7 @@ class Modes:
 
     def refuse_hidden_mode(self, op: str) -> None:
         """In a call with gradients off, a trace cannot follow the function's own switches."""
-        if self._began_with_gradients or not self._switches_gradients:
+        if not self.hides_switches:
             return
         if op == "grad" or self._has_gradients():
             raise GradientError(

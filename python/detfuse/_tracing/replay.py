@@ -1,4 +1,4 @@
-"""Runs the steps of a journal again, in another trace."""
+"""Runs the steps of a journal again, in another trace. csrc/saved/ does so for stored ones."""
 
 from __future__ import annotations
 

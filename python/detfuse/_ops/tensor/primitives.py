@@ -7,11 +7,13 @@ single elements, such as `x[i, j]`, with the usual functions and operators.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeAlias
+from typing import Any, Generic, TypeAlias, overload
 
 from detfuse._arrays.signatures import AnyArray, ArrayLike, ArrayT, NamedTuple
 from detfuse._arrays.tensor import Proxy, Tensor
-from detfuse._calls.fused import op, uncached_op
+from detfuse._calls.fused import Fused, op, uncached_op
+from detfuse._calls.loading import Loaded, loaded
+from detfuse._calls.saving import File
 from detfuse._tracing.tracer import apply, loop_body, tracer, unwrap
 from detfuse.errors import ShapeError
 
@@ -107,14 +109,33 @@ def batched_suppress(
     return KeptPositions(*apply("batched_suppress", tracer().graph, batch, n, body, mask, limit))
 
 
-@op
+class _Load(Fused):
+    """An op, which reads a file when it is given no indices."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if len(args) > 1 or "indices" in kwargs:
+            return Fused.__call__(self, *args, **kwargs)
+        return loaded(*args, **kwargs)
+
+
+@overload
 def load(
     source: AnyArray | Sequence[AnyArray], indices: Any, mask: ArrayLike = True, fill: ArrayLike = 0
-) -> Tensor:
+) -> Tensor: ...
+@overload
+def load(source: File, *, trust_kernels: bool = False) -> Loaded: ...
+@_Load  # type: ignore[misc]
+def load(source: Any, indices: Any, mask: ArrayLike = True, fill: ArrayLike = 0) -> Tensor:
     """The element `source[indices]`, of shape [], where `mask` holds, and else `fill`.
 
     Only then may an index be out of range. Indices do not wrap. If `source` is a list of tensors,
     the first index picks among them.
+
+    A saved function:
+        `load(path, trust_kernels=False)` gives the fused function that `Fused.save` wrote to a path
+        or a binary file. It takes arrays of any library, on any device. A file that is damaged or
+        too new raises `ArgumentError`. Its kernels are code, so they are used only with
+        `trust_kernels`. Without that, nothing in a file runs as code.
     """
     return apply("load", source, indices, mask, fill)
 

@@ -13,7 +13,8 @@ from detfuse import _core
 from detfuse._arrays.containers import attributes_of
 from detfuse._arrays.dtypes import CPU, device_number, device_numbered, dtype_name
 from detfuse._arrays.interop import KINDS, is_array
-from detfuse._calls.record import Parameter, Record, encode
+from detfuse._calls.encoding import Parameter, encode
+from detfuse._calls.record import Record
 from detfuse._calls.trace import is_built_in, run, why_once
 from detfuse._core import Kind
 from detfuse._guards.origin import is_library

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from detfuse import _core, ops
+from detfuse._calls.encoding import Parameter
 from detfuse._calls.fused import Fused
-from detfuse._calls.record import Parameter, decode
+from detfuse._calls.record import decode
 from detfuse.errors import ArgumentError, GradientError, ShapeError
 from detfuse.torch import _autograd, _compat
 from detfuse.torch._tensors import is_recorded, refuse_transformed

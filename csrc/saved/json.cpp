@@ -1,0 +1,131 @@
+#include "csrc/saved/json.h"
+
+#include <llvm/ADT/StringExtras.h>
+#include <llvm/Support/JSON.h>
+
+#include <charconv>
+
+#include "csrc/saved/limits.h"
+
+namespace detfuse::saved {
+namespace {
+
+class JsonParser {
+ public:
+  explicit JsonParser(llvm::StringRef text) : rest_(text) {}
+
+  Json whole() {
+    Json result = next(1);
+    if (!rest_.ltrim().empty()) fail();
+    return result;
+  }
+
+ private:
+  [[noreturn]] void fail() const {
+    damaged(rest_.empty() ? "its JSON ends early" : "its JSON is invalid at " + excerpt(rest_));
+  }
+
+  bool take(llvm::StringRef token) {
+    rest_ = rest_.drop_while(llvm::isSpace);
+    return rest_.consume_front(token);
+  }
+
+  Json next(size_t depth) {
+    require_at_most(depth, kMaxNesting, "levels of nesting");
+    require_at_most(++items_, kMaxItems, "items of JSON");
+    if (take("[")) return {sequence<Json>("]", [&] { return next(depth + 1); })};
+    if (take("{")) return {sequence<Json::Member>("}", [&] { return member(depth + 1); })};
+    if (take("null")) return {};
+    if (take("true")) return {true};
+    if (take("false")) return {false};
+    if (!rest_.empty() && rest_.front() == '"') return {string()};
+    return number();
+  }
+
+  template <class T, class Read>
+  std::vector<T> sequence(llvm::StringRef end, Read read) {
+    std::vector<T> items;
+    while (!take(end)) {
+      if (!items.empty() && !take(",")) fail();
+      items.push_back(read());
+    }
+    return items;
+  }
+
+  Json::Member member(size_t depth) {
+    std::string key = next(depth).text();
+    if (!take(":")) fail();
+    return {std::move(key), next(depth)};
+  }
+
+  std::string string() {
+    size_t end = 1;
+    while (end < rest_.size() && rest_[end] != '"') end += rest_[end] == '\\' ? 2 : 1;
+    require_at_most(end - 1, kMaxTextBytes, "bytes in one string");
+    llvm::Expected<std::string> text = llvm::json::parse<std::string>(rest_.take_front(end + 1));
+    if (!text) {
+      llvm::consumeError(text.takeError());
+      fail();
+    }
+    rest_ = rest_.drop_front(end + 1);
+    return std::move(*text);
+  }
+
+  Json number() {
+    const llvm::StringRef token = rest_.take_while(
+        [](char c) { return llvm::isAlnum(c) || c == '-' || c == '+' || c == '.'; });
+    const auto read = [&](auto value) {
+      const auto [end, error] = std::from_chars(token.begin(), token.end(), value);
+      if (error != std::errc() || end != token.end()) fail();
+      rest_ = rest_.drop_front(token.size());
+      return Json{value};
+    };
+    const bool is_integer = token.find_first_not_of("-0123456789") == llvm::StringRef::npos;
+    return is_integer ? read(int64_t{}) : read(double{});
+  }
+
+  llvm::StringRef rest_;
+  size_t items_ = 0;
+};
+
+template <class T>
+const T& held(const Json& json, std::string_view kind) {
+  const T* value = json.get_if<T>();
+  if (value == nullptr) damaged("it has something else in the place of " + std::string(kind));
+  return *value;
+}
+
+}  // namespace
+
+Json Json::parse(std::string_view text) { return JsonParser(text).whole(); }
+
+int64_t Json::integer() const { return held<int64_t>(*this, "an integer"); }
+
+const std::string& Json::text() const { return held<std::string>(*this, "a string"); }
+
+const Json::List& Json::list() const { return held<List>(*this, "a list"); }
+
+const Json::List& Json::list(size_t length) const {
+  if (list().size() != length) {
+    damaged("a list has " + std::to_string(list().size()) + " items in the place of " +
+            std::to_string(length));
+  }
+  return list();
+}
+
+const Json* Json::find(std::string_view key) const {
+  if (const auto* members = get_if<Object>()) {
+    for (const Member& member : *members) {
+      if (member.key == key) return &member.value;
+    }
+  }
+  return nullptr;
+}
+
+const Json& Json::at(std::string_view key) const {
+  const Json* found = find(key);
+  if (found == nullptr) damaged("it lacks " + excerpt(key));
+  return *found;
+}
+
+}  // namespace detfuse::saved
