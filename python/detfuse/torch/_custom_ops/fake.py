@@ -13,6 +13,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statica
 from detfuse.torch import _compat
 
 from .recording import Recording
+from .symbols import HIDES_FORMULAS
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -68,7 +69,8 @@ class _Sizes:
         )
 
     def size(self, position: int) -> Any:
-        if (known := self.value(position)) is not None:
+        known = self.value(position)
+        if known is not None and not (isinstance(known, torch.SymInt) and HIDES_FORMULAS.get()):
             return known
         if position not in self._from_data:
             kind, _, operands, _ = self._steps[position]
@@ -131,6 +133,10 @@ def _symbolic(kind: str, dtype: str, source: str, operands: list[Any]) -> Any:
         return None
     if kind in _COMPARISONS:
         return _COMPARISONS[kind](*operands)
+    if kind in ("min", "max"):
+        for low, high in operands, operands[::-1]:
+            if statically_known_true(low <= high):
+                return low if kind == "min" else high
     if kind in _ARITHMETIC:
         return _ARITHMETIC[kind](*operands)
     if kind == "cast":

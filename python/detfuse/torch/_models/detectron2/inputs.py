@@ -62,7 +62,7 @@ def make_batch(
     """With the images' sizes on the host too."""
     mean, step = model.pixel_mean, max(int(model.backbone.size_divisibility), 1)
     shapes = [(x.shape[1], x.shape[2]) for x in images]
-    canvas = tuple(rounded_up(max(sides), step) for sides in zip(*shapes, strict=True))
+    canvas = tuple(rounded_up(mean, max(sides), step) for sides in zip(*shapes, strict=True))
     rows = [(*own, *map(int, new)) for own, new in zip(shapes, outputs or shapes, strict=True)]
     sizes, images = table_on(mean, rows), [moved(x, mean.device) for x in images]
     return Batch(_normalised(images, sizes, canvas, mean, model.pixel_std), sizes), shapes

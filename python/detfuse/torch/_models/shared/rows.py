@@ -11,6 +11,7 @@ from torch import Tensor
 from detfuse import _api as df
 from detfuse._arrays.dtypes import DType, Operand
 from detfuse.torch import _compat
+from detfuse.torch._custom_ops.symbols import own_symbol
 
 
 class Rows(NamedTuple):
@@ -103,15 +104,11 @@ def longest(items: Sequence[Tensor]) -> int:
     return most
 
 
-def rounded_up(side: int, step: int, as_symbol: bool = True) -> int:
-    """A side of a batch's canvas. Under `torch.export`, `as_symbol` makes it a symbol of its own.
-
-    Or else each layer's size would hold the whole formula, and PyTorch would take minutes over it.
-    """
+def rounded_up(like: Tensor, side: int, step: int, as_symbol: bool = True) -> int:
+    """A side of a batch's canvas. Under `torch.export`, `as_symbol` makes it a symbol of its own."""
     steps = (side + step - 1) // step
     if as_symbol and isinstance(steps, torch.SymInt):
-        steps = torch.full((), steps, device="cpu").item()
-        _compat.check(steps >= 1)
+        steps = own_symbol(like, steps)
     return steps * step
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -18,6 +18,9 @@ from .parts import Part, Size, Target, floats
 
 _MOST_STATISTICS = 1024
 """The longest table that `df.tensor` takes."""
+
+Factors: TypeAlias = tuple[float, float] | None
+"""A photo is scaled by the smaller of the two, or with None, left as it is."""
 
 
 class Batch(NamedTuple):
@@ -97,15 +100,13 @@ class InputTransform(Part):
                 self._resize_target(targets[number], image, factor)
         return ImageList(batch.pixels, sizes), targets
 
-    def draw_factors(self, photos: Sequence[Tensor]) -> list[float | None]:
-        """What each photo is scaled by, or None if it is left as it is."""
+    def draw_factors(self, photos: Sequence[Tensor]) -> list[Factors]:
         if self.training and self._skip_resize:
             return [None] * len(photos)
-        factors = []
+        factors: list[Factors] = []
         for photo, shorter in zip(photos, self._draw_shorter_sides(len(photos)), strict=True):
             sides = photo.shape[1], photo.shape[2]
-            limits = shorter / torch.sym_min(*sides), self.max_size / torch.sym_max(*sides)
-            factors.append(torch.sym_min(*limits))
+            factors.append((shorter / torch.sym_min(*sides), self.max_size / torch.sym_max(*sides)))
         return factors
 
     def _draw_shorter_sides(self, count: int) -> list[int]:
@@ -119,7 +120,7 @@ class InputTransform(Part):
         return [choices[int(x)] for x in (draws.tolist() if len(choices) > 1 else [0] * count)]
 
     def make_batch(
-        self, photos: list[Tensor], factors: Sequence[float | None], is_own: bool = True
+        self, photos: list[Tensor], factors: Sequence[Factors], is_own: bool = True
     ) -> tuple[Batch, list[Size]]:
         """With the sizes on the host too. `is_own` unless torchvision's code is to take it."""
         sizes = [self._size_of(x, factor) for x, factor in zip(photos, factors, strict=True)]
@@ -127,22 +128,22 @@ class InputTransform(Part):
         for size in sizes[1:]:
             height, width = torch.sym_max(height, size[0]), torch.sym_max(width, size[1])
         step = int(self.size_divisible)
-        canvas = rounded_up(height, step, is_own), rounded_up(width, step, is_own)
+        canvas = tuple(rounded_up(photos[0], side, step, is_own) for side in (height, width))
         rows = [(*size, x.shape[1], x.shape[2]) for size, x in zip(sizes, photos, strict=True)]
         statistics = floats(self.image_mean), floats(self.image_std)
         return _batch_of(photos, table_on(photos[0], rows), canvas, *statistics), sizes
 
-    def _size_of(self, planes: Tensor, factor: float | None) -> Size:
+    def _size_of(self, planes: Tensor, factor: Factors) -> Size:
         if factor is None:
             return planes.shape[1], planes.shape[2]
         if self.fixed_size is not None:
             return self.fixed_size[1], self.fixed_size[0]
-        size = torch.sym_int(planes.shape[1] * factor), torch.sym_int(planes.shape[2] * factor)
+        size = _scaled(planes.shape[1], factor), _scaled(planes.shape[2], factor)
         if any(type(side) is int and side < 1 for side in size):
             raise df.ShapeError(f"an image of {list(planes.shape)} would be resized to {size}")
         return size
 
-    def _resize_target(self, target: Target, photo: Tensor, factor: float | None) -> None:
+    def _resize_target(self, target: Target, photo: Tensor, factor: Factors) -> None:
         from torchvision.models.detection.transform import resize_boxes, resize_keypoints
 
         if factor is None:
@@ -170,6 +171,12 @@ class InputTransform(Part):
         for item, resized, size in zip(result, rest, original_image_sizes, strict=True):
             item.update(resized, masks=_pasted(item["masks"], resized["boxes"], tuple(size)))
         return result
+
+
+def _scaled(side: int, factors: tuple[float, float]) -> int:
+    """The minimum comes last, since AOTInductor 2.10 would round one of floats to an integer."""
+    least: int = torch.sym_min(torch.sym_int(side * factors[0]), torch.sym_int(side * factors[1]))
+    return least
 
 
 def _are_numbers(statistics: Any) -> bool:
