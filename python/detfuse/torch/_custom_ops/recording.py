@@ -100,9 +100,9 @@ def _example(number: Any) -> Any:
         return number
     if torch.fx.experimental.symbolic_shapes.free_unbacked_symbols(number):
         return None
-    if (hint := _compat.hint_of(number)) is None:  # Sizes from data have cancelled out in it.
-        if not (hint := _compat.expression_of(number)).is_number:
-            return None
+    hint = _compat.hint_of(number)  # There is none if sizes from data have cancelled out in it.
+    if hint is None and not (hint := _compat.expression_of(number)).is_number:
+        return None
     return (int if isinstance(number, torch.SymInt) else float)(hint)
 
 
