@@ -1,5 +1,7 @@
 detfuse_layer(csrc detfuse_runtime detfuse_dlpack)
 target_link_libraries(detfuse_csrc PRIVATE ZLIB::ZLIB)
+set_source_files_properties(c_api/version.cpp PROPERTIES
+                            COMPILE_DEFINITIONS DETFUSE_VERSION="${PROJECT_VERSION}")
 target_compile_features(detfuse_csrc PUBLIC cxx_std_20)
 
 # What programs link to. As with the installed package, they include <detfuse/detfuse.h>.

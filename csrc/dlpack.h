@@ -14,4 +14,10 @@ Array from_dlpack(const DLTensor& tensor, std::shared_ptr<void> owner = {}, Stre
 DLTensor to_dlpack(const Array& array);
 DLTensor to_dlpack(Array&&) = delete;
 
+// The same for a type and for a device.
+DType dtype_from_dlpack(DLDataType given);
+Device device_from_dlpack(DLDevice given);
+DLDataType dlpack_type(DType type);
+DLDevice dlpack_device(Device device);
+
 }  // namespace detfuse

@@ -10,13 +10,15 @@ set_target_properties(detfuse_shared PROPERTIES
   OUTPUT_NAME detfuse LIBRARY_OUTPUT_DIRECTORY ${DETFUSE_LIBRARY_DIR} LINKER_LANGUAGE CXX
   LINK_DEPENDS ${exports})
 target_link_libraries(detfuse_shared PRIVATE detfuse_llvm_jit OpenMP::OpenMP_CXX Threads::Threads
-                      ${CMAKE_DL_LIBS})
+                      ZLIB::ZLIB ${CMAKE_DL_LIBS})
 # Its own calls go straight to their functions. It is never unloaded, since its threads and its
 # handlers for signals and for fork outlive any host's use of it.
 target_link_options(detfuse_shared PRIVATE LINKER:--version-script=${exports}
                     LINKER:-Bsymbolic-functions LINKER:-z,nodelete)
 if(DETFUSE_SANITIZE)
   target_link_options(detfuse_shared PUBLIC ${DETFUSE_SANITIZERS})
+else()
+  target_link_options(detfuse_shared PRIVATE LINKER:--no-undefined)
 endif()
 
 configure_file(${PROJECT_SOURCE_DIR}/csrc/c_api/c_api.h

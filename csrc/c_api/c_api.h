@@ -42,7 +42,9 @@ enum {
   /// The CUDA driver or NVRTC is missing, or reported a failure.
   DETFUSE_DEVICE_ERROR = 8,
   /// A bug in detfuse, or an exception from one of the caller's callbacks.
-  DETFUSE_INTERNAL_ERROR = 9
+  DETFUSE_INTERNAL_ERROR = 9,
+  /// The system could not open or read a file.
+  DETFUSE_FILE_ERROR = 10
 };
 /// The message of this thread's last failure, or "". It is valid until the thread's next failure.
 const char* detfuse_last_error(void);
