@@ -193,6 +193,13 @@ class Replay {
 
 }  // namespace
 
+table::Argument declare(Graph& graph, const std::string& name, const Argument& example) {
+  if (const auto* array = std::get_if<Array>(&example)) return graph.input_like(name, *array);
+  if (const auto* integer = std::get_if<int64_t>(&example)) return graph.integer(name, *integer);
+  if (const auto* real = std::get_if<double>(&example)) return graph.real(name, *real);
+  return graph.input_list_like(name, std::get<std::vector<Array>>(example));
+}
+
 Replayed replay(const Record& record, Graph& graph, const table::Arguments& inputs) {
   return ir::with_deep_stack([&] {
     const WorkLimit limit(kMaxWork, past_limit(kMaxWork, "units of work in its steps"));

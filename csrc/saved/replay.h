@@ -7,6 +7,9 @@
 
 namespace detfuse::saved {
 
+/// Adds a parameter like `example` to `graph`.
+table::Argument declare(Graph& graph, const std::string& name, const Argument& example);
+
 struct Replayed {
   std::vector<Value> results;
   /// By their numbers in the record: the inputs, and all that the steps made.

@@ -64,13 +64,6 @@ std::optional<Device> first_device(std::span<const Argument> arguments) {
   return std::nullopt;
 }
 
-table::Argument declare(Graph& graph, const std::string& name, const Argument& example) {
-  if (const auto* array = std::get_if<Array>(&example)) return graph.input_like(name, *array);
-  if (const auto* integer = std::get_if<int64_t>(&example)) return graph.integer(name, *integer);
-  if (const auto* real = std::get_if<double>(&example)) return graph.real(name, *real);
-  return graph.input_list_like(name, std::get<std::vector<Array>>(example));
-}
-
 }  // namespace
 
 Array Function::State::stand_in(DType dtype, std::vector<int64_t> shape,
@@ -141,7 +134,7 @@ Pipeline Function::State::trace(std::span<const Argument> arguments) const {
   Graph graph(name);
   table::Arguments inputs;
   for (size_t i = 0; i < all.size(); ++i) {
-    inputs.push_back(declare(graph, all[i].name, arguments[i]));
+    inputs.push_back(saved::declare(graph, all[i].name, arguments[i]));
   }
   return graph.compile(tracer(graph, inputs));
 }

@@ -9,6 +9,8 @@ list(FILTER sources EXCLUDE REGEX "/main\\.cpp$")
 add_library(detfuse_fuzz STATIC ${sources})
 set_target_properties(detfuse_fuzz PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_link_libraries(detfuse_fuzz PUBLIC detfuse_test_support)
+target_compile_definitions(detfuse_fuzz PRIVATE
+                           DETFUSE_KEPT_FILES="${PROJECT_SOURCE_DIR}/tests/python/saved/files")
 
 add_executable(fuzz main.cpp)
 target_link_libraries(fuzz PRIVATE detfuse_fuzz)

@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char* kUsage = R"(usage: ./dev fuzz [OPTION...]
 
-  --target NAME  cpu, cuda, gradients or prover; by default each in turn
+  --target NAME  cpu, cuda, files, gradients or prover; by default each in turn
   --first SEED   the first seed; by default 0
   --count N      how many seeds; by default a few minutes' worth
   --shrink N     the most attempts to shrink each failure; by default 300
@@ -65,6 +65,7 @@ int run(int argc, char** argv) {
 
   std::vector<std::pair<Subject, uint64_t>> subjects{{index_arithmetic(), 50'000},
                                                      {gradients(), 5000},
+                                                     {saved_files(), 20'000},
                                                      {programs_on(Device::cpu()), 2000},
                                                      {programs_on(Device::cuda()), 200}};
   std::erase_if(subjects, [&](const auto& s) { return !target.empty() && s.first.name != target; });

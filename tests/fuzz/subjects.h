@@ -17,4 +17,9 @@ Subject gradients();
 /// say of them must hold wherever they are evaluated.
 Subject index_arithmetic();
 
+/// Kept files with changes to their ops, arguments, examples and bytes, and valid checksums. Each
+/// must be refused, or else compile with none of its text in the source and run between guard
+/// pages.
+Subject saved_files();
+
 }  // namespace detfuse::fuzz

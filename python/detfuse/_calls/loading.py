@@ -50,8 +50,9 @@ def loaded(source: File, *, trust_kernels: bool = False) -> Loaded:
         nesting.check(len(saved.parameters), saved.result_count)
         return Loaded(saved, nesting, bool(fields["padded"]))
     except (AttributeError, LookupError, TypeError, ValueError) as error:
+        place = f"{os.fsdecode(file)}: " if isinstance(file, str | os.PathLike) else ""
         raise ArgumentError(
-            f"the saved function {saved.name} is damaged, or needs a newer detfuse: the nesting of "
+            f"{place}the saved function is damaged, or needs a newer detfuse: the nesting of "
             f"its arguments and results cannot be read ({type(error).__name__})"
         ) from error
 

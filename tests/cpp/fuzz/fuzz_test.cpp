@@ -50,6 +50,8 @@ TEST(RandomIndices, ContradictNothingThatRangeAnalysisSays) {
   EXPECT_GT(passing(index_arithmetic(), 3000, "a proof"), 1000);
 }
 
+TEST(ChangedFiles, AreRefusedOrRunSafely) { EXPECT_GT(passing(saved_files(), 300, "ran"), 20); }
+
 TEST(Recipes, SurviveTheirText) {
   const Recipe recipe = random_recipe(7, 1, 4);
   EXPECT_EQ(parse_recipe(to_string(recipe)), recipe);
