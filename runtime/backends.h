@@ -20,10 +20,17 @@ std::vector<Backend*> backends_in_use();
 struct Machine {
   const Platform& platform;
   Target target;
+  /// Null if it is not.
+  const Backend* backend = nullptr;
 };
-inline Machine machine_of(const Backend& backend) { return {backend.platform(), backend.target()}; }
+inline Machine machine_of(const Backend& backend) {
+  return {backend.platform(), backend.target(), &backend};
+}
 
 /// For "cpu" or a name like "sm_90". Throws ArgumentError for any other.
 Machine machine_named(std::string_view name);
+
+/// For a name that `Pipeline::compile_ahead` takes. Throws ArgumentError for any other.
+std::pair<const Platform*, CrossCompiler> cross_compiler_named(std::string_view name);
 
 }  // namespace detfuse::runtime

@@ -4,28 +4,29 @@
 
 #include <array>
 #include <atomic>
-#include <list>
 #include <mutex>
 
 #include "ir/analysis/verifier.h"
 #include "ir/autodiff/backward.h"
 #include "ir/passes/copy.h"
-#include "ir/passes/specialise.h"
 #include "ir/support/error.h"
 #include "ir/support/stack.h"
-#include "runtime/backends.h"
+#include "runtime/ahead.h"
 #include "runtime/call.h"
 #include "runtime/call_key.h"
 #include "runtime/explain/explain.h"
-#include "runtime/support/threads.h"
+#include "runtime/support/memo.h"
 
 namespace detfuse {
 
 using codegen::IndexWidth;
 using runtime::Arguments;
 using runtime::Backend;
+using runtime::Choice;
 using runtime::Executable;
 using runtime::Machine;
+using runtime::Memo;
+using runtime::memo_mutex;
 using scheduler::Counts;
 
 namespace {
@@ -36,58 +37,21 @@ std::atomic<uint64_t> calls{0};
 constexpr int64_t kAffordableBytes = 64 << 20;
 constexpr int64_t kAffordableFactor = 4;
 
-runtime::ForkSafeMutex& memo_mutex() {
-  static auto* const mutex = new runtime::ForkSafeMutex;
-  return *mutex;
-}
-// Made at load, so that no thread is making it when another forks.
-[[maybe_unused]] const runtime::ForkSafeMutex& kMemoMutex = memo_mutex();
-
-/// Values by key, made on first use. The lock is not held while one is made, so threads may make
-/// the same one at once, and then share the first.
-template <class Key, class Value>
-class Memo {
- public:
-  template <class Make>
-  const Value& get(const Key& key, Make make) {
-    if (const Value* known = find(key, nullptr)) return *known;
-    Value made = make();
-    return *find(key, &made);
-  }
-
- private:
-  const Value* find(const Key& key, Value* to_add) {
-    const std::lock_guard lock(memo_mutex());
-    for (const auto& entry : entries_) {
-      if (entry.first == key) return &entry.second;
-    }
-    return to_add ? &entries_.emplace_back(key, std::move(*to_add)).second : nullptr;
-  }
-
-  std::list<std::pair<Key, Value>> entries_;
-};
-
 }  // namespace
 
 class Pipeline::State : public std::enable_shared_from_this<State> {
  public:
-  /// An executable that suits a call, and what its tape gives before any count is known.
-  struct Choice {
-    const Executable* executable;
-    runtime::TapeValues values;
-  };
-
   /// `program` is `given` without what only gradients need.
   State(const ir::Program& given, const ir::Program& program)
-      : source(ir::copy(given)),
-        signature(program),
-        program_(ir::specialise(program)),
-        likely_sizes_(scheduler::find_likely_sizes(program_)),
-        can_keep_(!program_.counts.empty() && supports(program_, Counts::Kept)),
-        can_pad_(program_.counts.empty() || supports(program_, Counts::Padded)) {}
+      : source(ir::copy(given)), signature(program), compilable(program) {}
+  State(const State& other, std::shared_ptr<const std::string> kernels)
+      : source(other.source),
+        signature(other.signature),
+        compilable(other.compilable),
+        stored_(std::in_place, compilable, std::move(kernels)) {}
 
   runtime::Variant variant_of(Arguments arguments, bool fixes_channels = true) const {
-    return {arguments, likely_sizes_, fixes_channels};
+    return {arguments, compilable.likely_sizes, fixes_channels};
   }
 
   Device check(Arguments arguments, const CallOptions& options) const {
@@ -97,29 +61,29 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
 
   Choice choose(Arguments arguments, const Machine& machine, Counts counts,
                 IndexWidth least = IndexWidth::Narrow, bool fixes_channels = true) {
-    if (counts == Counts::Padded && !can_pad_) {
-      throw ArgumentError(program_.name +
+    if (counts == Counts::Padded && !compilable.can_pad) {
+      throw ArgumentError(source.name +
                           ": a padded call needs a capacity for each size, so sizes that come from "
                           "data may only be added, subtracted, multiplied, divided and compared");
     }
-    Key key{variant_of(arguments, fixes_channels), machine.target, least, counts};
-    for (; true; key.width = IndexWidth::Wide) {
-      const Executable& executable = executables_.get(key, [&] {
-        const runtime::NvtxRange range("schedule");
-        return ir::with_deep_stack([&] {
-          return Executable(program_, key.variant, machine.platform, machine.target, key.width,
-                            counts);
-        });
-      });
+    Key key{{variant_of(arguments, fixes_channels), least}, machine.target, counts};
+    if (stored_ && machine.backend) {
+      if (auto choice =
+              stored_->choose(arguments, key.form.variant, *machine.backend, counts, least))
+        return std::move(*choice);
+    }
+    for (; true; key.form.width = IndexWidth::Wide) {
+      const Executable& executable =
+          executables_.get(key, [&] { return compilable.build(key.form, machine, counts); });
       Choice choice{&executable, runtime::evaluate(executable.tape, arguments)};
       if (executable.fits(choice.values)) return choice;
-      if (key.width == IndexWidth::Wide) refuse_sizes();
+      if (key.form.width == IndexWidth::Wide) refuse_sizes();
     }
   }
 
   /// A read costs the CPU nothing. A GPU keeps its counts if it can afford their capacities.
   Choice choose(Arguments arguments, const Machine& machine) {
-    if (!can_keep_ || !machine.platform.reading_waits)
+    if (!compilable.allows(Counts::Kept, machine.platform))
       return choose(arguments, machine, Counts::Read);
     double affordable = kAffordableBytes;
     for (const Argument& argument : arguments) {
@@ -159,32 +123,30 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
     return choice;
   }
 
-  runtime::LoadedExecutable load(const Executable& executable, Device device, Backend& backend,
+  runtime::LoadedExecutable load(const Choice& choice, Device device, Backend& backend,
                                  Stream stream) {
-    const auto compile = [&] {
+    const auto fetch = [&] {
       backend.refuse_capture(stream, "load kernels, which a first call outside the capture does");
       const runtime::NvtxRange range("compile and load");
-      Backend::LoadedKernels loaded = backend.load(executable.sources);
-      if (loaded.compiled) ++compilations;
-      return loaded;
+      return choice.images ? stored_->link(choice, backend) : compile(*choice.executable, backend);
     };
     return {shared_from_this(), &signature,
-            &executable,        device,
-            &backend,           loaded_.get({&executable, &backend}, compile).kernels};
+            choice.executable,  device,
+            &backend,           loaded_.get({choice.executable, &backend}, fetch).kernels};
   }
 
   [[noreturn]] void refuse_sizes() const {
-    throw ShapeError(program_.name + ": index arithmetic at these sizes could overflow 64 bits");
+    throw ShapeError(source.name + ": index arithmetic at these sizes could overflow 64 bits");
   }
 
   const ir::Program source;
   const runtime::Signature signature;
+  const runtime::Compilable compilable;
 
  private:
   struct Key {
-    runtime::Variant variant;
+    runtime::Form form;
     Target target;
-    IndexWidth width;
     Counts counts;
     bool operator==(const Key&) const = default;
   };
@@ -194,10 +156,20 @@ class Pipeline::State : public std::enable_shared_from_this<State> {
     Choice choice;
   };
 
-  const ir::Program program_;
-  const std::vector<scheduler::LikelySize> likely_sizes_;
-  const bool can_keep_;
-  const bool can_pad_;
+  Backend::LoadedKernels compile(const Executable& executable, Backend& backend) const {
+    try {
+      Backend::LoadedKernels loaded = backend.load(executable.sources);
+      if (loaded.compiled) ++compilations;
+      return loaded;
+    } catch (const DeviceError& error) {
+      if (!stored_) throw;
+      throw DeviceError(source.name +
+                        ": the kernels that were compiled ahead do not serve this call (" +
+                        stored_->why_unused(backend) + "), and compiling failed: " + error.what());
+    }
+  }
+
+  std::optional<runtime::StoredKernels> stored_;
   Memo<Key, Executable> executables_;
   Memo<std::pair<const Executable*, Backend*>, Backend::LoadedKernels> loaded_;
   /// By the hash of the key.
@@ -213,6 +185,18 @@ Pipeline::Pipeline(const ir::Program& program) {
 
 const ir::Program& Pipeline::program() const { return state_->source; }
 
+std::string Pipeline::compile_ahead(Arguments example, std::span<const std::string> targets) const {
+  state_->signature.check(example);
+  return runtime::compile_ahead(state_->compilable, state_->variant_of(example), targets);
+}
+
+Pipeline Pipeline::with_kernels(std::shared_ptr<const std::string> kernels) const {
+  if (!kernels) throw ArgumentError("with_kernels: the kernels are null");
+  Pipeline result = *this;
+  result.state_ = std::make_shared<State>(*state_, std::move(kernels));
+  return result;
+}
+
 Backward Pipeline::backward(std::span<const size_t> outputs,
                             std::span<const size_t> parameters) const {
   ir::BackwardProgram derived = ir::with_deep_stack([&] {
@@ -227,10 +211,9 @@ std::vector<Array> Pipeline::run(Arguments arguments, const CallOptions& options
   const Device device = state_->check(arguments, options);
   Backend& backend = runtime::backend_for(device);
   ++calls;
-  for (State::Choice choice = state_->recall(arguments, backend, /*padded=*/false); true;
+  for (Choice choice = state_->recall(arguments, backend, /*padded=*/false); true;
        choice = state_->choose(arguments, machine_of(backend), Counts::Read, IndexWidth::Wide)) {
-    const runtime::LoadedExecutable loaded =
-        state_->load(*choice.executable, device, backend, options.stream);
+    const runtime::LoadedExecutable loaded = state_->load(choice, device, backend, options.stream);
     runtime::Call call(loaded, arguments, std::move(choice.values), options.stream,
                        options.allocator);
     if (auto outputs = call.run(options)) return std::move(*outputs);
@@ -241,9 +224,8 @@ std::vector<Array> Pipeline::run(Arguments arguments, const CallOptions& options
 Padded Pipeline::run_padded(Arguments arguments, const CallOptions& options) const {
   const Device device = state_->check(arguments, options);
   Backend& backend = runtime::backend_for(device);
-  State::Choice choice = state_->recall(arguments, backend, /*padded=*/true);
-  const runtime::LoadedExecutable loaded =
-      state_->load(*choice.executable, device, backend, options.stream);
+  Choice choice = state_->recall(arguments, backend, /*padded=*/true);
+  const runtime::LoadedExecutable loaded = state_->load(choice, device, backend, options.stream);
   ++calls;
   return runtime::Call(loaded, arguments, std::move(choice.values), options.stream,
                        options.allocator)
@@ -256,19 +238,15 @@ Plan Pipeline::explain(Arguments arguments, std::string_view target, bool padded
   const Device device = state_->check(arguments, {});
   const Machine chosen =
       target.empty() ? machine_of(runtime::backend_for(device)) : runtime::machine_named(target);
-  const State::Choice choice = padded ? state_->choose(arguments, chosen, Counts::Padded)
-                                      : state_->choose(arguments, chosen);
+  const Choice choice = padded ? state_->choose(arguments, chosen, Counts::Padded)
+                               : state_->choose(arguments, chosen);
   return runtime::plan_of(*choice.executable, arguments);
 }
 
 struct Prepared::State {
-  struct Form {
-    runtime::LoadedExecutable loaded;
-    runtime::Variant variant;
-  };
   /// What looks like an image's few channels may be a count, such as that of masks, which a later
   /// call may have fewer of. So a form that fixes channels is followed by one that does not.
-  std::vector<Form> forms;
+  std::vector<runtime::LoadedExecutable> forms;
   std::vector<Output> outputs;
   int64_t workspace_bytes = 0;
 };
@@ -278,11 +256,12 @@ Prepared Pipeline::prepare(Arguments largest, const CallOptions& options) const 
   Backend& backend = runtime::backend_for(device);
   Prepared::State state;
   for (const bool fixes_channels : {true, false}) {
-    const runtime::Variant variant = state_->variant_of(largest, fixes_channels);
-    if (!state.forms.empty() && state.forms[0].variant == variant) break;
-    const auto [executable, values] = state_->choose(largest, machine_of(backend), Counts::Padded,
-                                                     IndexWidth::Narrow, fixes_channels);
-    state.forms.push_back({state_->load(*executable, device, backend, options.stream), variant});
+    const Choice choice = state_->choose(largest, machine_of(backend), Counts::Padded,
+                                         IndexWidth::Narrow, fixes_channels);
+    const Executable* const executable = choice.executable;
+    const runtime::TapeValues& values = choice.values;
+    if (!state.forms.empty() && state.forms[0].executable == executable) break;
+    state.forms.push_back(state_->load(choice, device, backend, options.stream));
     state.workspace_bytes = std::max(state.workspace_bytes,
                                      runtime::Call::workspace_bytes(*executable, largest, values));
     state.outputs.clear();
@@ -301,16 +280,16 @@ int64_t Prepared::workspace_bytes() const { return state_->workspace_bytes; }
 
 Padded Prepared::run(Arguments arguments, std::span<const Array> outputs, const Array& workspace,
                      Stream stream) const {
-  const std::vector<State::Form>& forms = state_->forms;
+  const std::vector<runtime::LoadedExecutable>& forms = state_->forms;
   const auto require = [&](bool condition, const char* what) {
-    if (!condition) throw ArgumentError(forms[0].loaded.executable->program.name + ": " + what);
+    if (!condition) throw ArgumentError(forms[0].executable->program.name + ": " + what);
   };
-  forms[0].loaded.signature->check(arguments);
-  const State::Form& form = forms[0].variant.admits(arguments) ? forms[0] : forms.back();
-  const runtime::LoadedExecutable& loaded = form.loaded;
+  forms[0].signature->check(arguments);
+  const runtime::LoadedExecutable& loaded =
+      forms[0].executable->variant.admits(arguments) ? forms[0] : forms.back();
   require(loaded.signature->device_of(arguments).value_or(loaded.device) == loaded.device,
           "the arguments are not on the device that it was prepared for");
-  require(form.variant.admits(arguments),
+  require(loaded.executable->variant.admits(arguments),
           "the arguments' layouts are not those that it was prepared for");
   require(outputs.size() == state_->outputs.size(), "there must be one array for each output");
   require(

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -119,6 +120,19 @@ class Pipeline {
   /// compiles nothing yet. Throws GradientError if something between the two has no gradient, or if
   /// one of `parameters` is a list whose length is free.
   Backward backward(std::span<const size_t> outputs, std::span<const size_t> parameters) const;
+
+  /// Compiles all that plain, padded and prepared calls can need on each of `targets`, whatever
+  /// their sizes and layouts, and gives it as bytes for `with_kernels`. Calls with the layouts of
+  /// `example` get the fastest kernels. Its data and its device do not matter.
+  ///
+  /// A target is like "sm_90", which needs NVRTC but no GPU; or "x86-64", "x86-64-v2", "x86-64-v3"
+  /// or "x86-64-v4"; or "cpu", for the highest such level that this host has.
+  std::string compile_ahead(std::span<const Argument> example,
+                            std::span<const std::string> targets) const;
+  /// The same function, which runs `kernels` where they serve, and compiles where they do not: on
+  /// another target, or if another program or version of detfuse made them. No other pipeline sees
+  /// them. They are machine code, so they must come from someone who is trusted.
+  Pipeline with_kernels(std::shared_ptr<const std::string> kernels) const;
 
   /// What it was made from; include ir/core/program.h to use it. Nothing may be added to its
   /// context.

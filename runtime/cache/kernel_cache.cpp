@@ -15,11 +15,6 @@
 namespace detfuse::runtime {
 namespace {
 
-std::string key_of(const std::string& identity, const KernelSource& source) {
-  const std::string all = identity + '\0' + source.name + '\0' + source.text;
-  return llvm::toHex(llvm::SHA256::hash(llvm::arrayRefFromStringRef(all)), /*LowerCase=*/true);
-}
-
 /// A kernel that is not in memory.
 struct Miss {
   const KernelSource* source = nullptr;
@@ -29,7 +24,7 @@ struct Miss {
 };
 
 /// Fills in each image, and returns whether any had to be compiled.
-bool fetch_images(Toolchain& toolchain, std::vector<Miss>& misses) {
+bool fetch_images(Compiler& compiler, std::vector<Miss>& misses) {
   const DiskCache disk = DiskCache::from_environment();
   std::vector<Miss*> absent;
   for (Miss& miss : misses) {
@@ -49,7 +44,7 @@ bool fetch_images(Toolchain& toolchain, std::vector<Miss>& misses) {
       Miss* const miss = absent[i];
       try {
         ir::poll_interrupt();
-        miss->image = toolchain.compile(*miss->source);
+        miss->image = compiler.compile(*miss->source);
         disk.write(miss->key, miss->image);
       } catch (...) {
         miss->failure = std::current_exception();
@@ -65,6 +60,24 @@ bool fetch_images(Toolchain& toolchain, std::vector<Miss>& misses) {
 }
 
 }  // namespace
+
+std::string key_of(const std::string& identity, const KernelSource& source) {
+  const std::string all = identity + '\0' + source.name + '\0' + source.text;
+  return llvm::toHex(llvm::SHA256::hash(llvm::arrayRefFromStringRef(all)), /*LowerCase=*/true);
+}
+
+std::vector<std::string> images_of(Compiler& compiler, std::span<const KernelSource> sources) {
+  const std::string identity = compiler.identity();
+  std::vector<Miss> misses;
+  misses.reserve(sources.size());
+  for (const KernelSource& source : sources)
+    misses.push_back({&source, key_of(identity, source), {}, {}});
+  fetch_images(compiler, misses);
+  std::vector<std::string> images;
+  images.reserve(misses.size());
+  for (Miss& miss : misses) images.push_back(std::move(miss.image));
+  return images;
+}
 
 Backend::LoadedKernels KernelCache::load(std::span<const KernelSource> sources) {
   const std::string identity = toolchain_.identity();

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 #include "runtime/device/backend.h"
 #include "runtime/support/threads.h"
@@ -15,17 +16,17 @@
 namespace detfuse::runtime {
 
 /// How a back end turns source into something that it can launch.
-class Toolchain {
+class Toolchain : public Compiler {
  public:
-  virtual ~Toolchain() = default;
-
-  /// All that decides an image besides its source: compiler version, options and target.
-  virtual std::string identity() = 0;
-  /// Called on several threads at once.
-  virtual std::string compile(const KernelSource& source) = 0;
   virtual std::shared_ptr<const LoadedKernel> link(const std::string& name,
                                                    const std::string& image) = 0;
 };
+
+/// A SHA-256 digest, in lower-case hexadecimal.
+std::string key_of(const std::string& identity, const KernelSource& source);
+
+/// The image of each of `sources`, from the disk cache or else compiled in parallel.
+std::vector<std::string> images_of(Compiler& compiler, std::span<const KernelSource> sources);
 
 /// Finds kernels in memory, then on disk, and compiles the rest in parallel. It is thread-safe.
 class KernelCache {

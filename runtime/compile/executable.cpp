@@ -64,7 +64,8 @@ std::vector<int64_t> sizes_at(Executable::Values values, const Executable::Slots
 Executable::Executable(const ir::Program& original, const Variant& variant,
                        const Platform& platform, const Target& target, codegen::IndexWidth width,
                        scheduler::Counts counts)
-    : program(ir::specialise(original, variant.constants)),
+    : variant(variant),
+      program(ir::specialise(original, variant.constants)),
       platform(platform),
       target(target),
       width(width),

@@ -90,6 +90,7 @@ class Executable {
   int64_t scratch_bytes(Values values, size_t last_phase = SIZE_MAX) const;
   int64_t output_bytes(Values values, size_t last_phase = SIZE_MAX) const;
 
+  Variant variant;
   ir::Program program;
   const Platform& platform;
   Target target;

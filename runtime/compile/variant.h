@@ -12,10 +12,14 @@ namespace detfuse::runtime {
 /// the few channels of an image and those that the program was written for (short_axes.h). A layout
 /// that sizes of 0 or 1 leave open counts as row-major.
 struct Variant {
+  using Constant = std::pair<ir::SymbolRef, int64_t>;
+  using Constants = llvm::SmallVector<Constant, 2>;
+
   /// One for each parameter.
   llvm::SmallVector<scheduler::Layout, 4> layouts;
-  llvm::SmallVector<std::pair<ir::SymbolRef, int64_t>, 2> constants;
+  Constants constants;
 
+  Variant() = default;
   /// Without `fixes_channels`, it fixes no size but that of a record.
   Variant(Arguments arguments, llvm::ArrayRef<scheduler::LikelySize> likely, bool fixes_channels);
   bool operator==(const Variant&) const = default;

@@ -104,6 +104,13 @@ class CpuBackend final : public Backend {
   LoadedKernels load(std::span<const KernelSource> sources) override {
     return kernels_.load(sources);
   }
+  std::optional<Target> target_for(const ImageKind& kind) const override {
+    return jit_.target_for(kind);
+  }
+  std::shared_ptr<const LoadedKernel> link(const std::string& name,
+                                           const std::string& image) override {
+    return jit_.link(name, image);
+  }
 
   void launch_many(Stream, const std::function<void(const Launcher&)>& body) override {
     body(run_kernel);

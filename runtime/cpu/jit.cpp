@@ -56,10 +56,13 @@ std::vector<std::string> features_beyond(std::string_view isa_limit) {
                       std::string(isa_limit) + "'");
 }
 
-orc::JITTargetMachineBuilder describe_host(std::string_view isa_limit) {
+/// With a `level`, it has nothing of the host's but the architecture.
+orc::JITTargetMachineBuilder describe_host(std::string_view isa_limit,
+                                           const Level* level = nullptr) {
   [[maybe_unused]] static const bool initialised =
       !llvm::InitializeNativeTarget() && !llvm::InitializeNativeTargetAsmPrinter();
   auto host = checked(orc::JITTargetMachineBuilder::detectHost());
+  if (level) host.setCPU(level->cpu).setFeatures("");
   host.getOptions().AllowFPOpFusion = llvm::FPOpFusion::Strict;
   // JITLink keeps an object's sections together, so constants can be addressed relative to code.
   host.setRelocationModel(llvm::Reloc::PIC_).setCodeModel(llvm::CodeModel::Small);
@@ -87,18 +90,22 @@ Target::Caches host_caches() {
   }
 }
 
-Target target_of(orc::JITTargetMachineBuilder& host) {
-  if (!host.getTargetTriple().isX86()) return {.caches = host_caches()};
-  const auto has = [&](const std::string& feature) {
-    const std::vector<std::string>& features = host.getFeatures().getFeatures();
-    return llvm::is_contained(features, "+" + feature) &&
-           !llvm::is_contained(features, "-" + feature);
-  };
-  const bool avx512 = has("avx512f") && has("avx512bw") && has("avx512dq") && has("avx512vl");
-  return {.vector_bytes = avx512 ? 64 : (has("avx2") ? 32 : 16),
-          .converts_half = has("f16c"),
-          .fuses_multiply_add = avx512 || has("avx2"),
-          .caches = host_caches()};
+bool has_feature(const orc::JITTargetMachineBuilder& host, const std::string& feature) {
+  const std::vector<std::string>& features = host.getFeatures().getFeatures();
+  return llvm::is_contained(features, "+" + feature) &&
+         !llvm::is_contained(features, "-" + feature);
+}
+
+Target target_of(const orc::JITTargetMachineBuilder& host) {
+  Target target = target_with([&](const std::string& name) { return has_feature(host, name); });
+  target.caches = host_caches();
+  return target;
+}
+
+std::string identity_of(const orc::JITTargetMachineBuilder& host) {
+  // The name alone would not do: LLVM calls every CPU that is newer than itself "generic".
+  return "LLVM " LLVM_VERSION_STRING " revision " + std::to_string(kRevision) + " " +
+         host.getTargetTriple().str() + " " + host.getCPU() + " " + host.getFeatures().getString();
 }
 
 std::unique_ptr<llvm::Module> parse(const KernelSource& source, llvm::LLVMContext& context) {
@@ -149,6 +156,19 @@ std::string emit(orc::JITTargetMachineBuilder host, const KernelSource& source,
   passes.run(*module);
   return std::string(bytes);
 }
+
+class LevelCompiler final : public Compiler {
+ public:
+  explicit LevelCompiler(const Level& level) : machine_(describe_host("", &level)) {}
+
+  std::string identity() override { return identity_of(machine_); }
+  std::string compile(const KernelSource& source) override {
+    return emit(machine_, source, kObjectFile);
+  }
+
+ private:
+  orc::JITTargetMachineBuilder machine_;
+};
 
 /// LLVM's manager unmaps an object only if it has an action to run first, so each is given one.
 class UnmappingManager final : public llvm::jitlink::InProcessMemoryManager {
@@ -250,17 +270,26 @@ HostCpu host_cpu() {
   return cpu;
 }
 
+CrossCompiler compiler_for(const Level& level) {
+  const ForkDelay delay;
+  return {{level.name, kRevision}, level.target(), std::make_unique<LevelCompiler>(level)};
+}
+
 Jit::Jit(std::string_view isa_limit)
     : state_(std::make_unique<State>(isa_limit)), target_(target_of(state_->host)) {}
 
 Jit::~Jit() = default;
 
-std::string Jit::identity() {
-  // The name alone would not do: LLVM calls every CPU that is newer than itself "generic".
-  return "LLVM " LLVM_VERSION_STRING " revision " + std::to_string(kRevision) + " " +
-         state_->host.getTargetTriple().str() + " " + state_->host.getCPU() + " " +
-         state_->host.getFeatures().getString();
+std::optional<Target> Jit::target_for(const ImageKind& kind) const {
+  const auto has = [this](const std::string& name) { return has_feature(state_->host, name); };
+  for (const Level& level : levels()) {
+    if (level.name == kind.target && kind.version == kRevision && llvm::all_of(level.features, has))
+      return level.target();
+  }
+  return std::nullopt;
 }
+
+std::string Jit::identity() { return identity_of(state_->host); }
 
 std::string Jit::compile(const KernelSource& source) {
   return emit(state_->host, source, kObjectFile);

@@ -2,12 +2,13 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "runtime/cache/kernel_cache.h"
-#include "scheduler/target/target.h"
+#include "runtime/cpu/levels.h"
 
 namespace detfuse::runtime::cpu {
 
@@ -23,6 +24,9 @@ struct HostCpu {
 };
 HostCpu host_cpu();
 
+/// The host need not reach `level`.
+CrossCompiler compiler_for(const Level& level);
+
 /// Compiles LLVM IR for the host, and links the objects into this process as NativeKernels, which
 /// must not outlive it.
 class Jit final : public Toolchain {
@@ -33,6 +37,8 @@ class Jit final : public Toolchain {
   ~Jit() override;
 
   const Target& target() const { return target_; }
+  /// As Backend's. The limit on instructions holds here too.
+  std::optional<Target> target_for(const ImageKind& kind) const;
 
   std::string identity() override;
   std::string compile(const KernelSource& source) override;

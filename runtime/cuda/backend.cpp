@@ -43,6 +43,13 @@ class CudaBackend final : public Backend, private MemorySource {
   LoadedKernels load(std::span<const KernelSource> sources) override {
     return kernels_.load(sources);
   }
+  std::optional<Target> target_for(const ImageKind& kind) const override {
+    return modules_.target_for(kind);
+  }
+  std::shared_ptr<const LoadedKernel> link(const std::string& name,
+                                           const std::string& image) override {
+    return modules_.link(name, image);
+  }
 
   void launch_many(Stream stream, const std::function<void(const Launcher&)>& body) override {
     modules_.launch_many(stream, body);

@@ -1,9 +1,9 @@
 #include "runtime/cuda/compiler.h"
 
-#include <llvm/ADT/StringExtras.h>
+#include <llvm/ADT/SmallVector.h>
+#include <llvm/ADT/StringRef.h>
 #include <llvm/Support/Regex.h>
 
-#include "ir/support/error.h"
 #include "runtime/cuda/nvrtc.h"
 
 namespace detfuse {
@@ -28,17 +28,7 @@ int count_in(llvm::StringRef report, const std::string& unit) {
 std::string nvrtc_version() { return Nvrtc::get().version(); }
 
 CompiledCuda compile_cuda(const std::string& source, const std::string& target) {
-  int wanted = Nvrtc::kAnyGpu;
-  llvm::to_integer(llvm::StringRef(target).split('_').second, wanted, 10);
-  const Nvrtc& nvrtc = Nvrtc::get(Nvrtc::kNewestMajor, wanted);
-  std::vector<std::string> known;
-  for (const int sm : nvrtc.architectures()) known.push_back("sm_" + std::to_string(sm));
-  if (!llvm::is_contained(known, target)) {
-    throw ArgumentError("NVRTC " + nvrtc.version() + " has no target '" + target +
-                        "' (valid: " + llvm::join(known, ", ") + ")");
-  }
-
-  CompiledCuda result = nvrtc.compile(source, target);
+  CompiledCuda result = Nvrtc::for_target(target).compile(source, target);
   result.registers = count_in(result.log, "registers");
   result.stack_bytes = count_in(result.log, "bytes (stack frame|cumulative stack size)");
   result.spill_store_bytes = count_in(result.log, "bytes spill stores");

@@ -1,5 +1,6 @@
 #include "runtime/cuda/modules.h"
 
+#include <llvm/ADT/STLExtras.h>
 #include <llvm/ADT/SmallVector.h>
 
 #include <algorithm>
@@ -9,6 +10,7 @@
 #include "ir/support/error.h"
 #include "runtime/cuda/capture.h"
 #include "runtime/cuda/nvrtc.h"
+#include "runtime/cuda/platform.h"
 #include "runtime/support/format.h"
 
 namespace detfuse::runtime::cuda {
@@ -18,6 +20,13 @@ namespace {
 constexpr size_t kMaxArguments = 4096 / sizeof(uint64_t);
 /// Unloading waits for the device, so it is done in batches.
 constexpr size_t kUnloadBatch = 64;
+
+/// A cubin runs on later GPUs of its major version. NVIDIA does not promise that for Tegra's.
+bool runs_on(int cubin, int gpu) {
+  constexpr int kTegras[] = {53, 62, 72, 87, 101};
+  if (llvm::is_contained(kTegras, cubin) || llvm::is_contained(kTegras, gpu)) return cubin == gpu;
+  return cubin / 10 == gpu / 10 && cubin <= gpu;
+}
 
 }  // namespace
 
@@ -64,6 +73,15 @@ std::shared_ptr<const LoadedKernel> Modules::link(const std::string& name,
   read(kernel->max_threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
   read(kernel->local_bytes, CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES);
   return kernel;
+}
+
+std::optional<Target> Modules::target_for(const ImageKind& kind) const {
+  // A target's other properties decide only how fast a schedule is.
+  const std::optional<Target> target = kPlatform.target_named(kind.target);
+  const bool runs =
+      target && runs_on(target->sm, context_.sm()) && kind.version <= context_.api().major &&
+      target->gpu.shared_bytes_per_block <= context_.target().gpu.shared_bytes_per_block;
+  return runs ? target : std::nullopt;
 }
 
 void Modules::launch_many(Stream stream,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,7 +25,8 @@ class Modules final : public Toolchain {
   std::shared_ptr<const LoadedKernel> link(const std::string& name,
                                            const std::string& image) override;
 
-  /// As Backend's.
+  // These two are as Backend's.
+  std::optional<Target> target_for(const ImageKind& kind) const;
   void launch_many(Stream stream, const std::function<void(const Backend::Launcher&)>& body) const;
 
   /// Unloads the kernels that no one holds, after a wait for the device if there are any. Dropping

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <llvm/ADT/ScopeExit.h>
+#include <llvm/ADT/StringExtras.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -90,6 +91,19 @@ const Nvrtc& Nvrtc::get(int driver_major, int sm) {
                       std::to_string(driver_major));
   }
   return *choice;
+}
+
+const Nvrtc& Nvrtc::for_target(const std::string& target) {
+  int wanted = kAnyGpu;
+  llvm::to_integer(llvm::StringRef(target).split('_').second, wanted, 10);
+  const Nvrtc& nvrtc = get(kNewestMajor, wanted);
+  std::vector<std::string> known;
+  for (const int sm : nvrtc.architectures()) known.push_back("sm_" + std::to_string(sm));
+  if (!llvm::is_contained(known, target)) {
+    throw ArgumentError("NVRTC " + nvrtc.version() + " has no target '" + target +
+                        "' (valid: " + llvm::join(known, ", ") + ")");
+  }
+  return nvrtc;
 }
 
 Nvrtc::Nvrtc(void* library) : library_(library) {

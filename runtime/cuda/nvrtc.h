@@ -21,9 +21,13 @@ class Nvrtc {
   /// which the architecture `sm` is not too old. Throws DeviceError if there is none.
   static const Nvrtc& get(int driver_major = kNewestMajor, int sm = kAnyGpu);
 
+  /// The newest that makes cubins for `target` ("sm_90"). Throws ArgumentError if it knows no such.
+  static const Nvrtc& for_target(const std::string& target);
+
   explicit Nvrtc(void* library);
 
   std::string version() const;
+  int major_version() const { return major_; }
   const std::filesystem::path& file() const { return file_; }
   /// Tells this copy and its options from any other.
   const std::string& identity() const { return identity_; }

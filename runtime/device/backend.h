@@ -3,13 +3,14 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "runtime/device/array.h"
-#include "scheduler/target/target.h"
+#include "runtime/device/compiler.h"
 
 /// The interface through which calls use a device. runtime/cpu/ and runtime/cuda/ implement it.
 namespace detfuse::runtime {
@@ -17,17 +18,6 @@ namespace detfuse::runtime {
 class CachingAllocator;
 class Mailbox;
 struct Platform;
-
-/// A self-contained translation unit with one entry point, `name`.
-///
-/// CUDA: `extern "C" __global__ void name(...)`, with static shared memory only.
-/// CPU: LLVM IR with opaque pointers and no target lines, which defines
-/// `void name(ptr arguments, i64 first_block, i64 end_block)`. It is already optimised, but keeps
-/// mutable variables in entry-block allocas. It may call LLVM intrinsics and libm.
-struct KernelSource {
-  std::string name;
-  std::string text;
-};
 
 /// A kernel that is ready to launch on one device.
 struct LoadedKernel {
@@ -68,6 +58,11 @@ class Backend {
     bool compiled = false;
   };
   virtual LoadedKernels load(std::span<const KernelSource> sources) = 0;
+  /// The target that a CrossCompiler of that kind has, if this device can run its images.
+  virtual std::optional<Target> target_for(const ImageKind& kind) const = 0;
+  /// Loads such an image, past every cache.
+  virtual std::shared_ptr<const LoadedKernel> link(const std::string& name,
+                                                   const std::string& image) = 0;
 
   using Launcher = std::function<void(const LoadedKernel&, const Launch&)>;
   /// Gives `body` what launches on `stream`. The driver is set up for that only once.

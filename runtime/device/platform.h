@@ -17,6 +17,8 @@ namespace detfuse::runtime {
 struct Platform {
   /// The target of that name, if it is one of this platform's.
   std::optional<Target> (*target_named)(std::string_view name) = nullptr;
+  /// The same, for kernels that are compiled ahead.
+  std::optional<CrossCompiler> (*compiler_named)(std::string_view name) = nullptr;
   /// The source of a lowered kernel, and the extension of a file that holds it.
   std::string (*print)(const codegen::Function& function, const Target& target) = nullptr;
   const char* source_extension = "";

@@ -44,6 +44,18 @@ inline std::vector<Argument> frame(const std::vector<int64_t>& at, Device device
 
 inline Array host(const Array& array) { return array.to(Device::cpu()); }
 
+/// What a caller provides for a prepared pipeline.
+struct Room {
+  Room(const Prepared& prepared, Device device, Stream stream = {})
+      : workspace(Array::empty(DType::UInt8, {prepared.workspace_bytes()}, device, stream)) {
+    for (const auto& [dtype, shape] : prepared.outputs()) {
+      outputs.push_back(Array::empty(dtype, shape, device, stream));
+    }
+  }
+  std::vector<Array> outputs;
+  Array workspace;
+};
+
 /// `result` is that of `positives`, and found `positions` among `capacity` entries.
 inline void expect_found(const Padded& result, std::vector<double> positions, int64_t capacity) {
   EXPECT_NO_THROW(result.check());

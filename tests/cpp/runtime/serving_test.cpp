@@ -13,18 +13,6 @@ void expect_bad_index(const Padded& result) {
   EXPECT_NE(values_of(host(result.status))[0], 0);
 }
 
-/// What a caller provides for a prepared pipeline.
-struct Room {
-  Room(const Prepared& prepared, Device device, Stream stream = {})
-      : workspace(Array::empty(DType::UInt8, {prepared.workspace_bytes()}, device, stream)) {
-    for (const auto& [dtype, shape] : prepared.outputs()) {
-      outputs.push_back(Array::empty(dtype, shape, device, stream));
-    }
-  }
-  std::vector<Array> outputs;
-  Array workspace;
-};
-
 DETFUSE_DEVICE_SUITE(Serving);
 
 TEST_P(Serving, APaddedCallFillsTailsAndLeavesLengthsOnTheDevice) {
