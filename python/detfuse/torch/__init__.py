@@ -7,6 +7,7 @@ Each line imports only from those before it:
     _autograd                   a fused call as a node of the autograd graph
     _tracing                    traces PyTorch code inside a fused function
     _custom_ops                 `torch.ops.detfuse`, by which PyTorch's tracers record a fused call
+    _onnx                       how `torch.onnx.export` writes those ops
     _models                     fused methods for the modules of detection libraries
     backend                     `torch.compile(backend="detfuse")`
     _accelerate, _patched       the public functions

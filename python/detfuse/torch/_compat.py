@@ -321,6 +321,37 @@ def min_cut_partition(joint: Any, *args: Any, **kwargs: Any) -> Any:
         return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
 
+# The ONNX exporter. Its only public hook is an argument, which each user would have to pass.
+
+
+def add_onnx_translations(translations: dict[Any, Callable[..., Any]]) -> None:
+    """For each op, a function of its arguments with ONNX values for nodes. It needs PyTorch 2.8."""
+
+    def add() -> None:
+        from torch.onnx._internal.exporter._torchlib._torchlib_registry import onnx_impl
+
+        for op, translation in translations.items():
+            onnx_impl(op, no_compile=True)(translation)
+
+    if torch.__version__ >= "2.8":
+        # The first export imports PyTorch's own translations, just before it lists them all.
+        when_imported("torch.onnx._internal.exporter._torchlib.ops", add)
+
+
+def onnx_example(value: Any) -> Any:
+    """The fake tensor or the symbolic number that an ONNX value was made for."""
+    producer = value.producer()
+    graph = (value if producer is None else producer).meta["node"].graph
+    return next(node for node in graph.nodes if node.name == value.name).meta["val"]
+
+
+def add_onnx_node(node: Any) -> None:
+    """To the graph that is being written. Only a translation may call it."""
+    from torch.onnx._internal.exporter import _core
+
+    _core.current_tracer.nodes.append(node)
+
+
 # Dynamo.
 
 _GUARD_NAMES = (f"detfuse_guard{number}" for number in itertools.count())

@@ -8,7 +8,7 @@ from typing import Any
 from detfuse._calls.fused import Fused
 from detfuse._torch_support import TorchSupport
 
-from . import _autograd, _compat, _memory, _tensors
+from . import _autograd, _compat, _memory, _onnx, _tensors
 from ._custom_ops.invocation import call_as_op
 from ._tracing import dispatch, interception, library_call, proxies, recipes
 
@@ -25,6 +25,7 @@ def _bind_in_dynamo(fused: Fused, instance: Any) -> Any:
     return functools.partial(call_method, fused, instance)
 
 
+_onnx.register()
 SUPPORT = TorchSupport(
     names=_compat.NAMES,
     capsule=_tensors.capsule,
