@@ -324,13 +324,13 @@ def min_cut_partition(joint: Any, *args: Any, **kwargs: Any) -> Any:
 # The ONNX exporter. Its only public hook is an argument, which each user would have to pass.
 
 
-def add_onnx_translations(translations: dict[Any, Callable[..., Any]]) -> None:
-    """For each op, a function of its arguments with ONNX values for nodes. It needs PyTorch 2.8."""
+def add_onnx_translations(load: Callable[[], dict[Any, Callable[..., Any]]]) -> None:
+    """`load` gives, for each op, a function of its arguments with ONNX values in place of nodes."""
 
     def add() -> None:
         from torch.onnx._internal.exporter._torchlib._torchlib_registry import onnx_impl
 
-        for op, translation in translations.items():
+        for op, translation in load().items():
             onnx_impl(op, no_compile=True)(translation)
 
     if torch.__version__ >= "2.8":
@@ -338,11 +338,11 @@ def add_onnx_translations(translations: dict[Any, Callable[..., Any]]) -> None:
         when_imported("torch.onnx._internal.exporter._torchlib.ops", add)
 
 
-def onnx_example(value: Any) -> Any:
-    """The fake tensor or the symbolic number that an ONNX value was made for."""
+def fx_node_of(value: Any) -> Any:
+    """The node of the exported program that an ONNX value was made for."""
     producer = value.producer()
     graph = (value if producer is None else producer).meta["node"].graph
-    return next(node for node in graph.nodes if node.name == value.name).meta["val"]
+    return next(node for node in graph.nodes if node.name == value.name)
 
 
 def add_onnx_node(node: Any) -> None:

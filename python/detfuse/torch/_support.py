@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from detfuse._calls.fused import Fused
 from detfuse._torch_support import TorchSupport
 
-from . import _autograd, _compat, _memory, _onnx, _tensors
+from . import _autograd, _compat, _memory, _tensors
 from ._custom_ops.invocation import call_as_op
 from ._tracing import dispatch, interception, library_call, proxies, recipes
 
@@ -25,7 +26,13 @@ def _bind_in_dynamo(fused: Fused, instance: Any) -> Any:
     return functools.partial(call_method, fused, instance)
 
 
-_onnx.register()
+def _onnx_translations() -> dict[Any, Callable[..., Any]]:
+    from ._onnx.nodes import translations  # It imports onnxscript, which is optional.
+
+    return translations()
+
+
+_compat.add_onnx_translations(_onnx_translations)
 SUPPORT = TorchSupport(
     names=_compat.NAMES,
     capsule=_tensors.capsule,

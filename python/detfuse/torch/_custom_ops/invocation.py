@@ -46,6 +46,7 @@ class Invocation:
                 f"PyTorch can record only a call that takes and returns tensors, and {fused._name} "
                 f"{'takes' if recording.outputs else 'returns'} no tensor"
             )
+        _refuse_frozen_reals(recording)
         self.assemble = recording.assemble
         for op in NAMED:
             if op.function is fused and op.output_count == len(recording.outputs):
@@ -66,6 +67,16 @@ class Invocation:
     def run(self, values: list[Any]) -> Any:
         """`values` are the leaves, and then the captured arrays."""
         return self.assemble(as_outputs(self.op(*_fill(self.template, values))))
+
+
+def _refuse_frozen_reals(recording: Recording) -> None:
+    """An op takes a real as a constant, under a guard. An ONNX graph would keep only the first."""
+    for parameter, argument in zip(recording.declared, recording.arguments, strict=True):
+        if isinstance(argument, torch.SymFloat) and torch.onnx.is_in_onnx_export():
+            raise ArgumentError(
+                f"{recording.name}: ONNX cannot pass {parameter.name}, a float that depends on "
+                "free sizes or on data. Work it out inside a fused function, or pass a tensor"
+            )
 
 
 def _fill(template: Any, values: list[Any]) -> Any:
