@@ -149,6 +149,17 @@ typedef struct DetfuseAllocator {
   void (*release)(void* context, void* handle);
 } DetfuseAllocator;
 
+/// The caller's own threads. Two pools whose idle threads spin would take cores from each other.
+typedef struct DetfuseThreadPool {
+  size_t size;
+  void* context;
+  /// Calls `task(argument, i)` for each i below `count`, on any threads and in any order, and
+  /// returns when all have. Kernels keep their tiles on those threads' stacks, which need 1 MiB.
+  void (*run)(void* context, void (*task)(void*, size_t), void* argument, size_t count);
+  /// The most tasks that it runs at once; by default one for each processor.
+  size_t threads;
+} DetfuseThreadPool;
+
 typedef struct DetfuseCallOptions {
   size_t size;
   /// A CUstream or cudaStream_t; NULL is the legacy default stream. The CPU ignores it.
@@ -162,6 +173,8 @@ typedef struct DetfuseCallOptions {
   int32_t defer_checks;
   /// Nonzero lets a CUDA call that waits for sizes or checks return while its last kernels run.
   int32_t return_early;
+  /// For the CPU's kernels, and for compiling; NULL is OpenMP's. Results do not depend on it.
+  const DetfuseThreadPool* thread_pool;
 } DetfuseCallOptions;
 
 /// Fills `results` with new row-major tensors on the arguments' device, which are ready on the

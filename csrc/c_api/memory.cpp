@@ -57,6 +57,12 @@ Options::Options(const DetfuseCallOptions* given) {
   call.return_early = options.return_early != 0;
   if (static_cast<int>(options.device.device_type) != 0)
     call.device = device_from_dlpack(options.device);
+  if (options.thread_pool != nullptr) {
+    constexpr size_t kMostTasks = 4096;
+    const DetfuseThreadPool pool = sized(options.thread_pool, "thread_pool");
+    if (pool.run == nullptr) throw ArgumentError("a thread pool needs its function, which is NULL");
+    threads_.emplace(pool.run, pool.context, static_cast<int>(std::min(pool.threads, kMostTasks)));
+  }
   if (options.allocator == nullptr) return;
   allocator_ = sized(options.allocator, "allocator");
   if (allocator_.allocate == nullptr || allocator_.release == nullptr) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "csrc/saved/function.h"
 #include "ir/support/error.h"
 #include "runtime/memory/allocator.h"
+#include "runtime/support/threads.h"
 
 /// What the functions of the C interface share. Each of them runs its body in `guarded`, and there
 /// reads the caller's pointers only through the functions below.
@@ -86,7 +88,7 @@ Array array_of(const DLTensor& tensor, Stream stream, std::string_view what);
 std::vector<Argument> arguments_of(const Function& function, const DetfuseArguments* given,
                                    Stream stream, bool needs_data = true);
 
-/// The caller's options, with the allocator that they lead to.
+/// The caller's options, with the allocator and the threads that they lead to.
 class Options : private Allocator {
  public:
   explicit Options(const DetfuseCallOptions* given);
@@ -102,6 +104,7 @@ class Options : private Allocator {
   std::shared_ptr<void> ask(const DetfuseRequest& request) const;
 
   DetfuseAllocator allocator_{};
+  std::optional<runtime::BorrowedThreads> threads_;
 };
 
 /// Hands `arrays` to the caller, as tensors with deleters: all of them, or none.

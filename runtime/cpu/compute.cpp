@@ -101,6 +101,8 @@ void on_threads(int threads, Action action) {
 
 /// `threads` is 1 or all.
 void compute_on(int threads, llvm::function_ref<void()> work) {
+  if (const BorrowedThreads* borrowed = BorrowedThreads::current())
+    return threads == 1 ? work() : borrowed->share(work);
   if (!is_interruptible()) return on_threads(threads, [&](int) { work(); });
   // An exception ends any computation around this one too, so its state is then not restored.
   Preemptible* const outer = Preemptible::exchange(nullptr);

@@ -14,8 +14,8 @@ namespace detfuse::runtime::cpu {
 /// On the calling thread.
 void compute(llvm::function_ref<void()> work);
 
-/// Calls `body(first, end)` on ranges that together cover [0, count), on OpenMP's threads. Ranges
-/// are dealt as threads fall idle, since items differ in cost.
+/// Calls `body(first, end)` on ranges that together cover [0, count), on OpenMP's or borrowed
+/// threads. Ranges are dealt as threads fall idle, since items differ in cost.
 void compute_in_parallel(int64_t count, llvm::function_ref<void(int64_t, int64_t)> body);
 
 }  // namespace detfuse::runtime::cpu

@@ -3,6 +3,7 @@
 #include <omp.h>
 #include <pthread.h>
 
+#include <utility>
 #include <vector>
 
 namespace detfuse::runtime {
@@ -34,6 +35,7 @@ void unlock_all() {
 }
 
 bool forked = false;
+thread_local const BorrowedThreads* borrowed = nullptr;
 
 // Registered at load rather than at first use: the parent's OpenMP threads may be PyTorch's.
 [[maybe_unused]] const int kForkHandlers = pthread_atfork(
@@ -67,11 +69,30 @@ ForkDelay::ForkDelay() { pthread_rwlock_rdlock(&delays); }
 
 ForkDelay::~ForkDelay() { pthread_rwlock_unlock(&delays); }
 
-// After a fork, libgomp would wait forever for threads that the child does not have.
-int thread_count() { return forked ? 1 : omp_get_max_threads(); }
+BorrowedThreads::BorrowedThreads(Run run, void* context, int count)
+    : run_(run), context_(context), count_(count), outer_(std::exchange(borrowed, this)) {
+  static const int processors = omp_get_num_procs();
+  if (count_ == 0) count_ = processors;
+}
+
+BorrowedThreads::~BorrowedThreads() { borrowed = outer_; }
+
+const BorrowedThreads* BorrowedThreads::current() { return borrowed; }
+
+void BorrowedThreads::share(std::function<void()> body) const {
+  const auto task = [](void* argument, size_t) { (*static_cast<decltype(body)*>(argument))(); };
+  run_(context_, task, &body, count_);
+}
+
+int thread_count() {
+  if (borrowed != nullptr) return borrowed->count();
+  // After a fork, libgomp would wait forever for threads that the child does not have.
+  return forked ? 1 : omp_get_max_threads();
+}
 
 void on_each_thread(const std::function<void()>& body) {
   if (thread_count() == 1) return body();
+  if (borrowed != nullptr) return borrowed->share(body);
 #pragma omp parallel
   body();
 }

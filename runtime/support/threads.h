@@ -26,10 +26,38 @@ class ForkDelay {
   ForkDelay& operator=(const ForkDelay&) = delete;
 };
 
-/// How many of OpenMP's threads can be used.
+/// An application's own threads. While one exists, the kernels that its thread launches on the CPU
+/// run on them, and not on OpenMP's. They cannot be interrupted.
+class BorrowedThreads {
+ public:
+  /// Calls `task(argument, i)` for each i below `count`, on any threads and in any order, and
+  /// returns when all have.
+  using Run = void (*)(void* context, void (*task)(void*, size_t), void* argument, size_t count);
+
+  /// `count` is the most tasks that may run at once, or 0 for one on each processor.
+  BorrowedThreads(Run run, void* context, int count);
+  ~BorrowedThreads();
+  BorrowedThreads(const BorrowedThreads&) = delete;
+  BorrowedThreads& operator=(const BorrowedThreads&) = delete;
+
+  /// This thread's, or null.
+  static const BorrowedThreads* current();
+
+  int count() const { return count_; }
+  /// Calls `body`, which must not throw, `count()` times.
+  void share(std::function<void()> body) const;
+
+ private:
+  Run run_;
+  void* context_;
+  int count_;
+  const BorrowedThreads* outer_;
+};
+
+/// How many threads this one's kernels can use.
 int thread_count();
 
-/// Calls `body` on each of them at once. It must not throw.
+/// Calls `body` that many times, at once where it can. It must not throw.
 void on_each_thread(const std::function<void()>& body);
 
 }  // namespace detfuse::runtime
