@@ -13,6 +13,7 @@ from ._arrays.tensor import Tensor as Tensor
 from ._calls.fused import *
 from ._core import Kernel as Kernel
 from ._core import Plan as Plan
+from ._hosts import *
 from ._ops.tensor.activations import *
 from ._ops.tensor.creation import *
 from ._ops.tensor.elementwise import *

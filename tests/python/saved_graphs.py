@@ -178,9 +178,16 @@ def save_exported(module, path):
     torch.export.save(program, path)
 
 
+def save_onnx(module, path):
+    program = torch.onnx.export(module.eval(), (frame(-9),), dynamo=True)
+    for node in program.model.graph:
+        node.metadata_props.clear()
+    program.save(path)
+
+
 def main():
     for name, head in HEADS.items():
-        for suffix, save in ((".pt", save_traced), (".pt2", save_exported)):
+        for suffix, save in ((".pt", save_traced), (".pt2", save_exported), (".onnx", save_onnx)):
             if not (FOLDER / (name + suffix)).exists():
                 save(head(), FOLDER / (name + suffix))
     path = FOLDER / "records.json"
