@@ -394,6 +394,7 @@ Value Builder::scalar_result(Expr e) {
 }
 
 void Builder::append(ir::Message& text, Indices shape) {
+  ir::WorkLimit::spend(std::ssize(shape));
   text << "[";
   for (size_t axis = 0; axis < shape.size(); ++axis) text << (axis > 0 ? ", " : "") << shape[axis];
   text << "]";

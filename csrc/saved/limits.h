@@ -15,9 +15,9 @@ inline constexpr size_t kMaxFileBytes = size_t{2} << 30;
 inline constexpr size_t kMaxRecordBytes = 64 << 20;
 /// Of the JSON that describes a file's arguments and results.
 inline constexpr size_t kMaxDescriptionBytes = 4 << 20;
-/// Of a name or a message.
+/// Of any string, such as a requirement's message.
 inline constexpr size_t kMaxTextBytes = 64 << 10;
-/// Of a function's name or a parameter's, which many messages repeat.
+/// Of a function's name, a parameter's, or text that an op takes. Many messages repeat these.
 inline constexpr size_t kMaxNameBytes = 1024;
 /// Numbers, strings, lists and objects in one piece of JSON. A step has about 12.
 inline constexpr size_t kMaxItems = 4'000'000;

@@ -177,7 +177,10 @@ class Replay {
     if (const auto* truth = item.get_if<bool>()) return *truth;
     if (const auto* integer = item.get_if<int64_t>()) return *integer;
     if (const auto* real = item.get_if<double>()) return *real;
-    if (item.get_if<std::string>()) return text(item);
+    if (const auto* name = item.get_if<std::string>()) {
+      require_at_most(name->size(), kMaxNameBytes, "bytes in one name");
+      return text(item);
+    }
     if (const auto* items = item.get_if<Json::List>()) return decode_all(*items);
     const auto& [tag, contents] = tagged(item);
     if (tag == "slice") return table::Range{decode_all(contents.list())};

@@ -118,7 +118,7 @@ Expr Context::make(Op op, DType type, llvm::ArrayRef<Expr> operands, int64_t imm
                    const Tensor* tensor) {
   // Every pass of the compiler makes expressions.
   poll_interrupt();
-  WorkLimit::spend();
+  WorkLimit::spend(1 + std::ssize(operands) / 8);
   Node node{};
   node.op = op;
   node.type = type;

@@ -6,6 +6,7 @@
 #include "csrc/ops/network/products.h"
 #include "csrc/ops/tensor/composition.h"
 #include "csrc/ops/tensor/reductions.h"
+#include "ir/support/work_limit.h"
 
 namespace detfuse {
 namespace {
@@ -84,6 +85,7 @@ struct Merger {
   size_t kept = 0;
 
   Merger(const std::vector<Labelled>& terms, size_t first, size_t second, const Labels& result) {
+    ir::WorkLimit::spend(std::ssize(terms) / 4);
     for (const int label : llvm::concat<const int>(terms[first].labels, terms[second].labels)) {
       if (llvm::is_contained(order, label)) continue;
       bool needed = llvm::is_contained(result, label);

@@ -237,7 +237,8 @@ def test_it_works_within_other_traces_and_is_saved_again_with_them():
     expected = (x[:, :2].sum(1) * 2 + 1) / 5
     assert_matches(df.fuse(with_a_library_call)(x), torch.special.i0(expected))
     compiled = torch.compile(outer, backend="eager", fullgraph=True)
-    for function in df.fuse(outer), reloaded(outer, randn(3, 3)), make_fx(outer)(x), compiled:
+    recorded = make_fx(lambda x: df.fuse(outer)(x))(x)
+    for function in df.fuse(outer), reloaded(outer, randn(3, 3)), recorded, compiled:
         assert_matches(function(x), expected)
 
 
