@@ -8,6 +8,8 @@
 
 #include <utility>
 
+#include "csrc/c_api/torch_ops.h"
+#include "csrc/table/registered.h"
 #include "python/bindings/buffer.h"
 #include "python/bindings/ops.h"
 #include "python/bindings/sizes.h"
@@ -55,6 +57,12 @@ void bind_graph(nb::module_& module) {
 
   module.def("apply", apply_op);
   module.def("op_names", table::names);
+  module.def("torch_schemas", [] {
+    std::vector<std::string_view> schemas{table::kFusedSchema, table::kFusedBackwardSchema};
+    for (const table::NamedOp& op : table::kNamedOps) schemas.emplace_back(op.schema);
+    return schemas;
+  });
+  module.def("claim_torch_ops", detfuse_claim_torch_ops);
 }
 
 }  // namespace detfuse::python

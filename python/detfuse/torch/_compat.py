@@ -192,6 +192,11 @@ CUSTOM_OP_TAGS = [
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
+def add_tags(op: Any, tags: Sequence[Any]) -> None:
+    """For an op that C++ has defined. The stable interface of PyTorch 2.10 can give it none."""
+    op._tags = [*op.tags, *tags]
+
+
 def schema_of(op: Any) -> Any:
     """None for what is no op."""
     return getattr(op, "_schema", None)

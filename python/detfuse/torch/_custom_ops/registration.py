@@ -1,4 +1,9 @@
-"""Registers `torch.ops.detfuse`. This is imported as soon as both packages are."""
+"""Registers `torch.ops.detfuse`. This is imported as soon as both packages are.
+
+The library of hosts/libtorch/ registers the same ops, for programs that have no Python. If it is
+loaded later, it does nothing. If it was loaded earlier, this takes over its definitions. Either way
+the kernels here serve the calls, since they raise detfuse's own errors.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +24,8 @@ from detfuse.torch._tensors import is_recorded, refuse_transformed
 from . import schemas
 from .recording import Recording, by_kind, by_name, take_apart
 
-_LIBRARY = torch.library.Library("detfuse", "DEF")
+_LIBRARY = torch.library.Library("detfuse", "FRAGMENT")
+_DEFINES = _core.claim_torch_ops()
 
 
 class Op:
@@ -27,10 +33,15 @@ class Op:
 
     def __init__(self, schema: str) -> None:
         self.name = schema.partition("(")[0]
-        _LIBRARY.define(schema, tags=_compat.CUSTOM_OP_TAGS)
+        if _DEFINES:
+            _LIBRARY.define(schema, tags=_compat.CUSTOM_OP_TAGS)
         packet, _, overload = self.name.partition(".")
         self.overload = getattr(getattr(torch.ops.detfuse, packet), overload or "default")
-        _LIBRARY.impl(self.name, self.real, "CompositeExplicitAutograd")
+        if not _DEFINES:
+            _compat.add_tags(self.overload, _compat.CUSTOM_OP_TAGS)
+        # The library's kernel has the general key, and a device's own comes before that.
+        for key in ["CompositeExplicitAutograd"] if _DEFINES else ["CPU", "CUDA"]:
+            _LIBRARY.impl(self.name, self.real, key)
         _LIBRARY.impl(self.name, self.autograd, "Autograd")
         torch.library.register_fake(self.overload, self.fake, lib=_LIBRARY)
 
