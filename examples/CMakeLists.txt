@@ -1,3 +1,5 @@
+add_subdirectory(lidar)
+
 add_executable(example_crops crops.cpp)
 target_link_libraries(example_crops PRIVATE detfuse::detfuse)
 

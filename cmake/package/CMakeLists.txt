@@ -1,55 +1,41 @@
-# What `cmake --install` gives find_package(detfuse): one archive that holds the layers and its own
-# LLVM, and the public headers.
+# What `cmake --install` gives find_package(detfuse): the shared library, the static one and the
+# public headers. A wheel is the same, but that it has no static library, so it holds LLVM once.
 
 include(CMakePackageConfigHelpers)
 
-list(TRANSFORM DETFUSE_LAYERS REPLACE ".+" "$<TARGET_FILE:\\0>" OUTPUT_VARIABLE layer_archives)
+# Writes the package's files into `output`, for an installation with those two folders.
+function(detfuse_write_config output library_folder include_folder)
+  configure_package_config_file(detfuseConfig.cmake.in ${output}/detfuseConfig.cmake
+                                INSTALL_DESTINATION ${library_folder}/cmake/detfuse
+                                PATH_VARS include_folder library_folder
+                                NO_SET_AND_CHECK_MACRO NO_CHECK_REQUIRED_COMPONENTS_MACRO)
+  write_basic_package_version_file(${output}/detfuseConfigVersion.cmake
+                                   COMPATIBILITY SameMinorVersion)
+endfunction()
 
-set(llvm_archives)
-set(system_libraries)
-foreach(library IN LISTS llvm_needs)
-  get_property(type TARGET ${library} PROPERTY TYPE)
-  if(type STREQUAL STATIC_LIBRARY)
-    list(APPEND llvm_archives $<TARGET_FILE:${library}>)
-  elseif(NOT type STREQUAL INTERFACE_LIBRARY)
-    # By the name that the loader uses, such as libz.so.1, so that programs need no -dev package.
-    get_property(file TARGET ${library} PROPERTY LOCATION)
-    file(REAL_PATH ${file} file)
-    string(REGEX REPLACE ".*/(.+\\.so\\.[0-9]+).*" "-l:\\1" file ${file})
-    list(APPEND system_libraries ${file})
-  endif()
-endforeach()
-
-set(here ${CMAKE_CURRENT_SOURCE_DIR})
-set(archive ${CMAKE_CURRENT_BINARY_DIR}/libdetfuse.a)
-add_custom_command(
-  OUTPUT ${archive}
-  COMMAND ${CMAKE_LINKER} -r -o detfuse.o --whole-archive ${layer_archives} --no-whole-archive
-          --start-group ${llvm_archives} --end-group
-  COMMAND ${CMAKE_COMMAND} -DOBJECT=detfuse.o -DNM=${CMAKE_NM} -DOBJCOPY=${CMAKE_OBJCOPY}
-          -P ${here}/rename_symbols.cmake
-  COMMAND ${CMAKE_AR} rcs ${archive} detfuse.o
-  COMMAND ${CMAKE_COMMAND} -E rm detfuse.o
-  DEPENDS ${DETFUSE_LAYERS} ${here}/rename_symbols.cmake
-  VERBATIM)
-
-set(headers ${CMAKE_CURRENT_BINARY_DIR}/include)
-add_custom_target(detfuse_package ALL
+set(DETFUSE_HEADERS_DIR ${CMAKE_CURRENT_BINARY_DIR}/include)
+set(DETFUSE_HEADERS_DIR ${DETFUSE_HEADERS_DIR} PARENT_SCOPE)
+file(MAKE_DIRECTORY ${DETFUSE_HEADERS_DIR})
+add_custom_target(detfuse_headers ALL
   COMMAND ${CMAKE_COMMAND} -DENTRY=${PROJECT_BINARY_DIR}/include/detfuse/detfuse.h
-          -DSOURCE=${PROJECT_SOURCE_DIR} -DDLPACK=${DETFUSE_DLPACK_INCLUDE_DIR} -DOUTPUT=${headers}
-          -P ${here}/copy_headers.cmake
-  DEPENDS ${archive}
+          -DSOURCE=${PROJECT_SOURCE_DIR} -DDLPACK=${DETFUSE_DLPACK_INCLUDE_DIR}
+          -DOUTPUT=${DETFUSE_HEADERS_DIR} -P ${CMAKE_CURRENT_SOURCE_DIR}/copy_headers.cmake
   COMMENT "Gathering the public headers"
   VERBATIM)
 
-set(config ${CMAKE_CURRENT_BINARY_DIR}/detfuseConfig)
-set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/detfuse)
-configure_package_config_file(detfuseConfig.cmake.in ${config}.cmake
-                              INSTALL_DESTINATION ${config_folder}
-                              PATH_VARS CMAKE_INSTALL_INCLUDEDIR CMAKE_INSTALL_LIBDIR
-                              NO_SET_AND_CHECK_MACRO NO_CHECK_REQUIRED_COMPONENTS_MACRO)
-write_basic_package_version_file(${config}Version.cmake COMPATIBILITY SameMinorVersion)
+# The Python package in the build folder is laid out as a wheel is.
+set(has_archive OFF)
+if(DETFUSE_BUILD_PYTHON)
+  detfuse_write_config(${DETFUSE_LIBRARY_DIR}/cmake/detfuse lib include)
+endif()
 
-install(FILES ${archive} TYPE LIB)
-install(DIRECTORY ${headers}/ TYPE INCLUDE)
-install(FILES ${config}.cmake ${config}Version.cmake DESTINATION ${config_folder})
+if(NOT SKBUILD)
+  include(archive.cmake)
+  set(has_archive ON)
+endif()
+set(config ${CMAKE_CURRENT_BINARY_DIR}/config)
+detfuse_write_config(${config} ${CMAKE_INSTALL_LIBDIR} ${CMAKE_INSTALL_INCLUDEDIR})
+
+install(TARGETS detfuse_shared LIBRARY)
+install(DIRECTORY ${DETFUSE_HEADERS_DIR}/ TYPE INCLUDE)
+install(DIRECTORY ${config}/ DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/detfuse)

@@ -1,5 +1,6 @@
-# Copies ENTRY, and each header of SOURCE that it leads to, into OUTPUT/detfuse/. Their includes get
-# that prefix too, so that "ir/support/error.h" cannot meet a program's header of the same name.
+# Copies the C header, ENTRY, and each header of SOURCE that ENTRY leads to, into OUTPUT/detfuse/.
+# Their includes get that prefix too, so that "ir/support/error.h" cannot meet a program's header of
+# the same name.
 
 set(project_include "#include \"([^\"]+)\"")
 # A program that has DLPack's header keeps to its own version. All agree on what detfuse uses.
@@ -27,4 +28,5 @@ endfunction()
 
 file(REMOVE_RECURSE ${OUTPUT})
 copy_header(${ENTRY} detfuse.h)
+copy_header(${SOURCE}/csrc/c_api/c_api.h c_api.h)
 file(COPY ${DLPACK}/dlpack/dlpack.h DESTINATION ${OUTPUT}/detfuse/dlpack)

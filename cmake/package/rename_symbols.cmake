@@ -6,7 +6,7 @@ execute_process(COMMAND ${NM} --defined-only --format=just-symbols ${OBJECT}
                 OUTPUT_VARIABLE symbols COMMAND_ERROR_IS_FATAL ANY)
 string(REGEX MATCHALL "[^\n]+" symbols "${symbols}")
 # The rest are the compiler's labels and its reference to the unwinder.
-list(FILTER symbols EXCLUDE REGEX "7detfuse|^\\.L|^DW\\.ref\\.")
+list(FILTER symbols EXCLUDE REGEX "7detfuse|^detfuse_|^\\.L|^DW\\.ref\\.")
 list(REMOVE_DUPLICATES symbols)
 list(TRANSFORM symbols REPLACE ".+" "\\0 \\0.detfuse\n")
 file(WRITE ${OBJECT}.names ${symbols})

@@ -1,4 +1,4 @@
-"""`python -m detfuse`: what it finds on this machine, and the kernel cache."""
+"""`python -m detfuse`: what it finds on this machine, the kernel cache and the CMake package."""
 
 from __future__ import annotations
 
@@ -111,11 +111,16 @@ def main() -> None:
         prog="python -m detfuse",
         description="Reports the CPU, the CUDA driver, the GPUs and NVRTC that detfuse finds.",
     )
+    parser.add_argument(
+        "--cmake-dir", action="store_true", help="print detfuse_DIR, for CMake's find_package"
+    )
     cache = parser.add_subparsers(dest="command").add_parser("cache", help="show the kernel cache")
     cache.add_argument("--clear", action="store_true", help="remove its kernels")
     arguments = parser.parse_args()
     try:
-        if arguments.command is None:
+        if arguments.cmake_dir:
+            print(Path(_core.__file__).parent / "lib/cmake/detfuse")
+        elif arguments.command is None:
             _show(*_software(), *_cpu(), *_cuda(), _graphviz(), _cache())
         elif arguments.clear:
             _clear_cache()

@@ -15,11 +15,11 @@ file(RENAME ${folder}/prefix ${prefix})
 
 file(GLOB_RECURSE files RELATIVE ${prefix} ${prefix}/*)
 foreach(file IN LISTS files)
-  if(NOT file MATCHES "^include/detfuse/|/libdetfuse\\.a$|/cmake/detfuse/"
+  if(NOT file MATCHES "^include/detfuse/|/libdetfuse[a-z_]*\\.(a|so)$|/cmake/detfuse/"
      OR file MATCHES "/(codegen|detail|scheduler)/")
     message(FATAL_ERROR "${file} is installed, and is no part of the public package")
   endif()
-  if(NOT file MATCHES "\\.a$")
+  if(NOT file MATCHES "\\.(a|so)$")
     file(STRINGS ${prefix}/${file} lines REGEX "#include <(llvm|cuda|nvrtc|nvtx)|/llvm-|-lLLVM")
     if(lines)
       message(FATAL_ERROR "${file} needs LLVM or CUDA: ${lines}")
