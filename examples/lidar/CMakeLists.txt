@@ -1,8 +1,8 @@
 # A whole C project. With detfuse installed by pip:
 #
 #   cmake -B build -Ddetfuse_DIR="$(python -m detfuse --cmake-dir)" && cmake --build build
-#   python save_pillars.py pillars.detfuse
-#   build/pillars pillars.detfuse SWEEP.bin 5 results.bin
+#   python save_pillars.py pillars.df
+#   build/pillars pillars.df SWEEP.bin 5 results.bin
 cmake_minimum_required(VERSION 3.22)
 project(pillars LANGUAGES C)
 

@@ -11,6 +11,16 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--sweep",
+        action="append",
+        default=[],
+        type=Path,
+        help="the absolute path of a LiDAR .bin file, to use in place of the synthetic sweep",
+    )
+
+
 class Environment:
     """A new virtual environment, outside the checkout."""
 
@@ -46,6 +56,13 @@ def checkout():
 def wheel():
     (path,) = ROOT.glob("dist/detfuse-*.whl")
     return path
+
+
+@pytest.fixture(scope="session")
+def installed(new_environment, wheel):
+    environment = new_environment()
+    environment.install(wheel)
+    return environment
 
 
 @pytest.fixture(scope="session")

@@ -25,6 +25,10 @@ def test_it_reports_the_version_and_what_kernels_use_of_the_cpu():
     assert re.search(r"^CPU .*sse2.*\n +128-bit vectors on 1 thread,", done.stdout, re.M)
 
 
+def test_it_names_the_folder_of_its_cmake_package():
+    assert "detfuseConfig.cmake" in os.listdir(report("--cmake-dir").stdout.removesuffix("\n"))
+
+
 def test_it_reports_the_driver_each_gpu_and_nvrtc(cuda):
     shown = report().stdout
     assert re.search(r"^Driver +for CUDA 1\d\.\d", shown, re.M)
