@@ -54,8 +54,9 @@ COMPARISON = """
     #define FITS(OURS, THEIRS) std::is_convertible_v<decltype(THEIRS), theirs<decltype(OURS)>>
     #define FUNCTION(NAME) static_assert(FITS(ort::NAME, OrtApi::NAME) && \\
         offsetof(OrtApi, NAME) == ort::NAME.slot * sizeof(void*));
-    #define FIELD(TYPE, NAME) static_assert(offsetof(Ort##TYPE, NAME) == offsetof(ort::TYPE, NAME) \\
-        && (FITS(ort::TYPE::NAME, Ort##TYPE::NAME) || \\
+    #define FIELD(TYPE, NAME) static_assert( \\
+        offsetof(Ort##TYPE, NAME) == offsetof(ort::TYPE, NAME) && \\
+        (FITS(ort::TYPE::NAME, Ort##TYPE::NAME) || \\
             std::is_same_v<decltype(ort::TYPE::NAME), const void*>));
     #define CONSTANT(OURS, THEIRS) \\
         static_assert(int{ort::OURS} == int(THEIRS) && sizeof(ort::OURS) == sizeof(THEIRS));
