@@ -100,6 +100,7 @@ Backend::LoadedKernels StoredKernels::link(const Choice& choice, Backend& backen
 }
 
 std::string StoredKernels::why_unused(const Backend& backend) const {
+  if (bytes_->empty()) return "they are used only with trust_kernels";
   if (!archive_) return "they are from another version of detfuse";
   if (shelf_for(backend)) {
     return "they are for arguments of other types or ranks, or for sizes that broadcast in "

@@ -19,7 +19,8 @@ std::string compile_ahead(const Compilable& source, const Variant& example,
 /// One pipeline's use of such an archive. It is thread-safe.
 class StoredKernels {
  public:
-  /// `source` must outlive it.
+  /// `source` must outlive it. Empty `bytes` stand for kernels that the caller has not trusted, so
+  /// that an error can say so.
   StoredKernels(const Compilable& source, std::shared_ptr<const std::string> bytes);
 
   /// What stands in for the variant `wanted`, with indices of at least that width. Nothing if the

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "csrc/saved/compression.h"
 #include "csrc/saved/disk.h"
 #include "csrc/saved/limits.h"
 #include "csrc/saved/state.h"
@@ -11,6 +12,8 @@
 namespace detfuse {
 namespace saved {
 namespace {
+
+constexpr std::string_view kKernelBytes = "bytes of kernels";
 
 std::vector<int64_t> integers_in(const Json& item, int64_t count) {
   std::vector<int64_t> integers;
@@ -87,8 +90,12 @@ void read_contents(Function::State& state, const Contents& contents) {
   }
 }
 
-Function opened(const Contents& contents, const LoadOptions& /*options*/) {
+Function opened(const Contents& contents, const LoadOptions& options) {
   auto state = std::make_shared<Function::State>();
+  if (!contents.kernels.empty()) {
+    state->kernels = std::make_shared<const std::string>(
+        options.trust_kernels ? inflated(contents.kernels, kMaxKernelBytes, kKernelBytes) : "");
+  }
   // The examples suited the function when it was saved.
   try {
     read_contents(*state, contents);
@@ -161,12 +168,19 @@ Function load(const std::filesystem::path& path, const LoadOptions& options) {
   }
 }
 
-std::string Function::to_bytes(const SaveOptions& /*options*/) const {
+std::string Function::to_bytes(const SaveOptions& options) const {
   if (!state_->file) {
     throw ArgumentError(name() + " has no example arguments, so it cannot be saved as a file");
   }
   saved::Contents contents = *state_->file;
-  contents.kernels = {};
+  std::string kernels;
+  if (!options.targets.empty()) {
+    const Bound bound = bind(examples());
+    kernels = bound.pipeline.compile_ahead(bound.arguments, options.targets);
+    saved::require_at_most(kernels.size(), saved::kMaxKernelBytes, saved::kKernelBytes);
+    kernels = saved::deflated(kernels);
+  }
+  contents.kernels = kernels;
   return saved::pack(contents);
 }
 

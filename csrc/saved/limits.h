@@ -15,6 +15,8 @@ inline constexpr size_t kMaxFileBytes = size_t{2} << 30;
 inline constexpr size_t kMaxRecordBytes = 64 << 20;
 /// Of the JSON that describes a file's arguments and results.
 inline constexpr size_t kMaxDescriptionBytes = 4 << 20;
+/// Of the kernels that were compiled ahead, once they are inflated.
+inline constexpr size_t kMaxKernelBytes = 1 << 30;
 /// Of any string, such as a requirement's message.
 inline constexpr size_t kMaxTextBytes = 64 << 10;
 /// Of a function's name, a parameter's, or text that an op takes. Many messages repeat these.

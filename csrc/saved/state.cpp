@@ -136,7 +136,16 @@ Pipeline Function::State::trace(std::span<const Argument> arguments) const {
   for (size_t i = 0; i < all.size(); ++i) {
     inputs.push_back(saved::declare(graph, all[i].name, arguments[i]));
   }
-  return graph.compile(tracer(graph, inputs));
+  // A captured array keeps its sizes. If an axis of 1 were free, it would tie a batch of 1 to
+  // itself, and other batches would need another pipeline, for which a file has no kernels.
+  for (size_t i = parameters.size(); i < all.size(); ++i) {
+    const Shape shape = std::get<Value>(inputs[i]).shape();
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (std::get<Array>(arguments[i]).shape()[axis] == 1) specialize(shape[axis]);
+    }
+  }
+  const Pipeline pipeline = graph.compile(tracer(graph, inputs));
+  return kernels ? pipeline.with_kernels(kernels) : pipeline;
 }
 
 Pipeline Function::State::pipeline_for(std::span<const Argument> arguments) {

@@ -36,6 +36,8 @@ class Function::State {
   std::vector<Array> captured;
   std::optional<saved::Contents> file;
   std::vector<Argument> examples;
+  /// The file's, for every pipeline. Null if it has none, and empty if they are not trusted.
+  std::shared_ptr<const std::string> kernels;
   /// The pipeline for `examples`, which serves every call that it accepts.
   std::optional<Pipeline> first;
 

@@ -1,3 +1,4 @@
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -112,6 +113,7 @@ void bind_saved(nb::module_& module) {
              return bytes_of(self.state().file.value_or(saved::Contents()).description);
            })
       .def("captured", captured_on)
+      .def_prop_ro("example_pipeline", [](const Function& self) { return self.state().first; })
       .def("pipeline_for", pipeline_for_leaves)
       .def("replay", replay_on)
       .def("to_bytes",

@@ -19,7 +19,7 @@ size_t rank_of(const ir::Parameter& parameter) {
   return tensor ? tensor->rank() - (tensor->is_list() ? 1 : 0) : 0;
 }
 
-/// The packed symbols on which the length of some sum of floats depends.
+/// The packed symbols that some sum of floats uses, as in its length or that of its result.
 llvm::DenseSet<int64_t> summed_symbols(const ir::Program& program) {
   std::vector<ir::Expr> expressions;
   std::vector<ir::Expr> loops;
@@ -28,10 +28,10 @@ llvm::DenseSet<int64_t> summed_symbols(const ir::Program& program) {
     llvm::append_range(expressions, tensor.expressions());
     if (tensor.kind == ir::Tensor::Kind::Scan && is_float(tensor.type) &&
         tensor.combiner == ir::Combiner::Sum)
-      loops.push_back(tensor.axes.back());
+      llvm::append_range(loops, tensor.axes);
   }
   for (const ir::Expr e : ir::nodes_of(expressions)) {
-    if (e.is(ir::Op::Reduce) && scheduler::sums_floats(e)) loops.push_back(e[0]);
+    if (e.is(ir::Op::Reduce) && scheduler::sums_floats(e)) loops.push_back(e);
   }
   llvm::DenseSet<int64_t> symbols;
   while (!loops.empty()) {
@@ -127,10 +127,10 @@ std::vector<Form> forms_around(const Variant& example, const ir::Program& progra
   for (const Constants& fixed : combinations) {
     // Row-major arguments are too common to be left to the last form.
     if (example.layouts != row_major.layouts) add(row_major, fixed, IndexWidth::Narrow);
-    if (own.size() > fixed.size() && fixed.size() == own_summed.size() && includes(own, fixed))
-      add(example, own, IndexWidth::Narrow);
+    const bool is_examples = fixed.size() == own_summed.size() && includes(own_summed, fixed);
+    if (is_examples && own.size() > fixed.size()) add(example, own, IndexWidth::Narrow);
     add(example, fixed, IndexWidth::Narrow);
-    add(example, fixed, IndexWidth::Wide);
+    if (is_examples) add(example, fixed, IndexWidth::Wide);
     add(strided, fixed, IndexWidth::Wide);
   }
   return forms;

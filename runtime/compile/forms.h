@@ -11,9 +11,9 @@
 ///     the example's layouts, any sizes         64-bit indices
 ///     any layouts, any sizes                   64-bit indices
 ///
-/// Neither a layout nor a width changes a result's bits. A short axis does if floats are summed
-/// along it, since a sum of known length is written out. So each length of such an axis gets the
-/// last three forms for itself.
+/// Neither a layout nor a width changes a result's bits. A short axis can if a sum of floats uses
+/// it, since the sum is then written out, or shared among lanes in another way. So such an axis is
+/// fixed in all four, and each other length of it gets the second and the last for itself.
 namespace detfuse::runtime {
 
 struct Form {

@@ -156,8 +156,14 @@ class Fused:
 
         It is traced for these example arguments, and not run. The file holds its ops and a copy of
         each array that it captures. `file` is a path or a binary file. A save to a path that is
-        interrupted leaves the old file whole. Kernels are compiled into it for each of `targets`,
-        such as "sm_90". If the function has a parameter of that name, give it by position.
+        interrupted leaves the old file whole.
+
+        Kernels:
+            They are compiled into the file for each of `targets`, and `load(file,
+            trust_kernels=True)` runs them at every size and layout. The examples' layouts are
+            fastest. A target is like "sm_90", which needs NVRTC but no GPU; "x86-64",
+            "x86-64-v2", "x86-64-v3" or "x86-64-v4"; or "cpu", for the highest of those that this
+            machine has. If the function has a parameter named `targets`, give it by position.
 
         What is fixed:
             The arrays' types and ranks, the nesting of the arguments, each argument that is not an

@@ -28,7 +28,7 @@ from .nesting import Nesting
 from .progress import Progress
 from .saving import File, write
 from .trace import Options, Trace
-from .trace_cache import TraceCache
+from .trace_cache import Found, TraceCache, Traces
 
 
 def loaded(source: File, *, trust_kernels: bool = False) -> Loaded:
@@ -142,6 +142,23 @@ class _Pipelines(TraceCache):
     ) -> None:
         super().__init__(saved.name, options)
         self._saved, self._declared, self._assemble = saved, declared, make
+        self._example = saved.example_pipeline
+
+    def find(
+        self, function: Callable[..., Any], own: Traces, call: Call, progress: Progress
+    ) -> Found:
+        """The examples' pipeline is always tried first, since the file's kernels are for it."""
+        found = super().find(function, own, call, progress)
+        new = found.trace
+        if found.is_new and not new.fingerprint and self._example is not None:
+            first = new._replace(pipeline=self._example)
+            same = first.pipeline, first.lengths, first.device
+            known = own.get(call.key(), ())
+            own[call.key()] = (
+                first,
+                *(x for x in known if (x.pipeline, x.lengths, x.device) != same),
+            )
+        return found
 
     def trace(
         self, function: Any, call: Call, progress: Progress
