@@ -160,6 +160,8 @@ def new_fake_mode() -> Any:
 
 
 FAKE_TENSOR_LOGGER = logging.getLogger(FakeTensor.__module__)
+CONVOLVES_UNKNOWN_SIZES = torch.__version__ >= "2.12"
+"""Whether a fake convolution is known to take a height and a width that have no example."""
 
 
 def expression_of(number: Any) -> Any:

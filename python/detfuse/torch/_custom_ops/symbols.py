@@ -25,6 +25,8 @@ def _as_size(anchor: Operand, size: int) -> Operand:
 
 def own_symbol(like: Any, size: int) -> int:
     """For a positive `size`. `like` is any tensor, since an op must take one."""
+    if not _compat.CONVOLVES_UNKNOWN_SIZES:
+        return size
     token = HIDES_FORMULAS.set(True)
     try:
         symbol: int = _as_size(like, size).shape[0]
