@@ -1,4 +1,4 @@
-"""The library at `df.onnxruntime_library()`, in ONNX Runtime's CPU provider."""
+"""The library at `df.onnxruntime_library()`, in the real ONNX Runtime."""
 
 import concurrent.futures
 import copy
@@ -11,7 +11,7 @@ import torch
 import detfuse as df
 from saved_graphs import FOLDER
 from support.lane_head import PlainLaneHead, frame
-from support.onnx_graphs import export, onnx, our_nodes, run, session_of
+from support.onnx_graphs import export, onnx, onnxruntime, our_nodes, run, session_of
 from support.oracle import assert_matches, randint, randn, run_python
 
 
@@ -106,6 +106,15 @@ def test_a_failed_check_fails_only_its_run(model):
     with pytest.raises(Exception, match=r"INVALID_ARGUMENT.*index\[1\] is 7"):
         run(session, randn(7, 4), torch.tensor([0, 7]))
     assert_matches(run(session, *arguments(7)), body(*arguments(7)))
+
+
+def test_the_cuda_provider_gives_the_same(model, gpu):
+    if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+        pytest.skip("needs onnxruntime-gpu")
+    session = session_of(model, "CUDAExecutionProvider")
+    assert session.get_providers()[0] == "CUDAExecutionProvider"
+    for count in 1, 50, 40_000:
+        assert_matches(run(session, *arguments(count)), body(*arguments(count)))
 
 
 def edit_record(edit):

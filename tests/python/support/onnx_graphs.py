@@ -36,11 +36,11 @@ def our_nodes(model):
     return [node for node in model.graph.node if node.domain == "detfuse"]
 
 
-def session_of(model):
+def session_of(model, provider="CPUExecutionProvider"):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 2
     options.register_custom_ops_library(df.onnxruntime_library())
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options, providers=[provider])
 
 
 def run(session, *tensors):
