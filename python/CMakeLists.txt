@@ -14,6 +14,9 @@ nanobind_add_module(_core NB_DOMAIN detfuse NB_SUPPRESS_WARNINGS NOMINSIZE STABL
 target_link_libraries(_core PRIVATE detfuse::shared detfuse_llvm_support)
 target_compile_definitions(_core PRIVATE DETFUSE_VERSION="${PROJECT_VERSION}")
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib BUILD_WITH_INSTALL_RPATH ON)
+# A RUNPATH would switch off the interpreter's own path. Under conda the system's libstdc++ would
+# then be loaded, and it is too old for a later `import torch`.
+target_link_options(_core PRIVATE LINKER:--disable-new-dtags)
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION detfuse)
 endif()
