@@ -111,6 +111,17 @@ def test_a_size_that_is_passed_as_a_number_stays_free(record):
     assert_matches(graph(*arguments), clipped(torchvision.ops.clip_boxes_to_image, *arguments))
 
 
+def test_a_traced_graph_keeps_apart_overloads_that_take_the_same_types():
+    points, lanes = samples()["dynamic_scatter"], samples()["lane_nms.batch"]
+
+    def both(feats, coors, proposals, scores):
+        scattered = df.ops.dynamic_scatter(feats, coors, return_inverse=True)
+        return *scattered, *df.ops.lane_nms(proposals, scores, 30.0, 4)
+
+    arguments = points["feats"], points["coors"], lanes["proposals"], lanes["scores"]
+    assert_matches(traced(both, *arguments)(*arguments), both(*arguments), 0)
+
+
 def resized(xp, x, n):
     return [
         x[:5], x[-3:], x[1:-1:2], x[n:], x[:, : n - 4], x.reshape(-1, 2), x.repeat(n, 2),

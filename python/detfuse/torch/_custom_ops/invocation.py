@@ -13,6 +13,7 @@ from detfuse._calls.fused import Fused, fuse_part
 from detfuse._calls.parts import Parts, has_library_calls
 from detfuse._tracing.arguments import rebuild
 from detfuse.errors import ArgumentError
+from detfuse.torch import _compat
 from detfuse.torch._tracing.library_call import Exchange
 
 from .recording import Recording, by_kind, plain, take_apart
@@ -48,8 +49,8 @@ class Invocation:
             )
         _refuse_frozen_reals(recording)
         self.assemble = recording.assemble
-        for op in NAMED:
-            if op.function is fused and op.output_count == len(recording.outputs):
+        for op in _overloads_of(fused):
+            if op.output_count == len(recording.outputs):
                 self.template = _named_template(op, key, leaves, recording)
                 if self.template is not None:
                     self.op = op.overload
@@ -67,6 +68,15 @@ class Invocation:
     def run(self, values: list[Any]) -> Any:
         """`values` are the leaves, and then the captured arrays."""
         return self.assemble(as_outputs(self.op(*_fill(self.template, values))))
+
+
+def _overloads_of(fused: Fused) -> list[NamedOp]:
+    """TorchScript stores no overload's name, and runs the first that takes the arguments."""
+    ops = [op for op in NAMED if op.function is fused]
+    if not _compat.is_jit_tracing():
+        return ops
+    types = [[str(parameter.type) for parameter in op.parameters] for op in ops]
+    return [op for position, op in enumerate(ops) if types[position] not in types[:position]]
 
 
 def _refuse_frozen_reals(recording: Recording) -> None:
