@@ -107,13 +107,13 @@ def longest(items: Sequence[Tensor]) -> int:
 def rounded_up(like: Tensor, side: int, step: int, as_symbol: bool = True) -> int:
     """A side of a canvas. Under `torch.export`, `as_symbol` makes it a symbol of its own."""
     steps = (side + step - 1) // step
-    if as_symbol and isinstance(steps, torch.SymInt):
+    if as_symbol and isinstance(steps, torch.SymInt) and _compat.CONVOLVES_SIZES_FROM_DATA:
         steps = own_symbol(like, steps)
     return steps * step
 
 
 def on_a_large_canvas(size: int) -> int:
-    """What a size that follows from the symbols of `rounded_up` is, if they stand for 64 steps."""
+    """What a size that follows from `rounded_up` is if each symbol is 64, as for 64 steps."""
     if not isinstance(size, torch.SymInt):
         return size
     formula = _compat.expression_of(size)
