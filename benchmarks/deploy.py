@@ -19,6 +19,7 @@ from typing import Any, TypeAlias
 import onnxruntime
 import torch
 from torch import Tensor
+from torch._inductor import aoti_compile_and_package, aoti_load_package
 
 import detfuse as df
 from detfuse.torch import accelerate
@@ -73,7 +74,20 @@ def accelerated_onnx(model: Any, images: list[Tensor], folder: Path) -> Detect:
     return in_onnx_runtime(path, program.exported_program.call_spec.out_spec.child(0).context)
 
 
-ROUTES: dict[str, Route] = {_BASELINE: torchvisions_onnx, "accelerate, ONNX": accelerated_onnx}
+def accelerated_aoti(model: Any, images: list[Tensor], folder: Path) -> Detect:
+    """In this process, calls reach detfuse's kernels through Python and not the C++ library."""
+    accelerate(model)
+    free = dict.fromkeys((1, 2), torch.export.Dim.DYNAMIC)
+    program = torch.export.export(model, (images,), dynamic_shapes=([free] * len(images),))
+    path = aoti_compile_and_package(program, package_path=str(folder / "detfuse.pt2"))
+    return aoti_load_package(path)
+
+
+ROUTES: dict[str, Route] = {
+    _BASELINE: torchvisions_onnx,
+    "accelerate, ONNX": accelerated_onnx,
+    "accelerate, AOTInductor": accelerated_aoti,
+}
 
 
 def _export(model: Any, image: Tensor, folder: Path) -> dict[str, Detect]:

@@ -10,3 +10,7 @@ target_link_libraries(detfuse_torch PRIVATE
   -Wl,--push-state,--no-as-needed detfuse_empty_torch -Wl,--pop-state ${CMAKE_DL_LIBS})
 # With a PyTorch before 2.10, loading fails, and not the first call. Its ops cannot be taken back.
 target_link_options(detfuse_torch PRIVATE LINKER:-z,now LINKER:-z,nodelete)
+
+# As in the installed package.
+target_link_options(detfuse_torch INTERFACE LINKER:--no-as-needed)
+add_library(detfuse::torch ALIAS detfuse_torch)
