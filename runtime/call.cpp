@@ -6,10 +6,10 @@
 #include "ir/support/error.h"
 #include "runtime/allocation.h"
 #include "runtime/compile/check_report.h"
-#include "runtime/cpu/sort.h"
 #include "runtime/deferred.h"
 #include "runtime/memory/caching_allocator.h"
 #include "runtime/posted_checks.h"
+#include "runtime/sort_step.h"
 #include "runtime/support/format.h"
 
 namespace detfuse::runtime {
@@ -66,17 +66,6 @@ int64_t bytes_besides_scratch(const Executable& executable, Arguments arguments)
     if (passes_table(executable, step)) bytes += aligned_words(step.operands.size());
   }
   return static_cast<int64_t>(bytes);
-}
-
-void radix_sort(llvm::ArrayRef<Executable::Operand> operands, llvm::ArrayRef<uint64_t> arguments) {
-  const auto rest = arguments.take_back(5);
-  std::vector<cpu::SortJob::Word> words;
-  for (size_t i = 0; i < arguments.size() - rest.size(); ++i) {
-    words.push_back({std::bit_cast<const void*>(arguments[i]), size_of(operands[i].type)});
-  }
-  cpu::sort({words, static_cast<int64_t>(rest[2]), static_cast<int64_t>(rest[3]),
-             static_cast<int64_t>(rest[4]), std::bit_cast<int64_t*>(rest[0]),
-             std::bit_cast<void*>(rest[1])});
 }
 
 /// The words of the report that hold the first `known` counts.
@@ -316,7 +305,7 @@ void Call::launch(const Executable::Step& step, const Backend::Launcher& launche
   llvm::append_range(words, short_lists);
 
   ++launch_count;
-  if (step.kernel->radix_sort) return radix_sort(step.operands, words);
+  if (step.kernel->radix_sort) return run_sort_step(loaded_, step, words);
   if (passes_table(executable_, step)) words = {upload(words)};
   launcher(*loaded_.kernels[step.source], {.blocks = values_[step.blocks].bits,
                                            .threads = step.kernel->threads(),

@@ -19,13 +19,12 @@ std::vector<Parameter> parameters_of(const scheduler::RadixSort& sort) {
   std::vector<const ir::Tensor*> tensors = sort.words;
   tensors.insert(tensors.end(), {sort.order, sort.scratch});
   std::vector<Parameter> parameters;
-  parameters.reserve(tensors.size() + 3);
+  parameters.reserve(tensors.size() + 4);
   for (const ir::Tensor* tensor : tensors) {
     parameters.push_back(
         {.kind = Parameter::Kind::Address, .tensor = tensor, .type = {tensor->type}});
   }
-  for (const ir::Expr size :
-       {sort.segments, sort.words[0]->shape.back(), sort.order->shape.back()}) {
+  for (const ir::Expr size : {sort.segments, sort.count, sort.order->shape.back(), sort.room}) {
     parameters.push_back({.value = size, .type = {DType::Int64}});
   }
   return parameters;
@@ -133,8 +132,7 @@ void Executable::add_steps(const scheduler::Kernel& kernel, std::vector<ir::Expr
   for (const ir::Tensor* local : kernel.locals)
     step.local_bytes += local->shape[0]->imm * size_of(local->type);
   std::vector<Parameter> parameters;
-  if (kernel.radix_sort) {
-    parameters = parameters_of(*kernel.radix_sort);
+  if (kernel.radix_sort && kernel.body.empty()) {
     peaks.push_back(program.context->real(0, DType::Float64));
   } else {
     codegen::Lowered lowered = lower_and_dump(kernel, number, target, width, dump);
@@ -150,6 +148,7 @@ void Executable::add_steps(const scheduler::Kernel& kernel, std::vector<ir::Expr
     parameters = function.parameters;
     step.short_list_items = function.short_list_items;
   }
+  if (kernel.radix_sort) llvm::append_range(parameters, parameters_of(*kernel.radix_sort));
   for (const scheduler::LaunchRange& range : launches_of(kernel)) {
     for (const scheduler::Kernel& guest : kernel.guests) {
       if (guest.apart && guest.level == step.level) add_steps(guest, peaks, dump);
@@ -225,7 +224,8 @@ Executable::Operand Executable::operand_for(const Parameter& parameter,
 }
 
 const char* Executable::name_of(const Step& step) const {
-  return step.kernel->radix_sort ? "radix_sort" : sources[step.source].name.c_str();
+  return step.kernel->radix_sort && step.kernel->body.empty() ? "radix_sort"
+                                                              : sources[step.source].name.c_str();
 }
 
 int64_t Executable::scratch_bytes(Values values, size_t last_phase) const {

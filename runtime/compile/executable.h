@@ -47,6 +47,8 @@ class Executable {
     uint32_t index = 0;
     /// Scratch: whose workspace.
     uint32_t phase = 0;
+
+    bool operator==(const Operand&) const = default;
   };
   /// One launch of a kernel.
   struct Step {
@@ -56,7 +58,7 @@ class Executable {
     size_t level = 0;
     Slot blocks = 0;
     Slot work = 0;
-    /// For a radix sort: its words, order, scratch, segments, count and limit.
+    /// Those of a radix sort end with its words, order, scratch, segments, count, limit and room.
     std::vector<Operand> operands;
     /// As for a codegen::Function.
     size_t short_list_items = 0;

@@ -1,417 +1,173 @@
-// Elements are radix-sorted on a prefix of their keys: the leading bits among those that vary, as
-// many as should tell most elements apart. Runs that tie on it are then sorted in the same way.
-
 #include "runtime/cpu/sort.h"
 
-#include <algorithm>
-#include <array>
-#include <atomic>
-#include <bit>
-#include <cmath>
-#include <numeric>
-#include <utility>
+#include <llvm/Support/MathExtras.h>
 
-#include "runtime/cpu/compute.h"
+#include <array>
+
+#include "runtime/cpu/radix_sort.h"
+#include "runtime/cpu/selector.h"
+#include "runtime/cpu/shares.h"
+#include "runtime/cpu/short_sort.h"
 #include "runtime/support/threads.h"
+#include "scheduler/kernel/kernel.h"
 
 namespace detfuse::runtime::cpu {
 namespace {
 
-/// A prefix in the high half, and the element's position in the low half.
-using Item = uint64_t;
-constexpr int kPrefixBits = 32;
-uint32_t position_of(Item item) { return static_cast<uint32_t>(item); }
+using scheduler::RadixSort;
 
-/// Up to this many elements are kept in order by insertion.
-constexpr size_t kShort = 32;
-/// The same limit when they are the least of many more.
-constexpr size_t kShortLimit = 8;
-constexpr int kMaxDigitBits = 11;
-/// A prefix has this many more bits than it takes to number the elements, since keys are seldom
-/// spread evenly: a float's exponent says little.
-constexpr int kSpareBits = 9;
-/// The fewest elements that are worth a thread.
-constexpr size_t kLeastShare = 16'384;
+constexpr size_t kElementBytes = 32;
+constexpr size_t kPieceKeys = RadixSort::kPieceKeys;
 constexpr size_t kMaxShares = 64;
-/// So many items stay in the first cache.
-constexpr size_t kCached = 2048;
-constexpr size_t kLineBytes = 64;
+/// Keys that a Selector takes at a time, for each that it keeps. `RadixSort::selection_room` has
+/// room for these and for the Selector's own memory.
+constexpr size_t kStretchPerKept = 32;
+/// The fewest elements that are worth waking other threads for.
+constexpr size_t kLeastParallelSorted = 2048;
+constexpr size_t kLeastParallelSelected = 16'384;
 
-/// Splits a long range among threads, the same way each time.
-class Shares {
+/// How a job's segments are sorted, and shared among threads.
+struct Method {
+  explicit Method(const SortJob& job)
+      : count(job.count),
+        limit(job.limit),
+        selects(job.words.size() == 1 && 2 * Selector<int64_t>::capacity_for(limit) <= count),
+        stretch(std::min(count, kPieceKeys + kStretchPerKept * limit / kPieceKeys * kPieceKeys)),
+        room(selects ? std::min(count, RadixSort::selection_room(limit)) : count),
+        workers(job.room / room) {}
+
+  /// Each share of a selection yields `limit` keys, which one thread then goes through.
+  Shares shares(size_t threads) const {
+    return {count, std::min(threads, workers), std::max(kLeastParallelSelected, 16 * limit)};
+  }
+
+  size_t count;
+  size_t limit;
+  bool selects;
+  /// How many keys a Selector takes at a time. The more they are, the better the bound they give.
+  size_t stretch;
+  /// The elements of scratch memory that a thread needs, and how many threads can have that.
+  size_t room;
+  size_t workers;
+};
+
+/// Sorts segments of one word of Keys, one after another.
+template <class Key>
+class SegmentSorter {
  public:
-  Shares(size_t size, size_t threads)
-      : size_(size), count_(std::clamp<size_t>(size / kLeastShare, 1, threads)) {}
+  SegmentSorter(const SortJob& job, const Method& method, char* scratch, size_t threads)
+      : job_(job), method_(method), scratch_(scratch), threads_(threads) {}
 
-  size_t count() const { return count_; }
-  size_t start(size_t share) const { return size_ * share / count_; }
-  /// Calls `body(share, first, end)` for each.
-  template <typename Body>
-  void each(Body body) const {
-    if (count_ == 1) return body(size_t{0}, size_t{0}, size_);
-    compute_in_parallel(static_cast<int64_t>(count_), [&](size_t share, size_t end) {
-      for (; share < end; ++share) body(share, start(share), start(share + 1));
+  void run(size_t first, size_t end) const {
+    with_wide_registers([&] {
+      for (size_t segment = first; segment < end; ++segment) {
+        int64_t* const order = job_.order + segment * method_.limit;
+        method_.selects
+            ? select(segment, order)
+            : sort(all_keys(segment), method_.count, order, scratch_ + 8 * method_.count);
+      }
     });
   }
 
  private:
-  size_t size_;
-  size_t count_;
-};
-
-/// One segment's keys.
-class Keys {
- public:
-  Keys(const SortJob& job, int64_t segment) : words_(job.words), start_(segment * job.count) {}
-
-  size_t words() const { return words_.size(); }
-  /// Calls `body` with a pointer to one word's int32_t or int64_t values.
-  template <typename Body>
-  auto visit(size_t word, Body body) const {
-    const void* const data = words_[word].data;
-    if (words_[word].bytes == 4) return body(static_cast<const int32_t*>(data) + start_);
-    return body(static_cast<const int64_t*>(data) + start_);
-  }
-  int64_t at(size_t word, size_t position) const {
-    return visit(word, [=](const auto* values) -> int64_t { return values[position]; });
-  }
-  /// Whether position `a` sorts before `b`, given that they tie on the words before `word`.
-  bool before(size_t a, size_t b, size_t word) const {
-    for (; word < words(); ++word) {
-      if (at(word, a) != at(word, b)) return at(word, a) < at(word, b);
-    }
-    return a < b;
-  }
-
- private:
-  std::span<const SortJob::Word> words_;
-  int64_t start_;
-};
-
-/// Elements to sort, in rising order of position, with as much room again.
-struct Run {
-  Item* items = nullptr;
-  Item* spare = nullptr;
-  size_t size = 0;
-  /// Whether it is the whole segment. `items` is then not yet written.
-  bool whole = false;
-};
-
-/// Bits [low, low + width) of a word plus `bias`.
-struct Field {
-  size_t word;
-  uint64_t bias;
-  int low;
-  int width;
-};
-
-struct Prefix {
-  /// The first `count` are set, the most significant first.
-  std::array<Field, kPrefixBits> fields;
-  size_t count = 0;
-  int bits = 0;
-  /// The first word with varying bits that it leaves out, or the number of words.
-  size_t open_word = 0;
-};
-
-class Sorter {
- public:
-  /// `counts` has room for four times the segment's size.
-  Sorter(Keys keys, uint32_t* counts, size_t threads)
-      : keys_(keys), counts_(counts), threads_(threads) {}
-
-  /// Drops most of what cannot be among the least `limit` of a whole segment, in one pass. The
-  /// pivot comes from a sample; in the rare case that it is too low, nothing is dropped.
-  Run select(Run run, size_t limit) const {
-    const size_t pivot = choose_pivot(run, limit);
-    const Shares shares(run.size / 4, threads_);
-    std::array<size_t, kMaxShares> kept;
-    shares.each([&](size_t share, size_t first, size_t end) {
-      end = share + 1 == shares.count() ? run.size : 4 * end;
-      kept[share] = keep_up_to(pivot, 4 * first, end, run.items + 4 * first);
+  /// `size` keys from `first`, where a piece starts. If they are not stored, they go to `memory`.
+  const Key* keys_of(size_t segment, size_t first, size_t size, void* memory,
+                     size_t threads) const {
+    if (!job_.compute_keys)
+      return static_cast<const Key*>(job_.words[0].data) + segment * method_.count + first;
+    Key* const keys = static_cast<Key*>(memory);
+    Shares(size, threads, kLeastParallelSelected).each([&](size_t, size_t from, size_t to) {
+      for (from = llvm::alignTo(from, kPieceKeys); from < to; from += kPieceKeys)
+        job_.compute_keys(segment, (first + from) / kPieceKeys, keys + from);
     });
-    size_t size = kept[0];
-    for (size_t share = 1; share < shares.count(); size += kept[share++]) {
-      const Item* const from = run.items + 4 * shares.start(share);
-      if (from != run.items + size) std::copy(from, from + kept[share], run.items + size);
-    }
-    return size < limit ? run : Run{run.items, run.spare, size};
+    return keys;
   }
 
-  /// Sorts elements that tie on the words before `word`. Returns `run.items` or `run.spare`,
-  /// whichever then starts with the least `limit` of them. If there is an `order`, with room for
-  /// the whole run, it may instead write their positions there, and return that.
-  Item* sort(Run run, size_t limit, size_t word, Item* order = nullptr) const {
-    if (run.size <= kShort || limit <= kShortLimit) return insert(run, limit, word);
-    const int size_bits = static_cast<int>(std::bit_width(run.size));
-    const int digit_bits = std::min(size_bits, kMaxDigitBits);
-    const auto digits_in = [=](int bits) { return (bits + digit_bits - 1) / digit_bits; };
-    const int room = std::min(digits_in(size_bits + kSpareBits) * digit_bits, kPrefixBits);
-
-    const Prefix prefix = choose_prefix(run, word, room);
-    const bool decides = prefix.open_word == keys_.words();
-    const int digits = digits_in(prefix.bits);
-    const bool finishes = decides && order != nullptr;
-    if (finishes && run.whole && prefix.count == 1 && digits == 2 &&
-        prefix.bits / 2 + size_bits <= 32) {
-      return sort_by_field(run, prefix.fields[0], order);
-    }
-    Shares(run.size, threads_).each([&](size_t, size_t first, size_t end) {
-      for (; first < end; first += kCached)
-        write_items(run, prefix, first, std::min(first + kCached, end));
-    });
-    for (int low = kPrefixBits, left = digits; left > 0; --left) {
-      const int width = (kPrefixBits + prefix.bits - low) / left;
-      const Item kept = left == 1 && finishes ? UINT32_MAX : UINT64_MAX;
-      if (left == 1 && finishes) run.spare = order;
-      distribute(
-          run.size, width, [=](size_t i) { return run.items[i] >> low; },
-          [=](size_t i) { return run.items[i] & kept; }, run.spare);
-      std::swap(run.items, run.spare);
-      low += width;
-    }
-    if (!decides) break_ties(run, limit, prefix.open_word);
-    return run.items;
+  /// The last short segments are copied to the scratch memory, where a read past them is safe.
+  const Key* all_keys(size_t segment) const {
+    const size_t count = method_.count;
+    const Key* const keys = keys_of(segment, 0, count, scratch_, threads_);
+    const bool may_overrun = (job_.segments - 1 - segment) * count < KeyVector<Key>::kLanes;
+    if (job_.compute_keys || !may_overrun || count > kMaxCounted<Key>) return keys;
+    return static_cast<Key*>(std::memcpy(scratch_, keys, count * sizeof(Key)));
   }
 
- private:
-  /// A sampled element that is four standard deviations above rank `limit`, or the last sample.
-  size_t choose_pivot(Run run, size_t limit) const {
-    const size_t samples = std::min<size_t>(run.size / 16, 2048);
-    const size_t stride = run.size / samples;
-    const auto values = reinterpret_cast<int64_t*>(run.spare);
-    // The offsets are scrambled, since anchors and classes give scores a period.
-    const auto position = [=](size_t i) {
-      return i * stride + (uint64_t{static_cast<uint32_t>(i * 0x9E3779B9)} * stride >> 32);
+  void sort(const Key* keys, size_t count, int64_t* order, void* spare) const {
+    const size_t limit = method_.limit;
+    if (count >= kLeastTestedForOrder && sort_monotone(keys, count, limit, order)) return;
+    if (count <= kMaxCounted<Key>) return sort_by_counting(keys, count, limit, order);
+    const SortJob::Word word{keys, sizeof(Key)};
+    radix_sort({&word, 1}, 0, count, limit, order, spare, threads_);
+  }
+
+  /// Each share's memory has a stretch of keys, and then its Selector's.
+  char* memory_of(size_t share) const { return scratch_ + share * method_.room * kElementBytes; }
+  Selector<Key> selector_for(size_t share) const {
+    return {method_.limit, memory_of(share) + 8 * method_.stretch};
+  }
+
+  /// Gives `selector` the pieces that start in [first, end).
+  void feed(Selector<Key>& selector, size_t segment, size_t share, size_t first, size_t end,
+            size_t threads) const {
+    end = std::min<size_t>(llvm::alignTo(end, kPieceKeys), method_.count);
+    for (first = llvm::alignTo(first, kPieceKeys); first < end; first += method_.stretch) {
+      const size_t size = std::min(method_.stretch, end - first);
+      selector.take(keys_of(segment, first, size, memory_of(share), threads), size, first);
+    }
+    selector.finish();
+  }
+
+  void select(size_t segment, int64_t* order) const {
+    Selector<Key> all = selector_for(0);
+    if (threads_ > 1 && method_.shares(threads_).count() > 1) {
+      feed_in_parallel(all, segment);
+    } else {
+      feed(all, segment, 0, 0, method_.count, threads_);
+    }
+    sort(all.keys().data(), all.keys().size(), order, all.spare());
+    const uint32_t* const positions = all.positions().data();
+    for (size_t i = 0; i < method_.limit; ++i) order[i] = positions[order[i]];
+  }
+
+  [[gnu::noinline]] void feed_in_parallel(Selector<Key>& all, size_t segment) const {
+    struct Held {
+      std::span<const Key> keys;
+      std::span<const uint32_t> positions;
     };
-    for (size_t i = 0; i < samples; ++i) values[i] = keys_.at(0, position(i));
-    std::iota(run.items, run.items + samples, 0);
-
-    const double expected = static_cast<double>(limit) / static_cast<double>(stride);
-    const size_t rank =
-        std::min(static_cast<size_t>(expected + 4 * std::sqrt(expected) + 2), samples - 1);
-    std::nth_element(run.items, run.items + rank, run.items + samples, [&](size_t a, size_t b) {
-      if (values[a] != values[b]) return values[a] < values[b];
-      return keys_.before(position(a), position(b), 1);
+    std::array<Held, kMaxShares> held;
+    const Shares shares = method_.shares(threads_);
+    shares.each([&](size_t share, size_t first, size_t end) {
+      Selector<Key> own = selector_for(share);
+      with_wide_registers([&] { feed(share == 0 ? all : own, segment, share, first, end, 1); });
+      held[share] = {own.keys(), own.positions()};
     });
-    return position(run.items[rank]);
-  }
-
-  /// Lists the positions in [first, end) that do not sort after `pivot`, and returns how many.
-  size_t keep_up_to(size_t pivot, size_t first, size_t end, Item* out) const {
-    return keys_.visit(0, [&](const auto* values) {
-      const auto bound = values[pivot];
-      size_t kept = 0;
-      const auto keep = [&](size_t from, size_t to, auto test) {
-        for (size_t i = from; i < to; ++i) {
-          out[kept] = i;
-          kept += test(i);
-        }
-      };
-      if (keys_.words() > 1) {
-        keep(first, end, [&](size_t i) {
-          return values[i] == bound ? !keys_.before(pivot, i, 1) : values[i] < bound;
-        });
-      } else {
-        const size_t after = std::clamp(pivot + 1, first, end);
-        keep(first, after, [=](size_t i) { return values[i] <= bound; });
-        keep(after, end, [=](size_t i) { return values[i] < bound; });
-      }
-      return kept;
-    });
-  }
-
-  /// `sort`, for a `limit` of at most kShort.
-  Item* insert(Run run, size_t limit, size_t word) const {
-    keys_.visit(word, [&](const auto* values) {
-      std::array<int64_t, kShort + 1> held;
-      std::array<uint32_t, kShort + 1> positions;
-      const bool last_word = word + 1 == keys_.words();
-      for (size_t i = 0; i < run.size; ++i) {
-        const uint32_t position = run.whole ? i : position_of(run.items[i]);
-        const int64_t value = values[position];
-        size_t at = std::min(i, limit);
-        for (; at > 0 && value <= held[at - 1]; --at) {
-          if (value == held[at - 1] &&
-              (last_word || keys_.before(positions[at - 1], position, word + 1))) {
-            break;
-          }
-          held[at] = held[at - 1];
-          positions[at] = positions[at - 1];
-        }
-        held[at] = value;
-        positions[at] = position;
-      }
-      std::copy_n(positions.begin(), limit, run.items);
-    });
-    return run.items;
-  }
-
-  struct Spread {
-    /// Makes the values sort as unsigned, on the bits of `varying` alone.
-    uint64_t bias = 0;
-    uint64_t varying = 0;
-  };
-  Spread measure(Run run, size_t word) const {
-    return keys_.visit(word, [&]<typename T>(const T* values) -> Spread {
-      const T sample = values[run.whole ? 0 : position_of(run.items[0])];
-      std::atomic<T> all_differences = 0;
-      std::atomic<T> all_magnitudes = 0;
-      Shares(run.size, threads_).each([&](size_t, size_t first, size_t end) {
-        const auto scan = [&, values, sample, first, end](auto position) {
-          T differences = 0;
-          T magnitudes = 0;
-#pragma omp simd reduction(| : differences, magnitudes)
-          for (size_t i = first; i < end; ++i) {
-            const T value = values[position(i)];
-            differences |= value ^ sample;
-            magnitudes |= value ^ (value >> (8 * sizeof(T) - 1));
-          }
-          all_differences |= differences;
-          all_magnitudes |= magnitudes;
-        };
-        run.whole ? scan([](size_t i) { return i; })
-                  : scan([&](size_t i) { return position_of(run.items[i]); });
-      });
-      if (all_differences >= 0) return {0, static_cast<uint64_t>(all_differences)};
-      // Both signs occur, so every bit varies, but the values may still span few.
-      const uint64_t bias = uint64_t{1} << std::bit_width(static_cast<uint64_t>(all_magnitudes));
-      return {bias, 2 * bias - 1};
-    });
-  }
-
-  Prefix choose_prefix(Run run, size_t word, int room) const {
-    Prefix prefix;
-    for (; word < keys_.words() && prefix.bits < room; ++word) {
-      auto [bias, varying] = measure(run, word);
-      // Each field costs a pass, so a gap of one or two bits does not start another.
-      varying |= (varying << 1 | varying << 2) & (varying >> 1);
-      varying |= (varying << 1) & (varying >> 1);
-      while (varying != 0 && prefix.bits < room) {
-        const int high = static_cast<int>(std::bit_width(varying));
-        const int width = std::min(std::countl_one(varying << (64 - high)), room - prefix.bits);
-        prefix.fields[prefix.count++] = {word, bias, high - width, width};
-        prefix.bits += width;
-        varying &= (uint64_t{1} << (high - width)) - 1;
-      }
-      if (varying != 0) break;
+    for (const auto& [keys, positions] : std::span(held).first(shares.count())) {
+      for (size_t i = 0; i < keys.size(); ++i) all.offer(keys[i], positions[i]);
     }
-    prefix.open_word = word;
-    return prefix;
+    all.finish();
   }
 
-  void write_items(Run run, const Prefix& prefix, size_t first, size_t end) const {
-    Item* const items = run.items;
-#pragma omp simd
-    for (size_t i = first; i < end; ++i) items[i] = run.whole ? i : position_of(items[i]);
-    int shift = kPrefixBits + prefix.bits;
-    for (const Field field : std::span(prefix.fields).first(prefix.count)) {
-      shift -= field.width;
-      const uint64_t mask = (uint64_t{1} << field.width) - 1;
-      const auto placed = [=](int64_t value) {
-        return ((static_cast<uint64_t>(value) + field.bias) >> field.low & mask) << shift;
-      };
-      keys_.visit(field.word, [&](const auto* values) {
-        if (run.whole) {
-#pragma omp simd
-          for (size_t i = first; i < end; ++i) items[i] |= placed(values[i]);
-        } else {
-          for (size_t i = first; i < end; ++i) items[i] |= placed(values[position_of(items[i])]);
-        }
-      });
-    }
-  }
+  static constexpr size_t kLeastTestedForOrder = 48;
 
-  /// Writes `value(i)` to `out` for each i below `size`, in stable order of the low `width` bits of
-  /// `digit(i)`.
-  template <typename Digit, typename Value, typename Out>
-  void distribute(size_t size, int width, Digit digit, Value value, Out* out) const {
-    const size_t digits = size_t{1} << width;
-    const Shares shares(size, threads_);
-    shares.each([=, this](size_t share, size_t first, size_t end) {
-      uint32_t* const counts = counts_ + share * digits;
-      std::fill_n(counts, digits, 0);
-      // Neighbours often share a digit, and would wait for one another. The halves seldom do.
-      const auto count = [=](size_t i) { ++counts[digit(i) & (digits - 1)]; };
-      const size_t half = (end - first) / 2;
-#pragma GCC unroll 2
-      for (size_t i = first; i < first + half; ++i) {
-        count(i);
-        count(i + half);
-      }
-      if (first + 2 * half < end) count(end - 1);
-    });
-    uint32_t total = 0;
-    const size_t cells = shares.count() * digits;
-    for (size_t first = 0; first < digits; ++first) {
-      for (size_t i = first; i < cells; i += digits) total += std::exchange(counts_[i], total);
-    }
-    shares.each([=, this](size_t share, size_t first, size_t end) {
-      // Copies of their own cannot be what the stores below change.
-      const auto move = [=, next = counts_ + share * digits](size_t i) {
-        const Out moved = value(i);
-        Out* const place = out + next[digit(i) & (digits - 1)]++;
-        // The hardware's prefetcher cannot follow this many streams.
-        __builtin_prefetch(place + kLineBytes / sizeof(Out), /*rw=*/1);
-        *place = moved;
-      };
-#pragma GCC unroll 4
-      for (size_t i = first; i < end; ++i) move(i);
-    });
-  }
-
-  /// Sorts a whole segment by one field of two digits, as in most groupings. The first pass reads
-  /// the keys as they are, and leaves 32 bits for each: its position and its other digit.
-  Item* sort_by_field(Run run, Field field, Item* order) const {
-    const int high = field.width / 2;
-    const int low = field.width - high;
-    const auto narrow = reinterpret_cast<uint32_t*>(run.spare);
-    keys_.visit(field.word, [&](const auto* values) {
-      const auto digits = [=](size_t i) { return (values[i] + field.bias) >> field.low; };
-      const auto packed = [=, scale = size_t{1} << high](size_t i) {
-        return static_cast<uint32_t>(i * scale + (digits(i) >> low & (scale - 1)));
-      };
-      distribute(run.size, low, digits, packed, narrow);
-    });
-    distribute(
-        run.size, high, [=](size_t i) { return narrow[i]; },
-        [=](size_t i) { return narrow[i] >> high; }, order);
-    return order;
-  }
-
-  void break_ties(Run run, size_t limit, size_t word) const {
-    for (size_t first = 0, end = 0; first < limit; first = end) {
-      const Item prefix = run.items[first] >> kPrefixBits;
-      for (end = first + 1; end < run.size && run.items[end] >> kPrefixBits == prefix;) ++end;
-      if (end - first == 1) continue;
-      const Run tied{run.items + first, run.spare + first, end - first};
-      const size_t wanted = std::min(end, limit) - first;
-      if (sort(tied, wanted, word) == tied.spare) std::copy_n(tied.spare, wanted, tied.items);
-    }
-  }
-
-  const Keys keys_;
-  uint32_t* const counts_;
+  const SortJob& job_;
+  const Method& method_;
+  char* const scratch_;
   const size_t threads_;
 };
 
-/// The segments of [first, end) share the first one's scratch memory, which so stays in the cache.
-void sort_segments(const SortJob& job, int64_t first, int64_t end, size_t threads) {
-  const size_t count = job.count;
-  const size_t limit = job.limit;
-  Item* const scratch = static_cast<Item*>(job.scratch) + 4 * count * first;
-  const bool selects = count >= 512 && limit <= count / 3;
-  for (int64_t segment = first; segment < end; ++segment) {
-    const Sorter sorter({job, segment}, reinterpret_cast<uint32_t*>(scratch + 2 * count), threads);
-    Run run{scratch, scratch + count, count, /*whole=*/true};
-    if (selects) run = sorter.select(run, limit);
-    Item* const order = reinterpret_cast<Item*>(job.order) + segment * limit;
-    const Item* const sorted = sorter.sort(run, limit, 0, limit == count ? order : nullptr);
-    if (sorted == order) continue;
-    Shares(limit, threads).each([=](size_t, size_t from, size_t to) {
-#pragma omp simd
-      for (size_t i = from; i < to; ++i) order[i] = position_of(sorted[i]);
-    });
+/// The segments of [first, end) share one worker's scratch memory, which so stays in the cache.
+void sort_segments(const SortJob& job, const Method& method, size_t worker, size_t first,
+                   size_t end, size_t threads) {
+  char* const scratch = static_cast<char*>(job.scratch) + worker * method.room * kElementBytes;
+  if (job.words.size() > 1) {
+    for (; first < end; ++first) {
+      radix_sort(job.words, first * method.count, method.count, method.limit,
+                 job.order + first * method.limit, scratch, threads);
+    }
+  } else if (job.words[0].bytes == 4) {
+    SegmentSorter<int32_t>(job, method, scratch, threads).run(first, end);
+  } else {
+    SegmentSorter<int64_t>(job, method, scratch, threads).run(first, end);
   }
 }
 
@@ -423,14 +179,18 @@ void sort(const SortJob& job) {
     for (int64_t i = 0; i < job.segments * job.limit; ++i) job.order[i] = i % job.limit;
     return;
   }
-  constexpr int64_t kLeastParallelElements = 4096;
+  const Method method(job);
+  const size_t segments = job.segments;
   const size_t threads = std::min<size_t>(thread_count(), kMaxShares);
-  const bool within = Shares(job.count, threads).count() > static_cast<size_t>(job.segments);
-  if (within || job.segments * job.count < kLeastParallelElements) {
-    return compute([&] { sort_segments(job, 0, job.segments, threads); });
+  const bool within = Shares(method.count, threads).count() > segments;
+  if (within ||
+      segments * method.count < (method.selects ? kLeastParallelSelected : kLeastParallelSorted)) {
+    return compute([&] { sort_segments(job, method, 0, 0, segments, within ? threads : 1); });
   }
-  compute_in_parallel(job.segments,
-                      [&](int64_t first, int64_t end) { sort_segments(job, first, end, 1); });
+  const size_t workers = std::min(method.workers, segments);
+  compute_in_parallel(static_cast<int64_t>(workers), [&](size_t first, size_t end) {
+    sort_segments(job, method, first, segments * first / workers, segments * end / workers, 1);
+  });
 }
 
 }  // namespace detfuse::runtime::cpu

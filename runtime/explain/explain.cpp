@@ -82,7 +82,8 @@ class Explainer {
     const scheduler::Kernel& kernel = *step.kernel;
     Plan::Kernel described;
     described.name = executable_.name_of(step);
-    if (!kernel.radix_sort) described.source = executable_.sources[step.source].text;
+    if (!kernel.radix_sort || !kernel.body.empty())
+      described.source = executable_.sources[step.source].text;
     const std::vector<const scheduler::Kernel*> parts = running_parts(step);
     add_ops(parts, described);
     described.reason = parts[0]->reason;

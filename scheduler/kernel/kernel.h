@@ -169,13 +169,25 @@ struct Spread {
   bool shares() const { return lanes > 1 || log2_threads; }
 };
 
-/// What `runtime/cpu/sort.h` does in place of generated code.
+/// What `runtime/cpu/sort.h` does in place of generated code. If its kernel has a body, no word is
+/// stored. The sort then runs each block itself, to get the next kPieceKeys of a segment's keys at
+/// the start of `scratch`, and passes the address that suits it for that.
 struct RadixSort {
+  static constexpr int64_t kPieceKeys = 4096;
+  /// A thread needs `scratch` for this many elements to select `limit` of any number.
+  template <class Size>
+  static Size selection_room(Size limit) {
+    return limit * 10 + (16 + kPieceKeys / 4);
+  }
+
   /// Their last axis is the one to sort along.
   std::vector<const ir::Tensor*> words;
   const ir::Tensor* order = nullptr;
+  /// 32 bytes for each of `room` elements.
   const ir::Tensor* scratch = nullptr;
   ir::Expr segments;
+  ir::Expr count;
+  ir::Expr room;
 };
 
 /// A schedule that was tried for a group before the one that made a kernel, and why it left the

@@ -61,6 +61,16 @@ TEST_F(Choices, AScheduleThatTakesSomeSizesSaysWhyItLeavesTheOthers) {
   }
 }
 
+TEST_F(Choices, TheCpuStoresKeysUnlessALimitDropsThemAndTheyLieAlongMemory) {
+  const Value x = input(random({9, 9}));
+  const auto stores_keys = [&](const Value& y) {
+    return !testing::Value(all_kernels(y, cpu), HasSubstr("computes keys as it needs them"));
+  };
+  EXPECT_FALSE(stores_keys(topk(x * 2, 3, 1).indices));
+  EXPECT_TRUE(stores_keys(topk(x * 2, 3, 0).indices));
+  EXPECT_TRUE(stores_keys(argsort(x * 2, 1)));
+}
+
 TEST_F(Choices, TheReasonFollowsTheGroup) {
   const Value x = input(random({9, 9}));
   EXPECT_THAT(last_kernel(x * 2, cpu),

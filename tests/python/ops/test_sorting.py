@@ -33,6 +33,20 @@ def test_one_trace_of_topk_serves_any_k_and_any_size(device):
         best(put(device, x), 10)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+def test_long_rows_give_the_start_of_their_stable_order(dtype):
+    best = df.fuse(lambda x, k: df.topk(x * 2, k).indices)
+    for shape, k in [((1, 300_001), 100), ((3, 70_000), 3000), ((200, 4100), 7), ((2, 9000), 5000)]:
+        noise = randn(*shape, dtype=dtype)
+        for x in (noise, noise.round(), noise.sort().values, noise[:, 1::2].repeat(1, 2)):
+            assert torch.equal(best(x, k), x.argsort(descending=True, stable=True)[:, :k])
+
+
+def test_the_cpu_keeps_few_of_the_keys_that_topk_drops():
+    x = torch.empty(10_000_000)
+    assert df.explain(lambda x: x.topk(100), x, target="cpu").scratch_bytes < x.nbytes / 4
+
+
 def test_topk_takes_the_lower_index_among_equals():
     x = torch.tensor([[1.0], [0], [2], [0], [0]])
     assert df.topk(x, 2, dim=0, largest=False).indices.tolist() == [[1], [3]]

@@ -4,11 +4,14 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <functional>
 #include <limits>
 #include <numeric>
 #include <random>
 #include <vector>
+
+#include "scheduler/kernel/kernel.h"
 
 namespace detfuse::runtime::cpu {
 namespace {
@@ -37,6 +40,10 @@ const Column kExtremes{8, [](int64_t, uint64_t bits) {
                        }};
 const Column kEveryMagnitude{
     8, [](int64_t, uint64_t bits) { return static_cast<int64_t>(bits) >> bits % 64; }};
+const Column kRising{4, [](int64_t position, uint64_t) { return position / 3; }};
+const Column kReversed{8, [](int64_t position, uint64_t) { return -position; }};
+const Column kLowest{4,
+                     [](int64_t, uint64_t bits) { return int64_t{INT32_MIN} + (bits % 3 == 0); }};
 const Column kFalling{4, [](int64_t position, uint64_t) { return -position / 3; }};
 
 void expect_stable_order(const std::vector<Column>& columns, int64_t segments, int64_t count,
@@ -64,11 +71,26 @@ void expect_stable_order(const std::vector<Column>& columns, int64_t segments, i
   }
 
   constexpr int64_t kGuard = -99;
-  for (const int64_t limit : limits) {
+  for (size_t run = 0; run < limits.size() * (words.size() == 1 ? 2 : 1); ++run) {
+    const int64_t limit = limits[run % limits.size()];
+    const bool computes_keys = run >= limits.size();
     if (limit > count) continue;
-    std::vector<int64_t> scratch(4 * segments * count + 1, kGuard);
+    SortJob job{words, segments, count, limit};
+    job.room = std::min<int64_t>(segments, 3) * count;
+    if (words.size() == 1)
+      job.room = std::min(job.room, 3 * scheduler::RadixSort::selection_room(limit));
+    std::vector<int64_t> scratch(4 * job.room + 1, kGuard);
     std::vector<int64_t> order(segments * limit + 1, kGuard);
-    sort({words, segments, count, limit, order.data(), scratch.data()});
+    job.order = order.data();
+    job.scratch = scratch.data();
+    const auto copy_piece = [&](int64_t segment, int64_t piece, void* keys) {
+      const int64_t first = piece * scheduler::RadixSort::kPieceKeys;
+      const int64_t bytes = words[0].bytes;
+      std::memcpy(keys, static_cast<const char*>(words[0].data) + (segment * count + first) * bytes,
+                  std::min(count - first, scheduler::RadixSort::kPieceKeys) * bytes);
+    };
+    if (computes_keys) job.compute_keys = copy_piece;
+    sort(job);
     EXPECT_EQ(scratch.back(), kGuard);
     EXPECT_EQ(order.back(), kGuard);
     for (int64_t segment = 0; segment < segments; ++segment) {
@@ -91,6 +113,9 @@ TEST(CpuSort, IsStableForEveryKindOfKeyAtEveryLengthAndLimit) {
                                                  {kGaps},
                                                  {kExtremes},
                                                  {kFalling},
+                                                 {kRising},
+                                                 {kReversed},
+                                                 {kLowest},
                                                  {kEveryMagnitude},
                                                  {kFlag, kScore},
                                                  {kCell, kAny64},
@@ -98,14 +123,16 @@ TEST(CpuSort, IsStableForEveryKindOfKeyAtEveryLengthAndLimit) {
                                                  {kExtremes, kMostlyInvalid, kGaps}};
   for (size_t i = 0; i < keys.size(); ++i) {
     SCOPED_TRACE(i);
-    for (const int64_t count : {0, 1, 2, 31, 32, 33, 100, 511, 512, 5003}) {
-      expect_stable_order(keys[i], 2, count, {0, 1, 8, 9, 40, count / 3, count / 2, count});
+    for (const int64_t count : {0, 1, 2, 31, 32, 33, 36, 96, 97, 192, 193, 511, 9003}) {
+      expect_stable_order(keys[i], 2, count,
+                          {0, 1, 8, 9, 40, std::max<int64_t>(count / 4 - 8, 0), count / 2, count});
     }
   }
 }
 
 TEST(CpuSort, SharesOneLongSegmentAmongThreads) {
   expect_stable_order({kScore}, 1, 182'003, {5, 6000, 60'000, 182'003});
+  expect_stable_order({kFalling}, 1, 70'001, {7, 2000});
   expect_stable_order({kCell}, 1, 50'001, {50'001});
   expect_stable_order({kMostlyInvalid}, 1, 140'001, {300, 6000});
   expect_stable_order({kFlag, kEveryMagnitude}, 1, 70'001, {1000, 70'001});
@@ -117,14 +144,12 @@ TEST(CpuSort, TakesVeryManySegments) {
   expect_stable_order({kScore}, 0, 80, {5});
 }
 
-TEST(CpuSort, FindsTheLeastWhenASampleMisleads) {
-  // At offset 0, the sample holds all the low keys and nothing else.
-  for (int64_t offset = 0; offset < 2; ++offset) {
-    const Column periodic{4, [=](int64_t position, uint64_t) {
-                            const auto sampled = static_cast<uint32_t>(position / 16 * 0x9E3779B9);
-                            return position % 16 == ((sampled >> 28) + offset) % 16 ? 0 : 1;
+TEST(CpuSort, FindsTheLeastWhenTheyAllFallInOneGroup) {
+  for (int64_t period = 16; period < 42; ++period) {
+    const Column periodic{4, [=](int64_t position, uint64_t bits) {
+                            return bits % 1000 + (position % period == 0 ? 0 : 1000);
                           }};
-    expect_stable_order({periodic}, 1, 1024, {100, 300});
+    expect_stable_order({periodic}, 1, 3000, {5, 10});
   }
 }
 
