@@ -138,6 +138,17 @@ Value reduced(Draft& d) {
   }
 }
 
+/// Rows that a GPU holds in registers: long ones along memory, and short ones across it.
+Value normalised(Draft& d) {
+  const Value x = d.real_operand(2)(Slice{{}, 5}, Slice{{}, 9});
+  if (d.one_in(3)) {
+    const Value bins = stack({x, x * 0.5, flip(x, {0}), -x, flip(x, {1}), x + 1}, 0);
+    return sum(softmax(bins, 0) * bins, {0});
+  }
+  const Value rows = repeat(x, {1, d.integer(d.pick({3, 9, 31, 120}))});
+  return d.one_in(2) ? softmax(rows, 1) : rows - amax(rows, {1}, true);
+}
+
 /// Long enough to be split, along memory or across it.
 Value long_reduced(Draft& d) {
   const bool along = d.one_in(3);
@@ -212,13 +223,13 @@ Value gathered(Draft& d) {
 }  // namespace
 
 std::vector<Step> map_steps() {
-  return {{"binary", 24, binary},  {"unary", 14, unary},
-          {"bits", 4, bits},       {"cast", 8, cast},
-          {"view", 24, view},      {"reshape", 12, reshaped},
-          {"join", 16, joined},    {"fields", 6, fields},
-          {"reduce", 20, reduced}, {"long reduce", 3, long_reduced},
-          {"pad", 14, padded},     {"interpolate", 8, resized},
-          {"gather", 18, gathered}};
+  return {{"binary", 24, binary},   {"unary", 14, unary},
+          {"bits", 4, bits},        {"cast", 8, cast},
+          {"view", 24, view},       {"reshape", 12, reshaped},
+          {"join", 16, joined},     {"fields", 6, fields},
+          {"reduce", 20, reduced},  {"long reduce", 3, long_reduced},
+          {"pad", 14, padded},      {"interpolate", 8, resized},
+          {"gather", 18, gathered}, {"normalise", 5, normalised}};
 }
 
 }  // namespace detfuse::fuzz

@@ -75,24 +75,40 @@ Value selected(Draft& d) {
   return d.one_in(2) ? index_put(x, {chosen}, flip(x(chosen), {0})) : cat({x(chosen), x(~chosen)});
 }
 
+/// Tests of two numbers. All but the last show keys or extents, by which schedules skip pairs.
+std::function<Value(const Value&, const Value&)> any_conflict(Draft& d) {
+  const Value reach = d.number(0, 3) / d.pick({1, 1, 64});
+  const Value share = d.number(-1, 4) / 4;
+  return [reach, share, kind = d.between(0, 5)](const Value& a, const Value& b) {
+    switch (kind) {
+      case 0: return abs(a - b) < reach;
+      case 1: return a == b;
+      case 2: return (floor(a / 2) == floor(b / 2)) & (square(a / 1 - b / 1) <= reach);
+      case 3: return (a <= b + reach) & (b < a + reach);
+      case 4: return clamp(minimum(a + reach, b + reach) - maximum(a, b), 0) / reach > share;
+      default: return a - b > reach;
+    }
+  };
+}
+
 Value suppressed(Draft& d) {
   const bool batched = d.one_in(3);
   const Value x = Draft::as_rank(numeric_operand(d, 8), batched ? 2 : 1);
-  const Value reach = d.number(0, 3);
+  const auto conflict = any_conflict(d);
   const Value allowed = d.one_in(2) ? x > -4 : Value(true);
   // The interpreter tries each item against all that it has kept.
-  const bool limited = Draft::most(x.size(-1)) > 600 || d.one_in(2);
+  const bool limited = Draft::most(x.size(-1)) > 1500 || d.one_in(2);
   const auto limit = limited ? std::optional(d.number(0, 30)) : std::nullopt;
   // A load that is out of range is no error here.
-  const int64_t shift = d.pick({0, 0, 1});
+  const int64_t shift = d.pick({0, 0, 0, 1});
   if (!batched) {
     const auto near = [&](const Value& i, const Value& j) {
-      return abs(load(x, {i}) - load(x, {j + shift})) < reach;
+      return conflict(load(x, {i}), load(x, {j + shift}));
     };
     return x(suppress(d.graph, x.size(0), near, allowed, limit));
   }
   const auto near = [&](const Value& row, const Value& i, const Value& j) {
-    return abs(load(x, {row, i - shift}) - load(x, {row, j})) < reach;
+    return conflict(load(x, {row, i - shift}), load(x, {row, j}));
   };
   const KeptPositions kept = batched_suppress(d.graph, x.size(0), x.size(1), near, allowed, limit);
   return d.one_in(4) ? kept.counts : gather(x, 1, kept.positions, "fill", 1);
