@@ -134,10 +134,11 @@ KeptRows::KeptRows(Builder& b, const Positions& kept, Layout layout)
   const RowGroups groups(b, counts_);
   const Expr size =
       b.trace().program.add_count(b.op(), groups.start(batch_), batch_ * kept.shape()[1]);
-  const Source images = b.map(size, [&](Indices row) { return groups.image_of(row[0]); });
-  images_ = images;
+  // Neither table reads the other, so that one kernel makes both.
+  images_ = b.map(size, [&](Indices row) { return groups.image_of(row[0]); });
   positions_.table = b.map(size, [&](Indices row) {
-    return kept({images(row), row[0] - groups.start(images(row))});
+    const Expr image = groups.image_of(row[0]);
+    return kept({image, row[0] - groups.start(image)});
   });
 }
 
