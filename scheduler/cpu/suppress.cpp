@@ -9,8 +9,10 @@ using namespace ir;
 
 namespace {
 
-/// A grid pays once testing a candidate against the kept list takes this many operations.
-constexpr double kGridOperations = 2500;
+/// A grid pays once testing a candidate against the kept list takes this many operations, where
+/// each test has a few more than its own.
+constexpr double kGridOperations = 3200;
+constexpr double kTestOverhead = 10;
 /// A run that goes into a grid is at most this many times as long as all before it, and this many
 /// times what would fill the list at the rate so far.
 constexpr int kRunGrowth = 3;
@@ -32,7 +34,8 @@ class SerialSuppressor : Suppressor {
     if (Separation separation = flat_separation(); !separation.empty()) {
       kernel_.description += ", or in a grid";
       const Expr end = end_of_run(count);
-      const double least_kept = kGridOperations / nominal_cost(group_.values[0], group_.axes);
+      const double least_kept =
+          kGridOperations / (nominal_cost(group_.values[0], group_.axes) + kTestOverhead);
       const Expr pays = gt(count, static_cast<int64_t>(least_kept)) &
                         ge(end - tiles_.begin, CandidateGrid::kLeastCandidates);
       visit = {Branch{pays, visit_run(std::move(separation), count, end), std::move(visit)}};
