@@ -58,26 +58,34 @@ class RegisterTransposer : Transposer {
   /// tile is transposed. So each square of it asks for as many elements of the next block's tile.
   Statements fetch_next(const Pieces& across, const Pieces& down, Expr row, Expr column,
                         int side) const {
-    const int64_t each = kLongSpan / side;
+    const int run = std::min(side * side, static_cast<int>(span_));
     const Expr wraps = ge(down.end, depth_);
+    const Expr top = select(wraps, literal(row, 0), down.end) + row;
     Exprs vars = inner_;
-    Exprs next = unravel(
-        min(select(wraps, literal(row, 0), down.end) + row + column / each, max(depth_, 1) - 1),
-        shape_of(inner_));
     vars.push_back(lane_);
-    next.push_back(select(wraps, across.end, across.begin) + column % each * side);
-    const auto is_read = [](Expr e) { return e.is(Op::Read); };
     Statements statements;
-    for (const Expr e : nodes_of(nest_.values())) {
-      if (!is_read(e) || e->tensor->is_list() || step_of(offset_of(e), lane_) != 1 ||
-          !uses_any(e, inner_) || llvm::any_of(nodes_of(offset_of(e)), is_read)) {
-        continue;
+    for (int done = 0; done < side * side; done += run) {
+      const Expr at = column * side + done;
+      Exprs next = unravel(min(top + at / span_, max(depth_, 1) - 1), shape_of(inner_));
+      next.push_back(select(wraps, across.end, across.begin) + at % span_);
+      for (const Expr e : rows_read()) {
+        // A row that starts within a line ends in one more.
+        const Prefetch prefetch{e->tensor, substitute(offset_of(e), vars, next), run + 1};
+        statements.emplace_back(Branch{outgrows_core(e->tensor, setting_), {prefetch}, {}});
       }
-      // A row that starts within a line ends in one more.
-      const Prefetch prefetch{e->tensor, substitute(offset_of(e), vars, next), side * side + 1};
-      statements.emplace_back(Branch{outgrows_core(e->tensor, setting_), {prefetch}, {}});
     }
     return statements;
+  }
+
+  /// The Reads that take a row of memory for each row of the tile, at a place that is not data.
+  Exprs rows_read() const {
+    const auto is_read = [](Expr e) { return e.is(Op::Read); };
+    Exprs reads;
+    llvm::copy_if(nodes_of(nest_.values()), std::back_inserter(reads), [&](Expr e) {
+      return is_read(e) && !e->tensor->is_list() && step_of(offset_of(e), lane_) == 1 &&
+             uses_any(e, inner_) && llvm::none_of(nodes_of(offset_of(e)), is_read);
+    });
+    return reads;
   }
 
   void write(const Pieces& across, const Pieces& down) {
