@@ -17,6 +17,9 @@ Outcome split(const Request& request) {
                           {.results = 4096, .terms = 512});
 }
 
+/// Past this length, a row costs less in a tile of its own.
+Outcome short_rows(const Request& request) { return short_scan(request, 8); }
+
 constexpr Schedule kMaps[] = {
     {"split", split},
     {"rows", rows},
@@ -34,7 +37,7 @@ constexpr Schedule kScatters[] = {
     {"scatter", scatter},
 };
 constexpr Schedule kSorts[] = {{"sort", sort}};
-constexpr Schedule kScans[] = {{"short scan", short_scan}, {"scan", scan}};
+constexpr Schedule kScans[] = {{"short scan", short_rows}, {"scan", scan}};
 constexpr Schedule kSuppressions[] = {{"suppress", suppress}};
 
 }  // namespace
