@@ -174,10 +174,11 @@ class LaunchMerger {
       fit_guests(launches_[place]);
       if (levels_of(launches_[place]) > 1) fills_.push_back({chain(launches_[place]), place});
     }
-    // Those that found no launch go first, together.
+    // Those that found no launch go first, together. A chain's counters need their fill even if no
+    // call runs it, since that gives them a place.
     std::vector<Kernel> first;
     for (Fill& fill : fills_) {
-      if (fill.kernel.when.equals(0)) continue;
+      if (fill.copies > 0 && fill.kernel.when.equals(0)) continue;
       if (!first.empty() && can_host(first.back(), fill.kernel, setting_.target)) {
         add_guest(first.back(), std::move(fill.kernel));
       } else {
