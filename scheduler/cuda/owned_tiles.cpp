@@ -178,14 +178,18 @@ Statements WarpTileSums::copy(const Store& store, const Lanes& lanes, llvm::Arra
 }
 
 Statements WarpTileSums::copy_transposed(const Store& store, const Lanes& lanes, Expr x, Expr end) {
+  const auto in_runs_of = [&](int width) {
+    const Expr column = context_.axis(x[1] / width);
+    const Expr row = context_.axis(kernel_.thread[1] / column[1]);
+    Statements body = bind_axes({row, column}, kernel_.thread);
+    Loop along = shared_loop(x, x[0], end, width, column, {store});
+    along.step = {};
+    body.emplace_back(shared_loop(lanes.var, across_.begin, lanes.end, 1, row, {along}));
+    return body;
+  };
+  // A run that is not aligned would be several stores, each of which touches all the same sectors.
   const int width = kAccessBytes / size_of(sums_->type);
-  const Expr column = context_.axis(x[1] / width);
-  const Expr row = context_.axis(kernel_.thread[1] / column[1]);
-  Statements body = bind_axes({row, column}, kernel_.thread);
-  Loop along = shared_loop(x, x[0], end, width, column, {store});
-  along.step = {};
-  body.emplace_back(shared_loop(lanes.var, across_.begin, lanes.end, 1, row, {along}));
-  return body;
+  return {Branch{eq(store.tensor->shape.back() % width, 0), in_runs_of(width), in_runs_of(1)}};
 }
 
 Outcome owned_tiles(const Request& request) {
