@@ -40,12 +40,12 @@ class Limits(NamedTuple):
 LIMITS = {
     "pooler": Limits(2, 0, "loads"),
     "own_pooler": Limits(None, 1, "loads"),
-    "pooler_train": Limits(None, 0, "stores"),
+    "pooler_train": Limits(4, 0, "stores"),
     "own_train": Limits(None, 1, "stores"),
     "preprocess": Limits(2, 0, "stores"),
-    "proposals": Limits(20, 1, None),
-    "nms": Limits(None, 1, None),
-    "batched_nms": Limits(None, 1, None),
+    "proposals": Limits(7, 1, None),
+    "nms": Limits(4, 1, None),
+    "batched_nms": Limits(4, 1, None),
     "pillars": Limits(6, 1, "loads"),
     "voxelize": Limits(8, 1, "stores"),
     "paste_masks": Limits(None, 0, "stores"),
@@ -53,7 +53,7 @@ LIMITS = {
     "lane_gather": Limits(2, 0, "stores"),
     "rotated_align": Limits(4, 1, "loads"),
     "rotated_iou": Limits(3, 0, "stores"),
-    "rotated_nms": Limits(None, 1, None),
+    "rotated_nms": Limits(4, 1, None),
     "giou": Limits(1, 0, "loads"),
     "diou": Limits(1, 0, "loads"),
     "ciou_train": Limits(1, 0, "loads"),
@@ -113,26 +113,31 @@ def compiler_checks(
         yield Check(label, str(total), "0", total == 0)
 
 
-def _sector_ratio(profile: Profile) -> float:
-    touched = profile.load_sectors + profile.store_sectors
-    return float(touched / (profile.ideal_load_sectors + profile.ideal_store_sectors))
+def _sector_ratio(launch: Launch) -> float:
+    """Atomics do not count: the data says where they go, and which lanes make one."""
+    schedule, _, profile = launch
+    touched, fewest = profile.load_sectors, profile.ideal_load_sectors
+    if "atomics" not in schedule:
+        touched, fewest = touched + profile.store_sectors, fewest + profile.ideal_store_sectors
+    return float(touched / fewest)
 
 
-def _streaming(launches: Sequence[Launch], data_bytes: int) -> list[Profile]:
+def _streaming(launches: Sequence[Launch], data_bytes: int) -> list[Launch]:
     """The kernels that pass through a workload's `data_bytes` of inputs and outputs.
 
-    Sorts and suppression search instead, and the kernels after a sort gather by its order. Of the
-    latter, those count that move a good part of the data. Nor does a small table's kernel count.
+    Sorts and suppression search instead. From the first sort or atomic scatter on, kernels go where
+    the data says, and those count that move a good part of it. Nor does a small table's kernel.
     """
-    found, follows_sort = [], False
-    for schedule, _, profile in launches:
+    found, follows_data = [], False
+    for launch in launches:
+        schedule, _, profile = launch
+        searches = schedule.startswith(("sort", "suppress"))
+        follows_data |= searches or "atomics" in schedule
         moved = 32 * (profile.distinct_load_sectors + profile.distinct_store_sectors)
-        if schedule.startswith(("sort", "suppress")):
-            follows_sort = True
-        elif not follows_sort or moved >= max(data_bytes / 4, 1 << 20):
-            found.append(profile)
-    most = max(profile.accesses for profile in found)
-    return [profile for profile in found if profile.accesses >= most / 100]
+        if not searches and (not follows_data or moved >= max(data_bytes / 4, 1 << 20)):
+            found.append(launch)
+    most = max((launch.profile.accesses for launch in found), default=0)
+    return [launch for launch in found if launch.profile.accesses >= most / 100]
 
 
 def _at_most(name: str, figure: float, limit: float | None) -> Check:
@@ -162,13 +167,16 @@ def access_checks(name: str, call: Call) -> Iterator[Check]:
     yield Check("its busiest thread", f"1/{spread:,}", f"<= 1/{least:,}", spread >= least)
 
     streaming = _streaming(call.launches, call.data_bytes)
-    ratio = max(map(_sector_ratio, streaming))
-    yield _at_most("sectors over the fewest", ratio, MAX_SECTOR_RATIO)
+    label = "sectors over the fewest"
+    if streaming:
+        yield _at_most(label, max(map(_sector_ratio, streaming)), MAX_SECTOR_RATIO)
+    else:
+        yield Check(label, "-", "", True)
     label = "in 16-byte accesses"
     if limits.wide is None:
         yield Check(label, "-", "", True)
         return
-    bulk = max(streaming, key=lambda profile: profile.accesses)
+    bulk = max((launch.profile for launch in streaming), key=lambda profile: profile.accesses)
     moved = bulk.load_bytes_by_width if limits.wide == "loads" else bulk.store_bytes_by_width
     share = moved[-1] / sum(moved)
     yield Check(
