@@ -239,7 +239,12 @@ TEST_F(DeferredOnTheDouble, AReportCostsNoCopyAndNoLaunch) {
 
 TEST_F(DeferredOnTheDouble, ACallMayReturnBeforeItsLastKernelsHaveRun) {
   const std::vector<Argument> given = at(2);
-  const Pipeline sized = positives();
+  Graph graph("ranked");
+  const Value table = graph.input("table", DType::Float32, {kAny});
+  const Value picked = table(graph.input("at", DType::Int64, {kAny}));
+  // A sort cannot share the launch that counts.
+  const Value kept = picked(picked > 0);
+  const Pipeline sized = graph.compile({kept, kept(argsort(kept, 0))});
   sized(given, on_stream);
   for (const bool early : {false, true}) {
     CUDOUBLE(cudouble_reset_counters)();
