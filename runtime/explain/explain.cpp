@@ -111,7 +111,7 @@ class Explainer {
       if (blocks > 0) parts.insert(part == step.kernel ? parts.begin() : parts.end(), part);
       left -= blocks;
     }
-    std::ranges::stable_partition(parts, does_work);
+    std::stable_partition(parts.begin(), parts.end(), does_work);
     return parts;
   }
 

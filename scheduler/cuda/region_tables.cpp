@@ -66,7 +66,7 @@ void inline_into(Group& reader, const Group& table) {
   reader.values = inlined(reader.values);
   llvm::append_range(reader.stages, table.stages);
   std::ranges::sort(reader.stages, {}, &Tensor::id);
-  reader.stages.erase(std::ranges::unique(reader.stages).begin(), reader.stages.end());
+  reader.stages.erase(std::unique(reader.stages.begin(), reader.stages.end()), reader.stages.end());
 }
 
 }  // namespace
