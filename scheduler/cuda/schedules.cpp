@@ -62,7 +62,7 @@ Outcome split(const Request& request) {
 }
 
 /// A longer row is worth a block.
-Outcome short_rows(const Request& request) { return short_scan(request, 32); }
+Outcome short_rows(const Request& request) { return short_scan(request, 128); }
 
 constexpr Schedule kMaps[] = {
     {"split", split},
