@@ -24,6 +24,10 @@ constexpr size_t kShort = 32;
 /// The same limit when they are the least of many more.
 constexpr size_t kShortLimit = 8;
 constexpr int kMaxDigitBits = 11;
+/// A lone digit may be this wide, with its counters in the second cache. One thread then sorts as
+/// fast as kOnePassGain do with two digits.
+constexpr int kMaxCountedBits = 18;
+constexpr size_t kOnePassGain = 3;
 /// A prefix has this many more bits than it takes to number the elements, since keys are seldom
 /// spread evenly: a float's exponent says little.
 constexpr int kSpareBits = 9;
@@ -106,11 +110,13 @@ class Sorter {
     const bool decides = prefix.open_word == keys_.words();
     const int digits = digits_in(prefix.bits);
     const bool finishes = decides && order != nullptr;
-    if (finishes && run.whole && prefix.count == 1 && digits == 2 &&
-        prefix.bits / 2 + size_bits <= 32) {
-      return sort_by_field(run, prefix.fields[0], order);
+    const Shares shares(run.size, threads_);
+    if (finishes && run.whole && prefix.count == 1) {
+      if (sort_in_one_pass(run, prefix.fields[0], order)) return order;
+      if (digits == 2 && prefix.bits / 2 + size_bits <= 32)
+        return sort_by_field(run, prefix.fields[0], order);
     }
-    Shares(run.size, threads_).each([&](size_t, size_t first, size_t end) {
+    shares.each([&](size_t, size_t first, size_t end) {
       for (; first < end; first += kCached)
         write_items(run, prefix, first, std::min(first + kCached, end));
     });
@@ -119,7 +125,7 @@ class Sorter {
       const Item kept = left == 1 && finishes ? UINT32_MAX : UINT64_MAX;
       if (left == 1 && finishes) run.spare = order;
       distribute(
-          run.size, width, [=](size_t i) { return run.items[i] >> low; },
+          shares, width, [=](size_t i) { return run.items[i] >> low; },
           [=](size_t i) { return run.items[i] & kept; }, run.spare);
       std::swap(run.items, run.spare);
       low += width;
@@ -230,12 +236,11 @@ class Sorter {
     }
   }
 
-  /// Writes `value(i)` to `out` for each i below `size`, in stable order of the low `width` bits of
+  /// Writes `value(i)` to `out` for each i of `shares`, in stable order of the low `width` bits of
   /// `digit(i)`.
   template <typename Digit, typename Value, typename Out>
-  void distribute(size_t size, int width, Digit digit, Value value, Out* out) const {
+  void distribute(const Shares& shares, int width, Digit digit, Value value, Out* out) const {
     const size_t digits = size_t{1} << width;
-    const Shares shares(size, threads_);
     shares.each([=, this](size_t share, size_t first, size_t end) {
       uint32_t* const counts = counts_ + share * digits;
       std::fill_n(counts, digits, 0);
@@ -268,21 +273,40 @@ class Sorter {
     });
   }
 
+  /// Sorts a whole segment by a field whose values are few enough to have a counter each. It
+  /// returns false if they are not, or if too few threads could then take part.
+  bool sort_in_one_pass(Run run, Field field, Item* order) const {
+    if (field.width > kMaxCountedBits || size_t{1} << field.width > run.size) return false;
+    // Threads that write to the same cache lines are slower than one thread.
+    const size_t least = std::max(Shares::kLeast, 2 * kLineBytes / sizeof(Item) << field.width);
+    const Shares shares(run.size, threads_, least);
+    if (shares.count() * kOnePassGain < Shares(run.size, threads_).count()) return false;
+    // Lines come from memory or from another core much faster in order than one by one.
+    if (shares.count() == 1) std::fill_n(order, run.size, 0);
+    keys_.visit(field.word, [&](const auto* values) {
+      distribute(
+          shares, field.width, [=](size_t i) { return (values[i] + field.bias) >> field.low; },
+          [](size_t i) { return i; }, order);
+    });
+    return true;
+  }
+
   /// Sorts a whole segment by one field of two digits, as in most groupings. The first pass reads
   /// the keys as they are, and leaves 32 bits for each: its position and its other digit.
   Item* sort_by_field(Run run, Field field, Item* order) const {
     const int high = field.width / 2;
     const int low = field.width - high;
+    const Shares shares(run.size, threads_);
     const auto narrow = reinterpret_cast<uint32_t*>(run.spare);
     keys_.visit(field.word, [&](const auto* values) {
       const auto digits = [=](size_t i) { return (values[i] + field.bias) >> field.low; };
       const auto packed = [=, scale = size_t{1} << high](size_t i) {
         return static_cast<uint32_t>(i * scale + (digits(i) >> low & (scale - 1)));
       };
-      distribute(run.size, low, digits, packed, narrow);
+      distribute(shares, low, digits, packed, narrow);
     });
     distribute(
-        run.size, high, [=](size_t i) { return narrow[i]; },
+        shares, high, [=](size_t i) { return narrow[i]; },
         [=](size_t i) { return narrow[i] >> high; }, order);
     return order;
   }

@@ -9,8 +9,10 @@ namespace detfuse::runtime::cpu {
 /// Splits a long range among threads, the same way each time.
 class Shares {
  public:
+  static constexpr size_t kLeast = 16'384;
+
   /// `least` is the fewest elements that are worth a thread.
-  Shares(size_t size, size_t threads, size_t least = 16'384)
+  Shares(size_t size, size_t threads, size_t least = kLeast)
       : size_(size), count_(std::clamp<size_t>(size / least, 1, threads)) {}
 
   size_t count() const { return count_; }

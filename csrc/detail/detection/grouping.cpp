@@ -149,8 +149,9 @@ Source Grouping::sizes(Builder& b) const {
 }
 
 Expr Grouping::voxel_of(Expr point) const {
-  return cast(select(by_cell_, by_marks_(point, by_cell_), by_sort_(point, ~by_cell_)),
-              DType::Int64);
+  const Expr voxel = select(by_cell_, by_marks_(point, by_cell_), by_sort_(point, ~by_cell_));
+  // The bound shows that a sort by voxel needs only 32-bit keys.
+  return cast(min(voxel, INT32_MAX - 1), DType::Int64);
 }
 
 Expr Grouping::all_opened() const { return lookup(opened_, opened_.shape[0] - 1); }

@@ -134,6 +134,8 @@ TEST(CpuSort, SharesOneLongSegmentAmongThreads) {
   expect_stable_order({kScore}, 1, 182'003, {5, 6000, 60'000, 182'003});
   expect_stable_order({kFalling}, 1, 70'001, {7, 2000});
   expect_stable_order({kCell}, 1, 50'001, {50'001});
+  expect_stable_order({kFlag}, 1, 50'001, {50'001});
+  expect_stable_order({kCell}, 1, 530'001, {530'001});
   expect_stable_order({kMostlyInvalid}, 1, 140'001, {300, 6000});
   expect_stable_order({kFlag, kEveryMagnitude}, 1, 70'001, {1000, 70'001});
 }
