@@ -7,9 +7,10 @@ namespace detfuse::scheduler {
 
 using namespace ir;
 
-Outcome short_scan(const Request& request, int64_t most) {
+Outcome short_scan(const Request& request) {
+  constexpr int64_t kShort = 32;
   const Scanner scanner(request.group);
-  return request.accept_if(le(scanner.x[1], most), "its rows are long", [&](Expr) {
+  return request.accept_if(le(scanner.x[1], kShort), "its rows are long", [&](Expr) {
     const Expr prefix =
         scanner.over(scanner.x[0], scanner.x + 1, [&](Expr j) { return scanner.term_at(j); });
     Group prefixes = request.group;

@@ -14,8 +14,8 @@
 /// element has from the levels below. So a sum of terms that are not negative never falls.
 namespace detfuse::scheduler {
 
-/// For rows of up to `most` elements, each of which reduces those before it.
-Outcome short_scan(const Request& request, int64_t most);
+/// For rows so short that each element can reduce those before it.
+Outcome short_scan(const Request& request);
 
 /// The arithmetic of one Scan, from which each back end builds its kernels.
 struct Scanner {

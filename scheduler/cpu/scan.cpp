@@ -20,6 +20,9 @@ constexpr int kMargin = 16;
 constexpr int64_t kLeastPart = 16 * kScanTile;
 constexpr int64_t kMostParts = 128;
 constexpr int64_t kEnoughRows = 16;
+/// The longest row that is scanned one term at a time, and the terms of a block of such rows.
+constexpr int64_t kMaxSerial = 128;
+constexpr int64_t kSerialBlock = 4096;
 
 /// The order of float sums depends on this, so it is the same on every CPU.
 Expr part_length(const Group& group) {
@@ -204,7 +207,34 @@ class PartScanner : Scanner {
   const Tensor* totals_ = nullptr;
 };
 
+Kernel serial_kernel(const Group& group, Setting& setting) {
+  const Scanner scanner(group);
+  Context& context = setting.context;
+  const Expr x = scanner.x;
+  const Expr zero = context.integer(0);
+  const auto outer = llvm::ArrayRef<Expr>(group.axes).drop_back();
+  const Expr row = context.axis(count_of(context, outer));
+  const Pieces rows(row, max(1, kSerialBlock / max(1, x[1])));
+  Kernel kernel = new_kernel(group, llvm::ArrayRef<Expr>(rows.piece), 1);
+  const Tensor* running = setting.add_local(kernel, scanner.type, 1);
+  const Expr total = read(running, zero);
+  const Expr next = scanner.prefixes_of({total, setting.flatten(group.values)[0]}).back();
+  Statements each = bind_axes(outer, row);
+  each.emplace_back(Store{running, zero, {scanner.nothing()}, {}});
+  each.emplace_back(
+      serial_loop(x, x[0], x[1], 1, {Store{running, zero, {next}, {}}, scanner.result(total)}));
+  kernel.body.emplace_back(serial_loop(row, rows.begin, rows.end, 1, std::move(each)));
+  kernel.description = "scan, one term at a time";
+  return kernel;
+}
+
 }  // namespace
+
+Outcome serial_scan(const Request& request) {
+  return request.accept_if(
+      le(request.group.axes.back()[1], kMaxSerial), "its rows are long",
+      [&](Expr) { return std::vector{serial_kernel(request.group, request.setting)}; });
+}
 
 Outcome scan(const Request& request) {
   return request.accept(PartScanner(request.group, request.setting).run());

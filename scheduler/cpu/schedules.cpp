@@ -2,7 +2,6 @@
 
 #include "scheduler/common/elementwise.h"
 #include "scheduler/common/rows.h"
-#include "scheduler/common/scan.h"
 #include "scheduler/common/split.h"
 
 namespace detfuse::scheduler::cpu {
@@ -16,9 +15,6 @@ Outcome split(const Request& request) {
   return split_reductions(request, {.results = 64, .terms = 16384, .registers = 2},
                           {.results = 4096, .terms = 512});
 }
-
-/// Past this length, a row costs less in a tile of its own.
-Outcome short_rows(const Request& request) { return short_scan(request, 8); }
 
 constexpr Schedule kMaps[] = {
     {"split", split},
@@ -37,7 +33,7 @@ constexpr Schedule kScatters[] = {
     {"scatter", scatter},
 };
 constexpr Schedule kSorts[] = {{"sort", sort}};
-constexpr Schedule kScans[] = {{"short scan", short_rows}, {"scan", scan}};
+constexpr Schedule kScans[] = {{"serial scan", serial_scan}, {"scan", scan}};
 constexpr Schedule kSuppressions[] = {{"suppress", suppress}};
 
 }  // namespace

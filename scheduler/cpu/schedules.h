@@ -82,6 +82,8 @@ Outcome fused_scatter(const Request& request, llvm::ArrayRef<const Group*> scatt
 Outcome owned_tiles(const Request& request);
 /// The runtime's radix sort does the sorting, in place of generated code.
 Outcome sort(const Request& request);
+/// For short rows, which cost less one term at a time than the steps of a tile do.
+Outcome serial_scan(const Request& request);
 /// One kernel finds the totals of the parts, and in a second a thread runs through each part.
 Outcome scan(const Request& request);
 /// A thread takes a whole segment, and tests a register of candidates at a time.

@@ -61,9 +61,6 @@ Outcome split(const Request& request) {
       {.results = blocks * kRowThreads / 2, .terms = 32, .padding = kGroupLanes});
 }
 
-/// A longer row is worth a block.
-Outcome short_rows(const Request& request) { return short_scan(request, 128); }
-
 constexpr Schedule kMaps[] = {
     {"split", split},
     {"rows", rows},
@@ -80,7 +77,7 @@ constexpr Schedule kScatters[] = {
     {"scatter", scatter},
 };
 constexpr Schedule kSorts[] = {{"sort", sort}};
-constexpr Schedule kScans[] = {{"short scan", short_rows}, {"scan", scan}};
+constexpr Schedule kScans[] = {{"short scan", short_scan}, {"scan", scan}};
 constexpr Schedule kSuppressions[] = {
     {"suppress by groups", suppress_by_groups},
     {"suppress by warps", suppress_by_warps},

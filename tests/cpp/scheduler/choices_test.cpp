@@ -71,6 +71,15 @@ TEST_F(Choices, TheCpuStoresKeysUnlessALimitDropsThemAndTheyLieAlongMemory) {
   EXPECT_TRUE(stores_keys(argsort(x * 2, 1)));
 }
 
+TEST_F(Choices, TheCpuScansShortRowsOneTermAtATime) {
+  const Value x = input(random({9, 1000}));
+  const auto scans_of = [&](int64_t length) {
+    return schedules_of(cumsum(reshape(x, {-1, length}), 1), cpu);
+  };
+  EXPECT_THAT(scans_of(125), ElementsAre("serial scan"));
+  EXPECT_THAT(scans_of(250), ElementsAre("scan"));
+}
+
 TEST_F(Choices, TheReasonFollowsTheGroup) {
   const Value x = input(random({9, 9}));
   EXPECT_THAT(last_kernel(x * 2, cpu),

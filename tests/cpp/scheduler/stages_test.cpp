@@ -122,8 +122,9 @@ TEST_P(Stages, ScanCarriesAcrossTiles) {
     const Exprs axes = ir::new_axes(x->shape);
     output(context.scan("scan", axes, combiner, at(x, axes) + cast(axes[1], DType::Int32)));
   }
-  for (const int64_t count : {0, 1, 32, 33, 2048, 2049, 9000})
+  for (const int64_t count : {0, 1, 32, 33, 128, 129, 2048, 2049, 9000})
     run(program, {random({2, count}, -999, 999, DType::Int32)});
+  run(program, {random({1001, 9}, -999, 999, DType::Int32)});
 }
 
 TEST_P(Stages, ScatterDropsWhatIsOutOfRangeAndSplitsLongRuns) {
