@@ -68,11 +68,11 @@ void prefetch_later_row(Translation& t, const ReadAccess& read) {
 
 }  // namespace
 
-bool resamples(Expr offset, Expr var) {
+bool resamples(Expr offset, Expr var, llvm::function_ref<bool(Expr)> is_coordinate) {
   bool through_floats = false;
   for (const Expr e : nodes_of(offset)) {
     if (!e.uses(var)) continue;
-    if (e.is(Op::Read) || e.is(Op::Result)) return false;
+    if (e.is(Op::Result) || (e.is(Op::Read) && !(is_coordinate && is_coordinate(e)))) return false;
     through_floats |= is_float(e->type);
   }
   return through_floats;

@@ -5,7 +5,9 @@
 namespace detfuse::codegen {
 
 /// Whether `offset` moves with `var` through real coordinates alone, as when a map is resampled.
-bool resamples(ir::Expr offset, ir::Expr var);
+/// Reads for which `is_coordinate` holds count as those.
+bool resamples(ir::Expr offset, ir::Expr var,
+               llvm::function_ref<bool(ir::Expr)> is_coordinate = {});
 
 /// For a `read` whose lanes each take the first field of a row of an input, and so are a gather: a
 /// CPU's own prefetcher does not follow those. This asks for the rows of a later step.

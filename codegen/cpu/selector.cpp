@@ -43,10 +43,11 @@ Value select_gather(Translation& t, const ReadAccess& read) {
   if (read.lanes < 8 || read.lanes * 4 != t.target.vector_bytes) return {};
   // A tile is read at indices that rise slowly, as a rule.
   if (local && !read.mask) return b.load(NearbyGather, {pointers}, read.lanes, {}, 0, b.here());
-  // So is a map that is enlarged.
+  // So is a map that is enlarged, whose coordinates a block may keep in tables.
   const Expr offset = scheduler::offset_of(read.expr);
+  const auto is_kept = [&](Expr e) { return is_float(e->type) && t.locals.count(e->tensor) != 0; };
   const auto is_resampled = [&](Expr var) {
-    return t.scope.lookup(var).first_lane && resamples(offset, var);
+    return t.scope.lookup(var).first_lane && resamples(offset, var, is_kept);
   };
   if (llvm::none_of(offset->vars, is_resampled)) return {};
   return b.load(WindowGather, {pointers}, read.lanes, read.mask, 0, {read.place.floor, kNoEpoch});

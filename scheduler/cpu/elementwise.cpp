@@ -3,6 +3,7 @@
 #include "ir/core/rewrite.h"
 #include "scheduler/analysis/cost.h"
 #include "scheduler/common/elementwise.h"
+#include "scheduler/cpu/column_tables.h"
 #include "scheduler/cpu/schedules.h"
 #include "scheduler/cpu/segments.h"
 #include "scheduler/cpu/write_out.h"
@@ -145,23 +146,30 @@ Kernel elementwise_kernel(const Group& group, Setting& setting) {
   };
   if (auto kernel = band ? std::nullopt : segmented_kernel(group, nest, kMaxWidth, segment))
     return *kernel;
+  const LoopNest& costly = band ? band->inside : nest;
+  const std::optional<ColumnTables> tables = ColumnTables::of(costly, setting);
+  const auto row = [&](Expr begin, Expr end) {
+    const Expr lo = band ? min(end, max(begin, band->lo)) : begin;
+    const Expr hi = band ? max(lo, min(end, band->hi)) : end;
+    Statements body;
+    // Writing the whole row first keeps its vectors whole.
+    if (band) body.emplace_back(loop(band->outside, begin, end, eq(lo, hi)));
+    if (tables) body.push_back(tables->update(begin, lo, hi));
+    body.emplace_back(
+        loop(tables ? tables->reader(begin) : costly, lo, hi, setting.context.boolean(!band)));
+    return body;
+  };
   Kernel kernel =
-      patch_kernel(group, band ? band->outside : nest, kMaxWidth, [&](Expr begin, Expr end) {
-        if (!band) return Statements{loop(nest, begin, end, setting.context.boolean(true))};
-        const Expr lo = min(end, max(begin, band->lo));
-        const Expr hi = max(lo, min(end, band->hi));
-        // Writing the whole row first keeps its vectors whole.
-        return Statements{loop(band->outside, begin, end, eq(lo, hi)),
-                          loop(band->inside, lo, hi, setting.context.boolean(false))};
-      });
-  kernel.description = "elementwise, " +
-                       std::to_string(lanes_for(band ? band->inside : nest, x, setting)) + " lanes";
+      patch_kernel(group, band ? band->outside : nest, tables ? ColumnTables::kMaxWidth : kMaxWidth,
+                   row, tables ? ColumnTables::kLeastRows : 1);
+  kernel.description = "elementwise, " + std::to_string(lanes_for(costly, x, setting)) + " lanes";
   if (band) kernel.description += ", computed only where its mask allows";
+  if (tables) tables->add_to(kernel);
   return kernel;
 }
 
 Kernel patch_kernel(const Group& group, const LoopNest& nest, int64_t max_width,
-                    llvm::function_ref<Statements(Expr, Expr)> row) {
+                    llvm::function_ref<Statements(Expr, Expr)> row, int64_t least_rows) {
   Context& context = group.context();
   const Expr x = nest.axes.back();
   const double cost = nominal_cost(nest.values(), nest.axes) + 1;
@@ -171,7 +179,7 @@ Kernel patch_kernel(const Group& group, const LoopNest& nest, int64_t max_width,
   Statements body = row(columns.begin, columns.end);
   Exprs grid(nest.axes.begin(), nest.axes.end() - 1);
   if (!grid.empty()) {
-    const Pieces rows(grid.back(), max(1, elements / max(1, x[1])));
+    const Pieces rows(grid.back(), max(least_rows, elements / max(1, x[1])));
     body = {serial_loop(grid.back(), rows.begin, rows.end, 1, std::move(body))};
     grid.back() = rows.piece;
   }

@@ -20,7 +20,8 @@ Kernel elementwise_kernel(const Group& group, Setting& setting);
 /// A kernel whose blocks each take a patch of `nest`. `row` gives the statements for one range of
 /// the innermost axis, which is at most `max_width` long.
 Kernel patch_kernel(const Group& group, const LoopNest& nest, int64_t max_width,
-                    llvm::function_ref<Statements(ir::Expr begin, ir::Expr end)> row);
+                    llvm::function_ref<Statements(ir::Expr begin, ir::Expr end)> row,
+                    int64_t least_rows = 1);
 
 // rows.cpp
 

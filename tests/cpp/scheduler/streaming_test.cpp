@@ -29,6 +29,17 @@ TEST_P(Streaming, ARowThatFitsIsHeldInRegistersWithTheBitsOfOneThatIsNot) {
   }
 }
 
+TEST_P(Streaming, ACpuKeepsWhatDependsOnlyOnTheColumnInTables) {
+  const Value masks = input(random({3, 5, 6}, 0, 1));
+  const Value boxes = input(floats({3, 4}, {1.5, 2, 2070, 30, -9, -4, 11, 50, 2040, 9, 2060, 20}));
+  const Value pasted = paste_masks(masks, boxes, {integer(35), integer(2100)});
+  run(pasted);
+  EXPECT_EQ(last_kernel(pasted).schedule.find("tables of its columns") != std::string::npos,
+            !device().is_cuda());
+  EXPECT_THAT(last_kernel(masks * 2 + masks(Slice{}, Slice{{}, 1})).schedule,
+              Not(HasSubstr("tables")));
+}
+
 TEST_P(Streaming, ARowOfCostlyElementsIsNotHeld) {
   const Value x = input(random({3, 300}));
   const Value costly = sin(cos(tanh(exp(x))));
