@@ -2,6 +2,8 @@
 
 To fit the estimates again, run this with --save on an H100. Then run it with --refit and that file
 on the driver double, at the same commit.
+
+An estimate marks each long kernel that has too few blocks for the chip, or uneven ones.
 """
 
 from __future__ import annotations
@@ -21,16 +23,22 @@ import detfuse as df
 
 from .cuda_model import driver_double, fitting, h100, sass
 from .cuda_model.launches import Launch, profile_call
+from .inputs.sweeps import read_sweep
 from .measure.device_time import kernel_times
 from .reports.table import print_table
 from .user_code import JOBS
 from .workloads import WORKLOADS, map_arrays
 
+LONG_MICROSECONDS = 20
+
 
 def _case(name: str, sizes: dict[str, Any]) -> tuple[df.Fused, tuple[Any, ...]]:
     """A workload or a job as one fused call, gradients included, and its NumPy arguments."""
     if name in WORKLOADS:
-        return WORKLOADS[name].function, WORKLOADS[name].inputs(**sizes)
+        workload, sizes = WORKLOADS[name], dict(sizes)
+        sweep, is_last = sizes.pop("sweep", None), sizes.pop("channels_last", False)
+        given = workload.inputs_with(sweep, **workload.gpu_sizes | sizes)
+        return workload.function, workload.with_channels_last(given) if is_last else given
     arguments = JOBS[name].arguments(sizes.get("scale", 1))
     trained = [place for place, x in enumerate(arguments) if x.requires_grad]
 
@@ -60,10 +68,11 @@ def _count(name: str, sizes: dict[str, Any], nvdisasm: Path) -> list[tuple[Launc
 
 def _print_estimates(name: str, counted: list[tuple[Launch, h100.Counts]], costs: Any) -> None:
     def row(launch: Launch, counts: h100.Counts) -> list[str]:
-        limits = h100.limits(counts, costs)
+        limits, time = h100.limits(counts, costs), h100.microseconds(counts, costs)
+        is_uneven = time > LONG_MICROSECONDS and not h100.fills_the_chip(counts)
         return [
-            re.split("[:,]", launch.schedule)[0],
-            f"{h100.microseconds(counts, costs):.1f}",
+            re.split("[:,]", launch.schedule)[0] + " (UNEVEN)" * is_uneven,
+            f"{time:.1f}",
             f"{counts.blocks:,} x {launch.profile.threads_per_block}",
             f"{counts.resident_blocks * counts.warps_per_block / 64:.0%}",
             f"{counts.instructions / 1e6:.2f}",
@@ -79,14 +88,14 @@ def _print_estimates(name: str, counted: list[tuple[Launch, h100.Counts]], costs
 
 def _timed_kernels(
     measured: dict[str, list[Any]], count: Callable[[str], list[tuple[Launch, h100.Counts]]]
-) -> Iterator[fitting.TimedKernel]:
+) -> Iterator[fitting.Timing]:
     for name, times in measured.items():
         counted = count(name)
         ours = [(kernel, time) for kernel, time in times if kernel.startswith("df_")]
         if len(ours) != len(counted):
             raise ValueError(f"{name} had {len(ours)} launches on the GPU, not {len(counted)}")
         for (kernel, time), (_, counts) in zip(ours, counted, strict=True):
-            yield fitting.TimedKernel(name, kernel, time, counts)
+            yield fitting.Timing(name, kernel, time, [counts])
 
 
 def _size(text: str) -> tuple[str, Any]:
@@ -99,12 +108,19 @@ def main() -> int:
     add = parser.add_argument
     add("names", nargs="*", metavar="NAME", help="workloads (default: all) or plain PyTorch jobs")
     add("--size", type=_size, action="append", default=[], help="such as boxes=100 or scale=0.1")
+    add("--channels-last", action="store_true", help="lay feature maps out so")
+    add("--sweep", type=Path, help="a LiDAR .bin file (default: a synthetic sweep)")
     add("--save", type=Path, metavar="FILE", help="on a GPU: write the times as JSON")
     add("--refit", type=Path, metavar="FILE", help="on the double: fit the model to those times")
     options = parser.parse_args()
     if unknown := set(options.names) - set(WORKLOADS) - set(JOBS):
         parser.error(f"no workload or job is named {', '.join(sorted(unknown))}")
     names, sizes = options.names or list(WORKLOADS), dict(options.size)
+    sizes["channels_last"] = options.channels_last
+    try:
+        sizes["sweep"] = options.sweep and read_sweep(options.sweep)
+    except (OSError, ValueError) as error:
+        parser.error(f"cannot read {options.sweep}: {error}")
 
     if not driver_double.is_loaded():
         if options.refit or not torch.cuda.is_available():
@@ -122,12 +138,11 @@ def main() -> int:
     if options.refit:
         fitting.save(list(_timed_kernels(json.loads(options.refit.read_text()), count)))
     timed = fitting.load()
-    costs = fitting.fit(timed) if timed else fitting.GUESS
+    costs = fitting.fit(timed)
     print("Estimates for an H100, from the SASS and the driver double. They are not timings.")
     for name in () if options.refit else names:
         _print_estimates(name, count(name), costs)
-    if timed:
-        print(fitting.describe_error(timed))
+    print(fitting.describe_error(timed))
     return 0
 
 

@@ -110,6 +110,11 @@ def limits(counts: Counts, costs: Costs) -> dict[str, float]:
     return {name: value / CYCLES_PER_MICROSECOND for name, value in cycles.items()}
 
 
+def fills_the_chip(counts: Counts) -> bool:
+    """Whether each multiprocessor has two blocks, and none has over four times the mean's work."""
+    return counts.blocks >= 2 * MULTIPROCESSORS and counts.busiest_block * counts.blocks <= 4
+
+
 def microseconds(counts: Counts, costs: Costs) -> float:
     powers = sum(limit**_SHARPNESS for limit in limits(counts, costs).values())
     return float(costs.fixed_microseconds + powers ** (1 / _SHARPNESS))

@@ -16,7 +16,6 @@ import detfuse as df
 from ..inputs.sweeps import Sweep
 from ..reports.table import print_table
 from ..workloads import WORKLOADS
-from .driver_double import Profile
 from .launches import Call, Launch, profile_call
 
 TARGETS = ("sm_75", "sm_90", "sm_120")

@@ -21,10 +21,6 @@ def thread_count() -> int:
     return int(os.environ.get("OMP_NUM_THREADS", "").split(",")[0] or len(os.sched_getaffinity(0)))
 
 
-def _channels_last(array: Any) -> Any:
-    return np.ascontiguousarray(array.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
-
-
 @dataclasses.dataclass(frozen=True)
 class Variant:
     name: str
@@ -51,9 +47,8 @@ class Variant:
         factor = self.scale ** (1 / len(workload.scaled_by))
         for key in workload.scaled_by:
             sizes[key] = self.boxes or round(sizes.get(key, defaults[key].default) * factor)
-        arguments = list(workload.inputs_with(sweep, **sizes))
-        for number in workload.maps if self.channels_last else ():
-            arguments[number] = map_arrays(_channels_last, arguments[number])
+        given = workload.inputs_with(sweep, **sizes)
+        arguments = list(workload.with_channels_last(given) if self.channels_last else given)
         for number in workload.halves if self.float16 else ():
             arguments[number] = map_arrays(lambda x: x.astype(np.float16), arguments[number])
         return tuple(arguments)

@@ -58,6 +58,16 @@ class Workload:
     def inputs_with(self, sweep: Sweep | None, **sizes: int) -> tuple[Any, ...]:
         return self.inputs(sweep=sweep, **sizes) if self.takes_sweep else self.inputs(**sizes)
 
+    def with_channels_last(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        return tuple(
+            map_arrays(_channels_last, argument) if number in self.maps else argument
+            for number, argument in enumerate(arguments)
+        )
+
+
+def _channels_last(array: Any) -> Any:
+    return np.ascontiguousarray(array.transpose(0, 2, 3, 1)).transpose(0, 3, 1, 2)
+
 
 def map_arrays(function: Callable[[Any], Any], arguments: Any) -> Any:
     """`arguments` with `function` applied to each NumPy array in it."""

@@ -61,6 +61,6 @@ def test_a_fit_finds_the_costs_that_made_the_times():
             blocks, 8, rng.integers(1, 9), *blocks * np.array(per_block),
             1 / blocks, 1 / blocks / 8, rng.uniform(0, 1e8),
         )  # fmt: skip
-        return fitting.TimedKernel("", "", h100.microseconds(counts, costs), counts)
+        return fitting.Timing("", "", 2 * h100.microseconds(counts, costs), [counts, counts])
 
     assert fitting.fit([kernel() for _ in range(300)]) == pytest.approx(costs, rel=0.01)
