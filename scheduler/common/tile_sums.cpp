@@ -143,6 +143,18 @@ Expr TileSums::slot(Expr position, Expr lane) const {
   return position * pitch_ + (lane - across_.begin);
 }
 
+Expr TileSums::no_weight() const { return context_.real(-0.0, sums_->type); }
+
+Expr TileSums::is_written(Expr weight) const {
+  const DType bits = sums_->type == DType::Float64 ? DType::Int64 : DType::Int32;
+  return ne(bitcast(weight, bits), bitcast(no_weight(), bits));
+}
+
+Expr TileSums::plus_weight(Expr weight, const LoopScatter::Write& write) const {
+  // Adding 0 turns a step's own -0 into 0.
+  return weight + (tiles_.split(write).second + 0.0);
+}
+
 Expr TileSums::origin(size_t moving) const {
   return place_.numbers[scatter_.fixed.size() + moving] * extents_[moving];
 }

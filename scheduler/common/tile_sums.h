@@ -52,6 +52,12 @@ class TileSums {
   ir::Expr slot(ir::Expr position, ir::Expr lane) const;
   Statement add_if(ir::Expr condition, ir::Expr position, ir::Expr value) const;
 
+  /// For items that are `weighted`. A position's weight starts as -0, and stays so only if no step
+  /// writes there. It must then get nothing, not even from a factor that is infinite.
+  ir::Expr no_weight() const;
+  ir::Expr is_written(ir::Expr weight) const;
+  ir::Expr plus_weight(ir::Expr weight, const LoopScatter::Write& write) const;
+
   /// The tile's first index along a moving axis.
   ir::Expr origin(size_t moving) const;
   TileSteps steps_in_tile() const;

@@ -14,18 +14,9 @@ constexpr int kPairsAtOnce = 3;
 /// A thread's weights lie in groups of this many, each of which is one access.
 constexpr int64_t kWeightGroup = 4;
 
-DType bits_type(DType type) { return type == DType::Float64 ? DType::Int64 : DType::Int32; }
-
-/// A position that no step writes keeps the weight -0. It gets nothing, not even from an infinity.
-Expr no_weight(Context& context, DType type) { return context.real(-0.0, type); }
-Expr is_written(Expr weight) {
-  const DType bits = bits_type(weight->type);
-  return ne(bitcast(weight, bits), Interval::of(bits).min);
-}
-
 /// `value` as a Var that `lets` binds, so that later stores do not make it stale.
 Expr held(Expr value, Statements& lets) {
-  const DType bits = bits_type(value->type);
+  const DType bits = value->type == DType::Float64 ? DType::Int64 : DType::Int32;
   const Expr word = word_var(*value->context, bits);
   lets.emplace_back(Let{word, cast(bitcast(value, bits), DType::Int64)});
   return bitcast(cast(word, bits), value->type);
@@ -53,17 +44,14 @@ Statements WarpTileSums::add_by_weights(Scope scope, Statements& before) {
   Statements weigh = relay.stores;
   weigh.emplace_back(Store{owners, thread, {byte(select(is_cut_, thread % kWarps, patch_))}, {}});
   for (int64_t at = 0; at < share(); at += kWeightGroup) {
-    weigh.emplace_back(Store{weights,
-                             weight_slot(thread, literal(thread, at)),
-                             Exprs(kWeightGroup, no_weight(context_, type)),
-                             {}});
+    weigh.emplace_back(Store{
+        weights, weight_slot(thread, literal(thread, at)), Exprs(kWeightGroup, no_weight()), {}});
   }
   const TileSteps steps = steps_in_patch(patch_);
   Statements writes;
   for (const LoopScatter::Write& write : scatter_.writes) {
     const Expr at = weight_slot(thread, steps.position_of(write));
-    // Adding 0 turns a weight of -0 into 0.
-    const Expr sum = read(weights, at) + (tiles_.split(write).second + 0.0);
+    const Expr sum = plus_weight(read(weights, at), write);
     writes.emplace_back(Branch{steps.lands(write), {Store{weights, at, {sum}, {}}}, {}});
   }
   llvm::append_range(weigh, steps.in_loops(std::move(writes)));
