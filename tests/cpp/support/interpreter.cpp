@@ -225,8 +225,11 @@ class Interpreter {
     std::vector<Accumulator> cells(
         std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>()),
         Accumulator({stage.combiner, value}));
+    const bool weighs =
+        library_ulps_ && !loops.empty() && stage.combiner == Combiner::Sum && is_float(stage.type);
     const auto add = [&] {
-      const Rounded item = measure(value);
+      Rounded item = measure(value);
+      if (weighs) item.slack += slack_of_weighing(value);
       bool lands = evaluate(stage.operands[1]).bits != 0;
       int64_t cell = 0;
       for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -241,6 +244,12 @@ class Interpreter {
     values.reserve(cells.size());
     for (const Accumulator& cell : cells) values.push_back(cell.result());
     return store(stage, values);
+  }
+
+  double slack_of_weighing(Expr term) {
+    while (term.is(Op::Select)) term = term[evaluate(term[0]).bits != 0 ? 1 : 2];
+    if (!term.is(Op::Mul)) return 0;
+    return slack_of_weighted_term(measure(term[0]), measure(term[1]), term->type);
   }
 
   void for_each_step(llvm::ArrayRef<Expr> loops, llvm::function_ref<void()> action) {

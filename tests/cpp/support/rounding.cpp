@@ -92,6 +92,19 @@ double slack_of_ulps(Number result, DType type, int ulps) {
   return ulps * std::max(2 * unit_roundoff(type) * std::abs(result.real()), least);
 }
 
+double slack_of_weighted_term(Rounded factor, Rounded weight, DType type) {
+  const double f = std::abs(factor.value.real()) + factor.slack;
+  const double w = std::abs(weight.value.real()) + weight.slack;
+  // An infinite factor gives NaN with a weight of 0, but not once that has joined another. And a
+  // sum of weights may overflow where the products do not.
+  const double largest = type == DType::Float64 ? 0x1p1023 : 0x1p127;
+  if (std::isinf(f) || (std::isfinite(w) && w >= largest * unit_roundoff(type))) return kUnknown;
+  if (f == 0 || w == 0) return 0;
+  // Of n terms, each exact product meets at most n roundings in the kernel: one more than in a sum
+  // of ready terms. The interpreter rounds it once too. Each of those is half a unit.
+  return slack_of_ulps(Number::of(f * w), type, 1);
+}
+
 void CombinedSlack::add(Rounded term) {
   inherited_ =
       combiner_ == Combiner::Sum ? inherited_ + term.slack : std::max(inherited_, term.slack);

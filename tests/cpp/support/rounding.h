@@ -30,6 +30,10 @@ double slack_of(ir::Expr e, std::span<const Rounded> operands, ir::Number result
 /// That of a result which may be `ulps` units in its last place from `result`.
 double slack_of_ulps(ir::Number result, DType type, int ulps);
 
+/// What to add to the slack of the term `factor * weight` of a Scatter with loops. A kernel may sum
+/// the weights that one item gives a cell, and then add their product with the factor by an fma.
+double slack_of_weighted_term(Rounded factor, Rounded weight, DType type);
+
 /// The slack of a Reduce, a Scan or a cell of a Scatter, over every order of its terms.
 class CombinedSlack {
  public:
