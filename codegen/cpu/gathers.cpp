@@ -74,11 +74,11 @@ Value gather_window(Builder& b, const Gather& gather) {
   return b.get(result);
 }
 
-/// Two or four registers, from the first lane's element on, hold all that the lanes need.
-Value gather_nearby(Builder& b, const Gather& gather) {
+/// Two or four registers, from the element of lane `lowest` on, hold all that the lanes need.
+Value gather_nearby(Builder& b, const Gather& gather, int lowest) {
   const Type type = gather.type;
   const int64_t pair = 2 * int64_t{type.lanes};
-  const Value first = b.lane(gather.indices, 0);
+  const Value first = b.lane(gather.indices, lowest);
   const Value picks = b.op(Sub, {gather.indices, first});
   const auto past = [&](int64_t count) {
     return b.op(ULt, {b.constant_like(picks, count - 1), picks});
@@ -104,7 +104,8 @@ Value expand_gather(Builder& b, const Instruction& old) {
   const Gather gather(b, old);
   if (old.opcode == RecordGather)
     return gather_record(b, gather, static_cast<int>(old.imm), place_of(b, old));
-  return old.opcode == WindowGather ? gather_window(b, gather) : gather_nearby(b, gather);
+  if (old.opcode == WindowGather) return gather_window(b, gather);
+  return gather_nearby(b, gather, static_cast<int>(old.imm));
 }
 
 std::optional<Value> load_short_stride(Builder& b, const Instruction& load) {

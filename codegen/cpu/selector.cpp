@@ -5,6 +5,7 @@
 #include "codegen/translate/arithmetic.h"
 #include "codegen/translate/loads.h"
 #include "ir/core/builder.h"
+#include "ir/core/rewrite.h"
 #include "ir/support/error.h"
 #include "scheduler/analysis/layout.h"
 
@@ -21,6 +22,35 @@ Value gather_field(Translation& t, const ReadAccess& read, const Record& record)
       address_of(t, read.expr->tensor, scheduler::item_of(read.expr), record.offset + first);
   return t.b.load(RecordGather, {quads.pointer}, t.b.lanes_of(quads.pointer), read.mask,
                   record.field - first, read.place);
+}
+
+/// Whether `offset` is worked out from a size less the index of the lanes.
+bool is_flipped(const Translation& t, Expr offset) {
+  return llvm::any_of(nodes_of(offset), [&](Expr e) {
+    return (e.is(Op::Neg) || e.is(Op::Sub)) && t.scope.lookup(e->operands.back()).first_lane;
+  });
+}
+
+/// The same Read with no mask, if it is of a local and only lanes that sit out a loop need one.
+/// Those are held to the range that the others have, and nothing uses what they read.
+ReadAccess unmasked(Translation& t, ReadAccess read) {
+  const Tensor* tensor = read.expr->tensor;
+  const Value local = t.locals.lookup(tensor);
+  const Expr offset = scheduler::offset_of(read.expr);
+  if (!local || !read.mask || !Access(read.expr).mask.equals(1) ||
+      !offset->range.within({0, tensor->shape[0]->imm - 1}))
+    return read;
+  Builder& b = t.b;
+  // Rows of a tile differ by a constant, and share the rest.
+  const bool shifts = offset.is(Op::Add) && offset[1].is(Op::Const) && offset[1]->imm > 0 &&
+                      offset[0]->range.min >= 0;
+  const Expr column = shifts ? offset[0] : offset;
+  const Value wanted = t.value(column, DType::Int32);
+  const Value last = b.constant_like(wanted, column->range.max);
+  read.address.pointer = b.offset(b.offset(local, shifts ? offset[1]->imm : 0),
+                                  b.select(b.op(ULt, {wanted, last}), wanted, last));
+  read.mask = {};
+  return read;
 }
 
 /// One of the gathers that `expand_gathers` takes; null if none suits the Read.
@@ -41,10 +71,13 @@ Value select_gather(Translation& t, const ReadAccess& read) {
     return gather_field(t, read, record);
 
   if (read.lanes < 8 || read.lanes * 4 != t.target.vector_bytes) return {};
-  // A tile is read at indices that rise slowly, as a rule.
-  if (local && !read.mask) return b.load(NearbyGather, {pointers}, read.lanes, {}, 0, b.here());
-  // So is a map that is enlarged, whose coordinates a block may keep in tables.
+  // A tile is read at indices that rise slowly, as a rule, or fall slowly if its reader is flipped.
   const Expr offset = scheduler::offset_of(read.expr);
+  if (local && !read.mask) {
+    const int lowest = is_flipped(t, offset) ? read.lanes - 1 : 0;
+    return b.load(NearbyGather, {pointers}, read.lanes, {}, lowest, b.here());
+  }
+  // So is a map that is enlarged, whose coordinates a block may keep in tables.
   const auto is_kept = [&](Expr e) { return is_float(e->type) && t.locals.count(e->tensor) != 0; };
   const auto is_resampled = [&](Expr var) {
     return t.scope.lookup(var).first_lane && resamples(offset, var, is_kept);
@@ -72,7 +105,7 @@ class CpuSelector final : public Selector {
   Value select_load(Translation& t, const ReadAccess& read) override {
     if (read.step == 1) prefetcher_.prefetch_for(t, read);
     if (!read.step && t.b.lanes_of(read.address.pointer) == 1) prefetch_later_records(t, read);
-    return t.b.lanes_of(read.address.pointer) > 1 ? select_gather(t, read) : Value();
+    return t.b.lanes_of(read.address.pointer) > 1 ? select_gather(t, unmasked(t, read)) : Value();
   }
 
   /// The terms are added from the outermost loop's inward, so that each step is hoisted as far as

@@ -98,7 +98,8 @@ enum class Opcode : uint8_t {
   /// the mask is a scalar. This one gives element imm of the four that start at each pointer.
   RecordGather,
   WindowGather,  ///< The lanes are likely to lie within one register's length of each other.
-  NearbyGather,  ///< They are likely to lie within four registers, in a Local. It has no mask.
+  /// They are likely to lie within four registers from lane imm on, in a Local. It has no mask.
+  NearbyGather,
   /// (pointer, stride, rows...[, mask]): lane i of each row goes to consecutive elements from
   /// pointer + i * stride. There are as many rows as lanes.
   TransposedStore,

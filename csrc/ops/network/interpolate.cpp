@@ -210,7 +210,11 @@ Value interpolate(const Value& x, const InterpolateOptions& options) {
   // Bicubic overshoots, so it matters that Pillow and PyTorch make bytes of their first pass, which
   // is along the rows.
   const bool in_bytes = mode == ResizeMode::Bicubic && type == DType::UInt8;
-  if (in_bytes) std::ranges::reverse(axes);
+  if (in_bytes) {
+    std::ranges::reverse(axes);
+    // As a stage of its own, a row is converted once and can then be kept in a tile.
+    image = b.tensor(x, working);
+  }
   for (const Axis& axis : axes) {
     image = blender.pass(image, axis, in_bytes || &axis == &axes.back() ? type : working);
   }

@@ -20,6 +20,11 @@ def activations(x, y):
     return z + F.prelu(x, y[0, :1]) + torch.nan_to_num(x) + F.glu(torch.cat([x, x], 1), 1)
 
 
+def smooth_activations(x, y):
+    z = F.gelu(x) + F.elu(y) + F.softplus(x * 9) + F.mish(x) + F.logsigmoid(y)
+    return z + F.binary_cross_entropy_with_logits(x, y.sigmoid().expand(4, 6), reduction="none")
+
+
 def reductions(x, y):
     z = x * y
     values, indices = z.max(1)
@@ -68,8 +73,8 @@ def normalising(x, y):
 
 @pytest.mark.parametrize(
     "function",
-    [pointwise, activations, reductions, ordering, rearranging, writing, indexing, losses,
-     normalising],
+    [pointwise, activations, smooth_activations, reductions, ordering, rearranging, writing,
+     indexing, losses, normalising],
 )  # fmt: skip
 def test_values_and_gradients_agree(function):
     log = check(function, reals(4, 6, grad=True), reals(1, 6, grad=True))

@@ -25,6 +25,15 @@ def test_bytes_are_resized_as_in_pytorch(device, mode, levels, antialias):
             torch.testing.assert_close(found, F.interpolate(image, **options), atol=levels, rtol=0)
 
 
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic"])
+def test_a_flip_mirrors_a_resize_exactly_at_every_rate(mode):
+    image = randint(0, 256, 1, 3, 9, 700, dtype=torch.uint8)
+    mirrored = df.fuse(lambda x, size: df.interpolate(x, size, mode=mode, antialias=True).flip(-1))
+    for width in (1000, 333, 170, 19):
+        expected = df.interpolate(image, (5, width), mode=mode, antialias=True).flip(-1)
+        assert torch.equal(mirrored(image, (5, width)), expected)
+
+
 def test_bicubic_bytes_are_resized_as_in_pillow():
     pillow = pytest.importorskip("PIL.Image", reason="Pillow is the peer")
     photo = pillow.fromarray(IMAGE[0].permute(1, 2, 0).numpy())
