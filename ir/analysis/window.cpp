@@ -104,6 +104,20 @@ std::optional<Window> window_of(llvm::ArrayRef<Expr> indices, Expr along,
   return window;
 }
 
+std::optional<Window> joint_window(llvm::ArrayRef<Expr> taps, Expr along,
+                                   llvm::ArrayRef<Expr> axes) {
+  Window all{0, {}, along->context->boolean(true)};
+  for (const Expr tap : taps) {
+    const std::optional<Window> own = window_of(tap, along, axes);
+    if (!own) return std::nullopt;
+    all.valid = all.valid & own->valid;
+    for (const Expr edge : own->edges) {
+      if (!llvm::is_contained(all.edges, edge)) all.edges.push_back(edge);
+    }
+  }
+  return all;
+}
+
 Expr steps_outside(const Window& window, Expr along, Expr from_end, Expr least, Expr most) {
   const Expr length = along[1] - along[0];
   const auto edges_at = [&](Expr step) {

@@ -26,6 +26,9 @@ struct Window {
 /// The window of `indices` as `along` moves, if they have one. `axes` are all the consumer's.
 std::optional<Window> window_of(llvm::ArrayRef<Expr> indices, Expr along,
                                 llvm::ArrayRef<Expr> axes);
+/// The same for one axis, which is read at each of several `taps`.
+std::optional<Window> joint_window(llvm::ArrayRef<Expr> taps, Expr along,
+                                   llvm::ArrayRef<Expr> axes);
 
 /// How many steps of `along` can be skipped, at its start or else `from_end`, because the window's
 /// index is not in [least, most] at any of them. It is found by bisection.

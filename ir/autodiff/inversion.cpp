@@ -16,6 +16,8 @@ constexpr double kMaxUnlimited = 64;
 /// The most values that `var` may take.
 double most_trips(Expr var) { return static_cast<double>((var[1] - var[0])->range.max); }
 
+bool has_one_value(Expr var) { return var[0].equals(0) && var[1].equals(1); }
+
 /// An index, which may use unknowns, and what it must equal, which does not.
 struct Equation {
   Expr index;
@@ -43,7 +45,9 @@ class Inverter::System {
     // Wherever the adjoint counts, each index is its element, which is the simpler of the two.
     Rewriter simpler(context_);
     for (size_t axis = 0; axis < indices.size(); ++axis) {
-      equations_.push_back({indices[axis], inverter.elements_[axis]});
+      // An axis that a reduction has kept needs no test, which would hide that loops span rows.
+      const Expr element = inverter.elements_[axis];
+      equations_.push_back({indices[axis], has_one_value(element) ? element[0] : element});
       if (!indices[axis].is(Op::Var) && !indices[axis]->uniform)
         simpler.replace(indices[axis], inverter.elements_[axis]);
     }
@@ -52,6 +56,9 @@ class Inverter::System {
   }
 
   Expr solve() {
+    for (size_t i = unknowns_.size(); i-- > 0;) {
+      if (has_one_value(unknowns_[i])) eliminate(unknowns_[i], unknowns_[i][0]);
+    }
     while (join_quotients()) {
     }
     while (!equations_.empty()) {
@@ -59,6 +66,7 @@ class Inverter::System {
         return {};
     }
     merge_axes();
+    put_last_range_first();
     return summed(unknowns_, adjoint_);
   }
 
@@ -241,7 +249,15 @@ class Inverter::System {
     if (range.first) return range;
     Exprs outer = inverter_.elements_;
     outer.push_back(axis);
-    const std::optional<Window> window = window_of(equation.index, axis, outer);
+    // A short loop within the axis need not move one way.
+    const Expr inner = unknowns_in(equation.index).back();
+    const bool are_taps = inner != axis && inner[0].equals(0) && inner[1].is(Op::Const) &&
+                          most_trips(inner) <= kMaxTried;
+    Exprs taps;
+    for (int64_t i = 0; are_taps && i < inner[1]->imm; ++i)
+      taps.push_back(substitute(equation.index, inner, literal(inner, i)));
+    if (taps.empty()) taps = {equation.index};
+    const std::optional<Window> window = joint_window(taps, axis, outer);
     if (!window) return {};
     const Expr side = context_.axis(context_.integer(2));
     const Expr steps =
@@ -254,6 +270,17 @@ class Inverter::System {
       return clamp(load(context_, table, at), literal(axis, 0), axis[1] - axis[0]);
     };
     return range = {axis[0] + skipped(0), axis[1] - skipped(1)};
+  }
+
+  /// Of the loops over ranges, that for the last axis goes outermost. Its bounds are the ones that
+  /// differ between lanes, and what the others sum is then a whole row that neighbours share.
+  void put_last_range_first() {
+    const Exprs& elements = inverter_.elements_;
+    const auto is_range = [&](Expr var) { return is_free(var) && uses_any(var, elements); };
+    auto* const last = llvm::find_if(
+        unknowns_, [&](Expr var) { return is_range(var) && var.uses(elements.back()); });
+    if (last != unknowns_.end())
+      std::rotate(std::find_if(unknowns_.begin(), last, is_range), last, last + 1);
   }
 
   /// Neighbouring axes that are summed whole share one loop, which the scheduler can share out.

@@ -4,10 +4,10 @@
 
 #include "ir/analysis/search.h"
 #include "ir/autodiff/inversion.h"
+#include "ir/autodiff/writes.h"
 #include "ir/core/builder.h"
 #include "ir/core/magnitude.h"
 #include "ir/core/rewrite.h"
-#include "ir/core/surrogate.h"
 
 namespace detfuse::ir {
 namespace {
@@ -32,61 +32,15 @@ Expr most_steps(Expr loop, Expr items) {
   return max(cast(min(most, INT32_MAX), DType::Int64), 0);
 }
 
-/// The values of some reads, and where they go.
-struct Writes {
-  Exprs axes;
-  Exprs loops;
-  Adjoint adjoint;
-  Exprs indices;
-
-  void replace(llvm::ArrayRef<Expr> vars, llvm::ArrayRef<Expr> values) {
-    Exprs all{adjoint.mask, adjoint.value};
-    llvm::append_range(all, indices);
-    llvm::append_range(all, loops);
-    all = substitute(all, vars, values);
-    const ScatterParts parts(all, indices.size());
-    adjoint = {all[0], all[1]};
-    indices.assign(parts.indices.begin(), parts.indices.end());
-    loops.assign(parts.loops.begin(), parts.loops.end());
+/// Each of `all` goes with the first that it is `alike`.
+std::vector<llvm::SmallVector<Writes, 1>> classes_of(
+    llvm::ArrayRef<Writes> all, llvm::function_ref<bool(const Writes&, const Writes&)> alike) {
+  std::vector<llvm::SmallVector<Writes, 1>> classes;
+  for (const Writes& w : all) {
+    const auto found = llvm::find_if(classes, [&](const auto& some) { return alike(some[0], w); });
+    (found == classes.end() ? classes.emplace_back() : *found).push_back(w);
   }
-
-  /// Whether `var` is one of the indices, and has no other say in where anything goes.
-  bool passes(Expr var) const {
-    const auto uses = [var](Expr e) { return e.uses(var); };
-    return llvm::is_contained(indices, var) && llvm::count_if(indices, uses) == 1 &&
-           llvm::none_of(loops, [&](Expr loop) { return loop != var && uses(loop); });
-  }
-
-  bool steers(Expr var) const {
-    const auto uses = [var](Expr e) { return e != var && e.uses(var); };
-    return llvm::is_contained(indices, var) || llvm::any_of(indices, uses) ||
-           llvm::any_of(loops, uses);
-  }
-};
-
-/// The value of `w` as the product of what differs between channels and what differs between steps,
-/// if it is one. The chain rule leaves the two mixed, and apart each is worked out far less often.
-///
-///     before:  dy[k, c] / count[k] * up(k, i) * across(k, j)
-///     after:   dy[k, c] * (1 / count[k] * up(k, i) * across(k, j))
-Expr channel_times_weight(const Writes& w) {
-  Exprs channels = w.axes;
-  llvm::erase_if(channels, [&](Expr axis) { return !w.passes(axis); });
-  const auto varies = [&](Expr e) { return uses_any(e, channels); };
-  Exprs factors;
-  Rewriter without_factor(*w.adjoint.value->context, [&](Expr e, Rewriter&) {
-    if (!varies(e)) return e;
-    const bool scales = e.is(Op::Neg) || (e.is(Op::Mul) && varies(e[0]) != varies(e[1])) ||
-                        (e.is(Op::Div) && !varies(e[1]));
-    const bool picks = e.is(Op::Select) && !has_surrogate(*e.get()) && !varies(e[0]) &&
-                       varies(e[1]) && varies(e[2]);
-    if (scales || picks) return Expr();
-    factors.push_back(e);
-    return literal(e, 1);
-  });
-  const Expr weight = without_factor(w.adjoint.value);
-  return factors.size() == 1 && !uses_any(factors[0], w.loops) ? factors[0] * weight
-                                                               : w.adjoint.value;
+  return classes;
 }
 
 class Transposer {
@@ -164,12 +118,18 @@ class Transposer {
     Inverter inverter(name_, elements);
     std::vector<Expr> gathers;
     llvm::SmallVector<Writes, 1> unsolved;
-    for (const Writes& w : all) {
-      if (const Expr sum = inverter.gather(w.axes, w.loops, w.indices, w.adjoint)) {
-        gathers.push_back(sum);
-      } else {
-        unsolved.push_back(w);
-      }
+    const auto solve = [&](const Writes& w) {
+      const Expr sum = inverter.gather(w.axes, w.loops, w.indices, w.adjoint);
+      if (sum) gathers.push_back(sum);
+      return bool(sum);
+    };
+    const auto of_one_sample = [&](const Writes& a, const Writes& b) {
+      return are_taps(a, b, target->shape);
+    };
+    // The taps of a sample share one search for their readers, and one loop over those.
+    for (const auto& taps : classes_of(all, of_one_sample)) {
+      if (taps.size() > 1 && solve(joined(taps))) continue;
+      llvm::copy_if(taps, std::back_inserter(unsolved), std::not_fn(solve));
     }
     if (!gathers.empty()) {
       contributions_.push_back({target, context_.map(name_, elements, as_tree(Op::Add, gathers))});
@@ -181,30 +141,11 @@ class Transposer {
   /// bilinear sample, by one more loop that picks among them. Each is then ready to scatter.
   llvm::SmallVector<Writes, 1> merged(llvm::ArrayRef<Writes> all) {
     llvm::SmallVector<Writes, 1> result;
-    for (llvm::SmallVector<Writes, 1> rest(all.begin(), all.end()); !rest.empty();) {
-      Writes first = rest[0];
-      llvm::SmallVector<Writes, 1> alike;
-      llvm::erase_if(rest, [&, data = data_in(first.indices)](const Writes& other) {
-        if (other.loops != first.loops || data_in(other.indices) != data) return false;
-        alike.push_back(other);
-        return true;
-      });
-      if (alike.size() > 1) {
-        const Expr read = context_.axis(context_.integer(std::ssize(alike)));
-        const auto picked = [&](auto part) {
-          Exprs options;
-          for (const Writes& w : alike) options.push_back(part(w));
-          return pick(read, options);
-        };
-        first.adjoint = {picked([](const Writes& w) { return w.adjoint.mask; }),
-                         picked([](const Writes& w) { return w.adjoint.value; })};
-        for (size_t axis = 0; axis < first.indices.size(); ++axis) {
-          first.indices[axis] = picked([axis](const Writes& w) { return w.indices[axis]; });
-        }
-        first.loops.push_back(read);
-      }
-      result.push_back(arranged(first, alike.size() > 1));
-    }
+    const auto share_data = [](const Writes& a, const Writes& b) {
+      return a.loops == b.loops && data_in(a.indices) == data_in(b.indices);
+    };
+    for (const auto& alike : classes_of(all, share_data))
+      result.push_back(arranged(joined(alike), alike.size() > 1));
     return result;
   }
 

@@ -76,20 +76,18 @@ std::pair<Expr, Expr> TileSteps::skipped_steps(Expr loop, llvm::ArrayRef<Expr> i
   Expr late = zero;
   const Expr length = max(loop[1] - loop[0], 0);
   for (size_t i = 0; i < extents_.size(); ++i) {
-    Window all{0, {}, context_.boolean(true)};
+    Exprs taps, outer;
     for (const LoopScatter::Write& write : scatter_.writes) {
-      const Expr index = write.indices[scatter_.moving[i]];
-      Exprs outer(index->vars.begin(), index->vars.end());
-      llvm::erase_if(outer, [inner](Expr var) { return llvm::is_contained(inner, var); });
-      const std::optional<Window> own = window_of(index, loop, outer);
-      all.valid = own ? all.valid & own->valid : context_.boolean(false);
-      if (own) llvm::append_range(all.edges, own->edges);
+      taps.push_back(write.indices[scatter_.moving[i]]);
+      llvm::append_range(outer, taps.back()->vars);
     }
-    if (all.valid.equals(0)) continue;
+    llvm::erase_if(outer, [inner](Expr var) { return llvm::is_contained(inner, var); });
+    const std::optional<Window> window = joint_window(taps, loop, outer);
+    if (!window || window->valid.equals(0)) continue;
     const Expr side =
         context_.axis(select(ge(length, kMinSearchedSteps), context_.integer(2), zero));
     const Expr steps =
-        steps_outside(all, loop, eq(side, 1), origins_[i], origins_[i] + extents_[i] - 1);
+        steps_outside(*window, loop, eq(side, 1), origins_[i], origins_[i] + extents_[i] - 1);
     const Exprs ends = reduce(side, {{Combiner::Max, select(eq(side, 0), steps, zero)},
                                      {Combiner::Max, select(eq(side, 1), steps, zero)}});
     early = max(early, clamp(ends[0], zero, length));
