@@ -24,6 +24,7 @@ constexpr Schedule kMaps[] = {
     {"transposed gather", transposed_gather},
     {"transposed", transposed},
     {"tiled", tiled},
+    {"across rows", across_rows},
     {"elementwise", elementwise},
 };
 constexpr Schedule kScatters[] = {

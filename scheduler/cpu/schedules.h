@@ -54,6 +54,16 @@ Outcome transposed(const Request& request);
 ///     after:   the same, with lanes along c
 Outcome transposed_gather(const Request& request);
 
+// across_rows.cpp
+
+/// For a loop over a range of each row, where a table gives the ranges for all rows, as in the
+/// gradient of a resize. Lanes along the row would each gather, and run for as long as the longest.
+/// So a block transposes some rows, and each lane takes one.
+///
+///     before:  out[y, x] = sum(j in range[x], w(x, j) * in[y, j]), with lanes along x
+///     after:   tile[j, y] = in[y, j];  the same from tile, with lanes along y
+Outcome across_rows(const Request& request);
+
 // scatter.cpp
 
 /// Sorts the Scatters of floats whose channels share work, and has other float32 sums made in

@@ -45,8 +45,9 @@ TEST_F(Choices, EachBackEndTriesItsOwnListInOrder) {
     }
     return names;
   };
-  EXPECT_THAT(declined(cpu), ElementsAre("split", "rows", "repack", "separable",
-                                         "transposed gather", "transposed", "tiled"));
+  EXPECT_THAT(declined(cpu),
+              ElementsAre("split", "rows", "repack", "separable", "transposed gather", "transposed",
+                          "tiled", "across rows"));
   EXPECT_THAT(declined(gpu), ElementsAre("split", "rows", "repack", "separable", "transposed",
                                          "coalesced records", "coalesced rows", "tiled"));
   EXPECT_THAT(last_kernel(y, gpu), HasSubstr("\nscheduled as \"elementwise\""));
