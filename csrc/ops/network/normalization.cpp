@@ -5,6 +5,7 @@
 #include "csrc/core/promotion.h"
 #include "csrc/detail/pointwise.h"
 #include "csrc/ops/tensor/composition.h"
+#include "csrc/ops/tensor/elementwise.h"
 #include "csrc/ops/tensor/gradient.h"
 #include "csrc/ops/tensor/maths.h"
 #include "csrc/ops/tensor/reductions.h"
@@ -18,6 +19,7 @@ using detail::Builder;
 using detail::Expr;
 using detail::Exprs;
 using detail::Indices;
+using detail::Source;
 
 Dims axes_from(int64_t first, int64_t rank) {
   Dims dims(rank - first);
@@ -52,6 +54,31 @@ class NormLayer {
     if (weight) y = y * parameter(*weight, "weight");
     if (bias) y = y + parameter(*bias, "bias");
     return to(y, x_.dtype());
+  }
+
+  /// The same, where the parameters are alike over each plane and `mean_of` averages planes' means.
+  /// Its gradient needs only two sums over each plane, and neither waits for the variance.
+  Value finish_by_planes(const Value& y, llvm::function_ref<Value(const Value&)> mean_of,
+                         const Value& eps, const std::optional<Value>& weight,
+                         const std::optional<Value>& bias) const {
+    const Source result = b_.tensor(finish(y, weight, bias));
+    return b_.value(b_.with_gradient(b_.map(result.shape, result), [&] {
+      const Value x = widened(b_, x_, "input");
+      const auto average = [&](const Value& all) {
+        return mean_of(x.rank() > 2 ? mean(all, axes_from(2, x.rank()), true) : all);
+      };
+      // The means of an empty input are NaN, which must not reach the weight's gradient.
+      const auto or_zero = [&](const Value& v) { return where(x.numel() > 0, v, 0); };
+      const Value centre = average(x);
+      // This holds for any constant in place of `fixed`. So `drift` is 0, but has a gradient.
+      const Value fixed = detach(centre);
+      const Value shifted = x - fixed;
+      const Value drift = or_zero(centre - fixed);
+      Value scale = or_zero(rsqrt(average(square(shifted)) - square(drift) + eps));
+      if (weight) scale = scale * parameter(*weight, "weight");
+      const Value offset = bias ? parameter(*bias, "bias") - drift * scale : -(drift * scale);
+      return b_.tensor(shifted * scale + offset);
+    }));
   }
 
  private:
@@ -109,7 +136,12 @@ Value group_norm(const Value& x, const Value& num_groups, const std::optional<Va
   grouped.insert(grouped.begin() + 1, num_groups);
   const Value y = standardised(reshape(widened(b, x, "input"), grouped), axes_from(2, x.rank() + 1),
                                setting(b, eps, "eps"));
-  return NormLayer(b, x, 1, 1).finish(reshape(y, x.shape()), weight, bias);
+  grouped.resize(3);
+  const auto in_groups = [&](const Value& planes) {
+    return reshape(expand(mean(reshape(planes, grouped), {2}, true), grouped), planes.shape());
+  };
+  return NormLayer(b, x, 1, 1)
+      .finish_by_planes(reshape(y, x.shape()), in_groups, eps, weight, bias);
 }
 
 Value batch_norm(const Value& x, const std::optional<Value>& running_mean,
@@ -134,7 +166,8 @@ Value batch_norm(const Value& x, const std::optional<Value>& running_mean,
   b.require(ne(ir::product(b.context(), others), 1), "training needs several values in a channel");
   Dims dims = axes_from(1, x.rank());
   dims[0] = 0;
-  return layer.finish(standardised(wide, dims, eps), weight, bias);
+  const auto in_batch = [](const Value& planes) { return mean(planes, {0}, true); };
+  return layer.finish_by_planes(standardised(wide, dims, eps), in_batch, eps, weight, bias);
 }
 
 }  // namespace detfuse

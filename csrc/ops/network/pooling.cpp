@@ -130,8 +130,11 @@ Source over_windows(Builder& b, const Source& x, const PoolAxis& along, Combiner
   });
 }
 
-/// The maxima along one axis, and their int32 positions on it.
-std::pair<Source, Source> maxima_along(Builder& b, const Source& x, const PoolAxis& along) {
+/// The maxima along one axis, and their int32 positions on it. If the elements of `x` have
+/// `earlier` positions on axes before this one, those decide ties first, and the results are int64
+/// row-major positions on them all.
+std::pair<Source, Source> maxima_along(Builder& b, const Source& x, const PoolAxis& along,
+                                       const std::optional<Source>& earlier = {}) {
   const Expr size = x.shape[along.axis];
   b.require(le(size, INT32_MAX), "a pooled axis must be shorter than 2^31, got ", size);
   const Expr lowest = b.context().real(-std::numeric_limits<double>::infinity(), x.type());
@@ -139,25 +142,36 @@ std::pair<Source, Source> maxima_along(Builder& b, const Source& x, const PoolAx
   // Where NaN is best, the positions are negated, so that the least of them is the last.
   const Source keys = over_windows(
       b, x, along, Combiner::Min, {}, [&](Indices at, Expr element, Expr position, Expr inside) {
-        const Expr own = cast(position, DType::Int32);
+        Expr own = cast(position, DType::Int32);
+        if (earlier)
+          own = cast((*earlier)(with(at, along.axis, position), inside), DType::Int64) * size +
+                position;
         return select(inside & detail::attains(element, best(at)),
-                      select(ne(element, element), -own, own), cast(size - 1, DType::Int32));
+                      select(ne(element, element), -own, own),
+                      earlier ? b.integer(INT64_MAX) : cast(size - 1, DType::Int32));
       });
   const Source positions = b.map(keys.shape, [&](Indices at) { return abs(keys(at)); });
   const Source result = b.with_gradient(b.map(best.shape, best), [&] {
+    const Source winners = b.map(keys.shape, [&](Indices at) {
+      return earlier ? cast(positions(at) % size, DType::Int32) : positions(at);
+    });
     return over_windows(b, x, along, Combiner::Sum, {},
                         [&](Indices at, Expr element, Expr position, Expr) {
-                          const Expr wins = eq(cast(position, DType::Int32), positions(at));
+                          const Expr wins = eq(cast(position, DType::Int32), winners(at));
                           return select(wins, element, literal(element, 0));
                         });
   });
   return {result, positions};
 }
 
+Source compared(Builder& b, const Value& x) {
+  if (x.dtype() == DType::Bool) b.fail<DTypeError>("input must be numbers, got bool");
+  return b.tensor(x, compute_type(x.dtype()));
+}
+
 /// The last axis goes first, so that of equal elements the first in row-major order wins.
 ValuesAndIndices window_maxima(Builder& b, const Value& x, const PoolAxes& axes) {
-  if (x.dtype() == DType::Bool) b.fail<DTypeError>("input must be numbers, got bool");
-  const Source input = b.tensor(x, compute_type(x.dtype()));
+  const Source input = compared(b, x);
   Source best = input;
   std::vector<Source> positions(axes.size());
   for (size_t i = axes.size(); i-- > 0;)
@@ -171,6 +185,15 @@ ValuesAndIndices window_maxima(Builder& b, const Value& x, const PoolAxes& axes)
                      Indices(input.shape).take_back(axes.size()));
   });
   return {to(b.value(best), x.dtype()), places};
+}
+
+/// For windows that are never empty, and whose lengths differ. Those are slow along rows, so the
+/// last axis goes last, when the others have shrunk.
+ValuesAndIndices uneven_maxima(Builder& b, const Value& x, const PoolAxes& axes) {
+  Source best = compared(b, x);
+  std::optional<Source> places;
+  for (const PoolAxis& along : axes) std::tie(best, places) = maxima_along(b, best, along, places);
+  return {to(b.value(best), x.dtype()), to(b.value(*places), DType::Int64)};
 }
 
 Value window_means(Builder& b, const Value& x, const PoolAxes& axes, Expr divisor = {}) {
@@ -206,7 +229,7 @@ Value avg_pool(const Value& x, int64_t axes, const PoolOptions& options, bool co
 
 ValuesAndIndices adaptive_max_pool(const Value& x, int64_t axes, const OutputSize& output_size) {
   Builder b("adaptive_max_pool", x);
-  return window_maxima(b, x, adaptive_windows(b, x, axes, output_size));
+  return uneven_maxima(b, x, adaptive_windows(b, x, axes, output_size));
 }
 
 Value adaptive_avg_pool(const Value& x, int64_t axes, const OutputSize& output_size) {
