@@ -5,6 +5,7 @@
 #include "codegen/analysis/kernel_name.h"
 #include "codegen/cpu/cache_hints.h"
 #include "codegen/cpu/gathers.h"
+#include "codegen/cpu/remainders.h"
 #include "codegen/cpu/selector.h"
 #include "codegen/cuda/horizontal_fusion.h"
 #include "codegen/cuda/native_instructions.h"
@@ -63,6 +64,7 @@ Passes cpu_passes(const Target& target) {
       {"pad_locals", std::bind_front(pad_locals, target)},
       {"expand_gathers", expand_gathers, {RecordGather, WindowGather, NearbyGather}},
       {"load_short_strides", load_short_strides},
+      {"shorten_remainders", shorten_remainders},
       {"split_prefetches", split_prefetches, {PrefetchRange}},
       {"fence_nontemporal_stores", fence_nontemporal_stores},
   };

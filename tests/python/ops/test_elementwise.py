@@ -70,6 +70,17 @@ def test_division_rounds_as_pytorch_does_for_each_sign(device, dtype):
     )
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_remainder_has_the_bits_of_the_c_librarys_for_quotients_of_every_size(dtype):
+    random = np.random.default_rng(0)
+    b = (random.standard_normal((70, 200)) * 2.0 ** random.integers(-130, 40, 200)).astype(dtype)
+    quotients = random.standard_normal((70, 200)) * 2.0 ** np.arange(-4, 66)[:, None]
+    # Just short of a multiple, the quotient rounds up to a whole number.
+    multiples = (np.round(quotients) * b).astype(dtype)
+    for a in ((quotients * b).astype(dtype), multiples, np.nextafter(multiples, 0)):
+        assert df.fmod(a, b).tobytes() == np.fmod(a, b).tobytes()
+
+
 def test_integer_division_by_zero_gives_zero(device):
     a, b = put(device, (torch.tensor([5, -5, -(2**63)]), torch.tensor([0, 0, -1])))
     assert (a // b).tolist() == [0, 0, -(2**63)]
