@@ -70,11 +70,10 @@ void add_records(llvm::ArrayRef<Expr> nodes, Sizes& sizes) {
     }
   }
   for (const auto& [input, reads] : inputs) {
-    if (!reads.reads_further) {
+    if (!reads.reads_further)
       add(sizes, input->parameter, static_cast<int>(input->rank()) - 1, reads.last + 1, true);
-    } else if (reads.last + 1 >= kLeastNamedFields) {
+    if (reads.last + 1 >= kLeastNamedFields)
       add_up_to(sizes, input->shape.back(), reads.last + 1, kMaxFields);
-    }
   }
 }
 

@@ -20,7 +20,7 @@ int short_channel_axis(DType type, llvm::ArrayRef<int64_t> shape);
 /// A size that the program was plainly written for, although it takes others. A call that has it
 /// gets kernels that know it, and all other calls share one set.
 ///
-///     boxes[:, 0] * boxes[:, 3]          boxes has 4 columns, like the fields of a record
+///     boxes[:, 0] * boxes[:, 3]          boxes has 4 to 8 columns, like the fields of a record
 ///     boxes[:, 2:] - boxes[:, :2]        4 again, since no other small size broadcasts
 ///     cat(p, p[:, :3] - centre)          p has 3 to 8 fields
 ///     (a[:, None] - b).square().sum(2)   a and b have 2 to 4 coordinates

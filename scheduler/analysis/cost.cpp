@@ -50,7 +50,10 @@ std::optional<Expr> trip_limit(Expr var) {
 
 double nominal_trips(Expr var) {
   const Expr count = trips(var);
-  return count.is(Op::Const) ? std::max(Number{count->imm}.real(), 1.0) : kNominalSize;
+  if (count.is(Op::Const)) return std::max(Number{count->imm}.real(), 1.0);
+  // As for x[:, :3], whose length is 3 at most.
+  const int64_t most = length_of(var)->range.max;
+  return most <= kMaxUnrolled ? std::max(static_cast<double>(most), 1.0) : kNominalSize;
 }
 
 double weight_of(Expr node) {

@@ -134,6 +134,17 @@ bool come_from_data(llvm::ArrayRef<Expr> indices) {
 
 bool is_gathered(const Use& use) { return come_from_data(use.indices); }
 
+/// Whether neighbouring lanes take turns among the rows of the Map, as they do in a pixel shuffle.
+bool interleaves(const Use& use) {
+  const Expr along = inner_axis(use.axes);
+  if (!along || use.indices.empty() || !use.indices.back().is(Op::Div) ||
+      !use.indices.back().uses(along))
+    return false;
+  const Expr turn = use.indices.back()[0] % use.indices.back()[1];
+  return llvm::any_of(use.indices,
+                      [turn](Expr e) { return llvm::is_contained(nodes_of(e), turn); });
+}
+
 /// Whether the last bits of `map` depend on how each kernel that computes it shares out a sum.
 bool rounds_by_schedule(const Tensor& map) {
   return llvm::any_of(nodes_of(map.body),
@@ -272,6 +283,8 @@ class Placer {
     if ((count - 1) * (traits.cost + (any_use(is_gathered) ? traits.misses : 0)) > kStoreCost) {
       return require(&map, "its elements are costly, and each is used more than once");
     }
+    if (loops && traits.cost > kStoreCost && any_use(interleaves))
+      return require(&map, "its rows take turns in its reader, so each of its loads would gather");
     // The longest runs of a grouping are also read most often, which would take quadratic time.
     if (loops && any_use(is_gathered) && reduces_runs(map)) {
       return require(&map,

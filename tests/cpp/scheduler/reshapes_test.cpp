@@ -70,6 +70,21 @@ TEST_F(Divisions, WhatIsCostlyAndBroadcastBehindAReshapeIsStored) {
   run(y);
 }
 
+TEST_F(Divisions, WhatIsCostlyAndThenInterleavedIsStored) {
+  const Value x = input(random({9, 4, 20}));
+  const auto interleaved = [](const Value& planes) { return flatten(permute(planes, {1, 0})); };
+  const Value y = interleaved(logsumexp(x, {0}));
+  EXPECT_THAT(explain({y}).kernels.end()[-2].reason, HasSubstr("take turns"));
+  EXPECT_THAT(explain({interleaved(select(x, 0, 0) * 2)}).kernels, SizeIs(1));
+  run(y);
+}
+
+TEST_F(Divisions, TheFirstFewColumnsAreNoRowToShareOut) {
+  const Value y = sum(slice(input(random({50, 20})), 1, {{}, 3}), {1});
+  EXPECT_THAT(explain({y}).kernels[0].schedule, HasSubstr("elementwise"));
+  run(y);
+}
+
 TEST_F(Divisions, AReshapeTellsWhichSizesItWasWrittenFor) {
   using Likely = std::pair<int, int64_t>;
   const auto likely_for = [&](const std::function<Shape(const Value&)>& shape) {
@@ -93,7 +108,8 @@ TEST_F(Divisions, AReshapeTellsWhichSizesItWasWrittenFor) {
 TEST_F(Divisions, FieldsTellHowLongARecordIs) {
   using Likely = std::pair<int, int64_t>;
   const Value x = input(random({5, 4}));
-  EXPECT_THAT(likely_sizes(select(x, 1, 0) * select(x, 1, 3)), ElementsAre(Likely(1, 4)));
+  EXPECT_THAT(likely_sizes(select(x, 1, 0) * select(x, 1, 1)), ElementsAre(Likely(1, 2)));
+  EXPECT_THAT(likely_sizes(select(x, 1, 0) * select(x, 1, 3)), SizeIs(5));
   EXPECT_THAT(likely_sizes(select(x, 1, 3) * sum(x, {1})),
               ElementsAre(Likely(1, 4), Likely(1, 5), Likely(1, 6), Likely(1, 7), Likely(1, 8)));
   EXPECT_THAT(likely_sizes(select(x, 1, 1) * sum(x, {1})), IsEmpty());
