@@ -68,9 +68,11 @@ class CpuSeparable : SeparableKernel {
       return serial_loop(position_, position_[0], position_[1], 1, std::move(each));
     };
     if (has_adjacent_channels()) {
-      // The sums have half the registers.
-      return for_each_bin(wide_loop(sum_.channel, channels_.begin, channels_.end, lanes,
-                                    setting_.target.vector_registers() / 2, std::move(body), 4));
+      // The sums have half the registers. A ragged end takes half of those at a time, since each
+      // turn pays for the loops over cells again.
+      const int registers = setting_.target.vector_registers() / 2;
+      return for_each_bin(wide_loop(sum_.channel, channels_.begin, channels_.end, lanes, registers,
+                                    std::move(body), registers / 2));
     }
     // Each channel has cache lines of its own, so a few channels go through all the bins together.
     const Expr first = context_.var(channels_.begin, channels_.end);
