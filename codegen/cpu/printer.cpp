@@ -241,6 +241,21 @@ class LlvmPrinter {
     return cast(from == DType::Bool || is_unsigned(from) ? "zext" : "sext", a, type);
   }
 
+  /// Scalars that must hold for any lane of `mask` to: the one that it spreads, or those of an And.
+  Values scalar_tests(Value mask) const {
+    const Instruction& made = function_[mask];
+    if (made.opcode == Opcode::Shuffle && made.operands.size() == 1 &&
+        function_.type_of(made.operands[0]).lanes == 1) {
+      return {made.operands[0]};
+    }
+    if (made.opcode != Opcode::And) return {};
+    Values tests;
+    for (const Value side : made.operands) {
+      if (function_[side].opcode == Opcode::Shuffle) llvm::append_range(tests, scalar_tests(side));
+    }
+    return tests;
+  }
+
   Operand load(const Instruction& instruction, const std::vector<Operand>& in) {
     const Type type = instruction.type;
     const int size = size_of(type.element);
@@ -254,6 +269,10 @@ class LlvmPrinter {
       pointer =
           select(mask, pointer, splat({pointer.type.with_lanes(1), "@zeros"}, pointer.type.lanes));
       mask = {};
+    } else if (in.size() > 1 && !gathers && type.lanes * size <= kZeroBytes) {
+      // A wild address takes hundreds of cycles, even if the mask leaves out every lane.
+      for (const Value test : scalar_tests(instruction.operands[1]))
+        pointer = select(operands_[test.id], pointer, {pointer.type, "@zeros"});
     }
     if (!gathers && mask.name.empty()) {
       return emit(

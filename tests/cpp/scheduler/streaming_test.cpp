@@ -1,4 +1,5 @@
 #include <gmock/gmock.h>
+#include <llvm/ADT/StringRef.h>
 
 #include "tests/cpp/support/fixture.h"
 
@@ -38,6 +39,17 @@ TEST_P(Streaming, ACpuKeepsWhatDependsOnlyOnTheColumnInTables) {
             !device().is_cuda());
   EXPECT_THAT(last_kernel(masks * 2 + masks(Slice{}, Slice{{}, 1})).schedule,
               Not(HasSubstr("tables")));
+}
+
+TEST_P(Streaming, TheRaggedEndOfAnAbsentRowIsNotLoadedFromItsAddress) {
+  const Value table = input(random({4, 21}));
+  const Value rows = input(array_of(DType::Int64, {3}, {2, -9e8, 0}));
+  const Value y = index_select(table, 0, rows, "fill");
+  run(y);
+  if (!device().is_cuda()) {
+    // Both the whole registers and the ragged end turn to the zeros.
+    EXPECT_GE(llvm::StringRef(last_kernel(y).source).count(", ptr @zeros"), 2);
+  }
 }
 
 TEST_P(Streaming, ARowOfCostlyElementsIsNotHeld) {
