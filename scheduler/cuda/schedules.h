@@ -103,7 +103,8 @@ Outcome scan(const Request& request);
 // suppress/
 
 /// For many candidates with keys (analysis/separation.h). It sorts them by a hash of their keys, so
-/// that each one's warp looks only at the earlier candidates of its own group.
+/// that each one's warp looks only at the earlier candidates of its own group. If a group
+/// turns out to be very long, all go by tiles instead.
 Outcome suppress_by_groups(const Request& request);
 /// Each candidate has a warp, which waits only for those that conflict with it: see warps.h.
 Outcome suppress_by_warps(const Request& request);

@@ -42,6 +42,7 @@ const Settings& settings() {
   static const auto* const values =
       new Settings{.driver_version = std::atoi(variable("CUDOUBLE_DRIVER_VERSION", "13000")),
                    .sm = std::atoi(variable("CUDOUBLE_SM", "90")),
+                   .multiprocessors = std::atoi(variable("CUDOUBLE_MULTIPROCESSORS", "132")),
                    .devices = std::atoi(variable("CUDOUBLE_DEVICES", "2")),
                    .hidden_symbol = variable("CUDOUBLE_HIDE", "")};
   return *values;

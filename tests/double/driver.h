@@ -23,6 +23,7 @@ namespace cudouble {
 struct Settings {
   int driver_version;
   int sm;
+  int multiprocessors;
   int devices;
   std::string hidden_symbol;
 };

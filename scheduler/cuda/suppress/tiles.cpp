@@ -1,5 +1,6 @@
+#include "scheduler/cuda/suppress/tiles.h"
+
 #include "ir/core/rewrite.h"
-#include "scheduler/common/suppress.h"
 #include "scheduler/cuda/cooperation.h"
 #include "scheduler/cuda/schedules.h"
 
@@ -198,8 +199,12 @@ class ParallelSuppressor : Suppressor {
 
 }  // namespace
 
+std::vector<Kernel> tile_suppression(const Group& group, Setting& setting) {
+  return ParallelSuppressor(group, setting).run();
+}
+
 Outcome suppress_by_tiles(const Request& request) {
-  return request.accept(ParallelSuppressor(request.group, request.setting).run());
+  return request.accept(tile_suppression(request.group, request.setting));
 }
 
 }  // namespace detfuse::scheduler::cuda

@@ -275,8 +275,9 @@ Outcome suppress_by_warps(const Request& request) {
   }
   const Expr limit = group.stage->shape.back();
   const Expr ends_early = lt(limit, size) & le(limit, kShortList);
-  return request.accept_if(~ends_early | le(candidates, kStartedCandidates * multiprocessors),
-                           "the list is short, and most candidates need no look", build);
+  const Expr starts_few = ~ends_early | le(candidates, kStartedCandidates * multiprocessors);
+  return request.accept_if(starts_few & le(size, longest_search(request.setting.target)),
+                           "there are many candidates, and most may need no look", build);
 }
 
 }  // namespace detfuse::scheduler::cuda

@@ -28,6 +28,12 @@ struct Search {
   Separation fields;
 };
 
+/// A warp looks at dropped candidates too, so its work grows with the length of its search even if
+/// few are kept. Past this length, that can take several times as long as tiles.h would.
+inline int64_t longest_search(const Target& target) {
+  return int64_t{2048} * target.gpu.multiprocessors;
+}
+
 /// With no `search`, each warp looks at all candidates before its team.
 std::vector<Kernel> warp_suppression(const Group& group, Setting& setting,
                                      std::optional<Search> search = {});

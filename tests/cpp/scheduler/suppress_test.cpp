@@ -57,6 +57,17 @@ TEST_F(Separations, ComeFromEqualitiesOverlapsAndDistances) {
   }
 }
 
+TEST_F(Separations, WithKeysHaveTilesReadyForAVeryLongGroup) {
+  x = input(random({9, 5}));
+  const auto same = [&](const Value& i, const Value& j) { return field(i, 4) == field(j, 4); };
+  std::vector<std::string> steps;
+  for (const auto& kernel : schedule({suppress(graph, x.size(0), same)}, gpu).kernels) {
+    if (kernel.schedule == "suppress by groups") steps.push_back(kernel.description);
+  }
+  EXPECT_THAT(steps, testing::Contains(testing::HasSubstr("a warp for each")));
+  EXPECT_THAT(steps, testing::Contains(testing::HasSubstr("a block for each")));
+}
+
 class Suppression : public OnEachDevice {
  protected:
   /// Keeps the elements of `x` that are at least 1 from all kept before. The test is in a form that

@@ -9,7 +9,7 @@ import torchvision
 
 import detfuse as df
 from benchmarks.workloads import nms_inputs, random_boxes
-from support.oracle import assert_matches, put
+from support.oracle import assert_matches, put, run_python
 
 
 def scattered(rng, count):
@@ -93,6 +93,38 @@ def test_many_boxes_are_sorted_into_groups_on_cuda(cuda):
     assert "group" not in str(df.explain(df.ops.batched_nms, *arguments, 100))
     expected = torchvision.ops.boxes._batched_nms_vanilla(boxes, scores, labels, 0.5)
     assert_matches(df.ops.batched_nms(*arguments), expected)
+
+
+TWO_CROWDS = """
+    import numpy as np
+    import detfuse as df
+    from benchmarks.cuda_model import driver_double
+
+    def show_kept(suppress, count, *labels):
+        boxes = np.float32([[0, 0, 9, 9], [20, 0, 29, 9]]).repeat(count // 2, 0)
+        scores = -np.arange(count, dtype=np.float32)
+        arrays = [df.asarray(x, device="cuda") for x in (boxes, scores, *labels)]
+        print(*suppress(*arrays, 0.5).tolist())
+
+    def show_loads(suppress, count, *labels):
+        launches = driver_double.profile(lambda: show_kept(suppress, count, *labels))
+        print(sum(sum(p.loads_by_width) for p in launches if b"suppress" in p.name) // count)
+
+    show_loads(df.ops.nms, 8000)
+    show_loads(df.ops.batched_nms, 16_400, np.zeros(16_400, np.int64))
+    # Each group is as long as a warp may search.
+    show_kept(df.ops.batched_nms, 16_400, np.arange(16_400) // 2048)
+"""
+
+
+@pytest.mark.double
+def test_a_crowd_does_not_look_through_the_dropped_boxes_of_another(monkeypatch):
+    monkeypatch.setenv("CUDOUBLE_MULTIPROCESSORS", "1")
+    lines = [list(map(int, line.split())) for line in run_python(TWO_CROWDS).splitlines()]
+    kept, [loads], kept_by_class, [loads_by_class], kept_in_groups = lines
+    assert (kept, kept_by_class) == ([0, 4000], [0, 8200])
+    assert max(loads, loads_by_class) < 500
+    assert kept_in_groups == sorted([*range(0, 16_400, 2048), 8200])
 
 
 def same_key(xp, a, b, bound):
