@@ -2,7 +2,6 @@
 
 #include "scheduler/common/elementwise.h"
 #include "scheduler/common/rows.h"
-#include "scheduler/common/scan.h"
 #include "scheduler/common/split.h"
 
 namespace detfuse::scheduler::cpu {
@@ -25,6 +24,7 @@ constexpr Schedule kMaps[] = {
     {"transposed gather", transposed_gather},
     {"transposed", transposed},
     {"tiled", tiled},
+    {"across rows", across_rows},
     {"elementwise", elementwise},
 };
 constexpr Schedule kScatters[] = {
@@ -34,7 +34,7 @@ constexpr Schedule kScatters[] = {
     {"scatter", scatter},
 };
 constexpr Schedule kSorts[] = {{"sort", sort}};
-constexpr Schedule kScans[] = {{"short scan", short_scan}, {"scan", scan}};
+constexpr Schedule kScans[] = {{"serial scan", serial_scan}, {"scan", scan}};
 constexpr Schedule kSuppressions[] = {{"suppress", suppress}};
 
 }  // namespace

@@ -20,7 +20,8 @@ Kernel elementwise_kernel(const Group& group, Setting& setting);
 /// A kernel whose blocks each take a patch of `nest`. `row` gives the statements for one range of
 /// the innermost axis, which is at most `max_width` long.
 Kernel patch_kernel(const Group& group, const LoopNest& nest, int64_t max_width,
-                    llvm::function_ref<Statements(ir::Expr begin, ir::Expr end)> row);
+                    llvm::function_ref<Statements(ir::Expr begin, ir::Expr end)> row,
+                    int64_t least_rows = 1);
 
 // rows.cpp
 
@@ -53,6 +54,16 @@ Outcome transposed(const Request& request);
 ///     after:   the same, with lanes along c
 Outcome transposed_gather(const Request& request);
 
+// across_rows.cpp
+
+/// For a loop over a range of each row, where a table gives the ranges for all rows, as in the
+/// gradient of a resize. Lanes along the row would each gather, and run for as long as the longest.
+/// So a block transposes some rows, and each lane takes one.
+///
+///     before:  out[y, x] = sum(j in range[x], w(x, j) * in[y, j]), with lanes along x
+///     after:   tile[j, y] = in[y, j];  the same from tile, with lanes along y
+Outcome across_rows(const Request& request);
+
 // scatter.cpp
 
 /// Sorts the Scatters of floats whose channels share work, and has other float32 sums made in
@@ -82,6 +93,8 @@ Outcome fused_scatter(const Request& request, llvm::ArrayRef<const Group*> scatt
 Outcome owned_tiles(const Request& request);
 /// The runtime's radix sort does the sorting, in place of generated code.
 Outcome sort(const Request& request);
+/// For short rows, which cost less one term at a time than the steps of a tile do.
+Outcome serial_scan(const Request& request);
 /// One kernel finds the totals of the parts, and in a second a thread runs through each part.
 Outcome scan(const Request& request);
 /// A thread takes a whole segment, and tests a register of candidates at a time.

@@ -45,8 +45,9 @@ TEST_F(Choices, EachBackEndTriesItsOwnListInOrder) {
     }
     return names;
   };
-  EXPECT_THAT(declined(cpu), ElementsAre("split", "rows", "repack", "separable",
-                                         "transposed gather", "transposed", "tiled"));
+  EXPECT_THAT(declined(cpu),
+              ElementsAre("split", "rows", "repack", "separable", "transposed gather", "transposed",
+                          "tiled", "across rows"));
   EXPECT_THAT(declined(gpu), ElementsAre("split", "rows", "repack", "separable", "transposed",
                                          "coalesced records", "coalesced rows", "tiled"));
   EXPECT_THAT(last_kernel(y, gpu), HasSubstr("\nscheduled as \"elementwise\""));
@@ -59,6 +60,25 @@ TEST_F(Choices, AScheduleThatTakesSomeSizesSaysWhyItLeavesTheOthers) {
     EXPECT_THAT(last_kernel(y, target),
                 HasSubstr("not scheduled as \"split\", since the reductions are short"));
   }
+}
+
+TEST_F(Choices, TheCpuStoresKeysUnlessALimitDropsThemAndTheyLieAlongMemory) {
+  const Value x = input(random({9, 9}));
+  const auto stores_keys = [&](const Value& y) {
+    return !testing::Value(all_kernels(y, cpu), HasSubstr("computes keys as it needs them"));
+  };
+  EXPECT_FALSE(stores_keys(topk(x * 2, 3, 1).indices));
+  EXPECT_TRUE(stores_keys(topk(x * 2, 3, 0).indices));
+  EXPECT_TRUE(stores_keys(argsort(x * 2, 1)));
+}
+
+TEST_F(Choices, TheCpuScansShortRowsOneTermAtATime) {
+  const Value x = input(random({9, 1000}));
+  const auto scans_of = [&](int64_t length) {
+    return schedules_of(cumsum(reshape(x, {-1, length}), 1), cpu);
+  };
+  EXPECT_THAT(scans_of(125), ElementsAre("serial scan"));
+  EXPECT_THAT(scans_of(250), ElementsAre("scan"));
 }
 
 TEST_F(Choices, TheReasonFollowsTheGroup) {

@@ -1,4 +1,5 @@
 #include <gmock/gmock.h>
+#include <llvm/ADT/StringRef.h>
 
 #include "tests/cpp/support/fixture.h"
 
@@ -26,6 +27,28 @@ TEST_P(Streaming, ARowThatFitsIsHeldInRegistersWithTheBitsOfOneThatIsNot) {
     const bool held = device().is_cuda() && length > 16 && length <= 4096;
     EXPECT_EQ(last_kernel(y).schedule.find("registers") != std::string::npos, held) << length;
     EXPECT_TRUE(same(run(y), run_all({y, total})[0])) << length;
+  }
+}
+
+TEST_P(Streaming, ACpuKeepsWhatDependsOnlyOnTheColumnInTables) {
+  const Value masks = input(random({3, 5, 6}, 0, 1));
+  const Value boxes = input(floats({3, 4}, {1.5, 2, 2070, 30, -9, -4, 11, 50, 2040, 9, 2060, 20}));
+  const Value pasted = paste_masks(masks, boxes, {integer(35), integer(2100)});
+  run(pasted);
+  EXPECT_EQ(last_kernel(pasted).schedule.find("tables of its columns") != std::string::npos,
+            !device().is_cuda());
+  EXPECT_THAT(last_kernel(masks * 2 + masks(Slice{}, Slice{{}, 1})).schedule,
+              Not(HasSubstr("tables")));
+}
+
+TEST_P(Streaming, TheRaggedEndOfAnAbsentRowIsNotLoadedFromItsAddress) {
+  const Value table = input(random({4, 21}));
+  const Value rows = input(array_of(DType::Int64, {3}, {2, -9e8, 0}));
+  const Value y = index_select(table, 0, rows, "fill");
+  run(y);
+  if (!device().is_cuda()) {
+    // Both the whole registers and the ragged end turn to the zeros.
+    EXPECT_GE(llvm::StringRef(last_kernel(y).source).count(", ptr @zeros"), 2);
   }
 }
 
