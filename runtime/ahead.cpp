@@ -103,8 +103,8 @@ std::string StoredKernels::why_unused(const Backend& backend) const {
   if (bytes_->empty()) return "they are used only with trust_kernels";
   if (!archive_) return "they are from another version of detfuse";
   if (shelf_for(backend)) {
-    return "they are for arguments of other types or ranks, or for sizes that broadcast in "
-           "another way, or they are from another build of detfuse";
+    return "they are for other types, for other numbers that shape the graph, or for sizes that "
+           "broadcast in another way; or they are from another build of detfuse";
   }
   std::vector<std::string> kinds;
   for (const Shelf& shelf : archive_->shelves) {
