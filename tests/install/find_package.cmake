@@ -1,4 +1,5 @@
-# Installs the build in BUILD, moves the result, and builds and runs the project in consumer/ on it.
+# Installs the build in BUILD, moves the result, and builds and runs two projects on it: that in
+# consumer/, with the static library, and the C example, with the shared one.
 
 set(folder ${BUILD}/tests/install)
 set(prefix "${folder}/moved prefix")
@@ -34,5 +35,13 @@ set(ENV{DETFUSE_CACHE_DIR} ${folder}/kernel_cache)
 run(${folder}/consumer/app)
 if(NOT output STREQUAL "detfuse ${VERSION} keeps 1 2\nShapeError\nits own LLVM\n")
   message(FATAL_ERROR "The program's output is wrong")
+endif()
+
+run(${CMAKE_COMMAND} -S ${CMAKE_CURRENT_LIST_DIR}/../../examples/lidar -B ${folder}/lidar
+    -DCMAKE_PREFIX_PATH=${prefix})
+run(${CMAKE_COMMAND} --build ${folder}/lidar)
+execute_process(COMMAND ${folder}/lidar/pillars missing.df - 4 - ERROR_VARIABLE errors)
+if(NOT errors MATCHES "^pillars: .*missing.df")
+  message(FATAL_ERROR "The C program's error is wrong: ${errors}")
 endif()
 file(REMOVE_RECURSE ${folder})

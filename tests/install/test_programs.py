@@ -117,6 +117,15 @@ def test_a_cpp_program_builds_and_keeps_its_own_llvm(build, installed):
     assert shown == f"detfuse {version} keeps 1 2\nShapeError\nits own LLVM\n"
 
 
+def test_the_folder_of_libraries_serves_alone(installed, lidar, tmp_path):
+    (folder,) = installed.folder.glob("env/lib/*/site-packages/detfuse/lib")
+    copy = shutil.copytree(folder, tmp_path / "lib")
+    loaded = output_of("ldd", lidar / "build/pillars", env={"LD_LIBRARY_PATH": copy})
+    assert f"{copy}/libdetfuse.so" in loaded
+    assert "not found" not in loaded
+    assert "site-packages" not in loaded
+
+
 @pytest.mark.parametrize("library_first", [False, True])
 def test_python_and_the_c_interface_share_one_runtime(installed, library_first):
     (path,) = installed.folder.glob("env/lib/*/site-packages/detfuse/lib/libdetfuse.so")

@@ -37,7 +37,7 @@ def test_it_holds_the_whole_package_with_its_types_and_no_more(wheel, checkout):
     }
     expected |= {f"detfuse/lib/libdetfuse{host}.so" for host in ("", "_onnxruntime", "_torch")}
     expected |= {f"detfuse/lib/cmake/detfuse/detfuseConfig{x}.cmake" for x in ("", "Version")}
-    built = re.compile(r"/$|^detfuse/(_core\..*so|include/.*\.h)$|^detfuse\.libs/|\.dist-info/")
+    built = re.compile(r"/$|^detfuse/(_core\..*so|include/.*\.h|lib/.*-.*\.so.*)$|\.dist-info/")
     assert {
         name for name in zipfile.ZipFile(wheel).namelist() if not built.search(name)
     } == expected
