@@ -71,6 +71,7 @@ def pages() -> dict[str, str]:
             section("Arrays", "detfuse", ["Tensor", "Array"]),
             section("Element types", "detfuse", ["DType", *types]),
             section("Counters and memory", "detfuse", exported("_stats")),
+            section("Libraries for other runtimes", "detfuse", exported("_hosts")),
             section("CUDA", "detfuse.cuda", exported("cuda")),
             section("Errors", "detfuse", exported("errors")),
         ],
