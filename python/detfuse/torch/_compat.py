@@ -515,6 +515,11 @@ def is_exporting() -> bool:
     return hasattr(torch.compiler, "is_exporting") and bool(torch.compiler.is_exporting())
 
 
+def may_lose_empty_integers() -> bool:
+    """Whether the graph may be for an AOTInductor like 2.10's, which makes None of no SymInts."""
+    return torch.__version__ < "2.16" and is_exporting()
+
+
 def stop_allocating_to(pool: Any, device: torch.device) -> None:
     """After a capture that failed, if PyTorch has not seen to it."""
     older = "_cuda_endAllocateCurrentStreamToPool"

@@ -63,7 +63,10 @@ class Invocation:
             )
         ]
         self.op = FUSED.overload
-        self.template = [recording.text(fused._checks), *by_kind(recording.declared, slots)]
+        tensors, integers, reals = by_kind(recording.declared, slots)
+        if not integers and _compat.may_lose_empty_integers():
+            integers.append(recording.declare_spare_integer())
+        self.template = [recording.text(fused._checks), tensors, integers, reals]
 
     def run(self, values: list[Any]) -> Any:
         """`values` are the leaves, and then the captured arrays."""

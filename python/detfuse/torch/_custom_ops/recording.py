@@ -195,6 +195,11 @@ class Recording(Tracer):
                 self._meet(name, array)
         return value
 
+    def declare_spare_integer(self) -> int:
+        """Adds a last parameter that nothing reads, and gives an argument for it."""
+        self._declare("spare", 0, source=-1)
+        return 0
+
     def _meet(self, name: str, tensor: Any) -> None:
         device = CPU if tensor.is_meta else device_number(tensor.device)
         if self.device not in (None, device):
