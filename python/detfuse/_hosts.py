@@ -14,7 +14,7 @@ def libtorch_library() -> str:
 
     A C++ program that loads it runs AOTInductor packages and TorchScript modules that hold those
     ops, on the CPU and CUDA. In CMake it is `detfuse::torch`. It needs no Python, only the
-    libdetfuse.so beside it. Its errors are `std::runtime_error`, and it has no autograd kernels.
+    libraries beside it. Its errors are `std::runtime_error`, and it has no autograd kernels.
 
     `torch.ops.load_library` takes it too. Once `detfuse` is imported as well, in either order, the
     package serves the ops as it does alone.
@@ -27,6 +27,6 @@ def onnxruntime_library() -> str:
 
     Pass it to `SessionOptions.register_custom_ops_library`, or in C to
     `RegisterCustomOpsLibrary_V2`. It serves the CPU and CUDA providers. It needs no Python, only
-    the libdetfuse.so beside it.
+    the libraries beside it.
     """
     return str(Path(_core.__file__).parent / "lib" / "libdetfuse_onnxruntime.so")
