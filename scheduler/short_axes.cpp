@@ -44,12 +44,7 @@ void add_up_to(Sizes& sizes, Expr symbol, int64_t least, int64_t most) {
   for (int64_t size = least; size <= most && may_fix(symbol); ++size) add(sizes, symbol, size);
 }
 
-/// The input that `e` loads from, if its last axis is free and is not its only one.
-const Tensor* input_with_rows(Expr e) {
-  const Tensor* input = e.is(Op::Load) ? e->tensor : nullptr;
-  const bool has_rows = input && input->kind == Tensor::Kind::Input && input->rank() >= 2;
-  return has_rows && input->shape.back().is(Op::Symbol) ? input : nullptr;
-}
+bool loads_input(Expr e) { return e.is(Op::Load) && e->tensor->kind == Tensor::Kind::Input; }
 
 void add_records(llvm::ArrayRef<Expr> nodes, Sizes& sizes) {
   struct Reads {
@@ -57,23 +52,25 @@ void add_records(llvm::ArrayRef<Expr> nodes, Sizes& sizes) {
     int64_t last = 0;
     bool reads_further = false;
   };
-  llvm::MapVector<const Tensor*, Reads> inputs;
+  llvm::MapVector<std::pair<const Tensor*, size_t>, Reads> axes;
   for (const Expr e : nodes) {
-    const Tensor* input = input_with_rows(e);
-    if (input == nullptr) continue;
-    const Expr field = Access(e).indices.back();
-    Reads& reads = inputs[input];
-    if (field->range.max < kMaxFields) {
-      reads.last = std::max(reads.last, field->range.max);
-    } else {
-      reads.reads_further = true;
+    for (size_t axis = 1; loads_input(e) && axis < e->tensor->rank(); ++axis) {
+      Reads& reads = axes[{e->tensor, axis}];
+      if (e[axis]->range.max < kMaxFields) {
+        reads.last = std::max(reads.last, e[axis]->range.max);
+      } else {
+        reads.reads_further = true;
+      }
     }
   }
-  for (const auto& [input, reads] : inputs) {
-    if (!reads.reads_further)
-      add(sizes, input->parameter, static_cast<int>(input->rank()) - 1, reads.last + 1, true);
-    if (reads.last + 1 >= kLeastNamedFields)
-      add_up_to(sizes, input->shape.back(), reads.last + 1, kMaxFields);
+  for (const auto& [place, reads] : axes) {
+    const auto [input, axis] = place;
+    if (!input->shape[axis].is(Op::Symbol)) continue;
+    const bool is_last = axis + 1 == input->rank();
+    if (is_last && !reads.reads_further)
+      add(sizes, input->parameter, static_cast<int>(axis), reads.last + 1, true);
+    if ((is_last || !reads.reads_further) && reads.last + 1 >= kLeastNamedFields)
+      add_up_to(sizes, input->shape[axis], reads.last + 1, kMaxFields);
   }
 }
 
@@ -81,11 +78,14 @@ void add_records(llvm::ArrayRef<Expr> nodes, Sizes& sizes) {
 void add_coordinates(llvm::ArrayRef<Expr> nodes, Sizes& sizes) {
   for (const Expr loop : nodes) {
     if (!loop.is(Op::Reduce) && !loop.is(Op::Fold)) continue;
-    const Expr length = loop[0][1];
+    // Homogeneous coordinates have one more.
+    const bool is_padded = loop[0][1].is(Op::Add) && loop[0][1][1].equals(1);
+    const Expr length = is_padded ? loop[0][1][0] : loop[0][1];
     if (!may_fix(length)) continue;
     Exprs rows = llvm::to_vector<4>(nodes_of(loop));
-    llvm::erase_if(
-        rows, [&](Expr e) { return !input_with_rows(e) || Access(e).indices.back() != loop[0]; });
+    llvm::erase_if(rows, [&](Expr e) {
+      return !loads_input(e) || e->tensor->rank() < 2 || Access(e).indices.back() != loop[0];
+    });
     const auto has_own_axis = [](Expr a, Expr b) {
       return llvm::any_of(a->vars, [b](Expr var) { return !b.uses(var); });
     };

@@ -23,6 +23,7 @@ int short_channel_axis(DType type, llvm::ArrayRef<int64_t> shape);
 ///     boxes[:, 0] * boxes[:, 3]          boxes has 4 to 8 columns, like the fields of a record
 ///     boxes[:, 2:] - boxes[:, :2]        4 again, since no other small size broadcasts
 ///     cat(p, p[:, :3] - centre)          p has 3 to 8 fields
+///     (m @ p)[:, :2] / (m @ p)[:, 2:3]   m has 3 to 8 rows, if it is a batch of matrices
 ///     (a[:, None] - b).square().sum(2)   a and b have 2 to 4 coordinates
 ///     features.view(-1, 80)              the last axis of features has 80 elements
 ///     head.view(batch, 144, -1)          the axis after the batch has 144

@@ -127,6 +127,8 @@ Group unfolded(Group group, const Layouts& layouts) {
   for (const Expr axis : llvm::reverse(group.axes)) {
     if (const std::optional<Factors> parts = turns_of(group, axis)) {
       take_apart(group, axis, *parts);
+      const auto rows = axis == x ? rows_of_loads(group, parts->quotient, layouts) : std::nullopt;
+      if (rows) take_apart(group, parts->quotient, *rows);
       break;
     }
   }

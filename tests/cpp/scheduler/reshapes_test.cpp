@@ -125,6 +125,24 @@ TEST_F(Divisions, RowsThatAreComparedInPairsMayHaveFewCoordinates) {
               ElementsAre(Likely(1, 2), Likely(1, 3), Likely(1, 4)));
 }
 
+TEST_F(Divisions, AProjectionTellsTheSizeOfItsMatrices) {
+  using Likely = std::pair<int, int64_t>;
+  const Value points = input(random({9, 3}));
+  const Value matrices = input(random({2, 4, 4}));
+  const Value seen = sum(unsqueeze(matrices, 2) * pad(points, {0, 1}), {3});
+  EXPECT_THAT(likely_sizes(seen), ElementsAre(Likely(1, 2), Likely(1, 3), Likely(1, 4)));
+  EXPECT_THAT(likely_sizes(select(matrices, 1, 3)), SizeIs(5));
+  // Where all of an axis is read, it may be a count.
+  EXPECT_THAT(likely_sizes(select(matrices, 1, 3) * sum(matrices, {1})), IsEmpty());
+}
+
+TEST_F(Divisions, InterleavedValuesOfEachFieldGatherNothing) {
+  const Value angles = unsqueeze(input(random({3, 5})), 2) * arange(graph, 32);
+  const Value y = flatten(stack({sin(angles), cos(angles)}, 3), 1);
+  EXPECT_THAT(body_of(y), Not(HasSubstr(" % ")));
+  run(y);
+}
+
 TEST_F(Divisions, AllSizesButTheLikelyOneShareTheirKernels) {
   const Value x = input(iota({3, 6}));
   const Pipeline pipeline = graph.compile({reshape(x * slice(x, 1, {{}, 1}), {-1, 6})});
