@@ -19,12 +19,22 @@ constexpr double kMostOwnWork = 16;
 
 Expr axis_size(Expr axis) { return max(axis[1], 0); }
 
-/// Whether a short axis is an outer one whose values each run loops, and share next to nothing.
+/// Whether data says where each value of `x` reads.
+bool gathers_along(llvm::ArrayRef<Expr> values, Expr x) {
+  const auto is_read = [x](Expr e) { return e.is(Op::Read) && e.uses(x); };
+  return llvm::any_of(nodes_of(values), [&](Expr e) {
+    return is_read(e) && llvm::any_of(nodes_of(offset_of(e)), is_read);
+  });
+}
+
+/// Whether a short axis is an outer one whose values each run loops or gather, and share next to
+/// nothing. Side by side, the gathers would only crowd each other out of the cache.
 bool is_better_rolled(const LoopNest& nest, size_t position) {
   const Expr axis = nest.axes[position];
   const Expr x = inner_axis(llvm::ArrayRef<Expr>(nest.axes).drop_front(position));
   const Exprs values = nest.values();
-  if (!x || llvm::none_of(values, [](Expr e) { return e->has_loop; })) return false;
+  const auto loops = [](Expr e) { return e->has_loop; };
+  if (!x || (llvm::none_of(values, loops) && !gathers_along(values, x))) return false;
   const auto cost = [&](bool own) {
     return nominal_cost(values, nest.axes, [&](Expr e) {
       return e.uses(x) && e.uses(axis) == own ? weight_of(e) : 0;

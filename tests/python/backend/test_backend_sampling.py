@@ -39,6 +39,16 @@ def test_grid_sample_is_fused_in_both_passes(rank, mode, padding, request):
     assert f"grid_sampler_{rank}d_backward" in regions(log)[-1].ops
 
 
+@pytest.mark.parametrize("aligned", [False, True])
+def test_an_affine_warp_stores_no_grid(aligned):
+    def warp(x, theta):
+        return F.grid_sample(x, F.affine_grid(theta, x.shape, aligned), align_corners=aligned)
+
+    log = check(warp, reals(2, 3, 5, 7), reals(2, 2, 3), dynamic=aligned, rtol=1e-4, atol=1e-4)
+    assert left_ops(log) == []
+    check(warp, reals(2, 3, 5, 7), reals(2, 2, 3, grad=True), rtol=1e-3, atol=1e-3)
+
+
 def test_a_grid_that_is_made_from_the_input_has_its_gradient_counted_once():
     def warp(x):
         return F.grid_sample(x, x * 0.5, align_corners=False) + F.grid_sample(

@@ -162,3 +162,14 @@ def test_a_dump_that_cannot_be_written_says_so(tmp_path, monkeypatch):
     monkeypatch.setenv("DETFUSE_DUMP", str(tmp_path / "file"))
     with pytest.raises(df.ArgumentError, match=r"DETFUSE_DUMP: cannot write .*file"):
         df.explain(running_totals, TABLE, ROWS)
+
+
+def test_the_images_of_a_small_batch_are_gathered_one_after_another():
+    def gathers(batch):
+        def sample(x, grid):
+            return df.grid_sample(x.reshape(batch, 3, 40, 40), grid.reshape(batch, 40, 40, 2))
+
+        arguments = np.zeros(batch * 4800, np.float32), np.zeros(batch * 3200, np.float32)
+        return df.explain(sample, *arguments).kernels[-1].source.count("gather")
+
+    assert gathers(4) == gathers(9) > 0

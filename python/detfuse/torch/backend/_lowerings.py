@@ -142,6 +142,7 @@ _REARRANGEMENTS: dict[str, Lowering] = {
     **_same_names("masked_select nonzero repeat stack"),
     **PADS,
     **POOLS,
+    "affine_grid_generator": df.affine_grid,
     "cat": _cat,
     "constant_pad_nd": lambda x, pad, value=0: df.pad(x, pad, "constant", value),
     "flip": lambda x, dims: df.flip(x, dims) if dims else x,
