@@ -64,6 +64,26 @@ int lanes_for(const LoopNest& nest, Expr x, const Setting& setting) {
   return widens && !diverges ? kRowLanes : setting.target.vector_bytes / std::min(bytes, 4);
 }
 
+/// `padding` over its last two axes as one, if it does not tell them apart.
+std::optional<LoopNest> as_one_run(LoopNest padding) {
+  if (padding.axes.size() < 2) return std::nullopt;
+  padding.axes.erase(padding.axes.begin(), padding.axes.end() - 2);
+  padding.merge_axes();
+  return padding.axes.size() == 1 ? std::optional(padding) : std::nullopt;
+}
+
+/// `row`, with what it works out for each value of `y` skipped if it is empty.
+Statement unless_empty(const Loop& row, Expr y) {
+  // Nothing that uses this Var can be moved out of the branch.
+  const Expr again = y->context->axis(y[1]);
+  Statements body{row};
+  Rewriter rebind(*y->context);
+  rebind.replace(y, again);
+  rewrite_all(body, [&](Expr e) { return rebind(e); });
+  body.insert(body.begin(), Let{again, y});
+  return Branch{lt(row.begin, row.end), std::move(body), {}};
+}
+
 /// For a nest whose rows are padding outside a band. However short they are, the padding is written
 /// as one run, and only the band's rows are visited.
 std::optional<Kernel> padded_rows_kernel(const Group& group, const LoopNest& nest,
@@ -74,10 +94,8 @@ std::optional<Kernel> padded_rows_kernel(const Group& group, const LoopNest& nes
   const Expr y = nest.axes.end()[-2];
   const std::optional<Band> band = band_along(nest, y);
   if (!band || band->lo.uses(x) || band->hi.uses(x)) return std::nullopt;
-  LoopNest padding = band->outside;
-  padding.axes = {y, x};
-  padding.merge_axes();
-  if (padding.axes.size() > 1 || step_of(nest.stores[0].offset, x) != 1) return std::nullopt;
+  const std::optional<LoopNest> padding = as_one_run(band->outside);
+  if (!padding || step_of(nest.stores[0].offset, x) != 1) return std::nullopt;
 
   // A block has whole rows or part of one, so it is one run too.
   Context& context = group.context();
@@ -86,13 +104,13 @@ std::optional<Kernel> padded_rows_kernel(const Group& group, const LoopNest& nes
   Exprs grid(nest.axes.begin(), nest.axes.end() - 2);
   grid.append({rows.piece, columns.piece});
   Kernel kernel = new_kernel(group, grid, 1);
-  const Expr both = padding.axes[0];
+  const Expr both = padding->axes[0];
   const Expr begin = rows.begin * x[1] + columns.begin;
   const Expr end = (rows.end - 1) * x[1] + columns.end;
   const Store& out = nest.stores[0];
   const Tensor* run = setting.add_local(kernel, out.tensor->type, kMaxWidth);
-  kernel.body.emplace_back(serial_loop(both, begin, end, lanes_for(padding, both, setting),
-                                       {Store{run, both - begin, padding.values(), {}}}));
+  kernel.body.emplace_back(serial_loop(both, begin, end, lanes_for(*padding, both, setting),
+                                       {Store{run, both - begin, padding->values(), {}}}));
   const int lanes = lanes_for(band->inside, x, setting);
   const Loop row = serial_loop(x, columns.begin, columns.end, lanes,
                                {Store{run, y * x[1] + x - begin, band->inside.values(), {}}});
@@ -148,20 +166,32 @@ Kernel elementwise_kernel(const Group& group, Setting& setting) {
     return *kernel;
   const LoopNest& costly = band ? band->inside : nest;
   const std::optional<ColumnTables> tables = ColumnTables::of(costly, setting);
+  // Rows that are shorter than a register get their padding all at once.
+  const std::optional<LoopNest> padding =
+      band && !tables ? as_one_run(band->outside) : std::nullopt;
+  const Expr joins = padding ? lt(x[1], setting.cpu_lanes()) : setting.context.boolean(false);
   const auto row = [&](Expr begin, Expr end) {
     const Expr lo = band ? min(end, max(begin, band->lo)) : begin;
     const Expr hi = band ? max(lo, min(end, band->hi)) : end;
     Statements body;
     // Writing the whole row first keeps its vectors whole.
-    if (band) body.emplace_back(loop(band->outside, begin, end, eq(lo, hi)));
+    if (band) body.emplace_back(loop(band->outside, begin, select(joins, begin, end), eq(lo, hi)));
     if (tables) body.push_back(tables->update(begin, lo, hi));
-    body.emplace_back(
-        loop(tables ? tables->reader(begin) : costly, lo, hi, setting.context.boolean(!band)));
+    const Loop inside =
+        loop(tables ? tables->reader(begin) : costly, lo, hi, setting.context.boolean(!band));
+    body.push_back(joins.equals(0) ? inside : unless_empty(inside, nest.axes.end()[-2]));
     return body;
   };
   Kernel kernel =
       patch_kernel(group, band ? band->outside : nest, tables ? ColumnTables::kMaxWidth : kMaxWidth,
                    row, tables ? ColumnTables::kLeastRows : 1);
+  if (!joins.equals(0)) {
+    const auto& rows = std::get<Loop>(kernel.body.back());
+    const Expr both = padding->axes[0];
+    const Loop run = serial_loop(both, rows.begin * x[1], rows.end * x[1],
+                                 lanes_for(*padding, both, setting), padding->statements());
+    kernel.body.insert(kernel.body.end() - 1, Branch{joins, {run}, {}});
+  }
   kernel.description = "elementwise, " + std::to_string(lanes_for(costly, x, setting)) + " lanes";
   if (band) kernel.description += ", computed only where its mask allows";
   if (tables) tables->add_to(kernel);

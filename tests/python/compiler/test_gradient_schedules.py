@@ -93,3 +93,9 @@ def test_a_norm_has_second_derivatives(norm):
 def test_the_parameters_of_a_norm_get_zeros_from_an_empty_input(norm, shape):
     _, weight, bias = derivatives(df.fuse(norm), 1, randn(*shape), randn(4), randn(4))
     assert weight.tolist() == bias.tolist() == [0] * 4
+
+
+def test_the_rows_that_a_mask_drops_get_zeros_however_short_they_are():
+    mask = randint(0, 9, 3, 7000) == 0
+    for width in (0, 1, 4, 15, 16, 40):
+        check_gradients("cpu", lambda xp, x, mask: x[mask].sin(), randn(3, 7000, width), mask)
