@@ -59,8 +59,14 @@ def loaded(source: File, *, trust_kernels: bool = False) -> Loaded:
 
 def _contents(file: Any) -> bytes:
     """It stops at the size that the header states, however long the stream is."""
-    header = file.read(_core.Function.HEADER_BYTES)
-    return bytes(header + file.read(_core.Function.size_of_file(header) - len(header)))
+    contents = io.BytesIO()
+
+    def read_up_to(size: int) -> bytes:
+        while piece := file.read(min(size - contents.tell(), 1 << 20)):
+            contents.write(piece)
+        return contents.getvalue()
+
+    return read_up_to(_core.Function.size_of_file(read_up_to(_core.Function.HEADER_BYTES)))
 
 
 class Loaded(Fused):
@@ -80,7 +86,6 @@ class Loaded(Fused):
         self._cache = _Pipelines(saved, self._declared, self._cache.options, assemble)
 
     def _run(self, call: Call, progress: Progress | None = None) -> Any:
-        """A call that is already arranged gets here only once for each class of arguments."""
         numbers = itertools.count()
         args, kwargs = rebuild(self._function, call.key(), lambda _: call.given(next(numbers)))
         return super()._run(Call(*self._arranged(args, kwargs)), progress)

@@ -22,6 +22,7 @@ import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+from detfuse._arrays.containers import make_dict
 from detfuse._arrays.interop import KINDS
 from detfuse._arrays.tensor import Proxy
 from detfuse._core import Kind
@@ -109,7 +110,11 @@ class Nesting(NamedTuple):
     def arrange(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], take: Callable[[Any], Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """A call's arguments in the order of the saved ones, with each leaf put through `take`."""
+        """A call's arguments in the order of the saved ones, with each leaf put through `take`.
+
+        Containers keep their classes where they can, since a call that this does not change has a
+        trace under its own key, and skips it from then on.
+        """
         names = list(self.arguments)
         if len(args) > self.positional or set(names[len(args) :]) != kwargs.keys():
             given = ", ".join([f"{len(args)} by position", *kwargs])
@@ -146,7 +151,8 @@ class Nesting(NamedTuple):
             return given
         if kind == "dict":
             require(isinstance(given, dict) and given.keys() == {*detail}, f"a dict of {detail}")
-            return dict(zip(detail, match_all(detail, map(given.get, detail)), strict=True))
+            cls = type(given) if type(given) is collections.OrderedDict else dict
+            return make_dict(cls, detail, match_all(detail, map(given.get, detail)))
         if kind == "slice":
             require(isinstance(given, slice), "a slice")
             return slice(*match_all(range(3), _parts_of(given)))
@@ -156,7 +162,9 @@ class Nesting(NamedTuple):
             fields = getattr(given, "__match_args__", detail[1:])
             require(list(fields) == detail[1:], f"a tuple of {', '.join(detail[1:])}")
         made = match_all(range(len(items)), parts)
-        return made if isinstance(given, list) else tuple(made)
+        if isinstance(given, list):
+            return made
+        return given if all(map(operator.is_, made, given)) else tuple(made)
 
     def assembler(self, read_number: Callable[[Any], Any]) -> Assembler:
         """`read_number` is applied to each output that is to be a number."""

@@ -75,7 +75,7 @@ def test_objects_sizes_and_pytorch_s_own_tuples_come_back():
         lambda x, size: Found(x.max(size[0] - 3), x.shape), randn(2, 3), randn(4).shape
     )
     x = randn(4, 5)
-    found = loaded(x, (4,))
+    found = loaded(x, torch.Size([4]))
     assert found.shape == (4, 5)
     assert_matches([found.best.values, found.best.indices], list(x.max(1)))
 
