@@ -1,8 +1,9 @@
 #include "csrc/saved/json.h"
 
 #include <llvm/ADT/StringExtras.h>
-#include <llvm/Support/JSON.h>
+#include <llvm/Support/ConvertUTF.h>
 
+#include <array>
 #include <charconv>
 
 #include "csrc/saved/limits.h"
@@ -59,16 +60,49 @@ class JsonParser {
   }
 
   std::string string() {
-    size_t end = 1;
-    while (end < rest_.size() && rest_[end] != '"') end += rest_[end] == '\\' ? 2 : 1;
-    require_at_most(end - 1, kMaxTextBytes, "bytes in one string");
-    llvm::Expected<std::string> text = llvm::json::parse<std::string>(rest_.take_front(end + 1));
-    if (!text) {
-      llvm::consumeError(text.takeError());
+    rest_ = rest_.drop_front();
+    std::string text;
+    while (!rest_.consume_front("\"")) {
+      if (rest_.empty()) fail();
+      if (rest_.front() == '\\') {
+        text += unescaped();
+      } else {
+        text += rest_.front();
+        rest_ = rest_.drop_front();
+      }
+      require_at_most(text.size(), kMaxTextBytes, "bytes in one string");
+    }
+    const llvm::ArrayRef<uint8_t> bytes = llvm::arrayRefFromStringRef(text);
+    const uint8_t* start = bytes.begin();
+    if (!llvm::isLegalUTF8String(&start, bytes.end())) damaged("a string is not in UTF-8");
+    return text;
+  }
+
+  /// One escape, or the two of a surrogate pair.
+  std::string unescaped() {
+    constexpr std::string_view kLetters = "\"\\/bfnrt";
+    constexpr std::string_view kMeanings = "\"\\/\b\f\n\r\t";
+    const size_t letter = rest_.size() < 2 ? std::string_view::npos : kLetters.find(rest_[1]);
+    if (letter != std::string_view::npos) {
+      rest_ = rest_.drop_front(2);
+      return {kMeanings[letter]};
+    }
+    unsigned code = code_unit();
+    if (code >> 10 == 0xD800 >> 10) code = 0x10000 + ((code & 0x3FF) << 10 | (code_unit() & 0x3FF));
+    std::array<char, UNI_MAX_UTF8_BYTES_PER_CODE_POINT> bytes{};
+    char* end = bytes.data();
+    if (!llvm::ConvertCodePointToUTF8(code, end)) fail();
+    return {bytes.data(), end};
+  }
+
+  unsigned code_unit() {
+    unsigned unit = 0;
+    if (!rest_.consume_front("\\u") || rest_.size() < 4 ||
+        rest_.take_front(4).getAsInteger(16, unit)) {
       fail();
     }
-    rest_ = rest_.drop_front(end + 1);
-    return std::move(*text);
+    rest_ = rest_.drop_front(4);
+    return unit;
   }
 
   Json number() {

@@ -5,7 +5,6 @@
 #include <llvm/Support/CRC.h>
 #include <llvm/Support/Endian.h>
 #include <llvm/Support/FormatVariadic.h>
-#include <llvm/Support/JSON.h>
 
 #include <algorithm>
 #include <cmath>
@@ -25,7 +24,12 @@ std::string as_json(const Json& json) {
   if (const auto* integer = json.get_if<int64_t>()) return std::to_string(*integer);
   if (const auto* real = json.get_if<double>()) return llvm::formatv("{0:e16}", *real);
   if (const auto* text = json.get_if<std::string>()) {
-    return llvm::formatv("{0}", llvm::json::Value(*text));
+    std::string quoted = "\"";
+    for (const char c : *text) {
+      const bool is_plain = c != '"' && c != '\\' && c != '\n';
+      quoted += is_plain ? std::string{c} : "\\u00" + llvm::toHex(std::string{c});
+    }
+    return quoted + '"';
   }
   std::vector<std::string> parts;
   if (const auto* items = json.get_if<Json::List>()) {

@@ -132,7 +132,7 @@ def test_a_file_past_a_limit_is_refused_under_a_cap_on_memory_and_time(tmp_path)
 
 
 def test_a_file_s_text_never_reaches_code():
-    text = '*/ "; evil(); \n#error @evil(ptr %x) {0} %s \\'
+    text = '*/ "; evil(); \n#error @evil(ptr %x) {0} %s é😀\t\\'
     body = {"body": [[[[{"value": 1}]], [], {"value": 1}]]}
     steps = [["apply", "compute", [{"graph": None}, [3], body, text], {"value": 2}]]
     results = ["namedtuple", [text, text], [["leaf", None, []]]]

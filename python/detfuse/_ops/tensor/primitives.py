@@ -124,7 +124,7 @@ def load(
 ) -> Tensor: ...
 @overload
 def load(source: File, *, trust_kernels: bool = False) -> Loaded: ...
-@_Load  # type: ignore[misc]
+@_Load
 def load(source: Any, indices: Any, mask: ArrayLike = True, fill: ArrayLike = 0) -> Tensor:
     """The element `source[indices]`, of shape [], where `mask` holds, and else `fill`.
 
