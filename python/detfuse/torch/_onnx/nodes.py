@@ -5,7 +5,7 @@ domain `detfuse` has one op, which stands for the named ops too:
 
     Fused<record>(integers, reals, tensors...) -> (results...)
 
-`record` is that of _calls/record.py. `integers` (int64) and `reals` (double) are vectors, which may
+csrc/saved/record.h reads `record`. `integers` (int64) and `reals` (double) are vectors, which may
 be empty. They and `tensors` hold the record's parameters of each kind, in its order. The graph
 states the type of each result. ONNX Runtime would give a `Fused` of any later version to today's
 kernel, so a change to this form needs a new op. The record has a version of its own.
