@@ -80,7 +80,8 @@ def accelerated_aoti(model: Any, images: list[Tensor], folder: Path) -> Detect:
     free = dict.fromkeys((1, 2), torch.export.Dim.DYNAMIC)
     program = torch.export.export(model, (images,), dynamic_shapes=([free] * len(images),))
     path = aoti_compile_and_package(program, package_path=str(folder / "detfuse.pt2"))
-    return aoti_load_package(path)
+    detect: Detect = aoti_load_package(path)
+    return detect
 
 
 ROUTES: dict[str, Route] = {

@@ -174,10 +174,6 @@ def hint_of(number: Any) -> Any:
     return number.node.hint
 
 
-CONVOLVES_SIZES_FROM_DATA = torch.__version__ >= "2.16"
-"""Whether a fake convolution is known to take such a height and width. That of 2.10 raises."""
-
-
 def has_min_or_max(number: Any) -> bool:
     from torch.utils._sympy.functions import Max, Min
 

@@ -107,7 +107,7 @@ def longest(items: Sequence[Tensor]) -> int:
 def rounded_up(like: Tensor, side: int, step: int, as_symbol: bool = True) -> int:
     """A side of a canvas. Under `torch.export`, `as_symbol` makes it a symbol of its own."""
     steps = (side + step - 1) // step
-    if as_symbol and isinstance(steps, torch.SymInt) and _compat.CONVOLVES_SIZES_FROM_DATA:
+    if as_symbol and isinstance(steps, torch.SymInt):
         steps = own_symbol(like, steps)
     return steps * step
 
