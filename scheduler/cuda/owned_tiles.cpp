@@ -129,6 +129,8 @@ Kernel WarpTileSums::run() {
   llvm::append_range(writes, write_piece());
   llvm::append_range(piece, with_tile(std::move(writes)));
   piece.emplace_back(Barrier{});
+  llvm::append_range(kernel_.body, start_);
+  kernel_.body.emplace_back(Barrier{});
   kernel_.body.emplace_back(serial_loop(across_.piece, own.begin, own.end, 1, std::move(piece)));
   return finish();
 }
@@ -140,9 +142,8 @@ void WarpTileSums::note_tile(llvm::ArrayRef<Let> lets) {
     recall_tile_.emplace_back(Let{var, read(table, literal(var, values.size()))});
     values.push_back(value);
   }
-  kernel_.body.emplace_back(
+  start_.emplace_back(
       Branch{eq(kernel_.thread, 0), {Store{table, context_.integer(0), values, {}}}, {}});
-  kernel_.body.emplace_back(Barrier{});
 }
 
 Statements WarpTileSums::with_tile(Statements body) const {

@@ -75,6 +75,8 @@ class WarpTileSums final : public TileSums {
   ir::Expr own_patch_;
   ir::Expr is_first_piece_;
   ir::Expr replays_;
+  /// The stores to shared memory that come before the first barrier.
+  Statements start_;
   Statements recall_tile_;
 };
 

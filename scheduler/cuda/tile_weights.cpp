@@ -81,8 +81,8 @@ Statements WarpTileSums::add_by_weights(Scope scope, Statements& before) {
       tally_if(eq(thread, 0), last, min(wide(read(tallies, last, eq(thread, 0))) + 1, 2)));
   const Expr replay = context_.axis(context_.integer(2));
   replays_ = eq(replay, 1);
-  before = {tally_if(is_first_piece_ & le(thread, last), thread, thread[0]),
-            Let{replay, wide(~is_first_piece_ & le(read(tallies, last, ~is_first_piece_), 1))}};
+  start_.emplace_back(tally_if(le(thread, last), thread, thread[0]));
+  before = {Let{replay, wide(~is_first_piece_ & le(read(tallies, last), 1))}};
   round = {Branch{~replays_, std::move(round), {}}, Barrier{}};
   length = wide(read(tallies, warp_));
 
