@@ -8,7 +8,8 @@ namespace detfuse::scheduler {
 using namespace ir;
 
 Outcome short_scan(const Request& request) {
-  constexpr int64_t kShort = 32;
+  // Up to here, a block's tile for the row would cost as much.
+  constexpr int64_t kShort = 128;
   const Scanner scanner(request.group);
   return request.accept_if(le(scanner.x[1], kShort), "its rows are long", [&](Expr) {
     const Expr prefix =
