@@ -51,6 +51,8 @@ void add_records(llvm::ArrayRef<Expr> nodes, Sizes& sizes) {
     /// The last of the first few fields that a Load is confined to, and whether one is not.
     int64_t last = 0;
     bool reads_further = false;
+    /// Whether a Load does more than run along the first few, as one of the best few boxes does.
+    bool picks = false;
   };
   llvm::MapVector<std::pair<const Tensor*, size_t>, Reads> axes;
   for (const Expr e : nodes) {
@@ -58,6 +60,7 @@ void add_records(llvm::ArrayRef<Expr> nodes, Sizes& sizes) {
       Reads& reads = axes[{e->tensor, axis}];
       if (e[axis]->range.max < kMaxFields) {
         reads.last = std::max(reads.last, e[axis]->range.max);
+        reads.picks |= !e[axis].is(Op::Var) && e[axis]->range.max > 0;
       } else {
         reads.reads_further = true;
       }
@@ -69,7 +72,8 @@ void add_records(llvm::ArrayRef<Expr> nodes, Sizes& sizes) {
     const bool is_last = axis + 1 == input->rank();
     if (is_last && !reads.reads_further)
       add(sizes, input->parameter, static_cast<int>(axis), reads.last + 1, true);
-    if ((is_last || !reads.reads_further) && reads.last + 1 >= kLeastNamedFields)
+    const bool has_fields = is_last || (reads.picks && !reads.reads_further);
+    if (has_fields && reads.last + 1 >= kLeastNamedFields)
       add_up_to(sizes, input->shape[axis], reads.last + 1, kMaxFields);
   }
 }

@@ -173,3 +173,13 @@ def test_the_images_of_a_small_batch_are_gathered_one_after_another():
         return df.explain(sample, *arguments).kernels[-1].source.count("gather")
 
     assert gathers(4) == gathers(9) > 0
+
+
+def test_the_best_few_of_a_few_boxes_need_no_kernels_of_their_own():
+    def areas(boxes):
+        return (boxes[:, :5, 2:] - boxes[:, :5, :2]).prod(2)
+
+    def source(count):
+        return df.explain(areas, np.zeros((2, count, 4), np.float32)).kernels[-1].source
+
+    assert source(5) == source(8) == source(100)
