@@ -108,6 +108,16 @@ def test_a_box_that_is_not_finite_gives_nan_and_leaves_other_rows_alone(device):
     assert_matches(df.ops.roi_align(*put(device, (x, spoilt)), (7, 5), 0.25), expected, 1e-4)
 
 
+def test_an_infinite_feature_spoils_only_the_bins_that_sample_it(device):
+    x = randn(2, 19, 24, 32)
+    x[:, ::2, -1], x[:, 1::2, 10, 12] = math.inf, -math.inf
+    arguments = x, rois(), (7, 5), 0.25
+    expected = torchvision.ops.roi_align(*arguments).nan_to_num(99, 99, 99)
+    assert (expected == 99).any()
+    found = df.fuse(lambda *given: df.ops.roi_align(*given).nan_to_num(99, 99, 99))
+    assert_matches(found(*put(device, arguments)), expected, 1e-4)
+
+
 def test_a_check_of_constants_against_a_size_passes_and_fails_like_any_other():
     with_images = df.fuse(lambda rows: df.ops.boxes_to_rois(rows, df.tensor([1, 2]))[:, 0])
     assert with_images(boxes(3)).tolist() == [0, 1, 1]
