@@ -39,7 +39,7 @@ class Limits(NamedTuple):
 LIMITS = {
     "pooler": Limits(2, 0, "loads"),
     "own_pooler": Limits(None, 1, "loads"),
-    "pooler_train": Limits(4, 0, "stores"),
+    "pooler_train": Limits(2, 0, "stores"),
     "own_train": Limits(None, 1, "stores"),
     "preprocess": Limits(2, 0, "stores"),
     "proposals": Limits(7, 1, None),

@@ -37,8 +37,12 @@ Exprs loads_of(const Group& table, const Group& reader) {
   return loads;
 }
 
-/// The axes that pick a region, if `group` loops over regions with lanes along its channels.
+/// The axes that pick a region, if `group` loops over regions with lanes along its channels. A
+/// Scatter whose items have loops does so too.
 Exprs regions_of(const Group& group, const Layouts& layouts) {
+  if (group.stage && group.stage->kind == Tensor::Kind::Scatter && !group.axes.empty() &&
+      !ScatterParts(*group.stage).loops.empty())
+    return {group.axes[0]};
   if (group.stage || !group.tiles.empty() || !group.values[0]->has_loop) return {};
   if (const std::optional<SeparableSum> sum = separable_sum_of(group))
     return region_axes(group, *sum);
