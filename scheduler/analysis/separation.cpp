@@ -103,8 +103,10 @@ class SeparationFinder {
     if (!length.is(Op::Sub) || !length[0].is(Op::Min) || !length[1].is(Op::Max)) return;
     const Expr low = common_field(length[1]);
     const Expr high = common_field(length[0]);
-    if (low && high)
-      found_.extents.push_back(rounded_extent(select(given, low, literal(low, -INFINITY)), high));
+    if (!low || !high) return;
+    // An item with no length shares none.
+    const Expr start = select(le(high, low), literal(low, INFINITY), low);
+    found_.extents.push_back(rounded_extent(select(given, start, literal(low, -INFINITY)), high));
   }
 
   Expr i_, j_;

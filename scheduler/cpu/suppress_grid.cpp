@@ -10,8 +10,18 @@ using namespace ir;
 
 namespace {
 
-/// One candidate in this many is sampled.
-constexpr int kSampleStride = 16;
+/// A sample takes at most one candidate in this many, and this many in all.
+constexpr int kLeastStride = 16;
+constexpr int kMaxSamples = 128;
+/// An outlier has this many times the mean distance from the centre, or the mean length. Outliers
+/// hide those of a much smaller scale, so each pass after the first removes one scale.
+constexpr double kOutlyingDistance = 6;
+constexpr double kOutlyingLength = 16;
+constexpr int kSamplePasses = 5;
+/// What the first pass takes for both means. No sum of what it lets in can overflow.
+constexpr double kVast = 0x1p90;
+/// A sample's figures for each extent: the least and the greatest low end, and two sums.
+enum Figure : uint8_t { kLeast, kGreatest, kLows, kLengths, kFigures };
 /// A candidate is too long for its cell from about this many times the mean length.
 constexpr double kReachInMeans = 3;
 /// A row costs a loop, so rows are as tall as that length. Columns cost nothing, and are finer.
@@ -56,6 +66,13 @@ CandidateGrid::CandidateGrid(Stage stage, Expr begin, Expr end, Setting& setting
   rows_ =
       stage_.separation.keys.empty() ? down_.slabs + 1 : min(length / kRowCandidates, kMaxSlabs);
   across_ = cut(0, sample, min(length / kCellCandidates / rows_, kMaxSlabs), kColumnsInReach);
+  if (!stage_.separation.extents.empty()) {
+    // Infinity has a column of its own. A NaN at the high end reaches it too.
+    const auto [low, high] = stage_.separation.extents[0];
+    across_.low = select(eq(low, INFINITY), across_.slabs, across_.low);
+    across_.high = select(lt(high, INFINITY), across_.high, across_.slabs);
+    across_.slabs = across_.slabs + 1;
+  }
   move_fields_to_tables();
 }
 
@@ -68,26 +85,47 @@ Expr CandidateGrid::index_at(const Tensor* table, Expr index) const {
 }
 
 Exprs CandidateGrid::take_sample() const {
-  const Expr step = context_.axis((end_ - begin_) / kSampleStride);
-  const Expr candidate = min(begin_ + step * kSampleStride, stage_.j[1] - 1);
+  const Expr step = context_.axis(min((end_ - begin_) / kLeastStride, kMaxSamples));
+  const Expr stride = max((end_ - begin_) / kMaxSamples, kLeastStride);
+  // Even steps could fall in time with a pattern in the data.
+  const Expr jitter = step * step / kLeastStride % kLeastStride;
+  const Expr candidate = min(begin_ + step * stride + jitter, stage_.j[1] - 1);
   Separation own = stage_.separation;
   own.rewrite([&](Expr e) { return substitute(e, stage_.j, candidate); });
-  Expr usable = substitute(stage_.eligible, stage_.j, candidate);
-  for (const auto& [low, high] : own.extents) usable = usable & lt(abs(high - low), INFINITY);
+  if (own.extents.empty()) return {};
 
-  Exprs carries, starts, nexts;
-  const auto track = [&](double start, llvm::function_ref<Expr(Expr)> next) {
+  // Each pass sums up the candidates that are no outliers by the pass before.
+  const Expr pass = context_.axis(context_.integer(kSamplePasses));
+  Exprs before;
+  while (before.size() < kFigures * own.extents.size() + 2)
+    before.push_back(context_.carry(pass, DType::Float32));
+  const auto mean = [&](size_t figure) { return before[figure] / before.back(); };
+  Expr usable = substitute(stage_.eligible, stage_.j, candidate);
+  Expr distance;
+  for (size_t axis = 0; axis < own.extents.size(); ++axis) {
+    const auto [low, high] = own.extents[axis];
+    const Expr along = abs(low - mean(kFigures * axis + kLows));
+    distance = distance ? distance + along : along;
+    usable = usable & le(abs(high - low), kOutlyingLength * mean(kFigures * axis + kLengths));
+  }
+  usable = usable & le(distance, kOutlyingDistance * mean(before.size() - 2));
+
+  Exprs guesses, carries, starts, nexts;
+  const auto track = [&](double guess, double start, llvm::function_ref<Expr(Expr)> next) {
     const Expr carry = carries.emplace_back(context_.carry(step, DType::Float32));
+    guesses.push_back(literal(carry, guess));
     starts.push_back(literal(carry, start));
     nexts.push_back(select(usable, next(carry), carry));
   };
   for (const Extent& extent : own.extents) {
-    track(INFINITY, [&](Expr least) { return not_above(extent.low, least); });
-    track(-INFINITY, [&](Expr most) { return not_below(extent.low, most); });
-    track(0, [&](Expr sum) { return sum + abs(extent.high - extent.low); });
+    track(0, INFINITY, [&](Expr least) { return not_above(extent.low, least); });
+    track(0, -INFINITY, [&](Expr most) { return not_below(extent.low, most); });
+    track(0, 0, [&](Expr sum) { return sum + extent.low; });
+    track(kVast, 0, [&](Expr sum) { return sum + abs(extent.high - extent.low); });
   }
-  track(0, [](Expr count) { return count + 1; });
-  return fold(step, carries, starts, nexts);
+  track(kVast, 0, [&](Expr sum) { return sum + distance; });
+  track(1, 0, [](Expr count) { return count + 1; });
+  return fold(pass, before, guesses, fold(step, carries, starts, nexts));
 }
 
 CandidateGrid::Axis CandidateGrid::cut(size_t extent, llvm::ArrayRef<Expr> sample, Expr most_slabs,
@@ -95,9 +133,10 @@ CandidateGrid::Axis CandidateGrid::cut(size_t extent, llvm::ArrayRef<Expr> sampl
   const Expr none = literal(most_slabs, 0);
   if (extent >= stage_.separation.extents.size()) return {none + 1, none, none, none};
   const auto [low, high] = stage_.separation.extents[extent];
-  const Expr origin = sample[3 * extent];
-  const Expr span = sample[3 * extent + 1] - origin;
-  const Expr reach = kReachInMeans * sample[3 * extent + 2] / sample.back();
+  const llvm::ArrayRef<Expr> figures = sample.drop_front(kFigures * extent);
+  const Expr origin = figures[kLeast];
+  const Expr span = figures[kGreatest] - origin;
+  const Expr reach = kReachInMeans * figures[kLengths] / sample.back();
   const Expr zero = literal(span, 0);
   const Expr most = cast(most_slabs - 1, DType::Float32);
   const Expr scale = not_below(not_above(most / span, slabs_in_reach / reach), zero);
@@ -156,27 +195,26 @@ Statements CandidateGrid::build() const {
   // Where it is ragged, the last register overlaps the one before, which saves a copy of its code.
   const Expr first = context_.axis(room_);
   const Expr lane = context_.axis(context_.integer(lanes_));
-  const Expr total = context_.axis(room_ + 1);
+  const Let find_cell{cell, select(lt(number, end_ - begin_), index_at(places_, number), cells)};
   // Each cell's end falls back to its start as its candidates are placed.
-  Statements move{Let{j, min(begin_ + number, end_ - 1)}, Let{cell, index_at(places_, number)},
-                  Let{place_, index_at(starts_, cell) - 1}, set(starts_, cell, place_),
-                  set(places_, number, place_)};
+  Statements move{Let{j, min(begin_ + number, end_ - 1)},
+                  find_cell,
+                  Let{place_, index_at(starts_, cell) - 1},
+                  set(starts_, cell, place_),
+                  set(places_, number, place_),
+                  set(alive_, place_, lt(cell, cells))};
   llvm::append_range(move, copies_);
   return {
-      serial_loop(number, padded - lanes_, padded, lanes_, {set(places_, number, cells)}),
       serial_loop(number, zero, padded / lanes_, 1,
                   {Let{first, min(number * lanes_, end_ - begin_ - lanes_)},
                    serial_loop(lane, zero, lane[1], lanes_,
                                {set(places_, first + lane,
                                     substitute(own_cell, j, begin_ + first + lane))})}),
       serial_loop(cell, zero, whole_lanes(cells + 1), lanes_, {set(starts_, cell, zero)}),
-      serial_loop(
-          number, zero, padded, 1,
-          {Let{cell, index_at(places_, number)}, set(starts_, cell, index_at(starts_, cell) + 1)}),
+      serial_loop(number, zero, padded, 1,
+                  {find_cell, set(starts_, cell, index_at(starts_, cell) + 1)}),
       serial_loop(cell, zero, cells, 1,
                   {set(starts_, cell + 1, index_at(starts_, cell + 1) + index_at(starts_, cell))}),
-      Let{total, index_at(starts_, cells - 1)},
-      serial_loop(place_, zero, padded, lanes_, {set(alive_, place_, lt(place_, total))}),
       serial_loop(number, zero, padded, 1, std::move(move))};
 }
 

@@ -12,9 +12,11 @@
 ///              for each kept i:  for each row that it reaches:  for each j in the columns that it
 ///                reaches:  drop j if conflict(i, j)
 ///
-/// A cell is that of an extent's low ends, and its size follows a sample of the run. The few
-/// candidates that are too long for that share a row, which every kept one visits. Each key has its
-/// own rows, from one that its hash picks. The grid decides the time, and never the result.
+/// A cell is that of an extent's low ends, and its size follows a sample of the run, less its
+/// outliers. The few candidates that are too long for that share a row, which every kept one
+/// visits. Those whose first extent starts at infinity, as padding's does, share a column that no
+/// finite extent reaches. Each key has its own rows, from one that its hash picks. The grid decides
+/// the time, and never the result.
 namespace detfuse::scheduler::cpu {
 
 class CandidateGrid {
@@ -46,7 +48,8 @@ class CandidateGrid {
     /// The slabs of the ends of `j`.
     ir::Expr low, high;
   };
-  /// For each extent, the least and the greatest low end and the sum of lengths; then their number.
+  /// Each extent's figures; then the sum of distances from the centre, and the number of
+  /// candidates.
   ir::Exprs take_sample() const;
   Axis cut(size_t extent, llvm::ArrayRef<ir::Expr> sample, ir::Expr most_slabs,
            int slabs_in_reach) const;

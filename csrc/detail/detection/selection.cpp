@@ -72,13 +72,18 @@ Positions Candidates::nms(Builder& b, Expr iou_threshold, Expr limit) const {
   };
   const Core core(cast(iou_threshold, zooms_.type()));
   const auto extents = [&](Indices at) {
-    Exprs ends;
+    Exprs ends, lengths;
     for (const size_t axis : {0, 1}) {
       const Expr from = corners_.at(axis)(at);
       const Expr to = corners_.at(axis + 2)(at);
-      const Expr inset = fma(core.share, side(from, to, inclusive_), -core.slack);
+      const Expr length = lengths.emplace_back(side(from, to, inclusive_));
+      const Expr inset = fma(core.share, length, -core.slack);
       ends.append({from + inset, to - (inclusive_ ? inset - 1 : inset)});
     }
+    // An empty box, as padding is, overlaps nothing. So it is put where it meets no other.
+    const Expr nowhere = literal(ends[0], std::numeric_limits<double>::infinity());
+    ends[0] = select(gt(lesser(lengths[0], lengths[1]), 0), ends[0],
+                     select(lt(core.slack, nowhere), nowhere, -nowhere));
     return ends;
   };
   return suppress(b, eligible_.shape, conflict, eligible_, limit, extents);

@@ -32,12 +32,32 @@ def with_strays(rng, count):
     return boxes
 
 
+def with_padding(rng, count):
+    """Half are points, on the other boxes or at the origin."""
+    boxes = scattered(rng, count)
+    boxes[::2, 2:] = boxes[::2, :2]
+    boxes[::4] = 0
+    return boxes
+
+
+def with_outliers(rng, count):
+    """A few of every scale, in pairs that conflict."""
+    boxes = scattered(rng, count)
+    boxes[::200] *= 10 ** rng.uniform(1, 15, boxes[::200, :1].shape)
+    boxes[100::400, 2:] *= 1e6
+    boxes[1::100] = boxes[:-1:100]
+    return boxes
+
+
 SCENES = {
     "crowds": lambda _, count: nms_inputs(count, 400)[0],
     "all sizes": random_boxes,
     "scattered": scattered,
     "giants": with_giants,
     "strays": with_strays,
+    "padding": with_padding,
+    "only padding": lambda _, count: np.zeros((count, 4)),
+    "outliers": with_outliers,
     "one column": lambda rng, count: scattered(rng, count) * [0, 20, 0, 20] + [0, 0, 9, 0],
     "shifted": lambda rng, count: random_boxes(rng, count) + rng.integers(0, 9, (count, 1)) * 7680,
 }
@@ -69,6 +89,7 @@ def test_nms_in_a_grid_is_torchvision_s(scene):
 
 def test_below_a_threshold_of_0_boxes_conflict_from_any_distance(device):
     boxes = torch.from_numpy(scattered(np.random.default_rng(0), 1200)).float()
+    boxes[400::2] = 0
     arguments = put(device, (boxes, -torch.arange(1200.0), torch.arange(1200) % 300))
     assert df.ops.batched_nms(*arguments, -0.1).tolist() == list(range(300))
 
