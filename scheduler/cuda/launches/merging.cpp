@@ -41,6 +41,26 @@ size_t level_in(const Kernel& launch, const Kernel& kernel) {
   return level;
 }
 
+/// A launch for each level of `launch`, after one for each guest of that level that is apart.
+std::vector<Kernel> unchained(const Kernel& launch) {
+  std::vector<Kernel> launches;
+  for (size_t level = 0; level < levels_of(launch); ++level) {
+    Kernel host = empty_host(launch);
+    host.stages.clear();
+    host.thread = launch.thread;
+    for (Kernel guest : launch.guests) {
+      if (std::exchange(guest.level, 0) != level) continue;
+      if (std::exchange(guest.apart, false)) {
+        launches.push_back(std::move(guest));
+      } else {
+        add_guest(host, std::move(guest));
+      }
+    }
+    if (!host.guests.empty()) launches.push_back(std::move(host));
+  }
+  return launches;
+}
+
 /// Which of some launches use each tensor.
 class Users {
  public:
@@ -172,10 +192,9 @@ class LaunchMerger {
         if (place < fill.user && !fill.kernel.when.equals(0)) offer(fill, place, launched);
       }
       fit_guests(launches_[place]);
-      if (levels_of(launches_[place]) > 1) fills_.push_back({chain(launches_[place]), place});
+      if (levels_of(launches_[place]) > 1) chain_or_split(place);
     }
-    // Those that found no launch go first, together. A chain's counters need their fill even if no
-    // call runs it, since that gives them a place.
+    // Those that found no launch go first, together.
     std::vector<Kernel> first;
     for (Fill& fill : fills_) {
       if (fill.copies > 0 && fill.kernel.when.equals(0)) continue;
@@ -187,6 +206,15 @@ class LaunchMerger {
     }
     llvm::for_each(first, fit_guests);
     launches_.insert(launches_.begin(), first.begin(), first.end());
+  }
+
+  /// Levels that no call would join need no chain, whose counters would have no memory.
+  void chain_or_split(size_t place) {
+    Kernel fill = chain(launches_[place]);
+    if (!fill.when.equals(0)) return fills_.push_back({std::move(fill), place});
+    const std::vector<Kernel> levels = unchained(launches_[place]);
+    launches_.insert(launches_.erase(launches_.begin() + static_cast<ptrdiff_t>(place)),
+                     levels.begin(), levels.end());
   }
 
   /// Copies the fill into a launch for the calls that have `launched` it anyway. Its last copy

@@ -52,7 +52,10 @@ class Sorter {
     add(counted & is_paired(), [&] {
       return std::vector{rank_by_pairs(group_, ranked(literal(counted, 0), nullptr), setting_)};
     });
-    add(counted & ~is_paired(), [&] { return std::vector{search_kernel(repeats_keys)}; });
+    // A search that always repeats the keys must not read the stored ones, which its calls lack.
+    const Expr searched = counted & ~is_paired();
+    const Expr repeats = searched == repeats_keys ? context_.boolean(true) : repeats_keys;
+    add(searched, [&] { return std::vector{search_kernel(repeats)}; });
     return std::move(kernels_);
   }
 

@@ -78,5 +78,25 @@ TEST_F(Launches, TablesAreChainedWhileTheyHaveFewBlocks) {
   EXPECT_THAT(large.back(), Not(HasSubstr("; then ")));
 }
 
+TEST_F(Launches, LevelsThatNoCallJoinsAreNotChained) {
+  // Only the radix passes, which are too heavy to share a launch, depend on the sort's tables.
+  const auto [values, indices] = topk(input(random({3, 4})), 2);
+  const std::vector<Value> outputs{values, indices};
+  EXPECT_THAT(launches(outputs), ElementsAre(StartsWith("sort: by counting")));
+  arguments[0] = random({600, 4});
+  EXPECT_THAT(launches(outputs), ElementsAre(StartsWith("elementwise"), HasSubstr("all pairs"),
+                                             StartsWith("elementwise")));
+}
+
+TEST_F(Launches, ASearchThatAlwaysWorksOutItsKeysDoesNotReadStoredOnes) {
+  // The second sort is so short that its search shares a level with the kernel that stores keys.
+  const auto [values, indices] = topk(input(random({3, 40})), 2);
+  const Value doubled = values * 2;
+  const std::vector<Value> outputs{doubled, argsort(doubled)};
+  run_all(outputs);
+  arguments[0] = random({600, 40});
+  run_all(outputs);
+}
+
 }  // namespace
 }  // namespace detfuse::test
