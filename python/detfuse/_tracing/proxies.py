@@ -95,7 +95,11 @@ class Traced(Tensor, Proxy):
         return self._link(View(parent, VIEWS[op], op, unwrapped[1:], item, detaches))
 
     def _changes_nothing(self, op: str, before: _core.Value) -> bool:
-        return (before.rank, before.dtype) == (self._value.rank, self._value.dtype)
+        if (before.rank, before.dtype) != (self._value.rank, self._value.dtype):
+            return False
+        if op == "to":  # A record may be replayed with another type, which would need the cast.
+            self._tracer.dtype(before)
+        return True
 
     def _is_view(self, op: str, parent: Cell, operands: list[Any], unwrapped: list[Any]) -> bool:
         if op == "index":
@@ -135,6 +139,10 @@ class Traced(Tensor, Proxy):
             self._tracer.refuse("the body of a loop cannot write to a tensor: return the element")
         self._tracer.writes += 1
         own, value = self._value, unwrap(result)
+        if value.dtype != own.dtype or not self._gives_type_to(result):
+            # A record may be replayed with other types, which would need another cast.
+            self._tracer.dtype(own)
+            self._tracer.dtype(value)
         if value.dtype != own.dtype:
             if _kind(value.dtype) > _kind(own.dtype):
                 raise DTypeError(f"a result of type {value.dtype} cannot be written to {own.dtype}")
@@ -142,6 +150,14 @@ class Traced(Tensor, Proxy):
         aliasing.require_shape(self._tracer, value, own)
         aliasing.write(self._tracer, self._cell, value, self._shares)
         return self
+
+    def _gives_type_to(self, result: Any) -> bool:
+        """Whether no other tensor has a say in the type of `result`."""
+        made = result._cell.made_by if isinstance(result, Traced) else None
+        if not isinstance(made, strides.Computed):
+            return False
+        deciding = made.operands[:1] if made.op == "index_put" else made.operands
+        return len(deciding) == 1 and deciding[0] is self._cell
 
     def _rearranged(self, rearrange: Callable[[Any], Any], keeps_gradient: bool = False) -> Any:
         """For an op such as `unsqueeze_`, which makes this tensor a view of what it was.

@@ -192,6 +192,35 @@ def test_a_trace_broadcasts_anew_and_takes_other_types_unless_python_looked():
         graph(randn(3).double())
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x, y: x.float() * 300,
+        lambda x, y: x.to(y) * 300,
+        lambda x, y: x.clone().add_(y),
+        lambda x, y: x.clone().gt_(0),
+        lambda x, y: torch.mul(x, 300, out=y.clone()),
+    ],
+    ids=["float", "to", "add_", "gt_", "out"],
+)
+def test_a_trace_that_relies_on_a_type_for_a_cast_refuses_another(body):
+    x, y = randn(3), randn(3) + 1
+    graph = traced(df.fuse(body), x, y)
+    assert_matches(graph(y, x), body(y, x))
+    with pytest.raises(RuntimeError, match="a type that was float32"):
+        graph(x.half(), y)
+
+
+def test_a_write_that_needs_no_cast_takes_other_types():
+    def body(x):
+        y = x.clone().clamp_(max=0.5)
+        y[y < 0] = 0
+        return y
+
+    x = randn(9).double()
+    assert_matches(traced(df.fuse(body), randn(3))(x), body(x))
+
+
 @df.fuse
 def own_ops(x, starts):
     def largest_sum(s):
