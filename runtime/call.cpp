@@ -8,6 +8,7 @@
 #include "runtime/compile/check_report.h"
 #include "runtime/deferred.h"
 #include "runtime/memory/caching_allocator.h"
+#include "runtime/overlap.h"
 #include "runtime/posted_checks.h"
 #include "runtime/sort_step.h"
 #include "runtime/support/format.h"
@@ -186,9 +187,10 @@ std::optional<std::vector<Array>> Call::run(const CallOptions& options) {
 }
 
 Padded Call::run_padded(std::span<const Array> outputs, const Array* workspace) {
+  int64_t needed = 0;
   if (workspace != nullptr) {
-    const int64_t needed = bytes_besides_scratch(executable_, arguments_) +
-                           values_[executable_.workspace_bytes[0]].bits;
+    needed = bytes_besides_scratch(executable_, arguments_) +
+             values_[executable_.workspace_bytes[0]].bits;
     if (workspace->numel() < needed) {
       throw ArgumentError(executable_.program.name + ": the workspace has " +
                           std::to_string(workspace->numel()) + " bytes, but these arguments need " +
@@ -215,6 +217,11 @@ Padded Call::run_padded(std::span<const Array> outputs, const Array* workspace) 
     }
     outputs_[i] =
         Array(given.data(), given.dtype(), shape, {}, given.device(), given.owner(), stream_);
+  }
+  if (workspace != nullptr && writes_overlap(arguments_, outputs_, *workspace, needed)) {
+    throw ArgumentError(
+        executable_.program.name +
+        ": the outputs and the workspace must not overlap each other or an argument");
   }
   run_phase(0);
 

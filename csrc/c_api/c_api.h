@@ -225,7 +225,7 @@ DetfuseStatus detfuse_describe_prepared(const DetfusePrepared* prepared,
 /// A call on the caller's memory, with no device allocation, compilation or wait, which a CUDA
 /// graph may capture. Each of `results` is row-major, is aligned to 16 bytes and has at least as
 /// many elements as this call needs. `workspace` is on the same device, is aligned to 256 bytes,
-/// and must last as long as `padded` is used.
+/// and must last as long as `padded` is used. None of them may overlap another, or an argument.
 DetfuseStatus detfuse_call_prepared(const DetfusePrepared* prepared,
                                     const DetfuseArguments* arguments, const DLTensor* results,
                                     size_t result_count, void* workspace, size_t workspace_bytes,

@@ -172,7 +172,7 @@ TEST_P(CCalls, APreparedCallServesSmallerSizesAndReplays) {
     ASSERT_TRUE(succeeds(
         detfuse_empty(like.dtype, like.shape, like.ndim, like.device, stream.handle, &room.at[i])));
   }
-  const DLTensor outputs[] = {room[0], room[1]};
+  DLTensor outputs[] = {room[0], room[1]};
   const size_t bytes = needs->workspace_bytes;
   const Array workspace =
       Array::empty(DType::UInt8, {static_cast<int64_t>(bytes)}, device(), stream);
@@ -187,6 +187,12 @@ TEST_P(CCalls, APreparedCallServesSmallerSizesAndReplays) {
   EXPECT_TRUE(refused(serve(given, 2, nullptr, bytes), "workspace is NULL"));
   EXPECT_TRUE(refused(serve(given, 2, workspace.data(), 8), "workspace has 8 bytes"));
   EXPECT_TRUE(refused(serve(inputs({1, 2}, {0, 0, 0, 0}), 2, workspace.data(), bytes), "output 0"));
+
+  for (void* taken : {room[1].data, workspace.data(), given.tensors[0].data}) {
+    outputs[0].data = taken;
+    EXPECT_TRUE(refused(serve(given, 2, workspace.data(), bytes), "must not overlap"));
+  }
+  outputs[0] = room[0];
 
   const uint64_t allocations = memory_stats(device()).allocations;
   const auto serve_given = [&] { EXPECT_TRUE(succeeds(serve(given, 2, workspace.data(), bytes))); };
