@@ -166,10 +166,15 @@ class Fused:
             machine has. If the function has a parameter named `targets`, give it by position.
 
         What is fixed:
-            The arrays' types and ranks, the nesting of the arguments, each argument that is not an
-            array or a number, each default that is left out, and all that the function reads from
-            outside. Sizes and numbers are free, but for what its Python code relies on. A call that
-            differs in any such way raises.
+            The arrays' types and ranks, the nesting of the arguments and the order of a dict's
+            keys, each argument that is not an array or a number, and each default that is left
+            out. Sizes and numbers are free, but for what its Python code relies on. A call that
+            differs in any such way raises. An integer that is given for a float becomes one.
+
+        What is kept as it was:
+            All that the function reads from outside, autocast's casts, and what its code saw of
+            an array's library, device, identity or `requires_grad`. If it sets the gradient mode
+            and is saved with gradients off, its results have no gradient.
 
         What is refused:
             A function that has PyTorch run an op, looks at data in Python or has side effects, and

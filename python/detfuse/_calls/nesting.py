@@ -150,19 +150,24 @@ class Nesting(NamedTuple):
             require(is_static and _name_of(given) == detail, detail)
             return given
         if kind == "dict":
-            require(isinstance(given, dict) and given.keys() == {*detail}, f"a dict of {detail}")
+            # The function may have gone through the dict in its order.
+            is_alike = isinstance(given, dict) and list(given) == detail
+            require(is_alike, f"a dict of {detail}, in that order")
             cls = type(given) if type(given) is collections.OrderedDict else dict
             return make_dict(cls, detail, match_all(detail, map(given.get, detail)))
         if kind == "slice":
             require(isinstance(given, slice), "a slice")
             return slice(*match_all(range(3), _parts_of(given)))
-        parts = list(given) if isinstance(given, list | tuple) else None
-        require(parts is not None and len(parts) == len(items), f"{len(items)} items")
+        # They are not interchangeable: as an index, for one, each means something else.
+        sequence = list if kind == "list" else tuple
+        require(isinstance(given, sequence), f"a {sequence.__name__}")
+        parts = list(given)
+        require(len(parts) == len(items), f"{len(items)} items")
         if kind == "namedtuple":
             fields = getattr(given, "__match_args__", detail[1:])
             require(list(fields) == detail[1:], f"a tuple of {', '.join(detail[1:])}")
         made = match_all(range(len(items)), parts)
-        if isinstance(given, list):
+        if kind == "list":
             return made
         return given if all(map(operator.is_, made, given)) else tuple(made)
 

@@ -54,8 +54,7 @@ def test_nested_arguments_and_results_keep_their_form(device):
     args, kwargs = nested_arguments()
     loaded = reloaded(nested, *args, **kwargs)
     (frame, levels, _), _ = nested_arguments(30)
-    given = dict(reversed(put(device, frame).items()))
-    results = loaded(given, tuple(put(device, levels * 2)), 2, mode="scaled")
+    results = loaded(put(device, frame), tuple(put(device, levels * 2)), 2, mode="scaled")
 
     scores = frame["scores"][0] * 4
     boxes = (frame["boxes"] + torch.tensor([1, 3, 5, 7]))[scores > 2]
@@ -151,6 +150,8 @@ def picky(x, parts, settings, mode=Mode.FAST, gain=2):
         ({"settings": {"scale": 2, "sign": "-"}}, df.ArgumentError, r"\['sign'\] must be '\+'"),
         ({"settings": {"scale": 0.5, "sign": "+"}}, df.ArgumentError, "must be an integer"),
         ({"settings": {"scale": 2}}, df.ArgumentError, "settings must be a dict of"),
+        ({"settings": {"sign": "+", "scale": 2}}, df.ArgumentError, "in that order"),
+        ({"parts": (randn(1), randn(1))}, df.ArgumentError, "parts must be a list"),
         ({"mode": Mode.EXACT}, df.ArgumentError, "mode must be <Mode.FAST"),
         ({"gain": 3}, TypeError, r"saved with the arguments \(x, parts, settings, mode\)"),
     ],
