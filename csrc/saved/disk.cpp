@@ -86,7 +86,11 @@ void replace_file(const fs::path& path, std::string_view bytes) {
   const fs::path target = without_links(path);
   struct stat old {};
   const bool exists = stat(target.c_str(), &old) == 0;
-  if (exists) require_regular(path, old);
+  if (exists) {
+    require_regular(path, old);
+    // Renaming asks only for the folder's permission, and would replace a read-only file.
+    checked(path, [&] { return faccessat(AT_FDCWD, target.c_str(), W_OK, AT_EACCESS); });
+  }
 
   std::random_device random;
   const fs::path draft =

@@ -5,7 +5,9 @@ csrc/saved/file.h describes those parts, and C++ writes the file.
 
 from __future__ import annotations
 
+import errno
 import inspect
+import io
 import itertools
 import json
 import os
@@ -36,10 +38,21 @@ def write(saved: _core.Function, file: File, targets: Sequence[str]) -> None:
         )
     if isinstance(file, str | os.PathLike):
         saved.save(os.fsencode(file), targets)
+    elif isinstance(file, io.RawIOBase):
+        _write_all(file, saved.to_bytes(targets))
     elif hasattr(file, "write"):
         file.write(saved.to_bytes(targets))
     else:
         raise TypeError(f"save takes a path or a binary file first, got {type(file).__qualname__}")
+
+
+def _write_all(file: io.RawIOBase, contents: bytes) -> None:
+    """An unbuffered file may take only a part of what it is given."""
+    rest = memoryview(contents)
+    while rest:
+        if not (count := file.write(rest)):
+            raise BlockingIOError(errno.EAGAIN, "save: the file takes no more bytes")
+        rest = rest[count:]
 
 
 def saved_function(

@@ -183,6 +183,39 @@ def test_a_save_that_fails_or_is_killed_midway_leaves_the_old_file_whole(tmp_pat
     assert path.read_bytes() == GOOD
 
 
+def test_a_save_to_an_unbuffered_file_writes_all_or_raises():
+    class Slow(io.RawIOBase):
+        def __init__(self, room):
+            self.contents, self.room = b"", room
+
+        def write(self, data):
+            taken = data[: min(100, self.room - len(self.contents))]
+            self.contents += taken
+            return len(taken) or None
+
+    loaded, file = df.load(io.BytesIO(GOOD)), Slow(len(GOOD))
+    loaded.save(file)
+    assert file.contents == GOOD
+    with pytest.raises(BlockingIOError):
+        loaded.save(Slow(len(GOOD) - 1))
+
+
+def test_a_save_leaves_a_read_only_file_alone(tmp_path, monkeypatch):
+    loaded, user = df.load(io.BytesIO(GOOD)), os.geteuid()
+    (tmp_path / "f.df").write_bytes(b"old")
+    (tmp_path / "f.df").chmod(0o444)
+    tmp_path.chmod(0o777)
+    monkeypatch.chdir(tmp_path)
+    os.seteuid(user or 65534)  # Root may write to any file.
+    try:
+        loaded.save("new.df")
+        with pytest.raises(PermissionError):
+            loaded.save("f.df")
+    finally:
+        os.seteuid(user)
+    assert (tmp_path / "f.df").read_bytes() == b"old"
+
+
 def test_a_save_follows_a_link_and_keeps_permissions(tmp_path):
     path, link = tmp_path / "f.df", tmp_path / "latest.df"
     link.symlink_to("f.df")
