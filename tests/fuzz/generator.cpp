@@ -40,7 +40,7 @@ std::string take_step(Draft& d, const Step& step) {
 std::optional<Sizes> shape_of_result(const Value& y, const ir::Program& forward, const Draft& d) {
   if (std::ranges::none_of(y.shape(), &Value::is_counted)) return Draft::most(y.shape());
   try {
-    return test::interpret(forward, d.arguments)[0].shape();
+    return test::interpret(ir::without_surrogates(forward), d.arguments)[0].shape();
   } catch (const InternalError&) {
     throw;
   } catch (const Error&) {

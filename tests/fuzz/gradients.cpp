@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "ir/analysis/verifier.h"
+#include "ir/passes/copy.h"
 #include "ir/support/error.h"
 #include "tests/cpp/support/arrays.h"
 #include "tests/cpp/support/interpreter.h"
@@ -38,12 +39,14 @@ std::string check(const Case& c, size_t parameter, const Array& gradient) {
   const Array x = std::get<Array>(arguments[parameter]);
   if (gradient.shape() != x.shape()) throw Mismatch{"a wrong shape", std::to_string(parameter)};
   const Array direction = test::random(x.shape(), -1, 1, DType::Float64);
+  // The interpreter would work out the surrogates too, and some take quadratic time.
+  const ir::Program forward = ir::without_surrogates(loss.forward);
   const auto loss_at = [&](double step) {
     std::vector<double> moved = test::values_of(direction);
     std::ranges::transform(moved, test::values_of(x), moved.begin(),
                            [step](double along, double from) { return from + step * along; });
     arguments[parameter] = test::array_of(DType::Float64, x.shape(), moved);
-    const Array y = test::interpret(loss.forward, arguments)[0];
+    const Array y = test::interpret(forward, arguments)[0];
     if (y.shape() != loss.weights.shape()) throw ShapeError("the step changes a size");
     return Dot(y, loss.weights);
   };
