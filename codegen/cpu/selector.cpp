@@ -86,6 +86,19 @@ Value select_gather(Translation& t, const ReadAccess& read) {
   return b.load(WindowGather, {pointers}, read.lanes, read.mask, 0, {read.place.floor, kNoEpoch});
 }
 
+/// `0 <= x & x < n` as one unsigned comparison, where `x` comes from data; else null. LLVM's back
+/// end would give each half a branch, and move what they guard out of the loop's way.
+Value select_range_test(Translation& t, Expr e) {
+  if (!e.is(Op::And) || !e[0].is(Op::Le) || !e[1].is(Op::Lt)) return {};
+  const Expr x = e[1][0];
+  const Expr n = e[1][1];
+  if (x->type != DType::Int64 || !e[0][0].equals(0) || e[0][1] != x || n->range.min < 0 ||
+      llvm::none_of(nodes_of(x), [](Expr part) { return part.is(Op::Read); }))
+    return {};
+  const DType type = t.types.is_narrow(x) && t.types.is_narrow(n) ? DType::Int32 : x->type;
+  return t.b.op(ULt, {t.value(x, type), t.value(n, type)});
+}
+
 class CpuSelector final : public Selector {
  public:
   void enter_kernel(Translation& t, llvm::function_ref<void()> body) override {
@@ -99,7 +112,7 @@ class CpuSelector final : public Selector {
 
   Value select_value(Translation& t, Expr e) override {
     const std::optional<ClampedCast> cast = match_clamped_cast(t, e);
-    return cast ? translate_clamped_cast(t, *cast) : Value();
+    return cast ? translate_clamped_cast(t, *cast) : select_range_test(t, e);
   }
 
   Value select_load(Translation& t, const ReadAccess& read) override {
