@@ -57,30 +57,6 @@ void rewrite_stages(void (*pass)(Relinker&), Context& context, ScheduledProgram&
   replace_results(scheduled, relink);
 }
 
-/// For each group, a kernel that also computes the Scatters which only it reads, if there are any.
-/// Takes those kernels' calls out of `needed`.
-std::vector<std::vector<Kernel>> schedule_fused_scatters(
-    llvm::ArrayRef<Group> groups, llvm::ArrayRef<const Tensor*> kept,
-    llvm::ArrayRef<const RowFusion*> row_fusions, Exprs& needed, Setting& setting) {
-  std::vector<std::vector<Kernel>> kernels(groups.size());
-  if (!setting.backend.fused_scatter) return kernels;
-  for (const auto& [consumer, members] : fuse_scatters(groups, kept)) {
-    if (row_fusions[consumer] != nullptr) continue;
-    llvm::SmallVector<const Group*, 2> scatters;
-    for (const size_t member : members) scatters.push_back(&groups[member]);
-    Outcome fused =
-        setting.backend.fused_scatter({groups[consumer], needed[consumer], setting}, scatters);
-    for (Kernel& kernel : fused.kernels) {
-      kernel.when = needed[consumer] & fused.takes;
-      kernel.schedule = "fused scatter";
-    }
-    kernels[consumer] = std::move(fused.kernels);
-    needed[consumer] = needed[consumer] & ~fused.takes;
-    for (const size_t member : members) needed[member] = needed[member] & ~fused.takes;
-  }
-  return kernels;
-}
-
 /// Uniform: the calls in which one of `kernels` writes `tensor`.
 Expr calls_writing(llvm::ArrayRef<Kernel> kernels, const Tensor* tensor, Context& context) {
   Expr when = context.boolean(false);
@@ -88,6 +64,42 @@ Expr calls_writing(llvm::ArrayRef<Kernel> kernels, const Tensor* tensor, Context
     if (llvm::is_contained(results_of(kernel), tensor)) when = when | kernel.when;
   }
   return when;
+}
+
+/// For each group, a kernel that also computes the Scatters which only it reads, if there are any.
+/// It may make the check of their indices too. Takes those kernels' calls out of `needed`.
+std::vector<std::vector<Kernel>> schedule_fused_scatters(
+    llvm::ArrayRef<Group> groups, llvm::ArrayRef<const Tensor*> kept,
+    llvm::ArrayRef<ScheduledCheck> checks, llvm::ArrayRef<const RowFusion*> row_fusions,
+    Exprs& needed, Setting& setting) {
+  std::vector<std::vector<Kernel>> kernels(groups.size());
+  if (!setting.backend.fused_scatter) return kernels;
+  const auto is_check = [&](size_t i) {
+    return role_of(groups[i], checks) == Kernel::Role::Check && needed[i].equals(1) &&
+           row_fusions[i] == nullptr;
+  };
+  for (const ScatterFusion& fusion : fuse_scatters(groups, kept)) {
+    const auto& [consumer, members] = fusion;
+    if (row_fusions[consumer] != nullptr) continue;
+    llvm::SmallVector<const Group*, 2> scatters;
+    for (const size_t member : members) scatters.push_back(&groups[member]);
+    const std::optional<Epilogue> check = find_index_check(groups, fusion, is_check);
+    Outcome fused = setting.backend.fused_scatter(
+        {groups[consumer], needed[consumer], setting, check ? &*check : nullptr}, scatters);
+    for (Kernel& kernel : fused.kernels) {
+      const Expr taken = needed[consumer] & fused.takes;
+      kernel.when = kernel.when ? kernel.when & taken : taken;
+      kernel.schedule = "fused scatter";
+    }
+    if (check) {
+      needed[check->members[0]] =
+          ~calls_writing(fused.kernels, check->group.outputs[0], setting.context);
+    }
+    kernels[consumer] = std::move(fused.kernels);
+    needed[consumer] = needed[consumer] & ~fused.takes;
+    for (const size_t member : members) needed[member] = needed[member] & ~fused.takes;
+  }
+  return kernels;
 }
 
 /// Gives each group its kernels, for the calls in which no Sort's epilogue computes it. Groups
@@ -104,7 +116,7 @@ std::vector<Kernel> schedule_groups(llvm::ArrayRef<Group> groups,
   Exprs needed = calls_reading(groups, kept);
   for (size_t i = 0; i < groups.size(); ++i)
     needed[i] = calls_needing(groups[i], checks) & needed[i];
-  auto with_scatters = schedule_fused_scatters(groups, kept, fusion_of, needed, setting);
+  auto with_scatters = schedule_fused_scatters(groups, kept, checks, fusion_of, needed, setting);
   std::vector<Kernel> kernels;
   for (size_t i = 0; i < groups.size(); ++i) {
     const RowFusion* fusion = fusion_of[i];

@@ -1,3 +1,4 @@
+#include "ir/core/program.h"
 #include "ir/core/rewrite.h"
 #include "scheduler/cpu/item_loops.h"
 #include "scheduler/cpu/schedules.h"
@@ -55,7 +56,8 @@ class BoxScatter {
     return pays;
   }
 
-  Kernel kernel() {
+  /// `check` may be null: see `find_index_check`.
+  std::vector<Kernel> kernels(const Epilogue* check) {
     Exprs grid;
     for (size_t axis = 0; axis < extents_.size(); ++axis) {
       const Pieces pieces(consumer_.indices[axis], extents_[axis]);
@@ -63,10 +65,17 @@ class BoxScatter {
       box_.push_back({pieces.begin, pieces.end});
     }
     kernel_ = new_kernel(consumer_, grid, 1);
+    // Buffers are planned for the most that a count can be, and fewer elements can take more boxes.
+    const Expr blocks = kernel_.blocks();
+    if (check && counts_needed(blocks) == 0)
+      misses_ = context_.buffer("misses", DType::Int32, blocks);
     for (size_t i = 0; i < scatters_.size(); ++i) scatter_into_tile(i);
     write_box();
     kernel_.description = "scatter: in item order, into a box of the result in local memory";
-    return std::move(kernel_);
+    std::vector<Kernel> kernels;
+    kernels.push_back(std::move(kernel_));
+    if (misses_) kernels.push_back(check_kernel(*check));
+    return kernels;
   }
 
  private:
@@ -123,10 +132,59 @@ class BoxScatter {
     kernel_.body.emplace_back(serial_loop(element, element[0], product(context_, extents_),
                                           setting_.cpu_lanes(),
                                           {Store{tile, element, {loops.start()}, {}}}));
-    llvm::append_range(kernel_.body, loops.within(box_, [&](llvm::ArrayRef<Expr> at) {
+    Statements on_miss;
+    if (misses_ && number == 0) {
+      const auto note = [&](int64_t found) {
+        return Store{misses_, kernel_.block, {context_.integer(found, DType::Int32)}, {}};
+      };
+      kernel_.body.emplace_back(note(0));
+      on_miss.emplace_back(note(1));
+    }
+    const auto update = [&](llvm::ArrayRef<Expr> at) {
       return Statements{loops.update(tile, slot(at))};
-    }));
+    };
+    llvm::append_range(kernel_.body, loops.within(box_, update, {}, std::move(on_miss)));
     add_scatter(kernel_, scatter);
+  }
+
+  /// Uniform: whether just one block meets each item of the first Scatter, so that an item misses
+  /// its box only if it is out of range.
+  Expr misses_only_strays() const {
+    const Group& scatter = *scatters_[0];
+    const ScatterParts parts(scatter.values, extents_.size());
+    Expr meets = gt(count_of(context_, consumer_.axes), 0);
+    for (size_t axis = 0; axis < extents_.size(); ++axis) {
+      const Expr own = scatter.stage->shape[axis];
+      meets =
+          meets & (loops_[0].passes_through(axis) ? le(parts.indices[axis][1], min(size(axis), own))
+                                                  : ge(extents_[axis], max(size(axis), own)));
+    }
+    return meets;
+  }
+
+  /// Unless an item has missed its box, all terms of the search are equal, and it takes just one.
+  Kernel check_kernel(const Epilogue& check) const {
+    const Expr count = check.position[1];
+    const Expr block = context_.axis(misses_->shape[0]);
+    const Expr any = reduce(Combiner::Max, block, ne(read(misses_, block), 0));
+    const Expr searched = context_.axis(count + 1);
+    const Expr position = context_.axis(searched);
+    Rewriter shorten(context_, [&](Expr e, Rewriter&) {
+      if (!e.is(Op::Result) || e[0][0] != check.position) return Expr();
+      return reduce(Combiner::Min, position,
+                    substitute(terms_of(e[0])[0].value, check.position, position));
+    });
+    const Group& group = check.group;
+    const LoopNest nest(group, setting_.flatten(shorten(group.values)), setting_.layouts);
+    const Expr word = nest.axes[0];
+    Kernel kernel = new_kernel(group, context_.integer(1), 1);
+    kernel.body = {Let{searched, select(any, count, min(count, 1))},
+                   serial_loop(word, word[0], word[1], 1, nest.statements())};
+    kernel.when = misses_only_strays();
+    kernel.work = cast(block[1], DType::Float64);
+    kernel.role = Kernel::Role::Check;
+    kernel.description = "one thread, which reads the indices only if the scatter met a bad one";
+    return kernel;
   }
 
   void write_box() {
@@ -159,6 +217,8 @@ class BoxScatter {
   Exprs extents_;
   std::vector<AxisRange> box_;
   Kernel kernel_;
+  /// If set, whether each block has met an item that missed its box.
+  const Tensor* misses_ = nullptr;
 };
 
 /// Whether `group` loads from where `table` says, as it does to fetch the last item's value.
@@ -225,7 +285,7 @@ Outcome fused_scatter(const Request& request, llvm::ArrayRef<const Group*> scatt
   }
   BoxScatter boxes(consumer, scatters, setting);
   return request.accept_if(boxes.pays(), "its items are too many to visit again for each box",
-                           [&](Expr) { return std::vector{boxes.kernel()}; });
+                           [&](Expr) { return boxes.kernels(request.epilogue); });
 }
 
 }  // namespace detfuse::scheduler::cpu

@@ -55,7 +55,8 @@ Expr ItemLoops::room_for_parts() const {
              count_of(context, group_.axes) / kItemsPerElement);
 }
 
-Statements ItemLoops::within(llvm::ArrayRef<AxisRange> box, Visit visit, AxisRange part) const {
+Statements ItemLoops::within(llvm::ArrayRef<AxisRange> box, Visit visit, AxisRange part,
+                             Statements on_miss) const {
   llvm::DenseMap<Expr, AxisRange> ranges;
   if (part.begin) ranges[first_free_axis()] = part;
   Expr lands = mask_;
@@ -89,7 +90,7 @@ Statements ItemLoops::within(llvm::ArrayRef<AxisRange> box, Visit visit, AxisRan
   } else {
     llvm::append_range(body, visit(at));
   }
-  body = {Branch{lands, std::move(body), {}}};
+  body = {Branch{lands, std::move(body), std::move(on_miss)}};
   for (const Expr axis : llvm::reverse(axes)) body = {loop(axis, 1, std::move(body))};
   return body;
 }

@@ -31,8 +31,10 @@ class ItemLoops {
   ir::Expr room_for_parts() const;
 
   /// Visits the items that land within `box`, which has a range for each axis of the result. If
-  /// `part` is set, just those in that range of the first free axis.
-  Statements within(llvm::ArrayRef<AxisRange> box, Visit visit, AxisRange part = {}) const;
+  /// `part` is set, just those in that range of the first free axis. `on_miss` runs for the items
+  /// that it meets and that do not land there.
+  Statements within(llvm::ArrayRef<AxisRange> box, Visit visit, AxisRange part = {},
+                    Statements on_miss = {}) const;
   /// Combines the item's value into an element of `table`.
   Store update(const ir::Tensor* table, ir::Expr offset) const;
   /// The combiner's identity.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "scheduler/fusion/group.h"
+#include "scheduler/fusion/epilogue.h"
 
 namespace detfuse::scheduler {
 
@@ -18,5 +18,11 @@ struct ScatterFusion {
 /// No group is in two of them. `kept` tensors must stay in memory.
 std::vector<ScatterFusion> fuse_scatters(llvm::ArrayRef<Group> groups,
                                          llvm::ArrayRef<const ir::Tensor*> kept);
+
+/// A check of one index of the first Scatter against its axis, if the fusion's kernel may make it.
+/// That kernel tests each index anyway, so the check need not read them all again. The Epilogue has
+/// the check's own group, and its `position` is the Var of the search for the first bad index.
+std::optional<Epilogue> find_index_check(llvm::ArrayRef<Group> groups, const ScatterFusion& fusion,
+                                         llvm::function_ref<bool(size_t)> is_check);
 
 }  // namespace detfuse::scheduler

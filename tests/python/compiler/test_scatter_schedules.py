@@ -101,6 +101,36 @@ def test_a_cpu_takes_items_in_order_by_boxes_by_rows_or_by_parts(shape, dim, ite
     assert_matches(df.fuse(add_along(dim))(*arguments), add_along(dim)(*arguments), 0)
 
 
+@pytest.mark.parametrize(
+    ("shape", "dim", "items", "joins"),
+    [
+        ((70, 300), 1, (65, 40), True),
+        ((900, 37), 0, (200, 35), True),
+        ((3, 70_000), 1, (3, 900), False),
+    ],
+)
+def test_a_cpu_checks_indices_as_it_scatters_them(shape, dim, items, joins):
+    x, index, source = randn(*shape), randint(0, shape[dim], *items), randn(*items)
+    plan = schedules(add_along(dim), x, index, source, target="cpu")
+    assert ("only if the scatter met" in plan) == joins
+    fused = df.fuse(add_along(dim))
+    for row, column, bad in ((items[0] - 1, items[1] - 1, shape[dim]), (1, 7, -1), (0, 0, 2**32)):
+        index[row, column] = bad
+        with pytest.raises(df.BoundsError, match=rf"index\[{row}, {column}\].* {bad}\b"):
+            fused(x, index, source)
+    padded = df.fuse(add_along(dim), padded=True)
+    with pytest.raises(df.BoundsError):
+        padded(x, index, source).check()
+    index.clamp_(0, shape[dim] - 1)
+    padded(x, index, source).check()
+    assert_matches(fused(x, index, source), x.scatter_add(dim, index, source))
+
+
+def test_a_cpu_checks_indices_that_have_no_element_to_land_on():
+    with pytest.raises(df.BoundsError):
+        df.fuse(add_along(1))(randn(5, 0), randint(0, 1, 5, 40), randn(5, 40))
+
+
 def test_a_cpu_sorts_items_only_if_their_channels_share_work():
     def along_rows(x, index, source):
         return x.scatter_add(1, index.expand_as(source), source)
