@@ -19,7 +19,7 @@ MAX_BYTES = 64 << 20
 class Parameter(NamedTuple):
     name: str
     kind: Literal["tensor", "list", "integer", "real", "size"]
-    """A size is a number that arrives as a 0-d tensor, as `torch.jit.trace` passes it."""
+    """A size is a number that arrives as a 0-d tensor, as from `torch.jit.trace` or an export."""
     rank: int
     value: Any = None
     """What the steps call it."""

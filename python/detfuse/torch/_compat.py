@@ -328,6 +328,15 @@ def min_cut_partition(joint: Any, *args: Any, **kwargs: Any) -> Any:
         return min_cut_rematerialization_partition(joint, *args, **kwargs)
 
 
+def number_in(tensor: Any) -> Any:
+    """`tensor.item()`. For a fake tensor that is a new symbol, which no result need account for."""
+    shape_env = getattr(getattr(tensor, "fake_mode", None), "shape_env", None)
+    if shape_env is None:
+        return tensor.item()
+    with shape_env.ignore_fresh_unbacked_symbols():
+        return tensor.clone().item()  # A tensor remembers its symbol.
+
+
 # The ONNX exporter. Its only public hook is an argument, which each user would have to pass.
 
 

@@ -119,15 +119,35 @@ def test_integers_that_follow_from_sizes_are_pythons():
         assert run(session, torch.zeros(size))[0].tolist() == numbers(size)
 
 
-def test_a_float_that_follows_from_sizes_is_refused_unless_the_fused_function_finds_it():
-    scale = df.fuse(lambda x, factor: x * factor)
+def mix(x, factor):
+    return x.double() * factor, x + 1 if factor > 0 else x
 
-    def mean(x):
-        return scale(x, 1 / x.shape[0])
 
-    with pytest.raises(torch.onnx.OnnxExporterError, match="ONNX cannot pass factor"):
-        export(mean, randn(5))
-    assert_matches(run(session_of(export(df.fuse(mean), randn(5))), randn(8)), randn(8) / 8)
+class Scaled(torch.nn.Module):
+    mix, nms = staticmethod(mix), staticmethod(torchvision.ops.nms)
+
+    def forward(self, *tensors):
+        boxes, scores = tensors
+        share = 1 / scores.shape[0]
+        return *self.mix(scores, share * 3), self.nms(boxes, scores, share)
+
+
+class FusedScaled(Scaled):
+    mix, nms = staticmethod(df.fuse(mix)), staticmethod(df.ops.nms)
+
+
+@pytest.mark.parametrize("source", ["module", "program", "strict program"])
+def test_a_float_that_follows_from_sizes_stays_free(source):
+    module, example = FusedScaled().eval(), scene(5)
+    sizes = free_sizes(example)
+    if source != "module":
+        strict = source == "strict program"
+        module = torch.export.export(module, example, dynamic_shapes=sizes, strict=strict)
+        assert_matches(module.module()(*scene(7)), Scaled()(*scene(7)), 0)
+    model = torch.onnx.export(module, example, dynamo=True, dynamic_shapes=sizes).model_proto
+    session = session_of(model)
+    for count in 5, 1, 7, 300:
+        assert_matches(run(session, *scene(count)), list(Scaled()(*scene(count))), 0)
 
 
 def test_a_branch_on_a_size_stays_a_condition():

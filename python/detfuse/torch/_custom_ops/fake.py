@@ -88,6 +88,8 @@ class _Sizes:
     def _evaluate(self, kind: str, dtype: str, positions: list[int], example: Any) -> Any:
         if kind == "parameter":
             argument = self._arguments[positions[0]]
+            if isinstance(argument, torch.SymFloat) and free_unbacked_symbols(argument):
+                return None  # It came in a tensor, so the graph has no name for it.
             return argument.shape[positions[1]] if positions[1:] else argument
         if kind == "count":
             return None

@@ -23,7 +23,8 @@ from .registration import FUSED, NAMED, NamedOp, as_outputs
 class _Slot:
     """Stands for the leaf or captured array at `source`, which may have to move to `device`."""
 
-    def __init__(self, source: int, device: str | None = None) -> None:
+    def __init__(self, source: int, device: str | None = None, as_tensor: bool = False) -> None:
+        self.as_tensor = as_tensor
         self.source = source
         self.device = device
 
@@ -47,7 +48,7 @@ class Invocation:
                 f"PyTorch can record only a call that takes and returns tensors, and {fused._name} "
                 f"{'takes' if recording.outputs else 'returns'} no tensor"
             )
-        _refuse_frozen_reals(recording)
+        _keep_reals_free(recording)
         self.assemble = recording.assemble
         for op in _overloads_of(fused):
             if op.output_count == len(recording.outputs):
@@ -57,13 +58,18 @@ class Invocation:
                     return
         device = None if recording.device in (None, CPU) else device_numbered(recording.device)
         slots = [
-            _Slot(source, str(device) if device and kind == "tensor" and argument.is_cpu else None)
+            _Slot(
+                source,
+                str(device) if device and kind == "tensor" and argument.is_cpu else None,
+                as_tensor=kind == "size" and isinstance(argument, torch.SymFloat),
+            )
             for source, (_, kind, _, _), argument in zip(
                 recording.sources, recording.declared, recording.arguments, strict=True
             )
         ]
         self.op = FUSED.overload
         tensors, integers, reals = by_kind(recording.declared, slots)
+        reals += [recording.declare_example(slot.source) for slot in slots if slot.as_tensor]
         if not integers and _compat.may_lose_empty_integers():
             integers.append(recording.declare_spare_integer())
         self.template = [recording.text(fused._checks), tensors, integers, reals]
@@ -82,19 +88,21 @@ def _overloads_of(fused: Fused) -> list[NamedOp]:
     return [op for position, op in enumerate(ops) if types[position] not in types[:position]]
 
 
-def _refuse_frozen_reals(recording: Recording) -> None:
-    """An op takes a real as a constant, under a guard. An ONNX graph would keep only the first."""
-    for parameter, argument in zip(recording.declared, recording.arguments, strict=True):
-        if isinstance(argument, torch.SymFloat) and torch.onnx.is_in_onnx_export():
-            raise ArgumentError(
-                f"{recording.name}: ONNX cannot pass {parameter.name}, a float that depends on "
-                "free sizes or on data. Work it out inside a fused function, or pass a tensor"
-            )
+def _keep_reals_free(recording: Recording) -> None:
+    """An op takes a real as a constant, under a guard, and a conversion to ONNX drops the guard.
+
+    So in an exported program, a real that depends on free sizes or on data goes in as a tensor.
+    """
+    for position, argument in enumerate(recording.arguments):
+        if isinstance(argument, torch.SymFloat) and _compat.is_exporting():
+            recording.declared[position] = recording.declared[position]._replace(kind="size")
 
 
 def _fill(template: Any, values: list[Any]) -> Any:
     if isinstance(template, _Slot):
         value = values[template.source]
+        if template.as_tensor:
+            return torch.scalar_tensor(value, dtype=torch.float64, device="cpu")
         return value if template.device is None else value.to(template.device)
     if isinstance(template, list):
         return [_fill(item, values) for item in template]

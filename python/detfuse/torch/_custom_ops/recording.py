@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -25,6 +26,9 @@ from detfuse.torch import _compat
 from detfuse.torch._tensors import as_tensor, refuse_transformed
 from detfuse.torch._tracing.proxies import TORCH
 from detfuse.torch._tracing.recipes import unobserved
+
+EXAMPLE_OF = "example of "
+"""Starts the name of a parameter from `declare_example`. Stored graphs hold it."""
 
 _SIZE_ARITHMETIC = frozenset(
     f"aten::{name}"
@@ -200,6 +204,16 @@ class Recording(Tracer):
         self._declare("spare", 0, source=-1)
         return 0
 
+    def declare_example(self, source: int) -> float:
+        """As `declare_spare_integer`, for the present value of a real that goes in as a tensor.
+
+        A fake tensor has no value, and a replay may need one. It is NaN if data decides it.
+        """
+        position = self.sources.index(source)
+        example = _example(self.arguments[position])
+        self._declare(EXAMPLE_OF + self.declared[position].name, 0.0, source=-1)
+        return math.nan if example is None else float(example)
+
     def _meet(self, name: str, tensor: Any) -> None:
         device = CPU if tensor.is_meta else device_number(tensor.device)
         if self.device not in (None, device):
@@ -240,7 +254,9 @@ def by_kind(parameters: Sequence[Parameter], items: Sequence[Any]) -> list[list[
     return groups
 
 
-def by_name(record: Record, *groups: Sequence[Any]) -> dict[str, Any]:
+def by_name(
+    record: Record, *groups: Sequence[Any], number_in: Callable[[Any], Any] = _compat.number_in
+) -> dict[str, Any]:
     """The way back from `by_kind`, with each size as a number."""
     kinds = [_GROUPS.get(parameter.kind) for parameter in record.parameters]
     wanted, given = [kinds.count(group) for group in range(3)], [len(group) for group in groups]
@@ -252,7 +268,7 @@ def by_name(record: Record, *groups: Sequence[Any]) -> dict[str, Any]:
     arguments = {}
     for parameter in record.parameters:
         item = next(remaining[_GROUPS[parameter.kind]])
-        arguments[parameter.name] = item.item() if parameter.kind == "size" else item
+        arguments[parameter.name] = number_in(item) if parameter.kind == "size" else item
     return arguments
 
 

@@ -8,6 +8,7 @@ the kernels here serve the calls, since they raise detfuse's own errors.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ from detfuse.torch import _autograd, _compat
 from detfuse.torch._tensors import is_recorded, refuse_transformed
 
 from . import schemas
-from .recording import Recording, by_kind, by_name, take_apart
+from .recording import EXAMPLE_OF, Recording, by_kind, by_name, take_apart
 
 _LIBRARY = torch.library.Library("detfuse", "FRAGMENT")
 _DEFINES = _core.claim_torch_ops()
@@ -105,9 +106,17 @@ class ForwardOp(Op):
 
     def _record(self, *args: Any) -> Recording:
         fused, arguments = self.bind(*args)
-        return Recording(
-            fused._function, fused._name, *take_apart((), arguments), may_autocast=False
+        examples = {
+            name: example
+            for name in arguments
+            if not math.isnan(example := arguments.get(EXAMPLE_OF + name, math.nan))
+        }
+        recording = Recording(
+            fused._function, fused._name, *take_apart((), arguments | examples), may_autocast=False
         )
+        if examples:  # They only guide the replay. Sizes must not follow from them.
+            recording.arguments[:] = arguments.values()
+        return recording
 
 
 def as_outputs(result: Any) -> list[Any]:

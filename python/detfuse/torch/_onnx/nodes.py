@@ -19,12 +19,13 @@ from typing import Any
 
 from onnxscript import ir
 
+from detfuse._calls.fused import Fused
 from detfuse._calls.record import decode
 from detfuse.torch import _compat
-from detfuse.torch._custom_ops.recording import Recording, by_kind, take_apart
+from detfuse.torch._custom_ops.recording import Recording, by_kind, by_name, take_apart
 from detfuse.torch._custom_ops.registration import FUSED, NAMED, NamedOp
 
-from .numbers import DOUBLE, INT64, vector
+from .numbers import DOUBLE, INT64, number_in, vector
 
 DOMAIN, VERSION = "detfuse", 1
 
@@ -34,7 +35,16 @@ def translations() -> dict[Any, Callable[..., Any]]:
     return {FUSED.overload: _write_fused, **named}
 
 
-def _write_fused(
+def _write_fused(record: str, tensors: Sequence[Any], *numbers: Sequence[Any]) -> Sequence[Any]:
+    decoded = decode(record)
+    if all(parameter.kind != "size" for parameter in decoded.parameters):
+        return _write_node(record, tensors, *numbers)
+    # A real came as a tensor. The node takes it as a real, which is exact and stays off the GPU.
+    arguments = by_name(decoded, tensors, *numbers, number_in=number_in)
+    return _write_call(decoded.fused, arguments)
+
+
+def _write_node(
     record: str, tensors: Sequence[Any], integers: Sequence[Any], reals: Sequence[Any]
 ) -> Sequence[Any]:
     inputs = [vector(integers, INT64), vector(reals, DOUBLE), *tensors]
@@ -46,10 +56,14 @@ def _write_fused(
 
 
 def _write_named(op: NamedOp, /, *args: Any, **kwargs: Any) -> Any:
-    """A named op has no record yet, so its function is traced here."""
     fused, arguments = op.bind(*args)
-    key, leaves = take_apart((), arguments | kwargs)
+    return op.returned(_write_call(fused, arguments | kwargs))
+
+
+def _write_call(fused: Fused, arguments: dict[str, Any]) -> Sequence[Any]:
+    """Traces the function, for a record that fits these arguments."""
+    key, leaves = take_apart((), arguments)
     examples = [_compat.fx_node_of(x).meta["val"] if isinstance(x, ir.Value) else x for x in leaves]
     recording = Recording(fused._function, fused._name, key, examples, may_autocast=False)
     groups = by_kind(recording.declared, [leaves[source] for source in recording.sources])
-    return op.returned(_write_fused(recording.text("immediate"), *groups))
+    return _write_node(recording.text("immediate"), *groups)

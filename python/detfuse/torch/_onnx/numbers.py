@@ -17,6 +17,7 @@ import torch
 from onnxscript import ir
 from onnxscript import opset18 as onnx
 
+from detfuse.errors import ArgumentError
 from detfuse.torch import _compat
 
 INT64, DOUBLE = ir.DataType.INT64, ir.DataType.DOUBLE
@@ -37,6 +38,7 @@ _ON_BOTH = {
 _ON_INTEGERS = {**_ON_BOTH, operator.floordiv: _floor_quotient, operator.mod: onnx.Mod}
 _ON_REALS = {
     **_ON_BOTH, operator.truediv: onnx.Div, operator.pow: onnx.Pow, torch.sym_float: onnx.Identity,
+    torch.sym_sqrt: onnx.Sqrt,
 }  # fmt: skip
 _ROUNDING = {
     math.trunc: _to_integer(onnx.Identity), math.floor: _to_integer(onnx.Floor),
@@ -52,6 +54,16 @@ def vector(numbers: Sequence[Any], dtype: Any) -> Any:
     arithmetic = _Arithmetic(values[0].graph)
     sources = (_compat.fx_node_of(n) if isinstance(n, ir.Value) else n for n in numbers)
     return onnx.Concat(*(arithmetic.value(source, dtype) for source in sources), axis=0)
+
+
+def number_in(tensor: Any) -> Any:
+    """The constant or value from which `torch.scalar_tensor` made this one."""
+    node = _compat.fx_node_of(tensor)
+    if node.target is not torch.ops.aten.scalar_tensor.default:
+        raise ArgumentError(f"ONNX cannot pass the result of {node.target} to detfuse as a number")
+    if not isinstance(number := node.args[0], torch.fx.Node):
+        return number
+    return ir.convenience.create_value_mapping(tensor.graph)[number.name]
 
 
 def _constant(numbers: Sequence[Any], dtype: Any) -> Any:
