@@ -14,7 +14,7 @@ using scheduler::offset_of;
 namespace {
 
 /// How far to look ahead: in a table of rows, in a loop of samples, in records, and along memory.
-constexpr int64_t kRowsAhead = 16;
+constexpr int64_t kRowsAhead = 32;
 constexpr int64_t kSamplesAhead = 3;
 constexpr int64_t kRecordsAhead = 256;
 constexpr int64_t kBytesAhead = 4096;

@@ -16,7 +16,7 @@ void prefetch_later_records(Translation& t, const ReadAccess& read);
 /// Asks for memory that a kernel is likely to read soon, where the hardware cannot guess it. It is
 /// part of translation, since it translates a Read's offset again for a later step.
 ///
-///     x[w * rows[i] + c]    =>    prefetch_range(x + w * rows[i + 16] + c), and then the load
+///     x[w * rows[i] + c]    =>    prefetch_range(x + w * rows[i + 32] + c), and then the load
 class Prefetcher {
  public:
   /// `read` has contiguous lanes.
