@@ -17,7 +17,10 @@ constexpr int kMaxSamples = 128;
 /// hide those of a much smaller scale, so each pass after the first removes one scale.
 constexpr double kOutlyingDistance = 6;
 constexpr double kOutlyingLength = 16;
-constexpr int kSamplePasses = 5;
+constexpr int kMaxPasses = 6;
+/// A bad grid costs a short run less. So there are two passes, and one for each this many
+/// candidates.
+constexpr int kPassCandidates = 3072;
 /// What the first pass takes for both means. No sum of what it lets in can overflow.
 constexpr double kVast = 0x1p90;
 /// A sample's figures for each extent: the least and the greatest low end, and two sums.
@@ -95,7 +98,7 @@ Exprs CandidateGrid::take_sample() const {
   if (own.extents.empty()) return {};
 
   // Each pass sums up the candidates that are no outliers by the pass before.
-  const Expr pass = context_.axis(context_.integer(kSamplePasses));
+  const Expr pass = context_.axis(min(2 + (end_ - begin_) / kPassCandidates, kMaxPasses));
   Exprs before;
   while (before.size() < kFigures * own.extents.size() + 2)
     before.push_back(context_.carry(pass, DType::Float32));
