@@ -1,5 +1,6 @@
 #include "csrc/detail/detection/rotated_box.h"
 
+#include <limits>
 #include <numbers>
 
 #include "csrc/detail/detection/selection.h"
@@ -203,7 +204,11 @@ Expr cores_meet(const RotatedBox& a, const RotatedBox& b, Expr threshold) {
       const Expr whole = fma(box.half_width, abs(by_width), box.half_height * abs(by_height));
       return fma(whole, 1 + 0x1p-16 - 2 * core.share, core.slack);
     };
-    return Point{radius(box.cos, box.sin), radius(box.sin, box.cos)};
+    // An empty box, as padding is, overlaps nothing. So it has no core, unless all boxes conflict.
+    const Expr endless = literal(core.slack, std::numeric_limits<double>::infinity());
+    const Expr none = select(lt(core.slack, endless), -endless, endless);
+    return Point{select(eq(box.solidity, 0), none, radius(box.cos, box.sin)),
+                 radius(box.sin, box.cos)};
   };
   const auto meet = [](Expr one, Expr own_radius, Expr other, Expr other_radius) {
     return le(one - own_radius, other + other_radius) & le(other - other_radius, one + own_radius);

@@ -98,9 +98,11 @@ def test_rotated_nms_follows_the_table_of_ious(device):
     rng = np.random.default_rng(0)
     fields = rng.uniform(0, 500, (1200, 2)), np.exp(rng.uniform(1, 5, (1200, 2)))
     boxes = np.hstack([*fields, rng.uniform(-180, 180, (1200, 1))]).astype(np.float32)
+    boxes[::9, 2] = boxes[::12] = 0
+    boxes[::17, 3] *= -1
     ious = np.asarray(df.ops.box_iou_rotated(boxes, boxes))
     arguments = put(device, (torch.from_numpy(boxes), -torch.arange(1200.0)))
-    for threshold in (0.0, 0.375):
+    for threshold in (-0.1, 0.0, 0.375):
         expected = greedy(lambda i: ious[i] > threshold, np.ones(1200, bool))  # noqa: B023
         assert df.ops.nms_rotated(*arguments, threshold).tolist() == expected
 
