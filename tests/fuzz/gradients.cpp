@@ -12,6 +12,7 @@ namespace detfuse::fuzz {
 namespace {
 
 constexpr double kStep = 0x1p-24;
+constexpr double kFinerStep = 0x1p-31;
 /// A float64 program is taken to be accurate to this, relative to its terms.
 constexpr double kAccuracy = 0x1p-44;
 /// A comparison that is looser than this, relative to the slope's terms, shows nothing.
@@ -29,6 +30,13 @@ struct Dot {
   }
   long double value = 0;
   long double magnitude = 0;
+};
+
+/// A slope that finite differences give.
+struct Difference {
+  bool admits(long double other) const { return std::abs(other - slope) <= tolerance; }
+  long double slope = 0;
+  long double tolerance = 0;
 };
 
 /// Compares a gradient with the loss's slope in a random direction, and says how that went.
@@ -52,22 +60,32 @@ std::string check(const Case& c, size_t parameter, const Array& gradient) {
   };
 
   const Dot here = loss_at(0);
-  const long double ahead = (loss_at(kStep).value - here.value) / kStep;
-  const long double behind = (here.value - loss_at(-kStep).value) / kStep;
-  const long double further = (loss_at(4 * kStep).value - here.value) / (4 * kStep);
   const Dot slope(gradient, direction);
-  // Curvature, a kink or a jump parts these slopes by more than it moves the first two's mean.
-  const long double tolerance = std::abs(ahead - behind) + 2 * std::abs(ahead - further) +
-                                kAccuracy * (1 + here.magnitude + slope.magnitude) / kStep;
-  if (!std::isfinite(tolerance)) return "not at all: it is not finite";
-  if (std::abs((ahead + behind) / 2 - slope.value) > tolerance) {
+  const auto differences = [&](double step) {
+    const long double ahead = (loss_at(step).value - here.value) / step;
+    const long double behind = (here.value - loss_at(-step).value) / step;
+    const long double further = (loss_at(4 * step).value - here.value) / (4 * step);
+    // Curvature, a kink or a jump parts these slopes by more than it moves the first two's mean.
+    return Difference{(ahead + behind) / 2,
+                      std::abs(ahead - behind) + 2 * std::abs(ahead - further) +
+                          kAccuracy * (1 + here.magnitude + slope.magnitude) / step};
+  };
+  Difference found = differences(kStep);
+  if (!std::isfinite(found.tolerance)) return "not at all: it is not finite";
+  if (!found.admits(slope.value)) {
+    // A staircase or a sawtooth that is finer than the step looks like a smooth slope. Only a
+    // shorter step that contradicts the first one takes its place.
+    const Difference finer = differences(kFinerStep);
+    if (!finer.admits(found.slope)) found = finer;
+  }
+  if (!found.admits(slope.value)) {
     throw Mismatch{"a wrong gradient", "by " + c.program.parameters[parameter].name +
                                            ", the slope is " + std::to_string(slope.value) +
-                                           ", but differences give " + std::to_string(behind) +
-                                           " and " + std::to_string(ahead)};
+                                           ", but differences give " + std::to_string(found.slope)};
   }
   if (slope.magnitude == 0) return "with differences, and is zero";
-  return tolerance < kUseful * slope.magnitude ? "with differences" : "loosely: a kink is near";
+  return found.tolerance < kUseful * slope.magnitude ? "with differences"
+                                                     : "loosely: a kink is near";
 }
 
 void examine(Choices& choices, Features& features) {
