@@ -41,8 +41,9 @@ def test_every_public_function_class_and_method_has_a_docstring():
 
 def test_every_op_s_docstring_gives_shapes():
     no_tensors = {
-        "empty_cache", "explain", "fuse", "item_size", "length", "memory_stats", "require",
-        "reset_peak_memory", "set_cache_limit", "stats", "synchronize",
+        "empty_cache", "explain", "fuse", "item_size", "length", "libtorch_library", "memory_stats",
+        "onnxruntime_library", "require", "reset_peak_memory", "set_cache_limit", "stats",
+        "synchronize",
     }  # fmt: skip
     ops = {
         name: member
