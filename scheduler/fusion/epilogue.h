@@ -12,6 +12,8 @@ namespace detfuse::scheduler {
 ///
 ///     before:  order = argsort(score);  sorted[i] = box[order[i]];  area[i] = f(sorted[i])
 ///     after:   once order[i] is known to be p:  sorted[i] = box[p];  area[i] = f(box[p])
+///
+/// A fused Scatter may have one too: the check of its index (scatter_fusion.h).
 struct Epilogue {
   /// All the Maps, over new axes for the shape of the Sort's result.
   Group group;
