@@ -121,7 +121,7 @@ Expr Magnitudes::compute_side(Expr e, bool above) {
         above ? static_cast<double>(e->range.max) : -static_cast<double>(e->range.min);
     const Expr bound = e->context->real(limit > 0 ? limit : 0.0, DType::Float64);
     // A range this wide may be only that of an int32, divided. Sizes then give a far better bound.
-    const bool loose = limit > kSmall / 2 && !e->uniform && follows(recipe(*e.get(), above));
+    const bool loose = 2 * limit > kSmall && !e->uniform && follows(recipe(*e.get(), above));
     return loose ? min(bound, side_by_sizes(e, above)) : bound;
   }
   return side_by_sizes(e, above);
