@@ -81,6 +81,7 @@ std::vector<std::vector<Kernel>> schedule_fused_scatters(
   for (const ScatterFusion& fusion : fuse_scatters(groups, kept)) {
     const auto& [consumer, members] = fusion;
     if (row_fusions[consumer] != nullptr) continue;
+    if (count_of(setting.context, groups[consumer].axes).equals(0)) continue;
     llvm::SmallVector<const Group*, 2> scatters;
     for (const size_t member : members) scatters.push_back(&groups[member]);
     const std::optional<Epilogue> check = find_index_check(groups, fusion, is_check);

@@ -122,6 +122,7 @@ void LoopNest::unroll_if_small(size_t position) {
   const Exprs all = values();
   const size_t copies = axis[1]->imm;
   const size_t nodes = llvm::count_if(nodes_of(all), [&](Expr e) { return e.uses(axis); });
+  if (copies == 0) return;  // A nest must keep a store.
   if (nodes * copies > kMaxUnrolledNestNodes || all.size() * copies > kMaxUnrolledValues) return;
   unroll(position);
   set_values(join_loops(values()));

@@ -81,3 +81,11 @@ def test_a_bad_index_can_be_dropped_or_clamped(device, mode, expected):
 
 def test_no_indices_leave_the_input_as_it_is(device):
     assert_matches(df.index_add(*put(device, (X, 0, INDEX[:0, 0], SOURCE[:0]))), X)
+
+
+def test_a_result_that_is_known_to_be_empty_can_be_written(device):
+    def body(xp, x, index, source):
+        return x.to(torch.uint8).repeat([1, 0, 2, 1])[1:, :, 1:, 0].scatter(1, index, source)
+
+    x, index = torch.zeros(5, 2, 0, 2, dtype=torch.bool), torch.zeros(4, 0, 0, dtype=torch.int64)
+    check(device, body, x, index, index.to(torch.uint8))
