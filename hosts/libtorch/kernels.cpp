@@ -1,22 +1,10 @@
 #include "hosts/libtorch/kernels.h"
 
 #include "hosts/libtorch/functions.h"
+#include "hosts/results.h"
 
 namespace detfuse::libtorch {
 namespace {
-
-/// Owns what `detfuse_call` gives.
-struct Results {
-  explicit Results(size_t count) : tensors(count) {}
-  Results(const Results&) = delete;
-  Results& operator=(const Results&) = delete;
-  ~Results() {
-    for (DLManagedTensor* tensor : tensors) {
-      if (tensor != nullptr) tensor->deleter(tensor);
-    }
-  }
-  std::vector<DLManagedTensor*> tensors;
-};
 
 void call(const Function& function, const Schema& schema, const Arguments& given,
           size_t result_count, Word* stack) {
@@ -34,7 +22,7 @@ void call(const Function& function, const Schema& schema, const Arguments& given
                                    .stream = stream_for(tensors),
                                    .allocator = &kAllocator,
                                    .return_early = 1};
-  Results results(result_count);
+  hosts::Results results(result_count);
   require_ok(
       detfuse_call(function.get(), &arguments, &options, results.tensors.data(), result_count));
   std::vector<Tensor> returned;

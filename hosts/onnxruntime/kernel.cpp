@@ -4,6 +4,7 @@
 
 #include "hosts/onnxruntime/memory.h"
 #include "hosts/onnxruntime/tensors.h"
+#include "hosts/results.h"
 
 namespace detfuse::ort {
 namespace {
@@ -27,19 +28,6 @@ DetfuseFunction* load_record(const Api& api, const OrtKernelInfo* node) {
   require_ok(detfuse_load_record(text.data(), size - 1, &function));  // Less the final zero.
   return function;
 }
-
-/// What a call returns, until it goes out of scope.
-struct Results {
-  explicit Results(size_t count) : tensors(count) {}
-  Results(const Results&) = delete;
-  Results& operator=(const Results&) = delete;
-  ~Results() {
-    for (DLManagedTensor* tensor : tensors) {
-      if (tensor != nullptr) tensor->deleter(tensor);
-    }
-  }
-  std::vector<DLManagedTensor*> tensors;
-};
 
 /// The session's own threads. They spin between nodes, as OpenMP's do between kernels, so with two
 /// pools each would wait for the other to leave the cores.
@@ -106,7 +94,7 @@ void Kernel::run(OrtKernelContext* context) const {
                                    .defer_checks = 0,
                                    .return_early = 1,
                                    .thread_pool = &pool};
-  Results results(api_.get(KernelContext_GetOutputCount, context));
+  hosts::Results results(api_.get(KernelContext_GetOutputCount, context));
   const DetfuseStatus status = detfuse_call(function_.get(), &arguments, &options,
                                             results.tensors.data(), results.tensors.size());
   memory.rethrow_failure();
